@@ -1,0 +1,163 @@
+package gguf
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+)
+
+// ErrTruncated reports a file that ends before its header says it does.
+var ErrTruncated = errors.New("the GGUF file is truncated")
+
+// File is a parsed file.
+type File struct {
+	Metadata Metadata
+	Tensors  map[string]Tensor
+}
+
+// Tensor is a tensor and its bytes.
+type Tensor struct {
+	Info
+	Data []byte // a part of the slice given to Parse, starting at a multiple of Alignment
+}
+
+// Parse checks a whole file and indexes it without copying the tensors. As in llama.cpp,
+// they must follow each other in the header's order, so none can overlap.
+func Parse(data []byte) (*File, error) {
+	if !bytes.HasPrefix(data, []byte(magic)) {
+		return nil, errors.New("not a GGUF file")
+	}
+	r := &reader{rest: data[len(magic):]}
+	if v := r.uint32(); v != version {
+		r.fail(fmt.Errorf("GGUF version %d is not supported, only %d", v, version))
+	}
+	tensorCount := r.bounded("number of tensors", maxTensors)
+	metadata := r.metadata(r.bounded("number of metadata keys", maxMetadata))
+	infos := r.infos(tensorCount)
+	r.take(padding(int64(len(data) - len(r.rest))))
+
+	file := &File{Metadata: metadata, Tensors: make(map[string]Tensor, len(infos))}
+	for _, info := range infos {
+		if _, seen := file.Tensors[info.Name]; seen {
+			r.fail(fmt.Errorf("tensor %q appears twice", info.Name))
+		}
+		file.Tensors[info.Name] = Tensor{info, r.take(info.Size())}
+		r.take(padding(info.Size()))
+	}
+	if len(r.rest) > 0 {
+		r.fail(fmt.Errorf("%d stray bytes follow the last tensor", len(r.rest)))
+	}
+	if r.err != nil {
+		return nil, r.err
+	}
+	return file, nil
+}
+
+// reader keeps its first error, after which every read gives zero.
+type reader struct {
+	rest []byte
+	err  error
+}
+
+func (r *reader) fail(err error) {
+	if r.err == nil {
+		r.rest, r.err = nil, err
+	}
+}
+
+func (r *reader) take(n int64) []byte {
+	if n > int64(len(r.rest)) {
+		r.fail(ErrTruncated)
+		return nil
+	}
+	taken := r.rest[:n:n]
+	r.rest = r.rest[n:]
+	return taken
+}
+
+func (r *reader) uint32() uint32 {
+	if b := r.take(4); b != nil {
+		return binary.LittleEndian.Uint32(b)
+	}
+	return 0
+}
+
+func (r *reader) uint64() uint64 {
+	if b := r.take(8); b != nil {
+		return binary.LittleEndian.Uint64(b)
+	}
+	return 0
+}
+
+func (r *reader) bounded(what string, limit uint64) int {
+	n := r.uint64()
+	if n > limit {
+		r.fail(fmt.Errorf("the %s is %d, over the limit of %d", what, n, limit))
+		return 0
+	}
+	return int(n)
+}
+
+func (r *reader) string() string {
+	return string(r.take(int64(r.bounded("length of a string", maxString))))
+}
+
+func (r *reader) metadata(count int) Metadata {
+	metadata := Metadata{}
+	for i := 0; i < count && r.err == nil; i++ {
+		key := r.string()
+		if _, seen := metadata[key]; seen {
+			r.fail(fmt.Errorf("metadata %.80q appears twice", key))
+		}
+		switch code := r.uint32(); code {
+		case valueUint32:
+			metadata[key] = r.uint32()
+		case valueFloat32:
+			metadata[key] = math.Float32frombits(r.uint32())
+		case valueString:
+			metadata[key] = r.string()
+		default:
+			r.fail(fmt.Errorf("metadata %.80q has type %d, which shards do not use", key, code))
+		}
+	}
+	if alignment, set := metadata[alignmentKey]; set && alignment != uint32(Alignment) {
+		r.fail(fmt.Errorf("%s must be %d", alignmentKey, Alignment))
+	}
+	return metadata
+}
+
+func (r *reader) infos(count int) []Info {
+	var infos []Info
+	var offset uint64
+	for range count {
+		info := r.info()
+		if r.uint64() != offset {
+			r.fail(fmt.Errorf("tensor %q does not start where the one before it ends", info.Name))
+		}
+		if r.err != nil {
+			return nil
+		}
+		infos = append(infos, info)
+		offset += uint64(info.Size() + padding(info.Size()))
+	}
+	return infos
+}
+
+func (r *reader) info() Info {
+	info := Info{Name: r.string(), Rows: 1}
+	dims := r.uint32()
+	if dims != 1 && dims != 2 {
+		r.fail(fmt.Errorf("tensor %.80q has %d dimensions; shards use 1 or 2", info.Name, dims))
+	}
+	info.Cols = r.bounded("number of columns", maxDim)
+	if dims == 2 {
+		info.Rows = r.bounded("number of rows", maxDim)
+	}
+	info.Type = Type(r.uint32())
+	if err := info.validate(); err != nil {
+		r.fail(err)
+	}
+	return info
+}

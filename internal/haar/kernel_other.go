@@ -1,0 +1,9 @@
+//go:build !amd64
+
+package haar
+
+func fastestKernel() kernel { return plainKernel }
+
+func mulAddAssembly(c []float64, a operand, b []float64, bStride, depth int) {
+	mulAddPlain(c, a, b, bStride, depth)
+}

@@ -1,0 +1,70 @@
+package model
+
+import "fmt"
+
+// Range is a stage's layers, [First, End). The stage with First == 0 is the entry.
+type Range struct {
+	First int `json:"first"`
+	End   int `json:"end"`
+}
+
+// Len returns the number of layers.
+func (r Range) Len() int { return r.End - r.First }
+
+// Entry reports whether the stage also holds the embedding and the head.
+func (r Range) Entry() bool { return r.First == 0 }
+
+// Validate checks that r is a non-empty run of c's layers.
+func (r Range) Validate(c Config) error {
+	if r.First < 0 || r.First >= r.End || r.End > c.Layers {
+		return fmt.Errorf("layers [%d, %d) are not a stage of a model with %d layers", r.First, r.End, c.Layers)
+	}
+	return nil
+}
+
+// Cut divides the layers into stages so that the dearest stage is as cheap as it can be.
+// Cost is the number of weights that a token reads; the entry's includes the head.
+func Cut(c Config, stages int) ([]Range, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	if c.Layers < 2 {
+		return nil, fmt.Errorf("a model with %d layer cannot be cut into stages; choose a deeper one", c.Layers)
+	}
+	if stages < 2 || stages > c.Layers {
+		return nil, fmt.Errorf("cannot cut %d layers into %d stages; choose between 2 and %d", c.Layers, stages, c.Layers)
+	}
+	ranges := []Range{{0, entryLayers(c, stages)}}
+	for left := stages - 1; left > 0; left-- {
+		first := ranges[len(ranges)-1].End
+		ranges = append(ranges, Range{first, first + (c.Layers-first)/left})
+	}
+	return ranges, nil
+}
+
+func entryLayers(c Config, stages int) int {
+	layer, head := c.layerCost(), c.headCost()
+	dearest := func(entry int) int64 {
+		longest := (c.Layers - entry + stages - 2) / (stages - 1)
+		return max(head+int64(entry)*layer, int64(longest)*layer)
+	}
+	best := 1
+	for entry := 2; entry <= c.Layers-(stages-1); entry++ {
+		if dearest(entry) <= dearest(best) {
+			best = entry
+		}
+	}
+	return best
+}
+
+func (c Config) layerCost() int64 {
+	return int64(c.Width) * int64(2*(c.Heads+c.KVHeads)*c.HeadDim+3*c.FFN)
+}
+
+func (c Config) headCost() int64 {
+	rows := c.Vocab
+	if c.TiedHead {
+		rows += c.Width // the mix that stands in for the final norm's scale
+	}
+	return int64(c.Width) * int64(rows)
+}
