@@ -1,0 +1,67 @@
+// Package atomicfile replaces files so that a crash or a full disk leaves the old content or the new, never a mix.
+package atomicfile
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+)
+
+// Write replaces the file at path with data, and returns once both are on disk.
+// One writer at a time may use a path: its temporary name is fixed, so that crashes leave no pile of leftovers.
+func Write(path string, data []byte, perm fs.FileMode) error {
+	if err := replace(path, data, perm, true); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// WriteJSON is Write for a value that only its owner may read.
+func WriteJSON(path string, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	return Write(path, append(data, '\n'), 0o600)
+}
+
+// WriteUnsynced is Write for a file that is rewritten often and that a power cut may lose.
+func WriteUnsynced(path string, data []byte, perm fs.FileMode) error {
+	return replace(path, data, perm, false)
+}
+
+// SyncDir makes the renames in a directory durable.
+func SyncDir(dir string) error {
+	if runtime.GOOS == "windows" { // It cannot sync a directory.
+		return nil
+	}
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}
+
+func replace(path string, data []byte, perm fs.FileMode, sync bool) error {
+	temporary := path + ".tmp"
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
+	if err != nil {
+		return fmt.Errorf("saving %s: %w", path, err)
+	}
+	_, err = file.Write(data)
+	if err == nil && sync {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(temporary, path)
+	}
+	if err != nil {
+		_ = os.Remove(temporary)
+		return fmt.Errorf("saving %s: %w", path, err)
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package wire
+
+import (
+	"context"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+)
+
+// A Call is a protocol of one JSON request and one JSON reply. Every field is required.
+type Call[Request, Reply any] struct {
+	Protocol   protocol.ID
+	MaxRequest int // bytes
+	MaxReply   int
+	Timeout    time.Duration
+	Rate       Rate
+}
+
+// A Guard decides whether a peer may use a protocol, before any of its bytes are read. Nil admits everyone.
+type Guard func(ctx context.Context, from peer.ID) error
+
+// Body, embedded in a request or a reply, travels as raw bytes beside the JSON.
+type Body struct {
+	Bytes []byte `json:"-"`
+}
+
+func (b *Body) body() *[]byte { return &b.Bytes }
+
+type withBody interface{ body() *[]byte }
+
+// Serve answers the call on h. The handler's error goes to the caller as a Refusal.
+func (c Call[Request, Reply]) Serve(h host.Host, guard Guard, handle func(ctx context.Context, from peer.ID, request Request) (Reply, error)) {
+	serve(h, c.Protocol, c.Rate, c.Timeout, guard, func(ctx context.Context, stream network.Stream) error {
+		request, err := receive[Request](stream, c.MaxRequest)
+		if err != nil {
+			return err
+		}
+		reply, err := handle(ctx, stream.Conn().RemotePeer(), request)
+		if err != nil {
+			return err
+		}
+		if err := send(stream, &reply); err != nil {
+			return err
+		}
+		return stream.Close()
+	})
+}
+
+// Do makes the call.
+func (c Call[Request, Reply]) Do(ctx context.Context, h host.Host, to peer.ID, request Request) (reply Reply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	stream, err := newStream(ctx, h, to, c.Protocol)
+	if err != nil {
+		return reply, err
+	}
+	defer func() { _ = stream.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
+	// A guard refuses without reading, so a failed write may still have a reason waiting.
+	_ = send(stream, &request)
+	reply, err = receive[Reply](stream, c.MaxReply)
+	if err != nil && ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	return reply, err
+}
+
+func newStream(ctx context.Context, h host.Host, to peer.ID, id protocol.ID) (network.Stream, error) {
+	return h.NewStream(network.WithAllowLimitedConn(ctx, "relayed peers are members too"), to, id)
+}
+
+// serve is how every handler opens: deadline, rate, guard. If handle succeeds, it has taken over the stream.
+func serve(h host.Host, id protocol.ID, rate Rate, timeout time.Duration, guard Guard, handle func(context.Context, network.Stream) error) {
+	limiter := NewLimiter(rate)
+	h.SetStreamHandler(id, func(stream network.Stream) {
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
+		defer cancel()
+		_ = stream.SetDeadline(time.Now().Add(timeout))
+		from := stream.Conn().RemotePeer()
+		err := limiter.Take(from, time.Now())
+		if err == nil && guard != nil {
+			err = guard(ctx, from)
+		}
+		if err == nil {
+			err = handle(ctx, stream)
+		}
+		if err != nil {
+			_ = refusalPacket(err).write(stream)
+			_ = stream.Close()
+		}
+	})
+}
+
+func send(stream network.Stream, message any) error {
+	var body []byte
+	if carrier, ok := message.(withBody); ok {
+		body = *carrier.body()
+	}
+	packet, err := NewPacket(FirstKind, message, body)
+	if err != nil {
+		return err
+	}
+	return packet.write(stream)
+}
+
+func receive[T any](stream network.Stream, limit int) (message T, err error) {
+	packet, err := readPacket(stream, stream.Scope(), limit)
+	if err != nil {
+		return message, err
+	}
+	if err := packet.refusal(); err != nil {
+		return message, err
+	}
+	if carrier, ok := any(&message).(withBody); ok {
+		*carrier.body() = packet.Body
+	}
+	err = packet.Decode(&message)
+	return message, err
+}

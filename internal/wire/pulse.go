@@ -1,0 +1,156 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Silence is counted in ticks, so that a pause of our own process does not condemn every peer.
+const (
+	tick = 500 * time.Millisecond
+
+	watchedPingTicks   = 1
+	watchedSilentTicks = 7
+	idlePingTicks      = 30
+	idleSilentTicks    = 60
+
+	probeTimeout = 2 * time.Second
+)
+
+// ErrSilent is why a channel ended when the other peer stopped answering.
+var ErrSilent = errors.New("the peer went silent")
+
+// pulse is a channel's liveness. Answers come from the reading goroutine, so a peer that computes slowly still gives them.
+type pulse struct {
+	watchers   atomic.Int32
+	heardBytes atomic.Int64
+	pongBytes  atomic.Int64 // the part of heardBytes that needs no answer
+
+	mu       sync.Mutex
+	pingSent time.Time // zero while no ping is unanswered
+	rtt      time.Duration
+}
+
+// A pong that repeats this header answers a ping. An empty one only says that bytes are arriving.
+var pingHeader = []byte{1}
+
+type countingReader struct {
+	io.Reader
+	count *atomic.Int64
+}
+
+func (r countingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.count.Add(int64(n))
+	return n, err
+}
+
+// Watch makes the channel end within four seconds of the peer falling silent, until release is called once.
+// An unwatched channel takes half a minute, and costs almost no traffic.
+func (c *Channel) Watch() (release func()) {
+	c.pulse.watchers.Add(1)
+	return func() { c.pulse.watchers.Add(-1) }
+}
+
+// RTT is the smoothed round trip, or zero before the first.
+func (c *Channel) RTT() time.Duration {
+	c.pulse.mu.Lock()
+	defer c.pulse.mu.Unlock()
+	return c.pulse.rtt
+}
+
+// Answers reports whether the peer shows a sign of life within two seconds.
+func (c *Channel) Answers() bool {
+	before := c.pulse.heardBytes.Load()
+	c.ping()
+	const step = 10 * time.Millisecond
+	for range probeTimeout / step {
+		select {
+		case <-c.done:
+			return false
+		case <-time.After(step):
+		}
+		if c.pulse.heardBytes.Load() != before {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Channel) ping() {
+	c.pulse.mu.Lock()
+	defer c.pulse.mu.Unlock()
+	if c.pulse.pingSent.IsZero() {
+		c.pulse.pingSent = time.Now()
+		c.SendPacket(Packet{Kind: kindPing, Header: pingHeader})
+	}
+}
+
+func (c *Channel) hearPulse(packet Packet) {
+	switch packet.Kind {
+	case kindPing:
+		c.pulse.pongBytes.Add(int64(packet.size()))
+		c.SendPacket(Packet{Kind: kindPong, Header: pingHeader})
+	case kindPong:
+		c.pulse.pongBytes.Add(int64(packet.size()))
+		if bytes.Equal(packet.Header, pingHeader) {
+			c.pulse.measure()
+		}
+	}
+}
+
+func (p *pulse) measure() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.pingSent.IsZero() {
+		return
+	}
+	sample := time.Since(p.pingSent)
+	p.pingSent = time.Time{}
+	if p.rtt == 0 || sample < p.rtt { // Queues only ever add to a round trip.
+		p.rtt = sample
+	} else {
+		p.rtt += (sample - p.rtt) / 5
+	}
+}
+
+func (c *Channel) beat() {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	c.ping()
+	var heard, content int64
+	var silent, silentWatched, sincePing int
+	for {
+		select {
+		case <-c.done:
+			return
+		case <-ticker.C:
+		}
+		watched := c.pulse.watchers.Load() > 0
+		silent, silentWatched, sincePing = silent+1, silentWatched+1, sincePing+1
+		if now := c.pulse.heardBytes.Load(); now != heard {
+			heard, silent, silentWatched = now, 0, 0
+		}
+		if !watched {
+			silentWatched = 0
+		}
+		// On a slow link the peer's ping waits behind its data, so the data itself gets an answer.
+		if now := heard - c.pulse.pongBytes.Load(); now > content {
+			content = now
+			c.SendPacket(Packet{Kind: kindPong})
+		}
+		if silent >= idleSilentTicks || silentWatched >= watchedSilentTicks {
+			c.abort(ErrSilent)
+			_ = c.stream.Conn().Close() // Otherwise the next stream would be opened on it.
+			return
+		}
+		if sincePing >= idlePingTicks || watched && sincePing >= watchedPingTicks {
+			sincePing = 0
+			c.ping()
+		}
+	}
+}
