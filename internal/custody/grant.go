@@ -1,0 +1,204 @@
+package custody
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/signed"
+)
+
+// NoStage is a client's stage.
+const NoStage = -1
+
+// A Claim is signed with an invite's one-time key. The entry never sees that key, so a stolen entry cannot make members.
+type Claim struct {
+	Subject peer.ID `json:"subject"`
+	Stage   int     `json:"stage"`
+}
+
+// Domain implements signed.Statement.
+func (Claim) Domain() string { return "gimbal/claim/1" }
+
+// A Binding is an entry's word that it accepted a claim while the invite was unused and unexpired.
+type Binding struct {
+	Invite  peer.ID `json:"invite"`
+	Subject peer.ID `json:"subject"`
+	Stage   int     `json:"stage"`
+}
+
+// Domain implements signed.Statement.
+func (Binding) Domain() string { return "gimbal/binding/1" }
+
+// An Application is what a joiner sends to the entry. It holds no secret.
+type Application struct {
+	Invite signed.Value[Invite] `json:"invite"`
+	Claim  signed.Value[Claim]  `json:"claim"`
+}
+
+// A Grant proves membership to anyone who has the manifest.
+type Grant struct {
+	Application
+	Binding signed.Value[Binding] `json:"binding"`
+}
+
+// A Member is what a grant says.
+type Member struct {
+	ID       peer.ID
+	Stage    int // NoStage for a client
+	Operator string
+	Invite   peer.ID
+	Credit   uint64
+}
+
+// IsEntry reports whether the member holds stage 0.
+func (m Member) IsEntry() bool { return m.Stage == 0 }
+
+// IsClient reports whether the member holds no stage.
+func (m Member) IsClient() bool { return m.Stage == NoStage }
+
+// Apply claims the ticket for a key. Only an open invite leaves the stage to the joiner.
+func (t *Ticket) Apply(subject peer.ID, openStage int) (Application, error) {
+	claim := Claim{Subject: subject, Stage: t.Invite.Stage}
+	switch t.Invite.Role {
+	case Client:
+		claim.Stage = NoStage
+	case OpenHolder:
+		claim.Stage = openStage
+	}
+	key, _, err := t.key()
+	if err != nil {
+		return Application{}, err
+	}
+	signedClaim, err := signed.Sign(key, claim)
+	return Application{Invite: t.signed, Claim: signedClaim}, err
+}
+
+func (a Application) open(m *manifest.Manifest) (Invite, Member, error) {
+	invite, err := a.Invite.Open(m.Publisher)
+	if err != nil {
+		return invite, Member{}, err
+	}
+	if !invite.Model.Equals(m.CID) {
+		return invite, Member{}, errors.New("the invite is for another model")
+	}
+	claim, err := a.Claim.Open(invite.ID)
+	if err != nil {
+		return invite, Member{}, err
+	}
+	if claim.Subject.Validate() != nil || !invite.allows(m, claim.Stage) {
+		return invite, Member{}, fmt.Errorf("the invite does not cover stage %d", claim.Stage)
+	}
+	return invite, Member{ID: claim.Subject, Stage: claim.Stage, Operator: printable.Line(invite.Operator), Invite: invite.ID, Credit: invite.Credit}, nil
+}
+
+func (i Invite) allows(m *manifest.Manifest, stage int) bool {
+	switch i.Role {
+	case Client:
+		return stage == NoStage
+	case Holder:
+		return m.HasStage(stage) && stage == i.Stage
+	case OpenHolder:
+		return m.HasStage(stage) && m.Stages[stage].Custody == manifest.Open
+	}
+	return false
+}
+
+func (a Application) bind(binder crypto.PrivKey, member Member) (Grant, error) {
+	binding, err := signed.Sign(binder, Binding{Invite: member.Invite, Subject: member.ID, Stage: member.Stage})
+	return Grant{Application: a, Binding: binding}, err
+}
+
+// Verify returns the member that the grant names. It knows nothing of revocations.
+func (g Grant) Verify(m *manifest.Manifest) (Member, error) {
+	invite, member, err := g.open(m)
+	if err != nil {
+		return Member{}, err
+	}
+	binding, err := g.Binding.Open(invite.Entry)
+	if err != nil {
+		return Member{}, err
+	}
+	if binding != (Binding{Invite: member.Invite, Subject: member.ID, Stage: member.Stage}) {
+		return Member{}, errors.New("the grant's binding is for another claim")
+	}
+	return member, nil
+}
+
+// A Lease lets a holder serve, fork and download for a short while.
+type Lease struct {
+	Subject peer.ID   `json:"subject"`
+	Invite  peer.ID   `json:"invite"`
+	Expires time.Time `json:"expires"`
+}
+
+// Domain implements signed.Statement.
+func (Lease) Domain() string { return "gimbal/lease/1" }
+
+// A Tenancy is a lease together with the grant of the entry that signed it.
+type Tenancy struct {
+	Lease  signed.Value[Lease] `json:"lease"`
+	Issuer Grant               `json:"issuer"`
+}
+
+// NewTenancy leases a member's stage to it until the given time.
+func NewTenancy(entry crypto.PrivKey, entryGrant Grant, member Member, until time.Time) (Tenancy, error) {
+	lease, err := signed.Sign(entry, Lease{Subject: member.ID, Invite: member.Invite, Expires: until.UTC()})
+	return Tenancy{Lease: lease, Issuer: entryGrant}, err
+}
+
+// A Credential is what a peer shows to others.
+type Credential struct {
+	Grant   Grant    `json:"grant"`
+	Tenancy *Tenancy `json:"tenancy,omitempty"`
+}
+
+// A Standing is what a credential says.
+type Standing struct {
+	Member
+	LeaseEnds time.Time // zero without a lease
+	Issuer    Member
+}
+
+// Verify returns the standing that the credential proves. It knows nothing of revocations.
+func (c Credential) Verify(m *manifest.Manifest) (Standing, error) {
+	member, err := c.Grant.Verify(m)
+	if err != nil || c.Tenancy == nil {
+		return Standing{Member: member}, err
+	}
+	issuer, err := c.Tenancy.Issuer.Verify(m)
+	if err != nil {
+		return Standing{}, err
+	}
+	lease, err := c.Tenancy.Lease.Open(issuer.ID)
+	if err != nil {
+		return Standing{}, err
+	}
+	if !issuer.IsEntry() || member.IsClient() || lease.Subject != member.ID || lease.Invite != member.Invite {
+		return Standing{}, errors.New("the lease is not an entry's lease to this holder")
+	}
+	return Standing{Member: member, LeaseEnds: lease.Expires, Issuer: issuer}, nil
+}
+
+// Leased reports whether the member may serve now. An entry's grant is its delegation, and needs no lease.
+func (s Standing) Leased(now time.Time, revoked *Revocations) bool {
+	return !revoked.Covers(s.Member) && (s.IsEntry() || now.Before(s.LeaseEnds) && !revoked.Covers(s.Issuer))
+}
+
+// MayFetchShard says why a member may not have a stage's shard, or nil if it may.
+func (s Standing) MayFetchShard(stage int, now time.Time, revoked *Revocations) error {
+	switch {
+	case revoked.Covers(s.Member):
+		return ErrRevoked
+	case s.Stage != stage:
+		return fmt.Errorf("your grant is not for stage %d, and a peer gets only its own stage's shard", stage)
+	case !s.Leased(now, revoked):
+		return errors.New("your lease has lapsed; reach an entry to renew it, and check this machine's clock")
+	}
+	return nil
+}
