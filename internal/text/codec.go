@@ -2,18 +2,16 @@
 package text
 
 import (
-	"encoding/json"
 	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/text/template"
+	"github.com/gimbal/gimbal/internal/text/tokenizer"
 )
 
-// Assets is all that a client needs to talk to a model.
-type Assets struct {
-	Version       int               `json:"version"`
-	Tokenizer     json.RawMessage   `json:"tokenizer"`
-	ChatTemplate  string            `json:"chat_template,omitempty"`
-	SpecialTokens map[string]string `json:"special_tokens,omitempty"`
-	Stops         []int32           `json:"stops"`
-}
+// ErrNoTemplate is EncodeChat's error for a model that cannot chat.
+var ErrNoTemplate = errors.New("this model has no chat template, so it is probably a base model: use --raw to have it continue your text, or choose an instruct model")
 
 // Message is one turn of a chat.
 type Message struct {
@@ -21,32 +19,65 @@ type Message struct {
 	Content string `json:"content"`
 }
 
-// Codec encodes and decodes for one model.
-type Codec struct{}
+// Codec encodes and decodes for one model. It is safe for concurrent use.
+type Codec struct {
+	words   *tokenizer.Tokenizer
+	special map[string]string
+	chat    *template.Template
+	chatErr error // why chat is nil
+}
 
-// Stream decodes an answer a token at a time.
-type Stream struct{}
+// New builds a codec from assets that need not be trusted. A missing or
+// unsupported chat template fails only chats, so raw text still works.
+func New(a Assets) (*Codec, error) {
+	if a.Version > assetsVersion {
+		return nil, fmt.Errorf("the model's tokenizer was published in format %d, and this program reads format %d: upgrade Gimbal", a.Version, assetsVersion)
+	}
+	words, err := a.parseTokenizer()
+	if err != nil {
+		return nil, err
+	}
+	c := &Codec{words: words, special: a.SpecialTokens}
+	if a.ChatTemplate == "" {
+		c.chatErr = ErrNoTemplate
+	} else if c.chat, err = template.Parse(a.ChatTemplate); err != nil {
+		c.chatErr = fmt.Errorf("cannot read the model's chat template (%w): use --raw and format the prompt yourself", err)
+	}
+	return c, nil
+}
 
-// ReadAssets reads a model's folder.
-func ReadAssets(dir string) (Assets, error) { return Assets{}, errors.ErrUnsupported }
+// Encode tokenizes raw text, adding BOS if the tokenizer asks for it.
+func (c *Codec) Encode(text string) ([]int32, error) { return c.words.Encode(text, true) }
 
-// New builds a codec.
-func New(Assets) (*Codec, error) { return nil, errors.ErrUnsupported }
+// EncodeChat tokenizes a chat, up to where the assistant's answer starts.
+func (c *Codec) EncodeChat(messages []Message) ([]int32, error) {
+	prompt, err := c.render(messages, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return c.words.Encode(prompt, false) // the template writes its own BOS
+}
 
-// Encode tokenizes raw text.
-func (c *Codec) Encode(text string) ([]int32, error) { return nil, errors.ErrUnsupported }
-
-// EncodeChat tokenizes a chat.
-func (c *Codec) EncodeChat([]Message) ([]int32, error) { return nil, errors.ErrUnsupported }
-
-// Decode returns the text of ids.
-func (c *Codec) Decode([]int32) string { return "" }
-
-// NewStream starts an answer.
-func (c *Codec) NewStream() *Stream { return &Stream{} }
-
-// Push adds a token.
-func (s *Stream) Push(id int32) string { return "" }
-
-// Flush ends the answer.
-func (s *Stream) Flush() string { return "" }
+func (c *Codec) render(messages []Message, now time.Time) (string, error) {
+	if c.chatErr != nil {
+		return "", c.chatErr
+	}
+	if len(messages) == 0 {
+		return "", errors.New("the chat is empty: send at least one message")
+	}
+	turns := make([]any, len(messages))
+	for i, m := range messages {
+		turns[i] = template.NewDict("role", m.Role, "content", m.Content)
+	}
+	variables := map[string]any{}
+	for name, token := range c.special {
+		variables[name] = token
+	}
+	variables["messages"], variables["add_generation_prompt"] = turns, true
+	variables["tools"], variables["documents"] = nil, nil
+	prompt, err := c.chat.Render(variables, now)
+	if err != nil {
+		return "", fmt.Errorf("the model's chat template failed (%w): change the messages, or use --raw", err)
+	}
+	return prompt, nil
+}

@@ -1,0 +1,212 @@
+package text
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/text/tokenizer"
+)
+
+const assetsVersion = 1
+
+// Assets is all that a client needs to talk to a model. It travels as JSON.
+type Assets struct {
+	Version int `json:"version"`
+	// Tokenizer is tokenizer.json.
+	Tokenizer json.RawMessage `json:"tokenizer"`
+	// AddedTokens are declared by tokenizer_config.json, and not by Tokenizer.
+	AddedTokens []tokenizer.AddedToken `json:"added_tokens,omitempty"`
+	// ChatTemplate is empty if the model has none.
+	ChatTemplate string `json:"chat_template,omitempty"`
+	// SpecialTokens are the template's variables, such as bos_token.
+	SpecialTokens map[string]string `json:"special_tokens,omitempty"`
+	// Stops are the tokens that end an answer, in ascending order.
+	Stops []int32 `json:"stops"`
+}
+
+// ReadAssets reads a model's folder, and checks that its tokenizer is supported.
+func ReadAssets(dir string) (Assets, error) {
+	data, err := readFile(dir, "tokenizer.json")
+	if errors.Is(err, fs.ErrNotExist) {
+		return Assets{}, fmt.Errorf("%s has no tokenizer.json: copy it from the model's repository, or write one with transformers' save_pretrained", dir)
+	} else if err != nil {
+		return Assets{}, err
+	}
+	var compact bytes.Buffer
+	if err := json.Compact(&compact, data); err != nil {
+		return Assets{}, malformed(dir, "tokenizer.json", err)
+	}
+	a := Assets{Version: assetsVersion, Tokenizer: compact.Bytes()}
+	if err := a.readTokenizerConfig(dir); err != nil {
+		return Assets{}, err
+	}
+	if data, err := readFile(dir, "chat_template.jinja"); err == nil {
+		a.ChatTemplate = string(data)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return Assets{}, err
+	}
+	if err := a.readStops(dir); err != nil {
+		return Assets{}, err
+	}
+	return a, nil
+}
+
+// tokenName is a token written as a string or as an object.
+type tokenName string
+
+func (t *tokenName) UnmarshalJSON(data []byte) error {
+	var object struct{ Content tokenName }
+	if !bytes.HasPrefix(data, []byte("{")) {
+		return json.Unmarshal(data, (*string)(t))
+	}
+	err := json.Unmarshal(data, &object)
+	*t = object.Content
+	return err
+}
+
+// defaultTemplate is a template written alone, or as "default" in a named list.
+type defaultTemplate string
+
+func (t *defaultTemplate) UnmarshalJSON(data []byte) error {
+	if !bytes.HasPrefix(data, []byte("[")) {
+		return json.Unmarshal(data, (*string)(t))
+	}
+	var list []struct{ Name, Template string }
+	err := json.Unmarshal(data, &list)
+	for _, named := range list {
+		if named.Name == "default" {
+			*t = defaultTemplate(named.Template)
+		}
+	}
+	return err
+}
+
+// idList is one id or several.
+type idList []int32
+
+func (l *idList) UnmarshalJSON(data []byte) error {
+	if !bytes.HasPrefix(data, []byte("[")) && string(data) != "null" {
+		data = slices.Concat([]byte("["), data, []byte("]"))
+	}
+	return json.Unmarshal(data, (*[]int32)(l))
+}
+
+func (a *Assets) readTokenizerConfig(dir string) error {
+	var config struct {
+		BOS      tokenName                      `json:"bos_token"`
+		EOS      tokenName                      `json:"eos_token"`
+		Unknown  tokenName                      `json:"unk_token"`
+		Pad      tokenName                      `json:"pad_token"`
+		Sep      tokenName                      `json:"sep_token"`
+		Template defaultTemplate                `json:"chat_template"`
+		Added    map[int32]tokenizer.AddedToken `json:"added_tokens_decoder"`
+	}
+	// As in transformers, the older file wins only if the config lists no added tokens.
+	order := []string{"special_tokens_map.json", "tokenizer_config.json", "special_tokens_map.json"}
+	for i, name := range order {
+		if i == 2 && config.Added != nil {
+			break
+		}
+		if err := readOptionalJSON(dir, name, &config); err != nil {
+			return err
+		}
+	}
+	a.ChatTemplate = string(config.Template)
+	a.SpecialTokens = map[string]string{}
+	for variable, token := range map[string]tokenName{
+		"bos_token": config.BOS, "eos_token": config.EOS, "unk_token": config.Unknown, "pad_token": config.Pad, "sep_token": config.Sep,
+	} {
+		if token != "" {
+			a.SpecialTokens[variable] = string(token)
+		}
+	}
+	var file struct {
+		Added []tokenizer.AddedToken `json:"added_tokens"`
+	}
+	if err := json.Unmarshal(a.Tokenizer, &file); err != nil {
+		return malformed(dir, "tokenizer.json", err)
+	}
+	for _, token := range file.Added {
+		delete(config.Added, token.ID)
+	}
+	for id, token := range config.Added {
+		token.ID = id
+		a.AddedTokens = append(a.AddedTokens, token)
+	}
+	slices.SortFunc(a.AddedTokens, func(x, y tokenizer.AddedToken) int { return cmp.Compare(x.ID, y.ID) })
+	return nil
+}
+
+// readStops takes the union of three sources, since any one may omit the end of a turn.
+func (a *Assets) readStops(dir string) error {
+	words, err := a.parseTokenizer()
+	if err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	a.Stops = []int32{}
+	if id, ok := words.ID(a.SpecialTokens["eos_token"]); ok {
+		a.Stops = append(a.Stops, id)
+	}
+	for _, name := range []string{"config.json", "generation_config.json"} {
+		var config struct {
+			EOS idList `json:"eos_token_id"`
+		}
+		if err := readOptionalJSON(dir, name, &config); err != nil {
+			return err
+		}
+		a.Stops = append(a.Stops, config.EOS...)
+	}
+	slices.Sort(a.Stops)
+	a.Stops = slices.DeleteFunc(slices.Compact(a.Stops), func(id int32) bool { return id < 0 })
+	return nil
+}
+
+func (a *Assets) parseTokenizer() (*tokenizer.Tokenizer, error) {
+	extra := slices.Clone(a.AddedTokens)
+	for _, token := range a.SpecialTokens {
+		extra = append(extra, tokenizer.AddedToken{ID: -1, Content: token})
+	}
+	words, err := tokenizer.Parse(a.Tokenizer, extra)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use tokenizer.json: %w", err)
+	}
+	return words, nil
+}
+
+func readOptionalJSON(dir, name string, into any) error {
+	data, err := readFile(dir, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return malformed(dir, name, err)
+	}
+	return nil
+}
+
+func malformed(dir, name string, err error) error {
+	return fmt.Errorf("%s is malformed (%w): repair it or download it again", filepath.Join(dir, name), err)
+}
+
+func readFile(dir, name string) ([]byte, error) {
+	file, err := os.Open(filepath.Join(dir, name))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, tokenizer.MaxFileBytes+1))
+	if len(data) > tokenizer.MaxFileBytes {
+		return nil, fmt.Errorf("%s is over the limit of %d MiB", file.Name(), tokenizer.MaxFileBytes>>20)
+	}
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}

@@ -1,0 +1,150 @@
+package tokenizer
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	maxAddedTokens     = 1 << 17
+	maxAddedTokenBytes = 512
+	maxAddedTotalBytes = 4 << 20
+)
+
+// AddedToken is a string that always becomes one token.
+type AddedToken struct {
+	ID         int32  `json:"id"`
+	Content    string `json:"content"`
+	SingleWord bool   `json:"single_word,omitempty"`
+	LStrip     bool   `json:"lstrip,omitempty"`
+	RStrip     bool   `json:"rstrip,omitempty"`
+	Normalized bool   `json:"normalized,omitempty"`
+}
+
+func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
+	if len(tokens) > maxAddedTokens {
+		return fmt.Errorf("it has %d added tokens, over the limit of %d", len(tokens), maxAddedTokens)
+	}
+	t.added = make(map[string]int32, len(tokens))
+	limit, total := newDeadline(0), 0
+	for _, token := range tokens {
+		if _, seen := t.added[token.Content]; seen || token.Content == "" {
+			continue
+		}
+		if token.ID < 0 {
+			var known bool
+			if token.ID, known = t.model.vocab[token.Content]; !known {
+				continue
+			}
+		}
+		err := checkID(token.ID)
+		set, match := &t.verbatim, token.Content
+		if token.Normalized && err == nil {
+			set = &t.normalized
+			match, err = t.normalize(match, limit)
+		}
+		if err != nil {
+			return err
+		}
+		if total += len(match); len(match) > maxAddedTokenBytes || total > maxAddedTotalBytes {
+			return fmt.Errorf("added tokens are limited to %d bytes each and %d MiB in all", maxAddedTokenBytes, maxAddedTotalBytes>>20)
+		}
+		set.insert(match, token)
+		t.added[token.Content] = token.ID
+		if t.Piece(token.ID) == "" {
+			t.setPiece(token.ID, token.Content)
+		}
+	}
+	return nil
+}
+
+// addedSet is a trie of added tokens. Node 0 is the root.
+type addedSet struct {
+	starts [256]bool
+	edges  map[uint64]uint64 // node<<8 | byte
+	ends   map[uint64]*AddedToken
+}
+
+func (s *addedSet) insert(match string, token AddedToken) {
+	if match == "" {
+		return
+	}
+	if s.edges == nil {
+		s.edges, s.ends = map[uint64]uint64{}, map[uint64]*AddedToken{}
+	}
+	s.starts[match[0]] = true
+	var node uint64
+	for i := range len(match) {
+		edge := node<<8 | uint64(match[i])
+		if node = s.edges[edge]; node == 0 {
+			node = uint64(len(s.edges) + 1)
+			s.edges[edge] = node
+		}
+	}
+	s.ends[node] = &token
+}
+
+// longest returns the longest token that text starts with, or nil.
+func (s *addedSet) longest(text string) (token *AddedToken, length int) {
+	var node uint64
+	for i := range len(text) {
+		if node = s.edges[node<<8|uint64(text[i])]; node == 0 {
+			break
+		}
+		if found := s.ends[node]; found != nil {
+			token, length = found, i+1
+		}
+	}
+	return token, length
+}
+
+// aroundAdded emits the added tokens in text, and hands what lies between them to rest.
+func (e *encoding) aroundAdded(set *addedSet, text string, first bool, rest func(string, bool) error) error {
+	done := 0
+	for at := 0; at < len(text); at++ {
+		if !set.starts[text[at]] {
+			continue
+		}
+		if e.deadline.passed() {
+			return errSlow
+		}
+		token, length := set.longest(text[at:])
+		if token == nil {
+			continue
+		}
+		start, end := at, at+length
+		at = end - 1
+		if token.SingleWord && touchesWord(text[:start], text[end:]) {
+			continue
+		}
+		before := text[min(done, start):start]
+		if token.LStrip {
+			before = strings.TrimRightFunc(before, unicode.IsSpace)
+		}
+		if token.RStrip {
+			end = len(text) - len(strings.TrimLeftFunc(text[end:], unicode.IsSpace))
+		}
+		if before != "" {
+			if err := rest(before, first && done == 0); err != nil {
+				return err
+			}
+		}
+		e.ids, done = append(e.ids, token.ID), end
+	}
+	if done == len(text) {
+		return nil
+	}
+	return rest(text[done:], first && done == 0)
+}
+
+func touchesWord(before, after string) bool {
+	left, _ := utf8.DecodeLastRuneInString(before)
+	right, _ := utf8.DecodeRuneInString(after)
+	return isWord(left) || isWord(right)
+}
+
+func isWord(r rune) bool {
+	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic, unicode.Join_Control)
+}

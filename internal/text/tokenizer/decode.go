@@ -1,0 +1,90 @@
+package tokenizer
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Piece returns the bytes that a token stands for, which may be part of a
+// character. An id that the tokenizer lacks has none.
+func (t *Tokenizer) Piece(id int32) string {
+	if id < 0 || int(id) >= len(t.pieces) {
+		return ""
+	}
+	return t.pieces[id]
+}
+
+// StripsSpace reports whether decoded text loses one leading space, which encoding added.
+func (t *Tokenizer) StripsSpace() bool { return t.stripsSpace }
+
+func (t *Tokenizer) setPiece(id int32, piece string) {
+	if missing := int(id) + 1 - len(t.pieces); missing > 0 {
+		t.pieces = append(t.pieces, make([]string, missing)...)
+	}
+	t.pieces[id] = piece
+}
+
+// loadDecoder decodes each token once, so that decoding a text is concatenation.
+func (t *Tokenizer) loadDecoder(steps []component) error {
+	if len(steps) == 0 {
+		return unsupported("the decoder", "null")
+	}
+	var edits []func(string) string
+	fused := false
+	for _, step := range steps {
+		switch {
+		case step.Type == "Fuse":
+			fused = true
+		case step.Type == "Strip" && fused && step.Content == " " && step.Start <= 1 && step.Stop == 0:
+			t.stripsSpace = step.Start == 1
+		case fused:
+			return unsupported("after Fuse, the decoder", step.Type)
+		case step.Type == "ByteLevel":
+			edits = append(edits, unspeller())
+		case step.Type == "ByteFallback":
+			edits = append(edits, fallbackByte)
+		case step.Type == "Replace" && step.Pattern.String != "" && len(step.Content) <= len(step.Pattern.String):
+			edits = append(edits, func(s string) string { return strings.ReplaceAll(s, step.Pattern.String, step.Content) })
+		case step.Type == "Metaspace" && step.Replacement != "":
+			edits = append(edits, func(s string) string { return strings.ReplaceAll(s, step.Replacement, " ") })
+			t.stripsSpace = step.scheme() != "never"
+		default:
+			return unsupported("the decoder", step.Type)
+		}
+	}
+	for piece, id := range t.model.vocab {
+		for _, edit := range edits {
+			piece = edit(piece)
+		}
+		t.setPiece(id, piece)
+	}
+	return nil
+}
+
+// unspeller undoes byteAlphabet. A token with other characters stands for itself.
+func unspeller() func(string) string {
+	bytes := make(map[rune]byte, 256)
+	for b, r := range byteAlphabet() {
+		bytes[r] = byte(b)
+	}
+	return func(token string) string {
+		piece := make([]byte, 0, 32)
+		for _, r := range token {
+			b, ok := bytes[r]
+			if !ok {
+				return token
+			}
+			piece = append(piece, b)
+		}
+		return string(piece)
+	}
+}
+
+func fallbackByte(token string) string {
+	if len(token) == len("<0x00>") && strings.HasPrefix(token, "<0x") && token[5] == '>' {
+		if b, err := strconv.ParseUint(token[3:5], 16, 8); err == nil {
+			return string([]byte{byte(b)})
+		}
+	}
+	return token
+}
