@@ -1,0 +1,164 @@
+package mesh
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/transform"
+)
+
+func (m *Mesh) wanted() []peer.ID {
+	now := m.now()
+	var ids []peer.ID
+	for _, l := range m.links {
+		if !l.erased && l.verdict != Stale || l.erased && !l.shown && now.Before(l.expires) {
+			ids = append(ids, l.neighbour)
+		}
+	}
+	for _, f := range m.forks {
+		if f.fork.joiner != 0 {
+			ids = append(ids, f.fork.recipient)
+		}
+	}
+	for _, s := range m.searches {
+		if s.sponsor != "" {
+			ids = append(ids, s.sponsor)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+func (m *Mesh) describe() []LinkInfo {
+	infos := make([]LinkInfo, 0, len(m.links))
+	for _, l := range m.links {
+		if l.erased {
+			continue
+		}
+		info := LinkInfo{
+			ID: l.id, Side: l.side, Neighbour: l.neighbour, State: l.state(), Verified: l.verified,
+			Rotations: l.rotations, Epoch: l.machine.End().Current.ID, Period: m.period(l), CopySeen: l.copySeen, Conn: l.conn,
+		}
+		if l.rotations > 0 {
+			info.Rotated = l.rotated
+		}
+		infos = append(infos, info)
+	}
+	return infos
+}
+
+func (m *Mesh) stale() bool {
+	stale := false
+	for _, l := range m.links {
+		if !l.erased && l.state() == Live {
+			return false
+		}
+		stale = stale || !l.erased && l.verdict == Stale
+	}
+	return stale
+}
+
+func (m *Mesh) warnings() []string {
+	if m.stale() {
+		return []string{"this folder is a backup or a clone: its neighbours have rotated past it. " +
+			"Run the newest copy instead, or join with a new invite and an empty folder"}
+	}
+	var warnings []string
+	if m.storeError != nil {
+		warnings = append(warnings, describeStoreError(m.storeError))
+	}
+	for i := range m.searches {
+		if warning := m.warnOfSide(&m.searches[i]); warning != "" {
+			warnings = append(warnings, warning)
+		}
+	}
+	for _, l := range m.links {
+		if l.copySeen {
+			warnings = append(warnings, fmt.Sprintf(
+				"a backup or clone of %s was refused; if its operator did not start it, ask the publisher to revoke that peer", l.neighbour))
+		}
+	}
+	return slices.Compact(warnings)
+}
+
+func (m *Mesh) warnOfSide(s *search) string {
+	live, frozen := 0, 0
+	for _, l := range m.links {
+		switch {
+		case l.side != s.side || l.erased:
+		case l.state() == Live:
+			live++
+		case l.verdict == "":
+			frozen++
+		}
+	}
+	direction := "to"
+	if s.side == transform.In {
+		direction = "from"
+	}
+	place := fmt.Sprintf("%s stage %d", direction, m.stageOn(s.side))
+	switch {
+	case live > 1:
+		return ""
+	case live == 1:
+		return "only one live link " + place + ": more holders of that stage would make this peer safe from its loss"
+	case frozen > 0:
+		return fmt.Sprintf("no live link %s: waiting for the neighbours of %d kept link(s)", place, frozen)
+	case len(m.sponsors) == 0:
+		return "no link " + place + ", and no other holder of this stage to ask for one: " +
+			"if none comes back, the publisher must issue links from the recovery file"
+	case s.refusal != "":
+		return "no link " + place + ": " + s.refusal.explain()
+	}
+	return "no link " + place + " yet: asking a sponsor"
+}
+
+func describeState(state State) string {
+	switch state {
+	case Joining:
+		return "joining: waiting for its first rotation"
+	case Frozen:
+		return "frozen: the neighbour is silent, and the port is kept"
+	case Dead:
+		return "dead: the neighbour has no epoch in common with this peer"
+	case Stale:
+		return "stale: the neighbour has a later epoch, so this folder is a backup or a clone"
+	}
+	return string(state)
+}
+
+func describeStoreError(err error) string {
+	return fmt.Sprintf("links cannot be saved, so they keep their present epochs; free some space or mend the disk: %v", err)
+}
+
+// known replaces a reason that this version does not know, which may be any text at all.
+func (r Reason) known() Reason {
+	if r.explain() == ReasonFailed.explain() {
+		return ReasonFailed
+	}
+	return r
+}
+
+func (r Reason) explain() string {
+	switch r {
+	case ReasonBusy:
+		return "the sponsor or its neighbour is busy"
+	case ReasonFull:
+		return "the neighbour has all the links that it can take"
+	case ReasonLinked:
+		return "the neighbour already has a link with the joiner on that side"
+	case ReasonNoLink:
+		return "the sponsor has no live link to a new neighbour"
+	case ReasonWrongStage:
+		return "the joiner's grant does not name the sponsor's stage"
+	case ReasonLease:
+		return "a lease has lapsed or been revoked, and must be renewed by an entry"
+	case ReasonStale:
+		return "the request came from a backup or a clone"
+	case ReasonUnproven:
+		return "the joiner has not shown the last epoch of its erased link with that neighbour, so it may be an old copy"
+	}
+	return "the sponsor or its neighbour failed or did not answer"
+}
