@@ -1,0 +1,33 @@
+//go:build !amd64
+
+package kernel
+
+import (
+	"sync/atomic"
+
+	"github.com/x448/float16"
+)
+
+// Supported lists the tiers that this CPU can run, slowest first.
+func Supported() []Tier { return []Tier{Generic} }
+
+// Relax spends a few dozen nanoseconds of a spin loop.
+func Relax() {
+	var idle atomic.Int32
+	for idle.Add(1) < 8 {
+		continue
+	}
+}
+
+// Generic reaches none of what follows.
+
+const noAssembly = "kernel: no assembly for this architecture"
+
+func (Tier) tileCount() int                        { panic(noAssembly) }
+func (Tier) multiplyTile(Format, *tile)            { panic(noAssembly) }
+func quantiseVector(*Block, *float32, int)         { panic(noAssembly) }
+func sumSquaresVector(*float32, int) float32       { panic(noAssembly) }
+func scaleVector(*float32, *float32, int, float32) { panic(noAssembly) }
+func swigluVector(*float32, *float32, int)         { panic(noAssembly) }
+func softmaxVector(*float32, int) float32          { panic(noAssembly) }
+func halveVector(*float16.Float16, *float32, int)  { panic(noAssembly) }

@@ -1,0 +1,197 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/x448/float16"
+)
+
+// Format is how a matrix stores its weights.
+type Format uint8
+
+// The formats of a shard's tensors.
+const (
+	F32 Format = iota
+	F16
+	Q8 // GGUF's q8_0: 32 signed bytes share one f16 scale
+)
+
+const (
+	// PanelRows is how many rows of a Matrix are interleaved. Products are cut at multiples of it.
+	PanelRows = 32
+	// BlockSize is how many values share a scale, in Q8 weights and in quantised activations.
+	BlockSize = 32
+
+	stripRows   = 16                        // a Q8 panel is two strips, one after the other
+	groupSize   = 4                         // the bytes that one vector lane multiplies at a time
+	stripScales = stripRows * BlockSize     // where the scales start in one block of a strip
+	stripBlock  = stripScales + 2*stripRows // bytes in one block of a strip
+	ggufBlock   = 2 + BlockSize             // bytes in one q8_0 block of a file
+	weightBias  = 128                       // added to Q8 weights: the instructions want one side unsigned
+	groupBytes  = stripRows * groupSize     // one group of every row in a strip
+	blockGroups = BlockSize / groupSize
+)
+
+// RowBytes is the size of a row of cols values in a GGUF file.
+func (f Format) RowBytes(cols int) int {
+	switch f {
+	case F32:
+		return 4 * cols
+	case F16:
+		return 2 * cols
+	default:
+		return cols / BlockSize * ggufBlock
+	}
+}
+
+// PackedBytes is the memory that a Matrix needs. It is a multiple of 64.
+func (f Format) PackedBytes(rows, cols int) int {
+	return (rows + PanelRows - 1) / PanelRows * PanelRows * f.RowBytes(cols)
+}
+
+// Matrix is a view of weights, [out, in], stored so that each vector lane computes one output and
+// no product needs a horizontal sum.
+//
+// A float panel is [column][32 rows]. A Q8 strip is a run of blocks, each [8 groups][16 rows][4
+// bytes] followed by the 16 rows' scales.
+type Matrix struct {
+	data       []byte
+	rows, cols int
+	panelBytes int
+	format     Format
+}
+
+// NewMatrix lays a matrix over the first PackedBytes of data. Q8 needs whole blocks in a row.
+func NewMatrix(format Format, rows, cols int, data []byte) Matrix {
+	if rows < 1 || cols < 1 || format == Q8 && cols%BlockSize != 0 {
+		panic("kernel: impossible matrix shape")
+	}
+	return Matrix{
+		data: data[:format.PackedBytes(rows, cols):len(data)], rows: rows, cols: cols,
+		panelBytes: PanelRows * format.RowBytes(cols), format: format,
+	}
+}
+
+// Format returns how the weights are stored.
+func (m *Matrix) Format() Format { return m.format }
+
+// Rows returns the number of outputs.
+func (m *Matrix) Rows() int { return m.rows }
+
+// Cols returns the number of inputs.
+func (m *Matrix) Cols() int { return m.cols }
+
+// Slice returns a view of up to count rows from first, which is a multiple of PanelRows.
+func (m *Matrix) Slice(first, count int) Matrix {
+	if first%PanelRows != 0 || first >= m.rows || count < 1 {
+		panic("kernel: a slice must start at a panel and hold a row")
+	}
+	view := *m
+	view.data = m.data[first/PanelRows*m.panelBytes:]
+	view.rows = min(count, m.rows-first)
+	return view
+}
+
+// Narrow returns a view of up to the first cols columns of a float matrix.
+func (m *Matrix) Narrow(cols int) Matrix {
+	if m.format == Q8 || cols < 1 {
+		panic("kernel: only a float matrix narrows, to a column or more")
+	}
+	view := *m
+	view.cols = min(cols, m.cols)
+	return view
+}
+
+// SetRow stores row r from its bytes in a GGUF file.
+func (m *Matrix) SetRow(r int, src []byte) {
+	panel := m.data[r/PanelRows*m.panelBytes:]
+	switch m.format {
+	case F32:
+		dst := view[uint32](panel)[r%PanelRows:]
+		for c := range m.cols {
+			dst[c*PanelRows] = binary.LittleEndian.Uint32(src[4*c:])
+		}
+	case F16:
+		dst := view[uint16](panel)[r%PanelRows:]
+		for c := range m.cols {
+			dst[c*PanelRows] = binary.LittleEndian.Uint16(src[2*c:])
+		}
+	default:
+		const biases = weightBias * 0x01010101
+		for b := range m.cols / BlockSize {
+			in, out := (*[ggufBlock]byte)(src[b*ggufBlock:]), m.block(r, b)
+			lane := r % stripRows
+			copy(out[stripScales+2*lane:][:2], in[:2])
+			for g := range blockGroups {
+				group := binary.LittleEndian.Uint32(in[2+g*groupSize:])
+				binary.LittleEndian.PutUint32(out[g*groupBytes+lane*groupSize:], group^biases)
+			}
+		}
+	}
+}
+
+// Row writes the values of row r to dst.
+func (m *Matrix) Row(r int, dst []float32) {
+	panel := m.data[r/PanelRows*m.panelBytes:]
+	for c := range m.cols {
+		switch m.format {
+		case F32:
+			dst[c] = view[float32](panel)[c*PanelRows+r%PanelRows]
+		case F16:
+			dst[c] = view[float16.Float16](panel)[c*PanelRows+r%PanelRows].Float32()
+		default:
+			block, lane, i := m.block(r, c/BlockSize), r%stripRows, c%BlockSize
+			quant := int(block[i/groupSize*groupBytes+lane*groupSize+i%groupSize]) - weightBias
+			dst[c] = float32(quant) * stripScale(block, lane)
+		}
+	}
+}
+
+// StoreRow sets row r of a float matrix. Values too large for f16 saturate.
+func (t Tier) StoreRow(m *Matrix, r int, values []float32) {
+	start := r/PanelRows*m.panelBytes/m.format.RowBytes(1) + r%PanelRows
+	if m.format == F32 {
+		scatter(view[float32](m.data)[start:], values[:m.cols])
+		return
+	}
+	var halves [64]float16.Float16
+	for c := 0; c < m.cols; c += len(halves) {
+		n := min(len(halves), m.cols-c)
+		t.halve(halves[:n], values[c:c+n])
+		scatter(view[float16.Float16](m.data)[start+c*PanelRows:], halves[:n])
+	}
+}
+
+// StoreColumn sets column c of a float matrix. Values too large for f16 saturate.
+func (t Tier) StoreColumn(m *Matrix, c int, values []float32) {
+	for r := 0; r < m.rows; r += PanelRows {
+		panel, part := m.data[r/PanelRows*m.panelBytes:], values[r:min(r+PanelRows, m.rows)]
+		if m.format == F32 {
+			copy(view[float32](panel)[c*PanelRows:], part)
+		} else {
+			t.halve(view[float16.Float16](panel)[c*PanelRows:], part)
+		}
+	}
+}
+
+func scatter[T any](dst, src []T) {
+	for i, v := range src {
+		dst[i*PanelRows] = v
+	}
+}
+
+// block returns block b of the strip that holds row r.
+func (m *Matrix) block(r, b int) *[stripBlock]byte {
+	return (*[stripBlock]byte)(m.data[r/stripRows*(m.panelBytes/2)+b*stripBlock:])
+}
+
+func stripScale(block *[stripBlock]byte, lane int) float32 {
+	return float16.Frombits(binary.LittleEndian.Uint16(block[stripScales+2*lane:])).Float32()
+}
+
+// view reinterprets bytes as numbers in the machine's own order.
+func view[T uint16 | uint32 | float16.Float16 | float32](b []byte) []T {
+	var element T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(element)))
+}

@@ -1,0 +1,178 @@
+package kernel
+
+import (
+	"unsafe"
+
+	"github.com/x448/float16"
+)
+
+// Product describes Dst = Src W' for a Matrix W, a row of Src at a time.
+type Product struct {
+	Count int // rows of Src and Dst
+
+	Src       []float32 // read by a float matrix
+	Blocks    []Block   // Src quantised, read by a Q8 matrix
+	SrcStride int       // in values, for both
+
+	Dst       []float32
+	DstStride int
+	Add       bool // add to Dst instead of replacing it
+
+	// Next is the matrix of the following product, which is fetched during this one.
+	// If it is nil, the memory just after the matrix is.
+	Next *Matrix
+}
+
+// tile is the argument of the assembly: a few rows of Src against whole panels. Strides are in bytes.
+type tile struct {
+	dst, src, weights                 unsafe.Pointer
+	dstStride, srcStride, panelStride int
+	ahead                             int // from the weights in use to those to prefetch
+	steps                             int // columns of a float matrix, blocks of a Q8 one
+	panels, count                     int
+	add                               bool
+}
+
+const (
+	maxTileCount  = 6
+	prefetchBytes = 2048
+)
+
+// Multiply computes p with the matrix m. It writes m.Rows() values to each row of p.Dst.
+func (t Tier) Multiply(m *Matrix, p *Product) {
+	if p.Count < 1 {
+		return
+	}
+	args := m.tile(p)
+	if t == Generic {
+		multiplyGeneric(m, p)
+		return
+	}
+	dst, src, step := args.dst, args.src, t.tileCount()
+	for row := 0; row < p.Count; row += step {
+		args.count = min(step, p.Count-row)
+		args.dst, args.src = unsafe.Add(dst, row*args.dstStride), unsafe.Add(src, row*args.srcStride)
+		if args.panels > 0 {
+			t.multiplyTile(m.format, &args)
+		}
+		if m.rows%PanelRows != 0 {
+			t.multiplyTail(m, p, args, row)
+		}
+	}
+}
+
+// tile checks every bound on the assembly's behalf.
+func (m *Matrix) tile(p *Product) tile {
+	if p.SrcStride < 0 || p.DstStride < 0 {
+		panic("kernel: negative stride")
+	}
+	_ = p.Dst[(p.Count-1)*p.DstStride+m.rows-1]
+	args := tile{
+		dst: unsafe.Pointer(&p.Dst[0]), dstStride: 4 * p.DstStride, add: p.Add,
+		weights: unsafe.Pointer(&m.data[0]), panelStride: m.panelBytes, panels: m.rows / PanelRows,
+		ahead: prefetchBytes,
+	}
+	if p.Next != nil {
+		args.ahead = int(uintptr(unsafe.Pointer(&p.Next.data[0])) - uintptr(args.weights))
+	}
+	last := (p.Count-1)*p.SrcStride + m.cols - 1
+	if m.format == Q8 {
+		_ = p.Blocks[last/BlockSize]
+		args.src, args.steps = unsafe.Pointer(&p.Blocks[0]), m.cols/BlockSize
+		args.srcStride = p.SrcStride / BlockSize * int(unsafe.Sizeof(Block{}))
+	} else {
+		_ = p.Src[last]
+		args.src, args.steps, args.srcStride = unsafe.Pointer(&p.Src[0]), m.cols, 4*p.SrcStride
+	}
+	return args
+}
+
+// multiplyTail runs a last panel that is only partly used, through a buffer that has room for all of it.
+func (t Tier) multiplyTail(m *Matrix, p *Product, args tile, row int) {
+	var sums [maxTileCount][PanelRows]float32
+	done := args.panels * PanelRows
+	args.weights = unsafe.Add(args.weights, args.panels*args.panelStride)
+	args.dst, args.dstStride, args.panels, args.add = unsafe.Pointer(&sums), 4*PanelRows, 1, false
+	t.multiplyTile(m.format, &args)
+	for i := range args.count {
+		p.store(row+i, done, sums[i][:m.rows-done])
+	}
+}
+
+func (p *Product) store(row, first int, sums []float32) {
+	dst := p.Dst[row*p.DstStride+first:][:len(sums)]
+	if !p.Add {
+		copy(dst, sums)
+		return
+	}
+	for i, sum := range sums {
+		dst[i] += sum
+	}
+}
+
+func multiplyGeneric(m *Matrix, p *Product) {
+	for first := 0; first < m.rows; first += PanelRows {
+		panel := m.Slice(first, PanelRows)
+		for row := 0; row < p.Count; row += maxTileCount {
+			var buffer [maxTileCount][PanelRows]float32
+			sums := buffer[:min(maxTileCount, p.Count-row)]
+			if m.format == Q8 {
+				sumQ8(sums, &panel, p.Blocks[row*p.SrcStride/BlockSize:], p.SrcStride/BlockSize)
+			} else {
+				sumFloats(sums, &panel, p.Src[row*p.SrcStride:], p.SrcStride)
+			}
+			for i := range sums {
+				p.store(row+i, first, sums[i][:panel.rows])
+			}
+		}
+	}
+}
+
+func sumFloats(sums [][PanelRows]float32, panel *Matrix, src []float32, stride int) {
+	var widened [PanelRows]float32
+	for c := range panel.cols {
+		column := &widened
+		if panel.format == F32 {
+			column = (*[PanelRows]float32)(view[float32](panel.data)[c*PanelRows:])
+		} else {
+			for r, half := range view[float16.Float16](panel.data)[c*PanelRows:][:PanelRows] {
+				widened[r] = half.Float32()
+			}
+		}
+		for i := range sums {
+			x, sum := src[i*stride+c], &sums[i]
+			for r, w := range column {
+				sum[r] += x * w
+			}
+		}
+	}
+}
+
+func sumQ8(sums [][PanelRows]float32, panel *Matrix, src []Block, stride int) {
+	for first := 0; first < panel.rows; first += stripRows {
+		for b := range panel.cols / BlockSize {
+			weights := panel.block(first, b)
+			for i := range sums {
+				x := &src[i*stride+b]
+				for lane, dot := range dotStrip(weights, x) {
+					sums[i][first+lane] += float32(dot) * (stripScale(weights, lane) * x.scale)
+				}
+			}
+		}
+	}
+}
+
+// dotStrip is the exact integer product. It uses neither the bounds nor the sums that a Block carries.
+func dotStrip(weights *[stripBlock]byte, x *Block) (dots [stripRows]int32) {
+	for g := range blockGroups {
+		q := x.quants[g*groupSize:][:groupSize]
+		q0, q1, q2, q3 := int32(q[0]), int32(q[1]), int32(q[2]), int32(q[3])
+		bias := weightBias * (q0 + q1 + q2 + q3)
+		group := (*[groupBytes]byte)(weights[g*groupBytes:])
+		for lane := range dots {
+			w := group[lane*groupSize:][:groupSize]
+			dots[lane] += int32(w[0])*q0 + int32(w[1])*q1 + int32(w[2])*q2 + int32(w[3])*q3 - bias
+		}
+	}
+	return dots
+}

@@ -1,0 +1,112 @@
+#include "go_asm.h"
+#include "textflag.h"
+#include "tile_amd64.h"
+
+// Each product is written once, as a macro, and expanded for one to six rows of src.
+// ROWS_n(F, g) applies F to each row, passing its addresses, the two vectors of float sums that
+// cover a panel, and two of integer sums. R12 is the fourth row of src, and R13 that of dst.
+// Z24 and Z25 hold weights.
+#define ROWS_1(F, g) F(g, (SI), (DI), Z0, Z1, Z12, Z13)
+#define ROWS_2(F, g) ROWS_1(F, g); F(g, (SI)(R9*1), (DI)(R8*1), Z2, Z3, Z14, Z15)
+#define ROWS_3(F, g) ROWS_2(F, g); F(g, (SI)(R9*2), (DI)(R8*2), Z4, Z5, Z16, Z17)
+#define ROWS_4(F, g) ROWS_3(F, g); F(g, (R12), (R13), Z6, Z7, Z18, Z19)
+#define ROWS_5(F, g) ROWS_4(F, g); F(g, (R12)(R9*1), (R13)(R8*1), Z8, Z9, Z20, Z21)
+#define ROWS_6(F, g) ROWS_5(F, g); F(g, (R12)(R9*2), (R13)(R8*2), Z10, Z11, Z22, Z23)
+
+#define ZERO(g, src, dst, a, b, i, j) VPXORD a, a, a; VPXORD b, b, b
+#define ADD(g, src, dst, a, b, i, j) VADDPS dst, a, a; VADDPS 64 dst, b, b
+#define STORE(g, src, dst, a, b, i, j) VMOVUPS a, dst; VMOVUPS b, 64 dst
+
+// STEP consumes one step of a panel, and moves BX. SI then moves by srcBytes.
+#define TILE(EACH, STEP, srcBytes, panel, step, store) \
+panel:                              \
+	START_PANEL;                    \
+	LEAQ (SI)(R9*2), R12;           \
+	ADDQ R9, R12;                   \
+	EACH(ZERO, 0);                  \
+	PCALIGN $32;                    \
+step:                               \
+	STEP(EACH);                     \
+	ADDQ $srcBytes, SI;             \
+	ADDQ $srcBytes, R12;            \
+	DECQ CX;                        \
+	JNZ  step;                      \
+	LEAQ (DI)(R8*2), R13;           \
+	ADDQ R8, R13;                   \
+	CMPB tile_add(AX), $0;          \
+	JEQ  store;                     \
+	EACH(ADD, 0);                   \
+store:                              \
+	EACH(STORE, 0);                 \
+	ADDQ $(4*const_PanelRows), DI;  \
+	ADDQ tile_panelStride(AX), R10; \
+	DECQ DX;                        \
+	JNZ  panel;                     \
+	VZEROUPPER;                     \
+	RET
+
+#define PRODUCT(STEP, srcBytes) \
+	CMPQ tile_count(AX), $2; JLT one; JEQ two;          \
+	CMPQ tile_count(AX), $4; JLT three; JEQ four;       \
+	CMPQ tile_count(AX), $6; JLT five;                  \
+	TILE(ROWS_6, STEP, srcBytes, six, step6, store6);   \
+	TILE(ROWS_5, STEP, srcBytes, five, step5, store5);  \
+	TILE(ROWS_4, STEP, srcBytes, four, step4, store4);  \
+	TILE(ROWS_3, STEP, srcBytes, three, step3, store3); \
+	TILE(ROWS_2, STEP, srcBytes, two, step2, store2);   \
+	TILE(ROWS_1, STEP, srcBytes, one, step1, store1)
+
+#define FLOAT_ROW(g, src, dst, a, b, i, j) VBROADCASTSS src, Z26; VFMADD231PS Z24, Z26, a; VFMADD231PS Z25, Z26, b
+#define F32_STEP(EACH) FETCH_F32; LOAD_F32(0, Z24); LOAD_F32(16, Z25); EACH(FLOAT_ROW, 0); ADDQ $COLUMN_F32, BX
+#define F16_STEP(EACH) FETCH_F16; LOAD_F16(0, Z24); LOAD_F16(16, Z25); EACH(FLOAT_ROW, 0); ADDQ $COLUMN_F16, BX
+
+// func tileF32AVX512(args *tile)
+TEXT ·tileF32AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	LOAD_TILE
+	PRODUCT(F32_STEP, 4)
+
+// func tileF16AVX512(args *tile)
+TEXT ·tileF16AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	LOAD_TILE
+	PRODUCT(F16_STEP, 4)
+
+// Q8 weights: both strips of a panel at once. R14 leads from the first to the second, and R15 to
+// where the second is prefetched.
+#define Q8_START(g, src, dst, a, b, i, j) VPBROADCASTD (Block_counter) src, i; VMOVDQA32 i, j
+#define Q8_DOT(g, src, dst, a, b, i, j) VPBROADCASTD (Block_quants+4*g) src, Z26; VPDPBUSD Z26, Z24, i; VPDPBUSD Z26, Z25, j
+
+#define Q8_SCALE(g, src, dst, a, b, i, j) \
+	VBROADCASTSS (Block_scale) src, Z26; \
+	VMULPS       Z26, Z24, Z27;          \
+	VMULPS       Z26, Z25, Z28;          \
+	VCVTDQ2PS    i, i;                   \
+	VCVTDQ2PS    j, j;                   \
+	VFMADD231PS  Z27, i, a;              \
+	VFMADD231PS  Z28, j, b
+
+#define Q8_LOAD(MOVE, at) \
+	PREFETCHT0 (at)(BX)(R11*1); \
+	PREFETCHT0 (at)(BX)(R15*1); \
+	MOVE       (at)(BX), Z24;   \
+	MOVE       (at)(BX)(R14*1), Z25
+
+#define Q8_GROUP(EACH, g) Q8_LOAD(VMOVDQU32, const_groupBytes*g); EACH(Q8_DOT, g)
+
+#define Q8_STEP(EACH) \
+	EACH(Q8_START, 0);                                                          \
+	Q8_GROUP(EACH, 0); Q8_GROUP(EACH, 1); Q8_GROUP(EACH, 2); Q8_GROUP(EACH, 3); \
+	Q8_GROUP(EACH, 4); Q8_GROUP(EACH, 5); Q8_GROUP(EACH, 6); Q8_GROUP(EACH, 7); \
+	Q8_LOAD(VCVTPH2PS, const_stripScales);                                      \
+	EACH(Q8_SCALE, 0);                                                          \
+	ADDQ $const_stripBlock, BX
+
+// func tileQ8AVX512(args *tile)
+TEXT ·tileQ8AVX512(SB), NOSPLIT, $0-8
+	MOVQ args+0(FP), AX
+	LOAD_TILE
+	MOVQ tile_panelStride(AX), R14
+	SHRQ $1, R14
+	LEAQ (R14)(R11*1), R15
+	PRODUCT(Q8_STEP, Block__size)

@@ -1,0 +1,75 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/x448/float16"
+)
+
+// selfCheck compares the tier with the Go twins on a small input that reaches every variant of every routine.
+func (t Tier) selfCheck() error {
+	got, want := t.exercise(), Generic.exercise()
+	for i := range want {
+		if !(abs(got[i]-want[i]) <= 1e-3*(1+abs(want[i]))) {
+			return fmt.Errorf("result %d is %g in %v and %g in plain Go", i, got[i], t, want[i])
+		}
+	}
+	return nil
+}
+
+func (t Tier) exercise() []float32 {
+	const rows, cols = 2 * PanelRows, 2 * BlockSize
+	random := rand.New(rand.NewPCG(1, 1))
+	src := randomValues(random, maxTileCount*cols)
+	blocks := make([]Block, len(src)/BlockSize)
+	t.Quantise(blocks, src)
+
+	var results []float32
+	dst := make([]float32, maxTileCount*rows)
+	for _, format := range []Format{F32, F16, Q8} {
+		m := randomMatrix(random, format, rows, cols)
+		if format == F16 {
+			t.StoreColumn(&m, 0, src)
+		}
+		for count := 1; count <= maxTileCount; count++ {
+			for _, add := range []bool{false, true} {
+				t.Multiply(&m, &Product{Count: count, Src: src, Blocks: blocks, SrcStride: cols, Dst: dst, DstStride: rows, Add: add})
+			}
+			results = append(results, dst...)
+		}
+	}
+	t.Normalise(dst[:cols], src[:cols], 1e-5)
+	t.SwiGLU(dst[:cols], src[cols:])
+	dst[cols] = t.Softmax(src, cols-1)
+	return slices.Concat(results, dst, src)
+}
+
+func randomValues(random *rand.Rand, n int) []float32 {
+	values := make([]float32, n)
+	for i := range values {
+		values[i] = float32(random.NormFloat64())
+	}
+	return values
+}
+
+func randomMatrix(random *rand.Rand, format Format, rows, cols int) Matrix {
+	m := NewMatrix(format, rows, cols, make([]byte, format.PackedBytes(rows, cols)))
+	for r := range rows {
+		if format != Q8 {
+			Generic.StoreRow(&m, r, randomValues(random, cols))
+			continue
+		}
+		row := make([]byte, format.RowBytes(cols))
+		for i := range row {
+			row[i] = byte(random.Uint32())
+		}
+		for b := 0; b < len(row); b += ggufBlock {
+			binary.LittleEndian.PutUint16(row[b:], float16.Fromfloat32(random.Float32()/64).Bits())
+		}
+		m.SetRow(r, row)
+	}
+	return m
+}

@@ -1,0 +1,29 @@
+// What the matrix products of both tiers share. Their registers:
+//
+//	AX  the tile
+//	BX  weights, moving along a panel        R10  the start of that panel
+//	SI  the first row of src, moving         R9   its stride
+//	DI  the first row of dst                 R8   its stride
+//	CX  steps left in the panel              DX   panels left
+//	R11 the distance at which to prefetch
+
+#define LOAD_TILE \
+	MOVQ tile_dst(AX), DI;       \
+	MOVQ tile_dstStride(AX), R8; \
+	MOVQ tile_srcStride(AX), R9; \
+	MOVQ tile_weights(AX), R10;  \
+	MOVQ tile_ahead(AX), R11;    \
+	MOVQ tile_panels(AX), DX
+
+#define START_PANEL \
+	MOVQ R10, BX;          \
+	MOVQ tile_src(AX), SI; \
+	MOVQ tile_steps(AX), CX
+
+// The weights of one column of a float panel: prefetching them, loading a vector of them, and their size.
+#define FETCH_F16 PREFETCHT0 (BX)(R11*1)
+#define FETCH_F32 PREFETCHT0 (BX)(R11*1); PREFETCHT0 64(BX)(R11*1)
+#define LOAD_F16(row, w) VCVTPH2PS (2*row)(BX), w
+#define LOAD_F32(row, w) VMOVUPS (4*row)(BX), w
+#define COLUMN_F16 (2*const_PanelRows)
+#define COLUMN_F32 (4*const_PanelRows)
