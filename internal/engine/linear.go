@@ -1,0 +1,170 @@
+package engine
+
+import "github.com/gimbal/gimbal/internal/kernel"
+
+// chunkBytes is about how many bytes of weights a worker takes at a time: they stay in its L2
+// cache while all the rows of a batch pass over them.
+const chunkBytes = 64 << 10
+
+// linear is a matrix and its bias, which may be nil.
+type linear struct {
+	kernel.Matrix
+	bias []float32
+}
+
+// chunkRows is how many outputs one chunk computes.
+func (l *linear) chunkRows() int {
+	panels := chunkBytes / l.Format().PackedBytes(kernel.PanelRows, l.Cols())
+	return kernel.PanelRows * min(max(panels, 1), maxChunkPanels)
+}
+
+// maxChunkPanels bounds a worker's buffers, and leaves a narrow matrix enough chunks to share.
+const maxChunkPanels = 4
+
+func (l *linear) chunks() int { return ceilDiv(l.Rows(), l.chunkRows()) }
+
+// apply computes one chunk of outputs for every row of src, into the start of rows of dst.
+func (l *linear) apply(tier kernel.Tier, chunk int, src activations, dst []float32, stride int, add bool) {
+	first := chunk * l.chunkRows()
+	part := l.Slice(first, l.chunkRows())
+	tier.Multiply(&part, &kernel.Product{
+		Count: src.count, Src: src.values, Blocks: src.blocks, SrcStride: src.width,
+		Dst: dst, DstStride: stride, Add: add,
+	})
+	if l.bias == nil {
+		return
+	}
+	for row := range src.count {
+		for i, b := range l.bias[first:][:part.Rows()] {
+			dst[row*stride+i] += b
+		}
+	}
+}
+
+// activations are the rows that a matrix reads: blocks if it is quantised, and values if not.
+type activations struct {
+	values       []float32
+	blocks       []kernel.Block
+	count, width int
+}
+
+// resize makes room for count rows that reader can take.
+func (a *activations) resize(count int, reader *linear) {
+	a.count, a.width = count, reader.Cols()
+	a.values, a.blocks = a.values[:0], a.blocks[:0]
+	if reader.Format() == kernel.Q8 {
+		a.blocks = resized(a.blocks, count*a.width/kernel.BlockSize)
+	} else {
+		a.values = resized(a.values, count*a.width)
+	}
+}
+
+// set stores values in a row, from a column that starts a block.
+func (a *activations) set(tier kernel.Tier, row, column int, values []float32) {
+	if at := row*a.width + column; len(a.blocks) > 0 {
+		tier.Quantise(a.blocks[at/kernel.BlockSize:], values)
+	} else {
+		copy(a.values[at:], values)
+	}
+}
+
+// slice returns up to count rows from first.
+func (a activations) slice(first, count int) activations {
+	if len(a.blocks) > 0 {
+		a.blocks = a.blocks[first*a.width/kernel.BlockSize:]
+	} else {
+		a.values = a.values[first*a.width:]
+	}
+	a.count = min(count, a.count-first)
+	return a
+}
+
+// product is the job of multiplying the same rows by one or more matrices.
+type product struct {
+	tier    kernel.Tier
+	src     activations
+	targets []target
+}
+
+type target struct {
+	weights *linear
+	dst     []float32
+	add     bool
+}
+
+func (p *product) compute(pool *Pool, src activations, targets ...target) {
+	p.tier, p.src, p.targets = pool.tier, src, append(p.targets[:0], targets...)
+	chunks := 0
+	for _, t := range targets {
+		chunks += t.weights.chunks()
+	}
+	pool.run(p, chunks)
+	p.src = activations{}
+	clear(p.targets)
+}
+
+func (p *product) run(chunk, _ int) {
+	for _, t := range p.targets {
+		if chunk < t.weights.chunks() {
+			t.weights.apply(p.tier, chunk, p.src, t.dst[chunk*t.weights.chunkRows():], t.weights.Rows(), t.add)
+			return
+		}
+		chunk -= t.weights.chunks()
+	}
+}
+
+// rowsPerChunk is the share of a job that treats each row by itself.
+const rowsPerChunk = 16
+
+// intake is the job of turning rows of floats into a matrix's input, normalised or as they are.
+type intake struct {
+	activations
+	tier      kernel.Tier
+	src       []float32
+	epsilon   float64
+	normalise bool
+	spare     [][]float32 // a row for each worker
+}
+
+func (in *intake) normalised(pool *Pool, src []float32, epsilon float64, reader *linear) activations {
+	in.normalise, in.epsilon, in.spare = true, epsilon, resized(in.spare, len(pool.workers))
+	return in.compute(pool, src, reader)
+}
+
+func (in *intake) unchanged(pool *Pool, src []float32, reader *linear) activations {
+	if reader.Format() != kernel.Q8 {
+		return activations{values: src, count: len(src) / reader.Cols(), width: reader.Cols()}
+	}
+	in.normalise = false
+	return in.compute(pool, src, reader)
+}
+
+func (in *intake) compute(pool *Pool, src []float32, reader *linear) activations {
+	in.tier, in.src = pool.tier, src
+	in.resize(len(src)/reader.Cols(), reader)
+	pool.run(in, ceilDiv(in.count, rowsPerChunk))
+	in.src = nil
+	return in.activations
+}
+
+func (in *intake) run(chunk, worker int) {
+	for row := chunk * rowsPerChunk; row < min((chunk+1)*rowsPerChunk, in.count); row++ {
+		values := in.src[row*in.width:][:in.width]
+		if in.normalise {
+			in.spare[worker] = resized(in.spare[worker], in.width)
+			in.tier.Normalise(in.spare[worker], values, in.epsilon)
+			values = in.spare[worker]
+		}
+		in.set(in.tier, row, 0, values)
+	}
+}
+
+// resized returns s with length n, and any contents. It allocates only to grow.
+func resized[T any](s []T, n int) []T {
+	if cap(s) < n {
+		return make([]T, n, max(n, cap(s)*5/4))
+	}
+	return s[:n]
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

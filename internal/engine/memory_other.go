@@ -1,0 +1,7 @@
+//go:build !linux
+
+package engine
+
+func preferHugePages([]byte) {}
+
+func dropPages([]byte) {}

@@ -1,0 +1,44 @@
+package engine
+
+import (
+	"math"
+
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+// turn is a rotation in the plane.
+type turn struct{ cos, sin float32 }
+
+// rope turns pairs of a head's values by angles that grow with the token's position.
+type rope struct {
+	frequencies []float32
+	halves      bool   // a pair is one value from each half of the head, and not two neighbours
+	turns       []turn // for each row, one for each pair
+}
+
+func newRope(c model.Config) rope {
+	return rope{frequencies: c.RopeFrequencies(), halves: c.Architecture == model.Qwen2 || c.Architecture == model.Qwen3}
+}
+
+func (r *rope) plan(tokens []token) {
+	r.turns = r.turns[:0]
+	for _, t := range tokens {
+		for _, frequency := range r.frequencies {
+			// The angle is rounded to f32, as it is in transformers.
+			sin, cos := math.Sincos(float64(float32(t.position) * frequency))
+			r.turns = append(r.turns, turn{float32(cos), float32(sin)})
+		}
+	}
+}
+
+func (r *rope) apply(head []float32, row int) {
+	pairs := len(r.frequencies)
+	step, gap := 2, 1
+	if r.halves {
+		step, gap = 1, pairs
+	}
+	for i, t := range r.turns[row*pairs:][:pairs] {
+		a, b := &head[i*step], &head[i*step+gap]
+		*a, *b = *a*t.cos-*b*t.sin, *a*t.sin+*b*t.cos
+	}
+}

@@ -1,0 +1,185 @@
+// Package engine runs one stage of a model on the CPU: its layers, its caches, the ports on either
+// side and, in the entry, the embedding and the head.
+//
+// A token's result does not depend on how tokens are batched or on the number of threads.
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+// ErrClosed reports the use of a stage after Close.
+var ErrClosed = errors.New("the stage is closed")
+
+var errNotEntry = errors.New("only the entry stage has the embedding and the head")
+
+// Stage is an open shard. Its methods are safe for concurrent use; calls of Forward take turns.
+type Stage struct {
+	config model.Config
+	layout pageLayout
+	pool   *Pool
+	entry  bool
+
+	life    sync.RWMutex // read-locked while weights are in use
+	weights *weights     // nil once closed
+
+	passMu sync.Mutex
+	pass   pass
+
+	headMu sync.Mutex
+	head   struct {
+		intake  intake
+		product product
+		mixed   []float32
+	}
+}
+
+// Open loads a shard, and checks each of its tensors against the model. It keeps no hold on the file.
+func Open(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
+	if pool.tierErr != nil {
+		return nil, pool.tierErr
+	}
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	if err := layers.Validate(c); err != nil {
+		return nil, err
+	}
+	quant, err := model.ParseQuant(string(quant))
+	if err != nil {
+		return nil, err
+	}
+	w, err := loadWeights(path, c, layers, quant)
+	if err != nil {
+		return nil, fmt.Errorf("shard %s: %w", path, err)
+	}
+	s := &Stage{config: c, layout: newPageLayout(c, layers, quant), pool: pool, entry: layers.Entry(), weights: w}
+	s.pass.init(s)
+	return s, nil
+}
+
+// Close waits for calls in progress, and frees the weights.
+func (s *Stage) Close() {
+	s.life.Lock()
+	defer s.life.Unlock()
+	if s.weights != nil {
+		s.weights.free()
+		s.weights = nil
+	}
+}
+
+// Span is a run of one session's tokens.
+type Span struct {
+	Cache *Cache
+	// Position is that of the first token. It is at most Cache.Len(); a lower one rolls the cache back.
+	Position, Count int
+}
+
+// Forward runs the stage's layers over x in place. The rows of x are the spans' tokens, in order.
+// After an error, x and the caches are as they were.
+func (s *Stage) Forward(batch []Span, x []float32) error {
+	s.passMu.Lock()
+	defer s.passMu.Unlock()
+	s.life.RLock()
+	defer s.life.RUnlock()
+	if s.weights == nil {
+		return ErrClosed
+	}
+	if err := s.check(batch, x); err != nil {
+		return err
+	}
+	s.pool.begin()
+	defer s.pool.end()
+	s.pass.forward(batch, x)
+	return nil
+}
+
+func (s *Stage) check(batch []Span, x []float32) error {
+	tokens := 0
+	for i, span := range batch {
+		if span.Cache == nil || span.Cache.stage != s {
+			return errors.New("a span needs a cache from this stage's NewCache")
+		}
+		if held := span.Cache.Len(); span.Position < 0 || span.Position > held {
+			return fmt.Errorf("position %d does not follow the %d tokens in the cache: send the earlier tokens first", span.Position, held)
+		}
+		if span.Count < 0 || span.Count > s.config.Context-span.Position {
+			return fmt.Errorf("%d tokens from position %d do not fit the model's context of %d", span.Count, span.Position, s.config.Context)
+		}
+		for _, earlier := range batch[:i] {
+			if earlier.Cache == span.Cache {
+				return errors.New("a cache appears twice in one batch: join its spans, or send them in turn")
+			}
+		}
+		tokens += span.Count
+	}
+	return checkSize("hidden states", x, tokens, s.config.Width)
+}
+
+func checkSize(what string, values []float32, rows, width int) error {
+	if len(values) != rows*width {
+		return fmt.Errorf("%s: got %d values, want %d rows of %d", what, len(values), rows, width)
+	}
+	return nil
+}
+
+// Embed writes each token's embedding to a row of x. Only the entry has it.
+func (s *Stage) Embed(tokens []int32, x []float32) error {
+	s.life.RLock()
+	defer s.life.RUnlock()
+	if err := s.checkEntry(x, len(tokens)); err != nil {
+		return err
+	}
+	for i, token := range tokens {
+		if token < 0 || int(token) >= s.config.Vocab {
+			return fmt.Errorf("the token at index %d is outside the vocabulary of %d", i, s.config.Vocab)
+		}
+		s.weights.embedding.Row(int(token), x[i*s.config.Width:])
+	}
+	return nil
+}
+
+// Logits applies the final norm and the head to each row of x. Only the entry has them.
+func (s *Stage) Logits(x []float32, logits []float32) error {
+	s.headMu.Lock()
+	defer s.headMu.Unlock()
+	s.life.RLock()
+	defer s.life.RUnlock()
+	width, vocab := s.config.Width, s.config.Vocab
+	rows := len(x) / width
+	if err := errors.Join(s.checkEntry(x, rows), checkSize("logits", logits, rows, vocab)); err != nil {
+		return err
+	}
+	s.pool.begin()
+	defer s.pool.end()
+	for first := 0; first < rows; first += passRows {
+		end := min(first+passRows, rows)
+		s.applyHead(x[first*width:end*width], logits[first*vocab:end*vocab])
+	}
+	return nil
+}
+
+func (s *Stage) applyHead(x, logits []float32) {
+	h, w := &s.head, s.weights
+	if !s.config.TiedHead {
+		h.product.compute(s.pool, h.intake.normalised(s.pool, x, s.config.NormEps, &w.head), target{weights: &w.head, dst: logits})
+		return
+	}
+	h.mixed = resized(h.mixed, len(x))
+	h.product.compute(s.pool, h.intake.normalised(s.pool, x, s.config.NormEps, &w.headMix), target{weights: &w.headMix, dst: h.mixed})
+	h.product.compute(s.pool, h.intake.unchanged(s.pool, h.mixed, &w.embedding), target{weights: &w.embedding, dst: logits})
+}
+
+func (s *Stage) checkEntry(x []float32, rows int) error {
+	if s.weights == nil {
+		return ErrClosed
+	}
+	if !s.entry {
+		return errNotEntry
+	}
+	return checkSize("hidden states", x, rows, s.config.Width)
+}

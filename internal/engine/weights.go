@@ -1,0 +1,198 @@
+package engine
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"slices"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+// weights is a shard, repacked for the kernels.
+type weights struct {
+	layers []layer
+	// The entry has the embedding, and either a head of its own or the mix that ties it.
+	embedding, head, headMix linear
+	// memory holds every matrix. It lies outside the Go heap, whose collector would let as much garbage again pile up.
+	memory mmap.MMap
+}
+
+type layer struct {
+	query, key, value, output linear
+	gate, up, down            linear
+	queryNorm, keyNorm        []float32
+}
+
+func (w *weights) free() {
+	_ = w.memory.Unmap() // it fails only for memory that is not mapped
+}
+
+func loadWeights(path string, c model.Config, layers model.Range, quant model.Quant) (*weights, error) {
+	data, err := mapFile(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = data.Unmap() }()
+	file, err := gguf.Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%w: fetch or publish it again", err)
+	}
+	l := loader{unread: file.Tensors, quant: quant}
+	w := l.read(c, layers)
+	if l.err != nil {
+		return nil, fmt.Errorf("%w: it is not the %s shard of this model's layers %d to %d", l.err, quant, layers.First, layers.End-1)
+	}
+	if w.memory, err = l.pack(); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func mapFile(path string) (mmap.MMap, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	if info, err := f.Stat(); err == nil && info.Size() == 0 {
+		return nil, errors.New("the file is empty: fetch or publish it again")
+	}
+	return mmap.Map(f, mmap.RDONLY, 0)
+}
+
+// loader takes tensors from a file as the model calls for them, and keeps the first error.
+type loader struct {
+	unread   map[string]gguf.Tensor
+	quant    model.Quant
+	matrices []pendingMatrix
+	err      error
+}
+
+// pendingMatrix is checked but not yet packed.
+type pendingMatrix struct {
+	dst    *kernel.Matrix
+	src    gguf.Tensor
+	format kernel.Format
+}
+
+func (l *loader) read(c model.Config, layers model.Range) *weights {
+	w := &weights{layers: make([]layer, layers.Len())}
+	for i := range w.layers {
+		l.layer(&w.layers[i], fmt.Sprintf("blk.%d.", i), c)
+	}
+	if layers.Entry() {
+		l.linear(&w.embedding, "token_embd", c.Vocab, c.Width, false)
+		if c.TiedHead {
+			l.matrix(&w.headMix.Matrix, "gimbal.head_mix.weight", c.Width, c.Width, floatFormat(l.quant))
+		} else {
+			l.linear(&w.head, "output", c.Vocab, c.Width, false)
+		}
+	} else if l.unread["token_embd.weight"].Rows == 1 {
+		delete(l.unread, "token_embd.weight") // a stand-in, which llama.cpp requires
+	}
+	l.unitNorm("output_norm.weight", c.Width)
+	if len(l.unread) > 0 {
+		l.fail("tensor %q has no place in the model", slices.Min(slices.Collect(maps.Keys(l.unread))))
+	}
+	return w
+}
+
+func (l *loader) layer(dst *layer, prefix string, c model.Config) {
+	l.unitNorm(prefix+"attn_norm.weight", c.Width)
+	l.linear(&dst.query, prefix+"attn_q", c.Heads*c.HeadDim, c.Width, c.QKVBias)
+	l.linear(&dst.key, prefix+"attn_k", c.KVHeads*c.HeadDim, c.Width, c.QKVBias)
+	l.linear(&dst.value, prefix+"attn_v", c.KVHeads*c.HeadDim, c.Width, c.QKVBias)
+	l.linear(&dst.output, prefix+"attn_output", c.Width, c.Heads*c.HeadDim, c.OutBias)
+	if c.QKNorm {
+		dst.queryNorm = l.vector(prefix+"attn_q_norm.weight", c.HeadDim)
+		dst.keyNorm = l.vector(prefix+"attn_k_norm.weight", c.HeadDim)
+	}
+	l.unitNorm(prefix+"ffn_norm.weight", c.Width)
+	l.linear(&dst.gate, prefix+"ffn_gate", c.FFN, c.Width, c.MLPBias)
+	l.linear(&dst.up, prefix+"ffn_up", c.FFN, c.Width, c.MLPBias)
+	l.linear(&dst.down, prefix+"ffn_down", c.Width, c.FFN, c.MLPBias)
+}
+
+func (l *loader) linear(dst *linear, name string, rows, cols int, bias bool) {
+	format := floatFormat(l.quant)
+	if l.quant == model.Q8_0 && cols%kernel.BlockSize == 0 {
+		format = kernel.Q8
+	}
+	l.matrix(&dst.Matrix, name+".weight", rows, cols, format)
+	if bias {
+		dst.bias = l.vector(name+".bias", rows)
+	}
+}
+
+func (l *loader) matrix(dst *kernel.Matrix, name string, rows, cols int, format kernel.Format) {
+	types := [...]gguf.Type{kernel.F32: gguf.F32, kernel.F16: gguf.F16, kernel.Q8: gguf.Q8_0}
+	src := l.take(gguf.Info{Name: name, Type: types[format], Rows: rows, Cols: cols})
+	l.matrices = append(l.matrices, pendingMatrix{dst, src, format})
+}
+
+func (l *loader) vector(name string, n int) []float32 {
+	data := l.take(gguf.Info{Name: name, Type: gguf.F32, Rows: 1, Cols: n}).Data
+	values := make([]float32, len(data)/4)
+	for i := range values {
+		values[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
+	}
+	return values
+}
+
+// unitNorm checks a scale that the engine never applies, since publishing folds it into the matrices.
+func (l *loader) unitNorm(name string, n int) {
+	if slices.ContainsFunc(l.vector(name, n), func(scale float32) bool { return scale != 1 }) {
+		l.fail("tensor %q has scales other than 1", name)
+	}
+}
+
+func (l *loader) take(want gguf.Info) gguf.Tensor {
+	t, ok := l.unread[want.Name]
+	delete(l.unread, want.Name)
+	switch {
+	case !ok:
+		l.fail("tensor %q is missing", want.Name)
+	case t.Info != want:
+		l.fail("tensor %q is %d x %d in %v, not %d x %d in %v", want.Name, t.Rows, t.Cols, t.Type, want.Rows, want.Cols, want.Type)
+	default:
+		return t
+	}
+	return gguf.Tensor{}
+}
+
+func (l *loader) fail(format string, args ...any) {
+	if l.err == nil {
+		l.err = fmt.Errorf(format, args...)
+	}
+}
+
+// pack lays the matrices out in the order in which a token reads them.
+func (l *loader) pack() (mmap.MMap, error) {
+	size := 0
+	for _, m := range l.matrices {
+		size += m.format.PackedBytes(m.src.Rows, m.src.Cols)
+	}
+	memory, err := mmap.MapRegion(nil, size, mmap.COPY, mmap.ANON, 0)
+	if err != nil {
+		return nil, fmt.Errorf("reserve %d MB for the weights: %w", size>>20, err)
+	}
+	preferHugePages(memory)
+	rest := memory
+	for _, m := range l.matrices {
+		*m.dst = kernel.NewMatrix(m.format, m.src.Rows, m.src.Cols, rest)
+		rest = rest[m.format.PackedBytes(m.src.Rows, m.src.Cols):]
+		for r := range m.src.Rows {
+			m.dst.SetRow(r, m.src.Data[r*m.format.RowBytes(m.src.Cols):])
+		}
+		dropPages(m.src.Data)
+	}
+	return memory, nil
+}
