@@ -21,6 +21,7 @@ const (
 	maxForks        = 16 // being made at once
 	maxForksPerPeer = 4  // of those, with one neighbour
 	maxExclude      = 256
+	maxPeerID       = 48 // bytes; libp2p makes none above 44
 	maxSponsors     = 64
 	maxQueue        = 8 // jobs waiting for the CPU before offers are refused
 	maxOwnJobs      = 2 // of those, for rotations that this peer started

@@ -94,7 +94,7 @@ func (m *Mesh) checkRecord(r Record) error {
 	if err := r.End.Validate(m.config.Width); err != nil {
 		return fmt.Errorf("link %s: %w", r.End.Link, err)
 	}
-	if r.Neighbour == "" || r.Neighbour == m.config.Self {
+	if r.Neighbour == "" || len(r.Neighbour) > maxPeerID || r.Neighbour == m.config.Self {
 		return fmt.Errorf("link %s names no other peer: it may belong in its other end's folder", r.End.Link)
 	}
 	return nil

@@ -136,7 +136,7 @@ func (m *Mesh) onDeny(c *conn, msg Message) {
 	if s.side != msg.Side || s.conn != c.id {
 		return
 	}
-	if msg.Neighbour == "" || len(s.avoid) >= holderLinks {
+	if msg.Neighbour == "" || len(msg.Neighbour) > maxPeerID || len(s.avoid) >= holderLinks {
 		s.avoid = nil
 	} else {
 		s.avoid = append(s.avoid, msg.Neighbour)
