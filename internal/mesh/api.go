@@ -55,7 +55,7 @@ type Record struct {
 	Verified bool
 	// Rotated is the time of the last rotation, and Steady the start of the unbroken run that it ended.
 	Rotated, Steady time.Time
-	// Shown is set on an erased link once the neighbour has proved that it holds the last epoch.
+	// Shown is set on an erased link once the neighbour need not prove that it holds the last epoch.
 	Shown bool
 }
 
@@ -196,7 +196,7 @@ const (
 	Live State = "live"
 	// Frozen: the neighbour is silent. The port is kept.
 	Frozen State = "frozen"
-	// Dead: the neighbour answers, but has no epoch in common with this peer.
+	// Dead: the neighbour answers, but has no epoch in common with this peer; or the link is faulty.
 	Dead State = "dead"
 	// Stale: the neighbour has a later epoch, so this folder is a backup or a clone.
 	Stale State = "stale"
@@ -269,6 +269,12 @@ func (m *Mesh) Revoke(id peer.ID) { m.revoke(id); m.advance() }
 
 // MarkVerified records that an entry's canary prompt has passed through a link.
 func (m *Mesh) MarkVerified(link transform.LinkID) { m.markVerified(link); m.advance() }
+
+// MarkFaulty records that an entry's canary came back wrong through a link that has never been
+// verified, as when a hostile sponsor hands over a made-up port. The link counts as dead, so that
+// it is replaced and then expires. Nothing is erased now, and if no verified link takes its place
+// it is tried again in a few minutes: so it is safe to mark every unverified link on the route.
+func (m *Mesh) MarkFaulty(link transform.LinkID) { m.markFaulty(link); m.advance() }
 
 // SetSponsors replaces the list of live holders of this peer's stage, whom it may ask for forks.
 // A sample of a few dozen is enough. This peer itself is ignored.

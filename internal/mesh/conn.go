@@ -34,7 +34,7 @@ func (m *Mesh) connect(id Conn, from peer.ID, stage int) {
 	m.byPeer[from] = append(m.byPeer[from], c)
 	// Live links ask as well: that is how a clone is noticed, and a neighbour that has restarted.
 	for _, l := range m.links {
-		if l.neighbour == from && !(l.erased && l.shown) {
+		if l.neighbour == from && l.seeksProof() {
 			l.asks = 0
 			m.ask(l, c)
 		}

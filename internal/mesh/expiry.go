@@ -35,12 +35,8 @@ func (m *Mesh) expireSilent(witness *link) {
 		if witness.rotated.Sub(silent) < m.config.LinkExpiry {
 			continue
 		}
-		const why = "silent for a whole expiry period while another link kept rotating"
-		if l.rotations == 0 || l.verdict != "" {
-			m.discard(l, why) // the neighbour has no token to come back with
-		} else {
-			m.entomb(l, why)
-		}
+		l.shown = l.rotations == 0 || l.verdict != "" // such a neighbour may have no token to come back with
+		m.entomb(l, "silent for a whole expiry period while another link kept rotating")
 	}
 }
 
@@ -66,7 +62,7 @@ func (m *Mesh) erase(l *link) {
 		}
 	}
 	l.machine.Erase()
-	l.erased = true
+	l.erased, l.faultyUntil = true, time.Time{}
 	m.serve(l)
 }
 

@@ -28,12 +28,13 @@ type link struct {
 	served          []transform.EpochID
 	saveAt          time.Time
 
-	conn     Conn      // on which the neighbour last proved its epoch
-	changed  time.Time // when conn last changed
-	verdict  State     // Dead or Stale, until the neighbour proves otherwise
-	reported State
-	copySeen bool
-	pace     Pace // the neighbour's
+	conn        Conn      // on which the neighbour last proved its epoch
+	changed     time.Time // when conn last changed
+	verdict     State     // Dead or Stale, until the neighbour proves otherwise
+	reported    State
+	faultyUntil time.Time // while it is set, this end disowns the link
+	copySeen    bool
+	pace        Pace // the neighbour's
 
 	asking bool // an Ask is unanswered
 	asks   int
@@ -54,7 +55,7 @@ func (m *Mesh) add(r Record) *link {
 	}
 	l := &link{
 		id: r.End.Link, side: r.End.Side, neighbour: r.Neighbour, erased: r.End.Erased(),
-		verified: r.Verified, shown: r.Shown, rotations: r.End.Rotations, rotated: r.Rotated, steady: r.Steady,
+		verified: r.Verified, shown: r.Shown && r.End.Erased(), rotations: r.End.Rotations, rotated: r.Rotated, steady: r.Steady,
 		changed: now, expires: now.Add(m.forkExpiry()),
 	}
 	l.machine = transform.Resume(r.End, m.config.Rand, func(end transform.End) error { return m.save(l, end) })
@@ -77,6 +78,9 @@ func (l *link) state() State {
 
 // unclaimed reports whether the link is a fork that this peer made for a joiner who has yet to rotate it.
 func (l *link) unclaimed() bool { return !l.stored && !l.handed }
+
+// seeksProof reports whether the link has anything to ask its neighbour.
+func (l *link) seeksProof() bool { return !l.shown && l.faultyUntil.IsZero() }
 
 // usable reports whether the link works, or has not been silent for long enough to need replacing.
 func (m *Mesh) usable(l *link, now time.Time) bool {
@@ -165,6 +169,13 @@ func (m *Mesh) tend(l *link, now time.Time) {
 		m.resave(l)
 		m.wake(l.saveAt)
 	}
+	if !l.faultyUntil.IsZero() && m.due(now, l.faultyUntil) {
+		l.faultyUntil = time.Time{}
+		replaces := func(other *link) bool { return other.side == l.side && other.verified && other.conn != 0 }
+		if slices.ContainsFunc(m.links, replaces) {
+			l.faultyUntil = m.after(m.forkExpiry())
+		}
+	}
 	switch {
 	case l.conn == 0 || m.hasJob(l):
 	case l.machine.Rotating():
@@ -177,7 +188,7 @@ func (m *Mesh) tend(l *link, now time.Time) {
 			m.unbind(l)
 		}
 	}
-	if l.conn == 0 && !(l.erased && l.shown) {
+	if l.conn == 0 && l.seeksProof() {
 		if conns := m.byPeer[l.neighbour]; len(conns) > 0 && m.due(now, l.askAt) {
 			m.ask(l, conns...)
 		}

@@ -220,6 +220,17 @@ func (m *Mesh) markVerified(id transform.LinkID) {
 	m.event(EventState, l, "verified")
 }
 
+func (m *Mesh) markFaulty(id transform.LinkID) {
+	l := m.byID[id]
+	if l == nil || !l.stored || l.erased || l.verified {
+		return
+	}
+	m.refuse(l.conn, l.id, ReasonUnknown)
+	m.unbind(l)
+	l.verdict, l.reported, l.faultyUntil = Dead, Dead, m.now().Add(m.forkExpiry())
+	m.event(EventState, l, "dead: an entry's canary came back wrong through it")
+}
+
 func (m *Mesh) revoke(id peer.ID) {
 	for _, c := range slices.Clone(m.byPeer[id]) {
 		m.drop(c, "the peer is revoked")

@@ -28,12 +28,12 @@ func (m *Mesh) onStep(c *conn, msg Message) {
 	case l != nil && l.fork != nil:
 		m.onForkStep(l, c, step)
 		return
-	case l == nil || l.neighbour != c.peer || c.stage != m.stageOn(l.side):
+	case l == nil || l.neighbour != c.peer || c.stage != m.stageOn(l.side) || !l.faultyUntil.IsZero():
 		if step.Kind == transform.Ask || step.Kind == transform.Offer {
 			m.refuse(c.id, step.Link, ReasonUnknown)
 		}
 		return
-	case step.Kind == transform.Ask && l.conn == 0 && !l.asking && !(l.erased && l.shown):
+	case step.Kind == transform.Ask && l.conn == 0 && !l.asking && l.seeksProof():
 		// This goes before the answer, so that two ends with nothing in common do not ask for ever.
 		m.ask(l, c)
 	case step.Kind == transform.Answer:

@@ -23,7 +23,7 @@ import (
 // that no other Store has the folder.
 type Store struct {
 	dir   string
-	ports map[transform.LinkID][]string // the port files on disk
+	ports map[transform.LinkID][]string // the port files that may be on disk
 }
 
 var _ mesh.Store = (*Store)(nil)
@@ -97,11 +97,15 @@ func (s *Store) Save(r mesh.Record) error {
 
 func (s *Store) writePorts(end transform.End) error {
 	for _, epoch := range end.Epochs() {
-		name := portName(end.Link, epoch.ID)
-		if epoch.Port == nil || slices.Contains(s.ports[end.Link], name) {
+		if epoch.Port == nil {
 			continue
 		}
-		s.ports[end.Link] = append(s.ports[end.Link], name)
+		name := portName(end.Link, epoch.ID)
+		if !slices.Contains(s.ports[end.Link], name) {
+			s.ports[end.Link] = append(s.ports[end.Link], name)
+		} else if _, err := os.Stat(filepath.Join(s.dir, name)); err == nil {
+			continue
+		}
 		data := encodePort(end.Link, epoch)
 		err := atomicfile.Write(filepath.Join(s.dir, name), data, 0o600)
 		clear(data)
