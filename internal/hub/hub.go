@@ -1,12 +1,102 @@
-// Package hub finds a model's files, in a folder or on Hugging Face.
+// Package hub finds a model's files, in a folder or on Hugging Face. It shares
+// its cache and its environment variables with Python's huggingface_hub.
 package hub
 
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
 )
 
-// Fetch returns the folder that holds a model, downloading it if need be.
+// Fetch returns the folder that holds a model. It takes a folder, or a Hugging
+// Face name with an optional "@revision", which it downloads unless it is cached.
+// Progress may be nil; its total is 0 when the server does not say.
 func Fetch(ctx context.Context, nameOrFolder string, progress func(file string, done, total int64)) (dir string, err error) {
-	return "", errors.ErrUnsupported
+	return fetch(ctx, readSettings(os.Getenv), nameOrFolder, progress)
+}
+
+func fetch(ctx context.Context, s settings, typed string, progress func(string, int64, int64)) (string, error) {
+	typed = strings.TrimSpace(typed)
+	if path := expandHome(typed); exists(path) {
+		return localFolder(path)
+	}
+	m, err := parseName(typed)
+	if err != nil {
+		return "", err
+	}
+	if s.cache == "" {
+		return "", errors.New("there is no home folder to keep models in: set HF_HOME")
+	}
+	c := newCache(s.cache, m)
+	dir, state := c.find()
+	switch {
+	case state == complete, state == usable && s.offline:
+		return dir, nil
+	case s.offline:
+		return "", fmt.Errorf("%s is not in %s, or not whole, and HF_HUB_OFFLINE is set: unset it to download the model, or give a folder that holds it", m, s.cache)
+	}
+	if progress == nil {
+		progress = func(string, int64, int64) {}
+	}
+	fresh, err := download(ctx, s, m, c, progress)
+	if err != nil && state == usable && ctx.Err() == nil {
+		return dir, nil
+	}
+	return fresh, err
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func localFolder(path string) (string, error) {
+	if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		return "", fmt.Errorf("%s is a file: give the folder that holds config.json and the safetensors weights", path)
+	}
+	if !exists(filepath.Join(path, configFile)) {
+		return "", fmt.Errorf("the folder %s has no config.json: give the folder that holds it and the safetensors weights", path)
+	}
+	return filepath.Abs(path)
+}
+
+type model struct{ name, revision string }
+
+func (m model) String() string {
+	if m.revision == "main" {
+		return m.name
+	}
+	return m.name + "@" + m.revision
+}
+
+// segment is one safe part of a path. Everything that reaches the cache's paths matches it.
+const segment = `\w([\w.-]{0,126}\w)?`
+
+var (
+	namePattern     = regexp.MustCompile(`^` + segment + `(/` + segment + `)?$`)
+	revisionPattern = regexp.MustCompile(`^` + segment + `(/` + segment + `){0,4}$`)
+	shardPattern    = regexp.MustCompile(`^` + segment + `\.safetensors$`)
+	sha1Pattern     = regexp.MustCompile(`^[0-9a-f]{40}$`)
+	sha256Pattern   = regexp.MustCompile(`^[0-9a-f]{64}$`)
+)
+
+func parseName(typed string) (model, error) {
+	name, revision, pinned := strings.Cut(typed, "@")
+	if page, ok := strings.CutPrefix(name, defaultEndpoint+"/"); ok {
+		name = strings.TrimSuffix(strings.TrimSuffix(page, "/"), "/tree/main")
+	}
+	if !pinned {
+		revision = "main"
+	}
+	if !namePattern.MatchString(name) || strings.Contains(name, "--") {
+		return model{}, fmt.Errorf("there is no folder %q: check the path, or give a Hugging Face name such as HuggingFaceTB/SmolLM2-135M-Instruct", typed)
+	}
+	if !revisionPattern.MatchString(revision) {
+		return model{}, fmt.Errorf("%q is not a revision: put a branch, tag or commit after the @", revision)
+	}
+	return model{name, revision}, nil
 }

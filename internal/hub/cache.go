@@ -1,0 +1,143 @@
+package hub
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	configFile    = "config.json"
+	tokenizerFile = "tokenizer.json"
+	weightsFile   = "model.safetensors"
+	indexFile     = "model.safetensors.index.json"
+
+	maxShards = 1000
+)
+
+func optionalFiles() []string {
+	return []string{"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}
+}
+
+// cache is one model's part of huggingface_hub's cache:
+//
+//	refs/REVISION          holds a commit
+//	snapshots/COMMIT/FILE  links to a blob
+//	blobs/HASH             holds a file
+//	.no_exist/COMMIT/FILE  says that the commit has no such file
+type cache struct{ dir, locks, revision string }
+
+func newCache(root string, m model) cache {
+	folder := "models--" + strings.ReplaceAll(m.name, "/", "--")
+	return cache{filepath.Join(root, folder), filepath.Join(root, ".locks", folder), m.revision}
+}
+
+func (c cache) path(parts ...string) string { return filepath.Join(c.dir, filepath.Join(parts...)) }
+
+type state int
+
+const (
+	incomplete state = iota
+	usable           // it may lack an optional file that the hub has
+	complete
+)
+
+// find looks for the model without using the network.
+func (c cache) find() (dir string, _ state) {
+	commit := c.revision
+	if ref, err := os.ReadFile(c.path("refs", c.revision)); err == nil {
+		commit = strings.TrimSpace(string(ref))
+	}
+	if !sha1Pattern.MatchString(commit) {
+		return "", incomplete
+	}
+	dir = c.path("snapshots", commit)
+	weights := []string{weightsFile}
+	if !exists(filepath.Join(dir, weightsFile)) {
+		var err error
+		if weights, err = shardNames(dir); err != nil {
+			return "", incomplete
+		}
+	}
+	for _, name := range append(weights, configFile, tokenizerFile) {
+		if checkWhole(filepath.Join(dir, name), name) != nil {
+			return "", incomplete
+		}
+	}
+	found := complete
+	for _, name := range optionalFiles() {
+		if path := filepath.Join(dir, name); exists(path) {
+			if checkWhole(path, name) != nil {
+				return "", incomplete
+			}
+		} else if !c.knownAbsent(commit, name) {
+			found = usable
+		}
+	}
+	return dir, found
+}
+
+// knownAbsent also reads the listing that Python's snapshot_download leaves.
+func (c cache) knownAbsent(commit, name string) bool {
+	if exists(c.path(".no_exist", commit, name)) {
+		return true
+	}
+	var tree struct{ Files map[string]struct{} }
+	data, err := os.ReadFile(c.path("trees", commit+".json"))
+	if err != nil || json.Unmarshal(data, &tree) != nil || len(tree.Files) == 0 {
+		return false
+	}
+	_, listed := tree.Files[name]
+	return !listed
+}
+
+// shardNames lists the weight files that dir's index names.
+func shardNames(dir string) ([]string, error) {
+	data, err := os.ReadFile(filepath.Join(dir, indexFile))
+	if err != nil {
+		return nil, err
+	}
+	var index struct {
+		Files map[string]string `json:"weight_map"`
+	}
+	if err := json.Unmarshal(data, &index); err != nil {
+		return nil, fmt.Errorf("%s is malformed: %w", indexFile, err)
+	}
+	names := slices.Compact(slices.Sorted(maps.Values(index.Files)))
+	if len(names) == 0 || len(names) > maxShards {
+		return nil, fmt.Errorf("%s names %d files, not 1 to %d", indexFile, len(names), maxShards)
+	}
+	for _, name := range names {
+		if !shardPattern.MatchString(name) {
+			return nil, fmt.Errorf("%s names %.80q, which is not a safetensors file beside it", indexFile, name)
+		}
+	}
+	return names, nil
+}
+
+// write replaces a small file atomically. Its temporary name is unique, as it takes no lock.
+func (c cache) write(content string, parts ...string) error {
+	path := c.path(parts...)
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	temporary := c.path(rand.Text() + ".incomplete")
+	if err := os.WriteFile(temporary, []byte(content), 0o666); err != nil {
+		return err
+	}
+	return os.Rename(temporary, path)
+}
+
+// link puts a blob in a snapshot, moving it there if the system has no symbolic links.
+func (c cache) link(blob, commit, name string) error {
+	temporary, path := c.path("snapshots", commit, rand.Text()+".incomplete"), c.path("snapshots", commit, name)
+	if os.Symlink(filepath.Join("..", "..", "blobs", blob), temporary) != nil {
+		temporary = c.path("blobs", blob)
+	}
+	return os.Rename(temporary, path)
+}

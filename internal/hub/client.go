@@ -1,0 +1,151 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+const (
+	connectTimeout = 10 * time.Second
+	maxRedirects   = 10
+	maxAttempts    = 3   // in a row that get nowhere
+	maxResumes     = 100 // of one file
+)
+
+// client makes requests that time out when the server falls silent.
+type client struct {
+	settings
+	http *http.Client
+}
+
+func newClient(s settings) (*client, error) {
+	home, err := url.Parse(s.endpoint)
+	if err != nil || home.Host == "" || home.Scheme != "http" && home.Scheme != "https" {
+		return nil, errors.New("HF_ENDPOINT is not a web address: set it to one such as " + defaultEndpoint + ", or unset it")
+	}
+	return &client{s, &http.Client{
+		Transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+			TLSHandshakeTimeout: connectTimeout,
+			DisableCompression:  true, // sizes and ranges must count the file's own bytes
+		},
+		CheckRedirect: func(next *http.Request, via []*http.Request) error {
+			// net/http would keep the token for a subdomain, another port or plain HTTP.
+			if next.URL.Host != home.Host || next.URL.Scheme != home.Scheme {
+				next.Header.Del("Authorization")
+			}
+			if len(via) > maxRedirects {
+				return errors.New("too many redirects")
+			}
+			return nil
+		},
+	}}, nil
+}
+
+// host names the server without any password that the endpoint holds.
+func (c *client) host() string {
+	home, _ := url.Parse(c.endpoint) // newClient checked it
+	return home.Host
+}
+
+// transient marks a failure that another attempt may not meet.
+type transient struct{ error }
+
+func (t transient) Unwrap() error { return t.error }
+
+func isTransient(err error) bool { return errors.As(err, new(transient)) }
+
+// refusal is an HTTP error status, with the hub's X-Error-Code.
+type refusal struct {
+	status int
+	code   string
+}
+
+func (r refusal) Error() string {
+	return fmt.Sprintf("HTTP %d %s", r.status, http.StatusText(r.status))
+}
+
+func refusalIn(err error) (r refusal) {
+	errors.As(err, &r)
+	return r
+}
+
+// do sends one request and, unless it is refused, hands the response to read.
+func (c *client) do(ctx context.Context, method, path string, header http.Header, silence time.Duration, read func(*http.Response) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(silence, func() { cancel(fmt.Errorf("the server sent nothing for %v", silence)) })
+	defer watchdog.Stop()
+	request, err := http.NewRequestWithContext(ctx, method, c.endpoint+path, nil)
+	if err != nil {
+		return err
+	}
+	if header != nil {
+		request.Header = header
+	}
+	request.Header.Set("User-Agent", "gimbal")
+	if c.token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return transient{errors.Unwrap(err)} // without the address, which may be signed
+	}
+	defer func() { _ = response.Body.Close() }()
+	refused := refusal{response.StatusCode, response.Header.Get("X-Error-Code")}
+	switch status := response.StatusCode; {
+	case status == http.StatusRequestTimeout, status == http.StatusTooManyRequests, status >= 500 && status != http.StatusNotImplemented:
+		return transient{refused}
+	case status != http.StatusOK && status != http.StatusPartialContent:
+		return refused
+	}
+	response.Body = watchedBody{response.Body, func() { watchdog.Reset(silence) }}
+	return read(response)
+}
+
+// watchedBody feeds the watchdog, and tells the network's errors from the disk's.
+type watchedBody struct {
+	io.ReadCloser
+	alive func()
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.alive()
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = transient{err}
+	}
+	return n, err
+}
+
+// retry repeats an attempt that fails transiently. One that advanced does not count against maxAttempts.
+func (c *client) retry(ctx context.Context, attempt func() (advanced bool, err error)) error {
+	for total, failures := 1, 1; ; total, failures = total+1, failures+1 {
+		advanced, err := attempt()
+		if advanced {
+			failures = 1
+		}
+		if !isTransient(err) || failures == maxAttempts || total == maxResumes {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(c.firstRetry * time.Duration(failures*failures)):
+		}
+	}
+}
+
+// ask is a request for metadata, with retries.
+func (c *client) ask(ctx context.Context, method, path string, read func(*http.Response) error) error {
+	return c.retry(ctx, func() (bool, error) {
+		return false, c.do(ctx, method, path, nil, c.metadataTimeout, read)
+	})
+}
