@@ -42,7 +42,7 @@ func (a *Admission) remember(b Binding) {
 
 // Redeem binds an invite to the first key that claims it; that key may ask again at any time.
 // No grant is given unless save has made the new binding durable.
-func (a *Admission) Redeem(application Application, from peer.ID, now time.Time, revoked *Revocations, save func(Binding) error) (Grant, error) {
+func (a *Admission) Redeem(application Application, from peer.ID, now time.Time, revoked func(Member) bool, save func(Binding) error) (Grant, error) {
 	invite, member, err := application.open(a.manifest)
 	switch {
 	case err != nil:
@@ -51,7 +51,7 @@ func (a *Admission) Redeem(application Application, from peer.ID, now time.Time,
 		return Grant{}, fmt.Errorf("the invite must be redeemed at entry %s", invite.Entry)
 	case member.ID != from:
 		return Grant{}, errors.New("the invite was claimed for another key")
-	case revoked.Covers(member):
+	case revoked(member):
 		return Grant{}, ErrRevoked
 	}
 	binding := Binding{Invite: invite.ID, Subject: member.ID, Stage: member.Stage}

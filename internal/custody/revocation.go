@@ -31,7 +31,7 @@ func (Revocation) Domain() string { return "gimbal/revocation/1" }
 
 // Revocations is a set that only grows. The zero value is empty, and so is nil.
 type Revocations struct {
-	ids    map[peer.ID]bool
+	ids    map[peer.ID]signed.Value[Revocation]
 	all    []signed.Value[Revocation]
 	digest [sha256.Size]byte
 }
@@ -44,15 +44,15 @@ func (r *Revocations) Add(m *manifest.Manifest, value signed.Value[Revocation]) 
 		return false, err
 	case !revocation.Model.Equals(m.CID):
 		return false, errors.New("the revocation is for another model")
-	case r.ids[revocation.ID]:
+	case r.Has(revocation.ID):
 		return false, nil
 	case len(r.all) >= MaxRevocations:
 		return false, fmt.Errorf("a model can have at most %d revocations; publish it again", MaxRevocations)
 	}
 	if r.ids == nil {
-		r.ids = map[peer.ID]bool{}
+		r.ids = map[peer.ID]signed.Value[Revocation]{}
 	}
-	r.ids[revocation.ID] = true
+	r.ids[revocation.ID] = value
 	r.all = append(r.all, value)
 	for i, b := range sha256.Sum256([]byte(revocation.ID)) {
 		r.digest[i] ^= b
@@ -61,10 +61,21 @@ func (r *Revocations) Add(m *manifest.Manifest, value signed.Value[Revocation]) 
 }
 
 // Has reports whether a key or an invite is revoked.
-func (r *Revocations) Has(id peer.ID) bool { return r != nil && r.ids[id] }
+func (r *Revocations) Has(id peer.ID) bool { return r != nil && r.ids[id].Signer != "" }
 
 // Covers reports whether a member is revoked, by its key or by its invite.
 func (r *Revocations) Covers(member Member) bool { return r.Has(member.ID) || r.Has(member.Invite) }
+
+// Proof returns the revocations that cover a member, to show to it.
+func (r *Revocations) Proof(member Member) []signed.Value[Revocation] {
+	var proof []signed.Value[Revocation]
+	for _, id := range []peer.ID{member.ID, member.Invite} {
+		if r.Has(id) {
+			proof = append(proof, r.ids[id])
+		}
+	}
+	return proof
+}
 
 // All returns the revocations in the order in which they were added.
 func (r *Revocations) All() []signed.Value[Revocation] { return slices.Clone(r.all) }

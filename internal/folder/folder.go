@@ -64,7 +64,7 @@ func (d Dir) Read(name Name, value any) error {
 		return err
 	}
 	if err := json.Unmarshal(data, value); err != nil {
-		return d.damaged(name, err)
+		return d.Damaged(name, err)
 	}
 	return nil
 }
@@ -77,10 +77,13 @@ func (d Dir) ReadIfPresent(name Name, value any) error {
 	return nil
 }
 
-func (d Dir) damaged(name Name, cause error) error {
-	advice := "delete it and run the command again with --join and your invite"
+// Damaged is the error for a file that cannot be used, with what to do about it.
+func (d Dir) Damaged(name Name, cause error) error {
+	advice := "restore it from a backup, or delete it"
 	switch name {
-	case Peers, Revocations, Status:
+	case Manifest, Grant:
+		advice = "run the command again with --join and your invite"
+	case Peers, Revocations, Status, Text:
 		advice = "delete it, and it will be made again"
 	case identityFile, Book:
 		advice = "restore it from a backup, or start afresh in a new --dir"
@@ -109,7 +112,7 @@ func (d Dir) Key() (crypto.PrivKey, peer.ID, error) {
 	}
 	key, err := crypto.UnmarshalPrivateKey(stored.Key)
 	if err != nil {
-		return nil, "", d.damaged(identityFile, err)
+		return nil, "", d.Damaged(identityFile, err)
 	}
 	id, err := peer.IDFromPrivateKey(key)
 	return key, id, err
@@ -132,7 +135,7 @@ func (d Dir) Manifest() (*manifest.Manifest, error) {
 	}
 	m, err := manifest.Verify(value)
 	if err != nil {
-		return nil, d.damaged(Manifest, err)
+		return nil, d.Damaged(Manifest, err)
 	}
 	return m, nil
 }
@@ -164,10 +167,10 @@ func (d Dir) Membership() (Membership, error) {
 		return self, err
 	}
 	if self.Member, err = self.Grant.Verify(self.Manifest); err != nil {
-		return self, d.damaged(Grant, err)
+		return self, d.Damaged(Grant, err)
 	}
 	if self.ID != id {
-		return self, d.damaged(Grant, errors.New("it is another key's"))
+		return self, d.Damaged(Grant, errors.New("it is another key's"))
 	}
 	return self, nil
 }

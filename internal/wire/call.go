@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -10,14 +11,18 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 )
 
-// A Call is a protocol of one JSON request and one JSON reply. Every field is required.
+// A Call is a protocol of one JSON request and one JSON reply.
 type Call[Request, Reply any] struct {
 	Protocol   protocol.ID
 	MaxRequest int // bytes
 	MaxReply   int
 	Timeout    time.Duration
 	Rate       Rate
+	// MaxAtOnce bounds the replies being made and sent, for all peers together. It is the only optional field.
+	MaxAtOnce int
 }
+
+const defaultAtOnce = 256
 
 // A Guard decides whether a peer may use a protocol, before any of its bytes are read. Nil admits everyone.
 type Guard func(ctx context.Context, from peer.ID) error
@@ -33,10 +38,17 @@ type withBody interface{ body() *[]byte }
 
 // Serve answers the call on h. The handler's error goes to the caller as a Refusal.
 func (c Call[Request, Reply]) Serve(h host.Host, guard Guard, handle func(ctx context.Context, from peer.ID, request Request) (Reply, error)) {
+	turns := make(chan struct{}, cmp.Or(c.MaxAtOnce, defaultAtOnce))
 	serve(h, c.Protocol, c.Rate, c.Timeout, guard, func(ctx context.Context, stream network.Stream) error {
 		request, err := receive[Request](stream, c.MaxRequest)
 		if err != nil {
 			return err
+		}
+		select {
+		case turns <- struct{}{}:
+			defer func() { <-turns }()
+		default:
+			return RefuseBusy(time.Second, "this peer is already answering %d such requests", cap(turns))
 		}
 		reply, err := handle(ctx, stream.Conn().RemotePeer(), request)
 		if err != nil {

@@ -35,6 +35,8 @@ type Packet struct {
 	Kind   Kind
 	Header []byte
 	Body   []byte
+	// Secret has the body overwritten once it is sent.
+	Secret bool
 }
 
 // NewPacket makes a packet with a JSON header.
@@ -58,7 +60,12 @@ func (p Packet) write(w io.Writer) error {
 	buffer := append(make([]byte, 0, p.size()), byte(p.Kind))
 	buffer = binary.BigEndian.AppendUint32(buffer, uint32(len(p.Header)))
 	buffer = binary.BigEndian.AppendUint32(buffer, uint32(len(p.Body)))
-	_, err := w.Write(append(append(buffer, p.Header...), p.Body...))
+	buffer = append(append(buffer, p.Header...), p.Body...)
+	_, err := w.Write(buffer)
+	if p.Secret && err == nil { // After an error the transport may still be reading the buffer.
+		clear(buffer)
+		clear(p.Body)
+	}
 	return err
 }
 

@@ -1,0 +1,90 @@
+package join
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/roster"
+	"github.com/gimbal/gimbal/internal/signed"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// ServeManifest gives the manifest to anyone who knows its CID.
+func ServeManifest(h host.Host, m *manifest.Manifest) {
+	manifestCall.Serve(h, nil, func(_ context.Context, _ peer.ID, request manifestRequest) (signed.Value[manifest.Description], error) {
+		if !request.Model.Equals(m.CID) {
+			return signed.Value[manifest.Description]{}, wire.Refuse(wire.Invalid, "this peer serves another model; ask its publisher for an invite")
+		}
+		return m.Signed, nil
+	})
+}
+
+// ServeInvites has an entry redeem the invites that name it. Each binding is a file of its own, saved before the grant is sent.
+func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, log *slog.Logger) error {
+	saved, err := loadBindings(dir)
+	if err != nil {
+		return err
+	}
+	admission := custody.NewAdmission(self.Manifest, self.Key, saved)
+	save := func(binding custody.Binding) error {
+		name := sha256.Sum256([]byte(binding.Invite + binding.Subject))
+		if err := dir.Write(bindingFile(hex.EncodeToString(name[:16])+".json"), binding); err != nil {
+			log.Error("cannot admit a peer", "error", err)
+			return errors.New("the entry cannot write to its disk; the invite is not used up, so try again later")
+		}
+		log.Info("admitted a peer", "peer", p2p.Short(binding.Subject), "stage", binding.Stage)
+		return nil
+	}
+	var mu sync.Mutex
+	redeemCall.Serve(h, nil, func(_ context.Context, from peer.ID, application custody.Application) (custody.Grant, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		grant, err := admission.Redeem(application, from, time.Now(), members.Revoked, save)
+		if err != nil {
+			return grant, wire.Refuse(wire.Denied, "%v", err)
+		}
+		return grant, nil
+	})
+	return nil
+}
+
+func bindingFile(name string) folder.Name {
+	return folder.Name(filepath.Join(string(folder.Bindings), name))
+}
+
+func loadBindings(dir folder.Dir) ([]custody.Binding, error) {
+	if err := os.MkdirAll(dir.Path(folder.Bindings), 0o700); err != nil {
+		return nil, err
+	}
+	files, err := os.ReadDir(dir.Path(folder.Bindings))
+	if err != nil {
+		return nil, err
+	}
+	var bindings []custody.Binding
+	for _, file := range files {
+		if !strings.HasSuffix(file.Name(), ".json") {
+			continue
+		}
+		var binding custody.Binding
+		if err := dir.Read(bindingFile(file.Name()), &binding); err != nil {
+			return nil, err
+		}
+		bindings = append(bindings, binding)
+	}
+	return bindings, nil
+}

@@ -1,0 +1,222 @@
+// Package p2p sets up the libp2p host: transports, limits, reachability, and finding peers again.
+package p2p
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/gimbal/gimbal/internal/rig"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+	// How long TCP has to itself before QUIC and relays are tried too.
+	tcpHeadStart = 250 * time.Millisecond
+)
+
+// Config describes a host. Only Key and Book are required.
+type Config struct {
+	Key  crypto.PrivKey
+	Book *Book
+	// Listen is empty for a client, which only dials.
+	Listen []ma.Multiaddr
+	// Announce adds addresses that this machine cannot see for itself, such as a forwarded port.
+	Announce []ma.Multiaddr
+	// Width is the model's, and sizes the largest message: a port.
+	Width int
+}
+
+// A Host is a libp2p host that knows how to find its model's peers.
+type Host struct {
+	host.Host
+	Book *Book
+
+	// reachOut is false on loopback, in simulations and for clients.
+	reachOut bool
+
+	mu       sync.Mutex
+	find     func(context.Context, peer.ID) ([]ma.Multiaddr, error)
+	isMember func(peer.ID) bool
+	services []io.Closer
+}
+
+// New starts a host. If it listens only on loopback, it sends nothing anywhere else.
+func New(ctx context.Context, c Config) (*Host, error) {
+	h := &Host{Book: c.Book}
+	options, err := limitOptions(c.Width)
+	if err != nil {
+		return nil, err
+	}
+	options = append(options, libp2p.Identity(c.Key), libp2p.UserAgent("gimbal"), libp2p.DisableMetrics(),
+		libp2p.SwarmOpts(swarm.WithDialRanker(tcpFirst), swarm.WithDialTimeout(dialTimeout)),
+		libp2p.AddrsFactory(func(addrs []ma.Multiaddr) []ma.Multiaddr { return slices.Concat(addrs, c.Announce) }))
+	simulated := rig.From(ctx).Network
+	if simulated == nil {
+		if c.Listen, err = choosePorts(c.Listen, c.Book); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case simulated != nil:
+		options = append(options, libp2p.ChainOptions(simulated...), libp2p.DisableRelay())
+	case len(c.Listen) == 0:
+		options = append(options, transports(), libp2p.NoListenAddrs, libp2p.EnableRelay())
+	case AllLoopback(c.Listen):
+		options = append(options, transports(tcp.DisableReuseport()), libp2p.ListenAddrs(c.Listen...), libp2p.DisableRelay(),
+			libp2p.ConnectionGater(loopbackOnly{}), libp2p.MultiaddrResolver(loopbackOnly{}))
+	default:
+		h.reachOut = true
+		options = append(options, transports(), libp2p.ListenAddrs(c.Listen...), h.reachabilityOptions())
+	}
+	inner, err := libp2p.New(options...)
+	if err != nil {
+		return nil, fmt.Errorf("starting the network: %w", err)
+	}
+	h.mu.Lock()
+	h.Host = inner
+	h.mu.Unlock()
+	for _, addr := range h.Network().ListenAddresses() {
+		if transport, port := portOf(addr); port != nil {
+			c.Book.setPort(transport, port.Value())
+		}
+	}
+	return h, nil
+}
+
+func transports(tcpOptions ...any) libp2p.Option {
+	return libp2p.ChainOptions(libp2p.Transport(tcp.NewTCPTransport, tcpOptions...), libp2p.Transport(quic.NewTransport))
+}
+
+// tcpFirst prefers TCP, because the kernel closes a killed peer's connections at once and QUIC's only fall silent.
+func tcpFirst(addrs []ma.Multiaddr) []network.AddrDelay {
+	direct := func(addr ma.Multiaddr) bool { return has(addr, ma.P_TCP) && !IsRelayed(addr) }
+	first := ma.FilterAddrs(addrs, direct)
+	rest := swarm.DefaultDialRanker(slices.DeleteFunc(slices.Clone(addrs), direct))
+	if len(first) > 0 {
+		for i := range rest {
+			rest[i].Delay += tcpHeadStart
+		}
+	}
+	return append(swarm.NoDelayDialRanker(first), rest...)
+}
+
+// SetFinder gives Dial a way to look up a peer whose known addresses fail.
+func (h *Host) SetFinder(find func(context.Context, peer.ID) ([]ma.Multiaddr, error)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.find = find
+}
+
+// Contact is this host and its addresses.
+func (h *Host) Contact() Contact { return NewContact(h.ID(), h.Addrs()) }
+
+// ContactOf is a peer and the addresses known for it.
+func (h *Host) ContactOf(id peer.ID) Contact { return NewContact(id, h.Peerstore().Addrs(id)) }
+
+// Learn keeps a peer's addresses for a while.
+func (h *Host) Learn(contact Contact) {
+	if contact.ID != h.ID() {
+		h.Peerstore().AddAddrs(contact.ID, contact.Multiaddrs(), peerstore.RecentlyConnectedAddrTTL)
+	}
+}
+
+// Remember puts a peer's present addresses in the book.
+func (h *Host) Remember(id peer.ID) { h.Book.put(&h.Book.file.Met, h.ContactOf(id)) }
+
+// IsConnected reports whether there is a connection to the peer.
+func (h *Host) IsConnected(id peer.ID) bool {
+	return h.Network().Connectedness(id) != network.NotConnected
+}
+
+// Dial connects to a peer at its known addresses, or else at those that the finder gives. The caller paces retries.
+func (h *Host) Dial(ctx context.Context, id peer.ID) error {
+	err := h.dialKnown(ctx, id)
+	h.mu.Lock()
+	find := h.find
+	h.mu.Unlock()
+	if err == nil || find == nil {
+		return err
+	}
+	tried := h.Peerstore().Addrs(id)
+	found, _ := find(ctx, id) // The first failure says more than the lookup's.
+	if !slices.ContainsFunc(found, func(addr ma.Multiaddr) bool { return !ma.Contains(tried, addr) }) && !h.IsConnected(id) {
+		return err
+	}
+	h.Learn(NewContact(id, found))
+	return h.dialKnown(ctx, id)
+}
+
+func (h *Host) dialKnown(ctx context.Context, id peer.ID) error {
+	// libp2p's own back-off would keep a restarted peer away for minutes.
+	if dialer, ok := h.Network().(*swarm.Swarm); ok {
+		dialer.Backoff().Clear(id)
+	}
+	addrs := h.Book.Addrs(func(other peer.ID) bool { return other == id })
+	err := h.Connect(network.WithAllowLimitedConn(ctx, "dial"), peer.AddrInfo{ID: id, Addrs: addrs})
+	if err == nil {
+		return nil
+	}
+	if failure, ok := errors.AsType[*swarm.DialError](err); ok && len(failure.DialErrors) > 0 {
+		first := failure.DialErrors[0]
+		if errors.Is(first.Cause, swarm.ErrGaterDisallowedConnection) {
+			return fmt.Errorf("peer %s is at %s, and a peer that listens only on loopback dials nothing else; change --listen", Short(id), first.Address)
+		}
+		return fmt.Errorf("peer %s does not answer at %s: %w", Short(id), first.Address, first.Cause)
+	}
+	if errors.Is(err, swarm.ErrNoAddresses) {
+		return fmt.Errorf("no address is known for peer %s; give one with --peer", Short(id))
+	}
+	return fmt.Errorf("dialling peer %s: %w", Short(id), err)
+}
+
+// Bootstrap dials the peers in the book, and returns as soon as one answers. The other dials go on until ctx ends.
+func (h *Host) Bootstrap(ctx context.Context) error {
+	const most = 32
+	ids := slices.DeleteFunc(h.Book.Peers(), func(id peer.ID) bool { return id == h.ID() })
+	ids = ids[:min(len(ids), most)]
+	if len(ids) == 0 {
+		return errors.New("no other peer's address is known; give one with --peer")
+	}
+	results := make([]error, len(ids))
+	finished := make(chan int, len(ids))
+	for i, id := range ids {
+		go func() {
+			results[i] = h.dialKnown(ctx, id)
+			finished <- i
+		}()
+	}
+	for range ids {
+		if results[<-finished] == nil {
+			return nil
+		}
+	}
+	return results[0]
+}
+
+// Close stops the host and saves its book.
+func (h *Host) Close() error {
+	h.mu.Lock()
+	services := h.services
+	h.mu.Unlock()
+	for _, service := range services {
+		_ = service.Close()
+	}
+	_ = h.Host.Close() // It complains of connections that the other end closed first.
+	return h.Book.Save()
+}

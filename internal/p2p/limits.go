@@ -1,0 +1,81 @@
+package p2p
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/control"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
+	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+)
+
+const (
+	// An entry keeps a connection to every holder and client.
+	maxConns        = 4096
+	maxStreams      = 8 * maxConns
+	maxConnsPerIP   = 64 // a whole office can be behind one address
+	baseMemory      = 1 << 30
+	basePeerMemory  = 128 << 20
+	idleConnsLow    = 32
+	idleConnsHigh   = 64
+	idleConnsMinAge = time.Minute
+)
+
+// limitOptions sets libp2p's resource manager, whose defaults fit neither a port nor an entry's connections.
+func limitOptions(width int) ([]libp2p.Option, error) {
+	port := int64(4 * width * width)
+	shared := rcmgr.ResourceLimits{Streams: maxStreams, StreamsInbound: maxStreams, StreamsOutbound: maxStreams, Memory: rcmgr.LimitVal64(baseMemory + 4*port)}
+	system := shared
+	system.Conns, system.ConnsInbound, system.ConnsOutbound, system.FD = maxConns, maxConns, maxConns, maxConns
+	onePeer := rcmgr.ResourceLimits{Memory: rcmgr.LimitVal64(basePeerMemory + 2*port)}
+	limits := rcmgr.PartialLimitConfig{
+		System: system, ProtocolDefault: shared, ServiceDefault: shared,
+		Transient:   rcmgr.ResourceLimits{Conns: 512, ConnsInbound: 256, ConnsOutbound: 256, FD: 512, Streams: 2048, StreamsInbound: 1024, StreamsOutbound: 1024},
+		PeerDefault: onePeer, ProtocolPeerDefault: onePeer, Stream: onePeer,
+	}
+	defaults := rcmgr.DefaultLimits
+	libp2p.SetDefaultServiceLimits(&defaults)
+	resources, err := rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits.Build(defaults.Scale(4*baseMemory, maxConns))),
+		rcmgr.WithMetricsDisabled(),
+		rcmgr.WithLimitPerSubnet(
+			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 32, ConnCount: maxConnsPerIP}},
+			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 56, ConnCount: maxConnsPerIP}}))
+	if err != nil {
+		return nil, err
+	}
+	// Connections that carry a wire.Channel are protected, so this trims only the DHT's.
+	trimmer, err := connmgr.NewConnManager(idleConnsLow, idleConnsHigh, connmgr.WithGracePeriod(idleConnsMinAge))
+	if err != nil {
+		return nil, errors.Join(err, resources.Close())
+	}
+	return []libp2p.Option{libp2p.ResourceManager(resources), libp2p.ConnectionManager(trimmer)}, nil
+}
+
+// loopbackOnly keeps a host from dialling, or looking up, any address that a peer tells it about beyond this machine.
+type loopbackOnly struct{}
+
+var errNoLookups = errors.New("a peer that listens only on loopback looks up no names")
+
+func (loopbackOnly) InterceptAddrDial(_ peer.ID, addr ma.Multiaddr) bool {
+	return manet.IsIPLoopback(addr)
+}
+func (loopbackOnly) InterceptPeerDial(peer.ID) bool              { return true }
+func (loopbackOnly) InterceptAccept(network.ConnMultiaddrs) bool { return true }
+func (loopbackOnly) InterceptSecured(network.Direction, peer.ID, network.ConnMultiaddrs) bool {
+	return true
+}
+func (loopbackOnly) InterceptUpgraded(network.Conn) (bool, control.DisconnectReason) { return true, 0 }
+
+func (loopbackOnly) ResolveDNSAddr(context.Context, peer.ID, ma.Multiaddr, int, int) ([]ma.Multiaddr, error) {
+	return nil, errNoLookups
+}
+
+func (loopbackOnly) ResolveDNSComponent(context.Context, ma.Multiaddr, int) ([]ma.Multiaddr, error) {
+	return nil, errNoLookups
+}

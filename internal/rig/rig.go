@@ -1,0 +1,33 @@
+// Package rig lets simulations and tests reach into a node. It travels in the context given to node.Start,
+// so that none of it is part of the public interface, and no flag of peernode can set it.
+package rig
+
+import (
+	"context"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+)
+
+// A Rig changes a node. Each zero field leaves its part as it is in production.
+type Rig struct {
+	// Network replaces the transports. The node then uses no mDNS, port mapping, AutoNAT or relay.
+	Network []libp2p.Option
+	// RecordLife is how long a DHT record lasts.
+	RecordLife time.Duration
+	// Patience is how long a holder waits before it replaces a frozen link.
+	Patience time.Duration
+	// Layers wraps a holder's work on one frame of a session: run turns x, in the stage's basis, into its output.
+	Layers func(session [16]byte, position int, x []float32, run func() error) error
+}
+
+type key struct{}
+
+// With attaches a rig to a context.
+func With(ctx context.Context, r Rig) context.Context { return context.WithValue(ctx, key{}, r) }
+
+// From returns the context's rig, or the zero one.
+func From(ctx context.Context) Rig {
+	r, _ := ctx.Value(key{}).(Rig)
+	return r
+}

@@ -1,0 +1,138 @@
+package roster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/signed"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+type revocationList = []signed.Value[custody.Revocation]
+
+// In a request, Digest is the caller's once it has nothing more to offer. A reply lists everything unless the digests agree.
+type syncMessage struct {
+	Digest      []byte         `json:"digest,omitempty"`
+	Revocations revocationList `json:"revocations,omitempty"`
+}
+
+const maxListBytes = 512 * custody.MaxRevocations
+
+var syncCall = wire.Call[syncMessage, syncMessage]{
+	Protocol: "/gimbal/revocations/1", MaxRequest: maxListBytes, MaxReply: maxListBytes,
+	Timeout: 30 * time.Second, Rate: wire.Rate{PerSecond: 10, Burst: 100},
+}
+
+// Revoked reports whether a member is revoked.
+func (r *Roster) Revoked(member custody.Member) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.revoked.Covers(member)
+}
+
+// IsRevoked reports whether a peer is known to be revoked: by its key, or by the invite that it has shown.
+func (r *Roster) IsRevoked(id peer.ID) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.revoked.Has(id) || r.revoked.Covers(r.known[id].standing.Member)
+}
+
+// Revocations returns all that this peer knows, oldest first.
+func (r *Roster) Revocations() []signed.Value[custody.Revocation] { return r.list().Revocations }
+
+func (r *Roster) list() syncMessage {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return syncMessage{Digest: r.revoked.Digest(), Revocations: r.revoked.All()}
+}
+
+// Sync exchanges revocations with a greeted holder, so that both end with all of them.
+func (r *Roster) Sync(ctx context.Context, id peer.ID) error {
+	theirs, err := syncCall.Do(ctx, r.host, id, syncMessage{Digest: r.list().Digest})
+	if err != nil {
+		return err
+	}
+	if err := r.addRevocations(theirs.Revocations); err != nil {
+		return err
+	}
+	if ours := r.list(); !bytes.Equal(ours.Digest, theirs.Digest) {
+		_, err = syncCall.Do(ctx, r.host, id, ours)
+	}
+	return err
+}
+
+// Deliver is how the publisher hands revocations to a holder. After nil, the holder has saved them.
+func Deliver(ctx context.Context, h host.Host, to peer.ID, revocations []signed.Value[custody.Revocation]) error {
+	_, err := syncCall.Do(ctx, h, to, syncMessage{Revocations: revocations})
+	return err
+}
+
+func (r *Roster) mayShareRevocations(_ context.Context, from peer.ID) error {
+	if from == r.self.Manifest.Publisher {
+		return nil
+	}
+	_, err := r.Standing(from)
+	return err
+}
+
+func (r *Roster) answerSync(_ context.Context, _ peer.ID, request syncMessage) (syncMessage, error) {
+	if err := r.addRevocations(request.Revocations); err != nil {
+		return syncMessage{}, err
+	}
+	reply := r.list()
+	if bytes.Equal(reply.Digest, request.Digest) {
+		reply.Revocations = nil
+	}
+	return reply, nil
+}
+
+// Accept takes revocations that an entry has passed on.
+func (r *Roster) Accept(list []signed.Value[custody.Revocation]) error { return r.addRevocations(list) }
+
+// addRevocations puts them in force even if they cannot be saved.
+func (r *Roster) addRevocations(list revocationList) error {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	err := r.merge(list)
+	all := r.Revocations()
+	if len(all) == r.saved {
+		return err
+	}
+	defer r.notify()
+	if saveErr := r.dir.Write(folder.Revocations, all); saveErr != nil {
+		return errors.Join(err, saveErr)
+	}
+	r.saved = len(all)
+	return err
+}
+
+func (r *Roster) merge(list revocationList) error {
+	for _, value := range list {
+		r.mu.Lock()
+		_, err := r.revoked.Add(r.self.Manifest, value)
+		r.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Roster) loadRevocations() error {
+	var list revocationList
+	if err := r.dir.ReadIfPresent(folder.Revocations, &list); err != nil {
+		return err
+	}
+	r.saved = len(list)
+	if err := r.merge(list); err != nil {
+		return r.dir.Damaged(folder.Revocations, err)
+	}
+	return nil
+}

@@ -1,0 +1,251 @@
+// Package roster is one member's knowledge of the others: who has shown which credential, and who is revoked.
+package roster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/signed"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// Peers that are no longer connected are forgotten this often, so the limit on connections bounds the roster too.
+const sweepPeriod = time.Minute
+
+type greeting struct {
+	Credential custody.Credential `json:"credential"`
+	// Revoked, in a reply, proves to the caller that it is no longer a member.
+	Revoked []signed.Value[custody.Revocation] `json:"revoked,omitempty"`
+}
+
+var helloCall = wire.Call[greeting, greeting]{
+	Protocol: "/gimbal/hello/1", MaxRequest: 16 << 10, MaxReply: 16 << 10,
+	Timeout: 10 * time.Second, Rate: wire.Rate{PerSecond: 20, Burst: 100},
+}
+
+type acquaintance struct {
+	credential custody.Credential
+	standing   custody.Standing
+	met        time.Time
+}
+
+// A Roster is safe for concurrent use.
+type Roster struct {
+	self folder.Membership
+	dir  folder.Dir
+	host *p2p.Host
+
+	mu       sync.Mutex
+	known    map[peer.ID]acquaintance // this peer too
+	swept    time.Time
+	revoked  custody.Revocations
+	watchers []func()
+
+	saving sync.Mutex
+	saved  int // revocations on disk
+}
+
+// Open reads the folder's revocations. A holder's roster also answers other peers.
+func Open(dir folder.Dir, self folder.Membership, h *p2p.Host) (*Roster, error) {
+	r := &Roster{self: self, dir: dir, host: h, known: map[peer.ID]acquaintance{
+		self.ID: {credential: custody.Credential{Grant: self.Grant}, standing: custody.Standing{Member: self.Member}},
+	}}
+	if err := r.loadRevocations(); err != nil {
+		return nil, err
+	}
+	if r.Revoked(self.Member) {
+		return nil, custody.ErrRevoked
+	}
+	if !self.IsClient() {
+		helloCall.Serve(h, nil, r.answerHello)
+		syncCall.Serve(h, r.mayShareRevocations, r.answerSync)
+	}
+	return r, nil
+}
+
+// Watch calls f, which must not block, after each new revocation, entry, or lease of this peer's.
+func (r *Roster) Watch(f func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.watchers = append(r.watchers, f)
+}
+
+func (r *Roster) notify() {
+	r.mu.Lock()
+	watchers := r.watchers
+	r.mu.Unlock()
+	for _, f := range watchers {
+		f()
+	}
+}
+
+// Greet connects to a holder and exchanges credentials. A peer does this before it uses any other protocol.
+func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error) {
+	if err := r.host.Dial(ctx, id); err != nil {
+		return custody.Standing{}, err
+	}
+	reply, err := helloCall.Do(ctx, r.host, id, greeting{Credential: r.Credential(r.self.ID)})
+	if err != nil {
+		return custody.Standing{}, fmt.Errorf("greeting peer %s: %w", p2p.Short(id), err)
+	}
+	if err := r.addRevocations(reply.Revoked); r.Revoked(r.self.Member) {
+		return custody.Standing{}, errors.Join(custody.ErrRevoked, err)
+	}
+	standing, err := r.meet(id, reply.Credential)
+	if errors.Is(err, custody.ErrRevoked) {
+		err = fmt.Errorf("peer %s has been revoked", p2p.Short(id))
+	}
+	return standing, err
+}
+
+func (r *Roster) answerHello(_ context.Context, from peer.ID, request greeting) (greeting, error) {
+	standing, err := r.meet(from, request.Credential)
+	if errors.Is(err, custody.ErrRevoked) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return greeting{Revoked: r.revoked.Proof(standing.Member)}, nil
+	}
+	if err != nil {
+		return greeting{}, wire.Refuse(wire.Denied, "%v", err)
+	}
+	return greeting{Credential: r.Credential(r.self.ID)}, nil
+}
+
+// Check verifies a credential, whoever brought it.
+func (r *Roster) Check(credential custody.Credential) (custody.Standing, error) {
+	standing, err := credential.Verify(r.self.Manifest)
+	if err == nil && r.Revoked(standing.Member) {
+		err = custody.ErrRevoked
+	}
+	return standing, err
+}
+
+func (r *Roster) meet(id peer.ID, credential custody.Credential) (custody.Standing, error) {
+	standing, err := r.Check(credential)
+	if err != nil {
+		return standing, err
+	}
+	if standing.ID != id {
+		return standing, errors.New("the grant is another key's")
+	}
+	r.mu.Lock()
+	r.sweep()
+	before, seen := r.known[id]
+	// Several entries lease to one holder, and a copy of its folder may show no lease at all.
+	keep := seen && before.standing.Member == standing.Member && before.standing.LeaseEnds.After(standing.LeaseEnds) &&
+		!r.revoked.Covers(before.standing.Issuer)
+	if keep {
+		credential, standing = before.credential, before.standing
+	}
+	r.known[id] = acquaintance{credential, standing, time.Now()}
+	r.mu.Unlock()
+	if id != r.self.ID && !standing.IsClient() {
+		r.host.Remember(id)
+	}
+	if standing.IsEntry() && id != r.self.ID && !seen {
+		r.host.Book.AddEntry(id)
+		r.notify()
+	}
+	return standing, nil
+}
+
+func (r *Roster) sweep() {
+	if time.Since(r.swept) < sweepPeriod {
+		return
+	}
+	r.swept = time.Now()
+	for id, other := range r.known {
+		if id != r.self.ID && time.Since(other.met) > sweepPeriod && !r.host.IsConnected(id) {
+			delete(r.known, id)
+		}
+	}
+}
+
+// Standing returns what a peer has proved, or a refusal for it.
+func (r *Roster) Standing(id peer.ID) (custody.Standing, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	other, ok := r.known[id]
+	switch {
+	case !ok:
+		return custody.Standing{}, wire.Refuse(wire.Denied, "this peer has shown no grant; join with an invite")
+	case r.revoked.Covers(other.standing.Member):
+		return other.standing, wire.Refuse(wire.Denied, "%v", custody.ErrRevoked)
+	}
+	return other.standing, nil
+}
+
+// Guard admits the members for which allow is true; who names them in the refusal.
+func (r *Roster) Guard(who string, allow func(custody.Member) bool) wire.Guard {
+	return func(_ context.Context, from peer.ID) error {
+		standing, err := r.Standing(from)
+		if err == nil && !allow(standing.Member) {
+			return wire.Refuse(wire.Denied, "this is only for %s", who)
+		}
+		return err
+	}
+}
+
+// IsHolder reports whether a peer has proved that it holds some stage.
+func (r *Roster) IsHolder(id peer.ID) bool {
+	standing, err := r.Standing(id)
+	return err == nil && !standing.IsClient()
+}
+
+// Connected returns the holders that are connected now and that match.
+func (r *Roster) Connected(match func(custody.Member) bool) []peer.ID {
+	var ids []peer.ID
+	for _, id := range r.host.Network().Peers() {
+		if standing, err := r.Standing(id); err == nil && !standing.IsClient() && match(standing.Member) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// Credential returns what a peer, or this one, last showed.
+func (r *Roster) Credential(id peer.ID) custody.Credential {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.known[id].credential
+}
+
+// Leased reports whether a peer, or this one, may serve now.
+func (r *Roster) Leased(id peer.ID) bool {
+	standing, err := r.Standing(id)
+	return err == nil && r.IsLeased(standing)
+}
+
+// IsLeased is Leased for a standing that Check returned.
+func (r *Roster) IsLeased(standing custody.Standing) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return standing.Leased(time.Now(), &r.revoked)
+}
+
+// WithRevocations calls f with the list, which it must not keep.
+func (r *Roster) WithRevocations(f func(*custody.Revocations) error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return f(&r.revoked)
+}
+
+// Renew takes a lease for this peer, and shows it to the holders that are connected.
+func (r *Roster) Renew(ctx context.Context, tenancy custody.Tenancy) error {
+	if _, err := r.meet(r.self.ID, custody.Credential{Grant: r.self.Grant, Tenancy: &tenancy}); err != nil {
+		return err
+	}
+	r.notify()
+	for _, id := range r.Connected(func(custody.Member) bool { return true }) {
+		go func() { _, _ = r.Greet(ctx, id) }() // One that misses it is greeted when it next connects.
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+// Package transfer moves shards and tokenizers between members, in chunks that are checked against the manifest.
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/roster"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+type chunkRequest struct {
+	// Each request proves its own right, so a revocation or a lapsed lease stops a download at the next chunk.
+	Credential custody.Credential `json:"credential"`
+	Content    cid.Cid            `json:"content"`
+	Chunk      int                `json:"chunk"`
+}
+
+type chunkReply struct{ wire.Body }
+
+var chunkCall = wire.Call[chunkRequest, chunkReply]{
+	Protocol: "/gimbal/chunk/1", MaxRequest: 16 << 10, MaxReply: manifest.ChunkBytes + 1024,
+	Timeout: 3 * time.Minute, Rate: wire.Rate{PerSecond: 200, Burst: 1000}, MaxAtOnce: 16,
+}
+
+// Serve gives a holder's shard to the leased holders of its stage, and an entry's tokenizer to any member.
+func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster) {
+	chunkCall.Serve(h, nil, func(_ context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
+		content, name, err := authorise(self, members, from, request)
+		if err != nil {
+			return chunkReply{}, wire.Refuse(wire.Denied, "%v", err)
+		}
+		if request.Chunk < 0 || request.Chunk >= content.Chunks() {
+			return chunkReply{}, wire.Refuse(wire.Invalid, "there is no chunk %d", request.Chunk)
+		}
+		data, err := readChunk(dir.Path(name), content, request.Chunk)
+		if err != nil { // The cause would tell a stranger our paths.
+			return chunkReply{}, wire.Refuse(wire.Unavailable, "this peer cannot read that file now")
+		}
+		return chunkReply{wire.Body{Bytes: data}}, nil
+	})
+}
+
+func authorise(self folder.Membership, members *roster.Roster, from peer.ID, request chunkRequest) (manifest.Content, folder.Name, error) {
+	shard := self.Manifest.Stages[self.Stage].Shard
+	standing, err := members.Check(request.Credential)
+	switch {
+	case err != nil:
+	case standing.ID != from:
+		err = errors.New("the grant is another key's")
+	case request.Content.Equals(self.Manifest.Text.CID):
+		return self.Manifest.Text, folder.Text, nil
+	case !request.Content.Equals(shard.CID):
+		err = fmt.Errorf("this peer holds only stage %d", self.Stage)
+	default:
+		err = members.WithRevocations(func(revoked *custody.Revocations) error {
+			return standing.MayFetchShard(self.Stage, time.Now(), revoked)
+		})
+	}
+	return shard, folder.Shard, err
+}
+
+func readChunk(path string, content manifest.Content, chunk int) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	offset, length := content.Span(chunk)
+	data := make([]byte, length)
+	_, err = file.ReadAt(data, offset)
+	return data, errors.Join(err, file.Close())
+}
+
+// Check returns an error if the file at path is not the content.
+func Check(path string, content manifest.Content) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	fault := fmt.Sprintf("is truncated or has grown: it has %d bytes and should have %d", info.Size(), content.Bytes)
+	if info.Size() == content.Bytes {
+		missing, err := content.Missing(file)
+		if err != nil || len(missing) == 0 {
+			return err
+		}
+		fault = fmt.Sprintf("has been altered: %d of its %d chunks do not match the manifest", len(missing), content.Chunks())
+	}
+	return fmt.Errorf("%s %s; restore it from a copy, or add %s to its name and start again, to mend it from another holder of the stage", path, fault, partSuffix)
+}
