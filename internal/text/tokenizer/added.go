@@ -53,7 +53,9 @@ func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
 		}
 		set.insert(match, token)
 		t.added[token.Content] = token.ID
-		if t.Piece(token.ID) == "" {
+		if match != token.Content { // it may have swallowed a space
+			t.setPiece(token.ID, t.decodeToken(match))
+		} else if t.Piece(token.ID) == "" {
 			t.setPiece(token.ID, token.Content)
 		}
 	}

@@ -29,7 +29,6 @@ func (t *Tokenizer) loadDecoder(steps []component) error {
 	if len(steps) == 0 {
 		return unsupported("the decoder", "null")
 	}
-	var edits []func(string) string
 	fused := false
 	for _, step := range steps {
 		switch {
@@ -40,25 +39,29 @@ func (t *Tokenizer) loadDecoder(steps []component) error {
 		case fused:
 			return unsupported("after Fuse, the decoder", step.Type)
 		case step.Type == "ByteLevel":
-			edits = append(edits, unspeller())
+			t.edits = append(t.edits, unspeller())
 		case step.Type == "ByteFallback":
-			edits = append(edits, fallbackByte)
+			t.edits = append(t.edits, fallbackByte)
 		case step.Type == "Replace" && step.Pattern.String != "" && len(step.Content) <= len(step.Pattern.String):
-			edits = append(edits, func(s string) string { return strings.ReplaceAll(s, step.Pattern.String, step.Content) })
+			t.edits = append(t.edits, func(s string) string { return strings.ReplaceAll(s, step.Pattern.String, step.Content) })
 		case step.Type == "Metaspace" && step.Replacement != "":
-			edits = append(edits, func(s string) string { return strings.ReplaceAll(s, step.Replacement, " ") })
+			t.edits = append(t.edits, func(s string) string { return strings.ReplaceAll(s, step.Replacement, " ") })
 			t.stripsSpace = step.scheme() != "never"
 		default:
 			return unsupported("the decoder", step.Type)
 		}
 	}
-	for piece, id := range t.model.vocab {
-		for _, edit := range edits {
-			piece = edit(piece)
-		}
-		t.setPiece(id, piece)
+	for token, id := range t.model.vocab {
+		t.setPiece(id, t.decodeToken(token))
 	}
 	return nil
+}
+
+func (t *Tokenizer) decodeToken(token string) string {
+	for _, edit := range t.edits {
+		token = edit(token)
+	}
+	return token
 }
 
 // unspeller undoes byteAlphabet. A token with other characters stands for itself.

@@ -38,7 +38,8 @@ type Tokenizer struct {
 	model                *bpe
 	prefix, suffix       []int32
 	added                map[string]int32
-	pieces               []string // each id's bytes
+	pieces               []string              // each id's bytes
+	edits                []func(string) string // the decoder's steps
 	stripsSpace          bool
 }
 
