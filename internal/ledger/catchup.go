@@ -1,0 +1,105 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+const (
+	catchUpPage = 256 // records
+	// Gossip sent just after a connection opens can miss it, so the pause starts short and doubles.
+	firstCatchUpPause = 2 * time.Second
+	lastCatchUpPause  = time.Minute
+	glanceTimeout     = time.Second
+)
+
+type summary struct{ wire.Body }
+
+type page struct {
+	Records []*record.Record `json:"records"`
+}
+
+func (s *Service) catchUpCall() wire.Call[summary, page] {
+	return wire.Call[summary, page]{
+		Protocol: s.protocol("catchup"), MaxRequest: record.MaxSummary + 1024, MaxReply: catchUpPage * maxRecordBytes,
+		Timeout: time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 20},
+	}
+}
+
+func (s *Service) guardMembers(_ context.Context, from peer.ID) error {
+	if _, ok := s.config.Member(from); !ok {
+		return wire.Refuse(wire.Denied, "only members may read the ledger")
+	}
+	return nil
+}
+
+func (s *Service) handleCatchUp(_ context.Context, _ peer.ID, theirs summary) (page, error) {
+	records, err := s.board.Newer(theirs.Bytes, catchUpPage)
+	if err != nil {
+		return page{}, wire.Refuse(wire.Invalid, "%v", err)
+	}
+	return page{Records: records}, nil
+}
+
+// catchUp fetches one page of what a peer has and we lack, and reports whether there is more.
+func (s *Service) catchUp(ctx context.Context, from peer.ID) (more bool, err error) {
+	got, err := s.catchUpCall().Do(ctx, s.config.Host, from, summary{wire.Body{Bytes: s.board.Summary()}})
+	if err != nil {
+		return false, err
+	}
+	if len(got.Records) > catchUpPage {
+		return false, fmt.Errorf("a page of %d records is over the limit of %d", len(got.Records), catchUpPage)
+	}
+	before := s.board.Len()
+	for _, r := range got.Records {
+		if _, err := s.merge(r); err != nil && !errors.Is(err, record.ErrBoardFull) {
+			return false, err
+		}
+	}
+	// Mere updates never run out on a busy network, so only a page of new pairs calls for another at once.
+	return s.board.Len()-before >= catchUpPage/2, nil
+}
+
+// glance lets a client that is about to exit see the contributions, if that is quick.
+func (s *Service) glance(ctx context.Context, entry peer.ID) {
+	ctx, cancel := context.WithTimeout(ctx, glanceTimeout)
+	defer cancel()
+	_, _ = s.catchUp(ctx, entry) // The next run tries again.
+}
+
+// keepUp repairs what gossip missed, by asking a member at random: soon after meeting one, and then ever less often.
+func (s *Service) keepUp() {
+	var known []peer.ID
+	var next time.Time
+	pause := firstCatchUpPause
+	for s.sleep(tick) {
+		members := slices.DeleteFunc(s.config.Host.Network().Peers(), func(id peer.ID) bool { return !s.gossips(id) })
+		slices.Sort(members)
+		choices := slices.DeleteFunc(slices.Clone(members), func(id peer.ID) bool {
+			_, found := slices.BinarySearch(known, id)
+			return found
+		})
+		if known = members; len(choices) > 0 {
+			pause = firstCatchUpPause
+		} else if choices = members; len(members) == 0 || time.Now().Before(next) {
+			continue
+		}
+		from := choices[rand.N(len(choices))]
+		more, err := s.catchUp(s.ctx, from)
+		if err != nil {
+			s.config.Logger.Debug("ledger: catching up", "peer", from, "error", err)
+		}
+		if next = time.Now(); !more {
+			next, pause = next.Add(pause), min(2*pause, lastCatchUpPause)
+		}
+	}
+}

@@ -1,0 +1,197 @@
+// Package ledger is the service through which a node pays and is paid. docs/ledger.md has the protocol.
+//
+// A client:
+//
+//	Greet(ctx, entry)          before each session
+//	Owe(entry, prompt, 0)      when the entry accepts the session; then Owe(entry, 1, 0) for each token
+//	Doubt(entry, n)            if the session ends early, with the most that it could still have produced
+//	Flush(ctx), Close()        before it exits
+//
+// An entry:
+//
+//	Admit(client, prompt)      before a session
+//	Earn(client, prompt, 0)    on accepting it; then Earn(client, 1, 0) before sending each token
+//	Owe(holder, n, layers)     for each holder on the route, when a frame comes back round the ring
+//	Doubt(holder, n)           for each holder on the route, for the frames of an attempt that never came back
+//	OwnWork(n, layers)         for its own stage
+//
+// A holder calls Earn(entry, n, layers) before it computes a frame. Canaries and audits count like any session.
+//
+// Admit, Earn, Owe, Doubt and OwnWork touch only memory. Everything is safe for concurrent use.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/ledger/book"
+	"github.com/gimbal/gimbal/internal/ledger/chain"
+	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/internal/ledger/store"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// Why Admit and Earn stop service. The errors that wrap these are written for the payer to read.
+var (
+	ErrNoCredit = book.ErrNoCredit
+	ErrUnpaid   = book.ErrUnpaid
+)
+
+// Service is one peer's ledger.
+type Service struct {
+	config   Config
+	role     Role
+	proof    []byte
+	signer   *record.Signer
+	board    *record.Board
+	store    *store.Store
+	watcher  *chain.Watcher // nil for a client, and with no chain
+	gossip   *gossip        // nil for a client
+	sessions *wire.Limiter
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+	wake    chan struct{}
+	closing func() error
+
+	saving sync.Mutex // orders writes to the store; taken before mu
+
+	mu             sync.Mutex // never held across I/O or a signature check
+	book           *book.Book
+	payees         map[peer.ID]*payee
+	unsavedRecords map[record.Key]bool
+	staleSnapshot  bool
+}
+
+// Admit says whether a payer may start a session with a prompt of so many tokens. It counts no tokens.
+// Past the client's rate limit, the error is a wire.Busy refusal.
+func (s *Service) Admit(payer peer.ID, tokens int) error {
+	credit, err := s.credit(payer)
+	if err == nil && s.role == Entry {
+		err = s.sessions.Take(payer, time.Now())
+	}
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.advise(s.book.Admit(time.Now(), payer, count(tokens), s.price(s.role, 1), credit))
+}
+
+// Earn counts tokens that we are about to serve. On an error it counts nothing: stop, and pass the error on.
+// An entry's price ignores layers.
+func (s *Service) Earn(payer peer.ID, tokens, layers int) error {
+	credit, err := s.credit(payer)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.unlockAndWake()
+	return s.advise(s.book.Earn(time.Now(), payer, count(tokens), s.price(s.role, layers), credit))
+}
+
+// Owe counts tokens that a payee served us. Call it within the grace (30 s) of the payee's Earn:
+// work that can take longer, such as a client's prompt, is owed when it is accepted. A client's price ignores layers.
+func (s *Service) Owe(payee peer.ID, tokens, layers int) {
+	s.mu.Lock()
+	defer s.unlockAndWake()
+	s.book.Owe(payee, count(tokens), s.price(s.payeeRole(), layers))
+}
+
+// Doubt says that a payee may have served up to so many tokens that we never saw, and so never owed.
+// We then pay for as many of them as it bills. Without it, such tokens add up until the payee stops serving us.
+func (s *Service) Doubt(payee peer.ID, tokens int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.book.Doubt(payee, count(tokens))
+}
+
+// OwnWork counts tokens that an entry put through its own layers.
+func (s *Service) OwnWork(tokens, layers int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.book.AddOwnWork(count(tokens), s.price(Holder, layers))
+}
+
+// Flag publishes an entry's signed word that its audits have isolated a holder. The reason is one line
+// of at most 200 bytes; an empty one lifts the flag.
+func (s *Service) Flag(holder peer.ID, reason string) error {
+	if s.role != Entry {
+		return errors.New("only an entry can flag a holder")
+	}
+	next := record.Flag{Holder: holder, Reason: reason, Time: uint64(time.Now().Unix())}
+	if last := s.board.Get(record.FlagKey(s.config.Host.ID(), holder)); last != nil {
+		next.Time = max(next.Time, last.Flag.Time+1)
+	}
+	flag, err := s.signer.Flag(next)
+	if err != nil {
+		return err
+	}
+	if err := s.announce(&record.Record{Entry: s.signer.Statement, Proof: s.proof, Flag: flag}); err != nil {
+		return err
+	}
+	return s.save()
+}
+
+// Report returns what `peernode ledger` shows.
+func (s *Service) Report() Report { return s.snapshot().Report() }
+
+func count(n int) uint64 { return uint64(max(n, 0)) }
+
+// price is what a payee of this role charges for one token.
+func (s *Service) price(payee Role, layers int) uint64 {
+	if payee == Entry {
+		return s.config.Manifest.Prices.Token
+	}
+	return record.Priced(count(layers), s.config.Manifest.Prices.LayerToken).Amount
+}
+
+func (s *Service) payeeRole() Role {
+	if s.role == Client {
+		return Entry
+	}
+	return Holder
+}
+
+// credit is the most that a payer may spend here, in all.
+func (s *Service) credit(payer peer.ID) (uint64, error) {
+	granted := uint64(book.Unlimited)
+	if s.role != Holder { // a holder's frames come through other holders, so it may not be connected to the entry
+		member, ok := s.config.Member(payer)
+		if !ok || !RoleOf(member).pays(s.role) {
+			return 0, wire.Refuse(wire.Denied, "only a connected client with a valid grant is served")
+		}
+		granted = member.Credit
+	}
+	if s.watcher != nil {
+		return s.watcher.Credit(time.Now(), payer), nil
+	}
+	return granted, nil
+}
+
+func (s *Service) advise(err error) error {
+	switch {
+	case !errors.Is(err, ErrNoCredit):
+		return err
+	case s.watcher == nil:
+		return fmt.Errorf("%w; ask the publisher for an invite with more credit", err)
+	}
+	return fmt.Errorf("%w; finish any withdrawal, then run `peernode ledger deposit --payee %s`", err, s.config.Host.ID())
+}
+
+func (s *Service) unlockAndWake() {
+	urgent := s.book.Urgent()
+	s.mu.Unlock()
+	if urgent {
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package ledger
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/atomicfile"
+	"github.com/gimbal/gimbal/internal/ledger/book"
+	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/internal/ledger/store"
+)
+
+const (
+	snapshotVersion = 1
+	// A larger ledger is rewritten less often, so that the bytes written each second stay about the same.
+	snapshotRowsPerSecond = 64
+	maxSnapshotPause      = 5 * time.Minute
+)
+
+// Snapshot is a copy of the ledger that commands can read while the service holds the database.
+// It has clients' receipts, so it is private.
+type Snapshot struct {
+	Version  int              `json:"version"`
+	Self     record.Statement `json:"self"`
+	Debts    []book.Debt      `json:"debts"`
+	Accounts []book.Account   `json:"accounts"`
+	Records  []*record.Record `json:"records"`
+}
+
+// ReadSnapshot reads a data folder's snapshot, which is empty if the peer has never run.
+func ReadSnapshot(dir string) (Snapshot, error) {
+	path := store.SnapshotPath(dir)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Snapshot{}, nil
+	} else if err != nil {
+		return Snapshot{}, err
+	}
+	var s Snapshot
+	if err = json.Unmarshal(data, &s); err == nil && s.Version != snapshotVersion {
+		return Snapshot{}, fmt.Errorf("%s has format %d and this peernode reads format %d; upgrade peernode", path, s.Version, snapshotVersion)
+	}
+	for _, r := range s.Records {
+		if err == nil && !r.Shaped() {
+			err = errors.New("a record is incomplete")
+		}
+	}
+	if err != nil {
+		return Snapshot{}, fmt.Errorf("%s is damaged (%w); start the peer, which writes it afresh", path, err)
+	}
+	return s, nil
+}
+
+func (s *Service) snapshot() Snapshot {
+	s.mu.Lock()
+	state := s.book.State()
+	s.mu.Unlock()
+	return Snapshot{Version: snapshotVersion, Self: s.signer.Statement, Debts: state.Debts, Accounts: state.Accounts, Records: s.board.Records()}
+}
+
+func (s *Service) writeSnapshot(snapshot Snapshot) error {
+	data, err := json.Marshal(snapshot)
+	if err != nil {
+		return err
+	}
+	return atomicfile.WriteUnsynced(store.SnapshotPath(s.config.Dir), data, 0o600)
+}
+
+func (s *Service) keepSnapshot() {
+	for pause := tick; s.sleep(pause); {
+		s.mu.Lock()
+		stale := s.staleSnapshot
+		s.staleSnapshot = false
+		s.mu.Unlock()
+		if pause = tick; stale {
+			snapshot := s.snapshot()
+			s.warn("writing the snapshot", s.writeSnapshot(snapshot))
+			rows := len(snapshot.Debts) + len(snapshot.Accounts) + len(snapshot.Records)
+			pause = min(max(tick, time.Duration(rows)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
+		}
+	}
+}
