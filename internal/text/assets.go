@@ -109,15 +109,13 @@ func (a *Assets) readTokenizerConfig(dir string) error {
 		Template defaultTemplate                `json:"chat_template"`
 		Added    map[int32]tokenizer.AddedToken `json:"added_tokens_decoder"`
 	}
-	// As in transformers, the older file wins only if the config lists no added tokens.
-	order := []string{"special_tokens_map.json", "tokenizer_config.json", "special_tokens_map.json"}
-	for i, name := range order {
-		if i == 2 && config.Added != nil {
-			break
-		}
-		if err := readOptionalJSON(dir, name, &config); err != nil {
-			return err
-		}
+	err := readOptionalJSON(dir, "tokenizer_config.json", &config)
+	// As in transformers, the older file counts only if the config lists no added tokens.
+	if err == nil && config.Added == nil {
+		err = readOptionalJSON(dir, "special_tokens_map.json", &config)
+	}
+	if err != nil {
+		return err
 	}
 	a.ChatTemplate = string(config.Template)
 	a.SpecialTokens = map[string]string{}

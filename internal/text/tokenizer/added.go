@@ -28,7 +28,7 @@ func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
 		return fmt.Errorf("it has %d added tokens, over the limit of %d", len(tokens), maxAddedTokens)
 	}
 	t.added = make(map[string]int32, len(tokens))
-	limit, total := newDeadline(0), 0
+	limit, total := newAllowance(0), 0
 	for _, token := range tokens {
 		if _, seen := t.added[token.Content]; seen || token.Content == "" {
 			continue
@@ -109,7 +109,7 @@ func (e *encoding) aroundAdded(set *addedSet, text string, first bool, rest func
 		if !set.starts[text[at]] {
 			continue
 		}
-		if e.deadline.passed() {
+		if e.limit.expired() {
 			return errSlow
 		}
 		token, length := set.longest(text[at:])

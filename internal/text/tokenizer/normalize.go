@@ -6,7 +6,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-type normalizer func(text string, limit *deadline) (string, error)
+type normalizer func(text string, limit *allowance) (string, error)
 
 func (t *Tokenizer) loadNormalizers(steps []component) error {
 	forms := map[string]norm.Form{"NFC": norm.NFC, "NFD": norm.NFD, "NFKC": norm.NFKC, "NFKD": norm.NFKD}
@@ -14,9 +14,9 @@ func (t *Tokenizer) loadNormalizers(steps []component) error {
 		var n normalizer
 		switch form, isForm := forms[step.Type]; {
 		case isForm:
-			n = func(text string, _ *deadline) (string, error) { return form.String(text), nil }
+			n = func(text string, _ *allowance) (string, error) { return form.String(text), nil }
 		case step.Type == "Prepend":
-			n = func(text string, _ *deadline) (string, error) { return step.Prepend + text, nil }
+			n = func(text string, _ *allowance) (string, error) { return step.Prepend + text, nil }
 		case step.Type == "Replace":
 			find, err := step.Pattern.compile()
 			if err != nil {
@@ -31,7 +31,7 @@ func (t *Tokenizer) loadNormalizers(steps []component) error {
 	return nil
 }
 
-func (t *Tokenizer) normalize(text string, limit *deadline) (_ string, err error) {
+func (t *Tokenizer) normalize(text string, limit *allowance) (_ string, err error) {
 	for _, n := range t.normalizers {
 		if text == "" {
 			break
@@ -39,10 +39,10 @@ func (t *Tokenizer) normalize(text string, limit *deadline) (_ string, err error
 		if text, err = n(text, limit); err != nil {
 			return "", err
 		}
-		if len(text) > maxGrownBytes {
+		if len(text) > limit.bytes {
 			return "", errGrown
 		}
-		if limit.passed() {
+		if limit.expired() {
 			return "", errSlow
 		}
 	}
@@ -50,7 +50,7 @@ func (t *Tokenizer) normalize(text string, limit *deadline) (_ string, err error
 }
 
 func replacer(find finder, content string) normalizer {
-	return func(text string, limit *deadline) (string, error) {
+	return func(text string, limit *allowance) (string, error) {
 		found, err := find(text, limit)
 		if err != nil {
 			return "", err
@@ -60,7 +60,7 @@ func replacer(find finder, content string) normalizer {
 		for _, match := range found {
 			out.WriteString(text[done:match.start])
 			out.WriteString(content)
-			if done = match.end; out.Len() > maxGrownBytes {
+			if done = match.end; out.Len() > limit.bytes {
 				return "", errGrown
 			}
 		}

@@ -17,7 +17,7 @@ type patternSpec struct{ String, Regex string }
 type span struct{ start, end int }
 
 // A finder returns the successive matches of a pattern.
-type finder func(text string, limit *deadline) ([]span, error)
+type finder func(text string, limit *allowance) ([]span, error)
 
 func (p patternSpec) compile() (finder, error) {
 	switch {
@@ -40,7 +40,7 @@ func (p patternSpec) compile() (finder, error) {
 }
 
 func findString(literal string) finder {
-	return func(text string, _ *deadline) (found []span, _ error) {
+	return func(text string, _ *allowance) (found []span, _ error) {
 		for at := 0; ; {
 			i := strings.Index(text[at:], literal)
 			if i < 0 {
@@ -53,7 +53,7 @@ func findString(literal string) finder {
 }
 
 func findRunes(matches func(rune) bool) finder {
-	return func(text string, _ *deadline) (found []span, _ error) {
+	return func(text string, _ *allowance) (found []span, _ error) {
 		for at, r := range text {
 			if matches(r) {
 				found = append(found, span{at, at + utf8.RuneLen(r)})
@@ -64,7 +64,7 @@ func findRunes(matches func(rune) bool) finder {
 }
 
 func findRegexp(re *regexp2.Regexp) finder {
-	return func(text string, limit *deadline) (found []span, _ error) {
+	return func(text string, limit *allowance) (found []span, _ error) {
 		runes := []rune(text)
 		index, offset := 0, 0
 		offsetOf := func(target int) int {
@@ -76,9 +76,9 @@ func findRegexp(re *regexp2.Regexp) finder {
 		err := re.FindRunesMatches(runes, 0, func(m regexp2.MatchView) bool {
 			start, length, _ := m.GroupRange(0)
 			found = append(found, span{offsetOf(start), offsetOf(start + length)})
-			return !limit.passed()
+			return !limit.expired()
 		})
-		if err != nil || limit.passed() {
+		if err != nil || limit.expired() {
 			return nil, errSlow // not err, which may quote the user's text
 		}
 		return found, nil

@@ -10,7 +10,7 @@ import (
 )
 
 // A splitter is a pre-tokenizer. First says whether text starts the whole input.
-type splitter func(text string, first bool, limit *deadline) ([]string, error)
+type splitter func(text string, first bool, limit *allowance) ([]string, error)
 
 // gpt2Words is ByteLevel's built-in pattern. It runs in linear time, so needs no timeout.
 const gpt2Words = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
@@ -68,7 +68,7 @@ func (b behavior) joins(left, right bool) bool {
 }
 
 func splitOn(find finder, how behavior, invert bool) splitter {
-	return func(text string, _ bool, limit *deadline) ([]string, error) {
+	return func(text string, _ bool, limit *allowance) ([]string, error) {
 		found, err := find(text, limit)
 		if err != nil {
 			return nil, err
@@ -101,7 +101,7 @@ func splitOn(find finder, how behavior, invert bool) splitter {
 	}
 }
 
-func whole(text string, _ bool, _ *deadline) ([]string, error) { return []string{text}, nil }
+func whole(text string, _ bool, _ *allowance) ([]string, error) { return []string{text}, nil }
 
 // byteAlphabet gives each byte the printable character that stands for it in a vocabulary.
 func byteAlphabet() (alphabet [256]rune) {
@@ -121,7 +121,7 @@ func byteLevel(step component) splitter {
 	if trueByDefault(step.UseRegex) {
 		split = splitOn(findRegexp(regexp2.MustCompile(gpt2Words)), isolated, false)
 	}
-	return func(text string, first bool, limit *deadline) ([]string, error) {
+	return func(text string, first bool, limit *allowance) ([]string, error) {
 		if trueByDefault(step.AddPrefixSpace) && !strings.HasPrefix(text, " ") {
 			text = " " + text
 		}
@@ -160,7 +160,7 @@ func metaspace(step component) (splitter, error) {
 	if trueByDefault(step.Split) {
 		split = splitOn(findString(marker), withNext, false)
 	}
-	return func(text string, first bool, limit *deadline) ([]string, error) {
+	return func(text string, first bool, limit *allowance) ([]string, error) {
 		text = strings.ReplaceAll(text, " ", marker)
 		if (scheme == "always" || scheme == "first" && first) && !strings.HasPrefix(text, marker) {
 			text = marker + text

@@ -19,15 +19,16 @@ const (
 	// MaxID bounds token ids.
 	MaxID = 1<<21 - 1
 
-	maxGrownBytes = 4 * MaxTextBytes // a text once normalised or pre-tokenized
-	maxSteps      = 16               // in one normaliser, pre-tokenizer, post-processor or decoder
-	baseTime      = 5 * time.Second
-	timePerByte   = 10 * time.Microsecond
+	maxSteps    = 16 // in one normaliser, pre-tokenizer, post-processor or decoder
+	baseTime    = 5 * time.Second
+	baseBytes   = 64 << 10
+	maxGrowth   = 32 // NFKC can make a text 11 times longer, and ByteLevel twice that
+	timePerByte = 10 * time.Microsecond
 )
 
 var (
 	errSlow  = errors.New("the model's tokenizer takes too long on this text: shorten the text, or tell the model's publisher")
-	errGrown = fmt.Errorf("the model's tokenizer makes more than %d MiB of this text: shorten the text, or tell the model's publisher", maxGrownBytes>>20)
+	errGrown = errors.New("the model's tokenizer makes this text far too long: shorten the text, or tell the model's publisher")
 )
 
 // Tokenizer is safe for concurrent use.
@@ -200,7 +201,7 @@ func (t *Tokenizer) Encode(text string, wrap bool) ([]int32, error) {
 	if !utf8.ValidString(text) {
 		return nil, errors.New("the text is not valid UTF-8: save it as UTF-8 and try again")
 	}
-	e := encoding{Tokenizer: t, ids: []int32{}, deadline: newDeadline(len(text))}
+	e := encoding{Tokenizer: t, ids: []int32{}, limit: newAllowance(len(text))}
 	if wrap {
 		e.ids = append(e.ids, t.prefix...)
 	}
@@ -216,14 +217,14 @@ func (t *Tokenizer) Encode(text string, wrap bool) ([]int32, error) {
 // encoding is the state of one Encode.
 type encoding struct {
 	*Tokenizer
-	ids      []int32
-	deadline *deadline
-	grown    int
-	merger   merger
+	ids    []int32
+	limit  *allowance
+	grown  int
+	merger merger
 }
 
 func (e *encoding) rawText(text string, first bool) error {
-	text, err := e.normalize(text, e.deadline)
+	text, err := e.normalize(text, e.limit)
 	if err != nil {
 		return err
 	}
@@ -236,10 +237,10 @@ func (e *encoding) normalText(text string, first bool) error {
 
 // split passes text through the remaining pre-tokenizers, and each word to the model.
 func (e *encoding) split(text string, first bool, splitters []splitter) error {
-	if e.deadline.passed() {
+	if e.limit.expired() {
 		return errSlow
 	}
-	if e.grown+len(text) > maxGrownBytes {
+	if e.grown+len(text) > e.limit.bytes {
 		return errGrown
 	}
 	if len(splitters) == 0 {
@@ -247,18 +248,24 @@ func (e *encoding) split(text string, first bool, splitters []splitter) error {
 		e.ids = e.merger.encode(e.model, text, e.ids)
 		return nil
 	}
-	words, err := splitters[0](text, first, e.deadline)
+	words, err := splitters[0](text, first, e.limit)
 	for i := 0; i < len(words) && err == nil; i++ {
 		err = e.split(words[i], first && i == 0, splitters[1:])
 	}
 	return err
 }
 
-// deadline bounds the time that a stranger's tokenizer can take.
-type deadline struct{ at time.Time }
-
-func newDeadline(bytes int) *deadline {
-	return &deadline{time.Now().Add(baseTime + time.Duration(bytes)*timePerByte)}
+// allowance bounds what a stranger's tokenizer can spend on one text.
+type allowance struct {
+	deadline time.Time
+	bytes    int // of the text once normalised or pre-tokenized
 }
 
-func (d *deadline) passed() bool { return time.Until(d.at) < 0 }
+func newAllowance(bytes int) *allowance {
+	return &allowance{
+		deadline: time.Now().Add(baseTime + time.Duration(bytes)*timePerByte),
+		bytes:    min(baseBytes+bytes*maxGrowth, 4*MaxTextBytes),
+	}
+}
+
+func (a *allowance) expired() bool { return time.Until(a.deadline) < 0 }
