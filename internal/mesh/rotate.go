@@ -182,6 +182,7 @@ func (m *Mesh) startRotations(now time.Time) {
 			return
 		}
 		offer, err := first.machine.Start()
+		m.serve(first) // Start may have saved the link for the first time
 		if err != nil {
 			m.postpone(first)
 			continue
