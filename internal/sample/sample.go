@@ -40,7 +40,8 @@ type Sampler struct {
 	params Params
 	random rand.ChaCha8
 	// Scratch space, kept between tokens.
-	weights    []float32
+	top        float32   // the highest logit
+	weights    []float32 // unnormalised probabilities
 	candidates []candidate
 }
 
@@ -57,16 +58,18 @@ func (s *Sampler) Pick(logits []float32, position int) (int32, error) {
 	if err != nil || s.params.Temperature == 0 {
 		return best, err
 	}
-	total := s.weigh(logits, logits[best])
-	last := s.lastKept(logits, total)
-	if last.id >= 0 {
-		total = 0
-		for id, logit := range logits {
-			if last.before(candidate{logit, int32(id)}) {
-				s.weights[id] = 0
-			}
-			total += float64(s.weights[id])
-		}
+	if len(s.weights) != len(logits) {
+		s.weights, s.candidates = make([]float32, len(logits)), make([]candidate, len(logits))
+	}
+	s.top = logits[best]
+	var total float64
+	if k := s.params.TopK; k > 0 && k < len(logits) {
+		total = s.weighOnly(s.topK(logits, k))
+	} else {
+		total = s.weighAll(logits)
+	}
+	if p := s.params.TopP; p > 0 && p < 1 {
+		total = s.nucleus(logits, total)
 	}
 	// Walking in token order, not by rank, keeps a draw stable when another
 	// route's rounding swaps two nearly equal logits.
@@ -99,20 +102,30 @@ func argmax(logits []float32) (int32, error) {
 // less than 1e-7 of the likeliest token's.
 const negligible = -30
 
-// weigh fills s.weights with unnormalised probabilities and returns their sum.
-func (s *Sampler) weigh(logits []float32, top float32) (total float64) {
-	if len(s.weights) != len(logits) {
-		s.weights = make([]float32, len(logits))
+func (s *Sampler) weight(logit float32) float32 {
+	x := (float64(logit) - float64(s.top)) / s.params.Temperature
+	if x < negligible {
+		return 0
 	}
+	return float32(math.Exp(x))
+}
+
+// weighAll fills s.weights and returns their sum.
+func (s *Sampler) weighAll(logits []float32) (total float64) {
 	for id, logit := range logits {
-		var weight float32
-		if x := (float64(logit) - float64(top)) / s.params.Temperature; x > negligible {
-			weight = float32(math.Exp(x))
-		}
-		s.weights[id] = weight
-		total += float64(weight)
+		s.weights[id] = s.weight(logit)
+		total += float64(s.weights[id])
 	}
 	return total
+}
+
+// weighOnly is weighAll with zero for the tokens that are not kept.
+func (s *Sampler) weighOnly(kept []candidate) float64 {
+	clear(s.weights)
+	for _, c := range kept {
+		s.weights[c.id] = s.weight(c.logit)
+	}
+	return s.mass(kept)
 }
 
 func (s *Sampler) uniform(position int) float64 {

@@ -1,5 +1,7 @@
 package sample
 
+import "math"
+
 // A candidate ranks by logit, and among equals by the lower id.
 type candidate struct {
 	logit float32
@@ -10,36 +12,33 @@ func (c candidate) before(d candidate) bool {
 	return c.logit > d.logit || c.logit == d.logit && c.id < d.id
 }
 
-// lastKept returns the lowest-ranked token that top-k and top-p keep, or one
-// with a negative id if neither is in use.
-func (s *Sampler) lastKept(logits []float32, total float64) candidate {
-	k, p := s.params.TopK, s.params.TopP
-	useK, useP := k > 0 && k < len(logits), p > 0 && p < 1
-	if !useK && !useP {
-		return candidate{id: -1}
+// topK returns the k best-ranked tokens. It prunes as it goes, so that most tokens cost one comparison.
+func (s *Sampler) topK(logits []float32, k int) []candidate {
+	count := func(c []candidate) float64 { return float64(len(c)) }
+	kept, floor := s.candidates[:0], float32(math.Inf(-1))
+	for id, logit := range logits {
+		if logit <= floor {
+			continue
+		}
+		if kept = append(kept, candidate{logit, int32(id)}); len(kept) == 2*k {
+			kept = leading(kept, float64(k), count)
+			floor = kept[k-1].logit
+		}
 	}
-	// Tokens under this weight hold less than 1-p between them, so are outside the nucleus.
-	floor := 0.0
-	if !useK {
-		floor = (1 - p) * total / float64(len(logits)) / 2
-	}
-	if cap(s.candidates) < len(logits) {
-		s.candidates = make([]candidate, 0, len(logits))
-	}
+	return leading(kept, float64(k), count)
+}
+
+// nucleus zeroes the weights that top-p leaves out, and returns the sum of the rest.
+func (s *Sampler) nucleus(logits []float32, total float64) float64 {
+	// Tokens under this weight hold less than 1-p between them, so need no ranking.
+	floor := float32((1 - s.params.TopP) * total / float64(len(logits)) / 2)
 	kept := s.candidates[:0]
 	for id, weight := range s.weights {
-		if float64(weight) > floor {
+		if weight > floor {
 			kept = append(kept, candidate{logits[id], int32(id)})
 		}
 	}
-	if useK {
-		kept = leading(kept, float64(k), func(c []candidate) float64 { return float64(len(c)) })
-		total = s.mass(kept)
-	}
-	if useP {
-		kept = leading(kept, p*total, s.mass)
-	}
-	return kept[len(kept)-1]
+	return s.weighOnly(leading(kept, s.params.TopP*total, s.mass))
 }
 
 func (s *Sampler) mass(c []candidate) (total float64) {
