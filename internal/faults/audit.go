@@ -44,6 +44,7 @@ type run struct {
 	member      *member
 	side        transform.Side
 	first, last time.Duration
+	reported    time.Duration // like last, but without saves that the mesh took for failures
 	verified    bool
 }
 
@@ -160,7 +161,7 @@ func (a *audit) event(p *process, e mesh.Event) {
 	case e.Kind == mesh.EventRotated:
 		a.history(e.Link).established = true
 		a.witness = a.run(p.member, e.Link)
-		a.witness.side = e.Side
+		a.witness.side, a.witness.reported = e.Side, w.clock
 		a.extend(a.witness)
 	case e.Kind == mesh.EventErased:
 		a.erasing(p, e)
@@ -172,7 +173,7 @@ func (a *audit) event(p *process, e mesh.Event) {
 func (a *audit) erasing(p *process, e mesh.Event) {
 	w, h, witness := a.w, a.history(e.Link), a.witness
 	expired := witness != nil && witness.member == p.member && witness.side == e.Side && witness.verified &&
-		witness.last == w.clock && w.clock-max(witness.first, a.run(p.member, e.Link).last) >= w.expiry
+		witness.last == w.clock && w.clock-max(witness.first, a.run(p.member, e.Link).reported) >= w.expiry
 	if expired {
 		w.counts.Expiries++
 	} else if h.survives() {

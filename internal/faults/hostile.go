@@ -37,6 +37,11 @@ func (h hostileHost) Send(conn mesh.Conn, msg mesh.Message) {
 	h.process.Send(conn, msg)
 }
 
+// CheckCredential lets the hostile mesh fork for anyone, so that only its neighbours stand in the way.
+func (h hostileHost) CheckCredential(credential []byte) (peer.ID, int, error) {
+	return peer.ID(credential), h.lastSender.Stage, nil
+}
+
 func copyMessage(msg mesh.Message) mesh.Message {
 	msg.Body = slices.Clone(msg.Body)
 	if msg.Step != nil {
@@ -108,12 +113,16 @@ func (h hostileHost) attack() {
 	msg := mesh.Message{Kind: mesh.KindRequest, Side: pick(w, []transform.Side{transform.In, transform.Out})}
 	switch w.random.IntN(4) {
 	case 0: // ask anyone for a port, whatever their stage
-	case 1: // ask a neighbour to fork a link for anyone, whatever their stage
-		if links := h.mesh.Links(); len(links) > 0 {
-			l := pick(w, links)
-			conn = l.Conn
-			msg = mesh.Message{Kind: mesh.KindFork, Link: l.ID, Nonce: w.bytes(16), Credential: []byte(victim.ID)}
-		}
+	case 1: // sponsor anyone, whatever their stage, by making up their request
+		w.serial++
+		fake := mesh.Conn(w.serial)
+		h.lastSender = h.member
+		h.do(func() {
+			h.mesh.Connected(fake, victim.ID, h.member.Stage)
+			h.mesh.Receive(fake, msg)
+		})
+		w.after(10*time.Second, func() { h.do(func() { h.mesh.Disconnected(fake) }) })
+		return
 	case 2: // disown a link of others
 		msg = mesh.Message{Kind: mesh.KindRefuse, Link: h.anyLink(), Reason: mesh.ReasonUnknown}
 	case 3: // replay
