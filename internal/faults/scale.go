@@ -42,7 +42,7 @@ type ScaleReport struct {
 
 // Scale measures the steady cost of links in a swarm of the given size, with no faults. The peers
 // join over ten simulated minutes, and are measured for at least one period of the entry's links.
-// A thousand peers take a minute or two.
+// A thousand peers take a few minutes.
 func Scale(peers int) (ScaleReport, error) {
 	if peers < 3 || peers > maxPeers {
 		return ScaleReport{}, fmt.Errorf("a swarm has 3 to %d peers, not %d", maxPeers, peers)

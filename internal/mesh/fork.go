@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -42,9 +43,15 @@ func (m *Mesh) onRequest(c *conn, msg Message) {
 	}
 	if reason := m.sponsor(c, msg); reason != "" {
 		m.send(c.id, Message{Kind: KindDeny, Side: msg.Side, Reason: reason})
-		if reason == ReasonWrongStage || reason == ReasonLease || reason == ReasonStale {
-			m.host.Event(Event{Kind: EventRefused, Side: msg.Side, Peer: c.peer, Detail: "refused a request for a link: " + reason.explain()})
-		}
+		m.reportRefusal(c, reason)
+	}
+}
+
+// reportRefusal logs refusals that concern custody, but not so many that a stranger could fill the log.
+func (m *Mesh) reportRefusal(c *conn, reason Reason) {
+	notable := reason == ReasonWrongStage || reason == ReasonLease || reason == ReasonStale || reason == ReasonUnproven
+	if notable && m.refusals.allow(m.now(), time.Minute, refusalBurst) {
+		m.host.Event(Event{Kind: EventRefused, Peer: c.peer, Detail: "refused to fork a link: " + reason.explain()})
 	}
 }
 
@@ -144,9 +151,7 @@ func (m *Mesh) onFork(c *conn, msg Message) {
 	recipient, reason := m.checkFork(c, parent, msg.Credential)
 	if reason != "" {
 		m.refuse(c.id, id, reason)
-		if reason == ReasonWrongStage || reason == ReasonLease || reason == ReasonUnproven {
-			m.host.Event(Event{Kind: EventRefused, Link: msg.Link, Peer: c.peer, Detail: "refused to fork a link: " + reason.explain()})
-		}
+		m.reportRefusal(c, reason)
 		return
 	}
 	l := m.addFork(c.id, &fork{parent: parent, nonce: slices.Clone(msg.Nonce), recipient: recipient})

@@ -26,9 +26,10 @@ const (
 	maxQueue        = 8 // jobs waiting for the CPU before offers are refused
 	maxOwnJobs      = 2 // of those, for rotations that this peer started
 
-	offerBurst = 3  // rotations of one link that may come sooner than its pace allows
-	forkBurst  = 32 // forks for one peer that may come sooner than forkInterval allows
-	nonceSize  = 16
+	offerBurst   = 3  // rotations of one link that may come sooner than its pace allows
+	forkBurst    = 32 // forks for one peer that may come sooner than forkInterval allows
+	refusalBurst = 10 // refusals logged before one a minute
+	nonceSize    = 16
 )
 
 // The budget for rotation, over all of a peer's links.

@@ -37,6 +37,7 @@ type Mesh struct {
 	sponsors  []peer.ID
 	offCycle  time.Time // when the peer fell off every cycle; zero while it is on one
 	forkRates map[peer.ID]limiter
+	refusals  limiter // reported to the host
 
 	removals   []transform.LinkID // records that the Store failed to remove
 	removeAt   time.Time
@@ -222,12 +223,14 @@ func (m *Mesh) markVerified(id transform.LinkID) {
 
 func (m *Mesh) markFaulty(id transform.LinkID) {
 	l := m.byID[id]
-	if l == nil || !l.stored || l.erased || l.verified {
+	if l == nil || !l.stored || l.erased || l.verified || !l.faultyUntil.IsZero() {
 		return
 	}
+	// The wait varies, or a sound link would always come back together with the bad one that spoilt its canary.
+	wait := m.forkExpiry()/4 + time.Duration(m.random.Int64N(int64(m.forkExpiry()/2)))
 	m.refuse(l.conn, l.id, ReasonUnknown)
 	m.unbind(l)
-	l.verdict, l.reported, l.faultyUntil = Dead, Dead, m.now().Add(m.forkExpiry())
+	l.verdict, l.reported, l.faultyUntil = Dead, Dead, m.now().Add(wait)
 	m.event(EventState, l, "dead: an entry's canary came back wrong through it")
 }
 
