@@ -27,7 +27,7 @@ type debt struct {
 	seenAtRequest uint64 // or when the book last became urgent
 	lastReply     time.Time
 	followUp      bool // the bill may still have been rising at the last exchange
-	active        bool // work was counted or doubted since the last request
+	active        bool // work was counted or doubted since the last reply
 }
 
 func (b *Book) debt(payee peer.ID) *debt {
@@ -111,7 +111,6 @@ func (b *Book) Pending(now time.Time) []peer.ID {
 func (b *Book) Request(payee peer.ID) (Request, error) {
 	d := b.debt(payee)
 	d.seenAtRequest = d.Seen.Tokens
-	d.followUp, d.active = d.followUp || d.active, false
 	if d.Statement != nil && b.needsReceipt(d) {
 		receipt, err := b.config.Signer.Receipt(d.Statement, b.fair(d))
 		if err != nil {
@@ -140,7 +139,8 @@ func (b *Book) Conclude(now time.Time, checked CheckedReply) error {
 		b.allowLostCount(d)
 	}
 	d.Acked = reply.Held != nil && held == record.Total(d.Receipt) && reply.Held.Payout == d.Receipt.Payout
-	d.followUp = reply.Bill != d.Bill || d.followUp && b.Current(now, d.Payee)
+	d.followUp = d.active || reply.Bill != d.Bill || d.followUp && b.Current(now, d.Payee)
+	d.active = false
 	d.Bill, d.Credit, d.lastReply = reply.Bill, reply.Credit, now
 	if d.Debt != before {
 		b.changedDebts[d.Payee] = true

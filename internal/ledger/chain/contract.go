@@ -127,6 +127,17 @@ func (c *Contract) State(ctx context.Context, ch Channel) (State, error) {
 	return State(out), nil
 }
 
+// Time returns the latest block's time in Unix seconds, which is the clock that the delay runs on.
+func (c *Contract) Time(ctx context.Context) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	header, err := c.client.HeaderByNumber(ctx, nil)
+	if err != nil {
+		return 0, explain("reading the latest block", err)
+	}
+	return header.Time, nil
+}
+
 // Deposit locks credits in a channel. Any key may pay.
 func (c *Contract) Deposit(ctx context.Context, funder *ecdsa.PrivateKey, ch Channel, credits uint64) error {
 	wei := new(big.Int).Mul(c.Unit, new(big.Int).SetUint64(credits))

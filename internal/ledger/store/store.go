@@ -79,6 +79,7 @@ func smallOptions(path string) badger.Options {
 		WithMemTableSize(1 << 20).WithNumMemtables(2).WithValueThreshold(64 << 10).WithValueLogFileSize(1 << 20).
 		WithBaseTableSize(1 << 20).WithBaseLevelSize(4 << 20).
 		WithNumLevelZeroTables(2).WithNumLevelZeroTablesStall(8).WithNumCompactors(2).
+		WithCompactL0OnClose(true). // or each one-shot chat would leave a file
 		WithCompression(options.None).WithBlockCacheSize(0)
 }
 
