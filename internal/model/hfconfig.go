@@ -1,0 +1,186 @@
+package model
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// hfConfig is config.json. A pointer is a setting for which null differs from leaving it out.
+type hfConfig struct {
+	ModelType     string   `json:"model_type"`
+	Architectures []string `json:"architectures"`
+	Width         int      `json:"hidden_size"`
+	Layers        int      `json:"num_hidden_layers"`
+	Heads         int      `json:"num_attention_heads"`
+	KVHeads       *int     `json:"num_key_value_heads"`
+	HeadDim       *int     `json:"head_dim"`
+	FFN           int      `json:"intermediate_size"`
+	Vocab         int      `json:"vocab_size"`
+	Context       int      `json:"max_position_embeddings"`
+	NormEps       float64  `json:"rms_norm_eps"`
+	Activation    string   `json:"hidden_act"`
+	Causal        bool     `json:"is_causal"`
+	Tied          bool     `json:"tie_word_embeddings"`
+	AttentionBias bool     `json:"attention_bias"`
+	MLPBias       bool     `json:"mlp_bias"`
+	Quantisation  any      `json:"quantization_config"`
+
+	RopeTheta       float64                    `json:"rope_theta"`
+	PartialRotary   float64                    `json:"partial_rotary_factor"`
+	OriginalContext int                        `json:"original_max_position_embeddings"`
+	RopeScaling     map[string]json.RawMessage `json:"rope_scaling"`
+	RopeParameters  map[string]json.RawMessage `json:"rope_parameters"`
+
+	Window          *int     `json:"sliding_window"`
+	UseWindow       bool     `json:"use_sliding_window"`
+	MaxWindowLayers int      `json:"max_window_layers"`
+	LayerTypes      []string `json:"layer_types"`
+}
+
+// hfDefaults returns what transformers assumes for each setting that a family's config.json leaves out.
+func hfDefaults(family string) (hfConfig, error) {
+	h := hfConfig{
+		Width: 4096, Layers: 32, Heads: 32, NormEps: 1e-6, Activation: "silu", Causal: true,
+		RopeTheta: 10000, PartialRotary: 1,
+	}
+	switch family {
+	case Llama:
+		h.Vocab, h.FFN, h.Context = 32000, 11008, 2048
+	case Mistral:
+		h.Vocab, h.FFN, h.Context = 32000, 14336, 131072
+		h.KVHeads, h.Window = new(8), new(4096)
+	case Qwen2, Qwen3:
+		h.Vocab, h.FFN, h.Context = 151936, 22016, 32768
+		h.KVHeads, h.Window, h.MaxWindowLayers = new(32), new(4096), 28
+		if family == Qwen3 {
+			h.HeadDim = new(128)
+		}
+	case "":
+		return h, errors.New("model_type is missing; use the config.json that came with the model")
+	default:
+		return h, unsupportedArchitecture(family)
+	}
+	return h, nil
+}
+
+// parseConfig reads config.json in the layout of transformers 4 or 5.
+func parseConfig(data []byte) (Config, error) {
+	var kind struct {
+		ModelType string `json:"model_type"`
+	}
+	if err := decodeJSON(data, &kind); err != nil {
+		return Config{}, err
+	}
+	h, err := hfDefaults(kind.ModelType)
+	if err != nil {
+		return Config{}, err
+	}
+	if err := decodeJSON(data, &h); err != nil {
+		return Config{}, err
+	}
+	c := h.shape()
+	if err := cmp.Or(h.checkFeatures(), h.checkWindow(), h.readRope(&c), c.Validate()); err != nil {
+		return Config{}, err
+	}
+	return c, nil
+}
+
+func (h hfConfig) shape() Config {
+	biased := h.AttentionBias && (h.ModelType == Llama || h.ModelType == Qwen3)
+	return Config{
+		Architecture: h.ModelType,
+		Width:        h.Width,
+		Layers:       h.Layers,
+		Heads:        h.Heads,
+		KVHeads:      *cmp.Or(h.KVHeads, &h.Heads),
+		HeadDim:      *cmp.Or(h.HeadDim, new(h.Width/max(h.Heads, 1))),
+		FFN:          h.FFN,
+		Vocab:        h.Vocab,
+		Context:      h.Context,
+		NormEps:      h.NormEps,
+		TiedHead:     h.Tied,
+		QKVBias:      biased || h.ModelType == Qwen2,
+		OutBias:      biased,
+		MLPBias:      h.MLPBias && h.ModelType == Llama,
+		QKNorm:       h.ModelType == Qwen3,
+	}
+}
+
+func (h hfConfig) checkFeatures() error {
+	for _, class := range h.Architectures {
+		if !strings.EqualFold(class, h.ModelType+"ForCausalLM") {
+			return fmt.Errorf("model class %.60q is not supported; choose a text generator, whose class ends in ForCausalLM", class)
+		}
+	}
+	switch {
+	case h.Quantisation != nil:
+		return errors.New("the checkpoint is already quantised (quantization_config); use the original in f32, f16 or bf16")
+	case h.Activation != "silu" && h.Activation != "swish":
+		return fmt.Errorf("activation %.40q (hidden_act) is not supported; choose a model that uses silu", h.Activation)
+	case !h.Causal:
+		return errors.New("bidirectional attention (is_causal: false) is not supported; choose a text generator")
+	}
+	return nil
+}
+
+func (h hfConfig) checkWindow() error {
+	for _, kind := range h.LayerTypes {
+		if kind != "full_attention" && kind != "sliding_attention" {
+			return fmt.Errorf("layer type %.40q is not supported; choose a model with full attention", kind)
+		}
+	}
+	used := true
+	if h.ModelType == Qwen2 || h.ModelType == Qwen3 {
+		sliding := slices.Contains(h.LayerTypes, "sliding_attention")
+		used = h.UseWindow && (sliding || h.LayerTypes == nil && h.MaxWindowLayers < h.Layers)
+	}
+	if used && h.Window != nil && *h.Window < h.Context {
+		return fmt.Errorf("a sliding window (%d tokens) shorter than the context (%d) is not supported; "+
+			"to serve the model within its window, set max_position_embeddings to %[1]d in a copy of its folder", *h.Window, h.Context)
+	}
+	return nil
+}
+
+// readRope gives the settings the same precedence as transformers does.
+func (h hfConfig) readRope(c *Config) error {
+	settings := h.RopeScaling
+	if len(settings) == 0 {
+		settings = h.RopeParameters
+	}
+	var (
+		kind, oldKind string
+		partial       = h.PartialRotary
+		scaling       = Llama3Scaling{OriginalContext: h.Context}
+		unknown       []string
+	)
+	c.RopeTheta = h.RopeTheta
+	targets := map[string]any{
+		"rope_type": &kind, "type": &oldKind, "rope_theta": &c.RopeTheta, "partial_rotary_factor": &partial,
+		"factor": &scaling.Factor, "low_freq_factor": &scaling.LowFreqFactor, "high_freq_factor": &scaling.HighFreqFactor,
+		"original_max_position_embeddings": &scaling.OriginalContext,
+	}
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if targets[key] == nil {
+			unknown = append(unknown, key)
+		} else if err := decodeJSON(settings[key], targets[key]); err != nil {
+			return fmt.Errorf("RoPE setting %s: %w", key, err)
+		}
+	}
+	switch kind = cmp.Or(kind, oldKind, "default"); {
+	case kind != "default" && kind != "llama3":
+		return fmt.Errorf("RoPE type %.40q is not supported; choose a model with default or llama3 RoPE", kind)
+	case len(unknown) > 0:
+		return fmt.Errorf("RoPE setting %.40q is not supported; choose a model with plain default or llama3 RoPE", unknown[0])
+	case partial != 1:
+		return fmt.Errorf("partial_rotary_factor %g is not supported; choose a model whose RoPE turns the whole head", partial)
+	case kind == "llama3":
+		scaling.OriginalContext = cmp.Or(h.OriginalContext, scaling.OriginalContext)
+		c.RopeScaling = &scaling
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+// Package shard turns some layers of a checkpoint into a GGUF file in a secret basis.
+package shard
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"runtime"
+
+	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+// Write streams one stage's shard to w, using every core. The bytes depend only on the checkpoint, layers,
+// basis and quant. Unless it is nil, progress is called from this goroutine with counts of tensor bytes.
+func Write(ctx context.Context, w io.Writer, ckpt *model.Checkpoint, layers model.Range, basis *haar.Transform,
+	quant model.Quant, progress func(done, total int64),
+) error {
+	b := &builder{ckpt: ckpt, basis: basis, slabLen: 1 << 22, workers: make([][]float64, runtime.GOMAXPROCS(0))}
+	return b.write(ctx, w, layers, quant, progress)
+}
+
+func (b *builder) write(ctx context.Context, w io.Writer, layers model.Range, quant model.Quant, progress func(done, total int64)) error {
+	plan, err := b.plan(layers, quant)
+	if err != nil {
+		return err
+	}
+	recipes := plan.recipes()
+	infos := make([]gguf.Info, len(recipes))
+	var done, total int64
+	for i, r := range recipes {
+		infos[i] = r.Info
+		total += r.Size()
+	}
+	file, err := gguf.NewWriter(w, plan.metadata(), infos)
+	if err != nil {
+		return fmt.Errorf("writing a shard's header: %w", err)
+	}
+	emit := func(data []byte) error {
+		if _, err := file.Write(data); err != nil {
+			return err
+		}
+		if done += int64(len(data)); progress != nil {
+			progress(done, total)
+		}
+		return nil
+	}
+	for _, r := range recipes {
+		if err := b.build(ctx, r, emit); err != nil {
+			return fmt.Errorf("writing %s of the shard for layers %d to %d: %w", r.Name, layers.First, layers.End-1, err)
+		}
+	}
+	return file.Close()
+}
+
+func (b *builder) plan(layers model.Range, quant model.Quant) (layout, error) {
+	config := b.ckpt.Config
+	if err := layers.Validate(config); err != nil {
+		return layout{}, err
+	}
+	if b.basis.Dim() != config.Width {
+		return layout{}, fmt.Errorf("the basis has width %d, but the model has width %d", b.basis.Dim(), config.Width)
+	}
+	quant, err := model.ParseQuant(string(quant))
+	return layout{config, layers, quant}, err
+}

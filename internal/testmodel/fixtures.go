@@ -1,0 +1,84 @@
+package testmodel
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+)
+
+// Names lists the random models that tools/fixtures/tiny_models.py made. They have no tokenizer.
+func Names() []string { return []string{"llama", "mistral", "qwen2", "qwen3"} }
+
+// Dir returns the folder of one of Names. It is in the source tree, so it is only for tests, built without -trimpath.
+func Dir(name string) string {
+	_, source, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(source), "testdata", name)
+}
+
+// Reference is what transformers computed, in f32, from one of Names.
+type Reference struct {
+	IDs             []int32   `json:"ids"`
+	RopeFrequencies []float32 `json:"rope_frequencies"`
+	Logits          []float32 `json:"-"` // a row of Vocab for each of IDs
+}
+
+// LoadReference reads the reference for one of Names.
+func LoadReference(name string) (Reference, error) {
+	var r Reference
+	if err := readJSON(filepath.Join(Dir(name), "reference.json"), &r); err != nil {
+		return r, err
+	}
+	data, err := os.ReadFile(filepath.Join(Dir(name), "logits.f32"))
+	if err != nil {
+		return r, err
+	}
+	r.Logits = make([]float32, len(data)/4)
+	_, err = binary.Decode(data, binary.LittleEndian, r.Logits)
+	return r, err
+}
+
+// Real is what transformers computed, in f32, from a real model. tools/fixtures/real_model.py makes it.
+type Real struct {
+	Model   string   `json:"model"` // its Hugging Face name
+	Prompts []Prompt `json:"prompts"`
+	Passage Passage  `json:"passage"`
+}
+
+// Prompt is a prompt and its greedy continuation, which runs on past any end-of-sequence token.
+type Prompt struct {
+	Name   string  `json:"name"`
+	Text   string  `json:"text"`
+	Raw    bool    `json:"raw"` // otherwise Text is a user's message, put through the chat template
+	IDs    []int32 `json:"ids"`
+	Greedy []int32 `json:"greedy"`
+	Margin float64 `json:"margin"` // the least lead of a greedy token's logit over the next best
+}
+
+// Passage is English prose. Perplexity is over the Window-1 predictions within IDs[:Window].
+type Passage struct {
+	Text       string  `json:"text"`
+	IDs        []int32 `json:"ids"`
+	Window     int     `json:"window"`
+	Perplexity float64 `json:"perplexity"`
+}
+
+// LoadReal reads the reference for SmolLM2-135M-Instruct.
+func LoadReal() (Real, error) {
+	var r Real
+	err := readJSON(filepath.Join(Dir("real"), "reference.json"), &r)
+	return r, err
+}
+
+func readJSON(path string, v any) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, v); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+// Package testmodel provides tiny models for tests, and what transformers computes from them.
+package testmodel
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+type object = map[string]any
+
+// Config returns the shape of the model that Write makes.
+func Config() model.Config {
+	return model.Config{
+		Architecture: model.Llama, Width: 64, Layers: 6, Heads: 4, KVHeads: 2, HeadDim: 16, FFN: 128,
+		Vocab: EndOfTurn + 1, Context: 2048, NormEps: 1e-5, RopeTheta: 10000,
+	}
+}
+
+// Write makes dir a random Llama model in Hugging Face's layout, with a ChatML template and a token
+// for each byte. Its greedy answers are printable ASCII, and do not end before the token limit.
+func Write(dir string, seed uint64) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	for name, content := range map[string]object{
+		"config.json":            configJSON(Config()),
+		"generation_config.json": {"eos_token_id": EndOfTurn},
+		"tokenizer.json":         tokenizerJSON(),
+		"tokenizer_config.json":  tokenizerConfigJSON(),
+	} {
+		data, err := json.MarshalIndent(content, "", " ")
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(dir, name), data, 0o644); err != nil {
+			return err
+		}
+	}
+	return WriteSafetensors(filepath.Join(dir, "model.safetensors"), Tensors(seed))
+}
+
+func configJSON(c model.Config) object {
+	return object{
+		"model_type": c.Architecture, "architectures": []string{"LlamaForCausalLM"},
+		"hidden_size": c.Width, "num_hidden_layers": c.Layers, "intermediate_size": c.FFN,
+		"num_attention_heads": c.Heads, "num_key_value_heads": c.KVHeads,
+		"vocab_size": c.Vocab, "max_position_embeddings": c.Context,
+		"rms_norm_eps": c.NormEps, "rope_theta": c.RopeTheta, "tie_word_embeddings": c.TiedHead,
+		"bos_token_id": nil, "eos_token_id": EndOfTurn,
+	}
+}
+
+// Tensor is a weight and its values.
+type Tensor struct {
+	model.Weight
+	Values []float32
+}
+
+// Tensors returns the weights that Write stores for a seed.
+func Tensors(seed uint64) []Tensor {
+	random := rand.New(rand.NewPCG(seed, 0))
+	var tensors []Tensor
+	for _, weight := range Config().Weights() {
+		values := make([]float32, weight.Len())
+		for i := range values {
+			mean, spread := distribution(weight, i)
+			values[i] = float32(mean + spread*random.NormFloat64())
+		}
+		tensors = append(tensors, Tensor{weight, values})
+	}
+	return tensors
+}
+
+// distribution makes each layer add about as much to the stream as the embedding does,
+// and attention sharp enough that the context changes the answer.
+func distribution(weight model.Weight, index int) (mean, spread float64) {
+	if len(weight.Shape) == 1 {
+		return 1, 0.2
+	}
+	inputs := weight.Shape[1]
+	gain := 0.7
+	switch token := index / inputs; {
+	case weight.Name == model.Embedding:
+		return 0, 1
+	case weight.Name == model.Head && token >= ' ' && token <= '~':
+		gain = 3
+	case weight.Name == model.Head:
+		gain = 0.1
+	case strings.Contains(weight.Name, "q_proj"), strings.Contains(weight.Name, "k_proj"):
+		gain = 1.5
+	case strings.Contains(weight.Name, "mlp"):
+		gain = 1
+	}
+	return 0, gain / math.Sqrt(float64(inputs))
+}
+
+// WriteSafetensors stores tensors in f32.
+func WriteSafetensors(path string, tensors []Tensor) error {
+	entries := object{"__metadata__": object{"format": "pt"}}
+	var data []byte
+	for _, t := range tensors {
+		start := len(data)
+		for _, v := range t.Values {
+			data = binary.LittleEndian.AppendUint32(data, math.Float32bits(v))
+		}
+		entries[t.Name] = object{"dtype": "F32", "shape": t.Shape, "data_offsets": []int{start, len(data)}}
+	}
+	header, err := json.Marshal(entries)
+	if err != nil {
+		return err
+	}
+	header = append(header, strings.Repeat(" ", -len(header)&7)...)
+	file := append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
+	return os.WriteFile(path, append(file, data...), 0o644)
+}
