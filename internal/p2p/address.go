@@ -12,8 +12,11 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 )
 
-// MaxAddrs bounds the addresses kept or passed on for one peer.
-const MaxAddrs = 16
+// Limits on the addresses kept or passed on for one peer.
+const (
+	MaxAddrs    = 16
+	maxAddrText = 200
+)
 
 // ParseAddr reads a multiaddr, or HOST:PORT for TCP.
 func ParseAddr(text string) (ma.Multiaddr, error) {
@@ -93,7 +96,7 @@ func NewContact(id peer.ID, addrs []ma.Multiaddr) Contact {
 		}
 		return 1
 	}
-	addrs = ma.Unique(slices.Clone(addrs))
+	addrs = ma.Unique(ma.FilterAddrs(addrs, func(addr ma.Multiaddr) bool { return len(addr.String()) <= maxAddrText }))
 	slices.SortStableFunc(addrs, func(a, b ma.Multiaddr) int { return reach(a) - reach(b) })
 	contact := Contact{ID: id}
 	for _, addr := range addrs[:min(len(addrs), MaxAddrs)] {

@@ -200,6 +200,12 @@ func (r *Roster) IsHolder(id peer.ID) bool {
 	return err == nil && !standing.IsClient()
 }
 
+// Member returns a peer's membership, if it has proved one that is not revoked.
+func (r *Roster) Member(id peer.ID) (custody.Member, bool) {
+	standing, err := r.Standing(id)
+	return standing.Member, err == nil
+}
+
 // Connected returns the holders that are connected now and that match.
 func (r *Roster) Connected(match func(custody.Member) bool) []peer.ID {
 	var ids []peer.ID
@@ -238,9 +244,15 @@ func (r *Roster) WithRevocations(f func(*custody.Revocations) error) error {
 	return f(&r.revoked)
 }
 
+// Lease records a lease for a greeted peer, or for this one.
+func (r *Roster) Lease(id peer.ID, tenancy custody.Tenancy) error {
+	_, err := r.meet(id, custody.Credential{Grant: r.Credential(id).Grant, Tenancy: &tenancy})
+	return err
+}
+
 // Renew takes a lease for this peer, and shows it to the holders that are connected.
 func (r *Roster) Renew(ctx context.Context, tenancy custody.Tenancy) error {
-	if _, err := r.meet(r.self.ID, custody.Credential{Grant: r.self.Grant, Tenancy: &tenancy}); err != nil {
+	if err := r.Lease(r.self.ID, tenancy); err != nil {
 		return err
 	}
 	r.notify()

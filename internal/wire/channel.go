@@ -21,6 +21,8 @@ const (
 	openTimeout = 10 * time.Second
 	// How long a closing channel may take to deliver what is queued.
 	lingerTimeout = 5 * time.Second
+	// Closing a connection drops what it has not sent.
+	evictionDelay = time.Second
 	maxQueued     = 4096 // packets
 )
 
@@ -111,6 +113,16 @@ func (c *Channel) Conn() network.Conn { return c.stream.Conn() }
 // Done is closed when the channel ends.
 func (c *Channel) Done() <-chan struct{} { return c.done }
 
+// Err is nil while the channel is open, and then says why it ended.
+func (c *Channel) Err() error {
+	select {
+	case <-c.done:
+		return c.cause
+	default:
+		return nil
+	}
+}
+
 // SendPacket queues a packet and never blocks. A packet is lost only together with its channel.
 func (c *Channel) SendPacket(packet Packet) {
 	if c.queued.Add(int64(packet.size())) <= int64(c.line.MaxQueue) {
@@ -148,10 +160,8 @@ func (c *Channel) Receive() (Packet, error) {
 		case packet.Kind == kindRefusal:
 			c.abort(packet.refusal())
 		}
-		select {
-		case <-c.done:
-			return Packet{}, c.cause
-		default:
+		if err := c.Err(); err != nil {
+			return Packet{}, err
 		}
 		if packet.Kind >= FirstKind {
 			return packet, nil
@@ -175,6 +185,12 @@ func (c *Channel) Close(reason error) {
 		_ = c.stream.SetWriteDeadline(time.Now().Add(lingerTimeout))
 		close(c.done)
 	})
+}
+
+// Evict is Close for a peer that must not keep its connection, since a copy of a folder shares the original's peer ID.
+func (c *Channel) Evict(reason error) {
+	c.Close(reason)
+	time.AfterFunc(evictionDelay, func() { _ = c.stream.Conn().Close() })
 }
 
 func (c *Channel) abort(cause error) {

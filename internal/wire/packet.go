@@ -53,6 +53,15 @@ func (p Packet) Decode(header any) error {
 	return nil
 }
 
+// On decodes a packet's header and hands it to f.
+func On[T any](packet Packet, f func(T) error) error {
+	var message T
+	if err := packet.Decode(&message); err != nil {
+		return err
+	}
+	return f(message)
+}
+
 func (p Packet) size() int { return prefixBytes + len(p.Header) + len(p.Body) }
 
 // write makes one call to w, since each call costs a record and a system call.

@@ -1,0 +1,220 @@
+// Package client asks a model's entries for answers, and carries an answer over to another entry if one fails.
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/directory"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/join"
+	"github.com/gimbal/gimbal/internal/ledger"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/roster"
+	"github.com/gimbal/gimbal/internal/text"
+	"github.com/gimbal/gimbal/internal/transfer"
+	"github.com/gimbal/gimbal/internal/undo"
+)
+
+const (
+	flushTimeout = 3 * time.Second
+	// How often the client looks for entries to fall back on.
+	scoutPeriod = time.Minute
+)
+
+// Config describes a client. Only Dir is required.
+type Config struct {
+	Dir string
+	// Invite is needed the first time.
+	Invite string
+	Peers  []string
+	Log    *slog.Logger
+}
+
+// A Client is safe for concurrent use.
+type Client struct {
+	Manifest *manifest.Manifest
+	Codec    *text.Codec
+	// Stops are the tokens that end the model's turn.
+	Stops []int32
+
+	self      folder.Membership
+	host      *p2p.Host
+	members   *roster.Roster
+	directory *directory.Directory
+	ledger    *ledger.Service
+	ctx       context.Context // ends at Close
+	scouts    sync.WaitGroup
+	opened    undo.Stack
+
+	mu        sync.Mutex
+	favourite peer.ID
+	scouted   time.Time
+}
+
+// Open takes the folder, joins if there is an invite, and fetches the tokenizer the first time.
+func Open(ctx context.Context, config Config) (_ *Client, err error) {
+	dir := folder.Dir(config.Dir)
+	self, book, unlock, err := join.Enter(ctx, dir, join.Request{Invite: config.Invite, Peers: config.Peers, AsClient: true})
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{Manifest: self.Manifest, self: self}
+	c.opened.Push(unlock)
+	defer c.opened.UnwindOn(&err)
+	if c.host, err = p2p.New(ctx, p2p.Config{Key: self.Key, Book: book}); err != nil {
+		return nil, err
+	}
+	c.opened.Push(c.host.Close)
+	if c.members, err = roster.Open(dir, self, c.host); err != nil {
+		return nil, err
+	}
+	if c.directory, err = directory.Open(ctx, c.host, self.Manifest, c.members.Revoked); err != nil {
+		return nil, err
+	}
+	c.opened.Push(c.directory.Close)
+	c.ledger, err = ledger.Open(ctx, ledger.Config{Dir: config.Dir, Host: c.host, Manifest: self.Manifest, Grant: self.Grant, Member: c.members.Member, Logger: config.Log})
+	if err != nil {
+		return nil, err
+	}
+	c.opened.Push(c.settle)
+	var stop context.CancelFunc
+	c.ctx, stop = context.WithCancel(context.WithoutCancel(ctx))
+	c.opened.PushFunc(func() { stop(); c.scouts.Wait() })
+	if err := c.loadText(ctx, dir); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Close pays what is owed, and lets go of the folder.
+func (c *Client) Close() error { return c.opened.Unwind() }
+
+func (c *Client) settle() error {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	_ = c.ledger.Flush(ctx) // What is left is saved, and paid next time.
+	return c.ledger.Close()
+}
+
+func (c *Client) loadText(ctx context.Context, dir folder.Dir) (err error) {
+	path := dir.Path(folder.Text)
+	if transfer.Check(path, c.Manifest.Text) != nil {
+		entry, err := c.findEntry(ctx, nil)
+		if err != nil {
+			return err
+		}
+		download := transfer.Download{
+			Host: c.host, Path: path, Content: c.Manifest.Text, Progress: func(int64, int64) {},
+			Credential: func() custody.Credential { return c.members.Credential(c.self.ID) },
+		}
+		if err := download.Fetch(ctx, []peer.ID{entry}); err != nil {
+			return fmt.Errorf("fetching the tokenizer: %w", err)
+		}
+	}
+	var assets text.Assets
+	if err := dir.Read(folder.Text, &assets); err != nil {
+		return err
+	}
+	c.Stops = assets.Stops
+	c.Codec, err = text.New(assets)
+	return err
+}
+
+// findEntry greets the entry that answered last, or else the first to reply among those in the book and on the DHT.
+func (c *Client) findEntry(ctx context.Context, skip []peer.ID) (peer.ID, error) {
+	c.mu.Lock()
+	favourite := c.favourite
+	c.mu.Unlock()
+	if c.members.IsHolder(favourite) && c.host.IsConnected(favourite) && !slices.Contains(skip, favourite) {
+		if c.greet(ctx, favourite) == nil {
+			return favourite, nil
+		}
+	}
+	entry, err := c.race(ctx, c.host.Book.Entries(), skip)
+	if err != nil && !errors.Is(err, custody.ErrRevoked) {
+		if found, findErr := c.race(ctx, c.advertisedEntries(ctx), skip); findErr == nil {
+			entry, err = found, nil
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.favourite = entry
+	return entry, nil
+}
+
+var errNoEntry = errors.New("no entry (stage 0) can be reached; check that one is running, or give its address with --peer")
+
+func (c *Client) race(ctx context.Context, entries, skip []peer.ID) (peer.ID, error) {
+	entries = slices.DeleteFunc(entries, func(id peer.ID) bool { return slices.Contains(skip, id) })
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	results := make([]error, len(entries))
+	finished := make(chan int, len(entries))
+	for i, id := range entries {
+		go func() {
+			results[i] = c.greet(ctx, id)
+			finished <- i
+		}()
+	}
+	for range entries {
+		if i := <-finished; results[i] == nil || errors.Is(results[i], custody.ErrRevoked) {
+			return entries[i], results[i]
+		}
+	}
+	if len(results) == 0 {
+		return "", errNoEntry
+	}
+	return "", fmt.Errorf("%w (%v)", errNoEntry, results[0]) //nolint:errorlint // An entry's refusal must not pass for this client's.
+}
+
+func (c *Client) greet(ctx context.Context, id peer.ID) error {
+	standing, err := c.members.Greet(ctx, id)
+	if err == nil && !standing.IsEntry() {
+		err = fmt.Errorf("peer %s is not an entry", p2p.Short(id))
+	}
+	return err
+}
+
+func (c *Client) advertisedEntries(ctx context.Context) []peer.ID {
+	entries, _ := c.directory.Holders(ctx, 0, p2p.MaxEntries) // The book's failure is the one to report.
+	ids := make([]peer.ID, len(entries))
+	for i, entry := range entries {
+		ids[i] = entry.ID
+	}
+	return ids
+}
+
+// scout meets the other entries while this one still works, and learns from them which entries are revoked.
+func (c *Client) scout() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.scouted) < scoutPeriod {
+		return
+	}
+	c.scouted = time.Now()
+	c.scouts.Go(func() {
+		for _, id := range c.advertisedEntries(c.ctx) {
+			c.scouts.Go(func() {
+				if c.greet(c.ctx, id) == nil {
+					_ = c.members.Sync(c.ctx, id) // It is tried again in a minute.
+				}
+			})
+		}
+		for _, id := range c.host.Network().Peers() {
+			c.host.Remember(id)
+		}
+	})
+}

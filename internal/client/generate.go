@@ -1,0 +1,150 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// An entry whose connection merely broke is tried again this often, with no token in between.
+const maxRedials = 2
+
+// An Answer is what came back, even if it then failed.
+type Answer struct {
+	// Tokens ends with the stop token, if Stopped.
+	Tokens  []int32
+	Stopped bool
+	query.Done
+	// FirstToken and Total are measured from the request.
+	FirstToken, Total time.Duration
+}
+
+// Generate calls onToken for each token of the answer, exactly once and in order. To end the answer early, cancel ctx.
+func (c *Client) Generate(ctx context.Context, request query.Request, onToken func(int32)) (Answer, error) {
+	if err := request.Validate(c.Manifest.Config); err != nil {
+		return Answer{}, err
+	}
+	request.MaxTokens = request.Room(c.Manifest.Config)
+	g := generation{client: c, request: request, onToken: onToken, began: time.Now()}
+	err := g.run(ctx)
+	g.Total = time.Since(g.began)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return g.Answer, err
+}
+
+type generation struct {
+	Answer
+	client  *Client
+	request query.Request
+	onToken func(int32)
+	began   time.Time
+}
+
+func (g *generation) complete() bool { return g.Stopped || len(g.Tokens) == g.request.MaxTokens }
+
+// run tries one entry after another. One that has refused is not asked again, and the first refusal is the one reported.
+func (g *generation) run(ctx context.Context) error {
+	var refusal error
+	var refused, broken []peer.ID
+	for redials := 0; ctx.Err() == nil; {
+		entry, err := g.client.findEntry(ctx, slices.Concat(refused, broken))
+		switch {
+		case errors.Is(err, errNoEntry) && len(broken) > 0 && redials < maxRedials:
+			broken, redials = nil, redials+1
+			continue
+		case errors.Is(err, errNoEntry) && refusal != nil:
+			return refusal
+		case err != nil:
+			return err
+		}
+		before := len(g.Tokens)
+		if err = g.ask(ctx, entry); err == nil || g.complete() {
+			return nil
+		}
+		if len(g.Tokens) > before {
+			g.Failovers++
+			redials = 0
+		}
+		if wire.CodeOf(err) == "" {
+			broken = append(broken, entry)
+		} else if refused = append(refused, entry); refusal == nil {
+			refusal = err
+		}
+	}
+	return ctx.Err()
+}
+
+// ask has one entry go on from the tokens received so far, so none is sampled twice.
+func (g *generation) ask(ctx context.Context, entry peer.ID) error {
+	c, request := g.client, g.request
+	request.Prompt = slices.Concat(request.Prompt, g.Tokens)
+	request.MaxTokens -= len(g.Tokens)
+	_ = c.ledger.Greet(ctx, entry) // If a debt matters, the entry says so.
+	channel, err := query.Line(c.Manifest.Config).Open(ctx, c.host, entry)
+	if err != nil {
+		return err
+	}
+	defer channel.Close(nil)
+	defer channel.Watch()()
+	defer context.AfterFunc(ctx, func() { channel.Close(nil) })()
+	channel.Send(query.KindRequest, request)
+	c.scout()
+
+	unseen := len(request.Prompt) + request.MaxTokens
+	owe := func(tokens int) {
+		c.ledger.Owe(entry, tokens, 0)
+		unseen -= tokens
+	}
+	for accepted := false; ; {
+		packet, err := channel.Receive()
+		switch {
+		case err != nil:
+		case packet.Kind == query.KindAccepted && !accepted:
+			accepted = true
+			owe(len(request.Prompt))
+		case packet.Kind == query.KindToken:
+			if err = wire.On(packet, g.take); err == nil {
+				owe(1)
+			}
+		case packet.Kind == query.KindDone:
+			return wire.On(packet, g.finish)
+		}
+		if err != nil {
+			if wire.CodeOf(err) == "" { // A refusal comes after everything that was charged.
+				c.ledger.Doubt(entry, unseen)
+			}
+			return err
+		}
+	}
+}
+
+func (g *generation) take(token query.Token) error {
+	if token.ID < 0 || int(token.ID) >= g.client.Manifest.Config.Vocab || g.complete() {
+		return wire.Refuse(wire.Failed, "the entry sent a token that cannot be part of this answer")
+	}
+	if len(g.Tokens) == 0 {
+		g.FirstToken = time.Since(g.began)
+	}
+	g.Tokens = append(g.Tokens, token.ID)
+	g.Stopped = slices.Contains(g.request.Stops, token.ID)
+	g.onToken(token.ID)
+	return nil
+}
+
+func (g *generation) finish(done query.Done) error {
+	if !g.complete() {
+		return wire.AsRefusal(fmt.Errorf("the entry ended the answer after %d tokens", len(g.Tokens)))
+	}
+	done.Failovers += g.Failovers
+	g.Done = done
+	return nil
+}

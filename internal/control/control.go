@@ -1,0 +1,85 @@
+// Package control is the protocol between a holder and an entry. The holder opens one channel to each entry.
+package control
+
+import (
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/wire"
+	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/transform"
+)
+
+// Line returns the protocol and its limits.
+func Line() wire.Line {
+	return wire.Line{
+		Protocol: "/gimbal/control/1", MaxPacket: 128 << 10, MaxQueue: 8 << 20,
+		Opens: wire.Rate{PerSecond: 2, Burst: 20}, Packets: wire.Rate{PerSecond: 2000, Burst: 2000},
+	}
+}
+
+// The packets. Their numbers are part of the protocol, so new ones go at the end.
+const (
+	KindReport  = wire.FirstKind + iota // holder: Report
+	KindOpened                          // holder: Outcome, in answer to KindOpen
+	KindLost                            // holder: Outcome, for a session that it has dropped
+	KindLease                           // entry: custody.Tenancy
+	KindAdvice                          // entry: Advice
+	KindVerdict                         // entry: Verdict
+	KindOpen                            // entry: Open
+	KindClose                           // entry: Outcome, with only the session
+	KindRevoked                         // entry: up to MaxRevoked signed revocations
+)
+
+// Limits on the lists in packets.
+const (
+	MaxLinks    = 128
+	MaxSponsors = 12
+	MaxRevoked  = 100
+	// SessionIdle is how long a holder keeps a session that sends nothing.
+	SessionIdle = 10 * time.Minute
+)
+
+// A Report is sent when it changes. Rotations do not change it.
+type Report struct {
+	// Ready is false while the holder downloads or drains.
+	Ready bool    `json:"ready"`
+	Speed float64 `json:"speed"`
+	// Others counts the sessions of other entries.
+	Others int            `json:"others"`
+	Links  []routing.Link `json:"links"`
+}
+
+// Advice tells a holder where it stands.
+type Advice struct {
+	OnCycle bool `json:"on_cycle"`
+	// Unused says why the entry sends it no sessions, if there is a reason besides its links.
+	Unused   string        `json:"unused,omitempty"`
+	Sponsors []p2p.Contact `json:"sponsors"`
+	Entries  []p2p.Contact `json:"entries"`
+}
+
+// A Verdict says how the canary fared on a holder's links.
+type Verdict struct {
+	Links  []transform.LinkID `json:"links"`
+	Passed bool               `json:"passed"`
+}
+
+// Open asks a holder to pass a session from one link to another, with room for so many tokens.
+type Open struct {
+	Session links.Session    `json:"session"`
+	In      transform.LinkID `json:"in"`
+	Out     transform.LinkID `json:"out"`
+	Tokens  int              `json:"tokens"`
+}
+
+// An Outcome is what became of a session.
+type Outcome struct {
+	Session links.Session `json:"session"`
+	Refusal *wire.Refusal `json:"refusal,omitempty"`
+	// Neighbour is set if the holder says that the fault lies between it and that peer.
+	Neighbour peer.ID `json:"neighbour,omitempty"`
+}

@@ -1,0 +1,108 @@
+// Package entry is the part of a peer that holds stage 0: it leases stages to holders, chooses routes, and answers clients.
+package entry
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/ledger"
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/roster"
+	"github.com/gimbal/gimbal/internal/stage"
+)
+
+// Config describes an entry. Every field is required.
+type Config struct {
+	Self    folder.Membership
+	Host    *p2p.Host
+	Members *roster.Roster
+	Ledger  *ledger.Service
+	Stage   *stage.Stage
+	Links   *links.Links
+	Log     *slog.Logger
+}
+
+// An Entry is safe for concurrent use.
+type Entry struct {
+	Config
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	started time.Time
+
+	holders *holders
+	leases  *leases
+	gate    *gate
+}
+
+// Start begins to serve holders and clients. ctx gives only its values.
+func Start(ctx context.Context, c Config) *Entry {
+	e := &Entry{Config: c, started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient)}
+	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
+	e.leases = newLeases(c, e.holders)
+	e.running.Go(func() { e.leases.run(e.ctx) })
+	e.running.Go(e.advise)
+	e.running.Go(e.verifyLinks)
+	e.running.Go(func() {
+		for backoff.Sleep(e.ctx, time.Hour, c.Links.Changed) {
+			e.holders.touch()
+		}
+	})
+	control.Line().Serve(c.Host, c.Members.Guard("holders of the other stages", func(m custody.Member) bool { return m.Stage > 0 }), e.serveHolder)
+	query.Line(c.Self.Manifest.Config).Serve(c.Host, c.Members.Guard("clients", custody.Member.IsClient), e.serveClient)
+	return e
+}
+
+// Drain takes no new sessions, and waits until those in progress or ctx end.
+func (e *Entry) Drain(ctx context.Context) { e.gate.drain(ctx) }
+
+// Close drops every session and holder.
+func (e *Entry) Close() {
+	e.stop()
+	e.gate.drain(context.Background())
+	e.running.Wait()
+}
+
+// Sessions counts the answers in progress.
+func (e *Entry) Sessions() int { return e.gate.busy() }
+
+// A HolderState is a holder as this entry sees it.
+type HolderState struct {
+	custody.Member
+	Speed    float64
+	Sessions int
+	Links    int
+	// Unused says why no route can go through it.
+	Unused string
+}
+
+// Ring returns the holders that report here, and why there is no route if there is none.
+func (e *Entry) Ring() ([]HolderState, error) {
+	ring := e.ring(nil)
+	onCycle, _ := ring.Cycles()
+	var states []HolderState
+	for _, h := range e.holders.snapshot() {
+		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: e.unusable(h)}
+		if state.Unused == "" && !onCycle[h.ID] {
+			state.Unused = "its links make no cycle through this entry"
+		}
+		states = append(states, state)
+	}
+	_, err := ring.Fastest()
+	return states, err
+}
+
+// otherEntries returns those that are connected.
+func otherEntries(members *roster.Roster) []peer.ID {
+	return members.Connected(custody.Member.IsEntry)
+}

@@ -1,0 +1,208 @@
+package entry
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/wire"
+	"github.com/gimbal/gimbal/routing"
+)
+
+const (
+	maxHolders = 2048
+	// For this long after it fails a session, a holder is a last resort.
+	coolDown        = 15 * time.Second
+	coolDownPenalty = 10 * time.Second
+)
+
+// holder is a peer of a later stage with a channel to this entry.
+type holder struct {
+	custody.Member
+	channel  *wire.Channel
+	report   control.Report
+	sessions int // ours and other entries'
+	failed   time.Time
+}
+
+// holders is the entry's table of them, and of the laps that wait for their answers.
+type holders struct {
+	mu      sync.Mutex
+	byID    map[peer.ID]*holder
+	laps    map[links.Session]*lap
+	changed chan struct{} // closed and replaced whenever routes may have changed
+}
+
+func newHolders() *holders {
+	return &holders{byID: map[peer.ID]*holder{}, laps: map[links.Session]*lap{}, changed: make(chan struct{})}
+}
+
+// next returns a channel that closes at the next change.
+func (t *holders) next() <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.changed
+}
+
+func (t *holders) touch() { t.update(func() {}) }
+
+func (t *holders) update(change func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change()
+	close(t.changed)
+	t.changed = make(chan struct{})
+}
+
+// snapshot returns copies, in order of stage and ID.
+func (t *holders) snapshot() []holder {
+	t.mu.Lock()
+	all := make([]holder, 0, len(t.byID))
+	for _, h := range t.byID {
+		if h.channel.Err() == nil {
+			all = append(all, *h)
+			all[len(all)-1].sessions += min(max(h.report.Others, 0), 1<<16)
+		}
+	}
+	t.mu.Unlock()
+	slices.SortFunc(all, func(a, b holder) int { return cmp.Or(a.Stage-b.Stage, cmp.Compare(a.ID, b.ID)) })
+	return all
+}
+
+func (t *holders) get(id peer.ID) *holder {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byID[id]
+}
+
+// add lets a restarted holder replace its dead channel, but not a copy of a folder displace a peer that still answers.
+func (t *holders) add(h *holder) (err error) {
+	if before := t.get(h.ID); before != nil {
+		if before.channel.Conn() != h.channel.Conn() && before.channel.Answers() {
+			return wire.Refuse(wire.Denied, "this key is already serving from somewhere else, so this folder is a copy; stop one of the two")
+		}
+		before.channel.Close(nil)
+	}
+	t.update(func() {
+		if t.byID[h.ID] == nil && len(t.byID) >= maxHolders {
+			err = wire.RefuseBusy(time.Minute, "this entry already has %d holders", maxHolders)
+			return
+		}
+		t.byID[h.ID] = h
+	})
+	return err
+}
+
+func (t *holders) remove(h *holder, cause error) {
+	t.update(func() {
+		if t.byID[h.ID] == h {
+			delete(t.byID, h.ID)
+		}
+		for _, l := range t.laps {
+			if slices.Contains(l.holders, h) {
+				l.cancel(&hopError{stage: h.Stage, suspects: []peer.ID{h.ID}, cause: cause})
+			}
+		}
+	})
+}
+
+func (t *holders) suspect(ids []peer.ID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, id := range ids {
+		if h := t.byID[id]; h != nil {
+			h.failed = time.Now()
+		}
+	}
+}
+
+// serveHolder reads one holder's channel until it ends.
+func (e *Entry) serveHolder(channel *wire.Channel) {
+	standing, err := e.Members.Standing(channel.Peer())
+	h := &holder{Member: standing.Member, channel: channel}
+	if err == nil && e.Links.View().Stale {
+		err = errStale
+	}
+	if err == nil {
+		err = e.holders.add(h)
+	}
+	if err != nil {
+		channel.Close(err)
+		return
+	}
+	defer context.AfterFunc(e.ctx, func() { channel.Close(nil) })()
+	e.Log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
+	e.leases.wake.Send()
+	for err == nil {
+		var packet wire.Packet
+		if packet, err = channel.Receive(); err == nil {
+			err = e.holders.hear(h, packet)
+		}
+	}
+	channel.Close(err)
+	e.holders.remove(h, err)
+	if e.ctx.Err() == nil {
+		e.Log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
+	}
+}
+
+var errStale = wire.Refuse(wire.Unavailable, "this entry runs from a stale copy of its folder")
+
+func (t *holders) hear(h *holder, packet wire.Packet) error {
+	switch packet.Kind {
+	case control.KindReport:
+		return wire.On(packet, func(report control.Report) error {
+			if len(report.Links) > control.MaxLinks {
+				return wire.Refuse(wire.Invalid, "a report has at most %d links", control.MaxLinks)
+			}
+			t.update(func() { h.report = report })
+			return nil
+		})
+	case control.KindOpened, control.KindLost:
+		return wire.On(packet, func(outcome control.Outcome) error {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			if l := t.laps[outcome.Session]; l != nil && slices.Contains(l.holders, h) {
+				l.hear(h, outcome, packet.Kind == control.KindLost)
+			}
+			return nil
+		})
+	}
+	return nil
+}
+
+// unusable says why a holder can have no sessions, whatever its links.
+func (e *Entry) unusable(h holder) string {
+	switch {
+	case !e.Members.Leased(h.ID):
+		return "it has no current lease"
+	case !h.report.Ready:
+		return "it is downloading its shard, or draining"
+	}
+	return ""
+}
+
+// ring joins up the usable holders. shun, which may be nil, leaves some more out.
+func (e *Entry) ring(shun func(peer.ID) bool) *routing.Ring {
+	var usable []routing.Holder
+	for _, h := range e.holders.snapshot() {
+		if e.unusable(h) != "" || shun != nil && shun(h.ID) {
+			continue
+		}
+		candidate := routing.Holder{ID: h.ID, Stage: h.Stage, Speed: h.report.Speed, Sessions: h.sessions, Links: h.report.Links}
+		if time.Since(h.failed) < coolDown {
+			candidate.Penalty = coolDownPenalty
+		}
+		usable = append(usable, candidate)
+	}
+	self := routing.Holder{ID: e.Self.ID, Speed: e.Stage.Capacity().Speed, Links: e.Links.Report()}
+	return routing.NewRing(self, len(e.Self.Manifest.Stages), usable)
+}

@@ -1,0 +1,111 @@
+package entry
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+const (
+	// Before it renews a lease, an entry exchanges revocations with the others, unless it has just done so.
+	exchangeFresh   = 10 * time.Second
+	exchangePeriod  = time.Minute
+	exchangeTimeout = 2 * time.Second
+)
+
+// leases renews the holders' leases, and passes revocations on.
+type leases struct {
+	Config
+	holders *holders
+	wake    backoff.Nudge
+
+	renewed   map[*wire.Channel]time.Time
+	exchanged time.Time
+	passedOn  int // revocations
+}
+
+func newLeases(c Config, t *holders) *leases {
+	l := &leases{Config: c, holders: t, wake: backoff.NewNudge(), passedOn: len(c.Members.Revocations())}
+	c.Members.Watch(l.wake.Send)
+	return l
+}
+
+func (l *leases) run(ctx context.Context) {
+	term := l.Self.Manifest.Lease
+	for ok := true; ok; ok = backoff.Sleep(ctx, min(term/10, exchangeFresh), l.wake) {
+		holders := l.holders.snapshot()
+		due := func(h holder) bool { return time.Since(l.renewed[h.channel]) >= term/3 }
+		age := time.Since(l.exchanged)
+		if l.passOn(holders) || age >= exchangePeriod || age >= exchangeFresh && slices.ContainsFunc(holders, due) {
+			l.exchange(ctx)
+		}
+		renewed := make(map[*wire.Channel]time.Time, len(holders))
+		for _, h := range holders {
+			switch {
+			case l.Members.Revoked(h.Member):
+				l.passOn(holders) // The holder hears it before its channel closes.
+				h.channel.Close(wire.Refuse(wire.Denied, "%v", custody.ErrRevoked))
+			case due(h):
+				l.renew(h)
+				renewed[h.channel] = time.Now()
+			default:
+				renewed[h.channel] = l.renewed[h.channel]
+			}
+		}
+		l.renewed = renewed
+	}
+}
+
+func (l *leases) renew(h holder) {
+	tenancy, err := custody.NewTenancy(l.Self.Key, l.Self.Grant, h.Member, time.Now().Add(l.Self.Manifest.Lease))
+	if err == nil {
+		err = l.Members.Lease(h.ID, tenancy)
+	}
+	if err != nil {
+		h.channel.Close(err)
+		return
+	}
+	h.channel.Send(control.KindLease, tenancy)
+	l.holders.touch()
+}
+
+// passOn sends new revocations to the holders, and reports whether there were any. Each holder caught up as it connected.
+func (l *leases) passOn(holders []holder) bool {
+	news := l.Members.Revocations()[l.passedOn:]
+	l.passedOn += len(news)
+	for batch := range slices.Chunk(news, control.MaxRevoked) {
+		for _, h := range holders {
+			h.channel.Send(control.KindRevoked, batch)
+		}
+	}
+	return len(news) > 0
+}
+
+// exchange gives up on an entry that is out of reach, since one entry must be able to run the ring alone.
+func (l *leases) exchange(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
+	defer cancel()
+	var exchanges sync.WaitGroup
+	for _, id := range l.Host.Book.Entries() {
+		if id == l.Self.ID || l.Members.IsRevoked(id) {
+			continue
+		}
+		exchanges.Go(func() {
+			_, err := l.Members.Greet(ctx, id)
+			if err == nil {
+				err = l.Members.Sync(ctx, id)
+			}
+			if err != nil {
+				l.Log.Debug("cannot exchange revocations with another entry", "error", err)
+			}
+		})
+	}
+	exchanges.Wait()
+	l.exchanged = time.Now()
+}

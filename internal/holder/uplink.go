@@ -1,0 +1,207 @@
+package holder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/signed"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// An uplink is the holder's standing with one entry. Holder.mu guards it.
+type uplink struct {
+	cancel   context.CancelFunc
+	wake     backoff.Nudge
+	channel  *wire.Channel // nil while the entry is out of reach
+	trouble  error
+	advice   control.Advice
+	reported *control.Report
+	sessions map[links.Session]context.CancelFunc
+}
+
+// tendUplinks keeps one for each entry in the book. A stale copy keeps none, so that it cannot displace its original.
+func (h *Holder) tendUplinks() {
+	entries := slices.DeleteFunc(h.Host.Book.Entries(), h.Members.IsRevoked)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.links != nil && h.links.View().Stale {
+		entries = nil
+	}
+	for id, u := range h.uplinks {
+		if !slices.Contains(entries, id) {
+			u.cancel()
+			delete(h.uplinks, id)
+		}
+	}
+	for _, id := range entries {
+		if u := h.uplinks[id]; u == nil {
+			ctx, cancel := context.WithCancel(h.ctx)
+			u = &uplink{cancel: cancel, wake: backoff.NewNudge(), sessions: map[links.Session]context.CancelFunc{}}
+			h.uplinks[id] = u
+			h.running.Go(func() { h.keepUplink(ctx, id, u) })
+		} else if u.channel == nil && wire.CodeOf(u.trouble) == "" && h.Host.IsConnected(id) {
+			u.wake.Send() // The entry is back, and found us first.
+		}
+	}
+}
+
+func (h *Holder) keepUplink(ctx context.Context, entry peer.ID, u *uplink) {
+	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: 15 * time.Second}
+	for ok := true; ok; ok = backoff.Sleep(ctx, retry.Next(), u.wake) {
+		channel, err := h.openUplink(ctx, entry)
+		if err == nil {
+			began := time.Now()
+			if err = h.follow(ctx, u, channel); time.Since(began) > 5*time.Second {
+				retry.Reset()
+			}
+		}
+		h.mu.Lock()
+		news := u.trouble == nil || wire.CodeOf(err) != wire.CodeOf(u.trouble)
+		u.trouble = err
+		h.mu.Unlock()
+		if news && ctx.Err() == nil && wire.CodeOf(err) == wire.Denied {
+			h.Log.Error("an entry refuses this peer", "entry", p2p.Short(entry), "error", err)
+		}
+	}
+}
+
+func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, error) {
+	standing, err := h.Members.Greet(ctx, entry)
+	if err != nil {
+		return nil, err
+	}
+	if !standing.IsEntry() {
+		return nil, fmt.Errorf("peer %s is not an entry", p2p.Short(entry))
+	}
+	if err := h.Members.Sync(ctx, entry); err != nil {
+		h.Log.Warn("cannot exchange revocations", "entry", p2p.Short(entry), "error", err)
+	}
+	return control.Line().Open(ctx, h.Host, entry)
+}
+
+// follow obeys an entry until the channel ends, and the entry's sessions with it.
+func (h *Holder) follow(ctx context.Context, u *uplink, channel *wire.Channel) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { channel.Close(nil) })
+	defer h.setChannel(u, nil)
+	for first := true; ; first = false {
+		packet, err := channel.Receive()
+		if err == nil && first {
+			h.setChannel(u, channel) // The entry speaks first, unless it refuses us.
+		}
+		if err == nil {
+			err = h.obey(ctx, u, channel, packet)
+		}
+		if err != nil {
+			channel.Close(err)
+			return err
+		}
+	}
+}
+
+func (h *Holder) setChannel(u *uplink, channel *wire.Channel) {
+	h.mu.Lock()
+	connected := func() (n int) {
+		for _, other := range h.uplinks {
+			if other.channel != nil {
+				n++
+			}
+		}
+		return n
+	}
+	before := connected()
+	u.channel, u.reported, u.advice = channel, nil, control.Advice{}
+	after, lonelySince := connected(), h.lonelySince
+	if before > 0 && after == 0 {
+		h.lonelySince = time.Now()
+	}
+	h.mu.Unlock()
+	h.changed.Send()
+	switch {
+	case h.ctx.Err() != nil:
+	case before > 0 && after == 0:
+		h.Log.Warn("lost contact with every entry; will keep trying")
+	case before == 0 && after > 0:
+		if !lonelySince.IsZero() {
+			h.Log.Info("back in contact with an entry", "after", time.Since(lonelySince).Round(time.Second))
+		}
+		h.Reconnected()
+	}
+}
+
+func (h *Holder) obey(ctx context.Context, u *uplink, channel *wire.Channel, packet wire.Packet) error {
+	switch packet.Kind {
+	case control.KindLease:
+		return wire.On(packet, func(tenancy custody.Tenancy) error { return h.Members.Renew(h.ctx, tenancy) })
+	case control.KindRevoked:
+		return wire.On(packet, func(list []signed.Value[custody.Revocation]) error {
+			if err := h.Members.Accept(list); err != nil {
+				h.Log.Warn("cannot keep a revocation", "error", err)
+			}
+			return nil
+		})
+	case control.KindAdvice:
+		return wire.On(packet, func(advice control.Advice) error { return h.takeAdvice(u, advice) })
+	case control.KindVerdict:
+		return wire.On(packet, h.takeVerdict)
+	case control.KindOpen:
+		return wire.On(packet, func(open control.Open) error {
+			h.open(ctx, u, channel, open)
+			return nil
+		})
+	case control.KindClose:
+		return wire.On(packet, func(outcome control.Outcome) error {
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			if cancel := u.sessions[outcome.Session]; cancel != nil {
+				cancel()
+			}
+			return nil
+		})
+	}
+	return nil
+}
+
+func (h *Holder) takeAdvice(u *uplink, advice control.Advice) error {
+	if len(advice.Sponsors) > control.MaxSponsors || len(advice.Entries) > p2p.MaxEntries {
+		return errors.New("the entry's advice is too long")
+	}
+	for _, contact := range slices.Concat(advice.Sponsors, advice.Entries) {
+		h.Host.Learn(contact)
+	}
+	for _, entry := range advice.Entries {
+		h.Host.Book.AddEntry(entry.ID)
+	}
+	advice.Unused = printable.Line(advice.Unused)
+	h.mu.Lock()
+	u.advice = advice
+	h.mu.Unlock()
+	h.advise()
+	h.changed.Send()
+	return nil
+}
+
+func (h *Holder) takeVerdict(verdict control.Verdict) error {
+	h.mu.Lock()
+	l := h.links
+	h.mu.Unlock()
+	if len(verdict.Links) > control.MaxLinks {
+		return errors.New("the entry's verdict is too long")
+	}
+	if l != nil {
+		l.Judge(verdict.Links, verdict.Passed)
+	}
+	return nil
+}

@@ -1,0 +1,190 @@
+package links
+
+import (
+	"context"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+const (
+	kindMesh = wire.FirstKind + iota
+	kindFrame
+)
+
+const (
+	// The peer with the higher ID dials this much later, so that two seldom dial each other at once.
+	dialDeference = 150 * time.Millisecond
+	// A channel that the mesh stops wanting stays this long, in case an answer is on its way.
+	unwantedGrace = 30 * time.Second
+	// Mesh messages from one channel that may wait for the loop.
+	maxUnhandled = 16
+)
+
+var meshRate = wire.Rate{PerSecond: 1000, Burst: 2000}
+
+func lineFor(width int) wire.Line {
+	frame := MaxFrameTokens*rowsF32.rowBytes(width) + 256
+	port := mesh.MaxBody(width, true) + mesh.MaxJSON
+	return wire.Line{
+		Protocol: "/gimbal/link/1", MaxPacket: max(frame, port), MaxQueue: 2*port + 64*frame,
+		Opens: wire.Rate{PerSecond: 2, Burst: 20}, Packets: wire.Rate{PerSecond: 50_000, Burst: 50_000},
+	}
+}
+
+func (l *Links) isNear(other custody.Member) bool {
+	stages := len(l.Self.Manifest.Stages)
+	ahead := (other.Stage - l.Self.Stage + stages) % stages
+	return !other.IsClient() && (ahead <= 1 || ahead == stages-1)
+}
+
+// carry reads a channel until it ends.
+func (l *Links) carry(channel *wire.Channel) {
+	standing, err := l.Members.Standing(channel.Peer())
+	if err != nil || !l.isNear(standing.Member) {
+		return
+	}
+	var conn mesh.Conn
+	if !l.wait(func() {
+		l.lastConn++
+		conn = l.lastConn
+		l.channels[conn] = channel
+		l.mesh.Connected(conn, standing.ID, standing.Stage)
+	}) {
+		return
+	}
+	err = l.read(channel, conn, standing.Stage == l.Self.Stage)
+	channel.Close(err)
+	l.Log.Debug("lost a neighbour's channel", "peer", p2p.Short(standing.ID), "cause", err)
+	l.Changed.Send()
+	l.do(func() {
+		delete(l.channels, conn)
+		l.mesh.Disconnected(conn)
+	})
+}
+
+func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) error {
+	limiter := wire.NewLimiter(meshRate)
+	unhandled := 0
+	for {
+		packet, err := channel.Receive()
+		switch {
+		case err != nil:
+		case packet.Kind == kindFrame:
+			err = l.deliver(channel.Peer(), packet)
+		case packet.Kind == kindMesh:
+			var message mesh.Message
+			if message, err = l.decodeMesh(packet, sameStage); err == nil {
+				err = limiter.Take(channel.Peer(), time.Now())
+			}
+			if err != nil {
+				return err
+			}
+			// Frames should not wait for the disk, but neither may messages, least of all ports, pile up.
+			run := l.do
+			if unhandled++; unhandled == maxUnhandled || sameStage {
+				run, unhandled = l.wait, 0
+			}
+			if !run(func() { l.mesh.Receive(conn, message) }) {
+				return nil
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (l *Links) decodeMesh(packet wire.Packet, sameStage bool) (message mesh.Message, err error) {
+	if len(packet.Header) > mesh.MaxJSON || len(packet.Body) > mesh.MaxBody(l.width, sameStage) {
+		return message, wire.Refuse(wire.Invalid, "a link message is too large")
+	}
+	err = packet.Decode(&message)
+	message.Body = packet.Body
+	return message, err
+}
+
+// A dialer keeps a channel to one peer that the mesh wants.
+type dialer struct {
+	cancel context.CancelFunc
+	wanted time.Time
+}
+
+func (l *Links) tendDialers() {
+	now := time.Now()
+	for _, id := range l.mesh.Wanted() {
+		if l.dialers[id] == nil {
+			ctx, cancel := context.WithCancel(l.ctx)
+			l.dialers[id] = &dialer{cancel: cancel}
+			l.running.Go(func() { l.dial(ctx, id) })
+		}
+		l.dialers[id].wanted = now
+	}
+	for id, d := range l.dialers {
+		if now.Sub(d.wanted) > unwantedGrace {
+			d.cancel()
+			delete(l.dialers, id)
+		}
+	}
+}
+
+// channelsTo returns the open channels to a peer, whoever opened them.
+func (l *Links) channelsTo(id peer.ID) []*wire.Channel {
+	found := make(chan []*wire.Channel, 1)
+	l.wait(func() {
+		var open []*wire.Channel
+		for _, channel := range l.channels {
+			if channel.Peer() == id && channel.Err() == nil {
+				open = append(open, channel)
+			}
+		}
+		found <- open
+	})
+	select {
+	case open := <-found:
+		return open
+	default:
+		return nil
+	}
+}
+
+func (l *Links) dial(ctx context.Context, id peer.ID) {
+	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: 20 * time.Second}
+	var wait, deference time.Duration
+	if l.Self.ID > id {
+		deference = dialDeference
+	}
+	for ; backoff.Sleep(ctx, wait+deference, nil); wait = retry.Next() {
+		began := time.Now()
+		if open := l.channelsTo(id); len(open) > 0 {
+			backoff.Sleep(ctx, time.Hour, open[0].Done())
+		} else if err := l.connect(ctx, id); err != nil {
+			l.Log.Debug("cannot reach a neighbour", "error", err)
+			continue
+		}
+		if time.Since(began) > time.Second {
+			retry.Reset()
+		}
+	}
+}
+
+// connect returns when the channel that it opens ends.
+func (l *Links) connect(ctx context.Context, id peer.ID) error {
+	if _, err := l.Members.Greet(ctx, id); err != nil || len(l.channelsTo(id)) > 0 {
+		return err
+	}
+	channel, err := l.line.Open(ctx, l.Host, id)
+	if err != nil {
+		return err
+	}
+	defer channel.Close(nil)
+	defer context.AfterFunc(ctx, func() { channel.Close(nil) })()
+	l.carry(channel)
+	return nil
+}

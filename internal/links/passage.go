@@ -1,0 +1,163 @@
+package links
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/wire"
+	"github.com/gimbal/gimbal/transform"
+)
+
+// A Break is a failure between this peer and a neighbour. The session needs another route.
+type Break struct {
+	Neighbour peer.ID
+	Cause     error
+}
+
+func (b *Break) Error() string {
+	return fmt.Sprintf("the link with peer %s failed: %v", p2p.Short(b.Neighbour), b.Cause)
+}
+
+func (b *Break) Unwrap() error { return b.Cause }
+
+type arrival struct {
+	header frameHeader
+	body   []byte
+	port   *port
+}
+
+type side struct {
+	*link
+	id      transform.LinkID
+	channel *wire.Channel
+	unwatch func()
+}
+
+// A Passage is one session's way through this peer: in by one link and out by another.
+// One goroutine uses it. While it is open, a silent neighbour is noticed within seconds.
+type Passage struct {
+	links    *Links
+	session  Session
+	in, out  side
+	servedAt uint32
+	arrivals chan arrival
+	faults   chan error
+}
+
+// Open starts to accept a session's frames. Both links must be live.
+func (l *Links) Open(session Session, in, out transform.LinkID) (*Passage, error) {
+	p := &Passage{links: l, session: session, arrivals: make(chan arrival, MaxInFlight), faults: make(chan error, 1)}
+	l.mu.Lock()
+	p.in = side{link: l.links[in], id: in, channel: l.live[in]}
+	p.out = side{link: l.links[out], id: out, channel: l.live[out]}
+	usable := p.in.usable(transform.In) && p.out.usable(transform.Out) && l.passages[session] == nil
+	if usable {
+		l.passages[session] = p
+	}
+	l.mu.Unlock()
+	if !usable {
+		return nil, wire.Refuse(wire.Unavailable, "a link of the route is not live")
+	}
+	p.in.unwatch, p.out.unwatch = p.in.channel.Watch(), p.out.channel.Watch()
+	p.out.mu.Lock()
+	defer p.out.mu.Unlock()
+	p.servedAt = p.out.served
+	return p, nil
+}
+
+func (s side) usable(want transform.Side) bool {
+	return s.link != nil && s.side == want && s.channel != nil && s.channel.Err() == nil
+}
+
+// deliver runs on a channel's reader, so it does no arithmetic and never waits for the session.
+func (l *Links) deliver(from peer.ID, packet wire.Packet) error {
+	header, err := decodeHeader(packet.Header)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p := l.passages[header.Session]
+	if p == nil || p.in.id != header.Link || p.in.neighbour != from {
+		return nil // It is left over from an attempt that has ended.
+	}
+	port := p.in.borrow(header.Epoch)
+	if port == nil {
+		p.fail(errors.New("a frame names an epoch that this end does not have"))
+		return nil
+	}
+	select {
+	case p.arrivals <- arrival{header, packet.Body, port}:
+	default:
+		port.release()
+		p.fail(fmt.Errorf("a session has more than %d frames in flight", MaxInFlight))
+	}
+	return nil
+}
+
+func (p *Passage) fail(err error) {
+	select {
+	case p.faults <- err:
+	default:
+	}
+}
+
+// Upstream wraps a fault in what the previous peer sent.
+func (p *Passage) Upstream(cause error) error { return &Break{p.in.neighbour, cause} }
+
+// Receive returns the next frame and its states, in this stage's basis. Its error is a *Break, or the cause of ctx's end.
+func (p *Passage) Receive(ctx context.Context) (Frame, []float32, error) {
+	select {
+	case a := <-p.arrivals:
+		defer a.port.release()
+		x, err := a.header.Format.decode(a.body, p.links.width)
+		if err != nil {
+			return Frame{}, nil, p.Upstream(err)
+		}
+		if len(x) > 0 {
+			a.port.Apply(p.links.Pool, x, x)
+		}
+		return a.header.Frame, x, nil
+	case err := <-p.faults:
+		return Frame{}, nil, p.Upstream(err)
+	case <-p.in.channel.Done():
+		return Frame{}, nil, p.Upstream(p.in.channel.Err())
+	case <-p.out.channel.Done():
+		return Frame{}, nil, &Break{p.out.neighbour, p.out.channel.Err()}
+	case <-ctx.Done():
+		return Frame{}, nil, context.Cause(ctx)
+	}
+}
+
+// Send passes states in this stage's basis to the next stage, and overwrites x.
+func (p *Passage) Send(frame Frame, x []float32) error {
+	p.out.mu.Lock()
+	defer p.out.mu.Unlock()
+	port := p.out.newest
+	if port == nil {
+		return &Break{p.out.neighbour, errors.New("the link has been erased")}
+	}
+	if len(x) > 0 {
+		port.Apply(p.links.Pool, x, x)
+	}
+	frame.Rotations += p.out.served - p.servedAt
+	header := frameHeader{Session: p.session, Link: p.out.id, Epoch: port.epoch, Frame: frame, Format: formatFor(p.links.Self.Manifest.Quant)}
+	p.out.channel.SendPacket(wire.Packet{Kind: kindFrame, Header: header.encode(), Body: header.Format.encode(x, p.links.width)})
+	return nil
+}
+
+// Close drops the frames that are still queued. Call it once.
+func (p *Passage) Close() {
+	p.links.mu.Lock()
+	delete(p.links.passages, p.session)
+	p.links.mu.Unlock()
+	p.in.unwatch()
+	p.out.unwatch()
+	for len(p.arrivals) > 0 {
+		(<-p.arrivals).port.release()
+	}
+}

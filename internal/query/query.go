@@ -1,0 +1,81 @@
+// Package query is the protocol between a client and an entry: one channel for each answer.
+// Only token ids cross it. The client tokenizes and decodes.
+package query
+
+import (
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/sample"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+const maxStops = 256
+
+// Line returns the protocol, with limits that fit the model's context.
+func Line(c model.Config) wire.Line {
+	const bytesPerToken = 10 // in JSON
+	size := bytesPerToken*c.Context + 16<<10
+	return wire.Line{
+		Protocol: "/gimbal/query/1", MaxPacket: size, MaxQueue: size + 1<<20,
+		Opens: wire.Rate{PerSecond: 50, Burst: 200}, Packets: wire.Rate{PerSecond: 50_000, Burst: 50_000},
+	}
+}
+
+// The packets. Their numbers are part of the protocol, so new ones go at the end.
+const (
+	KindRequest  = wire.FirstKind + iota // client: Request. Closing the channel cancels it.
+	KindAccepted                         // entry: it has left the queue, and the prompt is charged
+	KindToken                            // entry: Token
+	KindDone                             // entry: Done
+)
+
+// A Request asks for tokens to follow a prompt.
+type Request struct {
+	// Prompt ends with the tokens already received, when an answer is resumed at another entry.
+	Prompt    []int32       `json:"prompt"`
+	MaxTokens int           `json:"max_tokens"`
+	Sampling  sample.Params `json:"sampling"`
+	// Stops end the answer. The one that does is sent as its last token.
+	Stops []int32 `json:"stops,omitempty"`
+}
+
+// Validate returns a refusal if the model cannot answer the request.
+func (r Request) Validate(c model.Config) error {
+	switch {
+	case len(r.Prompt) == 0:
+		return wire.Refuse(wire.Invalid, "the prompt is empty; write something")
+	case len(r.Prompt) >= c.Context:
+		return wire.Refuse(wire.Invalid, "the prompt is too long: it has %d tokens, and the model's context holds %d with the answer; shorten it", len(r.Prompt), c.Context)
+	case r.MaxTokens < 1:
+		return wire.Refuse(wire.Invalid, "the answer must be allowed at least one token")
+	case len(r.Stops) > maxStops:
+		return wire.Refuse(wire.Invalid, "a request has at most %d stop tokens", maxStops)
+	case slices.ContainsFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= c.Vocab }):
+		return wire.Refuse(wire.Invalid, "the prompt has a token outside the model's vocabulary of %d", c.Vocab)
+	}
+	if err := r.Sampling.Validate(); err != nil {
+		return wire.Refuse(wire.Invalid, "%v", err)
+	}
+	return nil
+}
+
+// Room is the most tokens that the answer can have.
+func (r Request) Room(c model.Config) int { return min(r.MaxTokens, c.Context-len(r.Prompt)) }
+
+// A Token is the next one of the answer.
+type Token struct {
+	ID int32 `json:"id"`
+}
+
+// Done follows the last token.
+type Done struct {
+	// Route is the last one used: a peer for each stage.
+	Route []peer.ID `json:"route"`
+	// Rotations counts those of the links in use, while they were in use.
+	Rotations int `json:"rotations"`
+	// Failovers counts the routes that failed.
+	Failovers int `json:"failovers"`
+}
