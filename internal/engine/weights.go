@@ -99,6 +99,9 @@ func (l *loader) read(c model.Config, layers model.Range) *weights {
 		delete(l.unread, "token_embd.weight") // a stand-in, which llama.cpp requires
 	}
 	l.unitNorm("output_norm.weight", c.Width)
+	if c.RopeScaling != nil {
+		l.vector("rope_freqs.weight", c.HeadDim/2) // for llama.cpp: here the config gives the frequencies
+	}
 	if len(l.unread) > 0 {
 		l.fail("tensor %q has no place in the model", slices.Min(slices.Collect(maps.Keys(l.unread))))
 	}

@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/gimbal/gimbal/internal/hub"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/text"
+)
+
+func realModel(tb testing.TB, name string) string {
+	if os.Getenv("GIMBAL_TEST_REAL") != "1" {
+		tb.Skip("set GIMBAL_TEST_REAL=1 to download and run " + name)
+	}
+	dir, err := hub.Fetch(tb.Context(), name, nil)
+	must(tb, err)
+	return dir
+}
+
+// windows returns up to three runs of 512 tokens from the start of the file that GIMBAL_TEST_TEXT
+// names, or of a passage written for this test.
+func windows(t *testing.T, dir string) (windows [][]int32) {
+	path := os.Getenv("GIMBAL_TEST_TEXT")
+	if path == "" {
+		path = "testdata/passage.txt"
+	}
+	passage, err := os.ReadFile(path)
+	must(t, err)
+	assets, err := text.ReadAssets(dir)
+	must(t, err)
+	codec, err := text.New(assets)
+	must(t, err)
+	tokens, err := codec.Encode(string(passage[:min(len(passage), 1<<15)]))
+	must(t, err)
+	for ; len(tokens) >= 512 && len(windows) < 3; tokens = tokens[512:] {
+		windows = append(windows, tokens[:512])
+	}
+	if len(windows) == 0 {
+		t.Fatalf("%s has only %d tokens", path, len(tokens))
+	}
+	return windows
+}
+
+func logSoftmax(logits []float32) []float64 {
+	peak, sum := float64(slices.Max(logits)), 0.0
+	for _, v := range logits {
+		sum += math.Exp(float64(v) - peak)
+	}
+	result, shift := make([]float64, len(logits)), peak+math.Log(sum)
+	for i, v := range logits {
+		result[i] = float64(v) - shift
+	}
+	return result
+}
+
+func TestRealModelQ8IsCloseToF32(t *testing.T) {
+	dir, pool := realModel(t, "HuggingFaceTB/SmolLM2-135M-Instruct"), newPool(t, 0)
+	exact, quantised := publish(t, dir, 3, model.F32, pool), publish(t, dir, 3, model.Q8_0, pool)
+	vocab := exact.config.Vocab
+	var divergence, exactLoss, quantisedLoss, count float64
+	for _, tokens := range windows(t, dir) {
+		want, got := exact.logits(t, tokens), quantised.logits(t, tokens)
+		for i, next := range tokens[1:] {
+			p, q := logSoftmax(want[i*vocab:][:vocab]), logSoftmax(got[i*vocab:][:vocab])
+			for j := range p {
+				divergence += math.Exp(p[j]) * (p[j] - q[j])
+			}
+			exactLoss -= p[next]
+			quantisedLoss -= q[next]
+			count++
+		}
+	}
+	divergence, perplexity := divergence/count, math.Exp(exactLoss/count)
+	t.Logf("%v tokens: KL %.5f; perplexity %.3f in f32 and %.3f in q8_0", count, divergence, perplexity, math.Exp(quantisedLoss/count))
+	if !(divergence <= 0.006 && perplexity < 50) {
+		t.Error("want a KL of at most 0.006, from a reference with a perplexity under 50")
+	}
+}
+
+// BenchmarkRealModel runs three stages with their ports and the head, but no network. GOMAXPROCS sets the threads.
+func BenchmarkRealModel(b *testing.B) {
+	r := publish(b, realModel(b, "HuggingFaceTB/SmolLM2-360M-Instruct"), 3, model.Q8_0, newPool(b, 0))
+	tokens, caches := make([]int32, 4000), r.newCaches()
+	for i := range tokens {
+		tokens[i] = int32(i * 7919 % r.config.Vocab)
+	}
+	x, logits := make([]float32, len(tokens)*r.config.Width), make([]float32, r.config.Vocab)
+	measure := func(name string, position, count int) {
+		b.Run(name, func(b *testing.B) {
+			if held := caches[0].Len(); held < position {
+				r.forward(b, caches, held, tokens[held:position], x[:(position-held)*r.config.Width])
+			}
+			b.ReportAllocs()
+			for b.Loop() {
+				r.forward(b, caches, position, tokens[:count], x[:count*r.config.Width])
+				must(b, r.stages[0].Logits(x[(count-1)*r.config.Width:][:r.config.Width], logits))
+			}
+			b.ReportMetric(float64(b.N*count)/b.Elapsed().Seconds(), "tokens/s")
+		})
+	}
+	measure("prefill-512", 0, 512)
+	for _, position := range []int{64, len(tokens)} {
+		measure(fmt.Sprint("decode-at-", position), position, 1)
+	}
+}
