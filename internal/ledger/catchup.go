@@ -81,7 +81,7 @@ func (s *Service) keepUp() {
 	var known []peer.ID
 	var next time.Time
 	pause := firstCatchUpPause
-	for s.sleep(tick) {
+	for s.sleep(time.Second) {
 		members := slices.DeleteFunc(s.config.Host.Network().Peers(), func(id peer.ID) bool { return !s.gossips(id) })
 		slices.Sort(members)
 		choices := slices.DeleteFunc(slices.Clone(members), func(id peer.ID) bool {

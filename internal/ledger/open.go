@@ -21,9 +21,6 @@ import (
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
-// tick is how often counts are saved and receipts sent, unless a burst makes it urgent.
-const tick = time.Second
-
 // Open starts a peer's ledger. ctx bounds only the start. Close it before the host.
 func Open(ctx context.Context, c Config) (_ *Service, err error) {
 	s := &Service{

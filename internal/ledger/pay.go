@@ -17,6 +17,8 @@ import (
 )
 
 const (
+	// payPeriod is how often counts are saved and receipts sent, unless a burst makes it urgent.
+	payPeriod = 2 * time.Second
 	// Learn the payee's key and bill, pay, and pay again if the bill rose meanwhile.
 	settleRounds = 3
 	maxBackoff   = 4 * time.Second
@@ -130,7 +132,7 @@ func (s *Service) exchange(ctx context.Context, id peer.ID, greeting bool) (err 
 
 // payAndSave is the background loop that keeps receipts off the token path.
 func (s *Service) payAndSave() {
-	ticker := time.NewTicker(tick)
+	ticker := time.NewTicker(payPeriod)
 	defer ticker.Stop()
 	for {
 		select {
@@ -182,7 +184,7 @@ func (s *Service) exchangeInBackground(id peer.ID, p *payee, greet bool) {
 		p.failures = 0
 	}
 	failures := p.failures
-	p.retryAt = time.Now().Add(min(time.Duration(failures)*tick/2, maxBackoff))
+	p.retryAt = time.Now().Add(min(time.Duration(failures)*time.Second, maxBackoff))
 	s.book.Hurry(id)
 	s.unlockAndWake()
 	if failures == quietFailures {

@@ -9,7 +9,7 @@
 //
 // An entry:
 //
-//	Greet(ctx, holder)         when a holder connects, before routing through it; else it is done within a second
+//	Greet(ctx, holder)         when a holder connects, before routing through it; else it is done within 2 s
 //	Admit(client, prompt)      before a session
 //	Earn(client, prompt, 0)    on accepting it; then Earn(client, 1, 0) before sending each token
 //	Owe(holder, n, layers)     for each holder on the route, when a frame comes back round the ring

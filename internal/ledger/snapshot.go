@@ -18,6 +18,7 @@ const (
 	snapshotVersion = 1
 	// A larger ledger is rewritten less often, so that the bytes written each second stay about the same.
 	snapshotRowsPerSecond = 64
+	minSnapshotPause      = time.Second
 	maxSnapshotPause      = 5 * time.Minute
 )
 
@@ -71,16 +72,16 @@ func (s *Service) writeSnapshot(snapshot Snapshot) error {
 }
 
 func (s *Service) keepSnapshot() {
-	for pause := tick; s.sleep(pause); {
+	for pause := minSnapshotPause; s.sleep(pause); {
 		s.mu.Lock()
 		stale := s.staleSnapshot
 		s.staleSnapshot = false
 		s.mu.Unlock()
-		if pause = tick; stale {
+		if pause = minSnapshotPause; stale {
 			snapshot := s.snapshot()
 			s.warn("writing the snapshot", s.writeSnapshot(snapshot))
 			rows := len(snapshot.Debts) + len(snapshot.Accounts) + len(snapshot.Records)
-			pause = min(max(tick, time.Duration(rows)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
+			pause = min(max(minSnapshotPause, time.Duration(rows)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
 		}
 	}
 }
