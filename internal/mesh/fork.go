@@ -183,7 +183,7 @@ func (m *Mesh) checkFork(c *conn, parent *link, credential []byte) (peer.ID, Rea
 // admit decides whether this peer can take one more link, to a joiner.
 func (m *Mesh) admit(joiner peer.ID, side transform.Side) Reason {
 	now := m.now()
-	usable, kept := 0, 0
+	usable, kept, dead := 0, 0, 0
 	for _, l := range m.links {
 		switch {
 		case l.neighbour == joiner && l.erased && !l.shown:
@@ -193,12 +193,14 @@ func (m *Mesh) admit(joiner peer.ID, side transform.Side) Reason {
 			continue
 		case l.neighbour == joiner && l.verdict != Dead:
 			return ReasonLinked
+		case l.neighbour == joiner:
+			dead++
 		case m.usable(l, now):
 			usable++
 		}
 		kept++
 	}
-	if limit := m.maxLinks(); usable >= limit || kept >= keptFactor*limit {
+	if limit := m.maxLinks(); usable >= limit || kept >= keptFactor*limit || dead >= maxLinksPerPeer {
 		return ReasonFull
 	}
 	return ""

@@ -17,6 +17,7 @@ const (
 	entryLinks    = 1024 // usable links a side, if the budget allows
 	keptFactor    = 4    // frozen links included, a side holds this many times as many; likewise tokens
 
+	maxLinksPerPeer = 4 // a side, of which all but one are dead
 	maxConnsPerPeer = 4
 	maxForks        = 16 // being made at once
 	maxForksPerPeer = 4  // of those, with one neighbour

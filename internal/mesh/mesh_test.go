@@ -454,3 +454,39 @@ func FuzzReceive(f *testing.F) {
 		}
 	})
 }
+
+func TestAnErasedLinkIsNoWitness(t *testing.T) {
+	s := newSwarm(t, mesh.Config{Stages: 3, LinkExpiry: 10 * time.Minute})
+	entry, n := s.nodes[0], s.nodes[1]
+	s.join(1)
+	other := s.join(0)
+	s.run(time.Minute)
+	s.verifyAll()
+	// The link's last Keep is lost, so its last rotation ends only as n hears that it is erased.
+	last := n.link(in, entry).ID
+	s.filter = func(_, to *node, msg *mesh.Message) bool {
+		if msg.Step != nil && msg.Step.Kind == transform.Keep && msg.Step.Link == last {
+			n.setOffline(true)
+		}
+		return !to.offline
+	}
+	s.run(time.Minute)
+	other.setOffline(true)
+	s.run(time.Hour)
+	n.setOffline(false)
+	if s.run(time.Second); !n.disk[last].End.Erased() || n.link(in, other).State != mesh.Frozen {
+		t.Errorf("links %+v", n.Links())
+	}
+}
+
+func TestOnePeerCannotFillANeighbourWithDeadLinks(t *testing.T) {
+	s := newSwarm(t, mesh.Config{Stages: 3})
+	joiner, neighbour := s.join(1), s.nodes[2]
+	for range 8 {
+		s.run(10 * time.Second)
+		joiner.MarkFaulty(joiner.link(out, neighbour).ID)
+	}
+	if links := neighbour.Links(); len(links) != 2+4 {
+		t.Errorf("%d links", len(links))
+	}
+}

@@ -104,6 +104,8 @@ func (m *Mesh) apply(l *link, to Conn, result transform.Result) {
 		m.failFork(l, ReasonFailed)
 	case l.fork != nil && rotations > 0:
 		m.finishFork(l)
+	case l.erased:
+		l.rotations = rotations // its last rotation may end only now, but it is no sign of life
 	case rotations != l.rotations:
 		m.completeRotation(l, rotations)
 	case result.Verdict == transform.Declined:
