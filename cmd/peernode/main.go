@@ -1,0 +1,11 @@
+// Command peernode publishes, serves and queries a model on a Gimbal network.
+package main
+
+import (
+	"os"
+
+	"github.com/gimbal/gimbal/internal/cli"
+	"github.com/gimbal/gimbal/internal/console"
+)
+
+func main() { os.Exit(console.Main(cli.NewCommand())) }

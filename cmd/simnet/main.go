@@ -1,0 +1,15 @@
+// Command simnet runs Gimbal swarms on one machine, to break them, attack them and time them.
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+)
+
+func main() {
+	root := &cobra.Command{Use: "simnet", Short: "Run Gimbal swarms on one machine, to break them, attack them and time them"}
+	os.Exit(console.Main(root))
+}

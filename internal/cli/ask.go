@@ -1,0 +1,212 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/sample"
+	"github.com/gimbal/gimbal/internal/text"
+)
+
+const maxTypedLine = 8 << 20
+
+// asker is the flags that chat and demo share, and the conversation that they describe.
+type asker struct {
+	cmd                    *cobra.Command
+	prompt, system         string
+	raw, ignoreEOS, asJSON bool
+	maxTokens              int
+	seed                   int64
+	sampling               sample.Params
+
+	// commands are what else may be typed, such as /ring, and after is called with each whole answer.
+	commands map[string]func()
+	after    func(client.Answer)
+}
+
+func newAsker(cmd *cobra.Command) *asker {
+	a := &asker{cmd: cmd, commands: map[string]func(){}, after: func(client.Answer) {}}
+	flags := cmd.Flags()
+	flags.StringVar(&a.prompt, "prompt", "", "answer this `TEXT` and exit")
+	flags.StringVar(&a.system, "system", "", "the system message's `TEXT`")
+	flags.BoolVar(&a.raw, "raw", false, "continue the prompt as it is, without the chat template")
+	flags.IntVar(&a.maxTokens, "max-tokens", 1024, "the most tokens in an answer")
+	flags.Float64Var(&a.sampling.Temperature, "temperature", 0.3, "0 always takes the likeliest token")
+	flags.Float64Var(&a.sampling.TopP, "top-p", 1, "sample among the likeliest tokens that reach this probability")
+	flags.IntVar(&a.sampling.TopK, "top-k", 0, "sample among this many of the likeliest tokens (default: all)")
+	flags.Int64Var(&a.seed, "seed", 0, "fixes the draws; only f32 shards then repeat an answer exactly (default: random)")
+	flags.BoolVar(&a.ignoreEOS, "ignore-eos", false, "go on past the end of the model's turn")
+	flags.BoolVar(&a.asJSON, "json", false, "print one JSON object for each answer, instead of streaming it")
+	flags.Bool("no-speculation", false, "decode one token at a time")
+	cmd.MarkFlagsMutuallyExclusive("raw", "system")
+	return a
+}
+
+// check finds mistakes in the flags before anything slow has started.
+func (a *asker) check() error {
+	switch {
+	case a.once() && a.prompt == "":
+		return errors.New("--prompt is empty; write something, or leave it out to chat")
+	case a.maxTokens < 1:
+		return errors.New("--max-tokens must be at least 1")
+	}
+	return a.sampling.Validate()
+}
+
+func (a *asker) once() bool { return a.cmd.Flags().Changed("prompt") }
+
+func (a *asker) run(ctx context.Context, c *client.Client) error {
+	if !a.once() {
+		return a.converse(ctx, c)
+	}
+	_, err := a.ask(ctx, c, nil, a.prompt)
+	return err
+}
+
+func (a *asker) converse(ctx context.Context, c *client.Client) error {
+	var history []text.Message
+	quit := false
+	a.commands["/new"], a.commands["/quit"] = func() { history = nil }, func() { quit = true }
+	stderr, typing := a.cmd.ErrOrStderr(), console.IsTerminal(a.cmd.InOrStdin())
+	console.Printf(stderr, "Chatting with %s. Commands: %s\n", c.Manifest.Name, strings.Join(slices.Sorted(maps.Keys(a.commands)), " "))
+	lines, readErr := readLines(ctx, a.cmd.InOrStdin())
+	for !quit {
+		if typing {
+			console.Printf(stderr, "\n> ")
+		}
+		var line string
+		var ok bool
+		select {
+		case line, ok = <-lines:
+		case <-ctx.Done():
+			return nil
+		}
+		if !ok {
+			return readErr()
+		}
+		if command := a.commands[strings.ToLower(strings.TrimSpace(line))]; command != nil {
+			command()
+		} else if strings.TrimSpace(line) != "" {
+			reply, err := a.ask(ctx, c, history, line)
+			switch {
+			case err == nil:
+				history = append(history, text.Message{Role: "user", Content: line}, text.Message{Role: "assistant", Content: reply})
+			case !typing || ctx.Err() != nil:
+				return err
+			default:
+				console.Printf(stderr, "%s\n(The conversation is kept; /new starts another.)\n", printable.Text(err.Error()))
+			}
+		}
+	}
+	return nil
+}
+
+// readLines reads in the background, since an interrupt cannot end a read. The error is ready once the channel closes.
+func readLines(ctx context.Context, r io.Reader) (<-chan string, func() error) {
+	lines, scanner := make(chan string), bufio.NewScanner(r)
+	scanner.Buffer(nil, maxTypedLine)
+	go func() {
+		defer close(lines)
+		for scanner.Scan() {
+			select {
+			case lines <- scanner.Text():
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return lines, scanner.Err
+}
+
+func (a *asker) request(c *client.Client, history []text.Message, prompt string) (request query.Request, err error) {
+	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.sampling, Stops: c.Stops}
+	if request.Sampling.Seed = uint64(a.seed); !a.cmd.Flags().Changed("seed") {
+		request.Sampling.Seed = rand.Uint64()
+	}
+	if a.ignoreEOS {
+		request.Stops = nil
+	}
+	if a.raw {
+		request.Prompt, err = c.Codec.Encode(prompt)
+		return request, err
+	}
+	messages := append(slices.Clone(history), text.Message{Role: "user", Content: prompt})
+	if a.system != "" {
+		messages = slices.Insert(messages, 0, text.Message{Role: "system", Content: a.system})
+	}
+	request.Prompt, err = c.Codec.EncodeChat(messages)
+	return request, err
+}
+
+// answerJSON is what --json prints.
+type answerJSON struct {
+	Text string `json:"text"`
+	// TokenIDs ends with the stop token if there was one, as transformers' do. Text leaves it out.
+	TokenIDs          []int32   `json:"token_ids"`
+	PromptTokens      int       `json:"prompt_tokens"`
+	FinishReason      string    `json:"finish_reason"`
+	Route             []peer.ID `json:"route"`
+	Rotations         int       `json:"rotations"`
+	Failovers         int       `json:"failovers"`
+	FirstTokenSeconds float64   `json:"first_token_seconds"`
+	Seconds           float64   `json:"seconds"`
+}
+
+func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Message, prompt string) (string, error) {
+	request, err := a.request(c, history, prompt)
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stdout, stream := a.cmd.OutOrStdout(), c.Codec.NewStream()
+	terminal := console.IsTerminal(stdout)
+	var reply strings.Builder
+	show := func(piece string) {
+		if reply.WriteString(piece); terminal {
+			piece = printable.Text(piece)
+		}
+		if !a.asJSON && piece != "" {
+			if _, err := io.WriteString(stdout, piece); err != nil {
+				cancel(fmt.Errorf("writing the answer: %w", err))
+			}
+		}
+	}
+	answer, err := c.Generate(ctx, request, func(token int32) {
+		if !slices.Contains(request.Stops, token) {
+			show(stream.Push(token))
+		}
+	})
+	show(stream.Flush())
+	if !a.asJSON && (err == nil || reply.Len() > 0) {
+		console.Printf(stdout, "\n")
+	}
+	if err == nil && a.asJSON {
+		result := answerJSON{
+			Text: reply.String(), TokenIDs: answer.Tokens, PromptTokens: len(request.Prompt), FinishReason: "length", Route: answer.Route,
+			Rotations: answer.Rotations, Failovers: answer.Failovers, FirstTokenSeconds: answer.FirstToken.Seconds(), Seconds: answer.Total.Seconds(),
+		}
+		if answer.Stopped {
+			result.FinishReason = "stop"
+		}
+		err = console.JSON(stdout, result)
+	}
+	if err == nil {
+		a.after(answer)
+	}
+	return reply.String(), err
+}

@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/node"
+)
+
+// foundingEntryAddrs spares the publisher --peer when the entry runs from the folder beside its own.
+func foundingEntryAddrs(ctx context.Context, dir string) []string {
+	for _, out := range []string{filepath.Join(dir, ".."), dir} {
+		if status, err := node.ReadStatus(ctx, publisher.StageDir(out, 0)); err == nil {
+			return status.Addrs
+		}
+	}
+	return nil
+}
+
+func newInviteCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "invite",
+		Short: "Print one line with which a holder or a client can join",
+		Long:  "Without --stage or --client, it invites a holder to the stage where the ring is weakest.\nThe line is a secret until it has been used.",
+		Args:  cobra.NoArgs,
+	}
+	var offer publisher.Offer
+	flags := cmd.Flags()
+	stage := flags.Int("stage", 0, "invite a holder of stage `K`; 0 is another entry")
+	asClient := flags.Bool("client", false, "invite a client")
+	open := flags.Bool("open", false, "invite any number of holders, each of whom picks an open stage")
+	credit := flags.Uint64("credit", 0, "the `CREDITS` that a client may spend at each entry (default: ten million tokens' worth)")
+	flags.StringVar(&offer.Operator, "operator", "", "the `NAME` of the person, who keeps one stage for good")
+	flags.DurationVar(&offer.Life, "expires", publisher.DefaultInviteLife, "how long the invite may wait to be used")
+	cmd.MarkFlagsMutuallyExclusive("stage", "client", "open")
+	return withPublisher(cmd, func(p *publisher.Publisher, _ []string) error {
+		allOpen := len(p.Manifest.OpenStages()) == len(p.Manifest.Stages)-1
+		switch offer.Role = custody.Holder; {
+		case flags.Changed("credit") && !*asClient:
+			return errors.New("--credit is for a client; add --client")
+		case *asClient:
+			offer.Role = custody.Client
+		case flags.Changed("stage"):
+			offer.Stage = stage
+		case *open, allOpen && offer.Operator == "":
+			offer.Role = custody.OpenHolder
+		}
+		if flags.Changed("credit") {
+			offer.Credit = credit
+		}
+		invitation, err := p.Invite(cmd.Context(), offer)
+		if err != nil {
+			return err
+		}
+		console.Printf(cmd.ErrOrStderr(), "%s, until %s.\n", describeInvite(invitation.Invite), invitation.Expires.Local().Format(time.DateTime))
+		for _, note := range invitation.Notes {
+			console.Printf(cmd.ErrOrStderr(), "%s\n", note)
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), invitation.Line)
+		return err
+	})
+}
+
+func describeInvite(invite custody.Invite) string {
+	switch invite.Role {
+	case custody.Client:
+		return fmt.Sprintf("One client may use this with `peernode chat --join`, for %d credits at each entry", invite.Credit)
+	case custody.OpenHolder:
+		return "Anyone may use this with `peernode serve --join`, to hold an open stage"
+	}
+	return fmt.Sprintf("One peer may use this with `peernode serve --join`, to hold stage %d", invite.Stage)
+}
+
+func newRevokeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "revoke [PEER-ID | INVITE]...",
+		Short: "End the membership of a peer, a client or an operator, for good",
+		Long:  "Its neighbours erase their links with it. With no argument, earlier revocations are delivered again.",
+	}
+	operator := cmd.Flags().String("operator", "", "revoke every invite written for this `NAME`, used or not")
+	force := cmd.Flags().Bool("force", false, "revoke even the last running holder of a stage")
+	return withPublisher(cmd, func(p *publisher.Publisher, names []string) error {
+		ids, err := p.Targets(names, *operator)
+		if err != nil {
+			return err
+		}
+		entries, err := p.Revoke(cmd.Context(), ids, *force)
+		if err == nil {
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Revoked: %d. Entries told: %d. They tell the other peers.\n", len(ids), entries)
+		}
+		return err
+	})
+}
+
+func newRecoverCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "recover --recovery FILE (--stage K --out FOLDER | --boundary K)",
+		Short: "Replace a stage that has lost every holder, or a boundary that has lost every link",
+		Args:  cobra.NoArgs,
+	}
+	var r publisher.Recovery
+	flags := cmd.Flags()
+	flags.StringVar(&r.File, "recovery", "", "the `FILE` that 'peernode publish --recovery' wrote")
+	flags.IntSliceVar(&r.Stages, "stage", nil, "write a new founding folder for each of these `STAGES`")
+	flags.StringVar(&r.Out, "out", "", "the `FOLDER` in which to write them")
+	flags.StringVar(&r.Model, "model", "", "where the published `MODEL` is now, if it has moved")
+	flags.IntSliceVar(&r.Boundaries, "boundary", nil, "link a running holder of each of these `STAGES` to one of the next stage")
+	cmd.MarkFlagsOneRequired("recovery")
+	cmd.MarkFlagsOneRequired("stage", "boundary")
+	cmd.MarkFlagsRequiredTogether("stage", "out")
+	return withPublisher(cmd, func(p *publisher.Publisher, _ []string) error {
+		r.Progress = publishProgress(cmd)
+		if err := p.Recover(cmd.Context(), r); err != nil {
+			return err
+		}
+		for _, stage := range r.Stages {
+			console.Printf(cmd.OutOrStdout(), "Stage %d is ready for its operator:\n  peernode serve --dir %s\n", stage, shellWord(publisher.StageDir(r.Out, stage)))
+		}
+		for _, stage := range r.Boundaries {
+			console.Printf(cmd.OutOrStdout(), "Stage %d has a new link to stage %d.\n", stage, (stage+1)%len(p.Manifest.Stages))
+		}
+		return nil
+	})
+}

@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/ledger"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/swarm"
+)
+
+const maxReplicas = 16
+
+func newDemoCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Publish a small model, run its ring on this machine, and chat with it",
+		Long:  "The peers are real, and listen only on loopback. A second run reuses the download and the publication.",
+		Args:  cobra.NoArgs,
+	}
+	var o swarm.Options
+	var dir string
+	dirFlag(cmd, &dir, dataDir("demo"))
+	cmd.Flags().StringVar(&o.Publish.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME`, or a folder")
+	checkLayout := layoutFlags(cmd, &o.Publish)
+	cmd.Flags().IntVar(&o.Replicas, "replicas", 2, "how many peers hold each stage")
+	cmd.Flags().DurationVar(&o.Peer.Rotate, "rotate", 0, rotateUsage)
+	asker := newAsker(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if o.Replicas < 1 || o.Replicas > maxReplicas {
+			return fmt.Errorf("--replicas must be from 1 to %d", maxReplicas)
+		}
+		if err := errors.Join(checkLayout(), asker.check()); err != nil {
+			return err
+		}
+		o.Publish.Out = filepath.Join(dir, demoName(o.Publish))
+		o.Peer.Log = newLogger(cmd, slog.LevelError)
+		return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, asker)
+	}
+	return cmd
+}
+
+// demoName is the same for the same model and layout. A model in a folder is known by its files' sizes and times.
+func demoName(o publisher.Options) string {
+	identity := sha256.New()
+	name := o.Model
+	if files, err := os.ReadDir(o.Model); err == nil {
+		name, _ = filepath.Abs(o.Model) // Without it, the files still tell models apart.
+		for _, file := range files {
+			if info, err := os.Stat(filepath.Join(o.Model, file.Name())); err == nil && !info.IsDir() {
+				console.Printf(identity, "%s %d %d\n", file.Name(), info.Size(), info.ModTime().UnixNano())
+			}
+		}
+	}
+	console.Printf(identity, "%s", name)
+	return fmt.Sprintf("%x-%s-%d-stages", identity.Sum(nil)[:6], o.Quant, o.Stages)
+}
+
+func runDemo(ctx context.Context, w io.Writer, o swarm.Options, asker *asker) (err error) {
+	console.Printf(w, "Starting %d peers on loopback, in %s\n", o.Replicas*o.Publish.Stages, o.Publish.Out)
+	s, err := swarm.Start(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+	c, err := s.Client(ctx, "client")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.Close()) }()
+	writeRing(w, s)
+	asker.commands["/ring"] = func() { writeRing(w, s) }
+	asker.commands["/ledger"] = func() { writeContributions(w, s) }
+	asker.after = func(answer client.Answer) { writeTrip(w, s, answer) }
+	if err := asker.run(ctx, c); err != nil {
+		return err
+	}
+	// Leaving in order pays the last receipts, so the table is whole.
+	for _, peer := range s.Peers() {
+		if peer.Stage == 0 {
+			peer.Drain(ctx)
+		}
+	}
+	return nil
+}
+
+func writeRing(out io.Writer, s *swarm.Swarm) {
+	m := s.Manifest
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "\n%s in %s:  you ⇄ entry", m.Name, m.Quant)
+	for stage := 1; stage < len(m.Stages); stage++ {
+		console.Printf(w, " → stage %d", stage)
+	}
+	console.Printf(w, " → entry\n\nPEER\tID\tHOLDS\tSHARD\tTOKENS/S\tLINKS OUT (ROTATIONS SO FAR)\n")
+	var period float64
+	for _, peer := range s.Peers() {
+		status := peer.Status()
+		holds := fmt.Sprintf("layers %d-%d", status.Layers[0], status.Layers[1])
+		if peer.Stage == 0 {
+			holds += ", embedding, head"
+		}
+		var links []string
+		for _, link := range status.Links {
+			if to := s.Peer(link.Peer); link.Side == "out" && to != nil {
+				links, period = append(links, fmt.Sprintf("%s (%d)", to.Name, link.Rotations)), max(period, link.PeriodSeconds)
+			}
+		}
+		console.Printf(w, "%s\t%s\t%s\t%s\t%.0f\t%s\n", peer.Name, short(peer.ID), holds, humanize.Bytes(uint64(m.Stages[peer.Stage].Shard.Bytes)), status.Speed, strings.Join(links, ", "))
+	}
+	console.Printf(w, "\nEach link's two ends change their secret every %.3g s.\n\n", period)
+	_ = w.Flush()
+}
+
+func writeTrip(w io.Writer, s *swarm.Swarm, answer client.Answer) {
+	var names []string
+	for _, id := range answer.Route {
+		if peer := s.Peer(id.String()); peer != nil {
+			names = append(names, peer.Name)
+		}
+	}
+	var rotations uint64
+	for _, peer := range s.Peers() {
+		for _, link := range peer.Status().Links {
+			if link.Side == "out" {
+				rotations += link.Rotations
+			}
+		}
+	}
+	speed := ""
+	if decoding := answer.Total - answer.FirstToken; len(answer.Tokens) > 1 {
+		speed = fmt.Sprintf(", then %.0f tokens a second", float64(len(answer.Tokens)-1)/decoding.Seconds())
+	}
+	console.Printf(w, "[%d tokens: first in %.2f s%s | %s | rotations: %d on this route meanwhile, %d in all]\n",
+		len(answer.Tokens), answer.FirstToken.Seconds(), speed, strings.Join(names, " → "), answer.Rotations, rotations)
+}
+
+// writeContributions shows the founding entry's copy of the public record.
+func writeContributions(out io.Writer, s *swarm.Swarm) {
+	snapshot, err := ledger.ReadSnapshot(s.Dir(swarm.Name(0, 1)))
+	if err != nil {
+		console.Printf(out, "%v\n", err)
+		return
+	}
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "\nCONTRIBUTOR\tTOKENS\tCREDITS\t\n")
+	for _, c := range snapshot.Report().Contributions {
+		name := short(c.Peer.String())
+		if peer := s.Peer(c.Peer.String()); peer != nil {
+			name = peer.Name
+		}
+		console.Printf(w, "%s\t%d\t%d\t\n", name, c.Tokens, c.Amount)
+	}
+	_ = w.Flush()
+}

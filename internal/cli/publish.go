@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/dustin/go-humanize"
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/publisher"
+)
+
+// layoutFlags adds --stages and --quant, and returns a function that checks them into o.
+func layoutFlags(cmd *cobra.Command, o *publisher.Options) func() error {
+	cmd.Flags().IntVar(&o.Stages, "stages", publisher.DefaultStages, "how many stages to cut the model into")
+	quant := cmd.Flags().String("quant", string(model.Q8_0), "the shards' `FORMAT`: f32, f16 or q8_0")
+	return func() (err error) {
+		if o.Stages < 2 {
+			return errors.New("--stages must be at least 2, since one stage would be the whole model")
+		}
+		o.Quant, err = model.ParseQuant(*quant)
+		o.Progress = publishProgress(cmd)
+		return err
+	}
+}
+
+func publishProgress(cmd *cobra.Command) publisher.Progress {
+	meter := console.NewMeter(cmd.ErrOrStderr())
+	return func(step string, done, total int64) {
+		if strings.HasPrefix(step, "downloading") {
+			meter.Bytes(step, done, total)
+		} else {
+			meter.Count(step, done, total)
+		}
+	}
+}
+
+func newPublishCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "publish [MODEL]",
+		Short: "Cut a model into stages, and write a folder for its publisher and one for each founder",
+		Long:  "MODEL is a Hugging Face name or a folder. The default is " + publisher.DefaultModel + ".",
+		Args:  cobra.MaximumNArgs(1),
+	}
+	var o publisher.Options
+	var prices manifest.Prices
+	var chain manifest.Chain
+	flags := cmd.Flags()
+	checkLayout := layoutFlags(cmd, &o)
+	flags.StringVar(&o.Out, "out", publishedDir(), "the `FOLDER` in which to write publisher, stage-0 and so on")
+	peerFlag(cmd, &o.Peers, "the `ADDRESS` at which the entry will listen")
+	flags.StringVar(&o.Recovery, "recovery", "", "save the secret that can replace a lost stage in this `FILE`, to keep offline")
+	flags.IntSliceVar(&o.Open, "open", nil, "`STAGES` that anyone may hold, such as 1,2; the rest need an invite for each operator")
+	flags.BoolVar(&o.Unshielded, "unshielded", false, "let other operators hold the entry, so that the community together holds the whole model")
+	flags.DurationVar(&o.Lease, "lease", publisher.DefaultLease, "how long a holder may serve without hearing from an entry")
+	flags.DurationVar(&o.LinkExpiry, "link-expiry", publisher.DefaultLinkExpiry, "how long a silent link is kept while another works")
+	flags.Uint64Var(&prices.Token, "token-price", 0, "`CREDITS` that a client pays for a token (default: the number of layers)")
+	flags.Uint64Var(&prices.LayerToken, "layer-price", 0, "`CREDITS` that a holder earns for one token through one layer (default 1)")
+	flags.Uint64Var(&chain.ID, "chain-id", 0, "settle receipts on the EVM chain with this `ID`")
+	flags.StringVar(&chain.Contract, "contract", "", "the `ADDRESS` that 'peernode ledger deploy' printed")
+	cmd.MarkFlagsRequiredTogether("token-price", "layer-price")
+	cmd.MarkFlagsRequiredTogether("chain-id", "contract")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if o.Model = publisher.DefaultModel; len(args) == 1 {
+			o.Model = args[0]
+		}
+		if flags.Changed("token-price") {
+			o.Prices = &prices
+		}
+		if flags.Changed("chain-id") {
+			if chain.Contract = strings.TrimSpace(chain.Contract); chain.ID == 0 || !common.IsHexAddress(chain.Contract) {
+				return errors.New("give --chain-id and --contract as `peernode ledger deploy` printed them")
+			}
+			o.Chain = &chain
+		}
+		if err := checkLayout(); err != nil {
+			return err
+		}
+		m, err := publisher.Publish(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		return writePublication(cmd.OutOrStdout(), o, m)
+	}
+	return cmd
+}
+
+func writePublication(out io.Writer, o publisher.Options, m *manifest.Manifest) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "Published %s in %s as %s\n\nSTAGE\tLAYERS\tSIZE\tCUSTODY\tFOLDER\n", m.Name, m.Quant, m.CID)
+	for i, stage := range m.Stages {
+		custody := string(stage.Custody)
+		if i == 0 && m.Shielded {
+			custody = "shielded"
+		}
+		console.Printf(w, "%d\t%d-%d\t%s\t%s\t%s\n", i, stage.Layers.First, stage.Layers.End-1, humanize.Bytes(uint64(stage.Shard.Bytes)), custody, publisher.StageDir(o.Out, i))
+	}
+	console.Printf(w, "\nThe stage folders together are the whole model. Keep stage-0, move each of the others to a different\n"+
+		"operator, and leave no copy. Their links rotate as soon as they meet.\n")
+	if len(m.OpenStages()) > 0 {
+		console.Printf(w, "Open stages have no secrecy from someone who joins each of them.\n")
+	}
+	if o.Recovery == "" {
+		console.Printf(w, "There is no recovery file: if every holder of a stage is lost, you must publish again.\n")
+	} else {
+		console.Printf(w, "Keep %s offline: with the shards, it is the whole model.\n", o.Recovery)
+	}
+	peer := ""
+	if len(o.Peers) == 0 {
+		peer = " --peer ENTRY-ADDRESS"
+	}
+	console.Printf(w, "\nNext:\n  peernode serve --dir %s\n  peernode serve --dir %s%s   (and so on)\n  peernode invite --dir %s --client\n",
+		shellWord(publisher.StageDir(o.Out, 0)), shellWord(publisher.StageDir(o.Out, 1)), peer, shellWord(publisher.Dir(o.Out)))
+	return w.Flush()
+}
+
+// shellWord quotes a path for a command that the user may paste.
+func shellWord(path string) string {
+	if strings.ContainsFunc(path, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("/._-+:,@", r)
+	}) {
+		return fmt.Sprintf("'%s'", strings.ReplaceAll(path, "'", `'\''`))
+	}
+	return path
+}

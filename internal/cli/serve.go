@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/node"
+)
+
+const rotateUsage = "the time between a link's rotations (default 30s, stretched for a wide model or many links)"
+
+func newServeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Hold one stage of a model",
+		Long:  "Run it in a founder's folder, or with --join in a new one.\nCtrl-C lets sessions finish and leaves in order; a second one stops at once.",
+	}
+	var config node.Config
+	flags := cmd.Flags()
+	dirFlag(cmd, &config.Dir, peerDir())
+	invite := joinFlag(cmd)
+	peerFlag(cmd, &config.Peers, "the `ADDRESS` of the entry, or of any peer if it ends in /p2p/ID")
+	flags.StringSliceVar(&config.Listen, "listen", nil, "the `ADDRESS` to listen on (default: TCP and QUIC on every interface, on last time's ports)")
+	flags.StringSliceVar(&config.Announce, "announce", nil, "a public `ADDRESS` that this machine cannot see for itself, such as a forwarded port")
+	flags.DurationVar(&config.Rotate, "rotate", 0, rotateUsage)
+	flags.IntVar(&config.Threads, "threads", 0, "threads for computing (default: all cores)")
+	memory := flags.String("memory", "", "the most memory to use, a `SIZE` such as 4GB (default: the shard and up to 2 GiB of cache)")
+	drain := flags.Duration("drain", time.Minute, "how long Ctrl-C waits for sessions, which otherwise go on elsewhere")
+	flags.StringVar(&config.RPC, "rpc", "", "the `URL` of an Ethereum node, if the model is paid for on a chain")
+	flags.StringVar(&config.Payout, "payout", "", "the Ethereum `ADDRESS` to which earnings go")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if config.Invite, err = invite(args); err != nil {
+			return err
+		}
+		if config.Memory, err = parseMemory(*memory); err != nil {
+			return err
+		}
+		meter := console.NewMeter(cmd.ErrOrStderr())
+		config.Progress = func(done, total int64) { meter.Bytes("downloading the shard", done, total) }
+		config.Log = newLogger(cmd, slog.LevelInfo)
+		return serve(cmd.Context(), config, *drain)
+	}
+	return cmd
+}
+
+func parseMemory(size string) (int64, error) {
+	if size == "" {
+		return 0, nil
+	}
+	bytes, err := humanize.ParseBytes(size)
+	if err != nil || bytes == 0 || bytes > math.MaxInt64 {
+		return 0, fmt.Errorf("--memory %q is not a size; write it like 4GB or 512MiB", size)
+	}
+	return int64(bytes), nil
+}
+
+func serve(ctx context.Context, config node.Config, drain time.Duration) error {
+	peer, err := node.Start(ctx, config)
+	if err != nil {
+		return err
+	}
+	status := peer.Status()
+	config.Log.Info("started", "model", status.Model, "stage", status.Stage, "peer", status.Peer)
+	for _, addr := range status.Addrs {
+		config.Log.Info("listening", "address", addr)
+	}
+	select {
+	case <-peer.Done():
+	case <-ctx.Done():
+		config.Log.Info("finishing sessions before leaving; press Ctrl-C again to stop at once", "sessions", peer.Status().Sessions)
+		draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drain)
+		defer cancel()
+		peer.Drain(draining)
+	}
+	return errors.Join(peer.Err(), peer.Close())
+}

@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"cmp"
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/node"
+)
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status", Short: "Show a peer's addresses and links, and why it is not serving if it is not", Args: cobra.NoArgs}
+	var dir string
+	dirFlag(cmd, &dir, peerDir())
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		status, err := node.ReadStatus(cmd.Context(), dir)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return console.JSON(cmd.OutOrStdout(), status)
+		}
+		return writeStatus(cmd.OutOrStdout(), status)
+	}
+	return cmd
+}
+
+func short(id string) string { return id[max(len(id)-6, 0):] }
+
+func writeStatus(out io.Writer, s node.Status) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "Model\t%s (%s)\nPeer\t%s\nHolds\tstage %d of %d, layers %d-%d\n", s.Model, s.ModelCID, s.Peer, s.Stage, s.Stages, s.Layers[0], s.Layers[1])
+	if s.Serving {
+		console.Printf(w, "Serving\tyes: %d sessions now, %.0f tokens a second through this stage\n", s.Sessions, s.Speed)
+	} else {
+		console.Printf(w, "Serving\tno: %s\n", s.Why)
+	}
+	for _, warning := range s.Warnings {
+		console.Printf(w, "Warning\t%s\n", warning)
+	}
+	for _, addr := range s.Addrs {
+		console.Printf(w, "Address\t%s\n", addr)
+	}
+	if len(s.Links) > 0 {
+		console.Printf(w, "\nLINK\tSIDE\tPEER\tSTATE\tVERIFIED\tROTATIONS\tEVERY\tROUND TRIP\n")
+	}
+	for _, l := range s.Links {
+		console.Printf(w, "%.8s\t%s\t%s\t%s\t%t\t%d\t%.3gs\t%.1fms\n", l.ID, l.Side, short(l.Peer), l.State, l.Verified, l.Rotations, l.PeriodSeconds, 1000*l.RTTSeconds)
+	}
+	if len(s.Holders) > 0 {
+		console.Printf(w, "\nHOLDER\tSTAGE\tOPERATOR\tTOKENS/S\tSESSIONS\tLINKS\tUSED\n")
+	}
+	for _, h := range s.Holders {
+		used := "yes"
+		if h.Unused != "" {
+			used = "no: " + h.Unused
+		}
+		console.Printf(w, "%s\t%d\t%s\t%.0f\t%d\t%d\t%s\n", h.Peer, h.Stage, cmp.Or(h.Operator, "-"), h.Speed, h.Sessions, h.Links, used)
+	}
+	return w.Flush()
+}

@@ -1,0 +1,253 @@
+// Package publisher is what a model's publisher does: publish, invite, revoke and recover.
+package publisher
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/hub"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/signed"
+	"github.com/gimbal/gimbal/internal/text"
+	"github.com/gimbal/gimbal/transform"
+)
+
+// Defaults for the zero values in Options.
+const (
+	DefaultModel      = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	DefaultStages     = 3
+	DefaultLease      = time.Hour
+	DefaultLinkExpiry = 24 * time.Hour
+)
+
+// Progress hears how far a step has come. The total is 0 if it is unknown.
+type Progress func(step string, done, total int64)
+
+// Options describes a publication. Model and Out are required.
+type Options struct {
+	Model, Out string
+	Stages     int
+	Quant      model.Quant // q8_0 by default
+	// Peers are the founding entry's addresses.
+	Peers []string
+	// Open lists the stages that anyone may hold.
+	Open []int
+	// Unshielded lets the publisher invite other operators to hold the entry.
+	Unshielded bool
+	// Recovery is where to save the seed of the bases. Without it the seed is forgotten.
+	Recovery          string
+	Lease, LinkExpiry time.Duration
+	// Prices default to 1 for each layer, and as much for a token as the model has layers.
+	Prices   *manifest.Prices
+	Chain    *manifest.Chain
+	Progress Progress
+}
+
+// Dir is the publisher's folder in a publication.
+func Dir(out string) string { return filepath.Join(out, "publisher") }
+
+// StageDir is a founder's folder in a publication.
+func StageDir(out string, stage int) string {
+	return filepath.Join(out, fmt.Sprintf("stage-%d", stage))
+}
+
+// Publish writes the publisher's folder and a founding folder for each stage. If it fails, it leaves none of them.
+func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
+	o.Stages, o.Quant = cmp.Or(o.Stages, DefaultStages), cmp.Or(o.Quant, model.Q8_0)
+	o.Lease, o.LinkExpiry = cmp.Or(o.Lease, DefaultLease), cmp.Or(o.LinkExpiry, DefaultLinkExpiry)
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	source, err := openSource(ctx, o.Model, o.Progress)
+	if err != nil {
+		return nil, err
+	}
+	defer source.close()
+	description, err := o.describe(source)
+	if err != nil {
+		return nil, err
+	}
+	site, err := newSite(ctx, o.Out)
+	if err != nil {
+		return nil, err
+	}
+	defer site.abandon()
+	var seed transform.Secret
+	defer clear(seed[:])
+	if _, err := rand.Read(seed[:]); err != nil {
+		return nil, err
+	}
+	m, err := found(ctx, o, site, source, description, &seed)
+	if err != nil {
+		return nil, err
+	}
+	if o.Recovery != "" {
+		if err := saveRecovery(o.Recovery, m, &seed); err != nil {
+			return nil, err
+		}
+	}
+	return m, site.finish()
+}
+
+func (o Options) check() error {
+	if o.Lease < manifest.MinLease || o.LinkExpiry < manifest.MinLease {
+		return fmt.Errorf("--lease and --link-expiry must each be at least %s", manifest.MinLease)
+	}
+	for _, stage := range o.Open {
+		if stage < 1 || stage >= o.Stages {
+			return fmt.Errorf("--open takes stages from 1 to %d; the entry, stage 0, can never be open", o.Stages-1)
+		}
+	}
+	taken := []string{Dir(o.Out)}
+	for stage := range min(o.Stages, 1024) {
+		taken = append(taken, StageDir(o.Out, stage))
+	}
+	if err := mustBeNew(taken, "--out"); err != nil {
+		return err
+	}
+	if o.Recovery != "" {
+		if err := mustBeNew([]string{o.Recovery}, "--recovery"); err != nil {
+			return err
+		}
+		if err := os.MkdirAll(filepath.Dir(o.Recovery), 0o700); err != nil {
+			return fmt.Errorf("--recovery cannot be written: %w", err)
+		}
+	}
+	_, err := p2p.ParsePeers(o.Peers, "")
+	return err
+}
+
+func mustBeNew(paths []string, flag string) error {
+	for _, path := range paths {
+		if _, err := os.Lstat(path); err == nil {
+			return fmt.Errorf("%s already exists, and may be the only copy of what it holds; choose another %s", path, flag)
+		}
+	}
+	return nil
+}
+
+func (o Options) describe(s *source) (manifest.Description, error) {
+	config := s.checkpoint.Config
+	d := manifest.Description{
+		Version: manifest.Version, Name: s.name, Config: config, Quant: o.Quant, Shielded: !o.Unshielded,
+		Lease: o.Lease, LinkExpiry: o.LinkExpiry, Chain: o.Chain,
+		Prices: *cmp.Or(o.Prices, &manifest.Prices{Token: uint64(config.Layers), LayerToken: 1}),
+	}
+	ranges, err := model.Cut(config, o.Stages)
+	if err != nil {
+		return d, err
+	}
+	for stage, layers := range ranges {
+		d.Stages = append(d.Stages, manifest.Stage{Layers: layers, Custody: manifest.Invited})
+		if slices.Contains(o.Open, stage) {
+			d.Stages[stage].Custody = manifest.Open
+		}
+	}
+	d.Text, err = manifest.Describe(bytes.NewReader(s.text))
+	return d, err
+}
+
+func found(ctx context.Context, o Options, site *site, source *source, d manifest.Description, seed *transform.Secret) (*manifest.Manifest, error) {
+	founders := make([]*founder, len(d.Stages))
+	for stage := range founders {
+		var err error
+		if founders[stage], err = site.newFounder(ctx, stage); err != nil {
+			return nil, err
+		}
+		if d.Stages[stage].Shard, err = source.writeShard(ctx, founders[stage].dir, d, stage, seed, o.Progress); err != nil {
+			return nil, err
+		}
+	}
+	d.Entry = founders[0].id
+	for stage, from := range founders {
+		if err := link(seed, d.Config.Width, from, founders[(stage+1)%len(founders)]); err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	if d.Canary, err = runCanary(d, founders); err != nil {
+		return nil, err
+	}
+
+	dir, key, err := site.newFolder(ctx, Dir(""))
+	if err != nil {
+		return nil, err
+	}
+	value, err := signed.Sign(key, d)
+	if err != nil {
+		return nil, err
+	}
+	m, err := manifest.Verify(value)
+	if err != nil {
+		return nil, err
+	}
+	entry, err := p2p.ParsePeers(o.Peers, d.Entry)
+	if err != nil {
+		return nil, err
+	}
+	p := &Publisher{Manifest: m, dir: dir, key: key, book: book{Source: source.origin}}
+	for _, f := range founders {
+		if err := p.equip(f, p.founderName(f.stage), source.text, entry, d.Entry); err != nil {
+			return nil, err
+		}
+	}
+	return m, errors.Join(dir.Write(folder.Manifest, m.Signed), dir.Write(folder.Book, p.book), writeContacts(dir, entry, d.Entry))
+}
+
+// A source is an opened model.
+type source struct {
+	name       string
+	origin     string // what to fetch it by again
+	checkpoint *model.Checkpoint
+	text       []byte
+}
+
+func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*source, error) {
+	dir, err := hub.Fetch(ctx, nameOrFolder, func(file string, done, total int64) { progress.report("downloading "+file, done, total) })
+	if err != nil {
+		return nil, err
+	}
+	s := &source{name: nameOrFolder, origin: nameOrFolder}
+	if info, err := os.Stat(nameOrFolder); err == nil && info.IsDir() {
+		// The manifest is public, and a path may say more than the publisher means to.
+		if s.origin, err = filepath.Abs(nameOrFolder); err != nil {
+			return nil, err
+		}
+		s.name = filepath.Base(s.origin)
+	}
+	if s.checkpoint, err = model.Open(dir); err != nil {
+		return nil, err
+	}
+	assets, err := text.ReadAssets(dir)
+	if err == nil {
+		_, err = text.New(assets) // Clients must be able to use it.
+	}
+	if err == nil {
+		s.text, err = json.Marshal(assets)
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *source) close() { _ = s.checkpoint.Close() }
+
+func (p Progress) report(step string, done, total int64) {
+	if p != nil {
+		p(step, done, total)
+	}
+}

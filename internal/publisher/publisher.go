@@ -1,0 +1,183 @@
+package publisher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/directory"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/signed"
+	"github.com/gimbal/gimbal/internal/undo"
+)
+
+const (
+	// Several invites may be written at once, and they take turns.
+	lockPatience = 30 * time.Second
+	maxOperator  = 64 // bytes
+)
+
+// book is the publisher's memory.
+type book struct {
+	// Source is the model's name or folder, for recovery.
+	Source      string                             `json:"source"`
+	Invites     []issued                           `json:"invites"`
+	Revocations []signed.Value[custody.Revocation] `json:"revocations,omitempty"`
+}
+
+type issued struct {
+	ID       peer.ID      `json:"id"`
+	Role     custody.Role `json:"role"`
+	Stage    int          `json:"stage,omitempty"`
+	Operator string       `json:"operator,omitempty"`
+	Expires  time.Time    `json:"expires,omitzero"`
+}
+
+// A Publisher is an open publisher's folder. It is for one goroutine.
+type Publisher struct {
+	Manifest *manifest.Manifest
+
+	dir       folder.Dir
+	key       crypto.PrivKey
+	book      book
+	revoked   custody.Revocations
+	host      *p2p.Host
+	directory *directory.Directory
+	opened    undo.Stack
+}
+
+// Open takes the publisher's folder. peers are addresses at which the network is, and are remembered.
+func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err error) {
+	p := &Publisher{dir: folder.Dir(path)}
+	if inner := folder.Dir(Dir(path)); inner.Has(folder.Book) {
+		p.dir = inner
+	}
+	if !p.dir.Has(folder.Book) {
+		return nil, fmt.Errorf("%s is not a publisher's folder; give --dir the OUT/publisher that `peernode publish` wrote", path)
+	}
+	unlock, err := p.dir.Lock(ctx, lockPatience)
+	if err != nil {
+		return nil, err
+	}
+	p.opened.Push(unlock)
+	defer p.opened.UnwindOn(&err)
+	if err := p.read(); err != nil {
+		return nil, err
+	}
+	contacts, err := p2p.OpenBook(p.dir)
+	if err != nil {
+		return nil, err
+	}
+	given, err := p2p.ParsePeers(peers, p.Manifest.Entry)
+	if err != nil {
+		return nil, err
+	}
+	contacts.Give(given...)
+	if p.host, err = p2p.New(ctx, p2p.Config{Key: p.key, Book: contacts}); err != nil {
+		return nil, err
+	}
+	p.opened.Push(p.host.Close)
+	// The DHT's goroutines get a list of their own, which Revoke does not change.
+	var revoked custody.Revocations
+	for _, value := range p.book.Revocations {
+		_, _ = revoked.Add(p.Manifest, value) // read has checked them.
+	}
+	if p.directory, err = directory.Open(ctx, p.host, p.Manifest, revoked.Covers); err != nil {
+		return nil, err
+	}
+	p.opened.Push(p.directory.Close)
+	return p, nil
+}
+
+func (p *Publisher) read() (err error) {
+	if p.key, _, err = p.dir.Key(); err != nil {
+		return err
+	}
+	if p.Manifest, err = p.dir.Manifest(); err != nil {
+		return err
+	}
+	if err := p.dir.Read(folder.Book, &p.book); err != nil {
+		return err
+	}
+	for _, value := range p.book.Revocations {
+		if _, err := p.revoked.Add(p.Manifest, value); err != nil {
+			return p.dir.Damaged(folder.Book, err)
+		}
+	}
+	return nil
+}
+
+// Close lets go of the folder.
+func (p *Publisher) Close() error { return p.opened.Unwind() }
+
+// Learn adds where a peer may be, for this run only.
+func (p *Publisher) Learn(addrs []string) {
+	contacts, _ := p2p.ParsePeers(addrs, p.Manifest.Entry) // They are only hints.
+	for _, contact := range contacts {
+		p.host.Learn(contact)
+		p.host.Remember(contact.ID)
+	}
+}
+
+// survey lists the holders that advertise, and remembers where they are.
+func (p *Publisher) survey(ctx context.Context) ([]directory.Holder, error) {
+	holders, err := p.directory.Everyone(ctx)
+	for _, holder := range holders {
+		p.host.Remember(holder.ID)
+	}
+	return holders, err
+}
+
+// cleanOperator gives one spelling to the ways in which a name may be typed.
+func cleanOperator(name string) (string, error) {
+	clean := cases.Fold().String(norm.NFKC.String(printable.Line(name)))
+	if len(clean) > maxOperator || clean == "" && strings.TrimSpace(name) != "" {
+		return "", fmt.Errorf("an operator's name must be printable and at most %d bytes", maxOperator)
+	}
+	return clean, nil
+}
+
+// stageOf returns the stage that an operator has ever been offered.
+func (p *Publisher) stageOf(operator string) (stage int, ok bool) {
+	for _, invite := range p.book.Invites {
+		if operator != "" && invite.Operator == operator && invite.Role == custody.Holder {
+			return invite.Stage, true
+		}
+	}
+	return 0, false
+}
+
+func (p *Publisher) checkStage(operator string, stage int) error {
+	m := p.Manifest
+	if !m.HasStage(stage) {
+		return fmt.Errorf("there is no stage %d; this model has stages 0 to %d", stage, len(m.Stages)-1)
+	}
+	if held, ok := p.stageOf(operator); ok && held != stage {
+		return fmt.Errorf("operator %q has stage %d and keeps it for good, since whoever holds two stages can join them; use --stage %d", operator, held, held)
+	}
+	if stage == 0 && m.Shielded && operator != "" && operator != ownOperator {
+		return errors.New("the entry is shielded, so only the publisher's own machines may hold it; leave out --operator")
+	}
+	return nil
+}
+
+func (p *Publisher) founderName(stage int) string {
+	if stage == 0 {
+		return ownOperator
+	}
+	return fmt.Sprintf("founder-%d", stage)
+}
+
+// ownOperator is the operator of a shielded entry.
+const ownOperator = "publisher"

@@ -1,0 +1,209 @@
+package publisher
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/text/encoding/unicode"
+	texttransform "golang.org/x/text/transform"
+
+	"github.com/gimbal/gimbal/internal/atomicfile"
+	"github.com/gimbal/gimbal/internal/directory"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/transform"
+)
+
+const recoveryVersion = 1
+
+// recoveryFile may be printed and typed in again, so its seed is hexadecimal and has a check.
+type recoveryFile struct {
+	Version int     `json:"gimbal_recovery"`
+	Model   cid.Cid `json:"model"`
+	Seed    string  `json:"seed"`
+	Check   string  `json:"check"`
+}
+
+func seedCheck(seed *transform.Secret) string {
+	sum := sha256.Sum256(append([]byte("gimbal/recovery/1\x00"), seed[:]...))
+	return hex.EncodeToString(sum[:4])
+}
+
+func saveRecovery(path string, m *manifest.Manifest, seed *transform.Secret) error {
+	return atomicfile.WriteJSON(path, recoveryFile{recoveryVersion, m.CID, hex.EncodeToString(seed[:]), seedCheck(seed)})
+}
+
+func loadRecovery(path string, m *manifest.Manifest) (*transform.Secret, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the recovery file: %w", err)
+	}
+	var file recoveryFile
+	data, _, err = texttransform.Bytes(unicode.BOMOverride(texttransform.Nop), data)
+	if err != nil || json.Unmarshal(data, &file) != nil || file.Version == 0 { // A JSON error could quote the seed.
+		return nil, fmt.Errorf("%s is not a whole recovery file; give the one that `peernode publish --recovery` wrote", path)
+	}
+	var seed transform.Secret
+	typed, err := hex.DecodeString(strings.Join(strings.Fields(file.Seed), ""))
+	switch {
+	case file.Version != recoveryVersion:
+		return nil, fmt.Errorf("%s has format %d; upgrade peernode", path, file.Version)
+	case !file.Model.Equals(m.CID):
+		return nil, fmt.Errorf("%s is for another publication; give the one that was written with this publisher's folder", path)
+	case err != nil || len(typed) != len(seed) || !strings.EqualFold(seedCheck((*transform.Secret)(typed)), strings.TrimSpace(file.Check)):
+		return nil, fmt.Errorf("the seed in %s does not match its check; look for a typing mistake", path)
+	}
+	return (*transform.Secret)(typed), nil
+}
+
+// A Recovery describes what to mend.
+type Recovery struct {
+	File string
+	// Stages have lost every holder. Each gets a new founding folder in Out.
+	Stages []int
+	Out    string
+	// Model overrides where the weights are fetched from again.
+	Model string
+	// Boundaries have running holders on both sides but no link left. Each is named by the stage that it leaves.
+	Boundaries []int
+	Progress   Progress
+}
+
+// Recover issues new links from the recovery file. The running holders at their other ends must be reachable.
+func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
+	stages := len(p.Manifest.Stages)
+	r.Stages = slices.Compact(slices.Sorted(slices.Values(r.Stages)))
+	var taken []string
+	boundaries := slices.Clone(r.Boundaries)
+	for _, stage := range slices.Concat(r.Stages, r.Boundaries) {
+		if err := p.checkStage("", stage); err != nil {
+			return err
+		}
+	}
+	for _, stage := range r.Stages {
+		boundaries, taken = append(boundaries, stage, (stage+stages-1)%stages), append(taken, StageDir(r.Out, stage))
+	}
+	if err := mustBeNew(taken, "--out"); err != nil {
+		return err
+	}
+	seed, err := loadRecovery(r.File, p.Manifest)
+	if err != nil {
+		return err
+	}
+	defer clear(seed[:])
+	boundaries = slices.Compact(slices.Sorted(slices.Values(boundaries)))
+	ends, holders, err := p.findNeighbours(ctx, boundaries, r.Stages)
+	if err != nil {
+		return err
+	}
+	finish := func() error { return nil }
+	if len(r.Stages) > 0 {
+		site, err := newSite(ctx, r.Out)
+		if err != nil {
+			return err
+		}
+		defer site.abandon()
+		if err := p.refound(ctx, r, site, seed, holders, ends); err != nil {
+			return err
+		}
+		finish = site.finish
+	}
+	for _, from := range boundaries {
+		if err := link(seed, p.Manifest.Config.Width, ends[from], ends[(from+1)%stages]); err != nil {
+			return err
+		}
+	}
+	return errors.Join(p.dir.Write(folder.Book, p.book), finish())
+}
+
+// A running holder, as an endpoint.
+type running struct {
+	directory.Holder
+	issue func(peer.ID, mesh.Record) error
+}
+
+func (r running) holder() (peer.ID, int) { return r.ID, r.Stage }
+
+func (r running) receive(record mesh.Record) error {
+	if err := r.issue(r.ID, record); err != nil {
+		return fmt.Errorf("giving a link to peer %s of stage %d: %w; run the command again", p2p.Short(r.ID), r.Stage, err)
+	}
+	return nil
+}
+
+func (p *Publisher) findNeighbours(ctx context.Context, boundaries, lost []int) (map[int]endpoint, []directory.Holder, error) {
+	ends := map[int]endpoint{}
+	holders, surveyErr := p.survey(ctx)
+	issue := func(to peer.ID, record mesh.Record) error {
+		return errors.Join(p.host.Dial(ctx, to), links.Issue(ctx, p.host, to, record))
+	}
+	for _, from := range boundaries {
+		for _, stage := range []int{from, (from + 1) % len(p.Manifest.Stages)} {
+			if slices.Contains(lost, stage) || ends[stage] != nil {
+				continue
+			}
+			at := slices.IndexFunc(holders, func(h directory.Holder) bool { return h.Stage == stage && p.host.Dial(ctx, h.ID) == nil })
+			if at < 0 {
+				return nil, nil, errors.Join(fmt.Errorf("no holder of stage %d can be reached to take its end of the new link; start one and name a running peer with --peer, or recover it too with --stage %d", stage, stage), surveyErr)
+			}
+			ends[stage] = running{holders[at], issue}
+		}
+	}
+	return ends, holders, nil
+}
+
+// refound rebuilds the lost stages' shards, which the seed makes the same to the byte.
+func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *transform.Secret, holders []directory.Holder, ends map[int]endpoint) error {
+	m := p.Manifest
+	source, err := openSource(ctx, cmp.Or(r.Model, p.book.Source), r.Progress)
+	if err != nil {
+		return fmt.Errorf("%w (to rebuild the shard from another place, pass --model)", err)
+	}
+	defer source.close()
+	errChanged := errors.New("the model is not the one that was published; pass --model with the same files")
+	if text, err := manifest.Describe(bytes.NewReader(source.text)); err != nil || !text.CID.Equals(m.Text.CID) && r.Stages[0] == 0 || !reflect.DeepEqual(source.checkpoint.Config, m.Config) {
+		return errChanged
+	}
+	entry := m.Entry
+	var contacts []p2p.Contact
+	for _, holder := range slices.Backward(holders) {
+		if contacts = append(contacts, p.contact(holder.ID)); holder.IsEntry() {
+			entry = holder.ID
+		}
+	}
+	for _, stage := range r.Stages {
+		f, err := site.newFounder(ctx, stage)
+		if err != nil {
+			return err
+		}
+		if ends[stage] = f; stage == 0 {
+			entry = f.id
+		}
+		content, err := source.writeShard(ctx, f.dir, m.Description, stage, seed, r.Progress)
+		if err != nil {
+			return err
+		}
+		if !content.CID.Equals(m.Stages[stage].Shard.CID) {
+			return errChanged
+		}
+		if err := p.equip(f, p.founderName(stage), source.text, contacts, entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,261 @@
+// Package node runs a Gimbal peer: the holder of one stage of a model. Many can run in one process.
+//
+//	peer, err := node.Start(ctx, node.Config{Dir: "data", Invite: line})
+//	if err != nil {
+//		return err
+//	}
+//	defer peer.Close()
+//	<-peer.Done()
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/gimbal/gimbal/internal/directory"
+	"github.com/gimbal/gimbal/internal/entry"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/holder"
+	"github.com/gimbal/gimbal/internal/join"
+	"github.com/gimbal/gimbal/internal/ledger"
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/roster"
+	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/transfer"
+	"github.com/gimbal/gimbal/internal/undo"
+)
+
+const (
+	minRotate  = 10 * time.Millisecond
+	maxThreads = 1024
+	// How long a peer that leaves in order spends on its last payments and its DHT record.
+	farewellTimeout = 2 * time.Second
+)
+
+// Config describes a peer. Only Dir is required. Addresses are multiaddrs or HOST:PORT.
+type Config struct {
+	// Dir is the data folder: one that `peernode publish` wrote, or a new one together with Invite.
+	Dir string
+	// Invite is a line from `peernode invite`. Giving it again at later starts is harmless.
+	Invite string
+	// Listen defaults to TCP and QUIC on every interface, or only on loopback if every given peer is there.
+	// Port 0 means last time's port if it is free, and otherwise any.
+	Listen []string
+	// Announce adds addresses that the machine cannot see for itself, such as a forwarded port.
+	Announce []string
+	// Peers are where to find the network. One without /p2p/ID is taken to be the entry.
+	Peers []string
+	// Rotate is the time between a link's rotations. Zero means 30 seconds, stretched to stay within a budget.
+	Rotate time.Duration
+	// Threads for computing; zero means all cores.
+	Threads int
+	// Memory bounds the shard, ports and caches, in bytes. Zero allows the caches 2 GiB.
+	Memory int64
+	// RPC is the URL of an Ethereum node, for a model that is paid for on a chain.
+	RPC string
+	// Payout is the Ethereum address to which earnings go. Empty keeps the last one.
+	Payout string
+	// Log defaults to none.
+	Log *slog.Logger
+	// Progress, unless nil, hears how many bytes of a download have arrived.
+	Progress func(done, total int64)
+}
+
+// A Node is a running peer. Its methods are safe for concurrent use.
+type Node struct {
+	config Config
+	dir    folder.Dir
+	self   folder.Membership
+
+	host      *p2p.Host
+	members   *roster.Roster
+	directory *directory.Directory
+	ledger    *ledger.Service
+	holder    *holder.Holder // nil in an entry
+
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	running sync.WaitGroup
+	opened  undo.Stack
+
+	mu       sync.Mutex
+	serving  serving
+	starting string // what the peer is doing until it has a stage
+	draining bool
+}
+
+// serving is the parts that need the shard, and so come later in a joiner.
+type serving struct {
+	stage *stage.Stage
+	links *links.Links
+	entry *entry.Entry // nil in other holders
+}
+
+// Start joins if there is an invite, checks the folder, and begins to listen. A joiner then downloads its shard in the
+// background; Status says when it is serving. ctx bounds only the start.
+func Start(ctx context.Context, config Config) (_ *Node, err error) {
+	if config, err = config.checked(); err != nil {
+		return nil, err
+	}
+	n := &Node{config: config, dir: folder.Dir(config.Dir), starting: "starting"}
+	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
+		Invite: config.Invite, Peers: config.Peers, Threads: config.Threads,
+		Fits: func(m *manifest.Manifest, number int) error {
+			_, err := stage.CacheTokens(m, number, config.Memory)
+			return err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	n.self = self
+	n.ctx, n.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	n.opened.Push(unlock)
+	if err := n.start(ctx, book); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	return n, nil
+}
+
+func (c Config) checked() (Config, error) {
+	switch {
+	case c.Dir == "":
+		return c, errors.New("no data folder is given; pass --dir")
+	case c.Rotate != 0 && c.Rotate < minRotate:
+		return c, fmt.Errorf("--rotate must be at least %s", minRotate)
+	case c.Threads < 0 || c.Threads > maxThreads:
+		return c, fmt.Errorf("--threads must be from 1 to %d, or 0 for all cores", maxThreads)
+	case c.Payout != "" && !common.IsHexAddress(c.Payout):
+		return c, fmt.Errorf("--payout %q is not an Ethereum address, which is 0x and 40 hexadecimal digits", c.Payout)
+	}
+	c.Threads = cmp.Or(c.Threads, runtime.GOMAXPROCS(0))
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	_, listenErr := p2p.ParseAddrs(c.Listen)
+	_, announceErr := p2p.ParseAddrs(c.Announce)
+	_, peersErr := p2p.ParsePeers(c.Peers, "")
+	return c, errors.Join(listenErr, announceErr, peersErr)
+}
+
+func (n *Node) start(ctx context.Context, book *p2p.Book) error {
+	missing, err := n.checkFiles()
+	if err != nil {
+		return err
+	}
+	if err := n.connect(ctx, book); err != nil {
+		return err
+	}
+	if len(missing) == 0 {
+		if err := n.serve(); err != nil {
+			return err
+		}
+	} else {
+		n.running.Go(func() {
+			if err := n.downloadAndServe(missing); err != nil {
+				n.stop(err)
+			}
+		})
+	}
+	n.running.Go(n.meetEntries)
+	n.running.Go(func() { n.directory.Advertise(n.ctx, n.self, n.capacity) })
+	n.running.Go(n.keepStatus)
+	return n.saveStatus(n.Status())
+}
+
+// connect starts everything that needs no shard.
+func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
+	m := n.self.Manifest
+	listen, _ := p2p.ParseAddrs(n.config.Listen) // checked has read both.
+	announce, _ := p2p.ParseAddrs(n.config.Announce)
+	if len(listen) == 0 {
+		listen = p2p.DefaultListen(n.self.ID, book)
+	}
+	if published := book.Given(n.self.ID); len(announce) == 0 && !p2p.AllLoopback(published) && !p2p.AllLoopback(listen) {
+		announce = published
+	}
+	if n.host, err = p2p.New(ctx, p2p.Config{Key: n.self.Key, Book: book, Listen: listen, Announce: announce, Width: m.Config.Width}); err != nil {
+		return err
+	}
+	n.opened.Push(n.host.Close)
+	if n.members, err = roster.Open(n.dir, n.self, n.host); err != nil {
+		return err
+	}
+	if err := n.host.ReachOut(m.CID, n.members.IsHolder); err != nil {
+		n.config.Log.Warn("other peers may be harder to find", "error", err)
+	}
+	if n.directory, err = directory.Open(ctx, n.host, m, n.members.Revoked); err != nil {
+		return err
+	}
+	n.opened.Push(n.directory.Close)
+	n.ledger, err = ledger.Open(ctx, ledger.Config{
+		Dir: n.config.Dir, Host: n.host, Manifest: m, Grant: n.self.Grant, Member: n.members.Member,
+		RPC: n.config.RPC, Payout: common.HexToAddress(n.config.Payout), Logger: n.config.Log,
+	})
+	if err != nil {
+		return err
+	}
+	n.opened.Push(n.ledger.Close)
+	join.ServeManifest(n.host, m)
+	transfer.Serve(n.host, n.dir, n.self, n.members)
+	if n.self.IsEntry() {
+		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.config.Log)
+	}
+	n.holder = holder.Start(ctx, holder.Config{Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Reconnected: n.directory.Refresh, Log: n.config.Log})
+	return nil
+}
+
+func (n *Node) parts() serving {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.serving
+}
+
+// Done is closed when the peer has been closed, or cannot go on: it is revoked, say, or its disk is too full for its shard.
+// Close it in either case.
+func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
+
+// Err says why the peer cannot go on. It is nil while the peer runs, and if it was simply closed.
+func (n *Node) Err() error {
+	if err := context.Cause(n.ctx); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// Drain begins to leave in order: it takes no new sessions, waits for those in progress until ctx ends, and tells the
+// network. Call Close afterwards.
+func (n *Node) Drain(ctx context.Context) {
+	n.mu.Lock()
+	n.draining = true
+	n.mu.Unlock()
+	if n.holder != nil {
+		n.holder.Drain(ctx)
+	} else if e := n.parts().entry; e != nil {
+		e.Drain(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, farewellTimeout)
+	defer cancel()
+	var farewells sync.WaitGroup
+	farewells.Go(func() { _ = n.ledger.Flush(ctx) })               // What is left is paid after the next start.
+	farewells.Go(func() { _ = n.directory.Withdraw(ctx, n.self) }) // The record expires anyway.
+	farewells.Wait()
+}
+
+// Close stops the peer at once and lets go of its folder. Sessions in progress go on through other peers.
+func (n *Node) Close() error {
+	n.stop(nil)
+	n.running.Wait()
+	if n.holder != nil {
+		n.holder.Close()
+	}
+	return n.opened.Unwind()
+}

@@ -1,0 +1,175 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/entry"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/transfer"
+	"github.com/gimbal/gimbal/routing"
+)
+
+type file struct {
+	name    folder.Name
+	content manifest.Content
+}
+
+// checkFiles returns the files that are yet to be downloaded, and fails if one that is there is damaged.
+func (n *Node) checkFiles() (missing []file, err error) {
+	m := n.self.Manifest
+	if _, err := stage.CacheTokens(m, n.self.Stage, n.config.Memory); err != nil {
+		return nil, err
+	}
+	files := []file{{folder.Shard, m.Stages[n.self.Stage].Shard}}
+	if n.self.IsEntry() {
+		files = append(files, file{folder.Text, m.Text})
+	}
+	for _, f := range files {
+		if err := transfer.Check(n.dir.Path(f.name), f.content); errors.Is(err, fs.ErrNotExist) {
+			missing = append(missing, f)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return missing, nil
+}
+
+func (n *Node) setStarting(format string, args ...any) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.starting = fmt.Sprintf(format, args...)
+}
+
+func (n *Node) downloadAndServe(files []file) error {
+	for _, f := range files {
+		if err := n.download(f); err != nil {
+			return err
+		}
+	}
+	n.setStarting("loading its shard")
+	return n.serve()
+}
+
+// download waits for sponsors as long as it takes, and says so.
+func (n *Node) download(f file) error {
+	download := transfer.Download{
+		Host: n.host, Path: n.dir.Path(f.name), Content: f.content,
+		Credential: func() custody.Credential { return n.members.Credential(n.self.ID) },
+		Progress: func(done, total int64) {
+			n.setStarting("downloading %s: %d%%", f.name, 100*done/total)
+			if n.config.Progress != nil && f.name == folder.Shard {
+				n.config.Progress(done, total)
+			}
+		},
+	}
+	retry := backoff.Backoff{Min: 20 * time.Millisecond, Max: 20 * time.Second}
+	for warned := false; ; {
+		if !n.members.Leased(n.self.ID) {
+			n.setStarting("waiting for a lease from an entry, without which it may not download its shard")
+			retry.Reset()
+		} else if err := download.Fetch(n.ctx, n.sponsors()); !errors.Is(err, transfer.ErrNoSponsor) {
+			return err
+		} else if n.ctx.Err() == nil {
+			n.setStarting("waiting for another holder of stage %d to give it %s (%v)", n.self.Stage, f.name, err)
+			if !warned {
+				n.config.Log.Warn("waiting for another holder of this stage; if none is left, the publisher must run `peernode recover`", "file", f.name, "error", err)
+			}
+			warned = true
+		}
+		if !backoff.Sleep(n.ctx, retry.Next(), nil) {
+			return n.ctx.Err()
+		}
+	}
+}
+
+// sponsors asks the DHT first, and adds what the entries say in case strangers have crowded it.
+func (n *Node) sponsors() []peer.ID {
+	advertised, _ := n.directory.Holders(n.ctx, n.self.Stage, control.MaxSponsors/2) // Finding none is reported by the download.
+	var ids []peer.ID
+	for _, holder := range advertised {
+		ids = append(ids, holder.ID)
+	}
+	others := n.members.Connected(func(m custody.Member) bool { return m.Stage == n.self.Stage })
+	if n.holder != nil {
+		others = append(others, n.holder.Standing().Sponsors...)
+	}
+	for _, id := range others {
+		if !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	return slices.DeleteFunc(ids, func(id peer.ID) bool { return id == n.self.ID })
+}
+
+// serve starts everything that needs the shard.
+func (n *Node) serve() (err error) {
+	var parts serving
+	pool := engine.NewPool(n.config.Threads)
+	n.opened.PushFunc(pool.Close)
+	if parts.stage, err = stage.Open(n.dir.Path(folder.Shard), n.self.Manifest, n.self.Stage, pool, n.config.Threads, n.config.Memory); err != nil {
+		return err
+	}
+	n.opened.PushFunc(parts.stage.Close)
+	parts.links, err = links.Start(n.ctx, links.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Log: n.config.Log})
+	if err != nil {
+		return err
+	}
+	n.opened.PushFunc(parts.links.Close)
+	if n.holder != nil {
+		n.holder.Serve(parts.stage, parts.links)
+	} else {
+		parts.entry = entry.Start(n.ctx, entry.Config{Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log})
+		n.opened.PushFunc(parts.entry.Close)
+	}
+	n.mu.Lock()
+	n.serving = parts
+	n.mu.Unlock()
+	n.directory.Refresh()
+	return nil
+}
+
+func (n *Node) capacity() (routing.Capacity, bool) {
+	n.mu.Lock()
+	parts, draining := n.serving, n.draining
+	n.mu.Unlock()
+	if parts.stage == nil || draining || parts.links.View().Stale {
+		return routing.Capacity{}, false
+	}
+	return parts.stage.Capacity(), true
+}
+
+// meetEntries looks for entries on the DHT: seldom while this peer has one, and often while it has none.
+func (n *Node) meetEntries() {
+	const contented = 5 * time.Minute
+	eager := backoff.Backoff{Min: 200 * time.Millisecond, Max: 30 * time.Second}
+	var searched time.Time
+	for ok := true; ok; ok = backoff.Sleep(n.ctx, eager.Next(), nil) {
+		if n.holder != nil && len(n.holder.Standing().Entries) > 0 && time.Since(searched) < contented {
+			continue
+		}
+		searched = time.Now()
+		entries, _ := n.directory.Holders(n.ctx, 0, p2p.MaxEntries) // Status says that there is none.
+		for _, found := range entries {
+			n.host.Book.AddEntry(found.ID)
+			// Holders open channels of their own. Entries only need to know each other.
+			if n.self.IsEntry() && found.ID != n.self.ID {
+				n.host.ConnManager().Protect(found.ID, "entry")
+				_, _ = n.members.Greet(n.ctx, found.ID)
+			}
+		}
+	}
+}
