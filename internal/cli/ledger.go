@@ -151,8 +151,12 @@ func writeLedgerJSON(w io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
+// ledgerDirFlag defaults to the folder of `serve`, or to that of `chat` on a machine that is only a client.
 func ledgerDirFlag(cmd *cobra.Command) *string {
-	dir := cmd.Flags().String("dir", "", "the data `FOLDER`")
-	_ = cmd.MarkFlagRequired("dir")
+	dir, fallback := new(string), peerDir()
+	if !folder.Dir(fallback).Has(folder.Grant) && folder.Dir(clientDir()).Has(folder.Grant) {
+		fallback = clientDir()
+	}
+	dirFlag(cmd, dir, fallback)
 	return dir
 }

@@ -183,7 +183,7 @@ func (s *Service) advise(err error) error {
 	case s.watcher == nil:
 		return fmt.Errorf("%w; ask the publisher for an invite with more credit", err)
 	}
-	return fmt.Errorf("%w; finish any withdrawal, then run `peernode ledger deposit --payee %s`", err, s.config.Host.ID())
+	return fmt.Errorf("%w; add some with `peernode ledger deposit --payee %s` (a deposit being withdrawn does not count)", err, s.config.Host.ID())
 }
 
 func (s *Service) unlockAndWake() {
