@@ -9,6 +9,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/hub"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/testmodel"
 	"github.com/gimbal/gimbal/internal/text"
 )
 
@@ -21,13 +22,8 @@ func realModel(tb testing.TB, name string) string {
 	return dir
 }
 
-// windows returns up to three runs of 512 tokens from the start of the file that GIMBAL_TEST_TEXT
-// names, or of a passage written for this test.
-func windows(t *testing.T, dir string) (windows [][]int32) {
-	path := os.Getenv("GIMBAL_TEST_TEXT")
-	if path == "" {
-		path = "testdata/passage.txt"
-	}
+// windows returns up to three runs of 512 tokens from the start of a file.
+func windows(t *testing.T, dir, path string) (windows [][]int32) {
 	passage, err := os.ReadFile(path)
 	must(t, err)
 	assets, err := text.ReadAssets(dir)
@@ -57,12 +53,26 @@ func logSoftmax(logits []float32) []float64 {
 	return result
 }
 
+// GIMBAL_TEST_TEXT names a file to measure on as well.
 func TestRealModelQ8IsCloseToF32(t *testing.T) {
-	dir, pool := realModel(t, "HuggingFaceTB/SmolLM2-135M-Instruct"), newPool(t, 0)
+	reference, err := testmodel.LoadReal()
+	must(t, err)
+	dir, pool := realModel(t, reference.Model), newPool(t, 0)
 	exact, quantised := publish(t, dir, 3, model.F32, pool), publish(t, dir, 3, model.Q8_0, pool)
+	passage := reference.Passage
+	if got := compare(t, exact, quantised, passage.IDs[:passage.Window]); !(math.Abs(got/passage.Perplexity-1) < 1e-4) {
+		t.Errorf("the perplexity is %v in f32, and %v in transformers", got, passage.Perplexity)
+	}
+	if path := os.Getenv("GIMBAL_TEST_TEXT"); path != "" {
+		compare(t, exact, quantised, windows(t, dir, path)...)
+	}
+}
+
+// compare checks the mean KL divergence between two rings, and returns the exact one's perplexity.
+func compare(t *testing.T, exact, quantised *ring, windows ...[]int32) float64 {
 	vocab := exact.config.Vocab
 	var divergence, exactLoss, quantisedLoss, count float64
-	for _, tokens := range windows(t, dir) {
+	for _, tokens := range windows {
 		want, got := exact.logits(t, tokens), quantised.logits(t, tokens)
 		for i, next := range tokens[1:] {
 			p, q := logSoftmax(want[i*vocab:][:vocab]), logSoftmax(got[i*vocab:][:vocab])
@@ -75,10 +85,11 @@ func TestRealModelQ8IsCloseToF32(t *testing.T) {
 		}
 	}
 	divergence, perplexity := divergence/count, math.Exp(exactLoss/count)
-	t.Logf("%v tokens: KL %.5f; perplexity %.3f in f32 and %.3f in q8_0", count, divergence, perplexity, math.Exp(quantisedLoss/count))
-	if !(divergence <= 0.006 && perplexity < 50) {
-		t.Error("want a KL of at most 0.006, from a reference with a perplexity under 50")
+	t.Logf("%v predictions: KL %.5f; perplexity %.3f in f32 and %.3f in q8_0", count, divergence, perplexity, math.Exp(quantisedLoss/count))
+	if !(divergence <= 0.006) {
+		t.Error("want a KL of at most 0.006")
 	}
+	return perplexity
 }
 
 // BenchmarkRealModel runs three stages with their ports and the head, but no network. GOMAXPROCS sets the threads.
