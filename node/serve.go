@@ -132,7 +132,10 @@ func (n *Node) serve() (err error) {
 	if n.holder != nil {
 		n.holder.Serve(parts.stage, parts.links)
 	} else {
-		parts.entry = entry.Start(n.ctx, entry.Config{Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log})
+		parts.entry, err = entry.Start(n.ctx, entry.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log})
+		if err != nil {
+			return err
+		}
 		n.opened.PushFunc(parts.entry.Close)
 	}
 	n.mu.Lock()

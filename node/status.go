@@ -45,8 +45,10 @@ type Status struct {
 	// Entries are those in contact, besides this peer.
 	Entries []string `json:"entries"`
 	// Holders, in an entry, are the peers of the other stages.
-	Holders  []HolderStatus `json:"holders,omitempty"`
-	Sessions int            `json:"sessions"`
+	Holders []HolderStatus `json:"holders,omitempty"`
+	// Audits is set in an entry.
+	Audits   *AuditStatus `json:"audits,omitempty"`
+	Sessions int          `json:"sessions"`
 	// Speed is this stage's tokens a second, for one session.
 	Speed     float64   `json:"speed"`
 	LeaseEnds time.Time `json:"lease_ends,omitzero"`
@@ -79,6 +81,17 @@ type HolderStatus struct {
 	Links    int     `json:"links"`
 	// Unused says why the entry sends it no sessions.
 	Unused string `json:"unused,omitempty"`
+}
+
+// AuditStatus sums up an entry's audits since it started.
+type AuditStatus struct {
+	Audits        int `json:"audits"`
+	Disagreements int `json:"disagreements"`
+	// Tokens were spent on audits, and Traffic on clients.
+	Tokens          int64 `json:"tokens"`
+	Traffic         int64 `json:"traffic"`
+	IsolatedHolders int   `json:"isolated_holders"`
+	IsolatedLinks   int   `json:"isolated_links"`
 }
 
 func stoppedStatus(self folder.Membership) Status {
@@ -164,7 +177,7 @@ func (n *Node) describeEntry(s *Status, parts serving) (why string) {
 		return why
 	}
 	holders, gap := parts.entry.Ring()
-	s.Sessions = parts.entry.Sessions()
+	s.Sessions, s.Audits = parts.entry.Sessions(), new(AuditStatus(parts.entry.Audits()))
 	for _, h := range holders {
 		s.Holders = append(s.Holders, HolderStatus{Peer: h.ID.String(), Operator: h.Operator, Stage: h.Stage, Speed: h.Speed, Sessions: h.Sessions, Links: h.Links, Unused: h.Unused})
 	}

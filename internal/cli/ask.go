@@ -29,7 +29,7 @@ type asker struct {
 	cmd                    *cobra.Command
 	prompt, system         string
 	raw, ignoreEOS, asJSON bool
-	maxTokens              int
+	maxTokens, routes      int
 	seed                   int64
 	sampling               sample.Params
 
@@ -49,6 +49,7 @@ func newAsker(cmd *cobra.Command) *asker {
 	flags.Float64Var(&a.sampling.TopP, "top-p", 1, "sample among the likeliest tokens that reach this probability")
 	flags.IntVar(&a.sampling.TopK, "top-k", 0, "sample among this many of the likeliest tokens (default: all)")
 	flags.Int64Var(&a.seed, "seed", 0, "fixes the draws; only f32 shards then repeat an answer exactly (default: random)")
+	flags.IntVar(&a.routes, "routes", 1, "compute each token on 2 or 3 routes and compare them, at that many times the price")
 	flags.BoolVar(&a.ignoreEOS, "ignore-eos", false, "go on past the end of the model's turn")
 	flags.BoolVar(&a.asJSON, "json", false, "print one JSON object for each answer, instead of streaming it")
 	flags.Bool("no-speculation", false, "decode one token at a time")
@@ -133,7 +134,7 @@ func readLines(ctx context.Context, r io.Reader) (<-chan string, func() error) {
 }
 
 func (a *asker) request(c *client.Client, history []text.Message, prompt string) (request query.Request, err error) {
-	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.sampling, Stops: c.Stops}
+	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.sampling, Stops: c.Stops, Routes: a.routes}
 	if request.Sampling.Seed = uint64(a.seed); !a.cmd.Flags().Changed("seed") {
 		request.Sampling.Seed = rand.Uint64()
 	}
@@ -162,6 +163,7 @@ type answerJSON struct {
 	Route             []peer.ID `json:"route"`
 	Rotations         int       `json:"rotations"`
 	Failovers         int       `json:"failovers"`
+	Outvoted          int       `json:"outvoted"`
 	FirstTokenSeconds float64   `json:"first_token_seconds"`
 	Seconds           float64   `json:"seconds"`
 }
@@ -198,7 +200,8 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 	if err == nil && a.asJSON {
 		result := answerJSON{
 			Text: reply.String(), TokenIDs: answer.Tokens, PromptTokens: len(request.Prompt), FinishReason: "length", Route: answer.Route,
-			Rotations: answer.Rotations, Failovers: answer.Failovers, FirstTokenSeconds: answer.FirstToken.Seconds(), Seconds: answer.Total.Seconds(),
+			Rotations: answer.Rotations, Failovers: answer.Failovers, Outvoted: answer.Outvoted,
+			FirstTokenSeconds: answer.FirstToken.Seconds(), Seconds: answer.Total.Seconds(),
 		}
 		if answer.Stopped {
 			result.FinishReason = "stop"

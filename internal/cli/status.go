@@ -39,6 +39,9 @@ func writeStatus(out io.Writer, s node.Status) error {
 	} else {
 		console.Printf(w, "Serving\tno: %s\n", s.Why)
 	}
+	if a := s.Audits; a != nil {
+		console.Printf(w, "Audits\t%d, with %d disagreements; isolated: %d holders, %d links\n", a.Audits, a.Disagreements, a.IsolatedHolders, a.IsolatedLinks)
+	}
 	for _, warning := range s.Warnings {
 		console.Printf(w, "Warning\t%s\n", warning)
 	}

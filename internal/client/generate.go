@@ -101,7 +101,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 
 	unseen := len(request.Prompt) + request.MaxTokens
 	owe := func(tokens int) {
-		c.ledger.Owe(entry, tokens, 0)
+		c.ledger.Owe(entry, tokens*request.Copies(), 0)
 		unseen -= tokens
 	}
 	for accepted := false; ; {
@@ -120,7 +120,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 		}
 		if err != nil {
 			if wire.CodeOf(err) == "" { // A refusal comes after everything that was charged.
-				c.ledger.Doubt(entry, unseen)
+				c.ledger.Doubt(entry, unseen*request.Copies())
 			}
 			return err
 		}

@@ -82,4 +82,6 @@ type Outcome struct {
 	Refusal *wire.Refusal `json:"refusal,omitempty"`
 	// Neighbour is set if the holder says that the fault lies between it and that peer.
 	Neighbour peer.ID `json:"neighbour,omitempty"`
+	// NotFinite says that the fault was a NaN or an infinity, which an audit counts as a wrong answer.
+	NotFinite bool `json:"not_finite,omitempty"`
 }

@@ -2,7 +2,6 @@ package entry
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -56,7 +55,7 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 	if e.Links.View().Stale {
 		return errStale
 	}
-	if err := asDenial(e.Ledger.Admit(client, len(request.Prompt))); err != nil {
+	if err := asDenial(e.Ledger.Admit(client, len(request.Prompt)*request.Copies())); err != nil {
 		return err
 	}
 	leave, err := e.gate.enter(ctx, client)
@@ -64,41 +63,56 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 		return err
 	}
 	defer leave()
-	room := request.Room(config)
-	course := e.newCourse(len(request.Prompt) + room)
-	defer course.close()
-	// Nothing is charged while there is no route. Any other failure here is one that extend will get round.
-	if err := course.open(ctx); err != nil && !errors.As(err, new(*hopError)) {
-		return err
+	capacity := len(request.Prompt) + request.Room(config)
+	panel := e.newPanel(request.Copies(), capacity)
+	tokens, err := e.generate(ctx, channel, request, panel)
+	done := panel.close()
+	e.audits.noteSession(tokens*request.Copies(), capacity)
+	if err == nil {
+		channel.Send(query.KindDone, done)
 	}
-	if err := asDenial(e.Ledger.Earn(client, len(request.Prompt), 0)); err != nil {
-		return err
+	return err
+}
+
+// generate returns how many tokens went round the ring.
+func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request query.Request, panel *panel) (position int, err error) {
+	client, config := channel.Peer(), e.Self.Manifest.Config
+	if err := panel.open(ctx); err != nil { // Nothing is charged while there is no route.
+		return 0, err
+	}
+	if err := asDenial(e.Ledger.Earn(client, len(request.Prompt)*request.Copies(), 0)); err != nil {
+		return 0, err
 	}
 	channel.Send(query.KindAccepted, struct{}{})
-
 	sampler, logits := sample.New(request.Sampling), make([]float32, config.Vocab)
-	for fresh := request.Prompt; room > 0; room-- {
-		state, err := course.extend(ctx, fresh...)
+	fresh := request.Prompt
+	for range request.Room(config) {
+		state, err := panel.extend(ctx, fresh)
 		if err != nil {
-			return err
+			return position, err
 		}
-		if err := e.Stage.Logits(state, logits); err != nil {
-			return err
-		}
-		token, err := sampler.Pick(logits, len(course.tokens))
+		position += len(fresh)
+		token, err := e.pick(sampler, state, logits, position)
 		if err != nil {
-			return err
+			return position, err
 		}
-		if err := asDenial(e.Ledger.Earn(client, 1, 0)); err != nil {
-			return err
+		if err := asDenial(e.Ledger.Earn(client, request.Copies(), 0)); err != nil {
+			return position, err
 		}
 		channel.Send(query.KindToken, query.Token{ID: token})
 		if fresh = []int32{token}; slices.Contains(request.Stops, token) {
 			break
 		}
 	}
-	channel.Send(query.KindDone, query.Done{Route: course.lap.peers(), Rotations: course.rotations + course.lap.rotations, Failovers: course.failovers})
-	return nil
+	return position, nil
+}
+
+// pick applies the head, with logits as its room, and samples.
+func (e *Entry) pick(sampler *sample.Sampler, state, logits []float32, position int) (int32, error) {
+	if err := e.Stage.Logits(state, logits); err != nil {
+		return 0, err
+	}
+	return sampler.Pick(logits, position)
 }
 
 // asDenial marks the ledger's reasons as ones that another attempt here will not change.

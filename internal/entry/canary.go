@@ -1,11 +1,13 @@
 package entry
 
 import (
+	"errors"
 	"maps"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
 )
@@ -53,7 +55,9 @@ func (e *Entry) runCanary(route routing.Route) (passed bool, err error) {
 	}
 	defer l.close()
 	state, err := l.feed(m.Canary.Prompt)
-	if err != nil {
+	if errors.Is(err, links.ErrNotFinite) {
+		return false, nil
+	} else if err != nil {
 		return false, err
 	}
 	logits := make([]float32, m.Config.Vocab)

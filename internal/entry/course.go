@@ -10,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/wire"
+	"github.com/gimbal/gimbal/routing"
 )
 
 const (
@@ -26,6 +27,7 @@ type course struct {
 	capacity int // tokens
 	tokens   []int32
 	lap      *lap
+	choose   func() (routing.Route, error)
 	// refusals holds the holders that have no room for this session.
 	refusals map[peer.ID]error
 
@@ -33,12 +35,8 @@ type course struct {
 	rotations int // on laps that have closed
 }
 
-func (e *Entry) newCourse(capacity int) *course {
-	return &course{entry: e, capacity: capacity, refusals: map[peer.ID]error{}}
-}
-
 // extend adds tokens and returns the state that follows them.
-func (c *course) extend(ctx context.Context, tokens ...int32) ([]float32, error) {
+func (c *course) extend(ctx context.Context, tokens []int32) ([]float32, error) {
 	c.tokens = append(c.tokens, tokens...)
 	pause := backoff.Backoff{Min: 5 * time.Millisecond, Max: 500 * time.Millisecond}
 	for failures := 1; ; failures++ {
@@ -69,7 +67,7 @@ func (c *course) open(ctx context.Context) error {
 	began := time.Now()
 	for c.lap == nil {
 		changed := c.entry.holders.next()
-		route, err := c.entry.ring(func(id peer.ID) bool { return c.refusals[id] != nil }).Fastest()
+		route, err := c.choose()
 		if err == nil {
 			c.lap, err = c.entry.openLap(ctx, route, c.capacity)
 			if hop, ok := errors.AsType[*hopError](err); ok && isNoRoom(err) && len(hop.suspects) > 0 {

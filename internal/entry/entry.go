@@ -23,6 +23,7 @@ import (
 
 // Config describes an entry. Every field is required.
 type Config struct {
+	Dir     folder.Dir
 	Self    folder.Membership
 	Host    *p2p.Host
 	Members *roster.Roster
@@ -40,17 +41,23 @@ type Entry struct {
 	running sync.WaitGroup
 	started time.Time
 
-	holders *holders
-	leases  *leases
-	gate    *gate
+	holders   *holders
+	leases    *leases
+	gate      *gate
+	audits    *audits
+	isolation *isolation
 }
 
 // Start begins to serve holders and clients. ctx gives only its values.
-func Start(ctx context.Context, c Config) *Entry {
+func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 	e := &Entry{Config: c, started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient)}
+	if e.isolation, err = openIsolation(c, e.holders.touch); err != nil {
+		return nil, err
+	}
 	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
-	e.leases = newLeases(c, e.holders)
+	e.leases, e.audits = newLeases(c, e.holders), newAudits(e)
 	e.running.Go(func() { e.leases.run(e.ctx) })
+	e.running.Go(func() { e.audits.run(e.ctx) })
 	e.running.Go(e.advise)
 	e.running.Go(e.verifyLinks)
 	e.running.Go(func() {
@@ -60,7 +67,7 @@ func Start(ctx context.Context, c Config) *Entry {
 	})
 	control.Line().Serve(c.Host, c.Members.Guard("holders of the other stages", func(m custody.Member) bool { return m.Stage > 0 }), e.serveHolder)
 	query.Line(c.Self.Manifest.Config).Serve(c.Host, c.Members.Guard("clients", custody.Member.IsClient), e.serveClient)
-	return e
+	return e, nil
 }
 
 // Drain takes no new sessions, and waits until those in progress or ctx end.
@@ -75,6 +82,22 @@ func (e *Entry) Close() {
 
 // Sessions counts the answers in progress.
 func (e *Entry) Sessions() int { return e.gate.busy() }
+
+// AuditState sums up an entry's audits since it started.
+type AuditState struct {
+	// Disagreements also counts those in answers that clients had computed on several routes.
+	Audits, Disagreements          int
+	Tokens, Traffic                int64
+	IsolatedHolders, IsolatedLinks int
+}
+
+// Audits returns the audits so far.
+func (e *Entry) Audits() AuditState {
+	a := e.audits
+	state := AuditState{Audits: int(a.done.Load()), Disagreements: int(a.disagreements.Load()), Tokens: a.spent.Load(), Traffic: a.traffic.Load()}
+	state.IsolatedHolders, state.IsolatedLinks = e.isolation.counts()
+	return state
+}
 
 // A HolderState is a holder as this entry sees it.
 type HolderState struct {

@@ -184,6 +184,8 @@ func (e *Entry) unusable(h holder) string {
 	switch {
 	case !e.Members.Leased(h.ID):
 		return "it has no current lease"
+	case e.isolation.hasHolder(h.ID):
+		return isolatedReason
 	case !h.report.Ready:
 		return "it is downloading its shard, or draining"
 	}
@@ -192,7 +194,12 @@ func (e *Entry) unusable(h holder) string {
 
 // ring joins up the usable holders. shun, which may be nil, leaves some more out.
 func (e *Entry) ring(shun func(peer.ID) bool) *routing.Ring {
-	var usable []routing.Holder
+	self, usable := e.usable(shun)
+	return routing.NewRing(self, len(e.Self.Manifest.Stages), usable)
+}
+
+func (e *Entry) usable(shun func(peer.ID) bool) (self routing.Holder, usable []routing.Holder) {
+	_, isolatedLinks := e.isolation.counts()
 	for _, h := range e.holders.snapshot() {
 		if e.unusable(h) != "" || shun != nil && shun(h.ID) {
 			continue
@@ -201,8 +208,10 @@ func (e *Entry) ring(shun func(peer.ID) bool) *routing.Ring {
 		if time.Since(h.failed) < coolDown {
 			candidate.Penalty = coolDownPenalty
 		}
+		if isolatedLinks > 0 {
+			candidate.Links = slices.DeleteFunc(slices.Clone(candidate.Links), func(l routing.Link) bool { return e.isolation.hasLink(l.ID) })
+		}
 		usable = append(usable, candidate)
 	}
-	self := routing.Holder{ID: e.Self.ID, Speed: e.Stage.Capacity().Speed, Links: e.Links.Report()}
-	return routing.NewRing(self, len(e.Self.Manifest.Stages), usable)
+	return routing.Holder{ID: e.Self.ID, Speed: e.Stage.Capacity().Speed, Links: e.Links.Report()}, usable
 }

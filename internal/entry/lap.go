@@ -129,6 +129,9 @@ func (l *lap) hear(h *holder, outcome control.Outcome, lost bool) {
 		if outcome.Refusal != nil {
 			err.cause = outcome.Refusal
 		}
+		if outcome.NotFinite {
+			err.cause = links.ErrNotFinite
+		}
 		if slices.ContainsFunc(l.holders, func(other *holder) bool { return other.ID == outcome.Neighbour }) {
 			err.suspects = append(err.suspects, outcome.Neighbour)
 		}

@@ -41,6 +41,7 @@ const (
 	Peers       Name = "peers.json"
 	Revocations Name = "revocations.json"
 	Bindings    Name = "bindings"
+	Isolated    Name = "isolated.json"
 	Book        Name = "book.json"
 	Status      Name = "status.json"
 )

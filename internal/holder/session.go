@@ -40,7 +40,7 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 		h.sessions--
 		h.mu.Unlock()
 		if ctx.Err() == nil {
-			outcome := control.Outcome{Session: open.Session, Refusal: wire.AsRefusal(err)}
+			outcome := control.Outcome{Session: open.Session, Refusal: wire.AsRefusal(err), NotFinite: errors.Is(err, links.ErrNotFinite)}
 			if broken, ok := errors.AsType[*links.Break](err); ok {
 				outcome.Neighbour = broken.Neighbour
 			}
@@ -89,6 +89,9 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, session links.Session
 	idle := time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })
 	defer idle.Stop()
 	m, wrap := h.Self.Manifest, rig.From(ctx).Layers
+	if opened := rig.From(ctx).Opened; opened != nil {
+		opened(session, passage.Next())
+	}
 	width, isLast := m.Config.Width, h.Self.Stage == len(m.Stages)-1
 	for {
 		frame, x, err := passage.Receive(ctx)

@@ -106,6 +106,9 @@ func (p *Passage) fail(err error) {
 	}
 }
 
+// Next is the peer to which frames go.
+func (p *Passage) Next() peer.ID { return p.out.neighbour }
+
 // Upstream wraps a fault in what the previous peer sent.
 func (p *Passage) Upstream(cause error) error { return &Break{p.in.neighbour, cause} }
 

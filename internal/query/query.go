@@ -12,7 +12,10 @@ import (
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
-const maxStops = 256
+const (
+	maxStops  = 256
+	maxRoutes = 3
+)
 
 // Line returns the protocol, with limits that fit the model's context.
 func Line(c model.Config) wire.Line {
@@ -40,7 +43,12 @@ type Request struct {
 	Sampling  sample.Params `json:"sampling"`
 	// Stops end the answer. The one that does is sent as its last token.
 	Stops []int32 `json:"stops,omitempty"`
+	// Routes, if 2 or 3, has each token computed on that many routes, which share no holder, and compared before it is sent.
+	Routes int `json:"routes,omitempty"`
 }
+
+// Copies is how many times each token is computed, and paid for.
+func (r Request) Copies() int { return max(r.Routes, 1) }
 
 // Validate returns a refusal if the model cannot answer the request.
 func (r Request) Validate(c model.Config) error {
@@ -51,6 +59,8 @@ func (r Request) Validate(c model.Config) error {
 		return wire.Refuse(wire.Invalid, "the prompt is too long: it has %d tokens, and the model's context holds %d with the answer; shorten it", len(r.Prompt), c.Context)
 	case r.MaxTokens < 1:
 		return wire.Refuse(wire.Invalid, "the answer must be allowed at least one token")
+	case r.Routes < 0 || r.Routes > maxRoutes:
+		return wire.Refuse(wire.Invalid, "an answer is computed on from 1 to %d routes", maxRoutes)
 	case len(r.Stops) > maxStops:
 		return wire.Refuse(wire.Invalid, "a request has at most %d stop tokens", maxStops)
 	case slices.ContainsFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= c.Vocab }):
@@ -78,4 +88,6 @@ type Done struct {
 	Rotations int `json:"rotations"`
 	// Failovers counts the routes that failed.
 	Failovers int `json:"failovers"`
+	// Outvoted counts the routes that were dropped because the other two agreed against them.
+	Outvoted int `json:"outvoted,omitempty"`
 }

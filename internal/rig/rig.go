@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/audit"
 )
 
 // A Rig changes a node. Each zero field leaves its part as it is in production.
@@ -19,6 +22,10 @@ type Rig struct {
 	Patience time.Duration
 	// Layers wraps a holder's work on one frame of a session: run turns x, in the stage's basis, into its output.
 	Layers func(session [16]byte, position int, x []float32, run func() error) error
+	// Opened hears of each session that a holder takes, and to which peer its frames go.
+	Opened func(session [16]byte, next peer.ID)
+	// Auditor takes over an entry's audits: it is given a function that runs one, and none run by themselves.
+	Auditor func(once func(context.Context) (audit.Finding, error))
 }
 
 type key struct{}

@@ -1,0 +1,195 @@
+package audit
+
+import (
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/transform"
+)
+
+// Routes that may be run in search of two that agree.
+const maxVotes = 6
+
+type run struct {
+	route routing.Route
+	trace Trace
+	good  bool // meaningful once the inquiry has a judge
+}
+
+// An inquiry is one audit's runs.
+type inquiry struct {
+	Ring
+	tolerance Tolerance
+	runs      []run
+	count     int
+	// judge runs a route and says whether it is right. It is nil until the right answer is known.
+	judge func(routing.Route) (bool, error)
+}
+
+func (q *inquiry) compare(route routing.Route) error {
+	q.count++
+	trace, err := q.Run(route)
+	q.runs = append(q.runs, run{route: route, trace: trace})
+	return err
+}
+
+func (q *inquiry) test(route routing.Route) (good bool, err error) {
+	q.count++
+	good, err = q.judge(route)
+	q.runs = append(q.runs, run{route: route, good: good})
+	return good, err
+}
+
+func (q *inquiry) investigate() (holder peer.ID, link transform.LinkID, err error) {
+	if err := q.vote(); err != nil {
+		return "", link, err
+	}
+	if q.judge == nil {
+		if err := q.askCanary(); err != nil {
+			return "", link, err
+		}
+	}
+	bad := q.badRoutes()
+	if len(bad) == 0 {
+		return "", link, nil
+	}
+	for _, id := range holdersOf(bad[0]) {
+		if err := q.examine(id, bad[0]); err != nil {
+			return "", link, err
+		}
+	}
+	if holder = q.culprit(); holder != "" {
+		return holder, link, nil
+	}
+	link, err = q.faultyLink(bad[0])
+	return "", link, err
+}
+
+// vote looks for two routes that share no holder and agree. One cheat cannot be on both, so they are right.
+func (q *inquiry) vote() error {
+	for i := 0; i < len(q.runs) && len(q.runs) < maxVotes; i++ {
+		rival := q.route("", holdersOf(q.runs[i].route), q.uses)
+		if q.runs[i].trace == nil || rival == nil || slices.ContainsFunc(q.runs, func(r run) bool { return slices.Equal(r.route, rival) }) {
+			continue
+		}
+		if err := q.compare(rival); err != nil {
+			return err
+		}
+		newest := q.runs[len(q.runs)-1]
+		for _, other := range q.runs {
+			if !overlap(holdersOf(other.route), holdersOf(rival)) && q.tolerance.agree(other.trace, newest.trace) {
+				q.trust(other.trace, newest.trace)
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+func (q *inquiry) trust(references ...Trace) {
+	isGood := func(trace Trace) bool {
+		return slices.ContainsFunc(references, func(reference Trace) bool { return q.tolerance.agree(reference, trace) })
+	}
+	for i := range q.runs {
+		q.runs[i].good = isGood(q.runs[i].trace)
+	}
+	q.judge = func(route routing.Route) (bool, error) {
+		trace, err := q.Run(route)
+		return isGood(trace), err
+	}
+}
+
+// askCanary starts again with the one prompt whose answer is known. A cheat can recognise it and pass, but cannot use it to frame anyone.
+func (q *inquiry) askCanary() error {
+	disputed := q.runs[:2]
+	q.runs, q.judge = nil, q.Canary
+	for _, r := range disputed {
+		if _, err := q.test(r.route); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (q *inquiry) uses(id peer.ID) (n int) {
+	for _, r := range q.runs {
+		if slices.Contains(holdersOf(r.route), id) {
+			n++
+		}
+	}
+	return n
+}
+
+func (q *inquiry) cleared(id peer.ID) bool {
+	return slices.ContainsFunc(q.runs, func(r run) bool { return r.good && slices.Contains(holdersOf(r.route), id) })
+}
+
+func (q *inquiry) preferCleared(id peer.ID) int {
+	if q.cleared(id) {
+		return 0
+	}
+	return 1
+}
+
+func (q *inquiry) badRoutes() []routing.Route {
+	var bad []routing.Route
+	for _, r := range q.runs {
+		if !r.good {
+			bad = append(bad, r.route)
+		}
+	}
+	return bad
+}
+
+// examine tries a holder of a bad route in other company. If that fails too, it tries the company without the holder.
+func (q *inquiry) examine(id peer.ID, bad routing.Route) error {
+	route := q.route(id, without(holdersOf(bad), id), q.preferCleared)
+	if q.cleared(id) || route == nil {
+		return nil
+	}
+	if good, err := q.test(route); good || err != nil {
+		return err
+	}
+	for _, other := range without(holdersOf(route), id) {
+		if control := q.route(other, []peer.ID{id}, q.preferCleared); control != nil && !q.cleared(other) {
+			if _, err := q.test(control); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// culprit returns a holder that was on no good route, and on two bad ones with nobody else in common and everybody else cleared.
+func (q *inquiry) culprit() peer.ID {
+	companies := map[peer.ID][][]peer.ID{}
+	for _, route := range q.badRoutes() {
+		suspects := slices.DeleteFunc(holdersOf(route), q.cleared)
+		if len(suspects) != 1 {
+			continue
+		}
+		id := suspects[0]
+		company := without(holdersOf(route), id)
+		if slices.ContainsFunc(companies[id], func(earlier []peer.ID) bool { return !overlap(earlier, company) }) {
+			return id
+		}
+		companies[id] = append(companies[id], company)
+	}
+	return ""
+}
+
+// faultyLink returns the one link of a bad route that was on no good one, if the route fails again. Either end may be at fault.
+func (q *inquiry) faultyLink(bad routing.Route) (transform.LinkID, error) {
+	untried := slices.DeleteFunc(slices.Clone(bad), func(hop routing.Hop) bool {
+		return slices.ContainsFunc(q.runs, func(r run) bool { return r.good && slices.Contains(r.route, hop) })
+	})
+	if len(untried) != 1 {
+		return transform.LinkID{}, nil
+	}
+	if good, err := q.test(bad); good || err != nil {
+		return transform.LinkID{}, err
+	}
+	return untried[0].Link, nil
+}

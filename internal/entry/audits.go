@@ -1,0 +1,139 @@
+package entry
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/audit"
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/internal/sample"
+	"github.com/gimbal/gimbal/routing"
+)
+
+// One token of audit is allowed for each trafficPerAuditToken of clients'.
+const trafficPerAuditToken = 50
+
+// audits runs an entry's audits in the background, as its traffic pays for them.
+type audits struct {
+	entry *Entry
+	// traffic and spent are in tokens. An audit that finds a fault overdraws, and later ones wait until that is made up.
+	traffic, spent atomic.Int64
+	// capacity is the room that the latest client's session asked for, which an audit asks for too.
+	capacity            atomic.Int64
+	done, disagreements atomic.Int64
+	wake                backoff.Nudge
+
+	mu      sync.Mutex // held for a whole audit
+	auditor *audit.Auditor
+	decoys  decoys
+}
+
+func newAudits(e *Entry) *audits {
+	m := e.Self.Manifest
+	return &audits{entry: e, wake: backoff.NewNudge(), auditor: audit.New(audit.ToleranceFor(m.Quant)), decoys: decoys{dir: e.Dir, config: m.Config}}
+}
+
+func (a *audits) noteSession(tokens, capacity int) {
+	a.traffic.Add(int64(tokens))
+	a.capacity.Store(int64(capacity))
+	a.wake.Send()
+}
+
+func (a *audits) run(ctx context.Context) {
+	if hook := rig.From(ctx).Auditor; hook != nil {
+		hook(a.once)
+		return
+	}
+	var forgone int64
+	for backoff.Sleep(ctx, time.Minute, a.wake) {
+		a.entry.isolation.expire()
+		// What could not be spent, for want of a second route, is not saved up without limit.
+		forgone = max(forgone, a.allowance()-20*maxDecoyTokens)
+		for a.allowance()-forgone >= 2*maxDecoyTokens {
+			// An audit that followed every session at once would be easy to tell from one.
+			if !backoff.Sleep(ctx, rand.N(2*time.Second), nil) {
+				return
+			}
+			if _, err := a.once(ctx); err != nil {
+				a.entry.Log.Debug("an audit was not completed", "error", err)
+				break
+			}
+		}
+	}
+}
+
+func (a *audits) allowance() int64 { return a.traffic.Load()/trafficPerAuditToken - a.spent.Load() }
+
+func (a *audits) once(ctx context.Context) (audit.Finding, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	e := a.entry
+	self, holders := e.usable(nil)
+	var decoy *decoy
+	finding, err := a.auditor.Audit(audit.Ring{
+		Entry: self, Stages: len(e.Self.Manifest.Stages), Holders: holders,
+		Run: func(route routing.Route) (audit.Trace, error) {
+			if decoy == nil {
+				decoy = a.decoys.next()
+			}
+			a.spent.Add(int64(len(decoy.prompt) + decoy.steps))
+			trace, err := a.trace(ctx, route, decoy)
+			if errors.Is(err, links.ErrNotFinite) {
+				return nil, nil
+			}
+			return trace, err
+		},
+		Canary: func(route routing.Route) (bool, error) {
+			a.spent.Add(int64(len(e.Self.Manifest.Canary.Prompt)))
+			return e.runCanary(route)
+		},
+	})
+	if err != nil {
+		return finding, err
+	}
+	a.done.Add(1)
+	if finding.Agreed {
+		a.decoys.keep(decoy.answer)
+	} else {
+		a.disagreements.Add(1)
+		e.isolation.act(finding)
+	}
+	return finding, nil
+}
+
+// trace is a session like any other: a prefill, then a token at a time. The first route to finish fixes the answer for the rest.
+func (a *audits) trace(ctx context.Context, route routing.Route, d *decoy) (audit.Trace, error) {
+	e := a.entry
+	l, err := e.openLap(ctx, route, max(int(a.capacity.Load()), len(d.prompt)+d.steps))
+	if err != nil {
+		return nil, err
+	}
+	defer l.close()
+	answer := slices.Clone(d.answer)
+	sampler, logits := sample.New(sample.Params{Temperature: 1, TopK: 20, Seed: rand.Uint64()}), make([]float32, e.Self.Manifest.Config.Vocab)
+	var trace audit.Trace
+	for fresh := d.prompt; ; fresh = answer[len(trace)-1 : len(trace)] {
+		state, err := l.feed(fresh)
+		if err != nil {
+			return nil, err
+		}
+		if trace = append(trace, state); len(trace) > d.steps {
+			d.answer = answer
+			return trace, nil
+		}
+		if len(answer) < len(trace) {
+			token, err := e.pick(sampler, state, logits, l.position)
+			if err != nil {
+				return nil, err
+			}
+			answer = append(answer, token)
+		}
+	}
+}
