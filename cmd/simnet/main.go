@@ -11,5 +11,6 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "simnet", Short: "Run Gimbal swarms on one machine, to break them, attack them and time them"}
+	root.AddCommand(newAttackCommand())
 	os.Exit(console.Main(root))
 }

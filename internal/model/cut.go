@@ -24,7 +24,10 @@ func (r Range) Validate(c Config) error {
 
 // Cut divides the layers into stages so that the dearest stage is as cheap as it can be.
 // Cost is the number of weights that a token reads; the entry's includes the head.
-func Cut(c Config, stages int) ([]Range, error) {
+func Cut(c Config, stages int) ([]Range, error) { return CutAt(c, stages, 0) }
+
+// CutAt is Cut with so many layers in the entry. Zero leaves the choice to Cut.
+func CutAt(c Config, stages, entry int) ([]Range, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
@@ -34,7 +37,13 @@ func Cut(c Config, stages int) ([]Range, error) {
 	if stages < 2 || stages > c.Layers {
 		return nil, fmt.Errorf("cannot cut %d layers into %d stages; choose between 2 and %d", c.Layers, stages, c.Layers)
 	}
-	ranges := []Range{{0, entryLayers(c, stages)}}
+	if most := c.Layers - (stages - 1); entry < 0 || entry > most {
+		return nil, fmt.Errorf("with %d layers in %d stages, the entry cannot have %d; choose between 1 and %d", c.Layers, stages, entry, most)
+	}
+	if entry == 0 {
+		entry = entryLayers(c, stages)
+	}
+	ranges := []Range{{0, entry}}
 	for left := stages - 1; left > 0; left-- {
 		first := ranges[len(ranges)-1].End
 		ranges = append(ranges, Range{first, first + (c.Layers-first)/left})

@@ -14,6 +14,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/gimbal/gimbal/internal/atomicfile"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/hub"
 	"github.com/gimbal/gimbal/internal/manifest"
@@ -40,6 +45,8 @@ type Options struct {
 	Model, Out string
 	Stages     int
 	Quant      model.Quant // q8_0 by default
+	// EntryLayers is the entry's depth, or 0 for model.Cut's choice.
+	EntryLayers int
 	// Peers are the founding entry's addresses.
 	Peers []string
 	// Open lists the stages that anyone may hold.
@@ -105,6 +112,9 @@ func (o Options) check() error {
 	if o.Lease < manifest.MinLease || o.LinkExpiry < manifest.MinLease {
 		return fmt.Errorf("--lease and --link-expiry must each be at least %s", manifest.MinLease)
 	}
+	if o.Prices != nil && max(o.Prices.Token, o.Prices.LayerToken) > manifest.MaxPrice {
+		return fmt.Errorf("--token-price and --layer-price must each be at most %d", uint64(manifest.MaxPrice))
+	}
 	for _, stage := range o.Open {
 		if stage < 1 || stage >= o.Stages {
 			return fmt.Errorf("--open takes stages from 1 to %d; the entry, stage 0, can never be open", o.Stages-1)
@@ -117,16 +127,46 @@ func (o Options) check() error {
 	if err := mustBeNew(taken, "--out"); err != nil {
 		return err
 	}
-	if o.Recovery != "" {
-		if err := mustBeNew([]string{o.Recovery}, "--recovery"); err != nil {
-			return err
-		}
-		if err := os.MkdirAll(filepath.Dir(o.Recovery), 0o700); err != nil {
-			return fmt.Errorf("--recovery cannot be written: %w", err)
+	if err := checkEntryAddrs(o.Peers); err != nil || o.Recovery == "" {
+		return err
+	}
+	return checkRecoveryPath(o.Recovery, append(taken, filepath.Join(o.Out, siteName)))
+}
+
+func checkEntryAddrs(texts []string) error {
+	addrs, err := p2p.ParseAddrs(texts)
+	for i, addr := range addrs {
+		_, id := peer.SplitAddr(addr)
+		anyPort := slices.ContainsFunc(addr, func(c ma.Component) bool { return c.Value() == "0" })
+		if id != "" || anyPort || len(addr) < 2 || manet.IsIPUnspecified(addr) {
+			return fmt.Errorf("--peer %q is not where others can reach the new entry; give its host and a fixed port, such as 192.0.2.7:4001, with no /p2p/ID", texts[i])
 		}
 	}
-	_, err := p2p.ParsePeers(o.Peers, "")
 	return err
+}
+
+// checkRecoveryPath finds out before the long work, and not after it, whether the file can be saved.
+func checkRecoveryPath(path string, folders []string) error {
+	if err := mustBeNew([]string{path}, "--recovery"); err != nil {
+		return err
+	}
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	for _, dir := range folders {
+		dir, _ := filepath.Abs(dir) // It fails only if the call above does.
+		if inner, err := filepath.Rel(dir, absolute); err == nil && filepath.IsLocal(inner) {
+			return fmt.Errorf("--recovery must be outside %s, since it is kept offline and that folder is not", dir)
+		}
+	}
+	if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
+		err = atomicfile.Write(path, nil, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("--recovery cannot be written (%w); name a file in a folder that can", err)
+	}
+	return os.Remove(path)
 }
 
 func mustBeNew(paths []string, flag string) error {
@@ -145,7 +185,7 @@ func (o Options) describe(s *source) (manifest.Description, error) {
 		Lease: o.Lease, LinkExpiry: o.LinkExpiry, Chain: o.Chain,
 		Prices: *cmp.Or(o.Prices, &manifest.Prices{Token: uint64(config.Layers), LayerToken: 1}),
 	}
-	ranges, err := model.Cut(config, o.Stages)
+	ranges, err := model.CutAt(config, o.Stages, o.EntryLayers)
 	if err != nil {
 		return d, err
 	}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/simnet"
+)
+
+// newAttackCommand has a sub-command for each of simnet.Attacks, and for each of the others, which bring their own flags.
+func newAttackCommand(others ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "attack NAME",
+		Short: "Start a swarm, attack it, and print what the attacker gained and spent",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	for _, info := range simnet.Attacks() {
+		cmd.AddCommand(newOneAttackCommand(info))
+	}
+	cmd.AddCommand(others...)
+	return cmd
+}
+
+// subjectFlags adds the flags that say which model is measured on which text.
+func subjectFlags(cmd *cobra.Command, o *simnet.AttackOptions) {
+	flags := cmd.Flags()
+	flags.StringVar(&o.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME` or a folder")
+	flags.StringVar(&o.Text, "text", "", "a text `FILE`: its start is scored, and the attacker may use the rest (default: text that the model writes)")
+	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the text and the attacker's choices")
+	flags.IntVar(&o.Windows, "windows", 2, "how many 512-token windows to score")
+	flags.IntVar(&o.Stages, "stages", publisher.DefaultStages, "how many stages to cut the model into")
+	flags.IntVar(&o.EntryLayers, "entry-layers", 0, "how many layers the entry holds (default: as publish chooses)")
+}
+
+func attackProgress(cmd *cobra.Command) func(step string, done, total int64) {
+	meter := console.NewMeter(cmd.ErrOrStderr())
+	return func(step string, done, total int64) {
+		if strings.HasPrefix(step, "downloading") {
+			meter.Bytes(step, done, total)
+		} else {
+			meter.Count(step, done, total)
+		}
+	}
+}
+
+func newOneAttackCommand(info simnet.AttackInfo) *cobra.Command {
+	cmd := &cobra.Command{Use: info.Name, Short: "The attacker " + info.Attacker, Args: cobra.NoArgs}
+	var o simnet.AttackOptions
+	flags := cmd.Flags()
+	subjectFlags(cmd, &o)
+	flags.StringVar(&o.Quant, "quant", "q8_0", "the shards' `FORMAT`: f32, f16 or q8_0")
+	asJSON := flags.Bool("json", false, "print one JSON object")
+	for _, setting := range info.Settings {
+		flags.String(setting.Name, setting.Default, setting.Usage)
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		o.Settings, o.Progress = map[string]string{}, attackProgress(cmd)
+		for _, setting := range info.Settings {
+			if flag := flags.Lookup(setting.Name); flag.Changed {
+				o.Settings[setting.Name] = flag.Value.String()
+			}
+		}
+		report, err := simnet.Attack(cmd.Context(), info.Name, o)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return console.JSON(cmd.OutOrStdout(), report)
+		}
+		return writeAttack(cmd.OutOrStdout(), report)
+	}
+	return cmd
+}
+
+func writeAttack(out io.Writer, r *simnet.AttackReport) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "The attacker %s.\n\nSERIES\tCASE\tTOKENS\tPERPLEXITY\tOTHER FIGURES\n", r.Attacker)
+	for _, p := range r.Points {
+		var values []string
+		for _, name := range slices.Sorted(maps.Keys(p.Values)) {
+			values = append(values, fmt.Sprintf("%s %.4g", strings.ReplaceAll(name, "_", " "), p.Values[name]))
+		}
+		if p.Control {
+			p.Label = strings.TrimSpace(p.Label + " (control)")
+		}
+		console.Printf(w, "%s\t%s\t%s\t%s\t%s\n", p.Series, p.Label, humanize.Comma(int64(p.Tokens)), perplexityCell(p.Perplexity), strings.Join(values, ", "))
+	}
+	console.Printf(w, "\n%s\n", r.Finding)
+	if r.AttackedPerplexity > 0 {
+		console.Printf(w, "Perplexity: %s intact, %s at the attacker's best.\n", perplexityCell(r.IntactPerplexity), perplexityCell(r.AttackedPerplexity))
+	}
+	console.Printf(w, "Cost: %s tokens; %.1f s, or %.1f s of processor time.\n", humanize.Comma(int64(r.Tokens)), r.Seconds, r.CPUSeconds)
+	return w.Flush()
+}
+
+func perplexityCell(perplexity float64) string {
+	if perplexity == 0 {
+		return "-"
+	}
+	return humanize.FormatFloat("#,###.##", min(perplexity, 1e15))
+}

@@ -1,0 +1,161 @@
+package simnet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/scenario"
+)
+
+// AttackOptions describes what is attacked. Every field has a default.
+type AttackOptions struct {
+	// Model is a Hugging Face name or a folder.
+	Model string
+	// Text is a file, whose start is scored and whose rest the attacker may use. Without one, the model writes the text.
+	Text string
+	// Seed fixes the text and the attacker's choices. The swarm's secrets are drawn afresh, as a real one's are.
+	Seed uint64
+	// Windows is how many 512-token windows are scored.
+	Windows int
+	// Stages, EntryLayers and Quant are as for `peernode publish`. An attack that sweeps one ignores it.
+	Stages, EntryLayers int
+	Quant               string
+	// Settings are the attack's own, by the names that Attacks lists.
+	Settings map[string]string
+	// Progress, unless nil, hears how far a step has come. The total is 0 if it is unknown.
+	Progress func(step string, done, total int64)
+}
+
+// An AttackInfo describes an attack.
+type AttackInfo struct {
+	Name string
+	// Attacker completes the sentence "The attacker ...".
+	Attacker string
+	Settings []AttackSetting
+}
+
+// An AttackSetting is one of an attack's own flags. A list is written with commas.
+type AttackSetting struct{ Name, Usage, Default string }
+
+// An AttackReport is what an attack cost and gained.
+type AttackReport struct {
+	Attack   string `json:"attack"`
+	Attacker string `json:"attacker"`
+	Finding  string `json:"finding"`
+	Model    string `json:"model"`
+	Quant    string `json:"quant"`
+	// Text is the file's name, or empty if the model wrote the text.
+	Text string `json:"text"`
+	Seed uint64 `json:"seed"`
+	// Settings are those that were given.
+	Settings map[string]string `json:"settings,omitempty"`
+	// The perplexities are on the same windows, which the attacker never had. AttackedPerplexity is the least among
+	// the points that are not controls. Either is 0 if the attack has no such figure.
+	IntactPerplexity   float64 `json:"intact_perplexity"`
+	AttackedPerplexity float64 `json:"attacked_perplexity"`
+	// Tokens is how many the attacker used for that result, or the most that it used if it built no model.
+	Tokens int `json:"tokens"`
+	// Seconds and CPUSeconds are the attacker's, for the whole sweep. They leave out publishing and scoring.
+	Seconds    float64       `json:"seconds"`
+	CPUSeconds float64       `json:"cpu_seconds"`
+	Points     []AttackPoint `json:"points"`
+}
+
+// An AttackPoint is one measurement of a sweep.
+type AttackPoint struct {
+	// Series names the curve that it is on, and Label the point itself, if Tokens does not.
+	Series string `json:"series"`
+	Label  string `json:"label,omitempty"`
+	// Control marks a comparison that this attacker could not make, or would gain nothing from.
+	Control bool `json:"control,omitempty"`
+	Tokens  int  `json:"tokens"`
+	// Perplexity is 0 where no model was scored.
+	Perplexity float64 `json:"perplexity,omitempty"`
+	// Values holds other figures. "agreement" compares guessed bridges with the true ones: 1 is exact, and 0 is chance.
+	Values map[string]float64 `json:"values,omitempty"`
+}
+
+// Attacks lists the attacks that Attack runs.
+func Attacks() (infos []AttackInfo) {
+	for _, a := range attackTable() {
+		info := AttackInfo{Name: a.Name, Attacker: a.Attacker}
+		flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
+		a.Setup(flags)
+		flags.VisitAll(func(f *pflag.Flag) {
+			info.Settings = append(info.Settings, AttackSetting{f.Name, f.Usage, strings.Trim(f.DefValue, "[]")})
+		})
+		infos = append(infos, info)
+	}
+	return infos
+}
+
+// Attack starts a swarm of real nodes on loopback, and attacks it with only what that attacker could have.
+func Attack(ctx context.Context, name string, o AttackOptions) (_ *AttackReport, err error) {
+	a, run, err := setUpAttack(name, o.Settings)
+	if err != nil {
+		return nil, err
+	}
+	s, err := o.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+	outcome, err := run(ctx, s.Lab)
+	if err != nil {
+		return nil, err
+	}
+	wall, cpu := s.Spent()
+	r := &AttackReport{
+		Attack: a.Name, Attacker: a.Attacker, Finding: outcome.Finding, Model: cmp.Or(o.Model, publisher.DefaultModel),
+		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings,
+		IntactPerplexity: outcome.Intact, Seconds: wall.Seconds(), CPUSeconds: cpu.Seconds(),
+	}
+	if o.Text != "" {
+		r.Text = filepath.Base(o.Text)
+	}
+	for _, point := range outcome.Points {
+		r.Points, r.Tokens = append(r.Points, AttackPoint(point)), max(r.Tokens, point.Tokens)
+	}
+	if best, ok := attack.Best(outcome.Points); ok {
+		r.AttackedPerplexity, r.Tokens = best.Perplexity, best.Tokens
+	}
+	return r, nil
+}
+
+func setUpAttack(name string, settings map[string]string) (attack.Attack, attack.Run, error) {
+	var names []string
+	for _, a := range attackTable() {
+		if names = append(names, a.Name); a.Name != name {
+			continue
+		}
+		flags := pflag.NewFlagSet(name, pflag.ContinueOnError)
+		run := a.Setup(flags)
+		for setting, value := range settings {
+			if err := flags.Set(setting, strings.ReplaceAll(strings.TrimSpace(value), ", ", ",")); err != nil {
+				return a, nil, err
+			}
+		}
+		return a, run, nil
+	}
+	return attack.Attack{}, nil, fmt.Errorf("there is no attack named %q; choose from %s", name, strings.Join(names, ", "))
+}
+
+func (o AttackOptions) open(ctx context.Context) (*scenario.Scenario, error) {
+	quant, err := model.ParseQuant(cmp.Or(o.Quant, string(model.Q8_0)))
+	if err != nil {
+		return nil, err
+	}
+	return scenario.Open(ctx, scenario.Options{
+		Model: o.Model, TextFile: o.Text, Seed: o.Seed, Windows: o.Windows, Progress: o.Progress,
+		Layout: attack.Layout{Stages: o.Stages, EntryLayers: o.EntryLayers, Quant: quant},
+	})
+}

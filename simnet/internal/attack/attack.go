@@ -1,0 +1,135 @@
+// Package attack is everything that an attacker is given: stolen folders, what its own peers see, a client, and text.
+// Package scenario runs the swarm and keeps the true bridges. No attack may import it, or any package that
+// publishes or runs nodes; a test in package simnet checks that.
+package attack
+
+import (
+	"context"
+	"math/rand/v2"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+)
+
+// An Attack is one line of simnet's table.
+type Attack struct {
+	Name string
+	// Attacker completes the sentence "The attacker ...".
+	Attacker string
+	// Setup declares the attack's own flags, and returns what to run once they are set.
+	Setup func(flags *pflag.FlagSet) Run
+}
+
+// Run carries out an attack.
+type Run func(ctx context.Context, lab *Lab) (Outcome, error)
+
+// A Lab is what an attack starts with.
+type Lab struct {
+	// Config is the model's shape, which its manifest makes public.
+	Config model.Config
+	// Window is the number of tokens in a scored window: 512, unless the context is shorter.
+	Window int
+	// Quant is the format that the user asked for.
+	Quant model.Quant
+	Pool  *engine.Pool
+	Rand  *rand.Rand
+	// Progress is never nil. The total is 0 if it is unknown.
+	Progress func(step string, done, total int64)
+	// Start publishes the model and lets its founders meet. That is dear, so reuse the network.
+	// It is closed when the attack ends, if not before.
+	Start func(ctx context.Context, layout Layout) (Network, error)
+}
+
+// A Layout is how the model is published. Zero values mean what the user asked for, or else publish's defaults.
+type Layout struct {
+	Stages, EntryLayers int
+	Quant               model.Quant
+}
+
+// A Network is a swarm of real nodes, one for each stage. They run only during Rotate and Serve, so thefts with
+// neither in between are from one instant. It is for one goroutine.
+type Network interface {
+	Judge
+	Manifest() *manifest.Manifest
+	// Steal copies a stage's data folder as it is now.
+	Steal(stage int) (*Copy, error)
+	// Rotate runs the swarm until no link has an epoch that it had before.
+	Rotate(ctx context.Context) error
+	// Serve runs the swarm, with rotation off, for as long as use takes. The attacker runs the holders
+	// of the stages in taps, none of which is the entry.
+	Serve(ctx context.Context, taps map[int]Tap, use func(Ask) error) error
+	// Training returns text that is never scored: so many tokens, or fewer if a file has no more, but at least
+	// a window. It is the same for every network of a lab, and is best cut at multiples of the window.
+	Training(ctx context.Context, tokens int) ([]int32, error)
+	// Close removes the folders and the copies, and frees their weights.
+	Close() error
+}
+
+// A Tap sees a holder's work on some tokens of a session: the states that arrive and those that leave, in the
+// stage's basis. It may keep them. Calls come from the holder's goroutines, in order within a session.
+type Tap func(position int, in, out dense.Matrix)
+
+// Ask is a client: it returns the tokens of the answer.
+type Ask func(ctx context.Context, request query.Request) ([]int32, error)
+
+// A Judge scores an attacker's work. Its time is not counted as the attacker's.
+type Judge interface {
+	// Intact is the perplexity of the published shards with the true bridges.
+	Intact(ctx context.Context) (float64, error)
+	// Perplexity scores a model on the same windows.
+	Perplexity(ctx context.Context, m Model) (float64, error)
+	// Agreement is the trace of a guess against the true bridge out of a stage, over the width:
+	// 1 if it is exact, and near 0 by chance. It is for reporting, never for steering.
+	Agreement(from int, guess dense.Matrix) float64
+	// Eavesdrop has another client send the scored windows, cut to so many tokens, while the attacker holds a
+	// stage. It returns the share of tokens that read gets right from the states that arrive there, for each reader.
+	Eavesdrop(ctx context.Context, stage, tokens int, readers ...Reader) ([]float64, error)
+}
+
+// A Reader guesses a prompt from the states that arrive at a stage, a token for each row.
+type Reader func(ctx context.Context, states dense.Matrix) ([]int32, error)
+
+// A Model is whatever an attacker has built.
+type Model interface {
+	// Predict calls each with the logits that follow every token of one window, in order.
+	Predict(tokens []int32, each func(position int, logits []float32)) error
+}
+
+// An Outcome is what an attack found. Its Points are never empty.
+type Outcome struct {
+	// Finding says in a sentence or two what happened, with the figures.
+	Finding string
+	// Intact comes from Judge.Intact, or is 0 for an attack that builds no model.
+	Intact float64
+	Points []Point
+}
+
+// A Point is one measurement of a sweep. The attack's result is the point of least perplexity that is not a control.
+type Point struct {
+	// Series names the curve that it is on, and Label the point itself, if Tokens does not.
+	Series string `json:"series"`
+	Label  string `json:"label,omitempty"`
+	// Control marks a comparison that this attacker could not make, or would gain nothing from.
+	Control bool `json:"control,omitempty"`
+	// Tokens is how many the attacker had used: sent as prompts, or trained on.
+	Tokens int `json:"tokens"`
+	// Perplexity is 0 where no model was scored.
+	Perplexity float64 `json:"perplexity,omitempty"`
+	// Values holds any other figures, under snake_case names such as "agreement".
+	Values map[string]float64 `json:"values,omitempty"`
+}
+
+// Best returns the attacker's best point, and false if it scored no model.
+func Best(points []Point) (best Point, ok bool) {
+	for _, p := range points {
+		if !p.Control && p.Perplexity > 0 && (!ok || p.Perplexity < best.Perplexity) {
+			best, ok = p, true
+		}
+	}
+	return best, ok
+}

@@ -1,0 +1,116 @@
+package scenario
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+)
+
+// worstLoss is charged for a token whose logits are not finite, and bounds any other's. It keeps perplexities within JSON.
+const worstLoss = 200
+
+func (n *network) Intact(ctx context.Context) (_ float64, err error) {
+	if n.intact == 0 {
+		n.intact, err = n.Perplexity(ctx, n.truth)
+	}
+	return n.intact, err
+}
+
+func (n *network) Perplexity(ctx context.Context, m attack.Model) (float64, error) {
+	defer n.excuse()()
+	windows, err := n.corpus.scoring(ctx, n.truth)
+	if err != nil {
+		return 0, err
+	}
+	var loss float64
+	for _, window := range windows {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		scored := 0
+		err := m.Predict(slices.Clone(window), func(position int, logits []float32) {
+			if position == scored && position+1 < len(window) {
+				loss += surprise(logits, window[position+1])
+				scored++
+			}
+		})
+		if err != nil {
+			return 0, err
+		}
+		if scored != len(window)-1 {
+			return 0, fmt.Errorf("the attacker's model predicted %d of a window's %d tokens", scored, len(window)-1)
+		}
+	}
+	return math.Exp(loss / float64(len(windows)*(n.Lab.Window-1))), nil
+}
+
+// surprise is the negative log of the probability that the logits give a token.
+func surprise(logits []float32, token int32) float64 {
+	var sum float64
+	most := slices.Max(logits)
+	for _, logit := range logits {
+		sum += math.Exp(float64(logit - most))
+	}
+	if loss := math.Log(sum) + float64(most-logits[token]); loss < worstLoss {
+		return loss
+	}
+	return worstLoss
+}
+
+func (n *network) Agreement(from int, guess dense.Matrix) float64 {
+	return dense.Dot(guess.Data, n.truth.Bridges[from].Data) / float64(guess.Rows)
+}
+
+func (n *network) Training(ctx context.Context, tokens int) ([]int32, error) {
+	defer n.excuse()()
+	return n.corpus.training(ctx, n.truth, tokens)
+}
+
+func (n *network) Eavesdrop(ctx context.Context, stage, tokens int, readers ...attack.Reader) ([]float64, error) {
+	prompts, states, err := n.overhear(ctx, stage, min(tokens, n.Lab.Window))
+	if err != nil {
+		return nil, err
+	}
+	shares := make([]float64, len(readers))
+	for i, read := range readers {
+		right := 0
+		for p, prompt := range prompts {
+			guess, err := read(ctx, states[p].Clone())
+			if err != nil {
+				return nil, err
+			}
+			for at := range min(len(guess), len(prompt)) {
+				if guess[at] == prompt[at] {
+					right++
+				}
+			}
+		}
+		shares[i] = float64(right) / float64(len(prompts)*len(prompts[0]))
+	}
+	return shares, nil
+}
+
+// overhear sends the start of each scored window from a client, and returns what arrived at a stage.
+func (n *network) overhear(ctx context.Context, stage, tokens int) (prompts [][]int32, states []dense.Matrix, err error) {
+	defer n.excuse()()
+	windows, err := n.corpus.scoring(ctx, n.truth)
+	if err != nil {
+		return nil, nil, err
+	}
+	var recorder attack.Recorder
+	err = n.Serve(ctx, map[int]attack.Tap{stage: recorder.Tap}, func(ask attack.Ask) error {
+		for _, window := range windows {
+			in, _, err := recorder.Send(ctx, ask, window[:tokens])
+			if err != nil {
+				return err
+			}
+			prompts, states = append(prompts, window[:tokens]), append(states, in)
+		}
+		return nil
+	})
+	return prompts, states, err
+}

@@ -1,0 +1,217 @@
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/internal/swarm"
+	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+)
+
+const (
+	rotationOff = 10_000 * time.Hour
+	// The period for each stage of the ring, so that a long ring does not spend all its time rotating.
+	rotationOn       = 50 * time.Millisecond
+	rotationPatience = 10 * time.Minute
+)
+
+// A network implements attack.Network.
+type network struct {
+	*Scenario
+	root     string
+	manifest *manifest.Manifest
+	engines  map[int]*engine.Stage
+	thefts   int
+
+	truth  attack.Pipeline
+	intact float64
+}
+
+func (s *Scenario) start(ctx context.Context, layout attack.Layout) (attack.Network, error) {
+	defer s.excuse()()
+	root, err := os.MkdirTemp("", "simnet-attack-")
+	if err != nil {
+		return nil, err
+	}
+	n := &network{Scenario: s, root: root, engines: map[int]*engine.Stage{}}
+	s.networks = append(s.networks, n)
+	asked := s.options.Layout
+	if layout.Stages == 0 {
+		layout.Stages, layout.EntryLayers = asked.Stages, cmp.Or(layout.EntryLayers, asked.EntryLayers)
+	}
+	n.manifest, err = publisher.Publish(ctx, publisher.Options{
+		Model: s.dir, Out: n.out(), Stages: layout.Stages, EntryLayers: layout.EntryLayers,
+		Quant: cmp.Or(layout.Quant, asked.Quant), Progress: s.options.Progress,
+	})
+	if err != nil {
+		return nil, err
+	}
+	founding, err := attack.StealAll(n)
+	if err != nil {
+		return nil, err
+	}
+	n.truth = attack.Stitch(founding)
+	return n, n.run(ctx, rotationOff, nil, func(running *swarm.Swarm) error { return awaitRotations(ctx, running, nil, 1) })
+}
+
+func (n *network) out() string { return filepath.Join(n.root, "swarm") }
+
+func (n *network) Manifest() *manifest.Manifest { return n.manifest }
+
+// run starts every node, and stops them after the task.
+func (n *network) run(ctx context.Context, period time.Duration, taps map[int]attack.Tap, task func(*swarm.Swarm) error) error {
+	resume := n.excuse()
+	running, err := swarm.Start(ctx, swarm.Options{
+		Publish: publisher.Options{Out: n.out()},
+		Peer:    node.Config{Rotate: period},
+		Prepare: func(ctx context.Context, name string, _ *node.Config) context.Context {
+			for stage, tap := range taps {
+				if name == swarm.Name(stage, 1) {
+					return rig.With(ctx, n.tapped(tap))
+				}
+			}
+			return ctx
+		},
+	})
+	resume()
+	if err != nil {
+		return err
+	}
+	err = task(running)
+	defer n.excuse()()
+	return errors.Join(err, running.Close())
+}
+
+func (n *network) tapped(tap attack.Tap) rig.Rig {
+	width := n.manifest.Config.Width
+	return rig.Rig{Layers: func(_ [16]byte, position int, x []float32, run func() error) error {
+		in := slices.Clone(x)
+		err := run()
+		if err == nil {
+			tap(position, dense.Of(width, in), dense.Of(width, slices.Clone(x)))
+		}
+		return err
+	}}
+}
+
+func (n *network) Rotate(ctx context.Context) error {
+	defer n.excuse()()
+	return n.run(ctx, rotationOn*time.Duration(len(n.manifest.Stages)), nil, func(running *swarm.Swarm) error {
+		// Two, because a folder may already have held the next epoch.
+		return awaitRotations(ctx, running, rotations(running), 2)
+	})
+}
+
+// rotations counts them for each end of each link.
+func rotations(running *swarm.Swarm) map[string]uint64 {
+	counts := map[string]uint64{}
+	for _, peer := range running.Peers() {
+		for _, link := range peer.Status().Links {
+			counts[link.ID+link.Side] = link.Rotations
+		}
+	}
+	return counts
+}
+
+func awaitRotations(ctx context.Context, running *swarm.Swarm, before map[string]uint64, more uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, rotationPatience)
+	defer cancel()
+	for {
+		behind := 0
+		for end, count := range rotations(running) {
+			if count < before[end]+more {
+				behind++
+			}
+		}
+		if behind == 0 {
+			return nil
+		}
+		if !backoff.Sleep(ctx, 20*time.Millisecond, nil) {
+			return fmt.Errorf("waiting for %d ends of links to rotate: %w", behind, ctx.Err())
+		}
+	}
+}
+
+func (n *network) Serve(ctx context.Context, taps map[int]attack.Tap, use func(attack.Ask) error) error {
+	for stage := range taps {
+		if stage == 0 || !n.manifest.HasStage(stage) {
+			return fmt.Errorf("stage %d cannot be watched; choose one from 1 to %d", stage, len(n.manifest.Stages)-1)
+		}
+	}
+	return n.run(ctx, rotationOff, taps, func(running *swarm.Swarm) error {
+		client, err := running.Client(ctx, "client")
+		if err != nil {
+			return err
+		}
+		err = use(func(ctx context.Context, request query.Request) ([]int32, error) {
+			answer, err := client.Generate(ctx, request, func(int32) {})
+			return answer.Tokens, err
+		})
+		return errors.Join(err, client.Close())
+	})
+}
+
+func (n *network) Steal(stage int) (*attack.Copy, error) {
+	defer n.excuse()()
+	n.thefts++
+	from, to := publisher.StageDir(n.out(), stage), filepath.Join(n.root, fmt.Sprint("copy-", n.thefts))
+	if err := copyFolder(from, to); err != nil {
+		return nil, fmt.Errorf("copying the folder of stage %d: %w", stage, err)
+	}
+	return attack.ReadCopy(to, n.openShard)
+}
+
+// copyFolder links the shard, which is large and never changes, and copies the rest.
+func copyFolder(from, to string) error {
+	return filepath.WalkDir(from, func(path string, entry os.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		target := filepath.Join(to, path[len(from):])
+		if entry.IsDir() {
+			return os.Mkdir(target, 0o700)
+		}
+		if entry.Name() == string(folder.Shard) {
+			return os.Link(path, target)
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(target, data, 0o600)
+	})
+}
+
+func (n *network) openShard(stage int, path string) (*engine.Stage, error) {
+	if n.engines[stage] == nil {
+		opened, err := engine.Open(path, n.manifest.Config, n.manifest.Stages[stage].Layers, n.manifest.Quant, n.Lab.Pool)
+		if err != nil {
+			return nil, err
+		}
+		n.engines[stage] = opened
+	}
+	return n.engines[stage], nil
+}
+
+func (n *network) Close() error {
+	for _, opened := range n.engines {
+		opened.Close()
+	}
+	clear(n.engines)
+	return os.RemoveAll(n.root)
+}
