@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	rotationOff = 10_000 * time.Hour
+	rotationOff = 1000 * time.Hour
 	// The period for each stage of the ring, so that a long ring does not spend all its time rotating.
 	rotationOn       = 50 * time.Millisecond
 	rotationPatience = 10 * time.Minute
