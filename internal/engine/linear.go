@@ -10,6 +10,10 @@ const chunkBytes = 64 << 10
 type linear struct {
 	kernel.Matrix
 	bias []float32
+	name string // in the shard, without ".weight" or ".bias"
+
+	transpose      *linear // see transposeOf
+	transposeFresh bool
 }
 
 // chunkRows is how many outputs one chunk computes.

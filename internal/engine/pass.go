@@ -29,7 +29,8 @@ func (p *pass) init(s *Stage) {
 	p.feedForward.spare = make([]gateBuffers, len(s.pool.workers))
 }
 
-func (p *pass) forward(batch []Span, x []float32) {
+// place makes room in the caches, and lists the batch's tokens.
+func (p *pass) place(batch []Span) {
 	p.tokens = p.tokens[:0]
 	for i, span := range batch {
 		pages := span.Cache.resize(span.Position + span.Count)
@@ -37,6 +38,10 @@ func (p *pass) forward(batch []Span, x []float32) {
 			p.tokens = append(p.tokens, token{pages: pages, position: span.Position + offset, span: i})
 		}
 	}
+}
+
+func (p *pass) forward(batch []Span, x []float32) {
+	p.place(batch)
 	width := p.stage.config.Width
 	for first := 0; first < len(p.tokens); first += passRows {
 		end := min(first+passRows, len(p.tokens))

@@ -31,7 +31,10 @@ func (r *rope) plan(tokens []token) {
 	}
 }
 
-func (r *rope) apply(head []float32, row int) {
+func (r *rope) apply(head []float32, row int) { r.rotate(head, row, 1) }
+func (r *rope) undo(head []float32, row int)  { r.rotate(head, row, -1) }
+
+func (r *rope) rotate(head []float32, row int, direction float32) {
 	pairs := len(r.frequencies)
 	step, gap := 2, 1
 	if r.halves {
@@ -39,6 +42,7 @@ func (r *rope) apply(head []float32, row int) {
 	}
 	for i, t := range r.turns[row*pairs:][:pairs] {
 		a, b := &head[i*step], &head[i*step+gap]
-		*a, *b = *a*t.cos-*b*t.sin, *a*t.sin+*b*t.cos
+		sin := t.sin * direction
+		*a, *b = *a*t.cos-*b*sin, *a*sin+*b*t.cos
 	}
 }

@@ -30,6 +30,9 @@ type Stage struct {
 	passMu sync.Mutex
 	pass   pass
 
+	transposeMu    sync.Mutex
+	transposeSpare []float32
+
 	headMu sync.Mutex
 	head   struct {
 		intake  intake
@@ -40,6 +43,16 @@ type Stage struct {
 
 // Open loads a shard, and checks each of its tensors against the model. It keeps no hold on the file.
 func Open(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
+	return newStage(c, layers, quant, pool, func(quant model.Quant) (*weights, error) {
+		w, err := loadWeights(path, c, layers, quant)
+		if err != nil {
+			return nil, fmt.Errorf("shard %s: %w", path, err)
+		}
+		return w, nil
+	})
+}
+
+func newStage(c model.Config, layers model.Range, quant model.Quant, pool *Pool, load func(model.Quant) (*weights, error)) (*Stage, error) {
 	if pool.tierErr != nil {
 		return nil, pool.tierErr
 	}
@@ -53,9 +66,9 @@ func Open(path string, c model.Config, layers model.Range, quant model.Quant, po
 	if err != nil {
 		return nil, err
 	}
-	w, err := loadWeights(path, c, layers, quant)
+	w, err := load(quant)
 	if err != nil {
-		return nil, fmt.Errorf("shard %s: %w", path, err)
+		return nil, err
 	}
 	s := &Stage{config: c, layout: newPageLayout(c, layers, quant), pool: pool, entry: layers.Entry(), weights: w}
 	s.pass.init(s)
@@ -131,14 +144,20 @@ func checkSize(what string, values []float32, rows, width int) error {
 func (s *Stage) Embed(tokens []int32, x []float32) error {
 	s.life.RLock()
 	defer s.life.RUnlock()
-	if err := s.checkEntry(x, len(tokens)); err != nil {
+	if err := errors.Join(s.checkEntry(x, len(tokens)), s.checkTokens(tokens, 0)); err != nil {
 		return err
 	}
 	for i, token := range tokens {
-		if token < 0 || int(token) >= s.config.Vocab {
+		s.weights.embedding.Row(int(token), x[i*s.config.Width:])
+	}
+	return nil
+}
+
+func (s *Stage) checkTokens(tokens []int32, least int32) error {
+	for i, token := range tokens {
+		if token < least || int(token) >= s.config.Vocab {
 			return fmt.Errorf("the token at index %d is outside the vocabulary of %d", i, s.config.Vocab)
 		}
-		s.weights.embedding.Row(int(token), x[i*s.config.Width:])
 	}
 	return nil
 }

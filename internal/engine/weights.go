@@ -23,6 +23,9 @@ type weights struct {
 	embedding, head, headMix linear
 	// memory holds every matrix. It lies outside the Go heap, whose collector would let as much garbage again pile up.
 	memory mmap.MMap
+	// The same weights by name, for training.
+	matrices map[string]*linear
+	vectors  map[string][]float32
 }
 
 type layer struct {
@@ -72,6 +75,8 @@ func mapFile(path string) (mmap.MMap, error) {
 type loader struct {
 	unread   map[string]gguf.Tensor
 	quant    model.Quant
+	blank    bool // there is no file, and every weight is zero
+	weights  *weights
 	matrices []pendingMatrix
 	err      error
 }
@@ -84,14 +89,15 @@ type pendingMatrix struct {
 }
 
 func (l *loader) read(c model.Config, layers model.Range) *weights {
-	w := &weights{layers: make([]layer, layers.Len())}
+	w := &weights{layers: make([]layer, layers.Len()), matrices: map[string]*linear{}, vectors: map[string][]float32{}}
+	l.weights = w
 	for i := range w.layers {
 		l.layer(&w.layers[i], fmt.Sprintf("blk.%d.", i), c)
 	}
 	if layers.Entry() {
 		l.linear(&w.embedding, "token_embd", c.Vocab, c.Width, false)
 		if c.TiedHead {
-			l.matrix(&w.headMix.Matrix, "gimbal.head_mix.weight", c.Width, c.Width, floatFormat(l.quant))
+			l.matrix(&w.headMix, "gimbal.head_mix", c.Width, c.Width, floatFormat(l.quant))
 		} else {
 			l.linear(&w.head, "output", c.Vocab, c.Width, false)
 		}
@@ -100,7 +106,7 @@ func (l *loader) read(c model.Config, layers model.Range) *weights {
 	}
 	l.unitNorm("output_norm.weight", c.Width)
 	if c.RopeScaling != nil {
-		l.vector("rope_freqs.weight", c.HeadDim/2) // for llama.cpp: here the config gives the frequencies
+		l.floats("rope_freqs.weight", c.HeadDim/2) // for llama.cpp: here the config gives the frequencies
 	}
 	if len(l.unread) > 0 {
 		l.fail("tensor %q has no place in the model", slices.Min(slices.Collect(maps.Keys(l.unread))))
@@ -129,19 +135,28 @@ func (l *loader) linear(dst *linear, name string, rows, cols int, bias bool) {
 	if l.quant == model.Q8_0 && cols%kernel.BlockSize == 0 {
 		format = kernel.Q8
 	}
-	l.matrix(&dst.Matrix, name+".weight", rows, cols, format)
+	l.matrix(dst, name, rows, cols, format)
 	if bias {
 		dst.bias = l.vector(name+".bias", rows)
 	}
 }
 
-func (l *loader) matrix(dst *kernel.Matrix, name string, rows, cols int, format kernel.Format) {
+func (l *loader) matrix(dst *linear, name string, rows, cols int, format kernel.Format) {
 	types := [...]gguf.Type{kernel.F32: gguf.F32, kernel.F16: gguf.F16, kernel.Q8: gguf.Q8_0}
-	src := l.take(gguf.Info{Name: name, Type: types[format], Rows: rows, Cols: cols})
-	l.matrices = append(l.matrices, pendingMatrix{dst, src, format})
+	src := l.take(gguf.Info{Name: name + ".weight", Type: types[format], Rows: rows, Cols: cols})
+	dst.name, l.weights.matrices[name+".weight"] = name, dst
+	l.matrices = append(l.matrices, pendingMatrix{&dst.Matrix, src, format})
 }
 
+// vector reads a weight that training may change.
 func (l *loader) vector(name string, n int) []float32 {
+	values := make([]float32, n)
+	copy(values, l.floats(name, n))
+	l.weights.vectors[name] = values
+	return values
+}
+
+func (l *loader) floats(name string, n int) []float32 {
 	data := l.take(gguf.Info{Name: name, Type: gguf.F32, Rows: 1, Cols: n}).Data
 	values := make([]float32, len(data)/4)
 	for i := range values {
@@ -152,7 +167,7 @@ func (l *loader) vector(name string, n int) []float32 {
 
 // unitNorm checks a scale that the engine never applies, since publishing folds it into the matrices.
 func (l *loader) unitNorm(name string, n int) {
-	if slices.ContainsFunc(l.vector(name, n), func(scale float32) bool { return scale != 1 }) {
+	if slices.ContainsFunc(l.floats(name, n), func(scale float32) bool { return scale != 1 }) {
 		l.fail("tensor %q has scales other than 1", name)
 	}
 }
@@ -161,6 +176,8 @@ func (l *loader) take(want gguf.Info) gguf.Tensor {
 	t, ok := l.unread[want.Name]
 	delete(l.unread, want.Name)
 	switch {
+	case l.blank:
+		return gguf.Tensor{Info: want}
 	case !ok:
 		l.fail("tensor %q is missing", want.Name)
 	case t.Info != want:
@@ -192,7 +209,7 @@ func (l *loader) pack() (mmap.MMap, error) {
 	for _, m := range l.matrices {
 		*m.dst = kernel.NewMatrix(m.format, m.src.Rows, m.src.Cols, rest)
 		rest = rest[m.format.PackedBytes(m.src.Rows, m.src.Cols):]
-		for r := range m.src.Rows {
+		for r := 0; r < m.src.Rows && !l.blank; r++ {
 			m.dst.SetRow(r, m.src.Data[r*m.format.RowBytes(m.src.Cols):])
 		}
 		dropPages(m.src.Data)

@@ -82,6 +82,9 @@ func scaleVector(dst, src *float32, n int, factor float32)
 func swigluVector(gate, up *float32, n int)
 
 //go:noescape
+func swigluBackwardVector(gate, up, gradient *float32, n int)
+
+//go:noescape
 func softmaxVector(scores *float32, n int) float32
 
 //go:noescape

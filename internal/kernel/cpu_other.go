@@ -31,3 +31,5 @@ func scaleVector(*float32, *float32, int, float32) { panic(noAssembly) }
 func swigluVector(*float32, *float32, int)         { panic(noAssembly) }
 func softmaxVector(*float32, int) float32          { panic(noAssembly) }
 func halveVector(*float16.Float16, *float32, int)  { panic(noAssembly) }
+
+func swigluBackwardVector(*float32, *float32, *float32, int) { panic(noAssembly) }

@@ -14,6 +14,7 @@ CONSTANT(largestHalf, 65504.0)
 CONSTANT(leastHalf, -65504.0)
 CONSTANT(expFloor, -64.0)
 CONSTANT(expCeiling, 87.0)
+CONSTANT(shutGate, 32.0)
 CONSTANT(log2E, 1.4426950408889634)
 CONSTANT(ln2High, 0.693359375)
 CONSTANT(ln2Low, -0.00021219444005469057)
@@ -211,6 +212,36 @@ loop:
 	VMULPS  (SI)(AX*4), Y0, Y0
 	VDIVPS  Y1, Y0, Y0
 	VMOVUPS Y0, (DI)(AX*4)
+	NEXT(loop)
+	VZEROUPPER
+	RET
+
+// func swigluBackwardVector(gate, up, gradient *float32, n int)
+TEXT ·swigluBackwardVector(SB), NOSPLIT, $0-32
+	MOVQ         gate+0(FP), DI
+	MOVQ         up+8(FP), SI
+	MOVQ         gradient+16(FP), DX
+	MOVQ         n+24(FP), CX
+	LOAD_EXP
+	VBROADCASTSS sign<>(SB), Y4
+	VBROADCASTSS shutGate<>(SB), Y5
+	XORL         AX, AX
+
+loop:
+	VXORPS      (DI)(AX*4), Y4, Y0
+	VMINPS      Y0, Y5, Y0
+	EXP
+	VADDPS      Y10, Y1, Y1
+	VDIVPS      Y1, Y10, Y1        // the sigmoid
+	VMOVUPS     (DI)(AX*4), Y0
+	VMULPS      (DX)(AX*4), Y1, Y2
+	VSUBPS      Y1, Y10, Y1
+	VFMADD213PS Y10, Y0, Y1        // 1 + gate (1 - sigmoid)
+	VMULPS      (SI)(AX*4), Y2, Y3
+	VMULPS      Y1, Y3, Y3
+	VMULPS      Y0, Y2, Y2
+	VMOVUPS     Y3, (DI)(AX*4)
+	VMOVUPS     Y2, (SI)(AX*4)
 	NEXT(loop)
 	VZEROUPPER
 	RET

@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/kernel"
+)
+
+// NoTarget marks a row that Loss leaves out.
+const NoTarget = -1
+
+// Loss applies the entry's head to x, and returns the targets' cross-entropy in nats, summed over
+// the rows. Unless gradient is nil, it receives that sum's gradient with respect to x, and may be x itself.
+func (t *Tape) Loss(x []float32, targets []int32, gradient []float32, grads Tensors) (loss float64, err error) {
+	s, width := t.stage, t.stage.config.Width
+	err = t.use(grads, func() error {
+		if err := errors.Join(s.checkEntry(x, len(targets)), s.checkTokens(targets, NoTarget)); err != nil {
+			return err
+		}
+		if gradient != nil && len(gradient) != len(x) {
+			return fmt.Errorf("the gradient has room for %d values, but the states have %d", len(gradient), len(x))
+		}
+		s.headMu.Lock()
+		defer s.headMu.Unlock()
+		for first := 0; first < len(targets); first += passRows {
+			end := min(first+passRows, len(targets))
+			t.loss.logits = resized(t.loss.logits, (end-first)*s.config.Vocab)
+			s.applyHead(x[first*width:end*width], t.loss.logits)
+			loss += t.loss.compute(s.pool, targets[first:end])
+			if gradient != nil {
+				t.backwardHead(x[first*width:end*width], grads)
+				copy(gradient[first*width:], t.dNormed)
+			}
+		}
+		return nil
+	})
+	return loss, err
+}
+
+// backwardHead goes from the logits' gradient to that of x, which it leaves in t.dNormed.
+func (t *Tape) backwardHead(x []float32, grads Tensors) {
+	s, w := t.stage, t.stage.weights
+	t.dNormed = resized(t.dNormed, len(x))
+	if !s.config.TiedHead {
+		t.throughNorm(x, grads, flow{&w.head, t.loss.logits})
+		return
+	}
+	t.dMixed = resized(t.dMixed, len(x))
+	t.learn(grads, func() []float32 { return s.head.mixed }, flow{&w.embedding, t.loss.logits})
+	t.carry(t.dMixed, flow{&w.embedding, t.loss.logits})
+	t.throughNorm(x, grads, flow{&w.headMix, t.dMixed})
+}
+
+// EmbedBackward takes the gradient of what Stage.Embed made of the tokens.
+func (t *Tape) EmbedBackward(tokens []int32, gradient []float32, grads Tensors) error {
+	s := t.stage
+	return t.use(grads, func() error {
+		if err := errors.Join(s.checkEntry(gradient, len(tokens)), s.checkTokens(tokens, 0)); err != nil {
+			return err
+		}
+		if sum, wanted := grads[s.weights.embedding.name+".weight"]; wanted {
+			for i, token := range tokens {
+				addTo(sum.Row(int(token)), gradient[i*sum.Cols:][:sum.Cols])
+			}
+		}
+		return nil
+	})
+}
+
+// crossEntropy is the job of replacing logits by their gradients. A chunk is a row.
+type crossEntropy struct {
+	tier    kernel.Tier
+	logits  []float32
+	targets []int32
+	losses  []float64
+	spare   [][]float32 // a row for each worker, padded for Softmax
+}
+
+func (c *crossEntropy) compute(pool *Pool, targets []int32) (sum float64) {
+	c.tier, c.targets, c.losses, c.spare = pool.tier, targets, resized(c.losses, len(targets)), resized(c.spare, len(pool.workers))
+	pool.run(c, len(targets))
+	for _, loss := range c.losses {
+		sum += loss
+	}
+	return sum
+}
+
+func (c *crossEntropy) run(row, worker int) {
+	vocab := len(c.logits) / len(c.targets)
+	logits, target := c.logits[row*vocab:][:vocab], c.targets[row]
+	if c.losses[row] = 0; target == NoTarget {
+		clear(logits)
+		return
+	}
+	c.spare[worker] = resized(c.spare[worker], ceilDiv(vocab, kernel.Lanes)*kernel.Lanes)
+	weights := c.spare[worker]
+	copy(weights, logits)
+	sum := c.tier.Softmax(weights, vocab)
+	if weights[target] > 0 {
+		c.losses[row] = math.Log(float64(sum) / float64(weights[target]))
+	} else { // too unlikely for Softmax, which weighs each logit against the largest
+		c.losses[row] = math.Log(float64(sum)) + float64(slices.Max(logits)-logits[target])
+	}
+	c.tier.Scale(logits, weights[:vocab], 1/sum)
+	logits[target]--
+}
