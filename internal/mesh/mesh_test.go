@@ -79,7 +79,7 @@ func TestANeighbourCannotForceOrStopRotations(t *testing.T) {
 	eager.rotate, victim.workTime = time.Millisecond, time.Second
 	eager.start()
 	s.filter = func(from, to *node, msg *mesh.Message) bool {
-		if to == eager && from == victim {
+		if to == eager && from == victim || to == lazy {
 			msg.Pace = mesh.Pace{}
 		} else if to == eager || from == lazy {
 			msg.Pace.Floor = 1 << 62
