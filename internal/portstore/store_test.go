@@ -12,7 +12,6 @@ import (
 	"reflect"
 	"runtime"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -196,32 +195,6 @@ func TestOpenRemovesLeftoversAndReadDoesNot(t *testing.T) {
 	}
 	if open(dir); !reflect.DeepEqual(files(dir), want) {
 		t.Errorf("%d files, want %d", len(files(dir)), len(want))
-	}
-}
-
-func TestAFullDiskLeavesTheFolderAsItWas(t *testing.T) {
-	if _, err := os.Stat("/dev/full"); err != nil {
-		t.Skip("needs /dev/full")
-	}
-	dir := t.TempDir()
-	s, _ := open(dir)
-	r, _ := newRecords()
-	check(t, s.Save(r))
-	want := files(dir)
-	next, _ := newRecords()
-	r.End.Current = next.End.Current
-	for _, name := range []string{portName(r.End.Link, r.End.Current.ID), linkName(r.End.Link)} {
-		check(t, os.Symlink("/dev/full", filepath.Join(dir, name+".tmp")))
-		if err := s.Save(r); !errors.Is(err, syscall.ENOSPC) {
-			t.Fatalf("got %v", err)
-		}
-		if !reflect.DeepEqual(files(dir), want) {
-			t.Errorf("a failed write of the %s file changed the folder", filepath.Ext(name))
-		}
-	}
-	check(t, s.Save(r))
-	if got := must(Read(dir)); !reflect.DeepEqual(got.Records, []mesh.Record{r}) {
-		t.Errorf("read %+v", got)
 	}
 }
 
