@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
@@ -22,7 +23,10 @@ type Call[Request, Reply any] struct {
 	MaxAtOnce int
 }
 
-const defaultAtOnce = 256
+const (
+	defaultAtOnce = 256
+	maxSkipped    = 8
+)
 
 // A Guard decides whether a peer may use a protocol, before any of its bytes are read. Nil admits everyone.
 type Guard func(ctx context.Context, from peer.ID) error
@@ -69,11 +73,15 @@ func (c Call[Request, Reply]) Do(ctx context.Context, h host.Host, to peer.ID, r
 	if err != nil {
 		return reply, err
 	}
-	defer func() { _ = stream.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
-	// A guard refuses without reading, so a failed write may still have a reason waiting.
-	_ = send(stream, &request)
-	reply, err = receive[Reply](stream, c.MaxReply)
+	// A peer may refuse without reading, which over TCP leaves a long write waiting for ever, and over QUIC fails it.
+	var writing sync.WaitGroup
+	writing.Go(func() { _ = send(stream, &request) })
+	if reply, err = receive[Reply](stream, c.MaxReply); err != nil {
+		_ = stream.Reset()
+	}
+	writing.Wait()
+	_ = stream.Close()
 	if err != nil && ctx.Err() != nil {
 		err = ctx.Err()
 	}
@@ -118,12 +126,23 @@ func send(stream network.Stream, message any) error {
 	return packet.write(stream)
 }
 
-func receive[T any](stream network.Stream, limit int) (message T, err error) {
-	packet, err := readPacket(stream, stream.Scope(), limit)
-	if err != nil {
-		return message, err
+// await returns the next packet of a kind, or the refusal that comes in its place.
+func await(stream network.Stream, kind Kind, limit int) (Packet, error) {
+	for range maxSkipped {
+		packet, err := readPacket(stream, stream.Scope(), limit)
+		if err == nil {
+			err = packet.refusal()
+		}
+		if err != nil || packet.Kind == kind {
+			return packet, err
+		}
 	}
-	if err := packet.refusal(); err != nil {
+	return Packet{}, Refuse(Invalid, "%d messages in a row are of unknown kinds; upgrade peernode", maxSkipped)
+}
+
+func receive[T any](stream network.Stream, limit int) (message T, err error) {
+	packet, err := await(stream, FirstKind, limit)
+	if err != nil {
 		return message, err
 	}
 	if carrier, ok := any(&message).(withBody); ok {

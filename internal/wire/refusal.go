@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -69,7 +70,9 @@ func AsRefusal(err error) *Refusal {
 }
 
 func refusalPacket(err error) Packet {
-	packet, _ := NewPacket(kindRefusal, AsRefusal(err), nil) // Strings and a number always encode.
+	refusal := *AsRefusal(err)
+	refusal.Message = printable.Line(refusal.Message) // Short enough for any protocol's limit.
+	packet, _ := NewPacket(kindRefusal, refusal, nil) // Strings and a number always encode.
 	return packet
 }
 
@@ -82,5 +85,6 @@ func (p Packet) refusal() error {
 	if err := p.Decode(refusal); err != nil {
 		return err
 	}
+	refusal.Code = cmp.Or(refusal.Code, Failed)
 	return refusal
 }
