@@ -2,6 +2,7 @@
 package routing
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -59,7 +60,7 @@ func (g *Gap) Error() string {
 	if g.Unlinked {
 		return fmt.Sprintf("no verified link leads to stage %d; `peernode status` on the holders of that stage and the one before says why", g.Stage)
 	}
-	return fmt.Sprintf("no holder of stage %d is available; start one with `peernode serve`, or invite one with `peernode invite --stage %d`", g.Stage, g.Stage)
+	return fmt.Sprintf("no holder of stage %d is available; start one with `peernode serve`, or, if all are lost for good, make one with `peernode recover --stage %d`", g.Stage, g.Stage)
 }
 
 type edge struct {
@@ -77,7 +78,9 @@ type Ring struct {
 }
 
 // NewRing joins up the reports. Other entries are ignored, since a route starts and ends at this one.
+// A ring has at least two stages.
 func NewRing(entry Holder, stages int, holders []Holder) *Ring {
+	stages = max(stages, 2)
 	type end struct {
 		link     transform.LinkID
 		from, to peer.ID
@@ -127,37 +130,49 @@ func (h *Holder) cost() time.Duration {
 
 // Fastest returns the cheapest cycle of verified links, or a *Gap.
 func (r *Ring) Fastest() (Route, error) {
-	return r.cheapest(func(_ int, e edge) (time.Duration, bool) { return e.cost, e.verified })
+	return r.cheapest(func(_ int, e edge) bool { return e.verified })
 }
 
 // Through returns a cycle that uses the link and as few unverified links as it can, or a *Gap.
 func (r *Ring) Through(link transform.LinkID) (Route, error) {
 	isLink := func(e edge) bool { return e.link == link }
 	boundary := slices.IndexFunc(r.edges, func(edges []edge) bool { return slices.ContainsFunc(edges, isLink) })
-	return r.cheapest(func(stage int, e edge) (time.Duration, bool) {
-		if !e.verified {
-			e.cost += time.Hour
-		}
-		return e.cost, boundary >= 0 && (stage != boundary || isLink(e))
-	})
+	return r.cheapest(func(stage int, e edge) bool { return boundary >= 0 && (stage != boundary || isLink(e)) })
 }
 
-func (r *Ring) cheapest(weigh func(stage int, e edge) (cost time.Duration, usable bool)) (Route, error) {
+// A path is a route so far. Fewer unverified links beat any speed.
+type path struct {
+	unverified int
+	cost       time.Duration
+	route      Route
+}
+
+func (p path) extend(e edge) path {
+	if !e.verified {
+		p.unverified++
+	}
+	return path{p.unverified, p.cost + e.cost, append(slices.Clip(p.route), Hop{e.from, e.link})}
+}
+
+func (p path) beats(other path) bool {
+	return cmp.Or(p.unverified-other.unverified, cmp.Compare(p.cost, other.cost)) < 0
+}
+
+func (r *Ring) cheapest(usable func(stage int, e edge) bool) (Route, error) {
 	if stage := slices.Index(r.held, false); stage >= 0 {
 		return nil, &Gap{Stage: stage}
-	}
-	type path struct {
-		cost  time.Duration
-		route Route
 	}
 	reached := map[peer.ID]path{r.entry: {}}
 	for stage, edges := range r.edges {
 		next := map[peer.ID]path{}
 		for _, e := range edges {
 			before, ok := reached[e.from]
-			cost, usable := weigh(stage, e)
-			if best, seen := next[e.to]; ok && usable && (!seen || before.cost+cost < best.cost) {
-				next[e.to] = path{before.cost + cost, append(slices.Clip(before.route), Hop{e.from, e.link})}
+			if !ok || !usable(stage, e) {
+				continue
+			}
+			after := before.extend(e)
+			if best, seen := next[e.to]; !seen || after.beats(best) {
+				next[e.to] = after
 			}
 		}
 		if len(next) == 0 {

@@ -48,7 +48,8 @@ func SyncDir(dir string) error {
 
 func replace(path string, data []byte, perm fs.FileMode, sync bool) error {
 	temporary := path + ".tmp"
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
+	_ = os.Remove(temporary) // A leftover would keep its own permissions, or be a link to somewhere else.
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
 		return fmt.Errorf("saving %s: %w", path, err)
 	}
