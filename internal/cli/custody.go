@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"time"
 
@@ -40,12 +41,20 @@ func newInviteCommand() *cobra.Command {
 	credit := flags.Uint64("credit", 0, "the `CREDITS` that a client may spend at each entry (default: ten million tokens' worth)")
 	flags.StringVar(&offer.Operator, "operator", "", "the `NAME` of the person, who keeps one stage for good")
 	flags.DurationVar(&offer.Life, "expires", publisher.DefaultInviteLife, "how long the invite may wait to be used")
-	cmd.MarkFlagsMutuallyExclusive("stage", "client", "open")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		switch {
+		case *asClient && *open, flags.Changed("stage") && (*asClient || *open):
+			return errors.New("an invite is of one kind; give only one of --stage, --client and --open")
+		case flags.Changed("credit") && !*asClient:
+			return errors.New("--credit is for a client; add --client")
+		case offer.Life <= 0:
+			return errors.New("--expires must be positive, since every invite expires; for a month, write 720h")
+		}
+		return nil
+	}
 	return withPublisher(cmd, func(p *publisher.Publisher, _ []string) error {
 		allOpen := len(p.Manifest.OpenStages()) == len(p.Manifest.Stages)-1
 		switch offer.Role = custody.Holder; {
-		case flags.Changed("credit") && !*asClient:
-			return errors.New("--credit is for a client; add --client")
 		case *asClient:
 			offer.Role = custody.Client
 		case flags.Changed("stage"):
@@ -60,7 +69,7 @@ func newInviteCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		console.Printf(cmd.ErrOrStderr(), "%s, until %s.\n", describeInvite(invitation.Invite), invitation.Expires.Local().Format(time.DateTime))
+		console.Printf(cmd.ErrOrStderr(), "%s, until %s.\n", describeInvite(invitation.Invite), invitation.Expires.Local().Format(time.DateTime+" MST"))
 		for _, note := range invitation.Notes {
 			console.Printf(cmd.ErrOrStderr(), "%s\n", note)
 		}
@@ -92,12 +101,22 @@ func newRevokeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		entries, err := p.Revoke(cmd.Context(), ids, *force)
+		delivery, err := p.Revoke(cmd.Context(), ids, *force)
 		if err == nil {
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Revoked: %d. Entries told: %d. They tell the other peers.\n", len(ids), entries)
+			writeDelivery(cmd.OutOrStdout(), len(ids), delivery)
 		}
 		return err
 	})
+}
+
+func writeDelivery(w io.Writer, revoked int, d publisher.Delivery) {
+	console.Printf(w, "Keys and invites revoked: %d. Running holders among them: %d. Entries told: %d.\n", revoked, d.Running, d.Entries)
+	switch {
+	case d.Entries == 0:
+		console.Printf(w, "No remaining entry answered, so the holders were told directly. An entry hears from them when it is back.\n")
+	case d.Missed > 0:
+		console.Printf(w, "Entries that did not answer: %d. They hear from the other peers when they are back.\n", d.Missed)
+	}
 }
 
 func newRecoverCommand() *cobra.Command {
@@ -113,9 +132,17 @@ func newRecoverCommand() *cobra.Command {
 	flags.StringVar(&r.Out, "out", "", "the `FOLDER` in which to write them")
 	flags.StringVar(&r.Model, "model", "", "where the published `MODEL` is now, if it has moved")
 	flags.IntSliceVar(&r.Boundaries, "boundary", nil, "link a running holder of each of these `STAGES` to one of the next stage")
-	cmd.MarkFlagsOneRequired("recovery")
-	cmd.MarkFlagsOneRequired("stage", "boundary")
-	cmd.MarkFlagsRequiredTogether("stage", "out")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		switch {
+		case r.File == "":
+			return errors.New("give --recovery the file that `peernode publish --recovery` wrote; without one, the model must be published again")
+		case len(r.Stages)+len(r.Boundaries) == 0:
+			return errors.New("say what is lost: --stage K if no holder of stage K is left, or --boundary K if no link from it to the next stage is")
+		case (len(r.Stages) > 0) != (r.Out != ""):
+			return errors.New("--stage and --out go together: --out is the folder in which the stage's new folder is written")
+		}
+		return nil
+	}
 	return withPublisher(cmd, func(p *publisher.Publisher, _ []string) error {
 		r.Progress = publishProgress(cmd)
 		if err := p.Recover(cmd.Context(), r); err != nil {

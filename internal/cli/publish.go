@@ -9,10 +9,10 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
-	"github.com/ethereum/go-ethereum/common"
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publisher"
@@ -66,8 +66,12 @@ func newPublishCommand() *cobra.Command {
 	flags.Uint64Var(&prices.LayerToken, "layer-price", 0, "`CREDITS` that a holder earns for one token through one layer (default 1)")
 	flags.Uint64Var(&chain.ID, "chain-id", 0, "settle receipts on the EVM chain with this `ID`")
 	flags.StringVar(&chain.Contract, "contract", "", "the `ADDRESS` that 'peernode ledger deploy' printed")
-	cmd.MarkFlagsRequiredTogether("token-price", "layer-price")
-	cmd.MarkFlagsRequiredTogether("chain-id", "contract")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if o.Lease == 0 || o.LinkExpiry == 0 { // Options would take 0 for the default.
+			return fmt.Errorf("--lease and --link-expiry must each be at least %s", manifest.MinLease)
+		}
+		return errors.Join(together(cmd, "token-price", "layer-price"), together(cmd, "chain-id", "contract"))
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if o.Model = publisher.DefaultModel; len(args) == 1 {
 			o.Model = args[0]
@@ -76,10 +80,11 @@ func newPublishCommand() *cobra.Command {
 			o.Prices = &prices
 		}
 		if flags.Changed("chain-id") {
-			if chain.Contract = strings.TrimSpace(chain.Contract); chain.ID == 0 || !common.IsHexAddress(chain.Contract) {
-				return errors.New("give --chain-id and --contract as `peernode ledger deploy` printed them")
+			contract, err := record.ParseAddress(chain.Contract)
+			if err != nil || chain.ID == 0 {
+				return errors.Join(errors.New("give --chain-id and --contract as `peernode ledger deploy` printed them"), err)
 			}
-			o.Chain = &chain
+			o.Chain = &manifest.Chain{ID: chain.ID, Contract: contract.Hex()}
 		}
 		if err := checkLayout(); err != nil {
 			return err

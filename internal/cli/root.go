@@ -57,6 +57,14 @@ func peerDir() string      { return dataDir("peer") }
 func clientDir() string    { return dataDir("client") }
 func publishedDir() string { return dataDir("published") }
 
+// together refuses one of two flags without the other.
+func together(cmd *cobra.Command, a, b string) error {
+	if cmd.Flags().Changed(a) != cmd.Flags().Changed(b) {
+		return fmt.Errorf("--%s and --%s go together; give both, or neither", a, b)
+	}
+	return nil
+}
+
 func dirFlag(cmd *cobra.Command, dir *string, fallback string) {
 	cmd.Flags().StringVar(dir, "dir", fallback, "the data `FOLDER`")
 }
@@ -75,7 +83,7 @@ func joinFlag(cmd *cobra.Command) func(args []string) (string, error) {
 		case *invite == "" && len(args) > 0:
 			return "", fmt.Errorf("`%s` takes only flags; an invite goes after --join, and a prompt after --prompt", cmd.CommandPath())
 		}
-		return *invite + strings.Join(args, ""), nil
+		return strings.Join(append([]string{*invite}, args...), " "), nil
 	}
 }
 

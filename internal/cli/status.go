@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -33,7 +34,7 @@ func short(id string) string { return id[max(len(id)-6, 0):] }
 
 func writeStatus(out io.Writer, s node.Status) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	console.Printf(w, "Model\t%s (%s)\nPeer\t%s\nHolds\tstage %d of %d, layers %d-%d\n", s.Model, s.ModelCID, s.Peer, s.Stage, s.Stages, s.Layers[0], s.Layers[1])
+	console.Printf(w, "Model\t%s (%s)\nPeer\t%s\nHolds\tstage %d (of stages 0-%d), layers %d-%d\n", s.Model, s.ModelCID, s.Peer, s.Stage, s.Stages-1, s.Layers[0], s.Layers[1])
 	if s.Serving {
 		console.Printf(w, "Serving\tyes: %d sessions now, %.0f tokens a second through this stage\n", s.Sessions, s.Speed)
 	} else {
@@ -42,8 +43,14 @@ func writeStatus(out io.Writer, s node.Status) error {
 	if a := s.Audits; a != nil {
 		console.Printf(w, "Audits\t%d, with %d disagreements; isolated: %d holders, %d links\n", a.Audits, a.Disagreements, a.IsolatedHolders, a.IsolatedLinks)
 	}
+	if s.Running && !s.LeaseEnds.IsZero() {
+		console.Printf(w, "Lease\tends %s, unless an entry renews it\n", s.LeaseEnds.Local().Format(time.DateTime+" MST"))
+	}
 	for _, warning := range s.Warnings {
 		console.Printf(w, "Warning\t%s\n", warning)
+	}
+	if s.Running {
+		console.Printf(w, "Reach\t%s\n", s.Reach)
 	}
 	for _, addr := range s.Addrs {
 		console.Printf(w, "Address\t%s\n", addr)
@@ -52,7 +59,8 @@ func writeStatus(out io.Writer, s node.Status) error {
 		console.Printf(w, "\nLINK\tSIDE\tPEER\tSTATE\tVERIFIED\tROTATIONS\tEVERY\tROUND TRIP\n")
 	}
 	for _, l := range s.Links {
-		console.Printf(w, "%.8s\t%s\t%s\t%s\t%t\t%d\t%.3gs\t%.1fms\n", l.ID, l.Side, short(l.Peer), l.State, l.Verified, l.Rotations, l.PeriodSeconds, 1000*l.RTTSeconds)
+		period := time.Duration(l.PeriodSeconds * float64(time.Second)).Round(time.Millisecond)
+		console.Printf(w, "%.8s\t%s\t%s\t%s\t%t\t%d\t%s\t%.1fms\n", l.ID, l.Side, short(l.Peer), l.State, l.Verified, l.Rotations, period, 1000*l.RTTSeconds)
 	}
 	if len(s.Holders) > 0 {
 		console.Printf(w, "\nHOLDER\tSTAGE\tOPERATOR\tTOKENS/S\tSESSIONS\tLINKS\tUSED\n")

@@ -29,15 +29,19 @@ type Revocation struct {
 // Domain implements signed.Statement.
 func (Revocation) Domain() string { return "gimbal/revocation/1" }
 
-// Revocations is a set that only grows. The zero value is empty, and so is nil.
+// Revocations is a set that only grows. The zero value is empty.
 type Revocations struct {
 	ids    map[peer.ID]signed.Value[Revocation]
+	seen   map[string]bool // by payload
 	all    []signed.Value[Revocation]
 	digest [sha256.Size]byte
 }
 
 // Add checks a revocation and reports whether it is news.
 func (r *Revocations) Add(m *manifest.Manifest, value signed.Value[Revocation]) (bool, error) {
+	if r.seen[string(value.Payload)] { // Whole lists are exchanged, and a signature is slow to check.
+		return false, nil
+	}
 	revocation, err := value.Open(m.Publisher)
 	switch {
 	case err != nil:
@@ -50,9 +54,9 @@ func (r *Revocations) Add(m *manifest.Manifest, value signed.Value[Revocation]) 
 		return false, fmt.Errorf("a model can have at most %d revocations; publish it again", MaxRevocations)
 	}
 	if r.ids == nil {
-		r.ids = map[peer.ID]signed.Value[Revocation]{}
+		r.ids, r.seen = map[peer.ID]signed.Value[Revocation]{}, map[string]bool{}
 	}
-	r.ids[revocation.ID] = value
+	r.ids[revocation.ID], r.seen[string(value.Payload)] = value, true
 	r.all = append(r.all, value)
 	for i, b := range sha256.Sum256([]byte(revocation.ID)) {
 		r.digest[i] ^= b
@@ -60,7 +64,7 @@ func (r *Revocations) Add(m *manifest.Manifest, value signed.Value[Revocation]) 
 	return true, nil
 }
 
-// Has reports whether a key or an invite is revoked.
+// Has reports whether a key or an invite is revoked. A nil set has none.
 func (r *Revocations) Has(id peer.ID) bool { return r != nil && r.ids[id].Signer != "" }
 
 // Covers reports whether a member is revoked, by its key or by its invite.

@@ -15,8 +15,11 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/gimbal/gimbal/internal/atomicfile"
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/signed"
@@ -64,10 +67,19 @@ func (d Dir) Read(name Name, value any) error {
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(data, value); err != nil {
+	if err := Decode(data, value); err != nil {
 		return d.Damaged(name, err)
 	}
 	return nil
+}
+
+// Decode reads JSON that an editor may have saved with a byte order mark.
+func Decode(data []byte, value any) error {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, value)
 }
 
 // ReadIfPresent is Read for a file that need not exist.
@@ -82,8 +94,10 @@ func (d Dir) ReadIfPresent(name Name, value any) error {
 func (d Dir) Damaged(name Name, cause error) error {
 	advice := "restore it from a backup, or delete it"
 	switch name {
-	case Manifest, Grant:
-		advice = "run the command again with --join and your invite"
+	case Manifest:
+		advice = "copy it from any other folder of this model, or run the command again with --join and your invite"
+	case Grant:
+		advice = "run the command again with --join and your invite, or a new one for the same stage"
 	case Peers, Revocations, Status, Text:
 		advice = "delete it, and it will be made again"
 	case identityFile, Book:
@@ -108,7 +122,7 @@ func (d Dir) Key() (crypto.PrivKey, peer.ID, error) {
 	} else if err != nil {
 		return nil, "", err
 	}
-	if stored.Version != version {
+	if stored.Version > version {
 		return nil, "", fmt.Errorf("%s has format %d and this peernode reads format %d; upgrade peernode", d, stored.Version, version)
 	}
 	key, err := crypto.UnmarshalPrivateKey(stored.Key)
@@ -123,7 +137,11 @@ func (d Dir) notJoined() error {
 	if Dir(filepath.Join(string(d), "publisher")).Has(Book) {
 		return fmt.Errorf("%s holds several data folders; give --dir one of them, such as %s", d, filepath.Join(string(d), "stage-0"))
 	}
-	return fmt.Errorf("%s has not joined a model; pass --join INVITE, or give --dir a folder that `peernode publish` wrote", d)
+	state := "has not joined a model"
+	if _, err := os.Stat(string(d)); err != nil {
+		state = "does not exist"
+	}
+	return fmt.Errorf("%s %s; pass --join INVITE, or give --dir a folder that `peernode publish` wrote", d, state)
 }
 
 // Manifest returns the folder's model.
@@ -178,8 +196,8 @@ func (d Dir) Membership() (Membership, error) {
 
 // Lock takes the folder for this process, waiting at most patience for another to let go. The lock ends with the process.
 func (d Dir) Lock(ctx context.Context, patience time.Duration) (unlock func() error, err error) {
-	if !d.Has(identityFile) {
-		return nil, d.notJoined()
+	if _, _, err := d.Key(); err != nil {
+		return nil, err
 	}
 	return d.lock(ctx, patience)
 }
@@ -187,7 +205,7 @@ func (d Dir) Lock(ctx context.Context, patience time.Duration) (unlock func() er
 // Create is Lock for a folder that may be new, and gives such a folder its key.
 func (d Dir) Create(ctx context.Context, patience time.Duration) (unlock func() error, err error) {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot make the folder %s (%w); choose another", d, err)
 	}
 	if unlock, err = d.lock(ctx, patience); err != nil || d.Has(identityFile) {
 		return unlock, err
@@ -214,13 +232,17 @@ func (d Dir) newKey() error {
 var ErrInUse = errors.New("in use by another peernode")
 
 func (d Dir) lock(ctx context.Context, patience time.Duration) (func() error, error) {
-	const retry = 20 * time.Millisecond
-	waiting, cancel := context.WithTimeout(ctx, max(patience, retry))
-	defer cancel()
 	lock := flock.New(d.Path(lockFile))
-	_, err := lock.TryLockContext(waiting, retry)
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return nil, fmt.Errorf("%s is %w; stop that one, or use another --dir", d, ErrInUse)
+	for deadline := time.Now().Add(patience); ; {
+		switch locked, err := lock.TryLock(); {
+		case err != nil:
+			return nil, fmt.Errorf("cannot lock %s (%w); it must be writable by this user, on a disk with room", d, err)
+		case locked:
+			return lock.Unlock, nil
+		case !time.Now().Before(deadline):
+			return nil, fmt.Errorf("%s is %w; stop that one, or use another --dir", d, ErrInUse)
+		case !backoff.Sleep(ctx, 20*time.Millisecond, nil):
+			return nil, ctx.Err()
+		}
 	}
-	return lock.Unlock, err
 }

@@ -86,28 +86,64 @@ func enter(ctx context.Context, dir folder.Dir, ticket *custody.Ticket, request 
 		return self, nil, err
 	}
 	self, err = dir.Membership()
+	if err == nil {
+		if err := checkRole(dir, self, ticket, request); err != nil {
+			return self, nil, err
+		}
+	}
 	if ticket != nil && (err != nil || self.Invite != ticket.Invite.ID) && !dir.Has(folder.Book) {
 		if err := redeem(ctx, dir, book, ticket, request); err != nil {
 			return self, nil, err
 		}
 		self, err = dir.Membership()
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return self, nil, err
-	case request.AsClient && !self.IsClient():
-		return self, nil, fmt.Errorf("%s holds stage %d; chat from a folder of its own, with an invite made by `peernode invite --client`", dir, self.Stage)
-	case !request.AsClient && self.IsClient():
-		return self, nil, fmt.Errorf("%s is a client's folder; serve from a folder of its own, with a holder's invite", dir)
 	}
-	entry := self.Manifest.Entry
-	if ticket != nil {
-		entry = ticket.Invite.Entry
-	}
+	entry := homeEntry(self, book)
 	given, err := p2p.ParsePeers(request.Peers, entry)
 	book.Give(given...)
 	book.AddEntry(entry)
 	return self, book, err
+}
+
+// checkRole comes before any invite is redeemed, since a new grant replaces the folder's own, and a founder cannot get that again.
+func checkRole(dir folder.Dir, self folder.Membership, ticket *custody.Ticket, request Request) error {
+	switch {
+	case request.AsClient && !self.IsClient():
+		return fmt.Errorf("%s holds stage %d; chat from a folder of its own, with an invite made by `peernode invite --client`", dir, self.Stage)
+	case !request.AsClient && self.IsClient():
+		return fmt.Errorf("%s is a client's folder; serve from a folder of its own, with a holder's invite", dir)
+	case ticket == nil || self.IsClient() || !ticket.Invite.Model.Equals(self.Manifest.CID):
+		return nil
+	case !slices.Contains(offered(self.Manifest, ticket.Invite), self.Stage):
+		return fmt.Errorf("%s holds stage %d and keeps it for good, but this invite is for another; join with a new --dir", dir, self.Stage)
+	case ticket.Invite.Entry == self.ID:
+		return fmt.Errorf("%s is the entry that redeems this invite; keep it running without --join, and join with a new --dir", dir)
+	}
+	return nil
+}
+
+// homeEntry is the entry that an address without /p2p/ID stands for: the one that admitted the peer,
+// or for a founder the one that the publisher wrote in its folder, which after a recovery is not the manifest's.
+func homeEntry(self folder.Membership, book *p2p.Book) peer.ID {
+	if binder := self.Grant.Binding.Signer; binder != self.Manifest.Publisher {
+		return binder
+	}
+	if entries := book.Entries(); len(entries) > 0 {
+		return entries[len(entries)-1]
+	}
+	return self.Manifest.Entry
+}
+
+func offered(m *manifest.Manifest, invite custody.Invite) []int {
+	if invite.Role == custody.OpenHolder {
+		return m.OpenStages()
+	}
+	if invite.Role == custody.Holder && m.HasStage(invite.Stage) {
+		return []int{invite.Stage}
+	}
+	return nil
 }
 
 func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody.Ticket, request Request) (err error) {
@@ -119,7 +155,8 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 		return fmt.Errorf("%s belongs to another model (%s); join with a new --dir", dir, held.Name)
 	}
 	entry := ticket.Invite.Entry
-	given, err := p2p.ParsePeers(slices.Concat(request.Peers, ticket.Addrs), entry)
+	// The invite may also have addresses that only a later release can read.
+	given, err := p2p.ParsePeers(slices.Concat(request.Peers, p2p.Contact{ID: entry, Addrs: ticket.Addrs}.Dialable()), entry)
 	if err != nil {
 		return err
 	}
@@ -151,8 +188,10 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 		return unreachable(err)
 	}
 	grant, err := redeemCall.Do(ctx, h, entry, application)
-	if err != nil {
+	if wire.CodeOf(err) != "" {
 		return fmt.Errorf("the entry refused the invite: %w", err)
+	} else if err != nil {
+		return fmt.Errorf("the entry did not answer (%w); run the same command again, with the same --dir", err)
 	}
 	if member, err := grant.Verify(m); err != nil || member.ID != id || member.Invite != ticket.Invite.ID {
 		return errors.Join(errors.New("the entry returned a grant that is not ours; tell the publisher"), err)
@@ -194,22 +233,13 @@ func chooseStage(ctx context.Context, dir folder.Dir, dht *directory.Directory, 
 	if invite.Role == custody.Client {
 		return custody.NoStage, nil
 	}
-	stages := m.OpenStages()
-	if invite.Role == custody.Holder {
-		stages = []int{invite.Stage}
-	}
+	stages := offered(m, invite)
 	if held, err := dir.Membership(); err == nil {
-		if !slices.Contains(stages, held.Stage) {
-			return 0, fmt.Errorf("%s already has another role, and keeps it for good; join with a new --dir", dir)
-		}
 		stages = []int{held.Stage}
 	}
 	var fitting []int
-	tooBig := errors.New("the invite names no stage of this model")
+	tooBig := errors.New("the invite names no stage of this model; upgrade peernode, or ask the publisher for a new one")
 	for _, stage := range stages {
-		if !m.HasStage(stage) {
-			continue
-		}
 		if tooBig = request.Fits(m, stage); tooBig == nil {
 			fitting = append(fitting, stage)
 		}
@@ -217,9 +247,19 @@ func chooseStage(ctx context.Context, dir folder.Dir, dht *directory.Directory, 
 	if len(fitting) == 0 {
 		return 0, tooBig
 	}
-	if len(fitting) == 1 {
-		return fitting[0], nil
+	if len(stages) == 1 {
+		return stages[0], nil
 	}
 	holders, err := dht.Everyone(ctx)
-	return routing.Weakest(fitting, directory.Capacities(holders), request.Threads), err
+	if err != nil {
+		return 0, fmt.Errorf("cannot ask the network which stage is weakest: %w", err)
+	}
+	// The choice is for good, and a stage with no holder has nobody to give its shard.
+	sponsored := slices.DeleteFunc(slices.Clone(fitting), func(stage int) bool {
+		return !slices.ContainsFunc(holders, func(h directory.Holder) bool { return h.Stage == stage })
+	})
+	if len(sponsored) == 0 {
+		return 0, fmt.Errorf("no holder of the open stages that fit this machine, %v, is running to give its shard; try again later, or tell the publisher", fitting)
+	}
+	return routing.Weakest(sponsored, directory.Capacities(holders), request.Threads), nil
 }

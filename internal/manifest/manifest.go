@@ -23,7 +23,7 @@ const (
 	MaxBytes     = 32 << 20 // the signed manifest: enough chunk hashes for a terabyte of shards
 	MaxTextBytes = 128 << 20
 	MinLease     = time.Second
-	maxPrice     = 1 << 50
+	MaxPrice     = 1 << 50
 	maxCanary    = 256
 )
 
@@ -43,7 +43,7 @@ type Stage struct {
 	Custody Custody     `json:"custody"`
 }
 
-// Prices are in the ledger's unit: credits, or wei where there is a chain.
+// Prices are in credits. On a chain, the contract fixes what a credit is worth.
 type Prices struct {
 	Token      uint64 `json:"token"`       // from a client to its entry
 	LayerToken uint64 `json:"layer_token"` // from an entry to a holder, for one token through one layer
@@ -121,8 +121,11 @@ func (d Description) validate() error {
 	if d.Lease < MinLease || d.LinkExpiry < MinLease {
 		return fmt.Errorf("leases and link expiry must each last at least %s", MinLease)
 	}
-	if d.Prices.Token > maxPrice || d.Prices.LayerToken > maxPrice {
-		return fmt.Errorf("a price is over the limit of %d", maxPrice)
+	if d.Prices.Token > MaxPrice || d.Prices.LayerToken > MaxPrice {
+		return fmt.Errorf("a price is over the limit of %d", uint64(MaxPrice))
+	}
+	if d.Entry.Validate() != nil {
+		return errors.New("it names no founding entry")
 	}
 	if d.Text.Bytes > MaxTextBytes {
 		return fmt.Errorf("its tokenizer is over the limit of %d bytes", MaxTextBytes)

@@ -26,6 +26,8 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
+const siteName = ".unfinished"
+
 // A site is a hidden folder in which others are built, so that they appear whole or not at all.
 type site struct {
 	out, work string
@@ -34,7 +36,7 @@ type site struct {
 }
 
 func newSite(ctx context.Context, out string) (*site, error) {
-	s := &site{out: out, work: filepath.Join(out, ".unfinished")}
+	s := &site{out: out, work: filepath.Join(out, siteName)}
 	var err error
 	s.unlock, err = folder.Dir(s.work).Create(ctx, 0)
 	if errors.Is(err, folder.ErrInUse) {

@@ -157,7 +157,7 @@ func (p *Publisher) chooseEntry(ctx context.Context) (entry p2p.Contact, note st
 			return p.contact(holder.ID), ""
 		}
 	}
-	if entry = p.contact(p.Manifest.Entry); len(entry.Addrs) == 0 {
+	if entry = p.contact(p.homeEntry()); len(entry.Addrs) == 0 {
 		return entry, "No address is known for the entry, so the joiner must add --peer ADDRESS. Start the entry first, or pass --peer here, to spare them that."
 	}
 	if !p.host.IsConnected(entry.ID) {

@@ -243,6 +243,10 @@ func found(ctx context.Context, o Options, site *site, source *source, d manifes
 			return nil, err
 		}
 	}
+	// A recovered entry needs these very bytes, which a later release might encode another way.
+	if err := atomicfile.Write(dir.Path(folder.Text), source.text, 0o600); err != nil {
+		return nil, err
+	}
 	return m, errors.Join(dir.Write(folder.Manifest, m.Signed), dir.Write(folder.Book, p.book), writeContacts(dir, entry, d.Entry))
 }
 

@@ -1,15 +1,20 @@
 package publisher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/text/cases"
+	"golang.org/x/text/runes"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/gimbal/gimbal/internal/custody"
@@ -31,7 +36,9 @@ const (
 // book is the publisher's memory.
 type book struct {
 	// Source is the model's name or folder, for recovery.
-	Source      string                             `json:"source"`
+	Source string `json:"source"`
+	// Entry is the latest recovered entry, which takes the place of the manifest's.
+	Entry       peer.ID                            `json:"entry,omitempty"`
 	Invites     []issued                           `json:"invites"`
 	Revocations []signed.Value[custody.Revocation] `json:"revocations,omitempty"`
 }
@@ -63,7 +70,9 @@ func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err e
 	if inner := folder.Dir(Dir(path)); inner.Has(folder.Book) {
 		p.dir = inner
 	}
-	if !p.dir.Has(folder.Book) {
+	if _, err := os.Stat(p.dir.Path(folder.Book)); errors.Is(err, fs.ErrPermission) {
+		return nil, err
+	} else if err != nil {
 		return nil, fmt.Errorf("%s is not a publisher's folder; give --dir the OUT/publisher that `peernode publish` wrote", path)
 	}
 	unlock, err := p.dir.Lock(ctx, lockPatience)
@@ -79,7 +88,7 @@ func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err e
 	if err != nil {
 		return nil, err
 	}
-	given, err := p2p.ParsePeers(peers, p.Manifest.Entry)
+	given, err := p2p.ParsePeers(peers, p.homeEntry())
 	if err != nil {
 		return nil, err
 	}
@@ -118,12 +127,15 @@ func (p *Publisher) read() (err error) {
 	return nil
 }
 
+// homeEntry is the entry that an address without /p2p/ID stands for, and that an invite names when none is running.
+func (p *Publisher) homeEntry() peer.ID { return cmp.Or(p.book.Entry, p.Manifest.Entry) }
+
 // Close lets go of the folder.
 func (p *Publisher) Close() error { return p.opened.Unwind() }
 
 // Learn adds where a peer may be, for this run only.
 func (p *Publisher) Learn(addrs []string) {
-	contacts, _ := p2p.ParsePeers(addrs, p.Manifest.Entry) // They are only hints.
+	contacts, _ := p2p.ParsePeers(addrs, p.homeEntry()) // They are only hints.
 	for _, contact := range contacts {
 		p.host.Learn(contact)
 		p.host.Remember(contact.ID)
@@ -141,7 +153,8 @@ func (p *Publisher) survey(ctx context.Context) ([]directory.Holder, error) {
 
 // cleanOperator gives one spelling to the ways in which a name may be typed.
 func cleanOperator(name string) (string, error) {
-	clean := cases.Fold().String(norm.NFKC.String(printable.Line(name)))
+	visible := runes.Remove(runes.In(unicode.Cf)).String(name)
+	clean := cases.Fold().String(norm.NFKC.String(printable.Line(visible)))
 	if len(clean) > maxOperator || clean == "" && strings.TrimSpace(name) != "" {
 		return "", fmt.Errorf("an operator's name must be printable and at most %d bytes", maxOperator)
 	}

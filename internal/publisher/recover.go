@@ -1,23 +1,17 @@
 package publisher
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/text/encoding/unicode"
-	texttransform "golang.org/x/text/transform"
 
 	"github.com/gimbal/gimbal/internal/atomicfile"
 	"github.com/gimbal/gimbal/internal/directory"
@@ -26,6 +20,7 @@ import (
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -33,10 +28,10 @@ const recoveryVersion = 1
 
 // recoveryFile may be printed and typed in again, so its seed is hexadecimal and has a check.
 type recoveryFile struct {
-	Version int     `json:"gimbal_recovery"`
-	Model   cid.Cid `json:"model"`
-	Seed    string  `json:"seed"`
-	Check   string  `json:"check"`
+	Version int    `json:"gimbal_recovery"`
+	Model   string `json:"model"`
+	Seed    string `json:"seed"`
+	Check   string `json:"check"`
 }
 
 func seedCheck(seed *transform.Secret) string {
@@ -45,8 +40,11 @@ func seedCheck(seed *transform.Secret) string {
 }
 
 func saveRecovery(path string, m *manifest.Manifest, seed *transform.Secret) error {
-	return atomicfile.WriteJSON(path, recoveryFile{recoveryVersion, m.CID, hex.EncodeToString(seed[:]), seedCheck(seed)})
+	return atomicfile.WriteJSON(path, recoveryFile{recoveryVersion, m.CID.String(), hex.EncodeToString(seed[:]), seedCheck(seed)})
 }
+
+// asWritten undoes the spaces and capitals of someone who typed a value in.
+func asWritten(typed string) string { return strings.ToLower(strings.Join(strings.Fields(typed), "")) }
 
 func loadRecovery(path string, m *manifest.Manifest) (*transform.Secret, error) {
 	data, err := os.ReadFile(path)
@@ -54,18 +52,17 @@ func loadRecovery(path string, m *manifest.Manifest) (*transform.Secret, error) 
 		return nil, fmt.Errorf("reading the recovery file: %w", err)
 	}
 	var file recoveryFile
-	data, _, err = texttransform.Bytes(unicode.BOMOverride(texttransform.Nop), data)
-	if err != nil || json.Unmarshal(data, &file) != nil || file.Version == 0 { // A JSON error could quote the seed.
+	defer clear(data)
+	if folder.Decode(data, &file) != nil || file.Version == 0 { // A JSON error could quote the seed.
 		return nil, fmt.Errorf("%s is not a whole recovery file; give the one that `peernode publish --recovery` wrote", path)
 	}
-	var seed transform.Secret
-	typed, err := hex.DecodeString(strings.Join(strings.Fields(file.Seed), ""))
+	typed, err := hex.DecodeString(asWritten(file.Seed))
 	switch {
 	case file.Version != recoveryVersion:
 		return nil, fmt.Errorf("%s has format %d; upgrade peernode", path, file.Version)
-	case !file.Model.Equals(m.CID):
-		return nil, fmt.Errorf("%s is for another publication; give the one that was written with this publisher's folder", path)
-	case err != nil || len(typed) != len(seed) || !strings.EqualFold(seedCheck((*transform.Secret)(typed)), strings.TrimSpace(file.Check)):
+	case asWritten(file.Model) != m.CID.String():
+		return nil, fmt.Errorf("%s is mistyped or for another publication: its model should be %s; give the one that was written with this publisher's folder", path, m.CID)
+	case err != nil || len(typed) != len(transform.Secret{}) || seedCheck((*transform.Secret)(typed)) != asWritten(file.Check):
 		return nil, fmt.Errorf("the seed in %s does not match its check; look for a typing mistake", path)
 	}
 	return (*transform.Secret)(typed), nil
@@ -167,6 +164,14 @@ func (p *Publisher) findNeighbours(ctx context.Context, boundaries, lost []int) 
 	return ends, holders, nil
 }
 
+func (p *Publisher) readText() ([]byte, error) {
+	path := p.dir.Path(folder.Text)
+	if transfer.Check(path, p.Manifest.Text) != nil {
+		return nil, fmt.Errorf("%s is missing or damaged; copy it from a backup, or from the folder of any entry or client", path)
+	}
+	return os.ReadFile(path)
+}
+
 // refound rebuilds the lost stages' shards, which the seed makes the same to the byte.
 func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *transform.Secret, holders []directory.Holder, ends map[int]endpoint) error {
 	m := p.Manifest
@@ -176,10 +181,14 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 	}
 	defer source.close()
 	errChanged := errors.New("the model is not the one that was published; pass --model with the same files")
-	if text, err := manifest.Describe(bytes.NewReader(source.text)); err != nil || !text.CID.Equals(m.Text.CID) && r.Stages[0] == 0 || !reflect.DeepEqual(source.checkpoint.Config, m.Config) {
+	if config := source.checkpoint.Config; config.Width != m.Config.Width || config.Layers != m.Config.Layers {
 		return errChanged
 	}
-	entry := m.Entry
+	text, err := p.readText()
+	if err != nil {
+		return err
+	}
+	entry := p.homeEntry()
 	var contacts []p2p.Contact
 	for _, holder := range slices.Backward(holders) {
 		if contacts = append(contacts, p.contact(holder.ID)); holder.IsEntry() {
@@ -192,7 +201,7 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 			return err
 		}
 		if ends[stage] = f; stage == 0 {
-			entry = f.id
+			entry, p.book.Entry = f.id, f.id
 		}
 		content, err := source.writeShard(ctx, f.dir, m.Description, stage, seed, r.Progress)
 		if err != nil {
@@ -201,7 +210,7 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 		if !content.CID.Equals(m.Stages[stage].Shard.CID) {
 			return errChanged
 		}
-		if err := p.equip(f, p.founderName(stage), source.text, contacts, entry); err != nil {
+		if err := p.equip(f, p.founderName(stage), text, contacts, entry); err != nil {
 			return err
 		}
 	}

@@ -23,14 +23,11 @@ import (
 func (p *Publisher) Targets(names []string, operator string) ([]peer.ID, error) {
 	var ids []peer.ID
 	for _, name := range names {
-		name = strings.TrimSpace(name)
-		if id, err := peer.Decode(name[strings.LastIndex(name, "/")+1:]); err == nil {
-			ids = append(ids, id)
-		} else if ticket, err := custody.ParseTicket(name); err == nil {
-			ids = append(ids, ticket.Invite.ID)
-		} else {
-			return nil, errors.New("name a whole peer ID, as `peernode status --json` on an entry shows them, or a whole invite; for a person, use --operator")
+		id, err := p.target(name)
+		if err != nil {
+			return nil, err
 		}
+		ids = append(ids, id)
 	}
 	if operator == "" {
 		return ids, nil
@@ -48,48 +45,104 @@ func (p *Publisher) Targets(names []string, operator string) ([]peer.ID, error) 
 	return ids, err
 }
 
-// Revoke signs and saves revocations, and delivers all that the publisher has ever made. It returns how many entries have them.
+func (p *Publisher) target(name string) (peer.ID, error) {
+	bare := strings.Trim(name, " \t\r\n\"',")
+	if id, err := peer.Decode(bare[strings.LastIndex(bare, "/")+1:]); err == nil {
+		return id, nil
+	}
+	ticket, err := custody.ParseTicket(name)
+	switch {
+	case err != nil && strings.Contains(strings.ToLower(name), "gimbal"):
+		return "", err
+	case err != nil:
+		return "", errors.New("name a whole peer ID, as `peernode status` on an entry shows them, or a whole invite; for a person, use --operator")
+	case !ticket.Invite.Model.Equals(p.Manifest.CID):
+		return "", errors.New("that invite is for another model; give --dir the folder of the publisher that wrote it")
+	}
+	return ticket.Invite.ID, nil
+}
+
+// A Delivery says how far revocations got.
+type Delivery struct {
+	// Running counts the advertised holders that they end.
+	Running int
+	// Entries that remain members have saved them. Missed ones did not answer, and hear from other peers when they are back.
+	Entries, Missed int
+}
+
+// Revoke signs and saves revocations, and delivers all that the publisher has ever made.
 // Unless forced, it refuses to remove a stage's last running holder, whose neighbours would erase the stage's last links.
-func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (entries int, err error) {
+func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (Delivery, error) {
 	holders, surveyErr := p.survey(ctx)
-	isTarget := func(h directory.Holder) bool { return slices.Contains(ids, h.ID) || slices.Contains(ids, h.Invite) }
-	for _, holder := range holders {
-		others := slices.ContainsFunc(holders, func(h directory.Holder) bool { return h.Stage == holder.Stage && !isTarget(h) })
-		if isTarget(holder) && !others && !force {
-			return 0, fmt.Errorf("that is the last running holder of stage %d, and without it only `peernode recover` can mend the ring; invite another holder first, or pass --force", holder.Stage)
+	var targets, entries, others []directory.Holder
+	for _, h := range holders {
+		switch {
+		case slices.Contains(ids, h.ID) || slices.Contains(ids, h.Invite):
+			targets = append(targets, h)
+		case h.IsEntry():
+			entries = append(entries, h)
+		default:
+			others = append(others, h)
 		}
 	}
+	for _, target := range targets {
+		if !force && !p.anyAnswers(ctx, slices.Concat(entries, others), target.Stage) {
+			return Delivery{}, fmt.Errorf("that is the last running holder of stage %d, and without it only `peernode recover` can mend the ring; invite another holder first, or pass --force", target.Stage)
+		}
+	}
+	if err := p.saveRevocations(ids); err != nil {
+		return Delivery{}, err
+	}
+	told, err := p.deliver(ctx, entries)
+	delivery := Delivery{Running: len(targets), Entries: told, Missed: len(entries) - told}
+	// Entries tell the holders. A revoked entry might not, and an absent one cannot, so then the holders are told directly.
+	if told == 0 || slices.ContainsFunc(targets, func(h directory.Holder) bool { return h.IsEntry() }) {
+		direct, _ := p.deliver(ctx, others) // They pass it on, to entries too.
+		told += direct
+		_, _ = p.deliver(ctx, targets) // An honest one stops.
+	}
+	if told == 0 {
+		return delivery, errors.Join(errors.New("the revocation is saved but not yet in force, since no peer could be reached; run `peernode revoke` again when an entry is running, with --peer if it has moved"), surveyErr, err)
+	}
+	return delivery, nil
+}
+
+// anyAnswers dials, because a killed holder's record lasts some minutes more.
+func (p *Publisher) anyAnswers(ctx context.Context, holders []directory.Holder, stage int) bool {
+	return slices.ContainsFunc(holders, func(h directory.Holder) bool { return h.Stage == stage && p.host.Dial(ctx, h.ID) == nil })
+}
+
+func (p *Publisher) saveRevocations(ids []peer.ID) error {
 	for _, id := range ids {
 		value, err := signed.Sign(p.key, custody.Revocation{Model: p.Manifest.CID, ID: id})
 		if err != nil {
-			return 0, err
+			return err
 		}
 		if _, err := p.revoked.Add(p.Manifest, value); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	p.book.Revocations = p.revoked.All()
-	if err := p.dir.Write(folder.Book, p.book); err != nil {
-		return 0, err
-	}
-	// Entries tell the holders. A revoked entry might not, so then the holders are told directly.
-	revokesEntry := slices.ContainsFunc(holders, func(h directory.Holder) bool { return h.IsEntry() && isTarget(h) })
-	var reached atomic.Int32
+	return p.dir.Write(folder.Book, p.book)
+}
+
+// deliver returns how many of the holders have saved the revocations, and the first failure.
+func (p *Publisher) deliver(ctx context.Context, holders []directory.Holder) (int, error) {
+	var told atomic.Int32
 	var deliveries errgroup.Group
 	deliveries.SetLimit(32)
 	for _, holder := range holders {
-		if holder.IsEntry() || revokesEntry {
-			deliveries.Go(func() error {
-				err := errors.Join(p.host.Dial(ctx, holder.ID), roster.Deliver(ctx, p.host, holder.ID, p.book.Revocations))
-				if err == nil && holder.IsEntry() {
-					reached.Add(1)
-				}
+		deliveries.Go(func() error {
+			if err := p.host.Dial(ctx, holder.ID); err != nil {
 				return err
-			})
-		}
+			}
+			if err := roster.Deliver(ctx, p.host, holder.ID, p.book.Revocations); err != nil {
+				return err
+			}
+			told.Add(1)
+			return nil
+		})
 	}
-	if err := deliveries.Wait(); reached.Load() == 0 {
-		return 0, errors.Join(errors.New("the revocation is saved but not yet in force, since no entry could be reached; run `peernode revoke` again when one is running, with --peer if it has moved"), surveyErr, err)
-	}
-	return int(reached.Load()), nil
+	err := deliveries.Wait()
+	return int(told.Load()), err
 }

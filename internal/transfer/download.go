@@ -1,12 +1,12 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -27,6 +27,8 @@ const (
 	// A download uses this many sponsors at once, with this many requests out at each.
 	maxSponsors       = 4
 	requestsAtSponsor = 2
+
+	maxRereads = 3
 )
 
 // ErrNoSponsor says that no peer gave the rest of a file. What has arrived is kept, so Fetch can be called again.
@@ -41,7 +43,6 @@ type Download struct {
 	Progress   func(done, total int64)
 
 	mu        sync.Mutex
-	checked   bool
 	missing   []int
 	requested int
 }
@@ -61,33 +62,54 @@ func (d *Download) Fetch(ctx context.Context, sponsors []peer.ID) error {
 	return atomicfile.SyncDir(filepath.Dir(d.Path))
 }
 
+// fill goes on while any sponsor has not failed, since a bad one may give its chunks back after the good ones have finished.
 func (d *Download) fill(ctx context.Context, part *os.File, sponsors []peer.ID) (err error) {
-	if !d.checked {
-		if d.missing, err = d.Content.Missing(part); err != nil {
-			return err
+	refusal := errors.New("none that has it is online")
+	for rereads := 0; ; {
+		// The file itself has the last word: it may be from an earlier run, or have been deleted since.
+		if len(d.missing) == 0 {
+			if d.missing, err = d.Content.Missing(part); err != nil {
+				return err
+			}
+			if d.report(); len(d.missing) == 0 {
+				return errors.Join(part.Truncate(d.Content.Bytes), part.Sync())
+			}
+			if rereads++; rereads > maxRereads {
+				return fmt.Errorf("%s does not keep what is written to it; check the disk", part.Name())
+			}
 		}
-		d.checked = true
+		if len(sponsors) == 0 {
+			return fmt.Errorf("%w: %w", ErrNoSponsor, refusal)
+		}
+		refusals, err := d.round(ctx, part, sponsors)
+		if err != nil {
+			return fmt.Errorf("%w; free some disk space and start again, and the download will resume", err)
+		}
+		var sound []peer.ID
+		for i, sponsor := range sponsors {
+			if failure := cmp.Or(refusals[i][:]...); failure != nil {
+				refusal = failure
+			} else {
+				sound = append(sound, sponsor)
+			}
+		}
+		sponsors = sound
 	}
-	d.report()
-	refusals := make([]error, len(sponsors)*requestsAtSponsor)
+}
+
+func (d *Download) round(ctx context.Context, part *os.File, sponsors []peer.ID) ([][requestsAtSponsor]error, error) {
+	refusals := make([][requestsAtSponsor]error, len(sponsors))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxSponsors * requestsAtSponsor)
-	for i := range refusals {
-		group.Go(func() (diskErr error) {
-			refusals[i], diskErr = d.drain(ctx, part, sponsors[i/requestsAtSponsor])
-			return diskErr
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return fmt.Errorf("%w; free some disk space and start again, and the download will resume", err)
-	}
-	if len(d.missing) > 0 {
-		if at := slices.IndexFunc(refusals, func(err error) bool { return err != nil }); at >= 0 {
-			return fmt.Errorf("%w: %w", ErrNoSponsor, refusals[at])
+	for i, sponsor := range sponsors {
+		for request := range requestsAtSponsor {
+			group.Go(func() (diskErr error) {
+				refusals[i][request], diskErr = d.drain(ctx, part, sponsor)
+				return diskErr
+			})
 		}
-		return fmt.Errorf("%w: none that has it is online", ErrNoSponsor)
 	}
-	return errors.Join(part.Truncate(d.Content.Bytes), part.Sync())
+	return refusals, group.Wait()
 }
 
 // drain takes chunks from one sponsor until none is left or the sponsor fails.
