@@ -37,8 +37,12 @@ type Line struct {
 
 // Serve accepts channels on h, and closes each when its handler returns.
 func (l Line) Serve(h host.Host, guard Guard, handle func(*Channel)) {
+	var relayed movers
+	serve(h, l.Protocol+moveSuffix, l.Opens, openTimeout, guard, relayed.accept)
 	serve(h, l.Protocol, l.Opens, openTimeout, guard, func(_ context.Context, stream network.Stream) error {
-		if err := (Packet{Kind: kindAccept}).write(stream); err != nil {
+		stream, ticket, forget := relayed.enrol(stream)
+		defer forget()
+		if err := (Packet{Kind: kindAccept, Header: ticket}).write(stream); err != nil {
 			return err
 		}
 		channel := l.start(h, stream)
@@ -57,15 +61,18 @@ func (l Line) Open(ctx context.Context, h host.Host, to peer.ID) (*Channel, erro
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
-	answer, err := readPacket(stream, stream.Scope(), 0)
-	if err == nil {
-		err = answer.refusal()
-	}
+	answer, err := await(stream, kindAccept, 0)
 	if err != nil {
 		_ = stream.Reset()
 		return nil, err
 	}
-	return l.start(h, stream), nil
+	if len(answer.Header) == 0 {
+		return l.start(h, stream), nil
+	}
+	relayed := newMovable(stream)
+	channel := l.start(h, relayed)
+	go relayed.moveWhenDirect(h, l.Protocol, answer.Header, channel.done)
+	return channel, nil
 }
 
 // ErrClosed is why a channel ended when one end simply closed it.
