@@ -26,7 +26,8 @@ import (
 )
 
 const (
-	flushTimeout = 3 * time.Second
+	flushTimeout       = 3 * time.Second
+	favouriteHeadStart = 2 * time.Second
 	// How often the client looks for entries to fall back on.
 	scoutPeriod = time.Minute
 )
@@ -136,6 +137,9 @@ func (c *Client) findEntry(ctx context.Context, skip []peer.ID) (peer.ID, error)
 	favourite := c.favourite
 	c.mu.Unlock()
 	if c.members.IsHolder(favourite) && c.host.IsConnected(favourite) && !slices.Contains(skip, favourite) {
+		// If it has died without a word, the others should not wait for it.
+		ctx, cancel := context.WithTimeout(ctx, favouriteHeadStart)
+		defer cancel()
 		if c.greet(ctx, favourite) == nil {
 			return favourite, nil
 		}
