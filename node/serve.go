@@ -17,7 +17,6 @@ import (
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/routing"
@@ -155,24 +154,15 @@ func (n *Node) capacity() (routing.Capacity, bool) {
 	return parts.stage.Capacity(), true
 }
 
-// meetEntries looks for entries on the DHT: seldom while this peer has one, and often while it has none.
+// meetEntries keeps the book's entries current. Entries tell their holders of each other, so a holder that has one is content.
 func (n *Node) meetEntries() {
-	const contented = 5 * time.Minute
-	eager := backoff.Backoff{Min: 200 * time.Millisecond, Max: 30 * time.Second}
-	var searched time.Time
-	for ok := true; ok; ok = backoff.Sleep(n.ctx, eager.Next(), nil) {
-		if n.holder != nil && len(n.holder.Standing().Entries) > 0 && time.Since(searched) < contented {
-			continue
+	content := func() bool { return n.holder != nil && len(n.holder.Standing().Entries) > 0 }
+	n.directory.WatchEntries(n.ctx, content, func(id peer.ID) {
+		n.host.Book.AddEntry(id)
+		// Holders open channels of their own. Entries only need to know each other.
+		if n.self.IsEntry() && id != n.self.ID {
+			n.host.ConnManager().Protect(id, "entry")
+			_, _ = n.members.Greet(n.ctx, id) // It is tried again at the next search.
 		}
-		searched = time.Now()
-		entries, _ := n.directory.Holders(n.ctx, 0, p2p.MaxEntries) // Status says that there is none.
-		for _, found := range entries {
-			n.host.Book.AddEntry(found.ID)
-			// Holders open channels of their own. Entries only need to know each other.
-			if n.self.IsEntry() && found.ID != n.self.ID {
-				n.host.ConnManager().Protect(found.ID, "entry")
-				_, _ = n.members.Greet(n.ctx, found.ID)
-			}
-		}
-	}
+	})
 }

@@ -40,7 +40,9 @@ type Status struct {
 	Why      string   `json:"why,omitempty"` // it is not serving
 	Warnings []string `json:"warnings"`
 	// Addrs can be dialled, and end in /p2p/ID.
-	Addrs []string     `json:"addrs"`
+	Addrs []string `json:"addrs"`
+	// Reach is "public" (confirmed by other peers), "relayed", "unconfirmed" or "loopback".
+	Reach string       `json:"reach,omitempty"`
 	Links []LinkStatus `json:"links"`
 	// Entries are those in contact, besides this peer.
 	Entries []string `json:"entries"`
@@ -108,6 +110,7 @@ func stoppedStatus(self folder.Membership) Status {
 func (n *Node) Status() Status {
 	s := stoppedStatus(n.self)
 	s.Updated, s.Addrs = time.Now().UTC(), n.host.Contact().Dialable()
+	s.Reach = string(n.host.Reach())
 	parts := n.parts()
 	if parts.links != nil {
 		n.describeLinks(&s, parts)

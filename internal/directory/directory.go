@@ -37,9 +37,15 @@ const (
 	providerLives = 5
 	// Copies of each record. IPFS keeps 20, for records that are renewed once a day.
 	bucketSize = 8
+	kadSuffix  = "/kad/1.0.0"
+
+	// Every search for entries goes to the same few peers.
+	contentPeriod = 30 * time.Minute
 
 	lookupTimeout   = 10 * time.Second
 	parallelLookups = 16
+	// A search for a few holders ends this long after its last find, since what remains is waiting on dead peers.
+	stragglerWait = time.Second
 	// MaxHolders bounds one stage's listing.
 	MaxHolders = 1024
 )
@@ -50,6 +56,7 @@ var requestRate = wire.Rate{PerSecond: 200, Burst: 4 * MaxHolders}
 type Directory struct {
 	host      *p2p.Host
 	dht       *dht.IpfsDHT
+	prefix    protocol.ID
 	validator validator
 	life      time.Duration
 	refresh   backoff.Nudge
@@ -58,6 +65,7 @@ type Directory struct {
 // Open joins the model's DHT: as a server if the host listens, and otherwise only to ask.
 func Open(ctx context.Context, h *p2p.Host, m *manifest.Manifest, revoked func(custody.Member) bool) (*Directory, error) {
 	d := &Directory{host: h, validator: validator{m, revoked, time.Now}, life: recordLife, refresh: backoff.NewNudge()}
+	d.prefix = protocol.ID("/gimbal/" + m.CID.String())
 	if life := rig.From(ctx).RecordLife; life > 0 {
 		d.life = life
 	}
@@ -67,7 +75,7 @@ func Open(ctx context.Context, h *p2p.Host, m *manifest.Manifest, revoked func(c
 	}
 	var err error
 	d.dht, err = dht.New(h.Host, dht.Mode(mode), dht.BucketSize(bucketSize), dht.Concurrency(3),
-		dht.ProtocolPrefix(protocol.ID("/gimbal/"+m.CID.String())), dht.NamespacedValidator(namespace, d.validator),
+		dht.ProtocolPrefix(d.prefix), dht.NamespacedValidator(namespace, d.validator),
 		dht.MaxRecordAge(maxRecordLife), dht.ValueGCInterval(10*time.Minute), dht.OnRequestHook(screen(m)),
 		dht.ProviderManagerOpts(records.ProvideValidity(providerLives*d.life), records.CleanupInterval(d.life)))
 	if err != nil {
@@ -94,17 +102,27 @@ func screen(m *manifest.Manifest) func(context.Context, network.Stream, *dhtpb.M
 // Close leaves the DHT.
 func (d *Directory) Close() error { return d.dht.Close() }
 
+func (d *Directory) connected() bool {
+	return slices.ContainsFunc(d.dht.RoutingTable().ListPeers(), d.host.IsConnected)
+}
+
 // Connect dials known peers if the DHT has none, and waits for one to enter its table.
 func (d *Directory) Connect(ctx context.Context) error {
 	const patience, step = 3 * time.Second, 10 * time.Millisecond
-	if slices.ContainsFunc(d.dht.RoutingTable().ListPeers(), d.host.IsConnected) {
+	if d.connected() {
 		return nil
 	}
 	if err := d.host.Bootstrap(ctx); err != nil {
 		return err
 	}
 	for range patience / step {
-		if d.dht.RoutingTable().Size() > 0 {
+		// The DHT drops a peer after one failed request, and would not take it back for minutes if it stayed connected.
+		for _, id := range d.host.Network().Peers() {
+			if speaks, _ := d.host.Peerstore().FirstSupportedProtocol(id, d.prefix+kadSuffix); speaks != "" {
+				_, _ = d.dht.RoutingTable().TryAddPeer(id, true, false) // Its bucket may be full.
+			}
+		}
+		if d.connected() {
 			return nil
 		}
 		if !backoff.Sleep(ctx, step, nil) {
@@ -121,12 +139,17 @@ func (d *Directory) Holders(ctx context.Context, stage, most int) ([]Holder, err
 	}
 	search, stop := context.WithTimeout(ctx, 3*lookupTimeout)
 	defer stop()
+	stragglers := time.AfterFunc(3*lookupTimeout, stop)
+	defer stragglers.Stop()
 	var mu sync.Mutex
 	var holders []Holder
 	var lookups errgroup.Group
-	lookups.SetLimit(min(parallelLookups, most))
+	lookups.SetLimit(parallelLookups)
 	for provider := range d.dht.FindProvidersAsync(search, d.validator.manifest.Stages[stage].Shard.CID, 4*MaxHolders) {
 		lookups.Go(func() error {
+			if search.Err() != nil {
+				return nil
+			}
 			holder, err := d.lookup(search, provider.ID)
 			mu.Lock()
 			defer mu.Unlock()
@@ -134,6 +157,8 @@ func (d *Directory) Holders(ctx context.Context, stage, most int) ([]Holder, err
 				d.host.Learn(holder.Contact)
 				if holders = append(holders, holder); len(holders) == most {
 					stop()
+				} else if most < MaxHolders && holder.ID != d.host.ID() {
+					stragglers.Reset(stragglerWait)
 				}
 			}
 			return nil
@@ -159,6 +184,22 @@ func (d *Directory) Everyone(ctx context.Context) ([]Holder, error) {
 	}
 	err := lookups.Wait()
 	return slices.Concat(byStage...), err
+}
+
+// WatchEntries looks for entries until ctx ends: often, or seldom while content reports true.
+func (d *Directory) WatchEntries(ctx context.Context, content func() bool, found func(peer.ID)) {
+	eager := backoff.Backoff{Min: 200 * time.Millisecond, Max: 30 * time.Second}
+	var searched time.Time
+	for ok := true; ok; ok = backoff.Sleep(ctx, eager.Next(), nil) {
+		if content() && time.Since(searched) < contentPeriod {
+			continue
+		}
+		searched = time.Now()
+		entries, _ := d.Holders(ctx, 0, p2p.MaxEntries) // Status says that there is none.
+		for _, entry := range entries {
+			found(entry.ID)
+		}
+	}
 }
 
 // Capacities is what the holders advertise.

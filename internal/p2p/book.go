@@ -33,11 +33,12 @@ type Book struct {
 	mu      sync.Mutex
 	file    bookFile
 	changed bool
+	inUse   func(peer.ID) bool
 }
 
 // OpenBook reads the folder's book, which may not exist yet.
 func OpenBook(dir folder.Dir) (*Book, error) {
-	b := &Book{dir: dir}
+	b := &Book{dir: dir, inUse: func(peer.ID) bool { return false }}
 	return b, dir.ReadIfPresent(folder.Peers, &b.file)
 }
 
@@ -71,14 +72,27 @@ func (b *Book) put(list *[]Contact, contact Contact) {
 	*list, b.changed = (*list)[:min(len(*list), maxBookPeers)], true
 }
 
-// AddEntry records that a peer is an entry.
+func (b *Book) setInUse(inUse func(peer.ID) bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.inUse = inUse
+}
+
+// AddEntry records that a peer is an entry. A full book drops the oldest that is not connected, if there is one.
 func (b *Book) AddEntry(id peer.ID) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !slices.Contains(b.file.Entries, id) {
-		entries := slices.Insert(b.file.Entries, 0, id)
-		b.file.Entries, b.changed = entries[:min(len(entries), MaxEntries)], true
+	if slices.Contains(b.file.Entries, id) {
+		return
 	}
+	entries := slices.Insert(b.file.Entries, 0, id)
+	for i := len(entries) - 1; i >= 0 && len(entries) > MaxEntries; i-- {
+		if i == 0 || !b.inUse(entries[i]) {
+			entries = slices.Delete(entries, i, i+1)
+		}
+	}
+	b.changed = b.changed || entries[0] == id
+	b.file.Entries = entries
 }
 
 // Entries returns the remembered entries, newest first.

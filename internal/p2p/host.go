@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -22,6 +22,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/internal/undo"
 )
 
 const (
@@ -50,10 +51,13 @@ type Host struct {
 	// reachOut is false on loopback, in simulations and for clients.
 	reachOut bool
 
+	services undo.Stack
+	searches searches
+	punched  sync.Map // of network.Conn
+
 	mu       sync.Mutex
 	find     func(context.Context, peer.ID) ([]ma.Multiaddr, error)
 	isMember func(peer.ID) bool
-	services []io.Closer
 }
 
 // New starts a host. If it listens only on loopback, it sends nothing anywhere else.
@@ -65,6 +69,8 @@ func New(ctx context.Context, c Config) (*Host, error) {
 	}
 	options = append(options, libp2p.Identity(c.Key), libp2p.UserAgent("gimbal"), libp2p.DisableMetrics(),
 		libp2p.SwarmOpts(swarm.WithDialRanker(tcpFirst), swarm.WithDialTimeout(dialTimeout)),
+		// After an outage, these would take UDP and IPv6 for blocked, and let only one dial in a hundred through.
+		libp2p.UDPBlackHoleSuccessCounter(nil), libp2p.IPv6BlackHoleSuccessCounter(nil),
 		libp2p.AddrsFactory(func(addrs []ma.Multiaddr) []ma.Multiaddr { return slices.Concat(addrs, c.Announce) }))
 	simulated := rig.From(ctx).Network
 	if simulated == nil {
@@ -73,8 +79,10 @@ func New(ctx context.Context, c Config) (*Host, error) {
 		}
 	}
 	switch {
+	case simulated != nil && len(c.Listen) == 0:
+		options = append(options, libp2p.ChainOptions(simulated...), libp2p.NoListenAddrs, libp2p.DisableRelay())
 	case simulated != nil:
-		options = append(options, libp2p.ChainOptions(simulated...), libp2p.DisableRelay())
+		options = append(options, libp2p.ChainOptions(simulated...), libp2p.ListenAddrs(c.Listen...), libp2p.DisableRelay())
 	case len(c.Listen) == 0:
 		options = append(options, transports(), libp2p.NoListenAddrs, libp2p.EnableRelay())
 	case AllLoopback(c.Listen):
@@ -91,6 +99,10 @@ func New(ctx context.Context, c Config) (*Host, error) {
 	h.mu.Lock()
 	h.Host = inner
 	h.mu.Unlock()
+	c.Book.setInUse(h.IsConnected)
+	h.Network().Notify(&network.NotifyBundle{ConnectedF: func(n network.Network, conn network.Conn) {
+		h.searches.found(conn.RemotePeer(), len(n.Peers()) == 1)
+	}})
 	for _, addr := range h.Network().ListenAddresses() {
 		if transport, port := portOf(addr); port != nil {
 			c.Book.setPort(transport, port.Value())
@@ -150,7 +162,7 @@ func (h *Host) Dial(ctx context.Context, id peer.ID) error {
 	h.mu.Lock()
 	find := h.find
 	h.mu.Unlock()
-	if err == nil || find == nil {
+	if err == nil || find == nil || ctx.Err() != nil || !h.searches.due(id, time.Now()) {
 		return err
 	}
 	tried := h.Peerstore().Addrs(id)
@@ -189,6 +201,9 @@ func (h *Host) dialKnown(ctx context.Context, id peer.ID) error {
 func (h *Host) Bootstrap(ctx context.Context) error {
 	const most = 32
 	ids := slices.DeleteFunc(h.Book.Peers(), func(id peer.ID) bool { return id == h.ID() })
+	// The newest come first, but after a long absence any of the rest may be the one that is left.
+	rest := ids[min(len(ids), most/2):]
+	rand.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
 	ids = ids[:min(len(ids), most)]
 	if len(ids) == 0 {
 		return errors.New("no other peer's address is known; give one with --peer")
@@ -211,12 +226,6 @@ func (h *Host) Bootstrap(ctx context.Context) error {
 
 // Close stops the host and saves its book.
 func (h *Host) Close() error {
-	h.mu.Lock()
-	services := h.services
-	h.mu.Unlock()
-	for _, service := range services {
-		_ = service.Close()
-	}
-	_ = h.Host.Close() // It complains of connections that the other end closed first.
+	_, _ = h.services.Unwind(), h.Host.Close() // They complain of connections that the other end closed first.
 	return h.Book.Save()
 }

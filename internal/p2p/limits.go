@@ -3,6 +3,7 @@ package p2p
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
@@ -11,20 +12,22 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
+	"github.com/libp2p/go-libp2p/x/rate"
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 )
 
 const (
 	// An entry keeps a connection to every holder and client.
-	maxConns        = 4096
-	maxStreams      = 8 * maxConns
-	maxConnsPerIP   = 64 // a whole office can be behind one address
-	baseMemory      = 1 << 30
-	basePeerMemory  = 128 << 20
-	idleConnsLow    = 32
-	idleConnsHigh   = 64
-	idleConnsMinAge = time.Minute
+	maxConns            = 4096
+	maxStreams          = 8 * maxConns
+	maxConnsPerIP       = 64 // a whole office can be behind one address
+	connsPerSecondPerIP = 8
+	baseMemory          = 1 << 30
+	basePeerMemory      = 128 << 20
+	idleConnsLow        = 32
+	idleConnsHigh       = 64
+	idleConnsMinAge     = time.Minute
 )
 
 // limitOptions sets libp2p's resource manager, whose defaults fit neither a port nor an entry's connections.
@@ -42,7 +45,7 @@ func limitOptions(width int) ([]libp2p.Option, error) {
 	defaults := rcmgr.DefaultLimits
 	libp2p.SetDefaultServiceLimits(&defaults)
 	resources, err := rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits.Build(defaults.Scale(4*baseMemory, maxConns))),
-		rcmgr.WithMetricsDisabled(),
+		rcmgr.WithMetricsDisabled(), rcmgr.WithConnRateLimiters(connRates()),
 		rcmgr.WithLimitPerSubnet(
 			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 32, ConnCount: maxConnsPerIP}},
 			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 56, ConnCount: maxConnsPerIP}}))
@@ -55,6 +58,19 @@ func limitOptions(width int) ([]libp2p.Option, error) {
 		return nil, errors.Join(err, resources.Close())
 	}
 	return []libp2p.Option{libp2p.ResourceManager(resources), libp2p.ConnectionManager(trimmer)}, nil
+}
+
+// connRates replaces libp2p's one connection in five seconds from an address, which everyone behind a relay would share.
+func connRates() *rate.Limiter {
+	limit := rate.Limit{RPS: connsPerSecondPerIP, Burst: 2 * maxConnsPerIP}
+	return &rate.Limiter{
+		NetworkPrefixLimits: []rate.PrefixLimit{{Prefix: netip.MustParsePrefix("127.0.0.0/8")}, {Prefix: netip.MustParsePrefix("::1/128")}},
+		SubnetRateLimiter: rate.SubnetLimiter{
+			IPv4SubnetLimits: []rate.SubnetLimit{{PrefixLength: 32, Limit: limit}},
+			IPv6SubnetLimits: []rate.SubnetLimit{{PrefixLength: 56, Limit: limit}},
+			GracePeriod:      time.Minute,
+		},
+	}
 }
 
 // loopbackOnly keeps a host from dialling, or looking up, any address that a peer tells it about beyond this machine.
