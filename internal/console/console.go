@@ -19,6 +19,7 @@ import (
 
 // Main runs a command and returns its exit status. The first interrupt ends the command's context, and a second the process.
 func Main(root *cobra.Command) int {
+	quietLibraries()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)

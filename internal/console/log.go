@@ -1,10 +1,37 @@
 package console
 
 import (
+	"bytes"
 	"io"
+	"log"
 	"log/slog"
+	"os"
 	"time"
+
+	golog "github.com/ipfs/go-log/v2"
+	"github.com/libp2p/go-libp2p/gologshim"
 )
+
+// quietLibraries silences libp2p and its parts, which complain of ordinary things and of whatever a stranger sends.
+// Setting their own GOLOG_LOG_LEVEL brings them back.
+func quietLibraries() {
+	if os.Getenv("GOLOG_LOG_LEVEL") != "" {
+		return
+	}
+	gologshim.SetDefaultHandler(slog.DiscardHandler)
+	golog.SetAllLoggers(golog.LevelFatal)
+	log.SetOutput(panicsOnly{os.Stderr})
+}
+
+// panicsOnly filters the standard logger, which mDNS and QUIC chatter to, but where net/http also reports a handler's panic.
+type panicsOnly struct{ io.Writer }
+
+func (w panicsOnly) Write(line []byte) (int, error) {
+	if !bytes.Contains(line, []byte("panic")) {
+		return len(line), nil
+	}
+	return w.Writer.Write(line)
+}
 
 // NewLogger writes key=value lines, in which slog quotes whatever could act on a terminal.
 func NewLogger(w io.Writer, level slog.Level) *slog.Logger {
