@@ -34,10 +34,13 @@ type Lab struct {
 	Config model.Config
 	// Window is the number of tokens in a scored window: 512, unless the context is shorter.
 	Window int
-	// Quant is the format that the user asked for.
-	Quant model.Quant
-	Pool  *engine.Pool
-	Rand  *rand.Rand
+	// Base is the model's name without "-Instruct", if it ends so: a guess at its public ancestor.
+	Base string
+	// Stages and Quant are what the user asked for.
+	Stages int
+	Quant  model.Quant
+	Pool   *engine.Pool
+	Rand   *rand.Rand
 	// Progress is never nil. The total is 0 if it is unknown.
 	Progress func(step string, done, total int64)
 	// Start publishes the model and lets its founders meet. That is dear, so reuse the network.
@@ -63,11 +66,21 @@ type Network interface {
 	// Serve runs the swarm, with rotation off, for as long as use takes. The attacker runs the holders
 	// of the stages in taps, none of which is the entry.
 	Serve(ctx context.Context, taps map[int]Tap, use func(Ask) error) error
+	// Noisy simulates a defence that no node has: each state that crosses a boundary gets noise of so many times its length.
+	Noisy(level float64) NoisyRing
 	// Training returns text that is never scored: so many tokens, or fewer if a file has no more, but at least
 	// a window. It is the same for every network of a lab, and is best cut at multiples of the window.
 	Training(ctx context.Context, tokens int) ([]int32, error)
 	// Close removes the folders and the copies, and frees their weights.
 	Close() error
+}
+
+// A NoisyRing is the ring with noise at its boundaries.
+type NoisyRing interface {
+	// Model is what honest clients get, for the Judge.
+	Model
+	// Watch sends a prompt round, and returns its states as they reach and leave one stage.
+	Watch(stage int, prompt []int32) (in, out dense.Matrix, err error)
 }
 
 // A Tap sees a holder's work on some tokens of a session: the states that arrive and those that leave, in the

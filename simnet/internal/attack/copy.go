@@ -73,6 +73,9 @@ func Bridge(from, to *Copy) (bridge dense.Matrix, sameEpoch bool) {
 	return dense.Mul(dense.Of(width, out.Port.Matrix()), dense.Of(width, in.Port.Matrix())), in.ID == out.ID
 }
 
+// End returns the copy's end of its link on one side.
+func (c *Copy) End(side transform.Side) transform.End { return c.ends[side] }
+
 // StealAll copies every stage at one instant, which gives the whole model.
 func StealAll(n Network) ([]*Copy, error) {
 	copies := make([]*Copy, len(n.Manifest().Stages))

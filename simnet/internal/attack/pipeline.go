@@ -1,6 +1,8 @@
 package attack
 
 import (
+	"slices"
+
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
@@ -20,6 +22,16 @@ func Stitch(copies []*Copy) Pipeline {
 		p.Bridges[i], _ = Bridge(from, copies[(i+1)%len(copies)])
 	}
 	return p
+}
+
+// CloseRing joins copies by the bridges out of all stages but the last. The bridges of a ring multiply
+// to the identity, so the last follows from the others.
+func CloseRing(copies []*Copy, bridges []dense.Matrix) Pipeline {
+	product := bridges[0]
+	for _, bridge := range bridges[1:] {
+		product = dense.Mul(product, bridge)
+	}
+	return Pipeline{Copies: copies, Bridges: append(slices.Clone(bridges), product.T())}
 }
 
 // Embed returns the tokens' embeddings. Only a copy of the entry has them.

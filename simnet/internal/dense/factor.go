@@ -2,6 +2,7 @@ package dense
 
 import (
 	"errors"
+	"math"
 
 	"gonum.org/v1/gonum/mat"
 )
@@ -49,6 +50,15 @@ func Polar(m Matrix) Matrix {
 		}
 	}
 	return x
+}
+
+// InverseRoot returns (m + ridge I)^(-1/2) for a symmetric m with no negative eigenvalue.
+func InverseRoot(m Matrix, ridge float64) (Matrix, error) {
+	values, vectors, err := Eigen(m)
+	if err != nil {
+		return Matrix{}, err
+	}
+	return Spectral(values, vectors, func(v float64) float64 { return 1 / math.Sqrt(max(v, 0)+ridge) }), nil
 }
 
 // Eigen returns a symmetric matrix's eigenvalues, from least to greatest, and an eigenvector in each row.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/engine"
@@ -53,7 +54,7 @@ type Scenario struct {
 // Open fetches the model and reads the text. It starts no node.
 func Open(ctx context.Context, o Options) (*Scenario, error) {
 	o.Model, o.Windows = cmp.Or(o.Model, publisher.DefaultModel), cmp.Or(o.Windows, DefaultWindows)
-	o.Layout.Quant = cmp.Or(o.Layout.Quant, model.Q8_0)
+	o.Layout.Stages, o.Layout.Quant = cmp.Or(o.Layout.Stages, publisher.DefaultStages), cmp.Or(o.Layout.Quant, model.Q8_0)
 	if o.Windows < 1 || o.Windows > maxWindows {
 		return nil, fmt.Errorf("--windows must be from 1 to %d", maxWindows)
 	}
@@ -72,14 +73,20 @@ func Open(ctx context.Context, o Options) (*Scenario, error) {
 	if err := checkpoint.Close(); err != nil {
 		return nil, err
 	}
+	if _, err := model.CutAt(config, o.Layout.Stages, o.Layout.EntryLayers); err != nil {
+		return nil, err
+	}
 	s := &Scenario{options: o, dir: dir}
 	window := min(windowTokens, config.Context-1) // A prompt must leave room for an answer.
 	if s.corpus, err = openCorpus(o, dir, window); err != nil {
 		return nil, err
 	}
 	s.Lab = &attack.Lab{
-		Config: config, Window: window, Quant: o.Layout.Quant, Pool: engine.NewPool(0),
+		Config: config, Window: window, Stages: o.Layout.Stages, Quant: o.Layout.Quant, Pool: engine.NewPool(0),
 		Rand: rand.New(rand.NewPCG(o.Seed, 1)), Progress: o.Progress, Start: s.start,
+	}
+	if base, ok := strings.CutSuffix(o.Model, "-Instruct"); ok {
+		s.Lab.Base = base
 	}
 	s.began, s.beganCPU = clocks()
 	return s, nil

@@ -1,0 +1,92 @@
+package align
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gimbal/gimbal/internal/hub"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+)
+
+// ErrNoBase says that the ancestor attack does not know which model to align to.
+var ErrNoBase = errors.New("name the public model from which this one was fine-tuned with --base")
+
+// Ancestor finds each stage's basis by turning its weights to match those of a public base model.
+func Ancestor(flags *pflag.FlagSet) attack.Run {
+	name := flags.String("base", "", "the public ancestor: a Hugging Face `NAME` or a folder (default: the model's name without -Instruct)")
+	return func(ctx context.Context, lab *attack.Lab) (attack.Outcome, error) {
+		base, err := openBase(ctx, lab, cmp.Or(*name, lab.Base))
+		if err != nil {
+			return attack.Outcome{}, err
+		}
+		defer func() { _ = base.Close() }()
+		network, err := lab.Start(ctx, attack.Layout{})
+		if err != nil {
+			return attack.Outcome{}, err
+		}
+		copies, err := attack.Shards(network)
+		if err != nil {
+			return attack.Outcome{}, err
+		}
+		bases := make([]dense.Matrix, len(copies))
+		for stage, held := range copies {
+			if bases[stage], err = findBasis(ctx, lab, base, held); err != nil {
+				return attack.Outcome{}, err
+			}
+		}
+		pipeline := attack.Pipeline{Copies: copies}
+		for stage, basis := range bases {
+			pipeline.Bridges = append(pipeline.Bridges, dense.TMul(basis, bases[(stage+1)%len(bases)]))
+		}
+		sheet := attack.NewSheet(lab, network)
+		if err := sheet.Score(ctx, attack.Point{Series: "aligned", Label: "to " + cmp.Or(*name, lab.Base)}, pipeline); err != nil {
+			return attack.Outcome{}, err
+		}
+		return sheet.Outcome(ctx, fmt.Sprintf("Aligning the shards to the base model, with no text and no port, gives a perplexity of %s.",
+			attack.Figure(sheet.Points[0].Perplexity)))
+	}
+}
+
+func openBase(ctx context.Context, lab *attack.Lab, name string) (*model.Checkpoint, error) {
+	if name == "" {
+		return nil, ErrNoBase
+	}
+	dir, err := hub.Fetch(ctx, name, func(file string, done, total int64) { lab.Progress("downloading "+file, done, total) })
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoBase, err)
+	}
+	base, err := model.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if have, want := base.Config, lab.Config; have.Width != want.Width || have.Layers != want.Layers || have.FFN != want.FFN {
+		return nil, errors.Join(fmt.Errorf("%s has another shape: %w", name, ErrNoBase), base.Close())
+	}
+	return base, nil
+}
+
+// findBasis returns the Q for which the base's weights times Q are nearest to the shard's.
+// The matrices that feed the MLPs' outputs into the stream are enough, and have no norm folded into them.
+func findBasis(ctx context.Context, lab *attack.Lab, base *model.Checkpoint, held *attack.Copy) (dense.Matrix, error) {
+	weights, err := held.Weights()
+	if err != nil {
+		return dense.Matrix{}, err
+	}
+	c := lab.Config
+	cross, public := dense.New(c.Width, c.Width), dense.New(c.Width, c.FFN)
+	for layer := range held.Layers.Len() {
+		err := base.Read(model.LayerPrefix(held.Layers.First+layer)+"mlp.down_proj.weight", 0, public.Data)
+		if err := errors.Join(err, ctx.Err()); err != nil {
+			return dense.Matrix{}, err
+		}
+		cross.Add(1, dense.MulT(public, weights.Layer(layer, "ffn_down")))
+		lab.Progress("aligning layers", int64(held.Layers.First+layer+1), int64(c.Layers))
+	}
+	return dense.Polar(cross), nil
+}

@@ -1,0 +1,106 @@
+package align
+
+import (
+	"errors"
+	"math"
+
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+)
+
+const (
+	// pairs is how many of the best correlated blends of features are matched.
+	pairs = 8
+	// Without inertia, the iteration flips between two answers.
+	inertia  = 1.5
+	momentum = 0.7
+	// The guess starts soft, so that doubtful directions stay short and do not lock in, and hardens.
+	firstKnee, lastKnee = 1.3, 0.6
+)
+
+// A match looks for the B that maximises the sum over pairs of weight * <B' before B, after>, by power iteration.
+// It works in the eigenvectors of the best pair. That pair is so alike that B can only join
+// eigenvectors of similar eigenvalue, which mask imposes; the other pairs choose among those.
+type match struct {
+	before, after []dense.Matrix
+	weights       []float64
+	// from and to hold those eigenvectors in rows.
+	from, to    dense.Matrix
+	mask        dense.Matrix
+	guess, last dense.Matrix
+}
+
+func newMatch(upstream, downstream *survey) (*match, error) {
+	before, errBefore := features(upstream.backward)
+	after, errAfter := features(downstream.layers)
+	if err := errors.Join(errBefore, errAfter); err != nil {
+		return nil, err
+	}
+	m := &match{}
+	width := upstream.layers[0].gate.Cols
+	if err := m.pairUp(width, before, after, expectedLikeness(before.Rows, upstream, downstream)); err != nil {
+		return nil, err
+	}
+	if err := m.turnToBestPair(width); err != nil {
+		return nil, err
+	}
+	m.guess = dense.TMul(dense.MulT(upstream.backward[0].gate, m.from), dense.MulT(downstream.layers[0].gate, m.to))
+	return m, nil
+}
+
+// pairUp finds the canonical correlations of the likeness, best first, with eigenvalues of size 1.
+func (m *match) pairUp(width int, before, after, likeness dense.Matrix) error {
+	const mostAlike = 0.9
+	squares, vectors, err := dense.Eigen(dense.MulT(likeness, likeness))
+	if err != nil {
+		return err
+	}
+	for i := len(squares) - 1; i >= len(squares)-pairs; i-- {
+		left, correlation := vectors.Slice(i, i+1), min(math.Sqrt(max(squares[i], 0)), mostAlike)
+		right := dense.Mul(left, likeness).UnitRows()
+		size := math.Sqrt(float64(width))
+		m.before = append(m.before, dense.Of(width, blend(left, before).Data).Scale(size))
+		m.after = append(m.after, dense.Of(width, blend(right, after).Data).Scale(size))
+		m.weights = append(m.weights, correlation/(1-correlation*correlation))
+	}
+	return nil
+}
+
+func (m *match) turnToBestPair(width int) error {
+	valuesBefore, from, errBefore := dense.Eigen(m.before[0])
+	valuesAfter, to, errAfter := dense.Eigen(m.after[0])
+	if err := errors.Join(errBefore, errAfter); err != nil {
+		return err
+	}
+	m.from, m.to, m.mask = from, to, dense.New(width, width)
+	for i := range m.mask.Data {
+		gap := valuesBefore[i/width] - valuesAfter[i%width]
+		m.mask.Data[i] = float32(1 / (1 + m.weights[0]/2*gap*gap))
+	}
+	m.before, m.after, m.weights = m.before[1:], m.after[1:], m.weights[1:]
+	for i := range m.weights {
+		m.before[i] = dense.MulT(dense.MulT(from, m.before[i]), from)
+		m.after[i] = dense.MulT(dense.MulT(to, m.after[i]), to)
+	}
+	return nil
+}
+
+// refine takes one step, given the share of all steps that is done.
+func (m *match) refine(done float64) {
+	pull, transposed := m.guess.Clone().Scale(inertia), m.guess.T()
+	for i, weight := range m.weights {
+		pull.Add(weight, dense.MulT(dense.MulT(m.before[i], transposed), m.after[i]))
+	}
+	for i, allowed := range m.mask.Data {
+		pull.Data[i] *= allowed
+	}
+	next := dense.Saturate(pull, typicalValue(pull)*(firstKnee+(lastKnee-firstKnee)*done*done))
+	m.guess = next.Clone()
+	if m.last.Rows > 0 {
+		m.guess.Add(momentum, next).Add(-momentum, m.last)
+	}
+	m.last = next
+}
+
+func (m *match) bridge() dense.Matrix {
+	return dense.TMul(m.from, dense.Mul(dense.Polar(m.last), m.to))
+}

@@ -1,0 +1,175 @@
+// Package align has the attacks that solve for the bridges without training: from known prompts, from a public
+// ancestor, and from the weights alone. Each starts with every shard, and with no two ports that fit.
+package align
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+)
+
+// KnownPrompt holds one stage at a time, and sends the same prompts as a client during each tenancy.
+// What left one stage and what reached the next then differ by the bridge alone.
+func KnownPrompt(flags *pflag.FlagSet) attack.Run {
+	clean := flags.IntSlice("tokens", nil, "the `COUNTS` of known tokens to try (default: a quarter, a half, once and twice the model's width)")
+	levels := flags.Float64Slice("noise", []float64{0.2}, "`LEVELS` of noise for the defender to add at each boundary, relative to the state; 0 for none")
+	noisy := flags.IntSlice("noisy-tokens", nil, "the `COUNTS` to try against noise (default: once, twice and six times the width)")
+	return func(ctx context.Context, lab *attack.Lab) (attack.Outcome, error) {
+		d := lab.Config.Width
+		if len(*clean) == 0 {
+			*clean = []int{max(d/4, 1), d / 2, d, 2 * d}
+		}
+		if len(*noisy) == 0 {
+			*noisy = []int{d, 2 * d, 6 * d}
+		}
+		if slices.Min(slices.Concat(*clean, *noisy)) < 1 {
+			return attack.Outcome{}, errors.New("--tokens and --noisy-tokens take counts of at least 1")
+		}
+		if slices.ContainsFunc(*levels, func(level float64) bool { return !(level >= 0 && level <= 10) }) {
+			return attack.Outcome{}, errors.New("--noise takes levels from 0 to 10, such as 0.2 for 20%")
+		}
+		network, err := lab.Start(ctx, attack.Layout{})
+		if err != nil {
+			return attack.Outcome{}, err
+		}
+		p := &prompter{lab: lab, network: network, sheet: attack.NewSheet(lab, network)}
+		finding, err := p.againstSwarm(ctx, *clean)
+		for _, level := range *levels {
+			if err == nil && level > 0 {
+				var more string
+				more, err = p.againstNoise(ctx, level, *noisy)
+				finding += more
+			}
+		}
+		if err != nil {
+			return attack.Outcome{}, err
+		}
+		return p.sheet.Outcome(ctx, finding)
+	}
+}
+
+type prompter struct {
+	lab     *attack.Lab
+	network attack.Network
+	sheet   *attack.Sheet
+	copies  []*attack.Copy
+}
+
+// A view is the states of all the prompts as they reached and left one stage.
+type view struct{ in, out dense.Matrix }
+
+type watcher func(prompt []int32) (in, out dense.Matrix, err error)
+
+func (p *prompter) againstSwarm(ctx context.Context, counts []int) (string, error) {
+	text, err := p.text(ctx, counts)
+	if err != nil {
+		return "", err
+	}
+	views := make([]view, len(p.network.Manifest().Stages))
+	for stage := range views {
+		if views[stage], err = p.hold(ctx, stage, text); err != nil {
+			return "", err
+		}
+	}
+	best, err := p.sweep(ctx, "no noise", views, counts)
+	return fmt.Sprintf("%s known tokens, sent once for each stage after the entry, give a perplexity of %s.",
+		attack.Figure(float64(best.Tokens)), attack.Figure(best.Perplexity)), err
+}
+
+// hold takes a stage in a new epoch. The entry needs no prompts from a client, since a copy of it runs offline.
+func (p *prompter) hold(ctx context.Context, stage int, text []int32) (seen view, err error) {
+	if stage > 0 {
+		if err := p.network.Rotate(ctx); err != nil {
+			return seen, err
+		}
+	}
+	held, err := p.network.Steal(stage)
+	if err != nil {
+		return seen, err
+	}
+	if p.copies = append(p.copies, held); stage == 0 {
+		return p.watch(ctx, stage, text, p.runEntry)
+	}
+	var recorder attack.Recorder
+	err = p.network.Serve(ctx, map[int]attack.Tap{stage: recorder.Tap}, func(ask attack.Ask) (err error) {
+		seen, err = p.watch(ctx, stage, text, func(prompt []int32) (_, _ dense.Matrix, _ error) { return recorder.Send(ctx, ask, prompt) })
+		return err
+	})
+	return seen, err
+}
+
+func (p *prompter) runEntry(prompt []int32) (in, out dense.Matrix, err error) {
+	if in, err = p.copies[0].Embed(prompt); err != nil {
+		return in, out, err
+	}
+	out = in.Clone()
+	return in, out, p.copies[0].Forward(out)
+}
+
+func (p *prompter) againstNoise(ctx context.Context, level float64, counts []int) (string, error) {
+	text, err := p.text(ctx, counts)
+	if err != nil {
+		return "", err
+	}
+	ring, views := p.network.Noisy(level), make([]view, len(p.copies))
+	for stage := range views {
+		views[stage], err = p.watch(ctx, stage, text, func(prompt []int32) (_, _ dense.Matrix, _ error) { return ring.Watch(stage, prompt) })
+		if err != nil {
+			return "", err
+		}
+	}
+	series := fmt.Sprintf("%.3g%% noise", 100*level)
+	best, err := p.sweep(ctx, series, views, counts)
+	if err == nil {
+		err = p.sheet.Score(ctx, attack.Point{Series: series, Label: "what honest clients get", Control: true}, ring)
+	}
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf(" Against %s, %s tokens give %s, while honest clients get %s.", series, attack.Figure(float64(best.Tokens)),
+		attack.Figure(best.Perplexity), attack.Figure(p.sheet.Points[len(p.sheet.Points)-1].Perplexity)), nil
+}
+
+func (p *prompter) text(ctx context.Context, counts []int) ([]int32, error) {
+	text, err := p.network.Training(ctx, slices.Max(counts))
+	return text[:min(len(text), slices.Max(counts))], err
+}
+
+// watch sends the text a window at a time. It scales each state to length 1, or first tokens would outweigh all others.
+func (p *prompter) watch(ctx context.Context, stage int, text []int32, send watcher) (view, error) {
+	var ins, outs []dense.Matrix
+	for prompt := range slices.Chunk(text, p.lab.Window) {
+		in, out, err := send(prompt)
+		if err := errors.Join(err, ctx.Err()); err != nil {
+			return view{}, err
+		}
+		ins, outs = append(ins, in.UnitRows()), append(outs, out.UnitRows())
+		p.lab.Progress(fmt.Sprintf("watching stage %d", stage), int64(min(len(ins)*p.lab.Window, len(text))), int64(len(text)))
+	}
+	return view{dense.Stack(ins...), dense.Stack(outs...)}, nil
+}
+
+func (p *prompter) sweep(ctx context.Context, series string, views []view, counts []int) (attack.Point, error) {
+	first := len(p.sheet.Points)
+	for _, count := range counts {
+		count = min(count, views[0].out.Rows)
+		bridges := make([]dense.Matrix, len(views)-1)
+		for from := range bridges {
+			var err error
+			if bridges[from], err = dense.Procrustes(views[from].out.Slice(0, count), views[from+1].in.Slice(0, count)); err != nil {
+				return attack.Point{}, err
+			}
+		}
+		if err := p.sheet.Score(ctx, attack.Point{Series: series, Tokens: count}, attack.CloseRing(p.copies, bridges)); err != nil {
+			return attack.Point{}, err
+		}
+	}
+	best, _ := attack.Best(p.sheet.Points[first:])
+	return best, nil
+}

@@ -1,0 +1,143 @@
+// Package sybil has the attack on custody: an attacker who keeps coming back under new keys.
+//
+// It follows the paper's model. Each stage has so many seats, every seat is filled afresh at each step, and the
+// applicant for a seat is the attacker with some probability. What the attacker then holds is decided by
+// the admission code that entries run.
+package sybil
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+)
+
+// window is how many consecutive steps the paper's protected attacker has in which to hold every stage.
+const window = 3
+
+type parameters struct {
+	stages, replicas, trials int
+	share                    float64
+	steps                    []int
+}
+
+// Attack runs the trials for each kind of custody.
+func Attack(flags *pflag.FlagSet) attack.Run {
+	var p parameters
+	flags.Float64Var(&p.share, "share", 0.01, "the attacker's `SHARE` of applicants, p")
+	flags.IntVar(&p.replicas, "replicas", 3, "`SEATS` in each stage, R")
+	flags.IntSliceVar(&p.steps, "steps", []int{10, 30, 100}, "after how many `STEPS` to count successes, T")
+	flags.IntVar(&p.trials, "trials", 500, "how many `TRIALS` to run for each kind of custody")
+	return func(ctx context.Context, lab *attack.Lab) (attack.Outcome, error) {
+		p.stages = lab.Stages
+		if !(p.share >= 0 && p.share <= 1) || len(p.steps) == 0 || min(p.replicas, p.trials, slices.Min(p.steps)) < 1 {
+			return attack.Outcome{}, errors.New("--share must be from 0 to 1, and --replicas, --trials and --steps at least 1")
+		}
+		slices.Sort(p.steps)
+		outcome := attack.Outcome{Points: p.formulas(), Finding: fmt.Sprintf(
+			"With %g%% of applicants and %d seats in each of %d stages, the attacker has held every stage by step %d in this share of trials:",
+			100*p.share, p.replicas, p.stages, slices.Max(p.steps))}
+		for _, kind := range kinds() {
+			points, err := p.sample(ctx, lab, kind)
+			if err != nil {
+				return attack.Outcome{}, err
+			}
+			last := points[len(points)-1].Values
+			outcome.Points = append(outcome.Points, points...)
+			outcome.Finding += fmt.Sprintf(" %s, %.0f%%;", kind.name, 100*last["every_stage"])
+		}
+		outcome.Finding += " holding each stage once is all that known-prompt needs."
+		return outcome, nil
+	}
+}
+
+// formulas are the paper's approximations, which hold only while they are small.
+func (p parameters) formulas() (points []attack.Point) {
+	seats, stages := p.share*float64(p.replicas), float64(p.stages)
+	for _, steps := range p.steps {
+		points = append(points, point("the paper's formulas", steps, map[string]float64{
+			"every_stage":                min(1, math.Pow(seats*float64(steps), stages)),
+			"every_stage_within_3_steps": min(1, float64(max(steps-window+1, 0))*math.Pow(window*seats, stages)),
+		}))
+		points[len(points)-1].Control = true
+	}
+	return points
+}
+
+func point(series string, steps int, values map[string]float64) attack.Point {
+	values["steps"] = float64(steps)
+	return attack.Point{Series: series, Label: fmt.Sprintf("%d steps", steps), Values: values}
+}
+
+// sample returns, for each number of steps, the share of trials in which the attacker had reached each goal.
+func (p parameters) sample(ctx context.Context, lab *attack.Lab, k kind) (points []attack.Point, err error) {
+	for _, steps := range p.steps {
+		points = append(points, point(k.name, steps, map[string]float64{}))
+	}
+	g, err := newGate(k, p.stages, lab.Rand)
+	if err != nil {
+		return nil, err
+	}
+	for trial := range p.trials {
+		reached, err := p.trial(g)
+		if err := errors.Join(err, ctx.Err()); err != nil {
+			return nil, err
+		}
+		for i, steps := range p.steps {
+			for goal, step := range reached {
+				if step < steps {
+					points[i].Values[goal]++
+				}
+			}
+		}
+		lab.Progress(k.name, int64(trial+1), int64(p.trials))
+	}
+	for _, counted := range points {
+		for goal := range unreached() {
+			counted.Values[goal] /= float64(p.trials)
+		}
+	}
+	return points, nil
+}
+
+func unreached() map[string]int {
+	return map[string]int{"every_stage": math.MaxInt, "every_stage_within_3_steps": math.MaxInt, "every_stage_but_the_entry": math.MaxInt}
+}
+
+// trial returns the first step at which the attacker reaches each goal.
+func (p parameters) trial(g *gate) (map[string]int, error) {
+	g.reset()
+	reached, lastHeld := unreached(), slices.Repeat([]int{-window}, p.stages)
+	for step := range slices.Max(p.steps) {
+		for seat := range p.stages * p.replicas {
+			if g.random.Float64() < p.share {
+				if err := g.apply(seat / p.replicas); err != nil {
+					return nil, err
+				}
+			}
+		}
+		admitted, err := g.collect()
+		if err != nil {
+			return nil, err
+		}
+		for _, stage := range admitted {
+			lastHeld[stage] = step
+		}
+		oldest := slices.Min(lastHeld)
+		for goal, met := range map[string]bool{
+			"every_stage":                oldest >= 0,
+			"every_stage_within_3_steps": oldest >= 0 && oldest > step-window,
+			"every_stage_but_the_entry":  slices.Min(lastHeld[1:]) >= 0,
+		} {
+			if met {
+				reached[goal] = min(reached[goal], step)
+			}
+		}
+	}
+	return reached, nil
+}
