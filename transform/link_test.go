@@ -331,3 +331,18 @@ func FuzzReceive(f *testing.F) {
 		}
 	})
 }
+
+// Offers that travel on two connections can arrive in the wrong order.
+func TestACheckForADisplacedAttemptIsDeclinedAtOnce(t *testing.T) {
+	out, in := newPair(4)
+	first, second := must(out.Start()), must(out.Start())
+	accept := must(in.Receive(second)).Reply
+	must(in.Receive(first))
+	if verdict := exchange(in, out, *accept, nil); verdict != Declined || out.Rotating() {
+		t.Fatalf("got verdict %v, still rotating: %v", verdict, out.Rotating())
+	}
+	exchange(out, in, must(out.Start()), nil)
+	if out.end.Rotations != 1 || in.end.Current.ID != out.end.Current.ID {
+		t.Error("the next attempt did not rotate the link")
+	}
+}

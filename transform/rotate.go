@@ -78,6 +78,9 @@ func (l *Link) step(m Message) (Result, error) {
 		if a.next.Port != nil {
 			return l.prepare()
 		}
+	case !out && m.Kind == Check && (l.end.Next == nil || l.end.Next.ID != m.Next):
+		// A late Offer has displaced that attempt. Saying so spares the Out end a timeout.
+		return Result{Proven, l.sign(Message{Kind: Decline, Next: m.Next})}, nil
 	case out && m.Kind == Prepared && current && a.next.Port != nil:
 		return l.commit()
 	case out && m.Kind == Decline && current:
