@@ -26,6 +26,7 @@ import (
 	"github.com/gimbal/gimbal/internal/holder"
 	"github.com/gimbal/gimbal/internal/join"
 	"github.com/gimbal/gimbal/internal/ledger"
+	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/p2p"
@@ -135,8 +136,12 @@ func (c Config) checked() (Config, error) {
 		return c, fmt.Errorf("--rotate must be at least %s", minRotate)
 	case c.Threads < 0 || c.Threads > maxThreads:
 		return c, fmt.Errorf("--threads must be from 1 to %d, or 0 for all cores", maxThreads)
-	case c.Payout != "" && !common.IsHexAddress(c.Payout):
-		return c, fmt.Errorf("--payout %q is not an Ethereum address, which is 0x and 40 hexadecimal digits", c.Payout)
+	case c.Payout != "":
+		payout, err := record.ParseAddress(c.Payout)
+		if err != nil {
+			return c, fmt.Errorf("--payout: %w", err)
+		}
+		c.Payout = payout.Hex()
 	}
 	c.Threads = cmp.Or(c.Threads, runtime.GOMAXPROCS(0))
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))

@@ -11,6 +11,8 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "simnet", Short: "Run Gimbal swarms on one machine, to break them, attack them and time them"}
-	root.AddCommand(newAttackCommand())
+	root.AddCommand(newAttackCommand(newCheatCommand()))
+	root.AddCommand(newFaultsCommand())
+	root.AddCommand(newBenchCommand(), newPeernodeCommand())
 	os.Exit(console.Main(root))
 }

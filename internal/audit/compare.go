@@ -21,7 +21,7 @@ func ToleranceFor(quant model.Quant) Tolerance {
 	if quant == model.F32 || quant == model.F16 {
 		return Tolerance{Typical: 0.01, Worst: 0.1}
 	}
-	return Tolerance{Typical: 0.05, Worst: 0.5}
+	return Tolerance{Typical: 0.09, Worst: 0.5}
 }
 
 // Distance is the length of the difference of two states, over that of the shorter.

@@ -141,6 +141,7 @@ func (e *Entry) serveHolder(channel *wire.Channel) {
 	defer context.AfterFunc(e.ctx, func() { channel.Close(nil) })()
 	e.Log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
 	e.leases.wake.Send()
+	go func() { _ = e.Ledger.Greet(e.ctx, h.ID) }() // It pays what a crash left owing; the ledger retries by itself.
 	for err == nil {
 		var packet wire.Packet
 		if packet, err = channel.Receive(); err == nil {

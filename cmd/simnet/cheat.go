@@ -1,0 +1,47 @@
+package main
+
+import (
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/simnet"
+)
+
+func newCheatCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "cheat", Short: "The attacker holds a stage and returns wrong activations; how many audits catch it?", Args: cobra.NoArgs}
+	var o simnet.CheatOptions
+	flags := cmd.Flags()
+	flags.StringVar(&o.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME` or a folder")
+	flags.Uint64Var(&o.Seed, "seed", 1, "chooses who cheats, and when")
+	flags.IntVar(&o.HonestAudits, "honest-audits", 100, "how many audits to run while nobody cheats")
+	flags.IntVar(&o.MaxAudits, "max-audits", 150, "the most audits to spend on one cheat")
+	asJSON := flags.Bool("json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		o.Progress = attackProgress(cmd)
+		report, err := simnet.Cheat(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return console.JSON(cmd.OutOrStdout(), report)
+		}
+		return writeCheats(cmd.OutOrStdout(), report)
+	}
+	return cmd
+}
+
+func writeCheats(out io.Writer, r *simnet.CheatReport) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "THE HOLDER\tSTAGE\tDISTANCE\tAUDITS\tSESSIONS\tISOLATED\n")
+	for _, c := range r.Cheats {
+		console.Printf(w, "%s\t%d\t%.3f\t%d\t%d\t%s\n", c.Description, c.Stage, c.Distance, c.Audits, c.Sessions, c.Isolated)
+	}
+	console.Printf(w, "\nWith no cheat, %d of %d audits disagreed. Honest holders or links blamed, in all: %d.\n", r.HonestDisagreements, r.HonestAudits, r.HonestBlamed)
+	console.Printf(w, "Honest distance: %.3f usually and %.3f at most, against a tolerance of %.3f; %.3f for the worst single token.\n",
+		r.HonestMedian, r.HonestHighest, r.Tolerance, r.HonestWorstToken)
+	return w.Flush()
+}

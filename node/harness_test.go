@@ -1,0 +1,234 @@
+package node_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/gologshim"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/internal/swarm"
+	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/node"
+)
+
+func TestMain(m *testing.M) {
+	gologshim.SetDefaultHandler(slog.DiscardHandler) // It complains of every connection that slowDialer makes.
+	os.Exit(m.Run())
+}
+
+type layersHook func(name string, position int, x []float32, run func() error) error
+
+// ring is a swarm of the tiny model in f32, whose peers can be slowed, silenced or made to misbehave.
+type ring struct {
+	*swarm.Swarm
+	t      *testing.T
+	client *client.Client
+	layers atomic.Pointer[layersHook]
+	// delays holds, by a peer's name and by its address, how long each read and write on its connections waits.
+	delays sync.Map
+}
+
+const silent = time.Hour
+
+func startRing(t *testing.T, replicas int, change func(*swarm.Options)) *ring {
+	t.Helper()
+	t.Parallel()
+	r, dir := &ring{t: t}, t.TempDir()
+	must(t, testmodel.Write(filepath.Join(dir, "model"), 1))
+	options := swarm.Options{
+		Publish:  publisher.Options{Model: filepath.Join(dir, "model"), Out: filepath.Join(dir, "out"), Quant: model.F32},
+		Replicas: replicas, Peer: node.Config{Threads: 1, Rotate: 500 * time.Millisecond}, Prepare: r.prepare,
+	}
+	if os.Getenv("GIMBAL_TEST_LOG") == "1" {
+		options.Peer.Log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelDebug}))
+	}
+	if change != nil {
+		change(&options)
+	}
+	var err error
+	r.Swarm, err = swarm.Start(t.Context(), options)
+	must(t, err)
+	t.Cleanup(func() { r.delays.Clear(); must(t, r.Close()) })
+	r.eventually("every link is verified", func() bool {
+		return !slices.ContainsFunc(r.Peers(), func(p *swarm.Peer) bool {
+			links := p.Status().Links
+			return len(links) < 2*min(replicas, 3) || slices.ContainsFunc(links, func(l node.LinkStatus) bool { return !l.Verified })
+		})
+	})
+	r.client, err = r.Client(t.Context(), "client")
+	must(t, err)
+	t.Cleanup(func() { r.delays.Clear(); must(t, r.client.Close()) })
+	return r
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (r *ring) prepare(ctx context.Context, name string, config *node.Config) context.Context {
+	dialer := func(ma.Multiaddr) (tcp.ContextDialer, error) { return slowDialer{r, name}, nil }
+	listen := libp2p.NoListenAddrs
+	if config.Dir != "" {
+		listen = libp2p.ListenAddrStrings("/ip4/127.0.0.1/tcp/0")
+	}
+	return rig.With(ctx, rig.Rig{
+		Network: []libp2p.Option{libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport(), tcp.WithDialerForAddr(dialer)), listen},
+		Layers: func(_ [16]byte, position int, x []float32, run func() error) error {
+			if hook := r.layers.Load(); hook != nil {
+				return (*hook)(name, position, x, run)
+			}
+			return run()
+		},
+	})
+}
+
+func (r *ring) onLayers(hook layersHook) { r.layers.Store(&hook) }
+
+func (r *ring) delay(p *swarm.Peer, d time.Duration) {
+	parts := strings.Split(p.Status().Addrs[0], "/")
+	r.delays.Store(p.Name, d)
+	r.delays.Store(parts[2]+":"+parts[4], d)
+}
+
+type slowDialer struct {
+	ring *ring
+	name string
+}
+
+func (d slowDialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return &slowConn{TCPConn: conn.(*net.TCPConn), ring: d.ring, ends: []string{d.name, address}}, nil
+}
+
+type slowConn struct {
+	*net.TCPConn
+	ring   *ring
+	ends   []string
+	closed atomic.Bool
+}
+
+func (c *slowConn) wait() {
+	for _, end := range c.ends {
+		for began := time.Now(); !c.closed.Load(); time.Sleep(5 * time.Millisecond) {
+			if d, ok := c.ring.delays.Load(end); !ok || time.Since(began) >= d.(time.Duration) {
+				break
+			}
+		}
+	}
+}
+
+func (c *slowConn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	c.wait()
+	return n, err
+}
+
+func (c *slowConn) Write(p []byte) (int, error) {
+	c.wait()
+	return c.TCPConn.Write(p)
+}
+
+func (c *slowConn) Close() error {
+	c.closed.Store(true)
+	return c.TCPConn.Close()
+}
+
+func (r *ring) eventually(what string, condition func() bool) {
+	r.t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !condition(); time.Sleep(25 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			for _, p := range r.Peers() {
+				r.t.Logf("%s: %+v", p.Name, p.Status())
+			}
+			r.t.Fatalf("never happened: %s", what)
+		}
+	}
+}
+
+// request is sampled, so that a token drawn twice or at the wrong position would show.
+func (r *ring) request(tokens int) query.Request {
+	prompt, err := r.client.Codec.Encode(strings.Repeat("A ring of peers. ", 10))
+	must(r.t, err)
+	request := query.Request{Prompt: prompt, MaxTokens: tokens}
+	request.Sampling.Temperature, request.Sampling.TopK, request.Sampling.Seed = 1, 3, 7
+	return request
+}
+
+func (r *ring) ask(request query.Request) client.Answer {
+	r.t.Helper()
+	var streamed []int32
+	answer, err := r.client.Generate(r.t.Context(), request, func(token int32) { streamed = append(streamed, token) })
+	must(r.t, err)
+	if !slices.Equal(streamed, answer.Tokens) || len(streamed) != request.MaxTokens {
+		r.t.Fatalf("streamed %v, and returned %v", streamed, answer.Tokens)
+	}
+	return answer
+}
+
+// busy returns the peer of a stage that has a session now.
+func (r *ring) busy(stage int) *swarm.Peer {
+	for _, p := range r.Peers() {
+		if p.Stage == stage && p.Status().Sessions > 0 {
+			return p
+		}
+	}
+	panic(fmt.Sprintf("no peer of stage %d has a session", stage))
+}
+
+func (r *ring) idle() {
+	r.t.Helper()
+	r.eventually("every stage has freed its sessions", func() bool {
+		return !slices.ContainsFunc(r.Peers(), func(p *swarm.Peer) bool { return p.Status().Sessions > 0 })
+	})
+}
+
+// interrupt holds the answer at its twentieth token while act runs.
+func (r *ring) interrupt(request query.Request, act func()) (client.Answer, error) {
+	r.idle()
+	held, release := make(chan struct{}), make(chan struct{})
+	var once sync.Once
+	r.onLayers(func(_ string, position int, _ []float32, run func() error) error {
+		if position == len(request.Prompt)+20 {
+			once.Do(func() {
+				close(held)
+				select { // A peer that is being closed waits for this call.
+				case <-release:
+				case <-time.After(time.Second):
+				}
+			})
+		}
+		return run()
+	})
+	var acting sync.WaitGroup
+	defer acting.Wait()
+	acting.Go(func() {
+		<-held
+		act()
+		close(release)
+	})
+	return r.client.Generate(r.t.Context(), request, func(int32) {})
+}

@@ -1,0 +1,12 @@
+//go:build !unix
+
+package bench
+
+import (
+	"errors"
+	"os"
+)
+
+func suspend(*os.Process) error {
+	return errors.New("only Unix can freeze a process; leave out --failover")
+}

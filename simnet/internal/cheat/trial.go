@@ -1,0 +1,212 @@
+// Package cheat runs holders that return wrong activations against an entry's real audits.
+package cheat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/audit"
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/internal/swarm"
+	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/transform"
+)
+
+const (
+	// Three holders of a stage let two routes outvote a third.
+	replicas     = 3
+	linkPatience = 5 * time.Minute
+	// A steady cheat that this many audits miss is not going to be caught.
+	maxSteadyAudits = 20
+)
+
+// A Trial is a swarm with one entry, whose audits run when told.
+type Trial struct {
+	swarm  *swarm.Swarm
+	pool   *engine.Pool
+	random *rand.Rand
+
+	mu     sync.Mutex
+	audit  func(context.Context) (audit.Finding, error)
+	cheat  string // the cheating peer's name
+	victim string // the ID of the peer that it picks on
+	act    func(frame) error
+	next   peer.ID // where the cheat's latest session goes
+}
+
+// Start publishes the model in q8_0 into an empty folder, and starts the swarm.
+func Start(ctx context.Context, publish publisher.Options, seed uint64) (_ *Trial, err error) {
+	t := &Trial{random: rand.New(rand.NewPCG(seed, 0))}
+	if t.swarm, err = swarm.Start(ctx, swarm.Options{Publish: publish, Prepare: t.prepare}); err != nil {
+		return nil, err
+	}
+	t.pool = engine.NewPool(0)
+	for stage := 1; stage < len(t.swarm.Manifest.Stages) && err == nil; stage++ {
+		for replica := 2; replica <= replicas && err == nil; replica++ {
+			_, err = t.swarm.Join(ctx, swarm.Name(stage, replica), stage)
+		}
+	}
+	if err == nil {
+		err = t.waitForLinks(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+// Close stops the swarm.
+func (t *Trial) Close() error {
+	defer t.pool.Close()
+	return t.swarm.Close()
+}
+
+// Tolerance is the one that the entry applies.
+func (t *Trial) Tolerance() audit.Tolerance { return audit.ToleranceFor(t.swarm.Manifest.Quant) }
+
+func (t *Trial) prepare(ctx context.Context, name string, _ *node.Config) context.Context {
+	return rig.With(ctx, rig.Rig{
+		Auditor: func(once func(context.Context) (audit.Finding, error)) {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			t.audit = once
+		},
+		Opened: func(_ [16]byte, next peer.ID) {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			if name == t.cheat {
+				t.next = next
+			}
+		},
+		Layers: func(session [16]byte, position int, x []float32, run func() error) error {
+			t.mu.Lock()
+			cheating, act, toVictim := name == t.cheat, t.act, t.next.String() == t.victim
+			t.mu.Unlock()
+			if !cheating {
+				return run()
+			}
+			return act(frame{session, position, x, run, toVictim})
+		},
+	})
+}
+
+// waitForLinks waits until the entry sees every holder linked to every holder of the next stage.
+func (t *Trial) waitForLinks(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, linkPatience)
+	defer cancel()
+	stages := len(t.swarm.Manifest.Stages)
+	want := replicas * (2 + replicas*(stages-2))
+	for backoff.Sleep(ctx, 100*time.Millisecond, nil) {
+		verified, serving := 0, true
+		for _, p := range t.swarm.Peers() {
+			status := p.Status()
+			serving = serving && status.Serving && !slices.ContainsFunc(status.Holders, func(h node.HolderStatus) bool { return h.Unused != "" })
+			for _, link := range status.Links {
+				if link.Verified && link.State == "live" {
+					verified++
+				}
+			}
+		}
+		if serving && verified >= 2*want {
+			return nil
+		}
+	}
+	return fmt.Errorf("the swarm's links did not all form: %w", ctx.Err())
+}
+
+// Audit runs one audit.
+func (t *Trial) Audit(ctx context.Context) (finding audit.Finding, err error) {
+	t.mu.Lock()
+	once := t.audit
+	t.mu.Unlock()
+	for range 3 { // An overloaded machine may drop a connection, which is no finding.
+		if finding, err = once(ctx); err == nil || !backoff.Sleep(ctx, time.Second, nil) {
+			break
+		}
+	}
+	return finding, err
+}
+
+// An Outcome is what the audits made of one cheat.
+type Outcome struct {
+	Stage, Audits, Runs int
+	// Isolated is "the cheat", "its link", "an honest peer", "an honest link" or "nothing".
+	Isolated string
+	// Distance is the median one in the first audit that disagreed, or 0.
+	Distance float64
+}
+
+// Run has a holder, chosen by the seed, cheat until the audits isolate something. It then restarts the entry with no memory of it.
+func (t *Trial) Run(ctx context.Context, kind Kind, maxAudits int, progress func(audits, most int)) (o Outcome, err error) {
+	m := t.swarm.Manifest
+	if o.Stage = 1 + t.random.IntN(len(m.Stages)-1); kind.Name == "frame" {
+		o.Stage = 1
+	}
+	cheat := t.swarm.Peer(swarm.Name(o.Stage, 1+t.random.IntN(replicas)))
+	shop := &workshop{manifest: m, stage: o.Stage, shard: folder.Dir(t.swarm.Dir(cheat.Name)).Path(folder.Shard), pool: t.pool, random: rand.New(rand.NewPCG(t.random.Uint64(), 0))}
+	defer shop.close()
+	act, err := kind.start(shop)
+	if err != nil {
+		return o, err
+	}
+	t.set(cheat.Name, t.swarm.Peer(swarm.Name((o.Stage+1)%len(m.Stages), 1)).ID, act)
+	if kind.steady {
+		maxAudits = min(maxAudits, maxSteadyAudits)
+	}
+	for o.Isolated = "nothing"; o.Isolated == "nothing" && o.Audits < maxAudits; o.Audits++ {
+		progress(o.Audits, maxAudits)
+		finding, err := t.Audit(ctx)
+		if err != nil {
+			return o, err
+		}
+		if o.Runs += finding.Runs; o.Distance == 0 && !finding.Agreed {
+			o.Distance = finding.Typical
+		}
+		o.Isolated = describe(finding, cheat)
+	}
+	t.set("", "", nil)
+	return o, t.forget(ctx)
+}
+
+func (t *Trial) set(cheat, victim string, act func(frame) error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.cheat, t.victim, t.act = cheat, victim, act
+}
+
+func describe(finding audit.Finding, cheat *swarm.Peer) string {
+	switch {
+	case finding.Holder.String() == cheat.ID:
+		return "the cheat"
+	case finding.Holder != "":
+		return "an honest peer"
+	case finding.Link == transform.LinkID{}:
+		return "nothing"
+	case slices.ContainsFunc(cheat.Status().Links, func(l node.LinkStatus) bool { return l.ID == finding.Link.String() }):
+		return "its link"
+	}
+	return "an honest link"
+}
+
+func (t *Trial) forget(ctx context.Context) error {
+	entry := swarm.Name(0, 1)
+	if err := errors.Join(t.swarm.Stop(entry), os.RemoveAll(folder.Dir(t.swarm.Dir(entry)).Path(folder.Isolated))); err != nil {
+		return err
+	}
+	if _, err := t.swarm.Run(ctx, entry, ""); err != nil {
+		return err
+	}
+	return t.waitForLinks(ctx)
+}
