@@ -59,7 +59,7 @@ func SnapshotPath(dir string) string { return filepath.Join(ledgerPath(dir), "sn
 // Open opens a data folder's database, which belongs to one model. The caller must hold the folder's lock.
 func Open(dir, model string) (*Store, error) {
 	s := &Store{path: databasePath(dir)}
-	err := removeEmptyLogs(s.path)
+	err := errors.Join(removeEmptyLogs(s.path), checkRoom(dir))
 	if err == nil {
 		s.db, err = badger.Open(smallOptions(s.path))
 	}
@@ -168,7 +168,7 @@ func (s *Store) Save(rows Rows) error {
 	}
 	batch := s.db.NewWriteBatch()
 	defer batch.Cancel()
-	var err error
+	err := checkRoom(s.path)
 	rows.each(func(kind byte, name string, row any) {
 		value, failure := json.Marshal(row)
 		if failure == nil {
@@ -211,5 +211,8 @@ func (r *Rows) each(put func(kind byte, name string, row any)) {
 func (s *Store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := checkRoom(s.path); err != nil { // Closing writes a table. What was saved is in the log, as after a kill.
+		return fmt.Errorf("closing the ledger in %s: %w", s.path, err)
+	}
 	return s.db.Close()
 }
