@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -193,6 +195,9 @@ func (n *Node) describeEntry(s *Status, parts serving) (why string) {
 func (n *Node) describeHolder(s *Status, parts serving) (why string) {
 	s.Sessions = n.holder.Sessions()
 	standing, own := n.holder.Standing(), n.ownReason(parts)
+	isLive := func(side transform.Side) bool {
+		return slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.Side == string(side) && l.State == string(mesh.Live) })
+	}
 	lacks := func(side transform.Side) bool {
 		return !slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.Side == string(side) && l.State == string(mesh.Live) && l.Verified })
 	}
@@ -207,7 +212,7 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string) {
 		return "it has no current lease; if this lasts, check this machine's clock and the entry's"
 	case len(standing.Unused) == len(standing.Entries):
 		return "the entry does not use it: " + strings.Join(standing.Unused, "; ")
-	case lacks(transform.In) && !standing.OnCycle:
+	case lacks(transform.In) && !standing.OnCycle && (!isLive(transform.In) || isLive(transform.Out)): // Nothing is verified while the other side has a gap.
 		return fmt.Sprintf("it has no live, verified link from stage %d; check that a holder of that stage, and of every other, is running", s.Stage-1)
 	case lacks(transform.Out) && !standing.OnCycle:
 		return fmt.Sprintf("it has no live, verified link to stage %d; check that a holder of that stage, and of every other, is running", (s.Stage+1)%s.Stages)
@@ -236,7 +241,7 @@ func (n *Node) keepStatus() {
 	var same int
 	var diskErr error
 	for ok := true; ok; {
-		ok = backoff.Sleep(n.ctx, statusPeriod, nil)
+		ok = backoff.Sleep(n.ctx, cmp.Or(rig.From(n.ctx).StatusPeriod, statusPeriod), nil)
 		if n.members.Revoked(n.self.Member) {
 			n.stop(custody.ErrRevoked)
 		}
