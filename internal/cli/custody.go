@@ -151,6 +151,9 @@ func newRecoverCommand() *cobra.Command {
 		for _, stage := range r.Stages {
 			console.Printf(cmd.OutOrStdout(), "Stage %d is ready for its operator:\n  peernode serve --dir %s\n", stage, shellWord(publisher.StageDir(r.Out, stage)))
 		}
+		if len(r.Stages) > 0 {
+			console.Printf(cmd.OutOrStdout(), "Move each new folder to its operator and leave no copy. Revoke the lost peers, in case their disks turn up.\n")
+		}
 		for _, stage := range r.Boundaries {
 			console.Printf(cmd.OutOrStdout(), "Stage %d has a new link to stage %d.\n", stage, (stage+1)%len(p.Manifest.Stages))
 		}
