@@ -21,6 +21,10 @@ import (
 const (
 	gossipPeriod = 2 * time.Second
 	gossipBatch  = 16
+	// Every holder checks every batch, so beyond a small ledger the period stretches with its size.
+	smallLedger       = 32 // rows
+	gossipPausePerRow = 100 * time.Millisecond
+	maxGossipPeriod   = 20 * time.Second
 	// maxRecordBytes bounds a record in JSON, with the largest proof.
 	maxRecordBytes = 8 << 10
 )
@@ -156,7 +160,7 @@ func (g *gossip) nextBatch() []record.Key {
 }
 
 func (s *Service) publishRecords() {
-	for s.sleep(gossipPeriod) {
+	for s.sleep(min(gossipPeriod+time.Duration(max(s.board.Len()-smallLedger, 0))*gossipPausePerRow, maxGossipPeriod)) {
 		var batch []*record.Record
 		for _, key := range s.gossip.nextBatch() {
 			batch = append(batch, s.board.Get(key))

@@ -17,7 +17,7 @@ import (
 const (
 	snapshotVersion = 1
 	// A larger ledger is rewritten less often, so that the bytes written each second stay about the same.
-	snapshotRowsPerSecond = 64
+	snapshotRowsPerSecond = 4
 	minSnapshotPause      = time.Second
 	maxSnapshotPause      = 5 * time.Minute
 )
@@ -81,7 +81,7 @@ func (s *Service) keepSnapshot() {
 			snapshot := s.snapshot()
 			s.warn("writing the snapshot", s.writeSnapshot(snapshot))
 			rows := len(snapshot.Debts) + len(snapshot.Accounts) + len(snapshot.Records)
-			pause = min(max(minSnapshotPause, time.Duration(rows)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
+			pause = min(max(minSnapshotPause, time.Duration(rows-smallLedger)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
 		}
 	}
 }
