@@ -57,14 +57,14 @@ type Directory struct {
 	host      *p2p.Host
 	dht       *dht.IpfsDHT
 	prefix    protocol.ID
-	validator validator
+	validator *validator
 	life      time.Duration
 	refresh   backoff.Nudge
 }
 
 // Open joins the model's DHT: as a server if the host listens, and otherwise only to ask.
 func Open(ctx context.Context, h *p2p.Host, m *manifest.Manifest, revoked func(custody.Member) bool) (*Directory, error) {
-	d := &Directory{host: h, validator: validator{m, revoked, time.Now}, life: recordLife, refresh: backoff.NewNudge()}
+	d := &Directory{host: h, validator: &validator{manifest: m, revoked: revoked, now: time.Now}, life: recordLife, refresh: backoff.NewNudge()}
 	d.prefix = protocol.ID("/gimbal/" + m.CID.String())
 	if life := rig.From(ctx).RecordLife; life > 0 {
 		d.life = life

@@ -50,41 +50,59 @@ type validator struct {
 	manifest *manifest.Manifest
 	revoked  func(custody.Member) bool
 	now      func() time.Time
+
+	records memo[Holder]
+	grants  memo[custody.Member]
 }
 
-func (v validator) open(key string, data []byte) (Holder, error) {
+func (v *validator) open(key string, data []byte) (Holder, error) {
+	holder, err := v.records.once(data, func() (Holder, error) { return v.verify(data) })
+	switch life := holder.expires.Sub(v.now()); {
+	case err != nil:
+		return Holder{}, err
+	case keyOf(holder.ID) != key:
+		return Holder{}, errors.New("the record is under another peer's key")
+	case life <= 0 || life > maxRecordLife:
+		return Holder{}, errors.New("the record has expired, or lasts too long")
+	case v.revoked(holder.Member):
+		return Holder{}, custody.ErrRevoked
+	}
+	return holder, nil
+}
+
+// verify checks what depends on the bytes alone.
+func (v *validator) verify(data []byte) (Holder, error) {
 	var value signed.Value[record]
-	if len(data) > maxRecordBytes || json.Unmarshal(data, &value) != nil || keyOf(value.Signer) != key {
-		return Holder{}, errors.New("the record is malformed, or under another peer's key")
+	if len(data) > maxRecordBytes || json.Unmarshal(data, &value) != nil {
+		return Holder{}, errors.New("the record is malformed")
 	}
 	r, err := value.Open(value.Signer)
 	if err != nil {
 		return Holder{}, err
 	}
-	if life := r.Expires.Sub(v.now()); life <= 0 || life > maxRecordLife {
-		return Holder{}, errors.New("the record has expired, or lasts too long")
+	grant, err := json.Marshal(r.Grant)
+	if err != nil {
+		return Holder{}, err
 	}
-	member, err := r.Grant.Verify(v.manifest)
+	member, err := v.grants.once(grant, func() (custody.Member, error) { return r.Grant.Verify(v.manifest) })
 	switch {
 	case err != nil:
 		return Holder{}, err
 	case member.ID != value.Signer || member.IsClient() || member.Stage != r.Capacity.Stage:
 		return Holder{}, errors.New("the record's grant is for another key or stage")
-	case v.revoked(member):
-		return Holder{}, custody.ErrRevoked
 	case r.Capacity.Speed < 0 || r.Capacity.Speed > maxSpeed:
 		return Holder{}, errors.New("the record's speed is out of range")
 	}
 	return Holder{Member: member, Contact: p2p.Contact{ID: member.ID, Addrs: r.Addrs}, Capacity: r.Capacity, expires: r.Expires, left: r.Left}, nil
 }
 
-func (v validator) Validate(key string, data []byte) error {
+func (v *validator) Validate(key string, data []byte) error {
 	_, err := v.open(key, data)
 	return err
 }
 
 // Select prefers the record that lasts longest, which is the newest.
-func (v validator) Select(key string, candidates [][]byte) (int, error) {
+func (v *validator) Select(key string, candidates [][]byte) (int, error) {
 	best, latest := -1, time.Time{}
 	for i, data := range candidates {
 		if holder, err := v.open(key, data); err == nil && holder.expires.After(latest) {
