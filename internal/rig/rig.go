@@ -18,6 +18,8 @@ type Rig struct {
 	Network []libp2p.Option
 	// RecordLife is how long a DHT record lasts.
 	RecordLife time.Duration
+	// StatusPeriod is the time between writes of the status file, which a hundred nodes cannot all afford twice a second.
+	StatusPeriod time.Duration
 	// Patience is how long a holder waits before it replaces a frozen link.
 	Patience time.Duration
 	// Layers wraps a holder's work on one frame of a session: run turns x, in the stage's basis, into its output.

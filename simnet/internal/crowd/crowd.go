@@ -1,0 +1,139 @@
+// Package crowd runs many whole nodes with a tiny model over simulated QUIC, in real time.
+package crowd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/internal/swarm"
+	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/internal/undo"
+	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/simnet/internal/simquic"
+)
+
+const (
+	stages        = 3
+	parallelJoins = 2
+)
+
+// Progress hears how far a step has come.
+type Progress func(step string, done, total int64)
+
+// A crowd is a swarm in which every peer and client has a machine of its own.
+type crowd struct {
+	*swarm.Swarm
+	model   string // its folder
+	network *simquic.Network
+	opened  undo.Stack
+	joined  atomic.Int32
+
+	mu       sync.Mutex
+	machines map[string]*simquic.Machine
+}
+
+// gather returns when so many peers serve, entries included.
+func gather(ctx context.Context, peers, entries int, seed uint64, log *slog.Logger, progress Progress) (_ *crowd, err error) {
+	dir, err := os.MkdirTemp("", "gimbal-crowd-")
+	if err != nil {
+		return nil, err
+	}
+	c := &crowd{model: filepath.Join(dir, "model"), network: simquic.New(), machines: map[string]*simquic.Machine{}}
+	c.opened.Push(func() error { return os.RemoveAll(dir) })
+	c.opened.PushFunc(c.network.Close)
+	defer c.opened.UnwindOn(&err)
+	if err := testmodel.Write(c.model, seed); err != nil {
+		return nil, err
+	}
+	c.Swarm, err = swarm.Start(ctx, swarm.Options{
+		Publish: publisher.Options{Model: c.model, Out: filepath.Join(dir, "swarm"), Stages: stages, Quant: model.F32},
+		Peer:    node.Config{Threads: 1, Log: log},
+		Prepare: func(ctx context.Context, name string, config *node.Config) context.Context {
+			machine := c.machine(name)
+			config.Listen = []string{machine.Listen()}
+			return machine.Attach(rig.With(ctx, rig.Rig{StatusPeriod: 5 * time.Second}))
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.opened.Push(c.Swarm.Close)
+	if err := c.fill(ctx, peers, entries, progress); err != nil {
+		return nil, err
+	}
+	if err := c.WaitServing(ctx); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// fill adds to the founders, a few at a time.
+func (c *crowd) fill(ctx context.Context, peers, entries int, progress Progress) error {
+	founder := p2p.Contact{ID: c.Manifest.Entry, Addrs: []string{c.machine(swarm.Name(0, 1)).Listen()}}
+	joins, ctx := errgroup.WithContext(ctx)
+	joins.SetLimit(parallelJoins)
+	err := c.WithPublisher(ctx, func(p *publisher.Publisher) error {
+		for i := stages; i < peers && ctx.Err() == nil; i++ {
+			stage := 1 + i%(stages-1)
+			if i-stages < entries-1 {
+				stage = 0
+			}
+			invitation, err := p.Invite(ctx, publisher.Offer{Role: custody.Holder, Stage: &stage, Entry: founder})
+			if err != nil {
+				return err
+			}
+			joins.Go(func() error { return c.paste(ctx, stage, invitation.Line) })
+			progress("joining", int64(i+1), int64(peers))
+		}
+		return nil
+	})
+	return errors.Join(joins.Wait(), err)
+}
+
+func (c *crowd) machine(name string) *simquic.Machine {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.machines[name] == nil {
+		c.machines[name] = c.network.NewMachine()
+	}
+	return c.machines[name]
+}
+
+// join does what a publisher and a volunteer do: write an invite, and paste it.
+func (c *crowd) join(ctx context.Context, stage int) error {
+	invite, err := c.Invite(ctx, publisher.Offer{Role: custody.Holder, Stage: &stage})
+	if err != nil {
+		return err
+	}
+	return c.paste(ctx, stage, invite)
+}
+
+func (c *crowd) paste(ctx context.Context, stage int, invite string) error {
+	name := swarm.Name(stage, 1+int(c.joined.Add(1)))
+	if _, err := c.Run(ctx, name, invite); err != nil {
+		return fmt.Errorf("joining as %s: %w", name, err)
+	}
+	return nil
+}
+
+// kill pulls a peer's plug, so that the others hear nothing of its end.
+func (c *crowd) kill(p *swarm.Peer) error {
+	c.machine(p.Name).SetUnplugged(true)
+	return c.Stop(p.Name)
+}
+
+func (c *crowd) closeInto(err *error) { *err = errors.Join(*err, c.opened.Unwind()) }

@@ -1,0 +1,89 @@
+package crowd
+
+import (
+	"bytes"
+	"context"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/shard"
+)
+
+const (
+	questionCount = 32
+	promptTokens  = 12
+	answerTokens  = 32
+	// A question is used only if the likeliest token always leads by this much, which is far above f32's rounding.
+	minLead = 1e-3
+)
+
+// A question has a known greedy answer.
+type question struct{ prompt, answer []int32 }
+
+// setQuestions answers random prompts with the whole model in one piece: no ports, links or network.
+func setQuestions(ctx context.Context, dir string, random *rand.Rand) ([]question, error) {
+	checkpoint, err := model.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = checkpoint.Close() }()
+	c := checkpoint.Config
+	all, path := model.Range{End: c.Layers}, filepath.Join(dir, "..", "whole.gguf")
+	var file bytes.Buffer
+	if err := shard.Write(ctx, &file, checkpoint, all, haar.New([32]byte{}, c.Width), model.F32, nil); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
+		return nil, err
+	}
+	whole, err := engine.Open(path, c, all, model.F32, engine.NewPool(1))
+	if err != nil {
+		return nil, err
+	}
+	defer whole.Close()
+	var questions []question
+	for len(questions) < questionCount && ctx.Err() == nil {
+		prompt := make([]int32, promptTokens)
+		for i := range prompt {
+			prompt[i] = random.Int32N(int32(c.Vocab))
+		}
+		answer, err := greedy(whole, c, prompt)
+		if err != nil {
+			return nil, err
+		}
+		if len(answer) == answerTokens {
+			questions = append(questions, question{prompt, answer})
+		}
+	}
+	return questions, ctx.Err()
+}
+
+// greedy stops short at a near tie.
+func greedy(whole *engine.Stage, c model.Config, fresh []int32) (answer []int32, err error) {
+	cache, logits := whole.NewCache(), make([]float32, c.Vocab)
+	defer cache.Free()
+	for len(answer) < answerTokens {
+		x := make([]float32, len(fresh)*c.Width)
+		if err := whole.Embed(fresh, x); err != nil {
+			return nil, err
+		}
+		if err := whole.Forward([]engine.Span{{Cache: cache, Position: cache.Len(), Count: len(fresh)}}, x); err != nil {
+			return nil, err
+		}
+		if err := whole.Logits(x[len(x)-c.Width:], logits); err != nil {
+			return nil, err
+		}
+		ranked := slices.Sorted(slices.Values(logits))
+		if ranked[c.Vocab-1]-ranked[c.Vocab-2] < minLead {
+			break
+		}
+		fresh = []int32{int32(slices.Index(logits, ranked[c.Vocab-1]))}
+		answer = append(answer, fresh...)
+	}
+	return answer, nil
+}
