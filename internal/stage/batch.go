@@ -78,7 +78,7 @@ func (s *Stage) forward(batch []*job, x []float32) error {
 	began := time.Now()
 	err := s.engine.Forward(spans, x)
 	if len(x) == s.width {
-		smoothed := 0.98*math.Float64frombits(s.seconds.Load()) + 0.02*max(time.Since(began).Seconds(), 1e-6)
+		smoothed := 0.98*math.Float64frombits(s.seconds.Load()) + 0.02*time.Since(began).Seconds()
 		s.seconds.Store(math.Float64bits(max(smoothed, 1e-6)))
 	}
 	if len(batch) > 1 {
