@@ -214,7 +214,7 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	if n.self.IsEntry() {
 		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.config.Log)
 	}
-	n.holder = holder.Start(ctx, holder.Config{Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Reconnected: n.directory.Refresh, Log: n.config.Log})
+	n.holder = holder.Start(ctx, holder.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Reconnected: n.directory.Refresh, Log: n.config.Log})
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/ratchet"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
@@ -23,7 +24,9 @@ func Line() wire.Line {
 
 // The packets. Their numbers are part of the protocol, so new ones go at the end.
 const (
-	KindReport  = wire.FirstKind + iota // holder: Report
+	KindArrive  = wire.FirstKind + iota // holder: Arrival, first of all
+	KindStep                            // holder: ratchet.Tokens. The entry sends them back once it has saved the next.
+	KindReport                          // holder: Report
 	KindOpened                          // holder: Outcome, in answer to KindOpen
 	KindLost                            // holder: Outcome, for a session that it has dropped
 	KindLease                           // entry: custody.Tenancy
@@ -42,6 +45,12 @@ const (
 	// SessionIdle is how long a holder keeps a session that sends nothing.
 	SessionIdle = 10 * time.Minute
 )
+
+// An Arrival asks for a lease.
+type Arrival struct {
+	Tokens ratchet.Tokens `json:"tokens"`
+	RunKey peer.ID        `json:"run_key"`
+}
 
 // A Report is sent when it changes. Rotations do not change it.
 type Report struct {

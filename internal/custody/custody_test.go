@@ -108,7 +108,7 @@ func (w *world) revoke(id peer.ID) {
 
 func (w *world) lease(issuer string, issuerGrant, grant Grant, member Member) Credential {
 	key, _ := manifesttest.Key(issuer)
-	tenancy, err := NewTenancy(key, issuerGrant, member, w.now.Add(time.Hour))
+	tenancy, err := NewTenancy(key, issuerGrant, member, "", w.now.Add(time.Hour))
 	must(w.t, err)
 	return Credential{Grant: grant, Tenancy: &tenancy}
 }

@@ -132,8 +132,10 @@ func (g Grant) Verify(m *manifest.Manifest) (Member, error) {
 
 // A Lease lets a holder serve, fork and download for a short while.
 type Lease struct {
-	Subject peer.ID   `json:"subject"`
-	Invite  peer.ID   `json:"invite"`
+	Subject peer.ID `json:"subject"`
+	Invite  peer.ID `json:"invite"`
+	// RunKey is a key that the leased process keeps only in memory.
+	RunKey  peer.ID   `json:"run_key,omitempty"`
 	Expires time.Time `json:"expires"`
 }
 
@@ -147,8 +149,8 @@ type Tenancy struct {
 }
 
 // NewTenancy leases a member's stage to it until the given time.
-func NewTenancy(entry crypto.PrivKey, entryGrant Grant, member Member, until time.Time) (Tenancy, error) {
-	lease, err := signed.Sign(entry, Lease{Subject: member.ID, Invite: member.Invite, Expires: until.UTC()})
+func NewTenancy(entry crypto.PrivKey, entryGrant Grant, member Member, runKey peer.ID, until time.Time) (Tenancy, error) {
+	lease, err := signed.Sign(entry, Lease{Subject: member.ID, Invite: member.Invite, RunKey: runKey, Expires: until.UTC()})
 	return Tenancy{Lease: lease, Issuer: entryGrant}, err
 }
 
@@ -162,6 +164,7 @@ type Credential struct {
 type Standing struct {
 	Member
 	LeaseEnds time.Time // zero without a lease
+	RunKey    peer.ID
 	Issuer    Member
 }
 
@@ -182,7 +185,7 @@ func (c Credential) Verify(m *manifest.Manifest) (Standing, error) {
 	if !issuer.IsEntry() || member.IsClient() || lease.Subject != member.ID || lease.Invite != member.Invite {
 		return Standing{}, errors.New("the lease is not an entry's lease to this holder")
 	}
-	return Standing{Member: member, LeaseEnds: lease.Expires, Issuer: issuer}, nil
+	return Standing{Member: member, LeaseEnds: lease.Expires, RunKey: lease.RunKey, Issuer: issuer}, nil
 }
 
 // Leased reports whether the member may serve now. An entry's grant is its delegation, and needs no lease.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -34,6 +35,8 @@ type guest struct {
 	directory *directory.Directory
 	// credential is what it shows when it asks for a shard.
 	credential custody.Credential
+	// runKey, if set, makes its leases another process's.
+	runKey peer.ID
 }
 
 func (r *ring) guest(name string, role custody.Role, inviteFlags ...string) *guest {
@@ -63,7 +66,7 @@ func (g *guest) advertised(stage int) []directory.Holder {
 func (g *guest) lease(ends time.Time) {
 	entry, err := g.r.folder("s0").Membership()
 	must(g.t, err)
-	tenancy, err := custody.NewTenancy(entry.Key, entry.Grant, g.Member, ends)
+	tenancy, err := custody.NewTenancy(entry.Key, entry.Grant, g.Member, cmp.Or(g.runKey, g.members.RunKey()), ends)
 	must(g.t, err)
 	g.credential.Tenancy = &tenancy
 	must(g.t, g.members.Lease(g.ID, tenancy))
@@ -116,7 +119,9 @@ func (g *guest) askForPort(from string) string {
 	}
 	defer channel.Close(nil)
 	defer time.AfterFunc(patience, func() { channel.Close(context.DeadlineExceeded) }).Stop()
-	channel.Send(wire.FirstKind, mesh.Message{Kind: mesh.KindRequest, Side: transform.Out})
+	presence, err := g.members.Present(channel.Peer())
+	must(g.t, err)
+	channel.Send(wire.FirstKind, map[string]any{"kind": mesh.KindRequest, "side": transform.Out, "presence": presence})
 	for {
 		packet, err := channel.Receive()
 		must(g.t, err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"sort"
 	"strings"
@@ -190,7 +191,7 @@ func TestAStaleCopyIsRefusedAndItsOriginalUndisturbed(t *testing.T) {
 	r.found()
 	r.kill("s1")
 	for path, data := range r.files("s1") {
-		must(t, errors.Join(os.MkdirAll(r.path("copy", "links"), 0o700), os.WriteFile(r.path("copy", path), data, 0o600)))
+		must(t, errors.Join(os.MkdirAll(filepath.Dir(r.path("copy", path)), 0o700), os.WriteFile(r.path("copy", path), data, 0o600)))
 	}
 	ports := r.ports("copy")
 	original := r.serve("s1")

@@ -17,7 +17,8 @@ var errStopping = wire.Refuse(wire.Unavailable, "the entry is stopping")
 func (e *Entry) serveClient(channel *wire.Channel) {
 	ctx, cancel := context.WithCancel(e.ctx)
 	defer cancel()
-	request, err := readRequest(channel)
+	var request query.Request
+	err := readFirst(channel, query.KindRequest, &request)
 	if err == nil {
 		go func() {
 			defer cancel() // The client has hung up, or the answer is over.
@@ -33,18 +34,18 @@ func (e *Entry) serveClient(channel *wire.Channel) {
 	channel.Close(err)
 }
 
-func readRequest(channel *wire.Channel) (request query.Request, err error) {
+// readFirst reads the packet with which a channel must begin.
+func readFirst(channel *wire.Channel, kind wire.Kind, message any) error {
 	late := time.AfterFunc(requestTimeout, func() { channel.Close(wire.Refuse(wire.Invalid, "no request came within %s", requestTimeout)) })
 	defer late.Stop()
 	packet, err := channel.Receive()
 	if err != nil {
-		return request, err
+		return err
 	}
-	if packet.Kind != query.KindRequest {
-		return request, wire.Refuse(wire.Invalid, "the first packet must be a request")
+	if packet.Kind != kind {
+		return wire.Refuse(wire.Invalid, "the first packet must be of kind %d", kind)
 	}
-	err = packet.Decode(&request)
-	return request, err
+	return packet.Decode(message)
 }
 
 func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query.Request) error {

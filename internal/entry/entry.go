@@ -17,8 +17,10 @@ import (
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/ratchet"
 	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // Config describes an entry. Every field is required.
@@ -42,6 +44,8 @@ type Entry struct {
 	started time.Time
 
 	holders   *holders
+	tokens    *ratchet.Store
+	stepRate  *wire.Limiter
 	leases    *leases
 	gate      *gate
 	audits    *audits
@@ -51,6 +55,7 @@ type Entry struct {
 // Start begins to serve holders and clients. ctx gives only its values.
 func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 	e := &Entry{Config: c, started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient)}
+	e.tokens, e.stepRate = ratchet.New(c.Dir), wire.NewLimiter(stepRate)
 	if e.isolation, err = openIsolation(c, e.holders.touch); err != nil {
 		return nil, err
 	}

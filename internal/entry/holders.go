@@ -2,7 +2,6 @@ package entry
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"sync"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/links"
-	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
 )
@@ -28,6 +26,7 @@ const (
 type holder struct {
 	custody.Member
 	channel  *wire.Channel
+	runKey   peer.ID
 	report   control.Report
 	sessions int // ours and other entries'
 	failed   time.Time
@@ -123,39 +122,6 @@ func (t *holders) suspect(ids []peer.ID) {
 		}
 	}
 }
-
-// serveHolder reads one holder's channel until it ends.
-func (e *Entry) serveHolder(channel *wire.Channel) {
-	standing, err := e.Members.Standing(channel.Peer())
-	h := &holder{Member: standing.Member, channel: channel}
-	if err == nil && e.Links.View().Stale {
-		err = errStale
-	}
-	if err == nil {
-		err = e.holders.add(h)
-	}
-	if err != nil {
-		channel.Close(err)
-		return
-	}
-	defer context.AfterFunc(e.ctx, func() { channel.Close(nil) })()
-	e.Log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
-	e.leases.wake.Send()
-	go func() { _ = e.Ledger.Greet(e.ctx, h.ID) }() // It pays what a crash left owing; the ledger retries by itself.
-	for err == nil {
-		var packet wire.Packet
-		if packet, err = channel.Receive(); err == nil {
-			err = e.holders.hear(h, packet)
-		}
-	}
-	channel.Close(err)
-	e.holders.remove(h, err)
-	if e.ctx.Err() == nil {
-		e.Log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
-	}
-}
-
-var errStale = wire.Refuse(wire.Unavailable, "this entry runs from a stale copy of its folder")
 
 func (t *holders) hear(h *holder, packet wire.Packet) error {
 	switch packet.Kind {

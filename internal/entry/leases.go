@@ -63,7 +63,7 @@ func (l *leases) run(ctx context.Context) {
 }
 
 func (l *leases) renew(h holder) {
-	tenancy, err := custody.NewTenancy(l.Self.Key, l.Self.Grant, h.Member, time.Now().Add(l.Self.Manifest.Lease))
+	tenancy, err := custody.NewTenancy(l.Self.Key, l.Self.Grant, h.Member, h.runKey, time.Now().Add(l.Self.Manifest.Lease))
 	if err == nil {
 		err = l.Members.Lease(h.ID, tenancy)
 	}

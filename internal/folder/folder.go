@@ -44,6 +44,7 @@ const (
 	Peers       Name = "peers.json"
 	Revocations Name = "revocations.json"
 	Bindings    Name = "bindings"
+	Tokens      Name = "tokens"
 	Isolated    Name = "isolated.json"
 	Book        Name = "book.json"
 	Status      Name = "status.json"

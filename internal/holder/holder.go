@@ -16,6 +16,7 @@ import (
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/ratchet"
 	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/routing"
@@ -23,6 +24,7 @@ import (
 
 // Config describes a holder. Every field is required.
 type Config struct {
+	Dir     folder.Dir
 	Self    folder.Membership
 	Host    *p2p.Host
 	Members *roster.Roster
@@ -39,6 +41,7 @@ type Holder struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	changed backoff.Nudge
+	tokens  *ratchet.Store
 
 	mu       sync.Mutex
 	stage    *stage.Stage // nil until Serve
@@ -52,13 +55,14 @@ type Holder struct {
 
 // Start begins to reach the entries, whose lease a joiner needs before it may download. ctx gives only its values.
 func Start(ctx context.Context, c Config) *Holder {
-	h := &Holder{Config: c, changed: backoff.NewNudge(), uplinks: map[peer.ID]*uplink{}}
+	h := &Holder{Config: c, changed: backoff.NewNudge(), tokens: ratchet.New(c.Dir), uplinks: map[peer.ID]*uplink{}}
 	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.Members.Watch(h.changed.Send)
 	h.running.Go(func() {
 		for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Second, h.changed) {
 			h.tendUplinks()
 			h.report()
+			h.stepTokens()
 		}
 	})
 	return h

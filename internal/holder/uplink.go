@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/ratchet"
 	"github.com/gimbal/gimbal/internal/signed"
 	"github.com/gimbal/gimbal/internal/wire"
 )
@@ -27,6 +28,7 @@ type uplink struct {
 	trouble  error
 	advice   control.Advice
 	reported *control.Report
+	stepDue  bool // a lease has come since the last step of its token
 	sessions map[links.Session]context.CancelFunc
 }
 
@@ -87,7 +89,32 @@ func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, 
 	if err := h.Members.Sync(ctx, entry); err != nil {
 		h.Log.Warn("cannot exchange revocations", "entry", p2p.Short(entry), "error", err)
 	}
-	return control.Line().Open(ctx, h.Host, entry)
+	tokens, err := h.tokens.Tokens(entry)
+	if err != nil {
+		return nil, err
+	}
+	channel, err := control.Line().Open(ctx, h.Host, entry)
+	if err == nil {
+		channel.Send(control.KindArrive, control.Arrival{Tokens: tokens, RunKey: h.Members.RunKey()})
+	}
+	return channel, err
+}
+
+// stepTokens replaces the tokens that are due, once a live link shows that this folder is the newest copy.
+func (h *Holder) stepTokens() {
+	var due []*wire.Channel
+	h.mu.Lock()
+	for _, u := range h.uplinks {
+		if u.stepDue && u.channel != nil && h.links != nil && len(h.links.Report()) > 0 {
+			u.stepDue, due = false, append(due, u.channel)
+		}
+	}
+	h.mu.Unlock()
+	for _, channel := range due {
+		if tokens, err := h.tokens.Begin(channel.Peer()); err == nil { // With a full disk, the old token still serves.
+			channel.Send(control.KindStep, tokens)
+		}
+	}
 }
 
 // follow obeys an entry until the channel ends, and the entry's sessions with it.
@@ -99,7 +126,7 @@ func (h *Holder) follow(ctx context.Context, u *uplink, channel *wire.Channel) e
 	for first := true; ; first = false {
 		packet, err := channel.Receive()
 		if err == nil && first {
-			h.setChannel(u, channel) // The entry speaks first, unless it refuses us.
+			h.setChannel(u, channel) // The entry has not refused us.
 		}
 		if err == nil {
 			err = h.obey(ctx, u, channel, packet)
@@ -144,7 +171,15 @@ func (h *Holder) setChannel(u *uplink, channel *wire.Channel) {
 func (h *Holder) obey(ctx context.Context, u *uplink, channel *wire.Channel, packet wire.Packet) error {
 	switch packet.Kind {
 	case control.KindLease:
+		h.mu.Lock()
+		u.stepDue = true
+		h.mu.Unlock()
 		return wire.On(packet, func(tenancy custody.Tenancy) error { return h.Members.Renew(h.ctx, tenancy) })
+	case control.KindStep:
+		return wire.On(packet, func(saved ratchet.Tokens) error {
+			_ = h.tokens.Finish(channel.Peer(), saved.Next) // Until it is saved, both tokens are kept.
+			return nil
+		})
 	case control.KindRevoked:
 		return wire.On(packet, func(list []signed.Value[custody.Revocation]) error {
 			if err := h.Members.Accept(list); err != nil {

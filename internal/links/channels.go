@@ -10,6 +10,7 @@ import (
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
@@ -26,6 +27,12 @@ const (
 	// Mesh messages from one channel that may wait for the loop.
 	maxUnhandled = 16
 )
+
+// A meshPacket that asks for a port must show that it comes from the process that has the lease.
+type meshPacket struct {
+	mesh.Message
+	Presence roster.Presence `json:"presence,omitzero"`
+}
 
 var meshRate = wire.Rate{PerSecond: 1000, Burst: 2000}
 
@@ -79,19 +86,23 @@ func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) erro
 		case packet.Kind == kindFrame:
 			err = l.deliver(channel.Peer(), packet)
 		case packet.Kind == kindMesh:
-			var message mesh.Message
+			var message meshPacket
 			if message, err = l.decodeMesh(packet, sameStage); err == nil {
 				err = limiter.Take(channel.Peer(), time.Now())
 			}
 			if err != nil {
 				return err
 			}
+			if sameStage && message.Kind == mesh.KindRequest && !l.Members.IsPresent(channel.Peer(), message.Presence) {
+				channel.Send(kindMesh, mesh.Message{Kind: mesh.KindDeny, Side: message.Side, Reason: mesh.ReasonLease})
+				continue
+			}
 			// Frames should not wait for the disk, but neither may messages, least of all ports, pile up.
 			run := l.do
 			if unhandled++; unhandled == maxUnhandled || sameStage {
 				run, unhandled = l.wait, 0
 			}
-			if !run(func() { l.mesh.Receive(conn, message) }) {
+			if !run(func() { l.mesh.Receive(conn, message.Message) }) {
 				return nil
 			}
 		}
@@ -101,7 +112,7 @@ func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) erro
 	}
 }
 
-func (l *Links) decodeMesh(packet wire.Packet, sameStage bool) (message mesh.Message, err error) {
+func (l *Links) decodeMesh(packet wire.Packet, sameStage bool) (message meshPacket, err error) {
 	if len(packet.Header) > mesh.MaxJSON || len(packet.Body) > mesh.MaxBody(l.width, sameStage) {
 		return message, wire.Refuse(wire.Invalid, "a link message is too large")
 	}

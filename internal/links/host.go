@@ -23,8 +23,13 @@ func (h meshHost) Send(conn mesh.Conn, message mesh.Message) {
 	if channel == nil {
 		return
 	}
-	packet, err := wire.NewPacket(kindMesh, message, message.Body)
-	if err != nil {
+	sent := meshPacket{Message: message}
+	var err error
+	if message.Kind == mesh.KindRequest {
+		sent.Presence, err = h.Members.Present(channel.Peer())
+	}
+	packet, encodeErr := wire.NewPacket(kindMesh, sent, message.Body)
+	if err = errors.Join(err, encodeErr); err != nil {
 		channel.Close(err)
 		return
 	}

@@ -3,11 +3,13 @@ package roster
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/custody"
@@ -39,9 +41,11 @@ type acquaintance struct {
 
 // A Roster is safe for concurrent use.
 type Roster struct {
-	self folder.Membership
-	dir  folder.Dir
-	host *p2p.Host
+	self   folder.Membership
+	dir    folder.Dir
+	host   *p2p.Host
+	runKey crypto.PrivKey
+	runID  peer.ID
 
 	mu       sync.Mutex
 	known    map[peer.ID]acquaintance // this peer too
@@ -54,10 +58,16 @@ type Roster struct {
 }
 
 // Open reads the folder's revocations. A holder's roster also answers other peers.
-func Open(dir folder.Dir, self folder.Membership, h *p2p.Host) (*Roster, error) {
+func Open(dir folder.Dir, self folder.Membership, h *p2p.Host) (_ *Roster, err error) {
 	r := &Roster{self: self, dir: dir, host: h, known: map[peer.ID]acquaintance{
 		self.ID: {credential: custody.Credential{Grant: self.Grant}, standing: custody.Standing{Member: self.Member}},
 	}}
+	if r.runKey, _, err = crypto.GenerateEd25519Key(rand.Reader); err != nil {
+		return nil, err
+	}
+	if r.runID, err = peer.IDFromPrivateKey(r.runKey); err != nil {
+		return nil, err
+	}
 	if err := r.loadRevocations(); err != nil {
 		return nil, err
 	}

@@ -1,0 +1,80 @@
+package entry
+
+import (
+	"context"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/ratchet"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// Each step of a holder's token is a synced write.
+var stepRate = wire.Rate{PerSecond: 1, Burst: 5}
+
+func (e *Entry) admitHolder(channel *wire.Channel) (*holder, error) {
+	standing, err := e.Members.Standing(channel.Peer())
+	if err != nil {
+		return nil, err
+	}
+	var arrival control.Arrival
+	if err := readFirst(channel, control.KindArrive, &arrival); err != nil {
+		return nil, err
+	}
+	if e.Links.View().Stale {
+		return nil, errStale
+	}
+	if err := e.tokens.Check(standing.Member, arrival.Tokens); wire.CodeOf(err) == wire.Denied {
+		e.Log.Warn("refused a stale copy of a holder's folder", "peer", standing.ID)
+		return nil, err
+	} else if err != nil {
+		e.Log.Error("cannot check a holder", "error", err)
+		return nil, wire.Refuse(wire.Unavailable, "the entry cannot read its disk")
+	}
+	h := &holder{Member: standing.Member, channel: channel, runKey: arrival.RunKey}
+	return h, e.holders.add(h)
+}
+
+// step leaves a holder its old token if the new one cannot be saved.
+func (e *Entry) step(h *holder, tokens ratchet.Tokens) error {
+	if e.stepRate.Take(h.ID, time.Now()) != nil {
+		return nil // The holder tries again at its next lease.
+	}
+	err := e.tokens.Step(h.Member, tokens)
+	if err == nil {
+		h.channel.Send(control.KindStep, tokens)
+	} else if wire.CodeOf(err) == "" {
+		e.Log.Warn("cannot save a holder's token", "error", err)
+		return nil
+	}
+	return err
+}
+
+// serveHolder reads one holder's channel until it ends.
+func (e *Entry) serveHolder(channel *wire.Channel) {
+	h, err := e.admitHolder(channel)
+	if err != nil {
+		channel.Close(err)
+		return
+	}
+	defer context.AfterFunc(e.ctx, func() { channel.Close(nil) })()
+	e.Log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
+	e.leases.wake.Send()
+	go func() { _ = e.Ledger.Greet(e.ctx, h.ID) }() // It pays what a crash left owing; the ledger retries by itself.
+	for err == nil {
+		var packet wire.Packet
+		if packet, err = channel.Receive(); err == nil && packet.Kind == control.KindStep {
+			err = wire.On(packet, func(tokens ratchet.Tokens) error { return e.step(h, tokens) })
+		} else if err == nil {
+			err = e.holders.hear(h, packet)
+		}
+	}
+	channel.Close(err)
+	e.holders.remove(h, err)
+	if e.ctx.Err() == nil {
+		e.Log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
+	}
+}
+
+var errStale = wire.Refuse(wire.Unavailable, "this entry runs from a stale copy of its folder")

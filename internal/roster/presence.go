@@ -1,0 +1,36 @@
+package roster
+
+import (
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/signed"
+)
+
+// presence is signed with the run key, which a lease names and which is never saved. Leases are public, so without it
+// a copy of a folder could borrow the lease of its running original.
+type presence struct {
+	To peer.ID `json:"to"`
+}
+
+func (presence) Domain() string { return "gimbal/presence/1" }
+
+// A Presence shows one peer that its sender is the very process that was leased.
+type Presence = signed.Value[presence]
+
+// RunKey names this process's run key.
+func (r *Roster) RunKey() peer.ID { return r.runID }
+
+// Present makes a presence for a peer.
+func (r *Roster) Present(to peer.ID) (Presence, error) {
+	return signed.Sign(r.runKey, presence{To: to})
+}
+
+// IsPresent checks a holder's presence against its lease. An entry has no lease, and passes.
+func (r *Roster) IsPresent(from peer.ID, shown Presence) bool {
+	standing, err := r.Standing(from)
+	if err != nil || standing.IsEntry() {
+		return err == nil
+	}
+	statement, err := shown.Open(standing.RunKey)
+	return err == nil && statement.To == r.self.ID
+}
