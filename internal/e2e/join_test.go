@@ -203,7 +203,9 @@ func TestAStaleCopyIsRefusedAndItsOriginalUndisturbed(t *testing.T) {
 		t.Errorf("the copy disturbed its original: %d failovers", got.Failovers)
 	}
 	r.waitRotations("s1", 2)
-	wantWords(t, r.run("status", "--dir", "s0"), "a backup or clone of "+r.status("s1").Peer)
+	eventually(t, "the entry reports the copy", func() bool {
+		return strings.Contains(r.run("status", "--dir", "s0"), "a backup or clone of "+r.status("s1").Peer)
+	})
 
 	r.kill("s1", "copy")
 	r.serve("copy")
