@@ -148,7 +148,7 @@ func (p *place) inside(f func() error) {
 	p.must(errors.Join(err, home.Close(), there.Close()))
 }
 
-// serveNATPMP makes a router map ports as RFC 6886 says. It grants the outside port that is asked for.
+// serveNATPMP makes a router map ports as RFC 6886 says. It grants an outside port other than the one asked for.
 func (p *place) serveNATPMP() {
 	var socket *net.UDPConn
 	p.inside(func() (err error) {
@@ -167,8 +167,9 @@ func (p *place) serveNATPMP() {
 			}
 			reply := append([]byte{0, 128 + request[1], 0, 0, 0, 0, 0, 1}, net.ParseIP(p.ip).To4()...)
 			if n == len(request) {
-				inside, outside := binary.BigEndian.Uint16(request[4:]), binary.BigEndian.Uint16(request[6:])
-				reply = append(reply[:8], request[4:]...)
+				inside, outside := binary.BigEndian.Uint16(request[4:]), binary.BigEndian.Uint16(request[6:])^1
+				reply = binary.BigEndian.AppendUint16(append(reply[:8], request[4:6]...), outside)
+				reply = append(reply, request[8:]...)
 				rule := fmt.Sprintf(`add rule ip t mapped iifname "eth0" %s dport %d dnat to %s:%d`, []string{1: "udp", 2: "tcp"}[request[1]], outside, from.IP, inside)
 				if output, err := exec.Command("ip", "netns", "exec", p.name, "nft", rule).CombinedOutput(); err != nil {
 					p.Errorf("%s: %v: %s", rule, err, output)

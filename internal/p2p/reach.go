@@ -47,7 +47,7 @@ const (
 
 func (h *Host) reachabilityOptions() libp2p.Option {
 	return libp2p.ChainOptions(
-		libp2p.NATPortMap(), libp2p.EnableAutoNATv2(), libp2p.EnableHolePunching(),
+		libp2p.NATManager(newPortMapper), libp2p.EnableAutoNATv2(), libp2p.EnableHolePunching(),
 		// AutoNAT needs minutes in a small network. So a host takes relays at once, and stops advertising them when an address is confirmed.
 		libp2p.ForceReachabilityPrivate(),
 		// AutoRelay's defaults wait minutes for a choice of relays that a small network never has.
