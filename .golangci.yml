@@ -1,0 +1,17 @@
+version: "2"
+run:
+  timeout: 10m
+linters:
+  enable:
+    - errorlint
+    - revive
+    - unconvert
+    - unparam
+  exclusions:
+    rules:
+      # Helpers in tests often take a value that every caller happens to share.
+      - path: _test\.go
+        linters: [unparam]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
