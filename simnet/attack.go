@@ -18,7 +18,7 @@ import (
 
 // AttackOptions describes what is attacked. Every field has a default.
 type AttackOptions struct {
-	// Model is a Hugging Face name or a folder.
+	// Model is a Hugging Face name or a folder, or small:TOKENS for a small model that is first trained on the text.
 	Model string
 	// Text is a file, whose start is scored and whose rest the attacker may use. Without one, the model writes the text.
 	Text string
@@ -40,6 +40,8 @@ type AttackInfo struct {
 	Name string
 	// Attacker completes the sentence "The attacker ...".
 	Attacker string
+	// Model is what it attacks by default.
+	Model    string
 	Settings []AttackSetting
 }
 
@@ -56,6 +58,9 @@ type AttackReport struct {
 	// Text is the file's name, or empty if the model wrote the text.
 	Text string `json:"text"`
 	Seed uint64 `json:"seed"`
+	// Stages is how many were asked for, and Windows how many were scored.
+	Stages  int `json:"stages"`
+	Windows int `json:"windows"`
 	// Settings are those that were given.
 	Settings map[string]string `json:"settings,omitempty"`
 	// The perplexities are on the same windows, which the attacker never had. AttackedPerplexity is the least among
@@ -87,7 +92,7 @@ type AttackPoint struct {
 // Attacks lists the attacks that Attack runs.
 func Attacks() (infos []AttackInfo) {
 	for _, a := range attackTable() {
-		info := AttackInfo{Name: a.Name, Attacker: a.Attacker}
+		info := AttackInfo{Name: a.Name, Attacker: a.Attacker, Model: cmp.Or(a.Model, publisher.DefaultModel)}
 		flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
 		a.Setup(flags)
 		flags.VisitAll(func(f *pflag.Flag) {
@@ -104,6 +109,7 @@ func Attack(ctx context.Context, name string, o AttackOptions) (_ *AttackReport,
 	if err != nil {
 		return nil, err
 	}
+	o.Model = cmp.Or(o.Model, a.Model)
 	s, err := o.open(ctx)
 	if err != nil {
 		return nil, err
@@ -115,13 +121,12 @@ func Attack(ctx context.Context, name string, o AttackOptions) (_ *AttackReport,
 	}
 	wall, cpu := s.Spent()
 	r := &AttackReport{
-		Attack: a.Name, Attacker: a.Attacker, Finding: outcome.Finding, Model: cmp.Or(o.Model, publisher.DefaultModel),
+		Attack: a.Name, Attacker: a.Attacker, Finding: outcome.Finding,
 		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings,
+		Stages: s.Lab.Stages, Windows: cmp.Or(o.Windows, scenario.DefaultWindows),
 		IntactPerplexity: outcome.Intact, Seconds: wall.Seconds(), CPUSeconds: cpu.Seconds(),
 	}
-	if o.Text != "" {
-		r.Text = filepath.Base(o.Text)
-	}
+	r.Model, r.Text = o.names()
 	for _, point := range outcome.Points {
 		r.Points, r.Tokens = append(r.Points, AttackPoint(point)), max(r.Tokens, point.Tokens)
 	}
@@ -147,6 +152,14 @@ func setUpAttack(name string, settings map[string]string) (attack.Attack, attack
 		return a, run, nil
 	}
 	return attack.Attack{}, nil, fmt.Errorf("there is no attack named %q; choose from %s", name, strings.Join(names, ", "))
+}
+
+// names returns how a report names the model and the text.
+func (o AttackOptions) names() (model, text string) {
+	if o.Text != "" {
+		text = filepath.Base(o.Text)
+	}
+	return cmp.Or(o.Model, publisher.DefaultModel), text
 }
 
 func (o AttackOptions) open(ctx context.Context) (*scenario.Scenario, error) {

@@ -14,5 +14,6 @@ func main() {
 	root.AddCommand(newAttackCommand(newCheatCommand()))
 	root.AddCommand(newFaultsCommand())
 	root.AddCommand(newBenchCommand(), newPeernodeCommand())
+	root.AddCommand(newPaperCommand(), newReportCommand())
 	os.Exit(console.Main(root))
 }

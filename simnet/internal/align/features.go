@@ -3,6 +3,7 @@ package align
 import (
 	"math"
 
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
@@ -10,41 +11,129 @@ import (
 // reach is how many layers on each side of a cut are looked at.
 const reach = 6
 
+// The forms of a portrait. The first seven are the second moments of the directions that one matrix reads or writes.
+// The others multiply directions that work together, and count twice: a symmetric part, and an antisymmetric one.
+// Those are faint, but without them the match sticks at a false answer.
+const (
+	queries = iota
+	keys
+	values
+	outputs
+	gates
+	ups
+	downs
+	downByUp
+	outputByValue
+	outputByValueSkew
+	slowQueryByKey
+	slowQueryByKeySkew
+	fastQueryByKey
+	fastQueryByKeySkew
+	forms
+)
+
 // A portrait is what one layer's weights say about the residual stream. It turns with the stage's basis, and
 // does not depend on the order of the layer's neurons or heads.
 type portrait struct {
-	// forms are symmetric: the second moments of the directions that each matrix reads or writes,
-	// and of each neuron's output against its input.
-	forms []dense.Matrix
+	forms [forms]dense.Matrix
 	// gate is the mean direction that the gates read. Unlike the forms, it tells a bridge from its negative.
 	gate dense.Matrix
 }
 
-func portray(weights attack.Weights, layer int) portrait {
+func portray(c model.Config, weights attack.Weights, layer int) portrait {
 	var p portrait
 	reads := func(name string) dense.Matrix { return weights.Layer(layer, name).UnitRows() }
 	writes := func(name string) dense.Matrix { return weights.Layer(layer, name).T().UnitRows() }
-	gate, up, down := reads("ffn_gate"), reads("ffn_up"), writes("ffn_down")
-	for _, rows := range []dense.Matrix{reads("attn_q"), reads("attn_k"), reads("attn_v"), writes("attn_output"), gate, up, down} {
-		p.forms = append(p.forms, dense.TMul(rows, rows))
+	rows := [...]dense.Matrix{
+		queries: reads("attn_q"), keys: reads("attn_k"), values: reads("attn_v"), outputs: writes("attn_output"),
+		gates: reads("ffn_gate"), ups: reads("ffn_up"), downs: writes("ffn_down"),
 	}
-	through := dense.TMul(down, up)
-	p.forms, p.gate = append(p.forms, through.Add(1, through.T())), dense.New(1, gate.Cols)
-	for i := range gate.Rows {
-		p.gate.Add(1, gate.Slice(i, i+1))
+	for form, m := range rows {
+		p.forms[form] = dense.TMul(m, m)
+	}
+	slow, fast := splitByFrequency(c, rows[queries])
+	p.forms[downByUp], _ = parts(rows[downs], rows[ups])
+	p.forms[outputByValue], p.forms[outputByValueSkew] = parts(rows[outputs], perQuery(c, rows[values]))
+	p.forms[slowQueryByKey], p.forms[slowQueryByKeySkew] = parts(slow, perQuery(c, rows[keys]))
+	p.forms[fastQueryByKey], p.forms[fastQueryByKeySkew] = parts(fast, perQuery(c, rows[keys]))
+	p.gate = dense.New(1, c.Width)
+	for i := range c.FFN {
+		p.gate.Add(1, rows[gates].Slice(i, i+1))
 	}
 	return p
 }
 
-// features describes one side of a cut, given its layers from the nearest on. Each row of the result is a
-// flattened symmetric matrix: a blend of the near layers' forms, or the far ones'. The rows are orthonormal.
+// parts splits a' b.
+func parts(a, b dense.Matrix) (symmetric, skew dense.Matrix) {
+	product := dense.TMul(a, b)
+	return product.T().Add(1, product), product.T().Add(-1, product)
+}
+
+// perQuery repeats each head of keys or values for the query heads that share it.
+func perQuery(c model.Config, m dense.Matrix) dense.Matrix {
+	heads := make([]dense.Matrix, c.Heads)
+	for head := range heads {
+		first := head / (c.Heads / c.KVHeads) * c.HeadDim
+		heads[head] = m.Slice(first, first+c.HeadDim)
+	}
+	return dense.Stack(heads...)
+}
+
+// splitByFrequency returns the rows that RoPE turns slowly, which match content, and those that it turns fast,
+// which match positions. Each has zeros for the other's.
+func splitByFrequency(c model.Config, m dense.Matrix) (slow, fast dense.Matrix) {
+	slow, fast = m.Clone(), m.Clone()
+	for row := range m.Rows {
+		pair := row % (c.HeadDim / 2)
+		if c.Architecture == model.Llama || c.Architecture == model.Mistral {
+			pair = row % c.HeadDim / 2
+		}
+		if pair < c.HeadDim/4 {
+			clear(slow.Row(row))
+		} else {
+			clear(fast.Row(row))
+		}
+	}
+	return slow, fast
+}
+
+// likeness is the correlation that the attacker expects between the features on the two sides of a boundary.
+// The figures are rounded from neighbouring layers of SmolLM2, as anyone can measure within one stage.
+func likeness() dense.Matrix {
+	const anyTwoMoments, gateWithUp = 0.04, 0.24
+	own := [forms]float32{
+		queries: 0.28, keys: 0.18, values: 0.16, outputs: 0.25, gates: 0.06, ups: 0.06, downs: 0.38, downByUp: 0.1,
+		outputByValue: 0.12, outputByValueSkew: 0.1, slowQueryByKey: 0.14, slowQueryByKeySkew: 0.14,
+		fastQueryByKey: 0.1, fastQueryByKeySkew: 0.1,
+	}
+	byDistance := [2][2]float32{{1, 0.48}, {0.48, 0.32}}
+	m := dense.New(2*forms, 2*forms)
+	for i := range m.Data {
+		row, col := i/m.Cols, i%m.Cols
+		a, b := row%forms, col%forms
+		if a == b {
+			m.Data[i] += own[a]
+		}
+		if max(a, b) <= downs {
+			m.Data[i] += anyTwoMoments
+		}
+		if min(a, b) >= gates && max(a, b) <= ups {
+			m.Data[i] += gateWithUp
+		}
+		m.Data[i] *= byDistance[row/forms][col/forms]
+	}
+	return m
+}
+
+// features describes one side of a cut, given up to reach layers from the nearest on. Each row of the result is a
+// flattened matrix: a blend of the near layers' forms, or the far ones'. The rows are orthonormal.
 func features(layers []portrait) (dense.Matrix, error) {
 	var rows []dense.Matrix
-	for _, blend := range [][reach]float64{{1, 0.6, 0.3, 0.15, 0, 0}, {0, 0, 0.5, 1, 1, 1}} {
+	for _, weights := range [][reach]float64{{1, 0.6, 0.3, 0.15, 0, 0}, {0, 0, 0.5, 1, 1, 1}} {
 		for kind, form := range layers[0].forms {
 			sum := dense.New(form.Rows, form.Cols)
-			for i, layer := range layers[:min(len(layers), reach)] {
-				sum.Add(blend[i], layer.forms[kind])
+			for i, layer := range layers {
+				sum.Add(weights[i], layer.forms[kind])
 			}
 			// A few huge eigenvalues would otherwise be all that gets matched.
 			tamed := dense.Saturate(centre(sum), 1.7*typicalValue(sum))
@@ -52,7 +141,7 @@ func features(layers []portrait) (dense.Matrix, error) {
 		}
 	}
 	all := dense.Stack(rows...)
-	whitener, err := dense.InverseRoot(inner(all, all), 1e-3)
+	whitener, err := dense.InverseRoot(gram(all), 1e-3)
 	if err != nil {
 		return dense.Matrix{}, err
 	}
@@ -68,11 +157,14 @@ func centre(m dense.Matrix) dense.Matrix {
 // typicalValue is the root mean square of a square matrix's singular values.
 func typicalValue(m dense.Matrix) float64 { return dense.Norm(m.Data) / math.Sqrt(float64(m.Rows)) }
 
-// inner is a b', for a few very long rows.
-func inner(a, b dense.Matrix) dense.Matrix {
-	product := dense.New(a.Rows, b.Rows)
-	for i := range product.Data {
-		product.Data[i] = float32(dense.Dot(a.Row(i/b.Rows), b.Row(i%b.Rows)))
+// gram is m m', for a few very long rows.
+func gram(m dense.Matrix) dense.Matrix {
+	product := dense.New(m.Rows, m.Rows)
+	for i := range m.Rows {
+		for j := range i + 1 {
+			product.Row(i)[j] = float32(dense.Dot(m.Row(i), m.Row(j)))
+			product.Row(j)[i] = product.Row(i)[j]
+		}
 	}
 	return product
 }

@@ -9,12 +9,12 @@ import (
 
 const (
 	// pairs is how many of the best correlated blends of features are matched.
-	pairs = 8
+	pairs = 14
 	// Without inertia, the iteration flips between two answers.
 	inertia  = 1.5
 	momentum = 0.7
 	// The guess starts soft, so that doubtful directions stay short and do not lock in, and hardens.
-	firstKnee, lastKnee = 1.3, 0.6
+	firstKnee, lastKnee = 1.0, 0.6
 )
 
 // A match looks for the B that maximises the sum over pairs of weight * <B' before B, after>, by power iteration.
@@ -29,40 +29,23 @@ type match struct {
 	guess, last dense.Matrix
 }
 
-func newMatch(upstream, downstream *survey) (*match, error) {
-	before, errBefore := features(upstream.backward)
-	after, errAfter := features(downstream.layers)
-	if err := errors.Join(errBefore, errAfter); err != nil {
+func newMatch(before, after face) (*match, error) {
+	m, width := &match{}, before.gate.Cols
+	correlations, blends, err := dense.Eigen(likeness())
+	if err != nil {
 		return nil, err
 	}
-	m := &match{}
-	width := upstream.layers[0].gate.Cols
-	if err := m.pairUp(width, before, after, expectedLikeness(before.Rows, upstream, downstream)); err != nil {
-		return nil, err
+	size := math.Sqrt(float64(width)) // for eigenvalues of about 1
+	for i := len(correlations) - 1; len(m.weights) < pairs; i-- {
+		m.before = append(m.before, dense.Of(width, blend(blends.Slice(i, i+1), before.features).Data).Scale(size))
+		m.after = append(m.after, dense.Of(width, blend(blends.Slice(i, i+1), after.features).Data).Scale(size))
+		m.weights = append(m.weights, correlations[i]/(1-correlations[i]*correlations[i]))
 	}
 	if err := m.turnToBestPair(width); err != nil {
 		return nil, err
 	}
-	m.guess = dense.TMul(dense.MulT(upstream.backward[0].gate, m.from), dense.MulT(downstream.layers[0].gate, m.to))
+	m.guess = dense.TMul(dense.MulT(before.gate, m.from), dense.MulT(after.gate, m.to))
 	return m, nil
-}
-
-// pairUp finds the canonical correlations of the likeness, best first, with eigenvalues of size 1.
-func (m *match) pairUp(width int, before, after, likeness dense.Matrix) error {
-	const mostAlike = 0.9
-	squares, vectors, err := dense.Eigen(dense.MulT(likeness, likeness))
-	if err != nil {
-		return err
-	}
-	for i := len(squares) - 1; i >= len(squares)-pairs; i-- {
-		left, correlation := vectors.Slice(i, i+1), min(math.Sqrt(max(squares[i], 0)), mostAlike)
-		right := dense.Mul(left, likeness).UnitRows()
-		size := math.Sqrt(float64(width))
-		m.before = append(m.before, dense.Of(width, blend(left, before).Data).Scale(size))
-		m.after = append(m.after, dense.Of(width, blend(right, after).Data).Scale(size))
-		m.weights = append(m.weights, correlation/(1-correlation*correlation))
-	}
-	return nil
 }
 
 func (m *match) turnToBestPair(width int) error {

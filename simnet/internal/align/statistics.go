@@ -4,18 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
+	"github.com/gimbal/gimbal/transform"
 )
 
 // DefaultSteps is how long ByStatistics needs to settle on SmolLM2-135M.
-const DefaultSteps = 70
+const DefaultSteps = 48
 
 // Statistics has the weights and nothing else. Neighbouring layers read and write similar directions of the stream,
 // so it looks for the bridge under which the layers on the two sides of a boundary look most alike.
@@ -43,15 +42,15 @@ func Statistics(flags *pflag.FlagSet) attack.Run {
 
 func reportStatistics(ctx context.Context, lab *attack.Lab, judge attack.Judge, copies []*attack.Copy, bridges []dense.Matrix) (attack.Outcome, error) {
 	var agreements []string
-	values, random := map[string]float64{}, make([]dense.Matrix, len(bridges))
+	figures, random := map[string]float64{}, make([]dense.Matrix, len(bridges))
 	for from, bridge := range bridges {
 		agreement := judge.Agreement(from, bridge)
-		values[fmt.Sprintf("agreement_after_stage_%d", from)] = agreement
+		figures[fmt.Sprintf("agreement_after_stage_%d", from)] = agreement
 		agreements, random[from] = append(agreements, fmt.Sprintf("%.2f", agreement)), dense.Haar(bridge.Rows, lab.Rand)
 	}
 	sheet := attack.NewSheet(lab, judge)
 	err := errors.Join(
-		sheet.Score(ctx, attack.Point{Series: "weights only", Label: "matched layers", Values: values}, attack.CloseRing(copies, bridges)),
+		sheet.Score(ctx, attack.Point{Series: "weights only", Label: "matched layers", Values: figures}, attack.CloseRing(copies, bridges)),
 		sheet.Score(ctx, attack.Point{Series: "weights only", Label: "random bridges", Control: true}, attack.CloseRing(copies, random)))
 	if err != nil {
 		return attack.Outcome{}, err
@@ -62,73 +61,49 @@ func reportStatistics(ctx context.Context, lab *attack.Lab, judge attack.Judge, 
 
 // ByStatistics guesses the bridge out of each stage but the last, from the shards alone.
 func ByStatistics(ctx context.Context, lab *attack.Lab, copies []*attack.Copy, steps int) (bridges []dense.Matrix, err error) {
-	var before *survey
-	for stage, held := range copies {
-		after, err := surveyStage(ctx, lab, held)
+	for from := range len(copies) - 1 {
+		task := fmt.Sprintf("matching stages %d and %d", from, from+1)
+		lab.Progress(task, 0, int64(steps))
+		before, errBefore := survey(ctx, copies[from], transform.Out)
+		after, errAfter := survey(ctx, copies[from+1], transform.In)
+		if err := errors.Join(errBefore, errAfter); err != nil {
+			return nil, err
+		}
+		m, err := newMatch(before, after)
 		if err != nil {
 			return nil, err
 		}
-		if before != nil {
-			m, err := newMatch(before, after)
-			if err != nil {
+		for step := range steps {
+			if err := ctx.Err(); err != nil {
 				return nil, err
 			}
-			for step := range steps {
-				if err := ctx.Err(); err != nil {
-					return nil, err
-				}
-				m.refine(float64(step) / float64(steps))
-				lab.Progress(fmt.Sprintf("matching stages %d and %d", stage-1, stage), int64(step+1), int64(steps))
-			}
-			bridges = append(bridges, m.bridge())
+			m.refine(float64(step) / float64(steps))
+			lab.Progress(task, int64(step+1), int64(steps))
 		}
-		before = after
+		bridges = append(bridges, m.bridge())
 	}
 	return bridges, nil
 }
 
-// A survey is what one stage offers for matching.
-type survey struct {
-	// layers run from the first on, and backward from the last on.
-	layers, backward []portrait
-	// likeness correlates the features before a cut in the middle of the stage with those after it. Both are
-	// in one basis, so it shows the attacker what to expect at a boundary. A stage of one layer has none.
-	likeness dense.Matrix
-}
+// A face is what one side of a stage offers for matching.
+type face struct{ features, gate dense.Matrix }
 
-func surveyStage(ctx context.Context, lab *attack.Lab, held *attack.Copy) (*survey, error) {
+func survey(ctx context.Context, held *attack.Copy, side transform.Side) (face, error) {
 	weights, err := held.Weights()
 	if err != nil {
-		return nil, err
+		return face{}, err
 	}
-	s, count := &survey{}, held.Layers.Len()
-	for layer := range count {
+	layers := make([]portrait, min(held.Layers.Len(), reach))
+	for i := range layers {
 		if err := ctx.Err(); err != nil {
-			return nil, err
+			return face{}, err
 		}
-		s.layers = append(s.layers, portray(weights, layer))
-		lab.Progress(fmt.Sprintf("surveying stage %d", held.Stage), int64(layer+1), int64(count))
-	}
-	s.backward = slices.Clone(s.layers)
-	slices.Reverse(s.backward)
-	if count == 1 {
-		return s, nil
-	}
-	before, errBefore := features(s.backward[count/2:])
-	after, errAfter := features(s.layers[count-count/2:])
-	s.likeness = inner(before, after)
-	return s, errors.Join(errBefore, errAfter)
-}
-
-// expectedLikeness weighs the two stages' own by their depth, with a weak prior that each feature resembles its like.
-func expectedLikeness(features int, stages ...*survey) dense.Matrix {
-	const priorLikeness, priorWeight = 0.3, 1.0
-	sum, total := dense.Identity(features).Scale(priorLikeness*priorWeight), priorWeight
-	for _, s := range stages {
-		weight := math.Pow(float64(len(s.layers)-1), 2)
-		if total += weight; weight > 0 {
-			sum.Add(weight, s.likeness)
+		layer := i
+		if side == transform.Out {
+			layer = held.Layers.Len() - 1 - i
 		}
+		layers[i] = portray(held.Manifest.Config, weights, layer)
 	}
-	return sum.Scale(1 / total)
+	described, err := features(layers)
+	return face{described, layers[0].gate}, err
 }

@@ -21,6 +21,8 @@ type Attack struct {
 	Name string
 	// Attacker completes the sentence "The attacker ...".
 	Attacker string
+	// Model, unless empty, is the model that it attacks by default.
+	Model string
 	// Setup declares the attack's own flags, and returns what to run once they are set.
 	Setup func(flags *pflag.FlagSet) Run
 }
@@ -96,12 +98,22 @@ type Judge interface {
 	Intact(ctx context.Context) (float64, error)
 	// Perplexity scores a model on the same windows.
 	Perplexity(ctx context.Context, m Model) (float64, error)
+	// Compare returns how far each model is from the intact one on those windows.
+	Compare(ctx context.Context, models ...Model) ([]Distance, error)
 	// Agreement is the trace of a guess against the true bridge out of a stage, over the width:
 	// 1 if it is exact, and near 0 by chance. It is for reporting, never for steering.
 	Agreement(from int, guess dense.Matrix) float64
 	// Eavesdrop has another client send the scored windows, cut to so many tokens, while the attacker holds a
 	// stage. It returns the share of tokens that read gets right from the states that arrive there, for each reader.
 	Eavesdrop(ctx context.Context, stage, tokens int, readers ...Reader) ([]float64, error)
+}
+
+// A Distance is a model's from the intact one.
+type Distance struct {
+	// Perplexity is the model's less the intact one's.
+	Perplexity float64
+	// JensenShannon is the divergence of their predictions, in nats, averaged over tokens.
+	JensenShannon float64
 }
 
 // A Reader guesses a prompt from the states that arrive at a stage, a token for each row.

@@ -22,7 +22,7 @@ func (n *network) Intact(ctx context.Context) (_ float64, err error) {
 
 func (n *network) Perplexity(ctx context.Context, m attack.Model) (float64, error) {
 	defer n.excuse()()
-	windows, err := n.corpus.scoring(ctx, n.truth)
+	windows, err := n.corpus.scoring(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -67,7 +67,7 @@ func (n *network) Agreement(from int, guess dense.Matrix) float64 {
 
 func (n *network) Training(ctx context.Context, tokens int) ([]int32, error) {
 	defer n.excuse()()
-	return n.corpus.training(ctx, n.truth, tokens)
+	return n.corpus.training(ctx, tokens)
 }
 
 func (n *network) Eavesdrop(ctx context.Context, stage, tokens int, readers ...attack.Reader) ([]float64, error) {
@@ -97,7 +97,7 @@ func (n *network) Eavesdrop(ctx context.Context, stage, tokens int, readers ...a
 // overhear sends the start of each scored window from a client, and returns what arrived at a stage.
 func (n *network) overhear(ctx context.Context, stage, tokens int) (prompts [][]int32, states []dense.Matrix, err error) {
 	defer n.excuse()()
-	windows, err := n.corpus.scoring(ctx, n.truth)
+	windows, err := n.corpus.scoring(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"strings"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/cputime"
+	"github.com/gimbal/gimbal/simnet/internal/small"
 )
 
 const (
@@ -45,6 +47,8 @@ type Scenario struct {
 	dir      string
 	corpus   *corpus
 	networks []*network
+	// temporary is the folder of a model that was made for this scenario, if any.
+	temporary string
 
 	began, beganCPU       time.Duration
 	overhead, overheadCPU time.Duration
@@ -60,6 +64,11 @@ func Open(ctx context.Context, o Options) (*Scenario, error) {
 	}
 	if o.Progress == nil {
 		o.Progress = func(string, int64, int64) {}
+	}
+	if tokens, err := small.Parse(o.Model); err != nil {
+		return nil, err
+	} else if tokens > 0 {
+		return openSmall(ctx, o, tokens)
 	}
 	dir, err := hub.Fetch(ctx, o.Model, func(file string, done, total int64) { o.Progress("downloading "+file, done, total) })
 	if err != nil {
@@ -78,11 +87,13 @@ func Open(ctx context.Context, o Options) (*Scenario, error) {
 	}
 	s := &Scenario{options: o, dir: dir}
 	window := min(windowTokens, config.Context-1) // A prompt must leave room for an answer.
-	if s.corpus, err = openCorpus(o, dir, window); err != nil {
+	pool := engine.NewPool(0)
+	if s.corpus, err = openCorpus(o, dir, window, pool); err != nil {
+		pool.Close()
 		return nil, err
 	}
 	s.Lab = &attack.Lab{
-		Config: config, Window: window, Stages: o.Layout.Stages, Quant: o.Layout.Quant, Pool: engine.NewPool(0),
+		Config: config, Window: window, Stages: o.Layout.Stages, Quant: o.Layout.Quant, Pool: pool,
 		Rand: rand.New(rand.NewPCG(o.Seed, 1)), Progress: o.Progress, Start: s.start,
 	}
 	if base, ok := strings.CutSuffix(o.Model, "-Instruct"); ok {
@@ -117,6 +128,9 @@ func (s *Scenario) Close() (err error) {
 	for _, n := range s.networks {
 		err = errors.Join(err, n.Close())
 	}
+	if author := s.corpus.author; author != nil && author.model != nil {
+		author.model.Close()
+	}
 	s.Lab.Pool.Close()
-	return err
+	return errors.Join(err, os.RemoveAll(s.temporary))
 }

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/simnet"
+)
+
+func newPaperCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "paper [RESULT.json ...]",
+		Short: "Print the paper's claims beside Gimbal's measurements",
+		Long: `The paper is "Unextractable Protocol Models" (arXiv 2605.23464). This measures drift and the cost of rotation.
+It also runs stitch, fine-tune and sybil, unless it is given files that 'simnet attack NAME --json' wrote.`,
+	}
+	var o simnet.PaperOptions
+	subjectFlags(cmd, &o.AttackOptions)
+	cmd.Flags().IntVar(&o.Transforms, "transforms", 10_000, "how many transforms the estimates of drift follow")
+	cmd.Flags().IntVar(&o.Rotations, "rotations", 200, "how often to rotate a real link at the model's full width")
+	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, files []string) error {
+		o.Results, o.Progress = files, attackProgress(cmd)
+		report, err := simnet.Paper(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return console.JSON(cmd.OutOrStdout(), report)
+		}
+		return writePaper(cmd.OutOrStdout(), report)
+	}
+	return cmd
+}
+
+func writePaper(out io.Writer, r *simnet.PaperReport) error {
+	for _, claim := range r.Claims {
+		sentences := strings.NewReplacer(". ", ".\n          ")
+		console.Printf(out, "%s\n  Paper:  %s\n  Gimbal: %s\n\n", claim.Topic, claim.Paper, sentences.Replace(printable.Line(claim.Gimbal)))
+	}
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "Drift at one boundary, from a perplexity of %.4f:\nMETHOD\tFORMAT\tTRANSFORMS\tERROR\tPERPLEXITY\tJENSEN-SHANNON\n", r.IntactPerplexity)
+	for _, d := range r.Drift {
+		mark := ""
+		if d.Estimated {
+			mark = " *"
+		}
+		console.Printf(w, "%s\t%s\t%s%s\t%.2g\t%+.2g\t%.2g\n", d.Method, d.Format, humanize.Comma(int64(d.Transforms)), mark, d.RelativeError, d.PerplexityChange, d.JensenShannon)
+	}
+	console.Printf(w, "* Estimated: the error is measured on sampled rows, and random errors of that size are scored.\n")
+	return w.Flush()
+}

@@ -1,0 +1,166 @@
+package simnet
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/page"
+	"github.com/gimbal/gimbal/simnet/internal/scenario"
+)
+
+// ReportOptions describes a report.
+type ReportOptions struct {
+	// AttackOptions has no Settings here, and matters only if there are no Results.
+	AttackOptions
+	// Results are files that `simnet attack --json` and `simnet paper --json` wrote. With none, all of those are run.
+	Results []string
+}
+
+// Report writes one HTML page of the attacks' results, with plots. It loads nothing from elsewhere.
+func Report(ctx context.Context, w io.Writer, o ReportOptions) error {
+	r, err := gatherResults(ctx, o.Results, o.AttackOptions, attackNames())
+	if err == nil && len(o.Results) == 0 {
+		r.paper, err = measurePaper(ctx, PaperOptions{AttackOptions: o.AttackOptions}, r.attacks)
+	}
+	if err != nil {
+		return err
+	}
+	var sections []page.Section
+	if len(r.attacks) > 0 {
+		sections = append(sections, overviewSection(r))
+	}
+	for _, a := range r.attacks {
+		sections = append(sections, attackSection(a))
+	}
+	if r.paper != nil {
+		sections = append(sections, paperSections(r.paper)...)
+	}
+	return page.Write(w, "What attacks on Gimbal gain and cost", sections)
+}
+
+// flags returns what sets a run apart from the defaults, as it would be typed.
+func (r *AttackReport) flags() (flags string) {
+	if r.Stages != 0 && r.Stages != publisher.DefaultStages {
+		flags += fmt.Sprint(" --stages ", r.Stages)
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Settings)) {
+		flags += fmt.Sprintf(" --%s=%s", name, r.Settings[name])
+	}
+	return flags
+}
+
+func describeSubject(model, text string) string {
+	return fmt.Sprintf("%s, scored on %s", model, cmp.Or(text, "text that it wrote"))
+}
+
+func perplexityCell(perplexity float64) string {
+	if perplexity == 0 {
+		return ""
+	}
+	return attack.Figure(perplexity)
+}
+
+func overviewSection(r results) page.Section {
+	s := page.Section{Title: "Overview", Paragraphs: append([]string{
+		"Perplexity measures how badly a model predicts text, so an attacker who reaches the intact figure has the model. " +
+			"Each result is the attacker's best, on text that it never had. A better attack may exist.",
+	}, r.skipped...)}
+	bars := page.Bars{Title: "The attacker's perplexity over the intact model's (1 is a perfect copy)"}
+	s.Table.Head = []string{"Attack", "The attacker", "Intact", "Attacked", "Tokens", "CPU seconds"}
+	for _, a := range r.attacks {
+		s.Table.Rows = append(s.Table.Rows, []string{
+			a.Attack + a.flags(), a.Attacker, perplexityCell(a.IntactPerplexity), perplexityCell(a.AttackedPerplexity),
+			attack.Figure(float64(a.Tokens)), fmt.Sprintf("%.1f", a.CPUSeconds),
+		})
+		if a.AttackedPerplexity > 0 && a.IntactPerplexity > 0 {
+			bars.Bars = append(bars.Bars, page.Bar{Name: a.Attack + a.flags(), Value: a.AttackedPerplexity / a.IntactPerplexity})
+		}
+	}
+	s.Figures = []page.Figure{bars}
+	return s
+}
+
+func attackSection(r *AttackReport) page.Section {
+	s := page.Section{
+		Title: r.Attack, Command: "simnet attack " + r.Attack + r.flags(), Folded: true,
+		Paragraphs: []string{"The attacker " + r.Attacker + ".", r.Finding},
+		Note: fmt.Sprintf("%s (%d windows), %s, seed %d.", describeSubject(r.Model, r.Text),
+			cmp.Or(r.Windows, scenario.DefaultWindows), r.Quant, r.Seed),
+		Figures: attackFigures(r),
+	}
+	s.Table.Head = []string{"Series", "Case", "Tokens", "Perplexity", "Other figures"}
+	for _, p := range r.Points {
+		var values []string
+		for _, name := range slices.Sorted(maps.Keys(p.Values)) {
+			values = append(values, strings.ReplaceAll(name, "_", " ")+" "+attack.Figure(p.Values[name]))
+		}
+		s.Table.Rows = append(s.Table.Rows, []string{p.Series, p.label(), attack.Figure(float64(p.Tokens)), perplexityCell(p.Perplexity), strings.Join(values, ", ")})
+	}
+	return s
+}
+
+func (p AttackPoint) label() string {
+	if p.Control {
+		return strings.TrimSpace(p.Label + " (control)")
+	}
+	return p.Label
+}
+
+// attackFigures draws whichever sweeps the points hold. Without a sweep of perplexities, those are bars.
+func attackFigures(r *AttackReport) []page.Figure {
+	const tokens = "the attacker's tokens"
+	perplexity := page.Plot{Title: "Perplexity", XTitle: tokens, LogY: true, Level: page.Bar{Name: "intact", Value: r.IntactPerplexity}}
+	read := page.Plot{Title: "Share of another client's tokens read", XTitle: tokens}
+	held := page.Plot{Title: "Share of trials in which the attacker has held every stage", XTitle: "steps"}
+	bars := page.Bars{Title: "Perplexity", Bars: []page.Bar{{Name: "intact", Value: r.IntactPerplexity, Muted: true}}}
+	for _, p := range r.Points {
+		if p.Perplexity > 0 {
+			perplexity.Add(p.Series, p.Control, float64(p.Tokens), p.Perplexity)
+			bars.Bars = append(bars.Bars, page.Bar{Name: cmp.Or(p.label(), p.Series), Value: p.Perplexity, Muted: p.Control})
+		}
+		if share, ok := p.Values["share_read"]; ok {
+			read.Add(p.Series, p.Control, float64(p.Tokens), share)
+		}
+		if share, ok := p.Values["every_stage"]; ok {
+			held.Add(p.Series, p.Control, p.Values["steps"], share)
+		}
+	}
+	if perplexity.Empty() && len(bars.Bars) > 1 {
+		return []page.Figure{bars, read, held}
+	}
+	return []page.Figure{perplexity, read, held}
+}
+
+func paperSections(r *PaperReport) []page.Section {
+	claims := page.Section{
+		Title: "Beside the paper", Command: "simnet paper", Note: describeSubject(r.Model, r.Text) + ".",
+		Paragraphs: []string{`The paper is "Unextractable Protocol Models" (Long et al., NeurIPS 2025, arXiv 2605.23464).`},
+	}
+	claims.Table.Head = []string{"Topic", "The paper", "Gimbal"}
+	for _, c := range r.Claims {
+		claims.Table.Rows = append(claims.Table.Rows, []string{c.Topic, c.Paper, c.Gimbal})
+	}
+	drift := page.Section{Title: "Drift", Folded: true, Paragraphs: []string{
+		"The paper folds each transform into the weights, whose rounding then adds up. Gimbal folds it into f32 ports, whatever the weights' format. " +
+			"An estimate measures the error on sampled rows, and scores random errors of that size.",
+	}}
+	bars := page.Bars{Title: "Relative error of a state that crosses the boundary"}
+	drift.Table.Head = []string{"Case", "Relative error", "Change in perplexity", "Jensen-Shannon"}
+	for _, d := range r.Drift {
+		name := fmt.Sprintf("%s, %s, %s times", d.Method, d.Format, attack.Figure(float64(d.Transforms)))
+		if d.Estimated {
+			name += " (estimated)"
+		}
+		bars.Bars = append(bars.Bars, page.Bar{Name: name, Value: d.RelativeError, Muted: d.Estimated})
+		drift.Table.Rows = append(drift.Table.Rows, []string{name, fmt.Sprintf("%.2g", d.RelativeError), fmt.Sprintf("%+.2g", d.PerplexityChange), fmt.Sprintf("%.2g", d.JensenShannon)})
+	}
+	drift.Figures = []page.Figure{bars}
+	return []page.Section{claims, drift}
+}

@@ -1,0 +1,78 @@
+package simnet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/gimbal/gimbal/simnet/internal/align"
+)
+
+type results struct {
+	attacks []*AttackReport
+	paper   *PaperReport
+	// skipped says why each attack that could not run did not.
+	skipped []string
+}
+
+// gatherResults reads the files, or if there are none, runs the named attacks.
+func gatherResults(ctx context.Context, files []string, o AttackOptions, names []string) (r results, err error) {
+	for _, file := range files {
+		if err := r.read(file); err != nil {
+			return r, err
+		}
+	}
+	if len(files) == 0 {
+		err = r.run(ctx, o, names)
+	}
+	table := attackNames()
+	slices.SortStableFunc(r.attacks, func(a, b *AttackReport) int { return slices.Index(table, a.Attack) - slices.Index(table, b.Attack) })
+	return r, err
+}
+
+func attackNames() (names []string) {
+	for _, a := range attackTable() {
+		names = append(names, a.Name)
+	}
+	return names
+}
+
+func (r *results) read(file string) error {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	var attack AttackReport
+	var paper PaperReport
+	switch {
+	case json.Unmarshal(data, &attack) == nil && attack.Attack != "" && len(attack.Points) > 0:
+		r.attacks = append(r.attacks, &attack)
+	case json.Unmarshal(data, &paper) == nil && len(paper.Claims) > 0:
+		r.paper = &paper
+	default:
+		return fmt.Errorf("%s is not the --json output of `simnet paper`, or of an attack that reports points; leave it out", file)
+	}
+	return nil
+}
+
+func (r *results) run(ctx context.Context, o AttackOptions, names []string) error {
+	for _, name := range names {
+		named := o
+		if o.Progress != nil {
+			named.Progress = func(step string, done, total int64) { o.Progress(name+": "+step, done, total) }
+		}
+		report, err := Attack(ctx, name, named)
+		switch {
+		case errors.Is(err, align.ErrNoBase):
+			r.skipped = append(r.skipped, fmt.Sprintf("%s was not run: %v.", name, err))
+		case err != nil:
+			return fmt.Errorf("%s: %w", name, err)
+		default:
+			r.attacks = append(r.attacks, report)
+		}
+	}
+	return nil
+}
