@@ -34,7 +34,7 @@ func newAttackCommand(others ...*cobra.Command) *cobra.Command {
 // subjectFlags adds the flags that say which model is measured on which text.
 func subjectFlags(cmd *cobra.Command, o *simnet.AttackOptions) {
 	flags := cmd.Flags()
-	flags.StringVar(&o.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME` or a folder")
+	flags.StringVar(&o.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME`, a folder, or small:TOKENS for a small model that is first trained on so many bytes of the text")
 	flags.StringVar(&o.Text, "text", "", "a text `FILE`: its start is scored, and the attacker may use the rest (default: text that the model writes)")
 	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the text and the attacker's choices")
 	flags.IntVar(&o.Windows, "windows", 2, "how many 512-token windows to score")
@@ -58,6 +58,7 @@ func newOneAttackCommand(info simnet.AttackInfo) *cobra.Command {
 	var o simnet.AttackOptions
 	flags := cmd.Flags()
 	subjectFlags(cmd, &o)
+	o.Model, flags.Lookup("model").DefValue = info.Model, info.Model
 	flags.StringVar(&o.Quant, "quant", "q8_0", "the shards' `FORMAT`: f32, f16 or q8_0")
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	for _, setting := range info.Settings {

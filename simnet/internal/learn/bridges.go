@@ -1,0 +1,133 @@
+package learn
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gimbal/gimbal/simnet/internal/align"
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+	"github.com/gimbal/gimbal/simnet/internal/train"
+)
+
+// Short runs make attention cheap. A smaller batch would cost less than the step that follows it.
+const runTokens, batchTokens = 128, 256
+
+// bridgeLearner has every shard and some text, but no two ports that fit.
+type bridgeLearner struct {
+	*effort
+	unknowns, stages string
+	matching         int
+
+	lab     *attack.Lab
+	sheet   *attack.Sheet
+	batches *train.Batches
+}
+
+// Bridges trains only the bridges, to predict text.
+func Bridges(flags *pflag.FlagSet) attack.Run {
+	b := &bridgeLearner{effort: newEffort(flags, 3, 0.03)}
+	flags.IntVar(&b.matching, "steps", align.DefaultSteps, "how many `STEPS` of the statistics attack to start from; 0 starts from random bridges")
+	flags.StringVar(&b.unknowns, "unknowns", "bases", "`WHAT` to train: bases, one for each stage after the entry, or bridges, each by itself")
+	flags.StringVar(&b.stages, "add-stages", "together", "`HOW` stages join the ring: together, or singly, each trained against the head before the next is added")
+	return b.run
+}
+
+func (b *bridgeLearner) check(lab *attack.Lab) error {
+	switch {
+	case b.matching < 0:
+		return fmt.Errorf("--steps must be 0 or more, not %d", b.matching)
+	case b.unknowns != "bases" && b.unknowns != "bridges":
+		return fmt.Errorf("--unknowns must be bases or bridges, not %q", b.unknowns)
+	case b.stages != "together" && b.stages != "singly":
+		return fmt.Errorf("--add-stages must be together or singly, not %q", b.stages)
+	}
+	return b.settle(lab.Config, 1)
+}
+
+func (b *bridgeLearner) run(ctx context.Context, lab *attack.Lab) (none attack.Outcome, err error) {
+	if err := b.check(lab); err != nil {
+		return none, err
+	}
+	network, err := lab.Start(ctx, attack.Layout{})
+	if err != nil {
+		return none, err
+	}
+	copies, err := attack.Shards(network)
+	if err != nil {
+		return none, err
+	}
+	text, err := network.Training(ctx, b.tokens+1)
+	if err != nil {
+		return none, err
+	}
+	b.lab, b.sheet, b.batches = lab, attack.NewSheet(lab, network), train.NewBatches(text, runTokens, lab.Rand)
+	guesses, err := b.guess(ctx, copies)
+	if err != nil {
+		return none, err
+	}
+	if err := b.grow(ctx, copies, guesses); err != nil {
+		return none, err
+	}
+	first, last := b.sheet.Points[0], b.sheet.Points[len(b.sheet.Points)-1]
+	return b.sheet.Outcome(ctx, fmt.Sprintf(
+		"With %d stages, training the bridges on %s tokens takes the perplexity from %s to %s, and their agreement with the true ones from %.2f to %.2f (1 is exact, 0 is chance).",
+		len(copies), count(last.Tokens), attack.Figure(first.Perplexity), attack.Figure(last.Perplexity), first.Values["agreement"], last.Values["agreement"]))
+}
+
+// guess returns a start for the bridge out of each stage but the last.
+func (b *bridgeLearner) guess(ctx context.Context, copies []*attack.Copy) (bridges []dense.Matrix, err error) {
+	if b.matching > 0 {
+		return align.ByStatistics(ctx, b.lab, copies, b.matching)
+	}
+	for range copies[1:] {
+		bridges = append(bridges, dense.Haar(b.lab.Config.Width, b.lab.Rand))
+	}
+	return bridges, nil
+}
+
+// grow trains the whole ring, after each shorter one if stages are added singly. The shorter ones share half the tokens.
+func (b *bridgeLearner) grow(ctx context.Context, copies []*attack.Copy, guesses []dense.Matrix) error {
+	p, spent := attack.CloseRing(copies, guesses), 0
+	if err := b.score(ctx, p, 0); err != nil {
+		return err
+	}
+	if b.stages == "singly" {
+		p = attack.CloseRing(copies[:2], guesses[:1])
+		for n := 2; n < len(copies); n++ {
+			tokens := b.tokens / 2 / (len(copies) - 2)
+			if err := b.train(ctx, p, tokens, nil); err != nil {
+				return err
+			}
+			// The new stage goes before the head, and the way back to the head through it stays the same.
+			home := dense.TMul(guesses[n-1], p.Bridges[n-1])
+			p = attack.Pipeline{Copies: copies[:n+1], Bridges: append(slices.Clone(p.Bridges[:n-1]), guesses[n-1], home)}
+			spent += tokens
+		}
+	}
+	return b.train(ctx, p, b.tokens-spent, func(tokens int) error { return b.score(ctx, p, spent+tokens) })
+}
+
+// train changes the pipeline's bridges in place.
+func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int, check func(tokens int) error) error {
+	ring := train.NewRing(p)
+	turner := train.NewTurner(ring, b.unknowns == "bases")
+	return train.Run{
+		Name: fmt.Sprintf("training the bridges of %d stages", len(p.Copies)), Progress: b.lab.Progress,
+		Batches: b.batches, Tokens: tokens, BatchTokens: batchTokens, Checks: b.checks, Check: check,
+		Step: func(batch train.Batch, done float64) error {
+			if _, err := ring.Learn(batch); err != nil {
+				return err
+			}
+			turner.Step(b.rate * train.Cooling(done))
+			return nil
+		},
+	}.Do(ctx)
+}
+
+func (b *bridgeLearner) score(ctx context.Context, p attack.Pipeline, tokens int) error {
+	return b.sheet.Score(ctx, attack.Point{Series: fmt.Sprintf("%s of %d stages", b.unknowns, len(p.Copies)), Tokens: tokens}, p)
+}

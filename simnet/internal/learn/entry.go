@@ -1,0 +1,186 @@
+package learn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/train"
+)
+
+// entryLearner has every stage but the entry, from one epoch.
+type entryLearner struct {
+	*effort
+	depths                   []int
+	queries, sampled, layers int
+
+	// The rest is for the depth in hand.
+	lab     *attack.Lab
+	network attack.Network
+	sheet   *attack.Sheet
+	held    attack.Pipeline // with no bridge out of its last stage
+	depth   int
+}
+
+// Entry trains a stand-in for the shielded entry: from text alone, and from the attacker's own queries.
+func Entry(flags *pflag.FlagSet) attack.Run {
+	e := &entryLearner{effort: newEffort(flags, 1, 0.02)}
+	flags.IntSliceVar(&e.depths, "depths", []int{1, 4}, "the entry's `DEPTHS` to try, in layers")
+	flags.IntVar(&e.queries, "queries", 0, "how many `TOKENS` of text to send as prompts; 0 fits the whole attack into a minute or two")
+	flags.IntVar(&e.sampled, "sampled", 64, "how many more `TOKENS` to have the entry write")
+	flags.IntVar(&e.layers, "layers", 2, "the most `LAYERS` that the stand-in has")
+	return e.run
+}
+
+func (e *entryLearner) check(lab *attack.Lab) error {
+	if e.queries < 0 || e.queries > maxTokens || e.sampled < 0 || e.sampled > maxTokens || e.layers < 1 {
+		return fmt.Errorf("--queries and --sampled must be from 0 to %d, and --layers at least 1", maxTokens)
+	}
+	for _, depth := range e.depths {
+		if depth < 1 {
+			return errors.New("--depths must each be at least 1")
+		}
+		if _, err := model.CutAt(lab.Config, lab.Stages, depth); err != nil {
+			return fmt.Errorf("--depths: %w", err)
+		}
+	}
+	if e.queries == 0 {
+		e.queries = affordable(lab.Config, 0.5/float64(len(e.depths)))
+	}
+	return e.settle(lab.Config, 0.25/float64(len(e.depths)))
+}
+
+func (e *entryLearner) run(ctx context.Context, lab *attack.Lab) (outcome attack.Outcome, err error) {
+	if err := e.check(lab); err != nil {
+		return outcome, err
+	}
+	e.lab = lab
+	var findings []string
+	for i, depth := range e.depths {
+		if err := e.start(ctx, depth); err != nil {
+			return outcome, err
+		}
+		if err := e.fromText(ctx, "text alone", e.held); err != nil {
+			return outcome, err
+		}
+		if err := e.fromQueries(ctx); err != nil {
+			return outcome, err
+		}
+		got := e.sheet.Points[len(e.sheet.Points)-3:]
+		findings = append(findings, fmt.Sprintf(
+			"At a depth of %d, a stand-in reaches a perplexity of %s from %s tokens of text, and %s from %s tokens of queries (%s if it had the true head).",
+			depth, attack.Figure(got[0].Perplexity), count(got[0].Tokens), attack.Figure(got[1].Perplexity), count(got[1].Tokens), attack.Figure(got[2].Perplexity)))
+		if i == len(e.depths)-1 {
+			if err := e.fromText(ctx, "no stolen stages", attack.Pipeline{}); err != nil {
+				return outcome, err
+			}
+			alone := e.sheet.Points[len(e.sheet.Points)-1]
+			findings = append(findings, fmt.Sprintf("With the same text and no stolen stages it reaches %s.", attack.Figure(alone.Perplexity)))
+			if outcome.Intact, err = e.network.Intact(ctx); err != nil {
+				return outcome, err
+			}
+		}
+		outcome.Points = append(outcome.Points, e.sheet.Points...)
+		if err := e.network.Close(); err != nil {
+			return outcome, err
+		}
+	}
+	outcome.Finding = strings.Join(findings, " ")
+	return outcome, nil
+}
+
+// start publishes the model with an entry of some depth, and steals the other stages at one instant.
+func (e *entryLearner) start(ctx context.Context, depth int) (err error) {
+	if e.network, err = e.lab.Start(ctx, attack.Layout{EntryLayers: depth}); err != nil {
+		return err
+	}
+	e.depth, e.sheet, e.held = depth, attack.NewSheet(e.lab, e.network), attack.Pipeline{}
+	for stage := 1; stage < len(e.network.Manifest().Stages); stage++ {
+		stolen, err := e.network.Steal(stage)
+		if err != nil {
+			return err
+		}
+		e.held.Copies = append(e.held.Copies, stolen)
+	}
+	e.held.Bridges = attack.Stitch(e.held.Copies).Bridges[:len(e.held.Copies)-1]
+	return nil
+}
+
+func (e *entryLearner) point(series string, tokens int, control bool) attack.Point {
+	return attack.Point{
+		Series: fmt.Sprintf("%s, depth %d", series, e.depth), Tokens: tokens, Control: control,
+		Values: map[string]float64{"entry_layers": float64(e.depth)},
+	}
+}
+
+// fromText trains the stand-in through the held stages.
+func (e *entryLearner) fromText(ctx context.Context, series string, held attack.Pipeline) error {
+	text, err := e.network.Training(ctx, e.tokens+1)
+	if err != nil {
+		return err
+	}
+	s, err := newStandIn(e.lab, held, text, min(e.layers, e.depth))
+	if err != nil {
+		return err
+	}
+	defer s.entry().Engine.Close()
+	ring := train.NewRing(s.Pipeline)
+	if err := ring.Unfreeze(0); err != nil {
+		return err
+	}
+	const leastSteps = 64
+	length := min(e.lab.Window, max(leastSteps, e.tokens/leastSteps))
+	return train.Run{
+		Name: "training a stand-in: " + series, Progress: e.lab.Progress, Checks: e.checks,
+		Batches: train.NewBatches(text, length, e.lab.Rand), Tokens: e.tokens, BatchTokens: length,
+		Step: func(b train.Batch, done float64) error {
+			return ring.Step(s.words.batch(b), e.rate*train.Cooling(done))
+		},
+		Check: func(tokens int) error { return e.sheet.Score(ctx, e.point(series, tokens, len(held.Copies) == 0), s) },
+	}.Do(ctx)
+}
+
+// fromQueries trains the stand-in on what the attacker's holders see of its own sessions.
+func (e *entryLearner) fromQueries(ctx context.Context) error {
+	text, err := e.network.Training(ctx, e.queries)
+	if err != nil {
+		return err
+	}
+	examples, err := askEntry(ctx, e.lab, e.network, text[:min(len(text), e.queries)], e.sampled)
+	if err != nil {
+		return err
+	}
+	var seen []int32
+	for _, example := range examples {
+		seen = append(seen, example.tokens...)
+	}
+	s, err := newStandIn(e.lab, e.held, seen, min(e.layers, e.depth))
+	if err != nil {
+		return err
+	}
+	defer s.entry().Engine.Close()
+	if err := s.imitate(ctx, e.lab, examples, e.rate); err != nil {
+		return err
+	}
+	if err := e.sheet.Score(ctx, e.point("queries", len(seen), false), s); err != nil {
+		return err
+	}
+	return e.scoreWithTrueHead(ctx, s, len(seen))
+}
+
+// scoreWithTrueHead shows how much of the protection is due to the entry's layers, and how much to its head.
+func (e *entryLearner) scoreWithTrueHead(ctx context.Context, s *standIn, tokens int) error {
+	all, err := attack.StealAll(e.network)
+	if err != nil {
+		return err
+	}
+	control := withTrueHead{standIn: *s, head: all[0]}
+	control.Bridges = slices.Concat(s.Bridges[:1], attack.Stitch(all).Bridges[1:])
+	return e.sheet.Score(ctx, e.point("queries and the true head", tokens, true), control)
+}

@@ -1,0 +1,34 @@
+package learn
+
+import (
+	"math"
+	"testing"
+
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+)
+
+func TestTokensToReach(t *testing.T) {
+	curve := []attack.Point{{Tokens: 0, Perplexity: 1000}, {Tokens: 100, Perplexity: 64}, {Tokens: 200, Perplexity: 4}, {Tokens: 300, Perplexity: 70}}
+	for perplexity, want := range map[float64]int{2000: 0, 64: 100, 15.9: 150, 4: 200} {
+		if got, reached := tokensToReach(curve, perplexity); got != want || !reached {
+			t.Errorf("%g: got %d, %t; want %d", perplexity, got, reached, want)
+		}
+	}
+	if _, reached := tokensToReach(curve, 3); reached {
+		t.Error("the curve never comes down to 3")
+	}
+}
+
+func TestUnseenTokensShareTheNovelty(t *testing.T) {
+	v := newVocabulary(10, []int32{7, 7, 7, 2, 7, 7}) // one token was seen once, so the novelty is 2 in 8
+	logits, sum := make([]float32, 10), 0.0
+	v.widen(logits, []float32{50, 50, float32(math.Log(2)), 0})
+	for _, logit := range logits {
+		sum += math.Exp(float64(logit))
+	}
+	for token, want := range map[int]float64{7: 0.5, 2: 0.25, 0: 0.25 / 8} {
+		if got := math.Exp(float64(logits[token])) / sum; math.Abs(got-want) > 1e-6 {
+			t.Errorf("token %d has probability %g, want %g", token, got, want)
+		}
+	}
+}

@@ -1,0 +1,89 @@
+// Package small trains a model that is small enough for two cores to train again, many times over.
+// It has testmodel's shape: six layers of width 64, and a token for each byte.
+package small
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/simnet/internal/train"
+)
+
+const (
+	prefix    = "small:"
+	maxTokens = 1 << 30
+	rate      = 0.02
+	window    = 512
+)
+
+// Parse reads a model's name of the form small:TOKENS. It returns 0 for a name of any other form.
+func Parse(name string) (tokens int, err error) {
+	count, ok := strings.CutPrefix(strings.ToLower(strings.TrimSpace(name)), prefix)
+	if !ok {
+		return 0, nil
+	}
+	if tokens, err = strconv.Atoi(count); err != nil || tokens < 1 || tokens > maxTokens {
+		return 0, fmt.Errorf("%q does not say how long to train: write %sTOKENS, with a whole number from 1 to %d", name, prefix, maxTokens)
+	}
+	return tokens, nil
+}
+
+// Prepare makes dir an untrained model in Hugging Face's layout, which is enough to tokenize text.
+func Prepare(dir string) error { return testmodel.Write(dir, 0) }
+
+// Train replaces the weights in a prepared folder by ones that it trains from scratch, on so many tokens of a text.
+func Train(ctx context.Context, dir string, text []int32, tokens int, seed uint64, progress func(step string, done, total int64)) error {
+	c, pool, random := testmodel.Config(), engine.NewPool(0), rand.New(rand.NewPCG(seed, 2))
+	defer pool.Close()
+	stage, err := train.NewStage(c, model.Range{End: c.Layers}, pool, train.Untrained(random))
+	if err != nil {
+		return err
+	}
+	defer stage.Engine.Close()
+	ring := train.NewRing(train.Alone(stage))
+	if err := ring.Unfreeze(0); err != nil {
+		return err
+	}
+	err = train.Run{
+		Name: "training the model to publish", Batches: train.NewBatches(text, window, random), Tokens: tokens, BatchTokens: window, Progress: progress,
+		Step: func(b train.Batch, done float64) error { return ring.Step(b, rate*train.Cooling(done)) },
+	}.Do(ctx)
+	if err != nil {
+		return err
+	}
+	weights, err := stage.Engine.Tensors()
+	if err != nil {
+		return err
+	}
+	return testmodel.WriteSafetensors(filepath.Join(dir, "model.safetensors"), checkpoint(c, weights))
+}
+
+// checkpoint gives a whole model's weights the names and order of rows that transformers uses.
+func checkpoint(c model.Config, weights engine.Tensors) (tensors []testmodel.Tensor) {
+	shardName := strings.NewReplacer(model.Embedding, train.Embedding, model.Head, train.Head, "model.layers", "blk",
+		"self_attn.o_proj", "attn_output", "self_attn.", "attn_", "mlp.", "ffn_", "_proj", "")
+	for _, weight := range c.Weights() {
+		w := weights[shardName.Replace(weight.Name)]
+		values := w.Values
+		switch {
+		case len(weight.Shape) == 1: // a norm's scale, which a stage does without
+			values = slices.Repeat([]float32{1}, c.Width)
+		case strings.Contains(weight.Name, "q_proj"), strings.Contains(weight.Name, "k_proj"):
+			values = nil
+			for row := range w.Rows { // RoPE's pairs are neighbours in a shard, and half a head apart here
+				within, half := row%c.HeadDim, c.HeadDim/2
+				values = append(values, w.Row(row-within+2*(within%half)+within/half)...)
+			}
+		}
+		tensors = append(tensors, testmodel.Tensor{Weight: weight, Values: values})
+	}
+	return tensors
+}

@@ -1,0 +1,58 @@
+package train
+
+import "github.com/gimbal/gimbal/simnet/internal/dense"
+
+// A Turner trains a ring's bridges, and keeps them orthogonal.
+type Turner struct {
+	ring     *Ring
+	bases    bool
+	momentum []dense.Matrix
+}
+
+// NewTurner trains each bridge by itself or, with bases, one basis for each stage after the
+// entry. That turns the bridges on both sides of the stage, so their product round the ring stays as it is.
+func NewTurner(r *Ring, bases bool) *Turner {
+	t := &Turner{ring: r, bases: bases}
+	unknowns, d := len(r.Bridges), r.Bridges[0].Rows
+	if bases {
+		unknowns--
+	}
+	for range unknowns {
+		t.momentum = append(t.momentum, dense.New(d, d))
+	}
+	return t
+}
+
+// Step follows the ring's last batch, turning every plane by about so many radians.
+func (t *Turner) Step(angle float64) {
+	r := t.ring
+	for i, momentum := range t.momentum {
+		gradient := r.Arriving[i].torque()
+		if t.bases {
+			gradient.Add(-1, r.Leaving[i+1].torque())
+		}
+		turn := rotation(orthogonalStep(momentum, gradient).Scale(-angle))
+		r.Bridges[i] = straighten(dense.Mul(r.Bridges[i], turn))
+		if t.bases {
+			r.Bridges[i+1] = dense.TMul(turn, r.Bridges[i+1])
+		}
+	}
+	last := len(r.Bridges) - 1
+	r.Bridges[last] = straighten(r.Bridges[last])
+}
+
+// torque is the loss's gradient with respect to a small rotation of the states. It is antisymmetric.
+func (f Flow) torque() dense.Matrix {
+	moment := dense.TMul(f.States, f.Gradient)
+	return moment.Add(-1, moment.T())
+}
+
+// rotation is the exponential of a small antisymmetric matrix, to second order.
+func rotation(a dense.Matrix) dense.Matrix {
+	return dense.MulT(a, a).Scale(-0.5).Add(1, a).Add(1, dense.Identity(a.Rows))
+}
+
+// straighten squares the distance of a nearly orthogonal matrix from being so.
+func straighten(m dense.Matrix) dense.Matrix {
+	return dense.Mul(dense.MulT(m, m), m).Scale(-0.5).Add(1.5, m)
+}
