@@ -37,13 +37,17 @@ func newLeases(c Config, t *holders) *leases {
 }
 
 func (l *leases) run(ctx context.Context) {
-	term := l.Self.Manifest.Lease
+	term, heard := l.Self.Manifest.Lease, l.passedOn
 	for ok := true; ok; ok = backoff.Sleep(ctx, min(term/10, exchangeFresh), l.wake) {
 		holders := l.holders.snapshot()
 		due := func(h holder) bool { return time.Since(l.renewed[h.channel]) >= term/3 }
 		age := time.Since(l.exchanged)
 		if l.passOn(holders) || age >= exchangePeriod || age >= exchangeFresh && slices.ContainsFunc(holders, due) {
 			l.exchange(ctx)
+		}
+		if heard != l.passedOn { // A revoked entry's leases are void, and it may have given any holder its latest.
+			heard = l.passedOn
+			clear(l.renewed)
 		}
 		renewed := make(map[*wire.Channel]time.Time, len(holders))
 		for _, h := range holders {
