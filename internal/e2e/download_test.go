@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
@@ -77,6 +78,10 @@ func TestADownloadResumesAfterAKillAndMendsADamagedShard(t *testing.T) {
 
 func loopbackHost(t *testing.T, name string) *p2p.Host {
 	key, _ := manifesttest.Key(name)
+	return hostWithKey(t, key)
+}
+
+func hostWithKey(t *testing.T, key crypto.PrivKey) *p2p.Host {
 	book, err := p2p.OpenBook(folder.Dir(t.TempDir()))
 	must(t, err)
 	h, err := p2p.New(t.Context(), p2p.Config{Key: key, Book: book, Listen: []ma.Multiaddr{ma.StringCast(loopback)}})

@@ -83,7 +83,7 @@ func (r *ring) checkChatting(want string) {
 	t := r.t
 	read, write, err := os.Pipe()
 	must(t, err)
-	const tokens = 600
+	const tokens = 300
 	long := r.startWith(nil, write, question("--max-tokens", fmt.Sprint(tokens))...)
 	must(t, write.Close())
 	first := make([]byte, 2*tokens)
@@ -252,7 +252,7 @@ func TestCtrlCFinishesSessionsAndWithdrawsTheRecord(t *testing.T) {
 	guest := r.guest("guest", custody.Client, "--client")
 	eventually(t, "stage 1 is advertised", func() bool { return len(guest.advertised(1)) == 1 })
 
-	const tokens = 1200
+	const tokens = 400
 	long := r.start(question("--max-tokens", fmt.Sprint(tokens))...)
 	eventually(t, "the answer has begun", func() bool { return long.stdout.String() != "" })
 	must(t, r.peers["s1"].cmd.Process.Signal(os.Interrupt))

@@ -87,3 +87,18 @@ func TestARevocationReachesAnEntryThatWasOffline(t *testing.T) {
 	}
 	r.ask("--dir", "new client", "--join", r.invite("--client"))
 }
+
+func TestRevokingAnEntryVoidsItsLeasesButNotTheRing(t *testing.T) {
+	r := newRing(t)
+	r.found("--stages", "2")
+	first := r.status("s1").LeaseEnds
+	second := r.serve("second entry", "--join", r.invite("--stage", "0"))
+	r.waitServing()
+	r.until("s1", "has its lease from the second entry", func(s node.Status) bool { return s.LeaseEnds.After(first) })
+	id := r.status("second entry").Peer
+	wantWords(t, r.run("revoke", "--dir", "publisher", id), "Running holders among them: 1", "Entries told: 1")
+	second.fails("revoked")
+	r.waitUnlinked("s1", id)
+	r.until("s1", "serves", func(s node.Status) bool { return s.Serving })
+	r.ask()
+}

@@ -18,7 +18,6 @@ import (
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/signed"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -47,7 +46,11 @@ func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *
 			log.Error("cannot admit a peer", "error", err)
 			return errors.New("the entry cannot write to its disk; the invite is not used up, so try again later")
 		}
-		log.Info("admitted a peer", "peer", p2p.Short(binding.Subject), "stage", binding.Stage)
+		if binding.Stage == custody.NoStage {
+			log.Info("admitted a client", "peer", binding.Subject)
+		} else {
+			log.Info("admitted a peer", "peer", binding.Subject, "stage", binding.Stage)
+		}
 		return nil
 	}
 	var mu sync.Mutex

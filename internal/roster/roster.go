@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/p2p"
@@ -21,6 +22,8 @@ import (
 
 // Peers that are no longer connected are forgotten this often, so the limit on connections bounds the roster too.
 const sweepPeriod = time.Minute
+
+const showTries = 5
 
 type greeting struct {
 	Credential custody.Credential `json:"credential"`
@@ -102,7 +105,8 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	if err := r.host.Dial(ctx, id); err != nil {
 		return custody.Standing{}, err
 	}
-	reply, err := helloCall.Do(ctx, r.host, id, greeting{Credential: r.Credential(r.self.ID)})
+	shown := r.Credential(r.self.ID)
+	reply, err := helloCall.Do(ctx, r.host, id, greeting{Credential: shown})
 	if err != nil {
 		return custody.Standing{}, fmt.Errorf("greeting peer %s: %w", p2p.Short(id), err)
 	}
@@ -112,6 +116,10 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	standing, err := r.meet(id, reply.Credential)
 	if errors.Is(err, custody.ErrRevoked) {
 		err = fmt.Errorf("peer %s has been revoked", p2p.Short(id))
+	}
+	// Renew passes over a peer that has not answered yet, which would then take us for unleased until the next renewal.
+	if err == nil && shown.Tenancy != r.Credential(r.self.ID).Tenancy {
+		return r.Greet(ctx, id)
 	}
 	return standing, err
 }
@@ -267,7 +275,17 @@ func (r *Roster) Renew(ctx context.Context, tenancy custody.Tenancy) error {
 	}
 	r.notify()
 	for _, id := range r.Connected(func(custody.Member) bool { return true }) {
-		go func() { _, _ = r.Greet(ctx, id) }() // One that misses it is greeted when it next connects.
+		go r.showLease(ctx, id)
 	}
 	return nil
+}
+
+// showLease leaves a peer that has disconnected, since it is greeted when it next connects.
+func (r *Roster) showLease(ctx context.Context, id peer.ID) {
+	retry := backoff.Backoff{Min: time.Second, Max: sweepPeriod}
+	for range showTries {
+		if _, err := r.Greet(ctx, id); err == nil || !backoff.Sleep(ctx, retry.Next(), nil) || !r.host.IsConnected(id) {
+			return
+		}
+	}
 }
