@@ -118,7 +118,7 @@ func TestAHolderComesBackAfterHoursOffline(t *testing.T) {
 func TestTrafficIsMeasured(t *testing.T) {
 	survey := Survey{Peers: 5, Settle: 10 * time.Second, Window: time.Minute, Progress: quiet}
 	if peers := large(t); peers > 0 {
-		survey.Peers, survey.Settle, survey.Window = peers, 2*time.Minute, 5*time.Minute
+		survey.Peers, survey.Settle, survey.Window = peers, 2*time.Minute, 3*time.Minute
 	}
 	t.Run("whole", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
