@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/simnet/internal/align"
 )
 
@@ -61,6 +62,9 @@ func (r *results) read(file string) error {
 func (r *results) run(ctx context.Context, o AttackOptions, names []string) error {
 	for _, name := range names {
 		named := o
+		if o.Model == publisher.DefaultModel {
+			named.Model = "" // fine-tune has a default of its own
+		}
 		if o.Progress != nil {
 			named.Progress = func(step string, done, total int64) { o.Progress(name+": "+step, done, total) }
 		}

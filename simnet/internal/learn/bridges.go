@@ -129,5 +129,10 @@ func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int
 }
 
 func (b *bridgeLearner) score(ctx context.Context, p attack.Pipeline, tokens int) error {
-	return b.sheet.Score(ctx, attack.Point{Series: fmt.Sprintf("%s of %d stages", b.unknowns, len(p.Copies)), Tokens: tokens}, p)
+	err := b.sheet.Score(ctx, attack.Point{Series: fmt.Sprintf("%s of %d stages", b.unknowns, len(p.Copies)), Tokens: tokens}, p)
+	if err == nil { // a long run that is interrupted has still shown its curve
+		perplexity := b.sheet.Points[len(b.sheet.Points)-1].Perplexity
+		b.lab.Progress(fmt.Sprintf("perplexity %s after %s tokens", attack.Figure(perplexity), count(tokens)), 0, 0)
+	}
+	return err
 }
