@@ -21,6 +21,7 @@ import (
 // layoutFlags adds --stages and --quant, and returns a function that checks them into o.
 func layoutFlags(cmd *cobra.Command, o *publisher.Options) func() error {
 	cmd.Flags().IntVar(&o.Stages, "stages", publisher.DefaultStages, "how many stages to cut the model into")
+	cmd.Flags().IntVar(&o.EntryLayers, "entry-layers", 0, "how many layers the entry holds: more is harder to replace, but slows the ring (default: what balances the stages)")
 	quant := cmd.Flags().String("quant", string(model.Q8_0), "the shards' `FORMAT`: f32, f16 or q8_0")
 	return func() (err error) {
 		if o.Stages < 2 {
@@ -110,14 +111,12 @@ func writePublication(out io.Writer, o publisher.Options, m *manifest.Manifest) 
 	}
 	console.Printf(w, "\nThe stage folders together are the whole model. Keep stage-0, move each of the others to a different\n"+
 		"operator, and leave no copy. Their links rotate as soon as they meet.\n")
-	if len(m.OpenStages()) > 0 {
-		console.Printf(w, "Open stages have no secrecy from someone who joins each of them.\n")
-	}
 	if o.Recovery == "" {
 		console.Printf(w, "There is no recovery file: if every holder of a stage is lost, you must publish again.\n")
 	} else {
 		console.Printf(w, "Keep %s offline: with the shards, it is the whole model.\n", o.Recovery)
 	}
+	writeProtection(w, m)
 	peer := ""
 	if len(o.Peers) == 0 {
 		peer = " --peer ENTRY-ADDRESS"
