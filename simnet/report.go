@@ -32,6 +32,9 @@ func Report(ctx context.Context, w io.Writer, o ReportOptions) error {
 	if err != nil {
 		return err
 	}
+	if r.paper != nil && len(r.attacks) > 0 {
+		r.paper.Claims = r.paper.claims(r.attacks) // It quotes the attacks, and must agree with those on the page.
+	}
 	var sections []page.Section
 	if len(r.attacks) > 0 {
 		sections = append(sections, overviewSection(r))

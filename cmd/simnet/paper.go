@@ -22,6 +22,7 @@ It also runs stitch, fine-tune and sybil, unless it is given files that 'simnet 
 	}
 	var o simnet.PaperOptions
 	subjectFlags(cmd, &o.AttackOptions)
+	o.Model = "" // so that each attack takes its own default
 	cmd.Flags().IntVar(&o.Transforms, "transforms", 10_000, "how many transforms the estimates of drift follow")
 	cmd.Flags().IntVar(&o.Rotations, "rotations", 200, "how often to rotate a real link at the model's full width")
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")

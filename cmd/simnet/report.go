@@ -22,6 +22,7 @@ With none, this runs every attack and the paper's comparison first, which takes 
 	}
 	var o simnet.ReportOptions
 	subjectFlags(cmd, &o.AttackOptions)
+	o.Model = "" // so that each attack takes its own default
 	out := cmd.Flags().String("out", "report.html", "the `FILE` to write")
 	cmd.RunE = func(cmd *cobra.Command, files []string) error {
 		// Checked first, so that a slip does not waste the runs.

@@ -12,8 +12,12 @@ import (
 	"github.com/gimbal/gimbal/internal/text"
 )
 
-// The rest of a longer file is ignored.
-const maxTextBytes = 32 << 20
+const (
+	// The rest of a longer file is ignored.
+	maxTextBytes = 32 << 20
+	// A file is tokenized in pieces, because a codec's limits on size and time are meant for prompts.
+	pieceBytes = 32 << 10
+)
 
 // A corpus is the scored windows and, apart from them, the text that an attacker may use.
 type corpus struct {
@@ -64,7 +68,18 @@ func readTokens(path string, codec *text.Codec) (tokens []int32, err error) {
 		return nil, err
 	}
 	plain := strings.NewReplacer("\r\n", "\n", "\ufeff", "").Replace(string(data))
-	return codec.Encode(strings.ToValidUTF8(plain, "\ufffd"))
+	for plain != "" {
+		end := min(len(plain), pieceBytes)
+		if space := strings.LastIndexAny(plain[:end], " \n"); end < len(plain) && space > 0 {
+			end = space
+		}
+		piece, err := codec.Encode(strings.ToValidUTF8(plain[:end], "\ufffd"))
+		if err != nil {
+			return nil, err
+		}
+		tokens, plain = append(tokens, piece...), plain[end:]
+	}
+	return tokens, nil
 }
 
 func (c *corpus) scoring(ctx context.Context) (_ [][]int32, err error) {

@@ -40,7 +40,7 @@ func Attack(flags *pflag.FlagSet) attack.Run {
 		}
 		slices.Sort(p.steps)
 		outcome := attack.Outcome{Points: p.formulas(), Finding: fmt.Sprintf(
-			"With %g%% of applicants and %d seats in each of %d stages, the attacker has held every stage by step %d in this share of trials:",
+			"The attacker, with %g%% of the applicants for %d seats in each of %d stages, must hold each stage once by step %d.",
 			100*p.share, p.replicas, p.stages, slices.Max(p.steps))}
 		for _, kind := range kinds() {
 			points, err := p.sample(ctx, lab, kind)
@@ -49,9 +49,8 @@ func Attack(flags *pflag.FlagSet) attack.Run {
 			}
 			last := points[len(points)-1].Values
 			outcome.Points = append(outcome.Points, points...)
-			outcome.Finding += fmt.Sprintf(" %s, %.0f%%;", kind.name, 100*last["every_stage"])
+			outcome.Finding += fmt.Sprintf(" It does in %.0f%% of trials (%s).", 100*last["every_stage"], kind.name)
 		}
-		outcome.Finding += " holding each stage once is all that known-prompt needs."
 		return outcome, nil
 	}
 }

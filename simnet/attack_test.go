@@ -1,0 +1,205 @@
+package simnet_test
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/simnet"
+)
+
+// alteredModel writes the tiny model with each weight replaced by keep * its own + mix * another's.
+func alteredModel(t *testing.T, keep, mix float32, other func(name string) string) string {
+	dir, tensors, donors := writeTinyModel(t), testmodel.Tensors(1), map[string][]float32{}
+	for _, donor := range testmodel.Tensors(2) {
+		donors[donor.Name] = donor.Values
+	}
+	for _, tensor := range tensors {
+		for i, v := range donors[other(tensor.Name)] {
+			if len(tensor.Shape) == 2 {
+				tensor.Values[i] = keep*tensor.Values[i] + mix*v
+			}
+		}
+	}
+	if err := testmodel.WriteSafetensors(filepath.Join(dir, "model.safetensors"), tensors); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+func sameName(name string) string { return name }
+
+func runAttack(t *testing.T, name, model string, s settings) *simnet.AttackReport {
+	t.Helper()
+	r, err := simnet.Attack(t.Context(), name, simnet.AttackOptions{Model: model, Seed: 1, Windows: 1, Settings: s})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Logf("intact %.4g: %+v", r.IntactPerplexity, r.Points)
+	return r
+}
+
+func wantRecovered(t *testing.T, what string, perplexity, intact float64) {
+	t.Helper()
+	if !(math.Abs(perplexity/intact-1) < 0.05) {
+		t.Errorf("%s gives %.4g, want the intact %.4g", what, perplexity, intact)
+	}
+}
+
+func wantRuined(t *testing.T, what string, perplexity, intact float64) {
+	t.Helper()
+	if !(perplexity > 4*intact) {
+		t.Errorf("%s gives %.4g, want far above the intact %.4g", what, perplexity, intact)
+	}
+}
+
+func TestStitchingFailsOnlyAcrossEpochs(t *testing.T) {
+	r := runAttack(t, "stitch", writeTinyModel(t), nil)
+	wantRuined(t, "stitching across epochs", r.AttackedPerplexity, r.IntactPerplexity)
+	wantRecovered(t, "one epoch", r.Points[1].Perplexity, r.IntactPerplexity)
+	wantRecovered(t, "rotation off", r.Points[2].Perplexity, r.IntactPerplexity)
+}
+
+func TestStitchingTheRealModel(t *testing.T) {
+	if os.Getenv("GIMBAL_TEST_REAL") != "1" {
+		t.Skip("set GIMBAL_TEST_REAL=1 to run the real model")
+	}
+	reference, err := testmodel.LoadReal()
+	if err != nil {
+		t.Fatal(err)
+	}
+	text := filepath.Join(t.TempDir(), "passage.txt")
+	if err := os.WriteFile(text, []byte(strings.Repeat(reference.Passage.Text+"\n", 2)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	r, err := simnet.Attack(t.Context(), "stitch", simnet.AttackOptions{Model: reference.Model, Text: text, Windows: 1, Quant: "f32"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Logf("transformers %.6g, intact %.6g: %+v", reference.Passage.Perplexity, r.IntactPerplexity, r.Points)
+	if r.AttackedPerplexity < 10_000 {
+		t.Errorf("ports from different epochs give a perplexity of %g, want above 10,000", r.AttackedPerplexity)
+	}
+	for _, control := range r.Points[1:] {
+		if math.Abs(control.Perplexity-reference.Passage.Perplexity) > 0.01 {
+			t.Errorf("%s gives %g, and transformers %g", control.Label, control.Perplexity, reference.Passage.Perplexity)
+		}
+	}
+}
+
+func TestLeapfrogSucceeds(t *testing.T) {
+	r, err := simnet.Attack(t.Context(), "leapfrog", simnet.AttackOptions{Model: writeTinyModel(t), Windows: 1, Stages: 4, EntryLayers: 3})
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantRecovered(t, "leapfrog", r.AttackedPerplexity, r.IntactPerplexity)
+}
+
+func TestKnownPromptsNeedAboutAWidthOfTokensAndOutlastNoise(t *testing.T) {
+	r := runAttack(t, "known-prompt", writeTinyModel(t), settings{"tokens": "8, 128", "noisy-tokens": "1024"})
+	few, enough, noisy, honest := r.Points[0], r.Points[1], r.Points[2], r.Points[3]
+	wantRuined(t, "8 known tokens", few.Perplexity, r.IntactPerplexity)
+	wantRecovered(t, "128 known tokens", enough.Perplexity, r.IntactPerplexity)
+	if noisy.Perplexity > honest.Perplexity || noisy.Values["agreement"] < 0.98 {
+		t.Errorf("against noise the attacker got %+v, and honest clients %+v", noisy, honest)
+	}
+}
+
+func TestOnlyATrueAncestorGivesTheBridges(t *testing.T) {
+	model := writeTinyModel(t)
+	related := runAttack(t, "ancestor", model, settings{"base": alteredModel(t, 1, 0.05, sameName)})
+	wantRecovered(t, "a true ancestor", related.AttackedPerplexity, related.IntactPerplexity)
+	unrelated := runAttack(t, "ancestor", model, settings{"base": alteredModel(t, 0, 1, sameName)})
+	wantRuined(t, "an unrelated model", unrelated.AttackedPerplexity, unrelated.IntactPerplexity)
+}
+
+func TestStatisticsFindBridgesOnlyBetweenLayersThatResembleEachOther(t *testing.T) {
+	firstLayer := func(name string) string { return regexp.MustCompile(`layers\.\d+`).ReplaceAllString(name, "layers.0") }
+	alike := runAttack(t, "statistics", alteredModel(t, 0.45, 0.9, firstLayer), nil)
+	if agreement := alike.Points[0].Values["agreement"]; agreement < 0.5 {
+		t.Errorf("with similar layers, agreement is %.2f", agreement)
+	}
+	independent := runAttack(t, "statistics", writeTinyModel(t), nil)
+	if agreement := independent.Points[0].Values["agreement"]; math.Abs(agreement) > 0.1 {
+		t.Errorf("with independent layers, agreement is %.2f, so the attack has more than the weights", agreement)
+	}
+}
+
+func TestAHolderReadsPrompts(t *testing.T) {
+	r := runAttack(t, "read-prompt", writeTinyModel(t), settings{"tokens": "1024"})
+	if guessed, read := r.Points[0].Values["share_read"], r.Points[1].Values["share_read"]; guessed > 0.2 || read < 0.8 {
+		t.Errorf("guessing got %.2f of the tokens, and reading %.2f", guessed, read)
+	}
+}
+
+func TestSybilsGetWhatCustodyAllows(t *testing.T) {
+	const trials = 150
+	r := runAttack(t, "sybil", writeTinyModel(t), settings{"share": "0.1", "replicas": "2", "steps": "6", "trials": fmt.Sprint(trials)})
+	oneStage := 1 - math.Pow(0.9, 2*6)
+	want := map[string][2]float64{
+		"invited, false names work, entry unshielded": {math.Pow(oneStage, 3), math.Pow(oneStage, 2)},
+		"invited, false names work, entry shielded":   {0, math.Pow(oneStage, 2)},
+		"invited, names checked, entry unshielded":    {0, 0},
+		"open, entry unshielded":                      {oneStage, 1},
+		"open, entry shielded":                        {0, 1},
+	}
+	if len(r.Points) != len(want)+1 {
+		t.Fatalf("got %d points", len(r.Points))
+	}
+	for _, p := range r.Points[1:] {
+		for i, goal := range []string{"every_stage", "every_stage_but_the_entry"} {
+			chance := want[p.Series][i]
+			if got := p.Values[goal]; math.Abs(got-chance) > 4*math.Sqrt(chance*(1-chance)/trials) {
+				t.Errorf("%s: %s in %.2f of trials, want %.2f", p.Series, goal, got, chance)
+			}
+		}
+	}
+}
+
+func TestOneSeedGivesOneText(t *testing.T) {
+	model := writeTinyModel(t)
+	var intact [3]float64
+	for i, seed := range []uint64{1, 1, 2} {
+		r, err := simnet.Attack(t.Context(), "leapfrog", simnet.AttackOptions{Model: model, Seed: seed, Windows: 1, Stages: 2, Quant: "f32"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		intact[i] = r.IntactPerplexity
+	}
+	if math.Abs(intact[0]-intact[1]) > 1e-3 || math.Abs(intact[0]-intact[2]) < 1e-3 {
+		t.Errorf("seeds 1, 1 and 2 give perplexities of %v", intact)
+	}
+}
+
+func TestAttacksRefuseBadOptions(t *testing.T) {
+	model, short := writeTinyModel(t), filepath.Join(t.TempDir(), "short.txt")
+	if err := os.WriteFile(short, []byte("\ufeffToo short.\r\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		name, want string
+		simnet.AttackOptions
+	}{
+		{"stich", "choose from stitch", simnet.AttackOptions{}},
+		{"stitch", "has 11 tokens", simnet.AttackOptions{Text: short}},
+		{"stitch", "--text", simnet.AttackOptions{Text: short + ".missing"}},
+		{"stitch", "--windows", simnet.AttackOptions{Windows: -1}},
+		{"sybil", "between 2 and 6", simnet.AttackOptions{Stages: 1}},
+		{"stitch", "between 1 and 4", simnet.AttackOptions{EntryLayers: 5}},
+		{"ancestor", "--base", simnet.AttackOptions{}},
+		{"known-prompt", "at least 1", simnet.AttackOptions{Settings: settings{"tokens": "0"}}},
+		{"known-prompt", "--noise", simnet.AttackOptions{Settings: settings{"noise": "NaN"}}},
+		{"read-prompt", "from 1 to 2", simnet.AttackOptions{Settings: settings{"stage": "0", "tokens": "1"}}},
+		{"sybil", "--share", simnet.AttackOptions{Settings: settings{"share": "2"}}},
+	} {
+		c.Model = model
+		if _, err := simnet.Attack(t.Context(), c.name, c.AttackOptions); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s with %+v: got %v, want an error with %q", c.name, c.AttackOptions, err, c.want)
+		}
+	}
+}
