@@ -25,11 +25,18 @@ const (
 // ErrOneRoute says that there is nothing to compare.
 var ErrOneRoute = errors.New("an audit needs two different routes")
 
+// Operators names each holder's operator, or has "" if it is unknown. One operator's holders count as one peer.
+type Operators map[peer.ID]string
+
+// Same reports whether two holders are one, or are run by one person.
+func (o Operators) Same(a, b peer.ID) bool { return a == b || o[a] != "" && o[a] == o[b] }
+
 // A Ring is what an audit may use.
 type Ring struct {
-	Entry   routing.Holder
-	Stages  int
-	Holders []routing.Holder
+	Entry     routing.Holder
+	Stages    int
+	Holders   []routing.Holder
+	Operators Operators
 	// Run sends this audit's tokens round a route. An error, such as a lost connection, is no evidence and ends the audit.
 	Run func(routing.Route) (Trace, error)
 	// Canary reports whether a route gives the publisher's answer to the manifest's prompt. It settles a tie between routes.
@@ -38,7 +45,9 @@ type Ring struct {
 
 // A Finding is the result of one audit.
 type Finding struct {
-	// Agreed is true if the first two routes did. Typical and Worst are their median and greatest distance.
+	// Compared is true once the first two routes have run, even if the audit then fails.
+	Compared bool
+	// Agreed is true if they did. Typical and Worst are their median and greatest distance.
 	Agreed         bool
 	Typical, Worst float64
 	Runs           int
@@ -82,15 +91,16 @@ func (a *Auditor) Audit(ring Ring) (Finding, error) {
 			return Finding{Runs: q.count}, err
 		}
 	}
-	finding := Finding{Agreed: a.tolerance.agree(q.runs[0].trace, q.runs[1].trace)}
+	finding := Finding{Compared: true, Agreed: a.tolerance.agree(q.runs[0].trace, q.runs[1].trace)}
 	if each := distances(q.runs[0].trace, q.runs[1].trace); each != nil {
 		finding.Typical, finding.Worst = median(each), slices.Max(each)
 	}
 	var err error
 	if !finding.Agreed {
 		finding.Holder, finding.Link, err = q.investigate()
-		if err == nil && finding.Holder == "" && finding.Link == (transform.LinkID{}) {
-			finding.Holder = a.accumulate(q.badRoutes())
+		// What is known to be bad still counts if a holder cuts the inquiry short.
+		if q.judge != nil && finding.Holder == "" && finding.Link == (transform.LinkID{}) {
+			finding.Holder = a.accumulate(ring, q.badRoutes())
 		}
 	}
 	a.unexplained = slices.DeleteFunc(a.unexplained, func(e evidence) bool { return slices.Contains(e.holders, finding.Holder) })
@@ -117,8 +127,9 @@ func (a *Auditor) firstRoutes(q *inquiry) (first, second routing.Route) {
 	if first == nil {
 		first = q.route("", nil, recency)
 	}
+	used := q.kin(holdersOf(first))
 	second = q.route("", nil, func(id peer.ID) int {
-		if slices.Contains(holdersOf(first), id) {
+		if slices.Contains(used, id) {
 			return 1_000_000
 		}
 		return recency(id)
@@ -149,7 +160,7 @@ func (a *Auditor) chiefSuspect() (chief peer.ID) {
 
 // accumulate catches a holder that cheats only now and then, and so passes every second look: it is blamed once it has been
 // on three bad routes that no two other peers could account for.
-func (a *Auditor) accumulate(bad []routing.Route) peer.ID {
+func (a *Auditor) accumulate(ring Ring, bad []routing.Route) peer.ID {
 	for _, route := range bad {
 		a.unexplained = append(a.unexplained, evidence{holdersOf(route), a.audits})
 	}
@@ -158,7 +169,7 @@ func (a *Auditor) accumulate(bad []routing.Route) peer.ID {
 			var companies [][]peer.ID
 			for _, e := range a.unexplained {
 				if slices.Contains(e.holders, id) {
-					companies = append(companies, without(e.holders, id))
+					companies = append(companies, ring.kin(without(e.holders, id)))
 				}
 			}
 			if len(companies) >= 3 && !coverable(companies, 2) {
@@ -196,6 +207,17 @@ func overlap(a, b []peer.ID) bool {
 	return slices.ContainsFunc(a, func(id peer.ID) bool { return slices.Contains(b, id) })
 }
 
+// kin adds the other holders of the same operators.
+func (r Ring) kin(ids []peer.ID) []peer.ID {
+	all := slices.Clone(ids)
+	for _, h := range r.Holders {
+		if slices.ContainsFunc(ids, func(id peer.ID) bool { return id != h.ID && r.Operators.Same(id, h.ID) }) {
+			all = append(all, h.ID)
+		}
+	}
+	return all
+}
+
 // route returns the route of least reluctance through a holder, if one is named, that avoids some others. It is nil if there is none.
 func (r Ring) route(through peer.ID, avoid []peer.ID, reluctance func(peer.ID) int) routing.Route {
 	at := slices.IndexFunc(r.Holders, func(h routing.Holder) bool { return h.ID == through })
@@ -203,6 +225,7 @@ func (r Ring) route(through peer.ID, avoid []peer.ID, reluctance func(peer.ID) i
 		return nil
 	}
 	var holders []routing.Holder
+	avoid = r.kin(avoid)
 	for _, h := range r.Holders {
 		if !slices.Contains(avoid, h.ID) && (at < 0 || h.ID == through || h.Stage != r.Holders[at].Stage) {
 			// Neither speed nor load counts, or a holder could report its way out of audits.

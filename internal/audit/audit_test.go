@@ -134,6 +134,20 @@ func TestTwoSteadyCheatsDoNotFrameTheHolderBetweenThem(t *testing.T) {
 	}
 }
 
+func TestOneOperatorsHoldersCannotOutvoteAnHonestOne(t *testing.T) {
+	honest := name(1, 2)
+	ring := world(3, 3, func(r routing.Route) float32 {
+		if on(r, honest) {
+			return 0
+		}
+		return 1
+	})
+	ring.Operators = Operators{name(1, 0): "mallory", name(1, 1): "mallory"}
+	if finding, _ := firstBlame(t, ring, 20); !ring.Operators.Same(finding.Holder, name(1, 0)) {
+		t.Errorf("blamed %q", string(finding.Holder))
+	}
+}
+
 func TestAFramerLosesOnlyItsOwnLink(t *testing.T) {
 	framer, victim := name(1, 0), name(2, 0)
 	ring := world(3, 3, func(r routing.Route) float32 {

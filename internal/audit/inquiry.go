@@ -31,14 +31,18 @@ type inquiry struct {
 func (q *inquiry) compare(route routing.Route) error {
 	q.count++
 	trace, err := q.Run(route)
-	q.runs = append(q.runs, run{route: route, trace: trace})
+	if err == nil {
+		q.runs = append(q.runs, run{route: route, trace: trace})
+	}
 	return err
 }
 
 func (q *inquiry) test(route routing.Route) (good bool, err error) {
 	q.count++
 	good, err = q.judge(route)
-	q.runs = append(q.runs, run{route: route, good: good})
+	if err == nil {
+		q.runs = append(q.runs, run{route: route, good: good})
+	}
 	return good, err
 }
 
@@ -67,7 +71,7 @@ func (q *inquiry) investigate() (holder peer.ID, link transform.LinkID, err erro
 	return "", link, err
 }
 
-// vote looks for two routes that share no holder and agree. One cheat cannot be on both, so they are right.
+// vote looks for two routes that share no operator and agree. One cheat cannot be on both, so they are right.
 func (q *inquiry) vote() error {
 	for i := 0; i < len(q.runs) && len(q.runs) < maxVotes; i++ {
 		rival := q.route("", holdersOf(q.runs[i].route), q.uses)
@@ -79,7 +83,7 @@ func (q *inquiry) vote() error {
 		}
 		newest := q.runs[len(q.runs)-1]
 		for _, other := range q.runs {
-			if !overlap(holdersOf(other.route), holdersOf(rival)) && q.tolerance.agree(other.trace, newest.trace) {
+			if !overlap(q.kin(holdersOf(other.route)), holdersOf(rival)) && q.tolerance.agree(other.trace, newest.trace) {
 				q.trust(other.trace, newest.trace)
 				return nil
 			}
@@ -172,7 +176,7 @@ func (q *inquiry) culprit() peer.ID {
 		}
 		id := suspects[0]
 		company := without(holdersOf(route), id)
-		if slices.ContainsFunc(companies[id], func(earlier []peer.ID) bool { return !overlap(earlier, company) }) {
+		if slices.ContainsFunc(companies[id], func(earlier []peer.ID) bool { return !overlap(q.kin(earlier), company) }) {
 			return id
 		}
 		companies[id] = append(companies[id], company)

@@ -32,9 +32,18 @@ func (c *Client) Generate(ctx context.Context, request query.Request, onToken fu
 		return Answer{}, err
 	}
 	request.MaxTokens = request.Room(c.Manifest.Config)
-	g := generation{client: c, request: request, onToken: onToken, began: time.Now()}
-	err := g.run(ctx)
-	g.Total = time.Since(g.began)
+	// A caller that is slow to take tokens must not keep the client from its connection.
+	tokens := make(chan int32, request.MaxTokens)
+	g := generation{client: c, request: request, tokens: tokens, began: time.Now()}
+	var err error
+	go func() {
+		defer close(tokens)
+		err = g.run(ctx)
+		g.Total = time.Since(g.began)
+	}()
+	for token := range tokens {
+		onToken(token)
+	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -45,13 +54,13 @@ type generation struct {
 	Answer
 	client  *Client
 	request query.Request
-	onToken func(int32)
+	tokens  chan<- int32
 	began   time.Time
 }
 
 func (g *generation) complete() bool { return g.Stopped || len(g.Tokens) == g.request.MaxTokens }
 
-// run tries one entry after another. One that has refused is not asked again, and the first refusal is the one reported.
+// run tries one entry after another. One that has refused is not asked again until another has given tokens, and the first refusal is the one reported.
 func (g *generation) run(ctx context.Context) error {
 	var refusal error
 	var refused, broken []peer.ID
@@ -72,7 +81,7 @@ func (g *generation) run(ctx context.Context) error {
 		}
 		if len(g.Tokens) > before {
 			g.Failovers++
-			redials = 0
+			refusal, refused, broken, redials = nil, nil, nil, 0
 		}
 		if wire.CodeOf(err) == "" {
 			broken = append(broken, entry)
@@ -111,7 +120,8 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 		case packet.Kind == query.KindAccepted && !accepted:
 			accepted = true
 			owe(len(request.Prompt))
-		case packet.Kind == query.KindToken:
+			err = wire.On(packet, g.accept)
+		case packet.Kind == query.KindToken && accepted:
 			if err = wire.On(packet, g.take); err == nil {
 				owe(1)
 			}
@@ -127,6 +137,13 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 	}
 }
 
+func (g *generation) accept(accepted query.Accepted) error {
+	if accepted.Routes != g.request.Copies() {
+		return wire.Refuse(wire.Failed, "the entry will not compute the answer on %d routes", g.request.Copies())
+	}
+	return nil
+}
+
 func (g *generation) take(token query.Token) error {
 	if token.ID < 0 || int(token.ID) >= g.client.Manifest.Config.Vocab || g.complete() {
 		return wire.Refuse(wire.Failed, "the entry sent a token that cannot be part of this answer")
@@ -136,7 +153,7 @@ func (g *generation) take(token query.Token) error {
 	}
 	g.Tokens = append(g.Tokens, token.ID)
 	g.Stopped = slices.Contains(g.request.Stops, token.ID)
-	g.onToken(token.ID)
+	g.tokens <- token.ID
 	return nil
 }
 

@@ -83,6 +83,8 @@ type Open struct {
 	In      transform.LinkID `json:"in"`
 	Out     transform.LinkID `json:"out"`
 	Tokens  int              `json:"tokens"`
+	// Key is for the seals on the session's frames.
+	Key []byte `json:"key"`
 }
 
 // An Outcome is what became of a session.

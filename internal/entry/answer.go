@@ -2,9 +2,12 @@ package entry
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/query"
 	"github.com/gimbal/gimbal/internal/sample"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -56,7 +59,7 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 	if e.Links.View().Stale {
 		return errStale
 	}
-	if err := asDenial(e.Ledger.Admit(client, len(request.Prompt)*request.Copies())); err != nil {
+	if err := charge(ctx, func() error { return e.Ledger.Admit(client, len(request.Prompt)*request.Copies()) }); err != nil {
 		return err
 	}
 	leave, err := e.gate.enter(ctx, client)
@@ -78,13 +81,16 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 // generate returns how many tokens went round the ring.
 func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request query.Request, panel *panel) (position int, err error) {
 	client, config := channel.Peer(), e.Self.Manifest.Config
+	earn := func(tokens int) error {
+		return charge(ctx, func() error { return e.Ledger.Earn(client, tokens*request.Copies(), 0) })
+	}
 	if err := panel.open(ctx); err != nil { // Nothing is charged while there is no route.
 		return 0, err
 	}
-	if err := asDenial(e.Ledger.Earn(client, len(request.Prompt)*request.Copies(), 0)); err != nil {
+	if err := earn(len(request.Prompt)); err != nil {
 		return 0, err
 	}
-	channel.Send(query.KindAccepted, struct{}{})
+	channel.Send(query.KindAccepted, query.Accepted{Routes: request.Copies()})
 	sampler, logits := sample.New(request.Sampling), make([]float32, config.Vocab)
 	fresh := request.Prompt
 	for range request.Room(config) {
@@ -97,7 +103,7 @@ func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request que
 		if err != nil {
 			return position, err
 		}
-		if err := asDenial(e.Ledger.Earn(client, request.Copies(), 0)); err != nil {
+		if err := earn(1); err != nil {
 			return position, err
 		}
 		channel.Send(query.KindToken, query.Token{ID: token})
@@ -116,8 +122,14 @@ func (e *Entry) pick(sampler *sample.Sampler, state, logits []float32, position 
 	return sampler.Pick(logits, position)
 }
 
-// asDenial marks the ledger's reasons as ones that another attempt here will not change.
-func asDenial(err error) error {
+// charge waits a little for a receipt, since an honest burst can outrun them. It marks the ledger's other reasons as ones
+// that another attempt here will not change.
+func charge(ctx context.Context, attempt func() error) error {
+	const pause, tries = 250 * time.Millisecond, 12
+	err := attempt()
+	for try := 1; errors.Is(err, ledger.ErrUnpaid) && try < tries && backoff.Sleep(ctx, pause, nil); try++ {
+		err = attempt()
+	}
 	if err == nil || wire.CodeOf(err) != "" {
 		return err
 	}

@@ -20,6 +20,9 @@ import (
 // One token of audit is allowed for each trafficPerAuditToken of clients'.
 const trafficPerAuditToken = 50
 
+// Every holder has room for this many tokens.
+const maxDisguise = 2048
+
 // audits runs an entry's audits in the background, as its traffic pays for them.
 type audits struct {
 	entry *Entry
@@ -28,6 +31,7 @@ type audits struct {
 	// capacity is the room that the latest client's session asked for, which an audit asks for too.
 	capacity            atomic.Int64
 	done, disagreements atomic.Int64
+	urgent              atomic.Bool
 	wake                backoff.Nudge
 
 	mu      sync.Mutex // held for a whole audit
@@ -46,6 +50,18 @@ func (a *audits) noteSession(tokens, capacity int) {
 	a.wake.Send()
 }
 
+// noteDisagreement has the next audit start as soon as no earlier one is overdrawn.
+func (a *audits) noteDisagreement() {
+	a.disagreements.Add(1)
+	a.urgent.Store(true)
+	a.wake.Send()
+}
+
+// disguise returns the room to ask for in a session of so many tokens, so that it does not stand out.
+func (a *audits) disguise(tokens int) int {
+	return max(tokens, min(int(a.capacity.Load()), maxDisguise))
+}
+
 func (a *audits) run(ctx context.Context) {
 	if hook := rig.From(ctx).Auditor; hook != nil {
 		hook(a.once)
@@ -56,7 +72,7 @@ func (a *audits) run(ctx context.Context) {
 		a.entry.isolation.expire()
 		// What could not be spent, for want of a second route, is not saved up without limit.
 		forgone = max(forgone, a.allowance()-20*maxDecoyTokens)
-		for a.allowance()-forgone >= 2*maxDecoyTokens {
+		for a.allowance()-forgone >= 2*maxDecoyTokens || a.allowance() >= 0 && a.urgent.Swap(false) {
 			// An audit that followed every session at once would be easy to tell from one.
 			if !backoff.Sleep(ctx, rand.N(2*time.Second), nil) {
 				return
@@ -78,7 +94,7 @@ func (a *audits) once(ctx context.Context) (audit.Finding, error) {
 	self, holders := e.usable(nil)
 	var decoy *decoy
 	finding, err := a.auditor.Audit(audit.Ring{
-		Entry: self, Stages: len(e.Self.Manifest.Stages), Holders: holders,
+		Entry: self, Stages: len(e.Self.Manifest.Stages), Holders: holders, Operators: e.holders.operators(),
 		Run: func(route routing.Route) (audit.Trace, error) {
 			if decoy == nil {
 				decoy = a.decoys.next()
@@ -92,10 +108,14 @@ func (a *audits) once(ctx context.Context) (audit.Finding, error) {
 		},
 		Canary: func(route routing.Route) (bool, error) {
 			a.spent.Add(int64(len(e.Self.Manifest.Canary.Prompt)))
-			return e.runCanary(route)
+			return e.runCanary(ctx, route)
 		},
 	})
-	if err != nil {
+	// A holder that hangs up on every audit is never blamed, but it loses its traffic.
+	if hop, ok := errors.AsType[*hopError](err); ok {
+		e.suspicion.strike(hop.suspects, time.Now())
+	}
+	if !finding.Compared {
 		return finding, err
 	}
 	a.done.Add(1)
@@ -105,13 +125,13 @@ func (a *audits) once(ctx context.Context) (audit.Finding, error) {
 		a.disagreements.Add(1)
 		e.isolation.act(finding)
 	}
-	return finding, nil
+	return finding, err
 }
 
 // trace is a session like any other: a prefill, then a token at a time. The first route to finish fixes the answer for the rest.
 func (a *audits) trace(ctx context.Context, route routing.Route, d *decoy) (audit.Trace, error) {
 	e := a.entry
-	l, err := e.openLap(ctx, route, max(int(a.capacity.Load()), len(d.prompt)+d.steps))
+	l, err := e.openLap(ctx, route, a.disguise(len(d.prompt)+d.steps))
 	if err != nil {
 		return nil, err
 	}

@@ -28,42 +28,61 @@ type course struct {
 	tokens   []int32
 	lap      *lap
 	choose   func() (routing.Route, error)
-	// refusals holds the holders that have no room for this session.
-	refusals map[peer.ID]error
+	// refusals holds the holders that have no room for this session, and failed counts the failed routes that each was on.
+	refusals map[peer.ID]*hopError
+	failed   map[peer.ID]int
 
 	failovers int
 	rotations int // on laps that have closed
 }
 
+// weigh leaves out a holder with no room, and moves away from one that keeps being on failed routes, whoever got the blame.
+func (c *course) weigh(h *routing.Holder) bool {
+	h.Penalty += time.Duration(max(c.failed[h.ID]-1, 0)) * maxStrikes * strikePenalty
+	return c.refusals[h.ID] == nil
+}
+
 // extend adds tokens and returns the state that follows them.
-func (c *course) extend(ctx context.Context, tokens []int32) ([]float32, error) {
+func (c *course) extend(ctx context.Context, tokens []int32) (state []float32, err error) {
 	c.tokens = append(c.tokens, tokens...)
+	err = c.persist(ctx, func() error {
+		if state, err = c.lap.feed(c.tokens[c.lap.position:]); err != nil {
+			c.failovers++
+		}
+		return err
+	})
+	return state, err
+}
+
+// persist does work on a lap, and again on another for as long as it is the route that fails.
+func (c *course) persist(ctx context.Context, work func() error) error {
 	pause := backoff.Backoff{Min: 5 * time.Millisecond, Max: 500 * time.Millisecond}
 	for failures := 1; ; failures++ {
-		err := c.open(ctx)
+		route, err := c.open(ctx)
 		if err == nil {
-			var state []float32
-			if state, err = c.lap.feed(c.tokens[c.lap.position:]); err == nil {
-				return state, nil
+			if err = work(); err == nil {
+				return nil
 			}
-			c.failovers++
 			c.close()
 		}
 		hop, ok := errors.AsType[*hopError](err)
 		if !ok || ctx.Err() != nil {
-			return nil, err
+			return err
 		}
 		if failures == maxFailures {
-			return nil, wire.Refuse(wire.Unavailable, "%d routes failed in a row, the last %v; `peernode status` on the entry shows the holders", failures, err)
+			return wire.Refuse(wire.Unavailable, "%d routes failed in a row, the last %v; `peernode status` on the entry shows the holders", failures, err)
 		}
 		c.entry.Log.Info("a route failed; trying another", "cause", err)
-		c.entry.holders.suspect(hop.suspects)
+		c.entry.suspicion.strike(hop.suspects, time.Now())
+		for _, hop := range route {
+			c.failed[hop.Peer]++
+		}
 		backoff.Sleep(ctx, pause.Next(), nil)
 	}
 }
 
-// open makes sure that there is a lap. It waits a little for a missing stage, and longer for a full one.
-func (c *course) open(ctx context.Context) error {
+// open makes sure that there is a lap, and returns the route that it has or tried. It waits a little for a missing stage, and longer for a full one.
+func (c *course) open(ctx context.Context) (routing.Route, error) {
 	began := time.Now()
 	for c.lap == nil {
 		changed := c.entry.holders.next()
@@ -71,40 +90,41 @@ func (c *course) open(ctx context.Context) error {
 		if err == nil {
 			c.lap, err = c.entry.openLap(ctx, route, c.capacity)
 			if hop, ok := errors.AsType[*hopError](err); ok && isNoRoom(err) && len(hop.suspects) > 0 {
-				c.refusals[hop.suspects[0]] = hop.cause
+				c.refusals[hop.suspects[0]] = hop
 				continue
 			}
 			if wire.CodeOf(err) != wire.Busy {
-				return err
+				return route, err
 			}
 		} else {
 			err = c.explain(err)
 		}
 		if time.Since(began) >= c.patience(err) {
-			return err
+			return nil, err
 		}
 		if !backoff.Sleep(ctx, 200*time.Millisecond, changed) {
-			return context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		}
 		clear(c.refusals)
 	}
-	return nil
+	return c.lap.route, nil
 }
 
 func isNoRoom(err error) bool {
 	return slices.Contains([]wire.Code{wire.Busy, wire.Invalid}, wire.CodeOf(err))
 }
 
-// explain prefers a holder's own reason, since the gap is then only where that holder was left out.
-func (c *course) explain(gap error) error {
+// explain gives a holder's own reason if the gap is only where that holder was left out.
+func (c *course) explain(err error) error {
+	gap, _ := errors.AsType[*routing.Gap](err)
 	var reason error
 	for _, refusal := range c.refusals {
-		if reason == nil || wire.CodeOf(refusal) == wire.Busy {
-			reason = refusal
+		if gap != nil && (gap.Unlinked || gap.Stage == refusal.stage) && (reason == nil || wire.CodeOf(refusal) == wire.Busy) {
+			reason = refusal.cause
 		}
 	}
 	if reason == nil {
-		return wire.Refuse(wire.Unavailable, "%v", gap)
+		return wire.Refuse(wire.Unavailable, "%v", c.entry.canaries.annotate(err))
 	}
 	return reason
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/wire"
+	"github.com/gimbal/gimbal/transform"
 )
 
 // Config describes an entry. Every field is required.
@@ -46,6 +47,8 @@ type Entry struct {
 	holders   *holders
 	tokens    *ratchet.Store
 	stepRate  *wire.Limiter
+	suspicion suspicion
+	canaries  *canaries
 	leases    *leases
 	gate      *gate
 	audits    *audits
@@ -60,11 +63,12 @@ func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 		return nil, err
 	}
 	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
+	e.canaries = &canaries{entry: e, trials: map[transform.LinkID]canaryTrial{}}
 	e.leases, e.audits = newLeases(c, e.holders), newAudits(e)
 	e.running.Go(func() { e.leases.run(e.ctx) })
 	e.running.Go(func() { e.audits.run(e.ctx) })
 	e.running.Go(e.advise)
-	e.running.Go(e.verifyLinks)
+	e.running.Go(func() { e.canaries.run(e.ctx) })
 	e.running.Go(func() {
 		for backoff.Sleep(e.ctx, time.Hour, c.Links.Changed) {
 			e.holders.touch()
@@ -127,7 +131,7 @@ func (e *Entry) Ring() ([]HolderState, error) {
 		states = append(states, state)
 	}
 	_, err := ring.Fastest()
-	return states, err
+	return states, e.canaries.annotate(err)
 }
 
 // otherEntries returns those that are connected.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/links"
@@ -15,12 +16,7 @@ import (
 	"github.com/gimbal/gimbal/routing"
 )
 
-const (
-	maxHolders = 2048
-	// For this long after it fails a session, a holder is a last resort.
-	coolDown        = 15 * time.Second
-	coolDownPenalty = 10 * time.Second
-)
+const maxHolders = 2048
 
 // holder is a peer of a later stage with a channel to this entry.
 type holder struct {
@@ -29,7 +25,6 @@ type holder struct {
 	runKey   peer.ID
 	report   control.Report
 	sessions int // ours and other entries'
-	failed   time.Time
 }
 
 // holders is the entry's table of them, and of the laps that wait for their answers.
@@ -113,14 +108,14 @@ func (t *holders) remove(h *holder, cause error) {
 	})
 }
 
-func (t *holders) suspect(ids []peer.ID) {
+func (t *holders) operators() audit.Operators {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, id := range ids {
-		if h := t.byID[id]; h != nil {
-			h.failed = time.Now()
-		}
+	operators := audit.Operators{}
+	for id, h := range t.byID {
+		operators[id] = h.Operator
 	}
+	return operators
 }
 
 func (t *holders) hear(h *holder, packet wire.Packet) error {
@@ -159,21 +154,20 @@ func (e *Entry) unusable(h holder) string {
 	return ""
 }
 
-// ring joins up the usable holders. shun, which may be nil, leaves some more out.
-func (e *Entry) ring(shun func(peer.ID) bool) *routing.Ring {
-	self, usable := e.usable(shun)
+// ring joins up the usable holders. weigh, which may be nil, can add to a holder's penalty or leave it out.
+func (e *Entry) ring(weigh func(*routing.Holder) bool) *routing.Ring {
+	self, usable := e.usable(weigh)
 	return routing.NewRing(self, len(e.Self.Manifest.Stages), usable)
 }
 
-func (e *Entry) usable(shun func(peer.ID) bool) (self routing.Holder, usable []routing.Holder) {
+func (e *Entry) usable(weigh func(*routing.Holder) bool) (self routing.Holder, usable []routing.Holder) {
 	_, isolatedLinks := e.isolation.counts()
 	for _, h := range e.holders.snapshot() {
-		if e.unusable(h) != "" || shun != nil && shun(h.ID) {
-			continue
+		candidate := routing.Holder{
+			ID: h.ID, Stage: h.Stage, Speed: h.report.Speed, Sessions: h.sessions, Links: h.report.Links, Penalty: e.suspicion.penalty(h.ID, time.Now()),
 		}
-		candidate := routing.Holder{ID: h.ID, Stage: h.Stage, Speed: h.report.Speed, Sessions: h.sessions, Links: h.report.Links}
-		if time.Since(h.failed) < coolDown {
-			candidate.Penalty = coolDownPenalty
+		if e.unusable(h) != "" || weigh != nil && !weigh(&candidate) {
+			continue
 		}
 		if isolatedLinks > 0 {
 			candidate.Links = slices.DeleteFunc(slices.Clone(candidate.Links), func(l routing.Link) bool { return e.isolation.hasLink(l.ID) })

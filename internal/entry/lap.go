@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -25,7 +26,19 @@ const (
 	// A holder that answers pings but returns nothing is given up after minStall plus a generous guess at the work.
 	minStall = 30 * time.Second
 	maxStall = control.SessionIdle
+	// Well within the time for which a holder works unpaid.
+	payAfter   = 10 * time.Second
+	maxDawdles = 4
 )
+
+// A flight is a frame on its way round. It is paid for when it returns, or sooner if it is slow, since the first holders
+// have then been waiting for their receipts.
+type flight struct {
+	links.Run
+	sent    time.Time
+	pay     func()
+	payLate *time.Timer
+}
 
 // A hopError is the failure of a route, which another route may not have.
 type hopError struct {
@@ -52,10 +65,14 @@ type lap struct {
 
 	slot    *stage.Slot
 	passage *links.Passage
+	sealers []links.Sealer
 	stall   time.Duration
+	// pace is what the holders' reports promise for a token, and dawdles counts the tokens in a row that took far longer.
+	pace    time.Duration
+	dawdles int
 
 	position  int
-	inFlight  []links.Frame
+	inFlight  []flight
 	rotations int
 }
 
@@ -116,7 +133,10 @@ func (l *lap) enrol(tokens int) error {
 		// At its decoding speed, which is far below that of a prefill, and behind every other session.
 		work := float64(chunkTokens*(h.sessions+min(max(h.report.Others, 0), stage.MaxSessions))) / max(h.report.Speed, 0.01)
 		l.stall = min(l.stall+time.Duration(work*float64(time.Second)), maxStall)
-		h.channel.Send(control.KindOpen, control.Open{Session: l.session, In: l.route[i].Link, Out: hop.Link, Tokens: tokens})
+		l.pace += time.Duration(work / chunkTokens * float64(time.Second))
+		key := []byte(rand.Text())
+		l.sealers = append(l.sealers, links.Sealer{Key: key})
+		h.channel.Send(control.KindOpen, control.Open{Session: l.session, In: l.route[i].Link, Out: hop.Link, Tokens: tokens, Key: key})
 	}
 	t.laps[l.session] = l
 	return nil
@@ -147,7 +167,10 @@ func (l *lap) hear(h *holder, outcome control.Outcome, lost bool) {
 func (l *lap) feed(tokens []int32) (state []float32, err error) {
 	window := min(len(l.route)+1, links.MaxInFlight)
 	for len(tokens) > 0 || len(l.inFlight) > 0 {
-		if len(tokens) > 0 && len(l.inFlight) < window && l.ctx.Err() == nil {
+		if l.ctx.Err() != nil {
+			return nil, context.Cause(l.ctx)
+		}
+		if len(tokens) > 0 && len(l.inFlight) < window {
 			n := min(len(tokens), chunkTokens)
 			err, tokens = l.send(tokens[:n], n == len(tokens)), tokens[n:]
 		} else {
@@ -171,12 +194,20 @@ func (l *lap) send(tokens []int32, last bool) error {
 	if err := l.slot.Forward(l.position, x); err != nil {
 		return err
 	}
-	frame := links.Frame{Position: uint32(l.position), Tokens: uint32(len(tokens))}
+	frame := links.Frame{Run: links.Run{Position: uint32(l.position), Tokens: uint32(len(tokens))}}
 	if last {
 		frame.Keep = 1
 	}
+	for i := range l.sealers {
+		l.sealers[i].Seal(&frame)
+	}
+	pay := sync.OnceFunc(func() {
+		for _, h := range l.holders {
+			l.entry.Ledger.Owe(h.ID, len(tokens), l.layers(h.Stage))
+		}
+	})
 	l.position += len(tokens)
-	l.inFlight = append(l.inFlight, frame)
+	l.inFlight = append(l.inFlight, flight{frame.Run, time.Now(), pay, time.AfterFunc(payAfter, pay)})
 	l.entry.Ledger.OwnWork(len(tokens), l.layers(0))
 	return l.passage.Send(frame, x)
 }
@@ -188,23 +219,34 @@ func (l *lap) receive() ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	rotations := frame.Rotations
-	frame.Rotations = 0
-	if frame != l.inFlight[0] || len(state) != int(frame.Keep)*l.entry.Self.Manifest.Config.Width {
+	landed := l.inFlight[0]
+	if frame.Run != landed.Run || len(state) != int(frame.Keep)*l.entry.Self.Manifest.Config.Width {
 		return nil, l.passage.Upstream(errors.New("a frame came back that was not sent"))
 	}
-	l.inFlight, l.rotations = l.inFlight[1:], int(min(rotations, 1<<24))
-	for _, h := range l.holders {
-		l.entry.Ledger.Owe(h.ID, int(frame.Tokens), l.layers(h.Stage))
-	}
+	l.inFlight, l.rotations = l.inFlight[1:], int(min(frame.Rotations, 1<<24))
+	landed.payLate.Stop()
+	landed.pay()
+	l.notePace(landed)
 	return state, nil
+}
+
+// notePace sends later sessions elsewhere if this route is steadily far slower than its holders claim.
+func (l *lap) notePace(landed flight) {
+	if l.dawdles++; landed.Tokens > 1 || time.Since(landed.sent) < time.Second+10*l.pace {
+		l.dawdles = 0
+	}
+	if l.dawdles == maxDawdles {
+		l.entry.suspicion.strike(l.peers()[1:], time.Now())
+	}
 }
 
 func (l *lap) layers(stage int) int { return l.entry.Self.Manifest.Stages[stage].Layers.Len() }
 
-func (l *lap) peers() []peer.ID {
-	ids := make([]peer.ID, len(l.route))
-	for i, hop := range l.route {
+func (l *lap) peers() []peer.ID { return peersOf(l.route) }
+
+func peersOf(route routing.Route) []peer.ID {
+	ids := make([]peer.ID, len(route))
+	for i, hop := range route {
 		ids[i] = hop.Peer
 	}
 	return ids
@@ -222,6 +264,9 @@ func (l *lap) close() {
 	}
 	t.mu.Unlock()
 	for _, frame := range l.inFlight {
+		if !frame.payLate.Stop() {
+			continue
+		}
 		for _, h := range l.holders {
 			l.entry.Ledger.Doubt(h.ID, int(frame.Tokens))
 		}

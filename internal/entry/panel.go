@@ -1,14 +1,17 @@
 package entry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/query"
@@ -16,12 +19,12 @@ import (
 	"github.com/gimbal/gimbal/routing"
 )
 
-// A panel computes one answer on one, two or three routes that share no holder, and gives out only states that two agree on.
+// A panel computes one answer on one, two or three routes that share no operator, and gives out only states that two agree on.
 type panel struct {
 	entry   *Entry
 	courses []*course
 	pairs   map[[2]*course]*audit.Comparison
-	done    query.Done // of courses that have been outvoted
+	done    query.Done // of courses that have been dropped
 
 	mu     sync.Mutex
 	routes map[*course]routing.Route
@@ -30,7 +33,7 @@ type panel struct {
 func (e *Entry) newPanel(routes, capacity int) *panel {
 	p := &panel{entry: e, pairs: map[[2]*course]*audit.Comparison{}, routes: map[*course]routing.Route{}}
 	for range routes {
-		c := &course{entry: e, capacity: capacity, refusals: map[peer.ID]error{}}
+		c := &course{entry: e, capacity: capacity, refusals: map[peer.ID]*hopError{}, failed: map[peer.ID]int{}}
 		c.choose = func() (routing.Route, error) { return p.choose(c) }
 		for _, other := range p.courses {
 			p.pairs[[2]*course{other, c}] = &audit.Comparison{Tolerance: audit.ToleranceFor(e.Self.Manifest.Quant)}
@@ -40,31 +43,58 @@ func (e *Entry) newPanel(routes, capacity int) *panel {
 	return p
 }
 
-// choose finds a course the fastest route that avoids the other courses' holders.
+// choose finds a course a fast route that avoids the other courses' operators, and leaves room for those that have no route yet.
 func (p *panel) choose(c *course) (routing.Route, error) {
+	if len(p.courses) == 1 {
+		return p.entry.ring(c.weigh).Fastest()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.routes, c)
-	taken := map[peer.ID]bool{}
-	for _, route := range p.routes {
-		for _, hop := range route {
-			taken[hop.Peer] = true
+	plan := plan{p.entry, c.weigh, p.entry.holders.operators()}
+	route, err := plan.first(slices.Concat(slices.Collect(maps.Values(p.routes))...), len(p.courses)-len(p.routes))
+	if gap, ok := errors.AsType[*routing.Gap](err); ok {
+		if _, err := p.entry.ring(c.weigh).Fastest(); err != nil {
+			return nil, err
 		}
+		return nil, fmt.Errorf("there are not %d routes that share no operator: stage %d has too few; ask for fewer --routes", len(p.courses), gap.Stage)
 	}
-	route, err := p.entry.ring(func(id peer.ID) bool { return taken[id] || c.refusals[id] != nil }).Fastest()
-	if gap, ok := errors.AsType[*routing.Gap](err); ok && len(taken) > 0 {
-		return nil, fmt.Errorf("there are not %d routes that share no holder: stage %d has too few; ask for fewer --routes", len(p.routes)+1, gap.Stage)
-	}
-	if err == nil {
-		p.routes[c] = route
-	}
+	p.routes[c] = route
 	return route, err
 }
 
-// open fails if there are too few routes. Any other failure here is one that extend will get round.
+type plan struct {
+	entry     *Entry
+	weigh     func(*routing.Holder) bool
+	operators audit.Operators
+}
+
+// first returns the first of n routes that avoid each other and the taken hops. If the fastest would block the rest, it tries
+// that route without each of its holders in turn.
+func (p plan) first(taken routing.Route, n int) (routing.Route, error) {
+	fastest := func(except peer.ID) (routing.Route, error) {
+		return p.entry.ring(func(h *routing.Holder) bool {
+			return h.ID != except && !slices.ContainsFunc(taken, func(hop routing.Hop) bool { return p.operators.Same(hop.Peer, h.ID) }) && p.weigh(h)
+		}).Fastest()
+	}
+	best, err := fastest("")
+	if err != nil || n == 1 {
+		return best, err
+	}
+	for _, hop := range best { // The first is the entry, whose exception changes nothing.
+		if route, none := fastest(hop.Peer); none == nil {
+			if _, err = p.first(slices.Concat(taken, route), n-1); err == nil {
+				return route, nil
+			}
+		}
+	}
+	return nil, cmp.Or[error](err, &routing.Gap{Stage: 1})
+}
+
+// open returns once every course has a route with room for it.
 func (p *panel) open(ctx context.Context) error {
 	for _, c := range p.courses {
-		if err := c.open(ctx); err != nil && !errors.As(err, new(*hopError)) {
+		if err := c.persist(ctx, func() error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -75,48 +105,55 @@ func (p *panel) extend(ctx context.Context, tokens []int32) ([]float32, error) {
 	if len(p.courses) == 1 {
 		return p.courses[0].extend(ctx, tokens)
 	}
-	states := make([][]float32, len(p.courses))
-	var group errgroup.Group
+	states, failures := make([][]float32, len(p.courses)), make([]error, len(p.courses))
+	var running sync.WaitGroup
 	for i, c := range p.courses {
-		group.Go(func() (err error) {
-			states[i], err = c.extend(ctx, tokens)
-			return err
-		})
+		running.Go(func() { states[i], failures[i] = c.extend(ctx, tokens) })
 	}
-	if err := group.Wait(); err != nil {
-		return nil, err
+	running.Wait()
+	if failed := slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(p.courses)-len(failed) < 2 {
+		return nil, failed[0]
 	}
 	return p.vote(states)
 }
 
-// vote drops a course that agrees with no other.
+// vote returns a state of the closest pair that agrees, and drops any course that has failed or agrees with no other.
 func (p *panel) vote(states [][]float32) (agreed []float32, err error) {
-	backed := map[*course]bool{}
+	backed, closest := map[*course]bool{}, math.Inf(1)
 	for i, a := range p.courses {
-		for j, b := range p.courses[i+1:] {
-			if p.pairs[[2]*course{a, b}].Agree(states[i], states[i+1+j]) {
-				agreed, backed[a], backed[b] = states[i], true, true
+		for j, b := range p.courses {
+			if j <= i || states[i] == nil || states[j] == nil || !p.pairs[[2]*course{a, b}].Agree(states[i], states[j]) {
+				continue
+			}
+			backed[a], backed[b] = true, true
+			if distance := audit.Distance(states[i], states[j]); distance < closest {
+				agreed, closest = states[i], distance
 			}
 		}
 	}
-	if agreed == nil {
-		p.entry.audits.disagreements.Add(1)
-		return nil, wire.Refuse(wire.Failed, "the routes disagree, so a holder is faulty or cheating, and the answer stops here; ask again with --routes 3 to outvote it")
-	}
 	p.courses = slices.DeleteFunc(p.courses, func(c *course) bool {
-		if !backed[c] {
-			p.entry.audits.disagreements.Add(1)
-			p.entry.holders.suspect(c.lap.peers())
-			p.retire(c)
+		if backed[c] {
+			return false
+		}
+		if c.lap != nil {
+			p.entry.suspicion.strike(c.lap.peers()[1:], time.Now())
 			p.done.Outvoted++
 		}
-		return !backed[c]
+		p.retire(c)
+		return true
 	})
+	if len(backed) < len(slices.DeleteFunc(states, func(state []float32) bool { return state == nil })) {
+		p.entry.audits.noteDisagreement()
+	}
+	if agreed == nil {
+		return nil, wire.Refuse(wire.Failed, "the routes disagree, so a holder is faulty or cheating, and the answer stops here; ask again with --routes 3 to outvote it")
+	}
 	return agreed, nil
 }
 
 func (p *panel) retire(c *course) {
 	c.close()
+	delete(p.routes, c)
 	p.done.Rotations += c.rotations
 	p.done.Failovers += c.failovers
 }

@@ -31,7 +31,7 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 	h.running.Go(func() {
 		defer cancel()
 		unwatch := channel.Watch()
-		err := h.relay(ctx, channel.Peer(), open.Session, slot, passage)
+		err := h.relay(ctx, channel.Peer(), open, slot, passage)
 		unwatch()
 		passage.Close()
 		slot.Release()
@@ -83,11 +83,12 @@ func (h *Holder) mayServe(entry peer.ID) error {
 	return nil
 }
 
-func (h *Holder) relay(ctx context.Context, entry peer.ID, session links.Session, slot *stage.Slot, passage *links.Passage) error {
+func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, slot *stage.Slot, passage *links.Passage) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	idle := time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })
 	defer idle.Stop()
+	session, sealer := open.Session, links.Sealer{Key: open.Key}
 	m, wrap := h.Self.Manifest, rig.From(ctx).Layers
 	if opened := rig.From(ctx).Opened; opened != nil {
 		opened(session, passage.Next())
@@ -100,6 +101,9 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, session links.Session
 		}
 		idle.Reset(control.SessionIdle)
 		position, tokens := int(frame.Position), int(frame.Tokens)
+		if !sealer.Break(&frame) {
+			return passage.Upstream(errors.New("a frame came that the entry did not order"))
+		}
 		if err := slot.Fits(position, tokens); err != nil || len(x) != tokens*width {
 			return passage.Upstream(errors.Join(errors.New("a frame does not fit its session"), err))
 		}

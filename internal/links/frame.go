@@ -33,15 +33,22 @@ func (s *Session) UnmarshalText(text []byte) error {
 	return err
 }
 
-// A Frame describes a run of one session's tokens on its way round the ring.
-type Frame struct {
-	// Position is that of the first token. One below the cache's length rolls the cache back.
+// A Run is some of one session's tokens.
+type Run struct {
+	// Position is that of the first token. If the cache is longer, it is rolled back to there.
 	Position uint32
 	Tokens   uint32
 	// Keep is how many of the last tokens' states the entry wants. Only those cross the last boundary.
 	Keep uint32
+}
+
+// A Frame describes a run on its way round the ring.
+type Frame struct {
+	Run
 	// Rotations adds up, hop by hop, how often the route's links have rotated since the session opened.
 	Rotations uint32
+	// Seals has one for each holder still to come.
+	Seals []byte
 }
 
 type rowFormat uint8
@@ -58,25 +65,35 @@ func formatFor(quant model.Quant) rowFormat {
 	return rowsScaledF16
 }
 
-// frameHeader is little-endian on the wire. Readers ignore any bytes after it.
-type frameHeader struct {
+// fixedHeader is little-endian on the wire. The seals follow it, and readers ignore any bytes after those.
+type fixedHeader struct {
 	Session Session
 	Link    transform.LinkID
 	Epoch   transform.EpochID
-	Frame
-	Format rowFormat
+	Run
+	Rotations uint32
+	Format    rowFormat
+	SealCount uint16
+}
+
+type frameHeader struct {
+	fixedHeader
+	seals []byte
 }
 
 func (h *frameHeader) encode() []byte {
-	encoded, _ := binary.Append(nil, binary.LittleEndian, h) // It fails only on types of no fixed size.
-	return encoded
+	h.SealCount = uint16(len(h.seals) / sealBytes)
+	encoded, _ := binary.Append(nil, binary.LittleEndian, &h.fixedHeader) // It fails only on types of no fixed size.
+	return append(encoded, h.seals...)
 }
 
 func decodeHeader(data []byte) (h frameHeader, err error) {
-	_, err = binary.Decode(data, binary.LittleEndian, &h)
-	if err != nil || h.Tokens == 0 || h.Tokens > MaxFrameTokens || h.Keep > h.Tokens {
+	n, err := binary.Decode(data, binary.LittleEndian, &h.fixedHeader)
+	end := n + int(h.SealCount)*sealBytes
+	if err != nil || h.Tokens == 0 || h.Tokens > MaxFrameTokens || h.Keep > h.Tokens || end > len(data) {
 		return h, errors.New("a frame has a malformed header")
 	}
+	h.seals = data[n:end]
 	return h, nil
 }
 
@@ -129,12 +146,15 @@ func (f rowFormat) decode(body []byte, width int) ([]float32, error) {
 		}
 	}
 	for _, v := range x {
-		if v-v != 0 {
+		if !(-maxValue <= v && v <= maxValue) {
 			return nil, ErrNotFinite
 		}
 	}
 	return x, nil
 }
 
-// ErrNotFinite is why a frame with a NaN or an infinity is refused.
+// Real states stay under a million. Far larger ones would overflow in a port or a norm, where nobody could be blamed.
+const maxValue = 1e15
+
+// ErrNotFinite is why a frame with a NaN, an infinity or nearly one is refused.
 var ErrNotFinite = errors.New("a frame holds numbers that are not finite")

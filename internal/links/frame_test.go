@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -16,7 +17,7 @@ import (
 func TestRowsKeepTheirPrecisionWhateverTheirLength(t *testing.T) {
 	const width = 48
 	random := rand.New(rand.NewPCG(1, 2))
-	scales := []float64{0, 1e-12, 1, 25821, 1e20}
+	scales := []float64{0, 1e-12, 1, 25821, 1e12}
 	var x []float32
 	for _, scale := range scales {
 		for range width {
@@ -39,7 +40,7 @@ func TestRowsKeepTheirPrecisionWhateverTheirLength(t *testing.T) {
 
 func TestRowsThatAreNotFiniteAreRefused(t *testing.T) {
 	for _, format := range []rowFormat{rowsF32, rowsScaledF16} {
-		for _, bad := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
+		for _, bad := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), 3e38} {
 			if _, err := format.decode(format.encode([]float32{1, float32(bad)}, 2), 2); !errors.Is(err, ErrNotFinite) {
 				t.Errorf("format %d, %v: got %v", format, bad, err)
 			}
@@ -48,19 +49,40 @@ func TestRowsThatAreNotFiniteAreRefused(t *testing.T) {
 }
 
 func TestTheHeaderIsPinned(t *testing.T) {
-	header := frameHeader{Session{1}, transform.LinkID{2}, transform.EpochID{3}, Frame{Position: 4, Tokens: 6, Keep: 5, Rotations: 7}, rowsScaledF16}
+	header := frameHeader{fixedHeader{Session{1}, transform.LinkID{2}, transform.EpochID{3}, Run{Position: 4, Tokens: 6, Keep: 5}, 7, rowsScaledF16, 0}, make([]byte, sealBytes)}
 	const zeros = "000000000000000000000000000000"
-	want := "01" + zeros + "02" + zeros + "03" + zeros + "04000000" + "06000000" + "05000000" + "07000000" + "02"
+	want := "01" + zeros + "02" + zeros + "03" + zeros + "04000000" + "06000000" + "05000000" + "07000000" + "02" + "0100" + "00" + zeros
 	if got := hex.EncodeToString(header.encode()); got != want {
 		t.Errorf("got %s", got)
 	}
-	if got, err := decodeHeader(append(header.encode(), "a later field"...)); err != nil || got != header {
+	if got, err := decodeHeader(append(header.encode(), "a later field"...)); err != nil || !reflect.DeepEqual(got, header) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
+func TestAHolderTakesOnlyTheFramesThatTheEntryOrdered(t *testing.T) {
+	sealed := func() Frame {
+		frame := Frame{Run: Run{Tokens: 3, Keep: 1}}
+		(&Sealer{Key: []byte("first")}).Seal(&frame)
+		(&Sealer{Key: []byte("second")}).Seal(&frame)
+		return frame
+	}
+	first, second, frame, replay := Sealer{Key: []byte("first")}, Sealer{Key: []byte("second")}, sealed(), sealed()
+	if !first.Break(&frame) || !second.Break(&frame) || len(frame.Seals) > 0 {
+		t.Error("an honest frame was refused")
+	}
+	if first.Break(&replay) {
+		t.Error("a repeated frame passed")
+	}
+	for _, run := range []Run{{Position: 1, Tokens: 3, Keep: 1}, {Tokens: 256, Keep: 1}, {Tokens: 3}} {
+		if altered := (Frame{Run: run, Seals: sealed().Seals}); (&Sealer{Key: []byte("first")}).Break(&altered) {
+			t.Errorf("%+v passed", run)
+		}
+	}
+}
+
 func FuzzFrame(f *testing.F) {
-	header := frameHeader{Frame: Frame{Tokens: 2, Keep: 1}, Format: rowsScaledF16}
+	header := frameHeader{fixedHeader: fixedHeader{Run: Run{Tokens: 2, Keep: 1}, Format: rowsScaledF16}}
 	f.Add(header.encode(), rowsScaledF16.encode([]float32{1, 2, 3, 4}, 2))
 	f.Fuzz(func(t *testing.T, encoded, body []byte) {
 		header, err := decodeHeader(encoded)

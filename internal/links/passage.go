@@ -124,7 +124,7 @@ func (p *Passage) Receive(ctx context.Context) (Frame, []float32, error) {
 		if len(x) > 0 {
 			a.port.Apply(p.links.Pool, x, x)
 		}
-		return a.header.Frame, x, nil
+		return Frame{Run: a.header.Run, Rotations: a.header.Rotations, Seals: a.header.seals}, x, nil
 	case err := <-p.faults:
 		return Frame{}, nil, p.Upstream(err)
 	case <-p.in.channel.Done():
@@ -147,8 +147,10 @@ func (p *Passage) Send(frame Frame, x []float32) error {
 	if len(x) > 0 {
 		port.Apply(p.links.Pool, x, x)
 	}
-	frame.Rotations += p.out.served - p.servedAt
-	header := frameHeader{Session: p.session, Link: p.out.id, Epoch: port.epoch, Frame: frame, Format: formatFor(p.links.Self.Manifest.Quant)}
+	header := frameHeader{seals: frame.Seals, fixedHeader: fixedHeader{
+		Session: p.session, Link: p.out.id, Epoch: port.epoch, Run: frame.Run,
+		Rotations: frame.Rotations + p.out.served - p.servedAt, Format: formatFor(p.links.Self.Manifest.Quant),
+	}}
 	p.out.channel.SendPacket(wire.Packet{Kind: kindFrame, Header: header.encode(), Body: header.Format.encode(x, p.links.width)})
 	return nil
 }

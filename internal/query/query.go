@@ -30,7 +30,7 @@ func Line(c model.Config) wire.Line {
 // The packets. Their numbers are part of the protocol, so new ones go at the end.
 const (
 	KindRequest  = wire.FirstKind + iota // client: Request. Closing the channel cancels it.
-	KindAccepted                         // entry: it has left the queue, and the prompt is charged
+	KindAccepted                         // entry: Accepted
 	KindToken                            // entry: Token
 	KindDone                             // entry: Done
 )
@@ -74,6 +74,12 @@ func (r Request) Validate(c model.Config) error {
 
 // Room is the most tokens that the answer can have.
 func (r Request) Room(c model.Config) int { return min(r.MaxTokens, c.Context-len(r.Prompt)) }
+
+// Accepted says that the request has a route, and that its prompt is charged. An entry ignores options that it does not
+// know, so it repeats here any that a client relies on for its safety.
+type Accepted struct {
+	Routes int `json:"routes"`
+}
 
 // A Token is the next one of the answer.
 type Token struct {

@@ -154,6 +154,8 @@ func (c *Channel) Send(kind Kind, header any) {
 
 // Receive returns the next packet, or why the channel ended: the other end's Refusal, if it gave one.
 func (c *Channel) Receive() (Packet, error) {
+	c.pulse.handling.Store(false)
+	defer c.pulse.handling.Store(true)
 	for {
 		time.Sleep(c.pace.Reserve().Delay())
 		packet, err := readPacket(c.reader, c.stream.Scope(), c.line.MaxPacket)

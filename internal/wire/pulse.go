@@ -26,6 +26,8 @@ var ErrSilent = errors.New("the peer went silent")
 
 // pulse is a channel's liveness. Answers come from the reading goroutine, so a peer that computes slowly still gives them.
 type pulse struct {
+	// handling is set while the reader is busy with a packet, such as saving it, and so hears and answers nothing.
+	handling   atomic.Bool
 	watchers   atomic.Int32
 	heardBytes atomic.Int64
 	pongBytes  atomic.Int64 // the part of heardBytes that needs no answer
@@ -137,6 +139,10 @@ func (c *Channel) beat() {
 		}
 		if !watched {
 			silentWatched = 0
+		}
+		if c.pulse.handling.Load() {
+			silentWatched = 0
+			c.SendPacket(Packet{Kind: kindPong})
 		}
 		// On a slow link the peer's ping waits behind its data, so the data itself gets an answer.
 		if now := heard - c.pulse.pongBytes.Load(); now > content {
