@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -18,6 +20,7 @@ import (
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/ledger"
+	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/swarm"
 )
@@ -66,34 +69,36 @@ func demoName(o publisher.Options) string {
 		}
 	}
 	console.Printf(identity, "%s", name)
+	if o.EntryLayers != 0 {
+		console.Printf(identity, "\n%d", o.EntryLayers)
+	}
 	return fmt.Sprintf("%x-%s-%d-stages", identity.Sum(nil)[:6], o.Quant, o.Stages)
 }
 
-func runDemo(ctx context.Context, w io.Writer, o swarm.Options, asker *asker) (err error) {
+func runDemo(ctx context.Context, w io.Writer, o swarm.Options, asker *asker) error {
 	console.Printf(w, "Starting %d peers on loopback, in %s\n", o.Replicas*o.Publish.Stages, o.Publish.Out)
 	s, err := swarm.Start(ctx, o)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.Close()) }()
-	c, err := s.Client(ctx, "client")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, c.Close()) }()
+	peers := s.Peers()
 	writeRing(w, s)
 	asker.commands["/ring"] = func() { writeRing(w, s) }
-	asker.commands["/ledger"] = func() { writeContributions(w, s) }
+	asker.commands["/ledger"] = func() { writeContributions(w, s, peers) }
 	asker.after = func(answer client.Answer) { writeTrip(w, s, answer) }
-	if err := asker.run(ctx, c); err != nil {
-		return err
+	c, err := s.Client(ctx, "client")
+	if err == nil {
+		err = errors.Join(asker.run(ctx, c), c.Close())
 	}
-	// Leaving in order pays the last receipts, so the table is whole.
-	for _, peer := range s.Peers() {
+	for _, peer := range peers {
 		if peer.Stage == 0 {
-			peer.Drain(ctx)
+			peer.Drain(context.WithoutCancel(ctx)) // It pays the last receipts, so that the table is whole.
 		}
 	}
+	if err := errors.Join(err, s.Close()); err != nil {
+		return err
+	}
+	writeContributions(w, s, peers)
 	return nil
 }
 
@@ -147,21 +152,29 @@ func writeTrip(w io.Writer, s *swarm.Swarm, answer client.Answer) {
 		len(answer.Tokens), answer.FirstToken.Seconds(), speed, strings.Join(names, " → "), answer.Rotations, rotations)
 }
 
-// writeContributions shows the founding entry's copy of the public record.
-func writeContributions(out io.Writer, s *swarm.Swarm) {
-	snapshot, err := ledger.ReadSnapshot(s.Dir(swarm.Name(0, 1)))
-	if err != nil {
-		console.Printf(out, "%v\n", err)
-		return
+// writeContributions takes each entry's receipts from its own folder, since gossip may not have spread the latest.
+func writeContributions(out io.Writer, s *swarm.Swarm, peers []*swarm.Peer) {
+	names := map[string]string{}
+	var records []*record.Record
+	for _, peer := range peers {
+		if names[peer.ID] = peer.Name; peer.Stage > 0 {
+			continue
+		}
+		snapshot, err := ledger.ReadSnapshot(s.Dir(peer.Name))
+		if err != nil {
+			console.Printf(out, "%v\n", err)
+			return
+		}
+		records = append(records, slices.DeleteFunc(snapshot.Records, func(r *record.Record) bool { return r.Entry.Peer.String() != peer.ID })...)
 	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	console.Printf(w, "\nCONTRIBUTOR\tTOKENS\tCREDITS\t\n")
-	for _, c := range snapshot.Report().Contributions {
-		name := short(c.Peer.String())
-		if peer := s.Peer(c.Peer.String()); peer != nil {
-			name = peer.Name
+	console.Printf(w, "\nCONTRIBUTOR\tTOKENS SO FAR\tCREDITS\n")
+	for _, c := range record.Tally(records) {
+		note := ""
+		if c.SelfReported {
+			note = " (self-reported)"
 		}
-		console.Printf(w, "%s\t%d\t%d\t\n", name, c.Tokens, c.Amount)
+		console.Printf(w, "%s\t%d\t%d%s\n", cmp.Or(names[c.Peer.String()], short(c.Peer.String())), c.Tokens, c.Amount, note)
 	}
 	_ = w.Flush()
 }

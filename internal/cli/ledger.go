@@ -3,7 +3,6 @@ package cli
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
 
+	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/ledger/export"
@@ -47,7 +47,7 @@ func newLedgerCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return writeLedgerJSON(cmd.OutOrStdout(), view)
+			return console.JSON(cmd.OutOrStdout(), view)
 		}
 		return writeLedgerTables(cmd.OutOrStdout(), view)
 	}
@@ -122,7 +122,7 @@ func newLedgerVerifyCommand() *cobra.Command {
 			return fmt.Errorf("%s is an export of another model, %s", args[0], verified.Model)
 		}
 		if *asJSON {
-			return writeLedgerJSON(cmd.OutOrStdout(), verified)
+			return console.JSON(cmd.OutOrStdout(), verified)
 		}
 		return writeVerifiedLedger(cmd.OutOrStdout(), verified)
 	}
@@ -143,12 +143,6 @@ func verifyLedgerFile(input io.Reader, path string) (public.Export, error) {
 		return verified, fmt.Errorf("%s does not verify: %w", path, err)
 	}
 	return verified, nil
-}
-
-func writeLedgerJSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
 }
 
 // ledgerDirFlag defaults to the folder of `serve`, or to that of `chat` on a machine that is only a client.

@@ -1,0 +1,28 @@
+package simnet_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/gimbal/gimbal/simnet"
+)
+
+func TestAuditsIsolateSteadyCheatsAndNobodyHonest(t *testing.T) {
+	t.Parallel()
+	options := simnet.CheatOptions{Seed: 1, HonestAudits: 10, MaxAudits: 10}
+	if os.Getenv("GIMBAL_TEST_REAL") != "1" {
+		options.Model = writeTinyModel(t)
+	}
+	r, err := simnet.Cheat(t.Context(), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if r.HonestBlamed > 0 || r.HonestDisagreements > 0 || len(r.Cheats) != 6 {
+		t.Errorf("got %+v", r)
+	}
+	for _, c := range r.Cheats {
+		if steady := c.Name != "one-in-ten" && c.Name != "frame"; steady && (c.Isolated != "the cheat" || c.Audits > 5) {
+			t.Errorf("got %+v", c)
+		}
+	}
+}
