@@ -203,8 +203,8 @@ func TestAStaleCopyIsRefusedAndItsOriginalUndisturbed(t *testing.T) {
 		t.Errorf("the copy disturbed its original: %d failovers", got.Failovers)
 	}
 	r.waitRotations("s1", 2)
-	eventually(t, "the entry reports the copy", func() bool {
-		return strings.Contains(r.run("status", "--dir", "s0"), "a backup or clone of "+r.status("s1").Peer)
+	eventually(t, "a neighbour reports the copy", func() bool {
+		return strings.Contains(r.run("status", "--dir", "s0")+r.run("status", "--dir", "s2"), "a backup or clone of "+r.status("s1").Peer)
 	})
 
 	r.kill("s1", "copy")

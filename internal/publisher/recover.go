@@ -24,7 +24,10 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
-const recoveryVersion = 1
+const (
+	recoveryVersion = 1
+	recoveryForm    = `{"gimbal_recovery": 1, "model": "...", "seed": "...", "check": "..."}`
+)
 
 // recoveryFile may be printed and typed in again, so its seed is hexadecimal and has a check.
 type recoveryFile struct {
@@ -54,7 +57,7 @@ func loadRecovery(path string, m *manifest.Manifest) (*transform.Secret, error) 
 	var file recoveryFile
 	defer clear(data)
 	if folder.Decode(data, &file) != nil || file.Version == 0 { // A JSON error could quote the seed.
-		return nil, fmt.Errorf("%s is not a whole recovery file; give the one that `peernode publish --recovery` wrote", path)
+		return nil, fmt.Errorf("%s is not a whole recovery file, which is %s and nothing else; check its commas and quotes, or give the one that `peernode publish --recovery` wrote", path, recoveryForm)
 	}
 	typed, err := hex.DecodeString(asWritten(file.Seed))
 	switch {
