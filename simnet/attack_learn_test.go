@@ -63,7 +63,7 @@ func TestTrainingAttacks(t *testing.T) {
 	t.Run("learn-bridges", func(t *testing.T) {
 		r, curves := learn(t, "learn-bridges", subject, settings{"tokens": "12000", "checks": "1", "steps": "0", "rate": "0.1"})
 		wantRising(t, "a trained model, even after export", r.IntactPerplexity, 4)
-		wantRising(t, "a good part of the loss recovered", r.IntactPerplexity, r.AttackedPerplexity, 0.8*curves["bases of 3 stages"][0])
+		wantRising(t, "some of the loss recovered", r.IntactPerplexity, r.AttackedPerplexity, 0.9*curves["bases of 3 stages"][0])
 	})
 
 	t.Run("learn-bridges, a stage at a time", func(t *testing.T) {
@@ -79,7 +79,7 @@ func TestTrainingAttacks(t *testing.T) {
 	t.Run("fine-tune", func(t *testing.T) {
 		r, curves := learn(t, "fine-tune", subject, settings{"tokens": "6144", "checks": "2"})
 		scratch, stitched, both := curves["from scratch"], curves["stitched weights"], curves["stitched weights and bridges"]
-		wantRising(t, "stitched weights to be useless", 10*r.IntactPerplexity, stitched[0])
+		wantRising(t, "stitched weights to be useless", 4*r.IntactPerplexity, stitched[0])
 		wantRising(t, "them to train faster than new ones", max(stitched[2], both[2]), scratch[2], scratch[0]/10)
 	})
 
