@@ -80,7 +80,7 @@ func epochNames(e End) (names string) {
 func (s *endState) name() string {
 	name := fmt.Sprint(s.disk.Side, s.keys, s.link.unsaved, epochNames(s.link.end), "/", epochNames(s.disk))
 	if a := s.link.attempt; a != nil {
-		name += fmt.Sprint(a.offered, a.key, a.working, a.vectors != nil)
+		name += fmt.Sprintf("%x %x %v %v", a.offered, a.key, a.working, a.vectors != nil)
 	}
 	return name
 }

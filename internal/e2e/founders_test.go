@@ -114,7 +114,7 @@ func (r *ring) checkLogsKeepSecrets(invites ...string) {
 	}
 	for _, secret := range raw {
 		part := secret[:15]
-		secrets = append(secrets, string(part), hex.EncodeToString(part), base64.StdEncoding.EncodeToString(part), strings.Trim(fmt.Sprint(part), "[]"))
+		secrets = append(secrets, string(part), hex.EncodeToString(part), base64.StdEncoding.EncodeToString(part), strings.Trim(fmt.Sprintf("%d", part), "[]"))
 	}
 	for _, invite := range invites {
 		secrets = append(secrets, invite[:30], invite[len(invite)-30:])

@@ -34,7 +34,7 @@ func Bugs() []Bug {
 		{Name: "hasty-expiry", Check: Boundary, Description: "links expire without a whole expiry period's evidence",
 			wrap: func(_ *process, c *mesh.Config) { c.LinkExpiry = time.Millisecond }},
 		{Name: "one-link", Check: Replace, Description: "a holder that has a link on a side never asks for another",
-			wrap: onSend(func(p *process, conn mesh.Conn, msg mesh.Message) (mesh.Conn, mesh.Message) {
+			wrap: onSend(func(_ *process, conn mesh.Conn, msg mesh.Message) (mesh.Conn, mesh.Message) {
 				if msg.Kind == mesh.KindRequest && len(msg.Exclude) > 0 {
 					conn = 0
 				}

@@ -178,12 +178,11 @@ func (w *world) enrol(stage int) *member {
 
 func (w *world) renew(m *member) { m.LeaseEnds = w.now().Add(24 * time.Hour) }
 
-func (w *world) join(stage int) *member {
+func (w *world) join(stage int) {
 	m := w.enrol(stage)
 	w.log("%s joins", m.name)
 	w.fetchShard(m, stage)
 	w.boot(m)
-	return m
 }
 
 // fetchShard is a member asking a holder of some stage for its shard.

@@ -31,7 +31,7 @@ const (
 // A Guard decides whether a peer may use a protocol, before any of its bytes are read. Nil admits everyone.
 type Guard func(ctx context.Context, from peer.ID) error
 
-// Body, embedded in a request or a reply, travels as raw bytes beside the JSON.
+// Body travels as raw bytes beside the JSON of the request or reply that embeds it.
 type Body struct {
 	Bytes []byte `json:"-"`
 }
