@@ -12,7 +12,7 @@ import (
 	"github.com/gimbal/gimbal/simnet/internal/crowd"
 )
 
-// Whole nodes take about 10 MB each.
+// Whole nodes take about 30 MB each.
 const minSwarmPeers, maxSwarmPeers = 6, 500
 
 // SwarmOptions describes a run of Swarm. The zero value is 100 peers for three minutes.
