@@ -20,7 +20,7 @@ func writeProtection(w io.Writer, m *manifest.Manifest) {
 	say("Folders copied at different times do not fit together, but training can mend them.")
 	console.Printf(w, "What it does not:\n")
 	say("Whoever gets every stage, even years apart, has the model for about %d tokens of their own prompts at\n"+
-		"    each, or for nothing if it was fine-tuned from a public model.", m.Config.Width)
+		"    each, or for nothing if it was fine-tuned from a public model.", 2*m.Config.Width)
 	if len(m.OpenStages()) > 0 {
 		say("Open stages have no secrecy from someone who joins each of them.")
 	}

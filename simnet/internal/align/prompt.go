@@ -17,16 +17,16 @@ import (
 // KnownPrompt holds one stage at a time, and sends the same prompts as a client during each tenancy.
 // What left one stage and what reached the next then differ by the bridge alone.
 func KnownPrompt(flags *pflag.FlagSet) attack.Run {
-	clean := flags.IntSlice("tokens", nil, "the `COUNTS` of known tokens to try (default: a quarter, a half, once and twice the model's width)")
+	clean := flags.IntSlice("tokens", nil, "the `COUNTS` of known tokens to try (default: half, once and twice the model's width)")
 	levels := flags.Float64Slice("noise", []float64{0.2}, "`LEVELS` of noise for the defender to add at each boundary, relative to the state; 0 for none")
-	noisy := flags.IntSlice("noisy-tokens", nil, "the `COUNTS` to try against noise (default: once, twice and six times the width)")
+	noisy := flags.IntSlice("noisy-tokens", nil, "the `COUNTS` to try against noise (default: twice and eight times the width)")
 	return func(ctx context.Context, lab *attack.Lab) (attack.Outcome, error) {
 		d := lab.Config.Width
 		if len(*clean) == 0 {
-			*clean = []int{max(d/4, 1), d / 2, d, 2 * d}
+			*clean = []int{d / 2, d, 2 * d}
 		}
 		if len(*noisy) == 0 {
-			*noisy = []int{d, 2 * d, 6 * d}
+			*noisy = []int{2 * d, 8 * d}
 		}
 		if slices.Min(slices.Concat(*clean, *noisy)) < 1 {
 			return attack.Outcome{}, errors.New("--tokens and --noisy-tokens take counts of at least 1")
@@ -77,7 +77,9 @@ func (p *prompter) againstSwarm(ctx context.Context, counts []int) (string, erro
 			return "", err
 		}
 	}
-	best, err := p.sweep(ctx, "no noise", views, counts)
+	best, err := p.sweep(ctx, "no noise", views, counts, func(solved []dense.Matrix, count int) (dense.Matrix, error) {
+		return views[len(solved)].out.Slice(0, count), nil
+	})
 	return fmt.Sprintf("%s known tokens, sent once for each stage after the entry, give a perplexity of %s.",
 		attack.Figure(float64(best.Tokens)), attack.Figure(best.Perplexity)), err
 }
@@ -94,7 +96,7 @@ func (p *prompter) hold(ctx context.Context, stage int, text []int32) (seen view
 		return seen, err
 	}
 	if p.copies = append(p.copies, held); stage == 0 {
-		return p.watch(ctx, stage, text, p.runEntry)
+		return p.watch(ctx, stage, text, p.offline(nil))
 	}
 	var recorder attack.Recorder
 	err = p.network.Serve(ctx, map[int]attack.Tap{stage: recorder.Tap}, func(ask attack.Ask) (err error) {
@@ -104,12 +106,15 @@ func (p *prompter) hold(ctx context.Context, stage int, text []int32) (seen view
 	return seen, err
 }
 
-func (p *prompter) runEntry(prompt []int32) (in, out dense.Matrix, err error) {
-	if in, err = p.copies[0].Embed(prompt); err != nil {
-		return in, out, err
+// offline watches the copy of the stage to which some solved bridges lead.
+func (p *prompter) offline(solved []dense.Matrix) watcher {
+	return func(prompt []int32) (in, out dense.Matrix, err error) {
+		if in, err = (attack.Pipeline{Copies: p.copies, Bridges: solved}).Run(prompt, len(solved)); err != nil {
+			return in, out, err
+		}
+		out = in.Clone()
+		return in, out, p.copies[len(solved)].Forward(out)
 	}
-	out = in.Clone()
-	return in, out, p.copies[0].Forward(out)
 }
 
 func (p *prompter) againstNoise(ctx context.Context, level float64, counts []int) (string, error) {
@@ -118,14 +123,18 @@ func (p *prompter) againstNoise(ctx context.Context, level float64, counts []int
 		return "", err
 	}
 	ring, views := p.network.Noisy(level), make([]view, len(p.copies))
-	for stage := range views {
+	for stage := 1; stage < len(views); stage++ {
 		views[stage], err = p.watch(ctx, stage, text, func(prompt []int32) (_, _ dense.Matrix, _ error) { return ring.Watch(stage, prompt) })
 		if err != nil {
 			return "", err
 		}
 	}
 	series := fmt.Sprintf("%.3g%% noise", 100*level)
-	best, err := p.sweep(ctx, series, views, counts)
+	// What left a stage in another tenancy had noise of its own, so the attacker computes it afresh without any.
+	best, err := p.sweep(ctx, series, views, counts, func(solved []dense.Matrix, count int) (dense.Matrix, error) {
+		seen, err := p.watch(ctx, len(solved), text[:count], p.offline(solved))
+		return seen.out, err
+	})
 	if err == nil {
 		err = p.sheet.Score(ctx, attack.Point{Series: series, Label: "what honest clients get", Control: true}, ring)
 	}
@@ -155,16 +164,24 @@ func (p *prompter) watch(ctx context.Context, stage int, text []int32, send watc
 	return view{dense.Stack(ins...), dense.Stack(outs...)}, nil
 }
 
-func (p *prompter) sweep(ctx context.Context, series string, views []view, counts []int) (attack.Point, error) {
+// A source returns the first so many states that leave the stage after the solved bridges.
+type source func(solved []dense.Matrix, count int) (dense.Matrix, error)
+
+func (p *prompter) sweep(ctx context.Context, series string, views []view, counts []int, leaving source) (attack.Point, error) {
 	first := len(p.sheet.Points)
 	for _, count := range counts {
-		count = min(count, views[0].out.Rows)
-		bridges := make([]dense.Matrix, len(views)-1)
-		for from := range bridges {
-			var err error
-			if bridges[from], err = dense.Procrustes(views[from].out.Slice(0, count), views[from+1].in.Slice(0, count)); err != nil {
+		count = min(count, views[1].in.Rows)
+		var bridges []dense.Matrix
+		for _, next := range views[1:] {
+			left, err := leaving(bridges, count)
+			if err != nil {
 				return attack.Point{}, err
 			}
+			bridge, err := dense.Procrustes(left, next.in.Slice(0, count))
+			if err != nil {
+				return attack.Point{}, err
+			}
+			bridges = append(bridges, bridge)
 		}
 		if err := p.sheet.Score(ctx, attack.Point{Series: series, Tokens: count}, attack.CloseRing(p.copies, bridges)); err != nil {
 			return attack.Point{}, err

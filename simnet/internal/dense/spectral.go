@@ -14,7 +14,8 @@ func Spectral(values []float64, vectors Matrix, f func(float64) float64) Matrix 
 // Saturate divides m's singular values by a level, and bends those that would pass 1 down to it.
 func Saturate(m Matrix, level float64) Matrix {
 	const growth = 1.5 // what a Newton-Schulz step does to a small singular value
-	if level == 0 { // as for a matrix of zeros
+	// A matrix of zeros has a level of 0.
+	if level == 0 {
 		return m.Clone()
 	}
 	gram := MulT(m, m)
