@@ -126,7 +126,8 @@ func attackFigures(r *AttackReport) []page.Figure {
 	for _, p := range r.Points {
 		if p.Perplexity > 0 {
 			perplexity.Add(p.Series, p.Control, float64(p.Tokens), p.Perplexity)
-			bars.Bars = append(bars.Bars, page.Bar{Name: cmp.Or(p.label(), p.Series), Value: p.Perplexity, Muted: p.Control})
+			p.Label = cmp.Or(p.Label, p.Series)
+			bars.Bars = append(bars.Bars, page.Bar{Name: p.label(), Value: p.Perplexity, Muted: p.Control})
 		}
 		if share, ok := p.Values["share_read"]; ok {
 			read.Add(p.Series, p.Control, float64(p.Tokens), share)

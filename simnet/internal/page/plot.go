@@ -54,6 +54,14 @@ func (a axis) ticks() (ticks []float64) {
 	return ticks
 }
 
+// tickLabel keeps long numbers from running into each other.
+func tickLabel(tick float64) string {
+	if tick >= 1e6 || tick < 1e-3 && tick > 0 {
+		return fmt.Sprintf("%.0e", tick)
+	}
+	return attack.Figure(tick)
+}
+
 // A Plot is curves over a logarithmic x axis. Its y axis is logarithmic too, or else runs from 0 to 1.
 type Plot struct {
 	Title, XTitle string
@@ -113,11 +121,11 @@ func (p Plot) draw() *drawing {
 	d := &drawing{Title: p.Title, Width: width, Height: y.from + 48}
 	for _, tick := range x.ticks() {
 		d.line("grid", point{x.at(tick), y.from}, point{x.at(tick), y.to})
-		d.text("middle", point{x.at(tick), y.from + 14}, attack.Figure(tick))
+		d.text("middle", point{x.at(tick), y.from + 14}, tickLabel(tick))
 	}
 	for _, tick := range y.ticks() {
 		d.line("grid", point{x.from, y.at(tick)}, point{x.to, y.at(tick)})
-		d.text("end", point{x.from - 8, y.at(tick)}, attack.Figure(tick))
+		d.text("end", point{x.from - 8, y.at(tick)}, tickLabel(tick))
 	}
 	d.text("middle", point{(x.from + x.to) / 2, y.from + 36}, p.XTitle)
 	if p.Level.Value > 0 {
@@ -157,7 +165,7 @@ type Bar struct {
 }
 
 func (b Bars) draw() *drawing {
-	const rowHeight, pixelsPerLetter, maxLetters = 26, 7.2, 60
+	const rowHeight, pixelsPerLetter, maxLetters = 26, 7.8, 60
 	bars := slices.DeleteFunc(slices.Clone(b.Bars), func(bar Bar) bool { return bar.Value <= 0 })
 	if len(bars) == 0 {
 		return nil
@@ -175,7 +183,7 @@ func (b Bars) draw() *drawing {
 	d := &drawing{Title: b.Title, Width: width, Height: bottom + 26}
 	for _, tick := range x.ticks() {
 		d.line("grid", point{x.at(tick), 4}, point{x.at(tick), bottom})
-		d.text("middle", point{x.at(tick), bottom + 12}, attack.Figure(tick))
+		d.text("middle", point{x.at(tick), bottom + 12}, tickLabel(tick))
 	}
 	for i, bar := range bars {
 		class, y := "bar c0", (float64(i)+0.5)*rowHeight+6
