@@ -71,7 +71,7 @@ func gather(ctx context.Context, peers, entries int, seed uint64, log *slog.Logg
 	if err != nil {
 		return nil, err
 	}
-	c.opened.Push(c.Swarm.Close)
+	c.opened.Push(c.Close)
 	if err := c.fill(ctx, peers, entries, progress); err != nil {
 		return nil, err
 	}
