@@ -35,13 +35,15 @@ func (a axis) at(value float64) float64 {
 	return a.from + (a.to-a.from)*(value-a.least)/(a.most-a.least)
 }
 
-// ticks returns round values: 1, 2 and 5 times the powers of ten where there is room, and else only some powers.
+// ticks returns round values: some multiples of the powers of ten where there is room, and else only some powers.
 func (a axis) ticks() (ticks []float64) {
 	if !a.log {
 		return []float64{0, 0.25, 0.5, 0.75, 1}
 	}
 	multiples, span := []float64{1}, a.most-a.least
-	if span < 3 {
+	if span < 0.8 {
+		multiples = []float64{1, 1.5, 2, 3, 4, 6, 8}
+	} else if span < 3 {
 		multiples = []float64{1, 2, 5}
 	}
 	for power := math.Floor(a.least); power <= a.most; power += math.Ceil(span / 8) {
