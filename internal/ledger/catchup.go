@@ -19,7 +19,9 @@ const (
 	// Gossip sent just after a connection opens can miss it, so the pause starts short and doubles.
 	firstCatchUpPause = 2 * time.Second
 	lastCatchUpPause  = time.Minute
-	glanceTimeout     = time.Second
+	// A summary lists every record, so a large board asks less often, and its cost stays level.
+	restPerRecord = 200 * time.Millisecond
+	glanceTimeout = time.Second
 )
 
 type summary struct{ wire.Body }
@@ -79,9 +81,12 @@ func (s *Service) glance(ctx context.Context, entry peer.ID) {
 // keepUp repairs what gossip missed, by asking a member at random: soon after meeting one, and then ever less often.
 func (s *Service) keepUp() {
 	var known []peer.ID
-	var next time.Time
+	var next, rested time.Time
 	pause := firstCatchUpPause
 	for s.sleep(time.Second) {
+		if time.Now().Before(rested) {
+			continue
+		}
 		members := slices.DeleteFunc(s.config.Host.Network().Peers(), func(id peer.ID) bool { return !s.gossips(id) })
 		slices.Sort(members)
 		choices := slices.DeleteFunc(slices.Clone(members), func(id peer.ID) bool {
@@ -97,6 +102,8 @@ func (s *Service) keepUp() {
 		more, err := s.catchUp(s.ctx, from)
 		if err != nil {
 			s.config.Logger.Debug("ledger: catching up", "peer", from, "error", err)
+		} else if !more {
+			rested = time.Now().Add(time.Duration(s.board.Len()) * restPerRecord)
 		}
 		if next = time.Now(); !more {
 			next, pause = next.Add(pause), min(2*pause, lastCatchUpPause)
