@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/node"
@@ -62,6 +65,24 @@ func TestWithNoRouteLeftTheErrorNamesTheStageAndTheRingComesBack(t *testing.T) {
 	must(t, r.WaitServing(t.Context()))
 	if got := r.ask(request); !slices.Equal(got.Tokens, want.Tokens) {
 		t.Errorf("got %v, want %v", got.Tokens, want.Tokens)
+	}
+}
+
+func TestAnEntryThatHasNoRouteIsPassedOverAndThenAskedAgain(t *testing.T) {
+	r := startRing(t, 2, nil)
+	request := r.request(5)
+	r.eventually("the client knows both entries", func() bool {
+		r.ask(request)
+		must(t, r.client.Close())
+		book, err := p2p.OpenBook(folder.Dir(r.Dir("client")))
+		must(t, err)
+		r.client, err = r.Client(t.Context(), "client")
+		must(t, err)
+		return len(book.Entries()) == 2
+	})
+	must(t, errors.Join(r.Stop("stage-2"), r.Stop("stage-2-2")))
+	if _, err := r.client.Generate(t.Context(), request, func(int32) {}); err == nil || !strings.Contains(err.Error(), "no holder of stage 2") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
-// An entry whose connection merely broke is tried again this often, with no token in between.
+// An entry whose connection merely broke, or that was not waited for, is tried again this often, with no token in between.
 const maxRedials = 2
 
 // An Answer is what came back, even if it then failed.
@@ -76,6 +76,7 @@ func (g *generation) run(ctx context.Context) error {
 			return err
 		}
 		before := len(g.Tokens)
+		g.request.NoWait = redials == 0 && len(g.client.host.Book.Entries()) > 1
 		if err = g.ask(ctx, entry); err == nil || g.complete() {
 			return nil
 		}
@@ -83,7 +84,7 @@ func (g *generation) run(ctx context.Context) error {
 			g.Failovers++
 			refusal, refused, broken, redials = nil, nil, nil, 0
 		}
-		if wire.CodeOf(err) == "" {
+		if code := wire.CodeOf(err); code == "" || code == wire.Unavailable && g.request.NoWait && len(g.Tokens) == before {
 			broken = append(broken, entry)
 		} else if refused = append(refused, entry); refusal == nil {
 			refusal = err

@@ -59,6 +59,11 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 	if e.Links.View().Stale {
 		return errStale
 	}
+	if request.NoWait {
+		if _, err := e.ring(nil).Fastest(); err != nil {
+			return wire.Refuse(wire.Unavailable, "%v", err)
+		}
+	}
 	if err := charge(ctx, func() error { return e.Ledger.Admit(client, len(request.Prompt)*request.Copies()) }); err != nil {
 		return err
 	}

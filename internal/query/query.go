@@ -45,6 +45,8 @@ type Request struct {
 	Stops []int32 `json:"stops,omitempty"`
 	// Routes, if 2 or 3, has each token computed on that many routes, which share no holder, and compared before it is sent.
 	Routes int `json:"routes,omitempty"`
+	// NoWait has an entry with no route refuse at once, since the client has others to try.
+	NoWait bool `json:"no_wait,omitempty"`
 }
 
 // Copies is how many times each token is computed, and paid for.
