@@ -106,9 +106,11 @@ func (r *ring) prepare(ctx context.Context, name string, config *node.Config) co
 func (r *ring) onLayers(hook layersHook) { r.layers.Store(&hook) }
 
 func (r *ring) delay(p *swarm.Peer, d time.Duration) {
-	parts := strings.Split(p.Status().Addrs[0], "/")
 	r.delays.Store(p.Name, d)
-	r.delays.Store(parts[2]+":"+parts[4], d)
+	for _, addr := range p.Status().Addrs {
+		parts := strings.Split(addr, "/")
+		r.delays.Store(parts[2]+":"+parts[4], d)
+	}
 }
 
 type slowDialer struct {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"sync"
@@ -78,8 +79,8 @@ func smallOptions(path string) badger.Options {
 		WithSyncWrites(true).WithDetectConflicts(false).
 		WithMemTableSize(1 << 20).WithNumMemtables(2).WithValueThreshold(64 << 10).WithValueLogFileSize(1 << 20).
 		WithBaseTableSize(1 << 20).WithBaseLevelSize(4 << 20).
-		WithNumLevelZeroTables(2).WithNumLevelZeroTablesStall(8).WithNumCompactors(2).
-		WithCompactL0OnClose(true). // or each one-shot chat would leave a file
+		WithNumLevelZeroTables(1).WithNumLevelZeroTablesStall(math.MaxInt32).WithNumCompactors(0). // Save compacts
+		WithCompactL0OnClose(true).                                                                // or each one-shot chat would leave a file
 		WithCompression(options.None).WithBlockCacheSize(0)
 }
 
@@ -169,6 +170,10 @@ func (s *Store) Save(rows Rows) error {
 	batch := s.db.NewWriteBatch()
 	defer batch.Cancel()
 	err := checkRoom(s.path)
+	// Badger's own compactors wake forty times a second, which would be most of what the ledger costs.
+	if err == nil && s.db.Levels()[0].NumTables > 1 {
+		err = s.db.Flatten(1)
+	}
 	rows.each(func(kind byte, name string, row any) {
 		value, failure := json.Marshal(row)
 		if failure == nil {
