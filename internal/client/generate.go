@@ -84,7 +84,7 @@ func (g *generation) run(ctx context.Context) error {
 			g.Failovers++
 			refusal, refused, broken, redials = nil, nil, nil, 0
 		}
-		if code := wire.CodeOf(err); code == "" || code == wire.Unavailable && g.request.NoWait && len(g.Tokens) == before {
+		if code := wire.CodeOf(err); code == "" || code == wire.Unavailable && g.request.NoWait {
 			broken = append(broken, entry)
 		} else if refused = append(refused, entry); refusal == nil {
 			refusal = err

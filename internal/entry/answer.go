@@ -59,11 +59,6 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 	if e.Links.View().Stale {
 		return errStale
 	}
-	if request.NoWait {
-		if _, err := e.ring(nil).Fastest(); err != nil {
-			return wire.Refuse(wire.Unavailable, "%v", err)
-		}
-	}
 	if err := charge(ctx, func() error { return e.Ledger.Admit(client, len(request.Prompt)*request.Copies()) }); err != nil {
 		return err
 	}
@@ -73,7 +68,7 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 	}
 	defer leave()
 	capacity := len(request.Prompt) + request.Room(config)
-	panel := e.newPanel(request.Copies(), capacity)
+	panel := e.newPanel(request, capacity)
 	tokens, err := e.generate(ctx, channel, request, panel)
 	done := panel.close()
 	e.audits.noteSession(tokens*request.Copies(), capacity)

@@ -24,7 +24,8 @@ const (
 // A course is a session's tokens on whatever route works. When a lap fails, it prefills them all on another.
 type course struct {
 	entry    *Entry
-	capacity int // tokens
+	capacity int  // tokens
+	noWait   bool // for a missing stage
 	tokens   []int32
 	lap      *lap
 	choose   func() (routing.Route, error)
@@ -134,6 +135,9 @@ func (c *course) patience(err error) time.Duration {
 	case wire.Busy:
 		return maxQueueWait
 	case wire.Invalid:
+		return 0
+	}
+	if c.noWait {
 		return 0
 	}
 	if time.Since(c.entry.started) < startUpPatience {

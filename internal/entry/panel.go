@@ -30,10 +30,10 @@ type panel struct {
 	routes map[*course]routing.Route
 }
 
-func (e *Entry) newPanel(routes, capacity int) *panel {
+func (e *Entry) newPanel(request query.Request, capacity int) *panel {
 	p := &panel{entry: e, pairs: map[[2]*course]*audit.Comparison{}, routes: map[*course]routing.Route{}}
-	for range routes {
-		c := &course{entry: e, capacity: capacity, refusals: map[peer.ID]*hopError{}, failed: map[peer.ID]int{}}
+	for range request.Copies() {
+		c := &course{entry: e, capacity: capacity, noWait: request.NoWait, refusals: map[peer.ID]*hopError{}, failed: map[peer.ID]int{}}
 		c.choose = func() (routing.Route, error) { return p.choose(c) }
 		for _, other := range p.courses {
 			p.pairs[[2]*course{other, c}] = &audit.Comparison{Tolerance: audit.ToleranceFor(e.Self.Manifest.Quant)}

@@ -87,7 +87,12 @@ func newChain(t *testing.T, delay time.Duration) *testChain {
 func (c *testChain) skip(d time.Duration) {
 	c.mining.Lock()
 	defer c.mining.Unlock()
-	must(c.t, c.backend.AdjustTime(d))
+	// The pool drops mined transactions in the background, and time cannot move until it has.
+	err := c.backend.AdjustTime(d)
+	for deadline := time.Now().Add(time.Minute); err != nil && time.Now().Before(deadline); err = c.backend.AdjustTime(d) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	must(c.t, err)
 }
 
 // credits returns an address's balance.
