@@ -35,6 +35,9 @@ func TestARevokedKeyIsRefusedRunningRestartedAndByOperator(t *testing.T) {
 	wantWords(t, r.run("status", "--dir", "running"), "revoked")
 	r.tryServe("running", "--join", invite).fails("revoked")
 
+	// This run of the entry never meets ada, and the revocation names only her invites.
+	r.kill("s0")
+	r.serve("s0")
 	wantWords(t, revoke("--operator", "ada byron").succeeds(), "revoked: 2")
 	r.kill("s0")
 	r.serve("s0")

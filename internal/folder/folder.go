@@ -42,6 +42,7 @@ const (
 	Shard       Name = "shard.gguf"
 	Links       Name = "links"
 	Peers       Name = "peers.json"
+	Neighbours  Name = "neighbours.json"
 	Revocations Name = "revocations.json"
 	Bindings    Name = "bindings"
 	Tokens      Name = "tokens"
@@ -99,7 +100,7 @@ func (d Dir) Damaged(name Name, cause error) error {
 		advice = "copy it from any other folder of this model, or run the command again with --join and your invite"
 	case Grant:
 		advice = "run the command again with --join and your invite, or a new one for the same stage"
-	case Peers, Revocations, Status, Text:
+	case Peers, Neighbours, Revocations, Status, Text:
 		advice = "delete it, and it will be made again"
 	case identityFile, Book:
 		advice = "restore it from a backup, or start afresh in a new --dir"

@@ -66,6 +66,7 @@ type Links struct {
 	channels map[mesh.Conn]*wire.Channel
 	lastConn mesh.Conn
 	dialers  map[peer.ID]*dialer
+	invites  map[string]peer.ID // by neighbour
 
 	mu       sync.Mutex
 	view     View
@@ -85,6 +86,9 @@ func Start(ctx context.Context, c Config) (*Links, error) {
 		Config: c, Changed: backoff.NewNudge(), width: m.Config.Width, line: lineFor(m.Config.Width), tasks: make(chan func(), maxTasks),
 		channels: map[mesh.Conn]*wire.Channel{}, dialers: map[peer.ID]*dialer{},
 		links: map[transform.LinkID]*link{}, passages: map[Session]*Passage{},
+	}
+	if err := c.Dir.ReadIfPresent(folder.Neighbours, &l.invites); err != nil {
+		return nil, err
 	}
 	for _, damage := range contents.Damaged {
 		l.Log.Warn("a link is lost", "error", damage)
@@ -164,19 +168,6 @@ func (l *Links) loop() {
 		l.tendDialers()
 		l.publish()
 		timer.Reset(min(time.Until(l.mesh.NextTick()), longestSleep))
-	}
-}
-
-func (l *Links) dropRevoked() {
-	for _, info := range l.View().Links {
-		if l.Members.IsRevoked(info.Neighbour) {
-			l.mesh.Revoke(info.Neighbour)
-		}
-	}
-	for _, channel := range l.channels {
-		if l.Members.IsRevoked(channel.Peer()) {
-			l.mesh.Revoke(channel.Peer())
-		}
 	}
 }
 
