@@ -119,7 +119,7 @@ func (n *Node) serve() (err error) {
 	var parts serving
 	pool := engine.NewPool(n.config.Threads)
 	n.opened.PushFunc(pool.Close)
-	if parts.stage, err = stage.Open(n.dir.Path(folder.Shard), n.self.Manifest, n.self.Stage, pool, n.config.Threads, n.config.Memory); err != nil {
+	if parts.stage, err = n.openStage(pool); err != nil {
 		return err
 	}
 	n.opened.PushFunc(parts.stage.Close)

@@ -10,8 +10,7 @@ import (
 // PageTokens is the step in which a Cache grows.
 const PageTokens = 64
 
-// Cache holds one session's keys and values for one stage. Len and Free are safe to call at any time.
-type Cache struct {
+type pagedCache struct {
 	stage *Stage
 
 	mu     sync.Mutex
@@ -20,24 +19,22 @@ type Cache struct {
 }
 
 // NewCache returns an empty cache, which takes memory only as it fills.
-func (s *Stage) NewCache() *Cache { return &Cache{stage: s} }
+func (s *Stage) NewCache() Cache { return &pagedCache{stage: s} }
 
-// Len returns the number of tokens held.
-func (c *Cache) Len() int {
+func (c *pagedCache) Len() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.length
 }
 
-// Free empties the cache and lets go of its memory.
-func (c *Cache) Free() {
+func (c *pagedCache) Free() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pages, c.length = nil, 0
 }
 
 // resize rolls the cache back or extends it, and returns its pages, which a later Free leaves intact.
-func (c *Cache) resize(length int) [][]byte {
+func (c *pagedCache) resize(length int) [][]byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pages := ceilDiv(length, PageTokens)

@@ -33,7 +33,7 @@ func (p *pass) init(s *Stage) {
 func (p *pass) place(batch []Span) {
 	p.tokens = p.tokens[:0]
 	for i, span := range batch {
-		pages := span.Cache.resize(span.Position + span.Count)
+		pages := span.Cache.(*pagedCache).resize(span.Position + span.Count)
 		for offset := range span.Count {
 			p.tokens = append(p.tokens, token{pages: pages, position: span.Position + offset, span: i})
 		}

@@ -63,7 +63,7 @@ func bridge(from, to *haar.Transform, d int) []float32 {
 	return rounded
 }
 
-func (r *ring) newCaches() (caches []*Cache) {
+func (r *ring) newCaches() (caches []Cache) {
 	for _, stage := range r.stages {
 		caches = append(caches, stage.NewCache())
 	}
@@ -71,7 +71,7 @@ func (r *ring) newCaches() (caches []*Cache) {
 }
 
 // forward sends tokens round the ring, and leaves their states in x, in the entry's basis.
-func (r *ring) forward(tb testing.TB, caches []*Cache, position int, tokens []int32, x []float32) {
+func (r *ring) forward(tb testing.TB, caches []Cache, position int, tokens []int32, x []float32) {
 	must(tb, r.stages[0].Embed(tokens, x))
 	for i, stage := range r.stages {
 		must(tb, stage.Forward([]Span{{caches[i], position, len(tokens)}}, x))

@@ -85,13 +85,6 @@ func (s *Stage) Close() {
 	}
 }
 
-// Span is a run of one session's tokens.
-type Span struct {
-	Cache *Cache
-	// Position is that of the first token. It is at most Cache.Len(); a lower one rolls the cache back.
-	Position, Count int
-}
-
 // Forward runs the stage's layers over x in place. The rows of x are the spans' tokens, in order.
 // After an error, x and the caches are as they were.
 func (s *Stage) Forward(batch []Span, x []float32) error {
@@ -114,7 +107,7 @@ func (s *Stage) Forward(batch []Span, x []float32) error {
 func (s *Stage) check(batch []Span, x []float32) error {
 	tokens := 0
 	for i, span := range batch {
-		if span.Cache == nil || span.Cache.stage != s {
+		if cache, ok := span.Cache.(*pagedCache); !ok || cache.stage != s {
 			return errors.New("a span needs a cache from this stage's NewCache")
 		}
 		if held := span.Cache.Len(); span.Position < 0 || span.Position > held {

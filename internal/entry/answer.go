@@ -3,7 +3,6 @@ package entry
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/backoff"
@@ -84,6 +83,10 @@ func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request que
 	earn := func(tokens int) error {
 		return charge(ctx, func() error { return e.Ledger.Earn(client, tokens*request.Copies(), 0) })
 	}
+	picker, err := e.newPicker(request)
+	if err != nil {
+		return 0, err
+	}
 	if err := panel.open(ctx); err != nil { // Nothing is charged while there is no route.
 		return 0, err
 	}
@@ -91,7 +94,7 @@ func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request que
 		return 0, err
 	}
 	channel.Send(query.KindAccepted, query.Accepted{Routes: request.Copies()})
-	sampler, logits := sample.New(request.Sampling), make([]float32, config.Vocab)
+	logits := make([]float32, config.Vocab)
 	fresh := request.Prompt
 	for range request.Room(config) {
 		state, err := panel.extend(ctx, fresh)
@@ -99,15 +102,18 @@ func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request que
 			return position, err
 		}
 		position += len(fresh)
-		token, err := e.pick(sampler, state, logits, position)
+		if err := e.Stage.Logits(state, logits); err != nil {
+			return position, err
+		}
+		token, last, err := picker.pick(logits, position)
 		if err != nil {
 			return position, err
 		}
 		if err := earn(1); err != nil {
 			return position, err
 		}
-		channel.Send(query.KindToken, query.Token{ID: token})
-		if fresh = []int32{token}; slices.Contains(request.Stops, token) {
+		channel.Send(query.KindToken, token)
+		if fresh = []int32{token.ID}; last {
 			break
 		}
 	}

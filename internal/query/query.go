@@ -47,6 +47,8 @@ type Request struct {
 	Routes int `json:"routes,omitempty"`
 	// NoWait has an entry with no route refuse at once, since the client has others to try.
 	NoWait bool `json:"no_wait,omitempty"`
+	// NoSpeculation has the entry send one token round at a time.
+	NoSpeculation bool `json:"no_speculation,omitempty"`
 }
 
 // Copies is how many times each token is computed, and paid for.
@@ -98,4 +100,9 @@ type Done struct {
 	Failovers int `json:"failovers"`
 	// Outvoted counts the routes that were dropped because the other two agreed against them.
 	Outvoted int `json:"outvoted,omitempty"`
+	// Cached counts the prompt's tokens that the ring still held from this client's earlier answers.
+	Cached int `json:"cached,omitempty"`
+	// Drafted counts the tokens that went round as guesses, and Guessed those of them that were right.
+	Drafted int `json:"drafted,omitempty"`
+	Guessed int `json:"guessed,omitempty"`
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
 )
@@ -25,7 +25,7 @@ const (
 
 // A Stage is safe for concurrent use.
 type Stage struct {
-	engine  *engine.Stage
+	engine  engine.Runner
 	number  int
 	width   int
 	vocab   int
@@ -43,17 +43,9 @@ type Stage struct {
 	reserved int
 }
 
-// Open loads a shard and measures its speed. memory is the peer's limit in bytes, or 0 for none.
-func Open(path string, m *manifest.Manifest, number int, pool *engine.Pool, threads int, memory int64) (*Stage, error) {
-	room, err := CacheTokens(m, number, memory)
-	if err != nil {
-		return nil, err
-	}
-	inner, err := engine.Open(path, m.Config, m.Stages[number].Layers, m.Quant, pool)
-	if err != nil {
-		return nil, err
-	}
-	s := &Stage{engine: inner, number: number, width: m.Config.Width, vocab: m.Config.Vocab, threads: threads, turn: make(chan struct{}, 1), room: room}
+// New takes over an engine, even if it fails, and measures its speed. room is how many tokens its caches may hold.
+func New(inner engine.Runner, c model.Config, number, threads, room int) (*Stage, error) {
+	s := &Stage{engine: inner, number: number, width: c.Width, vocab: c.Vocab, threads: threads, turn: make(chan struct{}, 1), room: room}
 	if err := s.measure(); err != nil {
 		inner.Close()
 		return nil, err
@@ -93,7 +85,7 @@ func (s *Stage) Capacity() routing.Capacity {
 // A Slot is one session's cache. One goroutine uses it.
 type Slot struct {
 	stage  *Stage
-	cache  *engine.Cache
+	cache  engine.Cache
 	tokens int
 }
 
