@@ -139,8 +139,8 @@ func TestParseQuant(t *testing.T) {
 	if q, err := ParseQuant(" Q8_0\n"); q != Q8_0 || err != nil {
 		t.Errorf("got %q, %v", q, err)
 	}
-	if _, err := ParseQuant("q4_0"); err == nil {
-		t.Error("q4_0 was accepted")
+	if _, err := ParseQuant("q2_k"); err == nil {
+		t.Error("q2_k was accepted")
 	}
 }
 
