@@ -26,6 +26,8 @@ type Assets struct {
 	AddedTokens []tokenizer.AddedToken `json:"added_tokens,omitempty"`
 	// ChatTemplate is empty if the model has none.
 	ChatTemplate string `json:"chat_template,omitempty"`
+	// ToolTemplate, if the model has one, takes its place in a chat with tools.
+	ToolTemplate string `json:"tool_template,omitempty"`
 	// SpecialTokens are the template's variables, such as bos_token.
 	SpecialTokens map[string]string `json:"special_tokens,omitempty"`
 	// Stops are the tokens that end an answer, in ascending order.
@@ -48,10 +50,14 @@ func ReadAssets(dir string) (Assets, error) {
 	if err := a.readTokenizerConfig(dir); err != nil {
 		return Assets{}, err
 	}
-	if data, err := readFile(dir, "chat_template.jinja"); err == nil {
-		a.ChatTemplate = string(data)
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return Assets{}, err
+	for name, source := range map[string]*string{
+		"chat_template.jinja": &a.ChatTemplate, "additional_chat_templates/tool_use.jinja": &a.ToolTemplate,
+	} {
+		if data, err := readFile(dir, name); err == nil {
+			*source = string(data)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return Assets{}, err
+		}
 	}
 	if err := a.readStops(dir); err != nil {
 		return Assets{}, err
@@ -72,18 +78,21 @@ func (t *tokenName) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// defaultTemplate is a template written alone, or as "default" in a named list.
-type defaultTemplate string
+// templates holds one template, written alone, or a list of named ones.
+type templates struct{ chat, tools string }
 
-func (t *defaultTemplate) UnmarshalJSON(data []byte) error {
+func (t *templates) UnmarshalJSON(data []byte) error {
 	if !bytes.HasPrefix(data, []byte("[")) {
-		return json.Unmarshal(data, (*string)(t))
+		return json.Unmarshal(data, &t.chat)
 	}
 	var list []struct{ Name, Template string }
 	err := json.Unmarshal(data, &list)
 	for _, named := range list {
-		if named.Name == "default" {
-			*t = defaultTemplate(named.Template)
+		switch named.Name {
+		case "default":
+			t.chat = named.Template
+		case "tool_use":
+			t.tools = named.Template
 		}
 	}
 	return err
@@ -106,7 +115,7 @@ func (a *Assets) readTokenizerConfig(dir string) error {
 		Unknown  tokenName                      `json:"unk_token"`
 		Pad      tokenName                      `json:"pad_token"`
 		Sep      tokenName                      `json:"sep_token"`
-		Template defaultTemplate                `json:"chat_template"`
+		Template templates                      `json:"chat_template"`
 		Added    map[int32]tokenizer.AddedToken `json:"added_tokens_decoder"`
 	}
 	err := readOptionalJSON(dir, "tokenizer_config.json", &config)
@@ -117,7 +126,7 @@ func (a *Assets) readTokenizerConfig(dir string) error {
 	if err != nil {
 		return err
 	}
-	a.ChatTemplate = string(config.Template)
+	a.ChatTemplate, a.ToolTemplate = config.Template.chat, config.Template.tools
 	a.SpecialTokens = map[string]string{}
 	for variable, token := range map[string]tokenName{
 		"bos_token": config.BOS, "eos_token": config.EOS, "unk_token": config.Unknown, "pad_token": config.Pad, "sep_token": config.Sep,
@@ -170,7 +179,7 @@ func (a *Assets) readStops(dir string) error {
 func (a *Assets) parseTokenizer() (*tokenizer.Tokenizer, error) {
 	extra := slices.Clone(a.AddedTokens)
 	for _, token := range a.SpecialTokens {
-		extra = append(extra, tokenizer.AddedToken{ID: -1, Content: token})
+		extra = append(extra, tokenizer.AddedToken{ID: -1, Content: token, Special: true})
 	}
 	words, err := tokenizer.Parse(a.Tokenizer, extra)
 	if err != nil {

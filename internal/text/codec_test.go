@@ -53,7 +53,7 @@ func compareWithGolden(t *testing.T, codec *Codec, path string) {
 	data, err := os.ReadFile(path)
 	check(t, err)
 	check(t, json.Unmarshal(data, &golden))
-	if len(golden.Texts) == 0 || len(golden.Chats) == 0 && !errors.Is(codec.chatErr, ErrNoTemplate) {
+	if _, err := codec.chatTemplate(); len(golden.Texts) == 0 || len(golden.Chats) == 0 && !errors.Is(err, ErrNoTemplate) {
 		t.Fatal("the golden file lacks cases")
 	}
 	for _, want := range golden.Texts {
@@ -65,7 +65,7 @@ func compareWithGolden(t *testing.T, codec *Codec, path string) {
 		}
 	}
 	for _, want := range golden.Chats {
-		prompt, err := codec.render(want.Messages, goldenTime())
+		prompt, err := codec.Render(Chat{Messages: want.Messages}, goldenTime())
 		if prompt != want.Prompt || (err != nil) != (want.Error != "") || err != nil && !strings.Contains(err.Error(), want.Error) {
 			t.Errorf("render(%q) = %q, %v; want %q, %q", want.Messages, prompt, err, want.Prompt, want.Error)
 		}
@@ -109,7 +109,7 @@ func BenchmarkNewRealSmolLM2(b *testing.B) {
 func TestChatHasOneBOS(t *testing.T) {
 	codec := load(t, "testdata/llama3")
 	bos, _ := codec.words.ID("<|begin_of_text|>")
-	ids, err := codec.EncodeChat([]Message{{"user", "hello"}})
+	ids, err := codec.EncodeChat([]Message{{Role: "user", Content: "hello"}})
 	check(t, err)
 	if ids[0] != bos || slices.Contains(ids[1:], bos) {
 		t.Errorf("got %v, want %d first and only there", ids, bos)
@@ -122,7 +122,7 @@ func TestRawTextSurvivesABadTemplate(t *testing.T) {
 	for _, assets.ChatTemplate = range []string{"", "{% include 'file' %}"} {
 		codec, err := New(assets)
 		check(t, err)
-		if _, err := codec.EncodeChat([]Message{{"user", "hi"}}); err == nil || !strings.Contains(err.Error(), "--raw") {
+		if _, err := codec.EncodeChat([]Message{{Role: "user", Content: "hi"}}); err == nil || !strings.Contains(err.Error(), "--raw") {
 			t.Errorf("template %q: got %v, want advice to use --raw", assets.ChatTemplate, err)
 		}
 		_, err = codec.Encode("hi")

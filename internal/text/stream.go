@@ -33,6 +33,13 @@ func (c *Codec) NewStream() *Stream {
 	return &Stream{words: c.words, utf8: unicode.UTF8.NewDecoder(), stripSpace: c.words.StripsSpace()}
 }
 
+// NewContinuation starts text that follows a raw prompt, and so keeps its leading space.
+func (c *Codec) NewContinuation() *Stream {
+	s := c.NewStream()
+	s.stripSpace = false
+	return s
+}
+
 // Push returns the whole characters that a token completes.
 func (s *Stream) Push(id int32) string {
 	piece := s.words.Piece(id)

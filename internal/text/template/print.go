@@ -64,6 +64,8 @@ func (p printer) value(r *run, value any, level int) {
 		}
 	case int:
 		r.write(strconv.Itoa(v))
+	case longInteger:
+		r.write(string(v))
 	case float64:
 		r.write(formatFloat(v))
 	case string:

@@ -21,16 +21,20 @@ type AddedToken struct {
 	LStrip     bool   `json:"lstrip,omitempty"`
 	RStrip     bool   `json:"rstrip,omitempty"`
 	Normalized bool   `json:"normalized,omitempty"`
+	Special    bool   `json:"special,omitempty"`
 }
 
 func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
 	if len(tokens) > maxAddedTokens {
 		return fmt.Errorf("it has %d added tokens, over the limit of %d", len(tokens), maxAddedTokens)
 	}
-	t.added = make(map[string]int32, len(tokens))
+	t.added, t.special = make(map[string]int32, len(tokens)), map[int32]bool{}
 	limit, total := newAllowance(0), 0
 	for _, token := range tokens {
-		if _, seen := t.added[token.Content]; seen || token.Content == "" {
+		if id, seen := t.added[token.Content]; seen {
+			t.special[id] = t.special[id] || token.Special
+			continue
+		} else if token.Content == "" {
 			continue
 		}
 		if token.ID < 0 {
@@ -52,7 +56,7 @@ func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
 			return fmt.Errorf("added tokens are limited to %d bytes each and %d MiB in all", maxAddedTokenBytes, maxAddedTotalBytes>>20)
 		}
 		set.insert(match, token)
-		t.added[token.Content] = token.ID
+		t.added[token.Content], t.special[token.ID] = token.ID, token.Special
 		if match != token.Content { // it may have swallowed a space
 			t.setPiece(token.ID, t.decodeToken(match))
 		} else if t.Piece(token.ID) == "" {

@@ -14,6 +14,12 @@ func (t *Tokenizer) Piece(id int32) string {
 	return t.pieces[id]
 }
 
+// Size is one more than the highest id.
+func (t *Tokenizer) Size() int { return len(t.pieces) }
+
+// IsSpecial reports whether a token is a control mark, and not text.
+func (t *Tokenizer) IsSpecial(id int32) bool { return t.special[id] }
+
 // StripsSpace reports whether decoded text loses one leading space, which encoding added.
 func (t *Tokenizer) StripsSpace() bool { return t.stripsSpace }
 

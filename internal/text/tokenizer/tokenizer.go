@@ -39,6 +39,7 @@ type Tokenizer struct {
 	model                *bpe
 	prefix, suffix       []int32
 	added                map[string]int32
+	special              map[int32]bool
 	pieces               []string              // each id's bytes
 	edits                []func(string) string // the decoder's steps
 	stripsSpace          bool
