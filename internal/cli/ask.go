@@ -29,6 +29,7 @@ type asker struct {
 	cmd                    *cobra.Command
 	prompt, system         string
 	raw, ignoreEOS, asJSON bool
+	noSpeculation          bool
 	maxTokens, routes      int
 	seed                   int64
 	sampling               sample.Params
@@ -52,7 +53,7 @@ func newAsker(cmd *cobra.Command) *asker {
 	flags.IntVar(&a.routes, "routes", 1, "compute each token on 2 or 3 routes and compare them, at that many times the price")
 	flags.BoolVar(&a.ignoreEOS, "ignore-eos", false, "go on past the end of the model's turn")
 	flags.BoolVar(&a.asJSON, "json", false, "print one JSON object for each answer, instead of streaming it")
-	flags.Bool("no-speculation", false, "decode one token at a time")
+	flags.BoolVar(&a.noSpeculation, "no-speculation", false, "decode one token at a time")
 	cmd.MarkFlagsMutuallyExclusive("raw", "system")
 	return a
 }
@@ -134,7 +135,7 @@ func readLines(ctx context.Context, r io.Reader) (<-chan string, func() error) {
 }
 
 func (a *asker) request(c *client.Client, history []text.Message, prompt string) (request query.Request, err error) {
-	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.sampling, Stops: c.Stops, Routes: a.routes}
+	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.sampling, Stops: c.Stops, Routes: a.routes, NoSpeculation: a.noSpeculation}
 	if request.Sampling.Seed = uint64(a.seed); !a.cmd.Flags().Changed("seed") {
 		request.Sampling.Seed = rand.Uint64()
 	}
@@ -164,6 +165,9 @@ type answerJSON struct {
 	Rotations         int       `json:"rotations"`
 	Failovers         int       `json:"failovers"`
 	Outvoted          int       `json:"outvoted"`
+	Cached            int       `json:"cached"`
+	Drafted           int       `json:"drafted"`
+	Guessed           int       `json:"guessed"`
 	FirstTokenSeconds float64   `json:"first_token_seconds"`
 	Seconds           float64   `json:"seconds"`
 }
@@ -201,6 +205,7 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 		result := answerJSON{
 			Text: reply.String(), TokenIDs: answer.Tokens, PromptTokens: len(request.Prompt), FinishReason: "length", Route: answer.Route,
 			Rotations: answer.Rotations, Failovers: answer.Failovers, Outvoted: answer.Outvoted,
+			Cached: answer.Cached, Drafted: answer.Drafted, Guessed: answer.Guessed,
 			FirstTokenSeconds: answer.FirstToken.Seconds(), Seconds: answer.Total.Seconds(),
 		}
 		if answer.Stopped {
