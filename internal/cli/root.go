@@ -25,7 +25,7 @@ func NewCommand() *cobra.Command {
 	}
 	root.PersistentFlags().BoolP("verbose", "v", false, "log more")
 	root.AddCommand(newDemoCommand(), newPublishCommand(), newInviteCommand(), newRevokeCommand(), newRecoverCommand(),
-		newServeCommand(), newStatusCommand(), newChatCommand(), newLedgerCommand())
+		newServeCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newLedgerCommand())
 	return root
 }
 
