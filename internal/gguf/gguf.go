@@ -33,6 +33,7 @@ type Type uint32
 const (
 	F32  Type = 0
 	F16  Type = 1
+	Q4_0 Type = 2 //nolint:revive // GGUF's name for it
 	Q8_0 Type = 8 //nolint:revive // GGUF's name for it
 )
 
@@ -42,12 +43,20 @@ const (
 	Q8BlockBytes = 2 + Q8BlockLen
 )
 
+// A Q4_0 block is an f16 scale followed by Q4BlockLen nibbles.
+const (
+	Q4BlockLen   = 32
+	Q4BlockBytes = 2 + Q4BlockLen/2
+)
+
 func (t Type) String() string {
 	switch t {
 	case F32:
 		return "f32"
 	case F16:
 		return "f16"
+	case Q4_0:
+		return "q4_0"
 	case Q8_0:
 		return "q8_0"
 	}
@@ -61,6 +70,8 @@ func (t Type) RowBytes(cols int) int {
 		return 4 * cols
 	case t == F16:
 		return 2 * cols
+	case t == Q4_0 && cols%Q4BlockLen == 0:
+		return cols / Q4BlockLen * Q4BlockBytes
 	case t == Q8_0 && cols%Q8BlockLen == 0:
 		return cols / Q8BlockLen * Q8BlockBytes
 	}

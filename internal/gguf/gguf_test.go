@@ -55,7 +55,7 @@ func TestWriterMatchesPython(t *testing.T) {
 }
 
 func TestWriterRefusals(t *testing.T) {
-	for _, info := range []Info{{"", F32, 1, 1}, {"empty", F32, 0, 1}, {"ragged", Q8_0, 1, 33}, {"q4_0", 2, 1, 32}} {
+	for _, info := range []Info{{"", F32, 1, 1}, {"empty", F32, 0, 1}, {"ragged", Q8_0, 1, 33}, {"unknown", 99, 1, 32}} {
 		if _, err := NewWriter(io.Discard, nil, []Info{info}); err == nil {
 			t.Errorf("%v was accepted", info)
 		}
@@ -105,7 +105,7 @@ func TestParseRefusals(t *testing.T) {
 		{"appears twice", "x.count", 16, "x.count"},
 		{"3 dimensions", "half", 0, "\x03"},
 		{"number of rows", "half", 19, "\x80"},
-		{"type 2", "half", 20, "\x02"},
+		{"type 99", "half", 20, "\x63"},
 		{"does not start", "half", 24, "\x00"},
 		{"rows of 33", "blocks", 4, "\x21"},
 		{"appears twice", "half", 40, "vector"},
