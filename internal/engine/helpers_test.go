@@ -18,7 +18,11 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 )
 
-var quants = []model.Quant{model.F32, model.F16, model.Q8_0}
+var (
+	// quants are the formats that stay close to the checkpoint without calibration.
+	quants    = []model.Quant{model.F32, model.F16, model.Q8_0}
+	allQuants = append(quants, model.Q4_0)
+)
 
 // oddConfig has every optional tensor, and sizes that fill no whole panel or chunk.
 func oddConfig() model.Config {
@@ -70,8 +74,11 @@ func entryTensors(c model.Config, quant model.Quant) (tensors []gguf.Info) {
 	}
 	matrix := func(name string, rows, cols int, bias bool) {
 		info := gguf.Info{Name: name + ".weight", Type: half, Rows: rows, Cols: cols}
-		if quant == model.Q8_0 && cols%32 == 0 && name != "gimbal.head_mix" {
+		if (quant == model.Q8_0 || quant == model.Q4_0) && cols%32 == 0 && name != "gimbal.head_mix" {
 			info.Type = gguf.Q8_0
+			if quant == model.Q4_0 && name != "token_embd" && name != "blk.1.ffn_up" { // a mixture
+				info.Type = gguf.Q4_0
+			}
 		}
 		tensors = append(tensors, info)
 		if bias {
@@ -118,6 +125,13 @@ func randomShard(tb testing.TB, tensors []gguf.Info) []byte {
 				data = binary.LittleEndian.AppendUint32(data, math.Float32bits(value*size))
 			case info.Type == gguf.F16:
 				data = binary.LittleEndian.AppendUint16(data, float16.Fromfloat32(value*size).Bits())
+			case info.Type == gguf.Q4_0:
+				if i%32 == 0 {
+					data = binary.LittleEndian.AppendUint16(data, float16.Fromfloat32(value*size/4).Bits())
+				}
+				if i%2 == 0 {
+					data = append(data, byte(random.Uint32()))
+				}
 			case i%32 == 0:
 				data = binary.LittleEndian.AppendUint16(data, float16.Fromfloat32(size/127).Bits())
 				fallthrough

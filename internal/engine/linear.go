@@ -16,9 +16,9 @@ type linear struct {
 	transposeFresh bool
 }
 
-// chunkRows is how many outputs one chunk computes.
+// chunkRows is how many outputs one chunk computes. Q4 counts as Q8, since gate and up are cut alike but may differ in that.
 func (l *linear) chunkRows() int {
-	panels := chunkBytes / l.Format().PackedBytes(kernel.PanelRows, l.Cols())
+	panels := chunkBytes / min(l.Format(), kernel.Q8).PackedBytes(kernel.PanelRows, l.Cols())
 	return kernel.PanelRows * min(max(panels, 1), maxChunkPanels)
 }
 
@@ -56,7 +56,7 @@ type activations struct {
 func (a *activations) resize(count int, reader *linear) {
 	a.count, a.width = count, reader.Cols()
 	a.values, a.blocks = a.values[:0], a.blocks[:0]
-	if reader.Format() == kernel.Q8 {
+	if reader.Format().Quantised() {
 		a.blocks = resized(a.blocks, count*a.width/kernel.BlockSize)
 	} else {
 		a.values = resized(a.values, count*a.width)
@@ -136,7 +136,7 @@ func (in *intake) normalised(pool *Pool, src []float32, epsilon float64, reader 
 }
 
 func (in *intake) unchanged(pool *Pool, src []float32, reader *linear) activations {
-	if reader.Format() != kernel.Q8 {
+	if !reader.Format().Quantised() {
 		return activations{values: src, count: len(src) / reader.Cols(), width: reader.Cols()}
 	}
 	in.normalise = false

@@ -75,7 +75,8 @@ type feedForward struct {
 	spare       []gateBuffers // for each worker
 }
 
-const gateRows = 12
+// gateRows is a multiple of every tile's height.
+const gateRows = 18
 
 type gateBuffers struct {
 	gate, up [gateRows * maxChunkPanels * kernel.PanelRows]float32

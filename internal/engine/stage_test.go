@@ -25,7 +25,7 @@ func onePass(t *testing.T, s *Stage, input []float32) []float32 {
 // draft might, which the next step rolls back.
 func TestBatchingChunkingAndRollbackEqualOnePass(t *testing.T) {
 	eachTier(t, func(t *testing.T, pool *Pool) {
-		for _, quant := range quants {
+		for _, quant := range allQuants {
 			c, random := oddConfig(), rand.New(rand.NewPCG(5, 6))
 			s := randomStage(t, c, quant, pool)
 			lengths := []int{passRows + 20, 2*PageTokens + 1, PageTokens, 3}
@@ -88,7 +88,7 @@ func TestExtremeInputStaysInItsSession(t *testing.T) {
 	eachTier(t, func(t *testing.T, pool *Pool) {
 		c := oddConfig()
 		honest := randomValues(1, 4*c.Width)
-		for _, quant := range quants {
+		for _, quant := range allQuants {
 			s := randomStage(t, c, quant, pool)
 			for _, value := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), math.MaxFloat32, 1e5, 1e-44, 0} {
 				x := slices.Concat(slices.Repeat([]float32{float32(value)}, 2*c.Width), honest)

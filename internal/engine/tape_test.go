@@ -174,7 +174,7 @@ func TestGradientsPredictTheLoss(t *testing.T) {
 }
 
 func TestTapeComputesWhatServingDoes(t *testing.T) {
-	for _, quant := range quants {
+	for _, quant := range allQuants {
 		stage, l := randomStage(t, oddConfig(), quant, newPool(t, 3)), oddLesson()
 		want := randomValues(1, len(l.Tokens)*stage.config.Width)
 		got := slices.Clone(want)
@@ -206,6 +206,29 @@ func TestAStageMadeInMemoryLearnsTheSame(t *testing.T) {
 			wantSame(t, name, got[0][name].Values, want[0][name].Values)
 		}
 	}
+}
+
+// With the same weights in f32, only the rounding of activations, gradients and the cache sets the two apart.
+func TestQ4AgreesWithItsWeightsInF32(t *testing.T) {
+	eachTier(t, func(t *testing.T, pool *Pool) {
+		c, l := oddConfig(), lesson{Tokens: []int32{1, 5, 300, 7, 7}, Targets: []int32{5, 300, 7, 7, 9}, Lengths: []int{5}}
+		small := randomStage(t, c, model.Q4_0, pool)
+		exact, err := New(c, model.Range{End: c.Layers}, model.F32, pool)
+		must(t, err)
+		t.Cleanup(exact.Close)
+		must(t, exact.SetTensors(tensorsOf(t, small)))
+		input := randomValues(1, 9*c.Width)
+		if e := relativeError(onePass(t, small, input), onePass(t, exact, input)); !(e < 0.01) {
+			t.Errorf("the states have a relative error of %.2g", e)
+		}
+		_, want := alone(exact).learn(t, l)
+		_, got := alone(small).learn(t, l)
+		for name := range want[0] {
+			if e := relativeError(got[0][name].Values, want[0][name].Values); !(e < 0.08) {
+				t.Errorf("%s: the gradient has a relative error of %.2g", name, e)
+			}
+		}
+	})
 }
 
 func TestTapeRefusesMisuse(t *testing.T) {

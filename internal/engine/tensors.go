@@ -90,12 +90,13 @@ func (s *Stage) checkTensors(tensors Tensors) error {
 }
 
 // transposeOf returns the matrix that carries gradients back through l. It is made on first use, in
-// l's own format, so that the backward pass runs on the same kernels as the forward one.
+// l's own format, so that the backward pass runs on the same kernels as the forward one. Q4 goes
+// to Q8, since blocks run the other way and a second rounding to four bits would change the matrix.
 func (s *Stage) transposeOf(l *linear) *linear {
 	s.transposeMu.Lock()
 	defer s.transposeMu.Unlock()
 	if l.transpose == nil {
-		format := l.Format()
+		format := min(l.Format(), kernel.Q8)
 		if format == kernel.Q8 && l.Rows()%kernel.BlockSize != 0 {
 			format = kernel.F16
 		}

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/edsrzf/mmap-go"
 
@@ -131,18 +132,28 @@ func (l *loader) layer(dst *layer, prefix string, c model.Config) {
 }
 
 func (l *loader) linear(dst *linear, name string, rows, cols int, bias bool) {
-	format := floatFormat(l.quant)
-	if l.quant == model.Q8_0 && cols%kernel.BlockSize == 0 {
-		format = kernel.Q8
-	}
-	l.matrix(dst, name, rows, cols, format)
+	l.matrix(dst, name, rows, cols, l.format(name, cols))
 	if bias {
 		dst.bias = l.vector(name+".bias", rows)
 	}
 }
 
+// format is the one in which a matrix must come. A q4_0 shard may keep any of them in q8_0.
+func (l *loader) format(name string, cols int) kernel.Format {
+	switch {
+	case l.quant != model.Q8_0 && l.quant != model.Q4_0, cols%kernel.BlockSize != 0:
+		return floatFormat(l.quant)
+	case l.quant == model.Q8_0, l.unread[name+".weight"].Type == gguf.Q8_0:
+		return kernel.Q8
+	case l.blank && !strings.HasPrefix(name, "blk."): // as publishing keeps the embedding and the head
+		return kernel.Q8
+	default:
+		return kernel.Q4
+	}
+}
+
 func (l *loader) matrix(dst *linear, name string, rows, cols int, format kernel.Format) {
-	types := [...]gguf.Type{kernel.F32: gguf.F32, kernel.F16: gguf.F16, kernel.Q8: gguf.Q8_0}
+	types := [...]gguf.Type{kernel.F32: gguf.F32, kernel.F16: gguf.F16, kernel.Q8: gguf.Q8_0, kernel.Q4: gguf.Q4_0}
 	src := l.take(gguf.Info{Name: name + ".weight", Type: types[format], Rows: rows, Cols: cols})
 	dst.name, l.weights.matrices[name+".weight"] = name, dst
 	l.matrices = append(l.matrices, pendingMatrix{&dst.Matrix, src, format})

@@ -1,10 +1,7 @@
 package kernel
 
 import (
-	"encoding/binary"
 	"math"
-
-	"github.com/x448/float16"
 )
 
 // shutGate is how far below zero a gate is taken as no further shut, which keeps its gradients from being denormal.
@@ -43,7 +40,7 @@ func NormaliseBackward(gradient, src []float32, epsilon float64) {
 func (t Tier) Store(m *Matrix, values []float32) {
 	for r := range m.rows {
 		row := values[r*m.cols:][:m.cols]
-		if m.format != Q8 {
+		if !m.format.Quantised() {
 			t.StoreRow(m, r, row)
 			continue
 		}
@@ -59,7 +56,7 @@ func (t Tier) Transpose(dst, src *Matrix, spare []float32) {
 	if dst.rows != src.cols || dst.cols != src.rows {
 		panic("kernel: not the shape of the transpose")
 	}
-	if dst.format != Q8 {
+	if !dst.format.Quantised() {
 		for r := range src.rows {
 			src.Row(r, spare)
 			t.StoreColumn(dst, r, spare)
@@ -77,16 +74,5 @@ func (t Tier) Transpose(dst, src *Matrix, spare []float32) {
 			}
 			t.storeBlock(dst, c, b, column[:])
 		}
-	}
-}
-
-// storeBlock quantises block b of row r of a Q8 matrix.
-func (t Tier) storeBlock(m *Matrix, r, b int, values []float32) {
-	var rounded [1]Block
-	t.Quantise(rounded[:], values)
-	out, lane := m.block(r, b), r%stripRows
-	binary.LittleEndian.PutUint16(out[stripScales+2*lane:], float16.Fromfloat32(rounded[0].scale).Bits())
-	for i, q := range rounded[0].quants {
-		out[i/groupSize*groupBytes+lane*groupSize+i%groupSize] = byte(q) ^ weightBias
 	}
 }

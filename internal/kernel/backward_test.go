@@ -28,7 +28,7 @@ func TestSwiGLUBackwardIsTheSlope(t *testing.T) {
 
 func TestStoreAndTransposeKeepValues(t *testing.T) {
 	const rows, cols = 2 * BlockSize, 3 * BlockSize
-	limits := map[Format]float32{F32: 0, F16: 0.002, Q8: 0.03}
+	limits := map[Format]float32{F32: 0, F16: 0.002, Q8: 0.03, Q4: 0.4}
 	blank := func(format Format, rows, cols int) Matrix {
 		return NewMatrix(format, rows, cols, make([]byte, format.PackedBytes(rows, cols)))
 	}

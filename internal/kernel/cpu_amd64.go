@@ -17,23 +17,34 @@ func Supported() []Tier {
 	return tiers
 }
 
-// tileCount is how many rows of activations the tier's registers hold.
-func (t Tier) tileCount() int {
-	if t == AVX512 {
+// weightBias is added to quantised weights, since the instructions want one side unsigned.
+const weightBias = 128
+
+// tileCount is how many rows of activations the tier's assembly takes at a time.
+func (t Tier) tileCount(format Format) int {
+	switch {
+	case t == AVX512:
+		return 6
+	case format.Quantised():
 		return maxTileCount
+	default:
+		return 3
 	}
-	return 3
 }
 
 // multiplyTile calls directly, since a function value would move args to the heap.
 func (t Tier) multiplyTile(format Format, args *tile) {
 	switch {
+	case t == AVX512 && format == Q4:
+		tileQ4AVX512(args)
 	case t == AVX512 && format == Q8:
 		tileQ8AVX512(args)
 	case t == AVX512 && format == F16:
 		tileF16AVX512(args)
 	case t == AVX512:
 		tileF32AVX512(args)
+	case format == Q4:
+		tileQ4AVX2(args)
 	case format == Q8:
 		tileQ8AVX2(args)
 	case format == F16:
@@ -50,6 +61,9 @@ func Relax()
 func hasF16C() bool
 
 //go:noescape
+func tileQ4AVX2(args *tile)
+
+//go:noescape
 func tileQ8AVX2(args *tile)
 
 //go:noescape
@@ -57,6 +71,9 @@ func tileF16AVX2(args *tile)
 
 //go:noescape
 func tileF32AVX2(args *tile)
+
+//go:noescape
+func tileQ4AVX512(args *tile)
 
 //go:noescape
 func tileQ8AVX512(args *tile)

@@ -8,6 +8,9 @@ import (
 	"github.com/x448/float16"
 )
 
+// weightBias is added to quantised weights where instructions want one side unsigned.
+const weightBias = 0
+
 // Supported lists the tiers that this CPU can run, slowest first.
 func Supported() []Tier { return []Tier{Generic} }
 
@@ -23,7 +26,7 @@ func Relax() {
 
 const noAssembly = "kernel: no assembly for this architecture"
 
-func (Tier) tileCount() int                        { panic(noAssembly) }
+func (Tier) tileCount(Format) int                  { panic(noAssembly) }
 func (Tier) multiplyTile(Format, *tile)            { panic(noAssembly) }
 func quantiseVector(*Block, *float32, int)         { panic(noAssembly) }
 func sumSquaresVector(*float32, int) float32       { panic(noAssembly) }

@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	formats = map[string]Format{"f32": F32, "f16": F16, "q8_0": Q8}
+	formats = map[string]Format{"f32": F32, "f16": F16, "q8_0": Q8, "q4_0": Q4}
 	nan     = float32(math.NaN())
 	inf     = float32(math.Inf(1))
 )
@@ -55,7 +55,7 @@ func dequantised(blocks []Block) (values []float32) {
 // textbook computes p in f64 from the matrix's rows, knowing nothing of panels.
 func textbook(m *Matrix, p *Product) {
 	src, weights := p.Src, make([]float32, m.cols)
-	if m.format == Q8 {
+	if m.format.Quantised() {
 		src = dequantised(p.Blocks)
 	}
 	for r := range m.rows {
@@ -75,11 +75,11 @@ func TestMultiply(t *testing.T) {
 		for name, format := range formats {
 			for _, shape := range [][2]int{{1, 32}, {17, 64}, {32, 1}, {32, 32}, {33, 7}, {64, 96}, {95, 160}, {96, 45}} {
 				rows, cols := shape[0], shape[1]
-				if format == Q8 && cols%BlockSize != 0 {
+				if format.Quantised() && cols%BlockSize != 0 {
 					continue
 				}
 				m := randomMatrix(random, format, rows, cols)
-				for _, count := range []int{1, 2, 3, 4, 5, 6, 7, 13} {
+				for _, count := range []int{1, 2, 3, 4, 5, 6, 7, maxTileCount + 2} {
 					checkProduct(t, fmt.Sprintf("%s %dx%d by %d", name, rows, cols, count), tier, random, &m, count)
 				}
 			}
@@ -116,7 +116,7 @@ func TestViews(t *testing.T) {
 		for name, format := range formats {
 			m := randomMatrix(random, format, 100, 64)
 			part := m.Slice(32, 40)
-			if format != Q8 {
+			if !format.Quantised() {
 				part = part.Narrow(21)
 			}
 			got, want := make([]float32, 64), make([]float32, 64)
@@ -129,14 +129,19 @@ func TestViews(t *testing.T) {
 }
 
 // The 16-bit sums are at their limits when weights are extreme and activations are equal in size.
-func TestQ8IsExactAtTheExtremes(t *testing.T) {
+func TestIntegerSumsAreExactAtTheExtremes(t *testing.T) {
+	checkExtremes(t, Q8, [2]byte{0x7f, 0x80})
+	checkExtremes(t, Q4, [2]byte{0xff, 0x00})
+}
+
+func checkExtremes(t *testing.T, format Format, extremes [2]byte) {
 	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
 		const rows = 256
-		m := NewMatrix(Q8, rows, BlockSize, make([]byte, Q8.PackedBytes(rows, BlockSize)))
+		m := NewMatrix(format, rows, BlockSize, make([]byte, format.PackedBytes(rows, BlockSize)))
 		for r := range rows {
 			row := binary.LittleEndian.AppendUint16(nil, float16.Fromfloat32(1).Bits())
 			for c := range BlockSize {
-				row = append(row, []byte{0x7f, 0x80}[r>>(c%8)&1])
+				row = append(row, extremes[r>>(c%8)&1])
 			}
 			m.SetRow(r, row)
 		}
@@ -145,7 +150,9 @@ func TestQ8IsExactAtTheExtremes(t *testing.T) {
 			for i := range 8 {
 				src[i] = float32(random.IntN(3)-1) * (1 + float32(trial%3)*random.Float32()/50)
 			}
-			copy(src[8*(trial%4):], src[:8])
+			for i := range src {
+				src[i] = src[i%8]
+			}
 			blocks := quantised(tier, src)
 			blocks[0].scale = 1
 			tier.Multiply(&m, &Product{Count: 1, Blocks: blocks, Dst: got})
@@ -168,13 +175,32 @@ func TestSetRowReadsGGUF(t *testing.T) {
 		}
 		files[Q8] = append(files[Q8], byte(quant))
 	}
-	for name, format := range formats {
-		m := NewMatrix(format, 70, 64, make([]byte, format.PackedBytes(70, 64)))
-		m.SetRow(51, files[format])
-		got := make([]float32, 64)
-		m.Row(51, got)
-		wantClose(t, name, got, want, 0, 0)
+	for format, file := range files {
+		wantRow(t, format, file, want)
 	}
+}
+
+// In q4_0, byte i of a block holds value i in its low nibble and value i+16 in its high one, each plus 8.
+func TestSetRowReadsNibbles(t *testing.T) {
+	var file []byte
+	want := make([]float32, 64)
+	for b, scale := range []float32{0.5, -0.125} {
+		file = binary.LittleEndian.AppendUint16(file, float16.Fromfloat32(scale).Bits())
+		for low := range 16 {
+			high := (5*low + 3 + b) % 16
+			file = append(file, byte(high<<4|low))
+			want[32*b+low], want[32*b+16+low] = float32(low-8)*scale, float32(high-8)*scale
+		}
+	}
+	wantRow(t, Q4, file, want)
+}
+
+func wantRow(t *testing.T, format Format, file []byte, want []float32) {
+	m := NewMatrix(format, 70, 64, make([]byte, format.PackedBytes(70, 64)))
+	m.SetRow(51, file)
+	got := make([]float32, 64)
+	m.Row(51, got)
+	wantClose(t, fmt.Sprint("format ", format), got, want, 0, 0)
 }
 
 func TestStoreSaturates(t *testing.T) {
@@ -343,7 +369,7 @@ func BenchmarkMultiply(b *testing.B) {
 	const rows, cols = 64, 960
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, tier := range Supported() {
-		for _, name := range []string{"q8_0", "f16", "f32"} {
+		for _, name := range []string{"q4_0", "q8_0", "f16", "f32"} {
 			for _, count := range []int{1, 48} {
 				m := randomMatrix(random, formats[name], rows, cols)
 				src := randomValues(random, count*cols)

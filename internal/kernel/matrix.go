@@ -15,22 +15,17 @@ const (
 	F32 Format = iota
 	F16
 	Q8 // GGUF's q8_0: 32 signed bytes share one f16 scale
+	Q4 // GGUF's q4_0: 32 nibbles share one f16 scale
 )
+
+// Quantised reports whether weights come in blocks, and so multiply Blocks and not floats.
+func (f Format) Quantised() bool { return f >= Q8 }
 
 const (
 	// PanelRows is how many rows of a Matrix are interleaved. Products are cut at multiples of it.
 	PanelRows = 32
-	// BlockSize is how many values share a scale, in Q8 weights and in quantised activations.
+	// BlockSize is how many values share a scale, in quantised weights and activations.
 	BlockSize = 32
-
-	stripRows   = 16                        // a Q8 panel is two strips, one after the other
-	groupSize   = 4                         // the bytes that one vector lane multiplies at a time
-	stripScales = stripRows * BlockSize     // where the scales start in one block of a strip
-	stripBlock  = stripScales + 2*stripRows // bytes in one block of a strip
-	ggufBlock   = 2 + BlockSize             // bytes in one q8_0 block of a file
-	weightBias  = 128                       // added to Q8 weights: the instructions want one side unsigned
-	groupBytes  = stripRows * groupSize     // one group of every row in a strip
-	blockGroups = BlockSize / groupSize
 )
 
 // RowBytes is the size of a row of cols values in a GGUF file.
@@ -41,7 +36,7 @@ func (f Format) RowBytes(cols int) int {
 	case F16:
 		return 2 * cols
 	default:
-		return cols / BlockSize * ggufBlock
+		return cols / BlockSize * f.fileBlock()
 	}
 }
 
@@ -53,8 +48,7 @@ func (f Format) PackedBytes(rows, cols int) int {
 // Matrix is a view of weights, [out, in], stored so that each vector lane computes one output and
 // no product needs a horizontal sum.
 //
-// A float panel is [column][32 rows]. A Q8 strip is a run of blocks, each [8 groups][16 rows][4
-// bytes] followed by the 16 rows' scales.
+// A float panel is [column][32 rows]. A quantised one is two strips: see stripRows.
 type Matrix struct {
 	data       []byte
 	rows, cols int
@@ -62,9 +56,9 @@ type Matrix struct {
 	format     Format
 }
 
-// NewMatrix lays a matrix over the first PackedBytes of data. Q8 needs whole blocks in a row.
+// NewMatrix lays a matrix over the first PackedBytes of data. A quantised one needs whole blocks in a row.
 func NewMatrix(format Format, rows, cols int, data []byte) Matrix {
-	if rows < 1 || cols < 1 || format == Q8 && cols%BlockSize != 0 {
+	if rows < 1 || cols < 1 || format.Quantised() && cols%BlockSize != 0 {
 		panic("kernel: impossible matrix shape")
 	}
 	return Matrix{
@@ -95,7 +89,7 @@ func (m *Matrix) Slice(first, count int) Matrix {
 
 // Narrow returns a view of up to the first cols columns of a float matrix.
 func (m *Matrix) Narrow(cols int) Matrix {
-	if m.format == Q8 || cols < 1 {
+	if m.format.Quantised() || cols < 1 {
 		panic("kernel: only a float matrix narrows, to a column or more")
 	}
 	view := *m
@@ -118,15 +112,9 @@ func (m *Matrix) SetRow(r int, src []byte) {
 			dst[c*PanelRows] = binary.LittleEndian.Uint16(src[2*c:])
 		}
 	default:
-		const biases = weightBias * 0x01010101
+		size := m.format.fileBlock()
 		for b := range m.cols / BlockSize {
-			in, out := (*[ggufBlock]byte)(src[b*ggufBlock:]), m.block(r, b)
-			lane := r % stripRows
-			copy(out[stripScales+2*lane:][:2], in[:2])
-			for g := range blockGroups {
-				group := binary.LittleEndian.Uint32(in[2+g*groupSize:])
-				binary.LittleEndian.PutUint32(out[g*groupBytes+lane*groupSize:], group^biases)
-			}
+			m.block(r, b).set(r%stripRows, src[b*size:])
 		}
 	}
 }
@@ -134,16 +122,24 @@ func (m *Matrix) SetRow(r int, src []byte) {
 // Row writes the values of row r to dst.
 func (m *Matrix) Row(r int, dst []float32) {
 	panel := m.data[r/PanelRows*m.panelBytes:]
-	for c := range m.cols {
-		switch m.format {
-		case F32:
+	switch m.format {
+	case F32:
+		for c := range m.cols {
 			dst[c] = view[float32](panel)[c*PanelRows+r%PanelRows]
-		case F16:
+		}
+	case F16:
+		for c := range m.cols {
 			dst[c] = view[float16.Float16](panel)[c*PanelRows+r%PanelRows].Float32()
-		default:
-			block, lane, i := m.block(r, c/BlockSize), r%stripRows, c%BlockSize
-			quant := int(block[i/groupSize*groupBytes+lane*groupSize+i%groupSize]) - weightBias
-			dst[c] = float32(quant) * stripScale(block, lane)
+		}
+	default:
+		var quants [BlockSize]int8
+		for b := range m.cols / BlockSize {
+			block := m.block(r, b)
+			block.quants(r%stripRows, &quants)
+			scale := block.scale(r % stripRows)
+			for i, quant := range quants {
+				dst[b*BlockSize+i] = float32(quant) * scale
+			}
 		}
 	}
 }
@@ -179,15 +175,6 @@ func scatter[T any](dst, src []T) {
 	for i, v := range src {
 		dst[i*PanelRows] = v
 	}
-}
-
-// block returns block b of the strip that holds row r.
-func (m *Matrix) block(r, b int) *[stripBlock]byte {
-	return (*[stripBlock]byte)(m.data[r/stripRows*(m.panelBytes/2)+b*stripBlock:])
-}
-
-func stripScale(block *[stripBlock]byte, lane int) float32 {
-	return float16.Frombits(binary.LittleEndian.Uint16(block[stripScales+2*lane:])).Float32()
 }
 
 // view reinterprets bytes as numbers in the machine's own order.

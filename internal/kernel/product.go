@@ -11,7 +11,7 @@ type Product struct {
 	Count int // rows of Src and Dst
 
 	Src       []float32 // read by a float matrix
-	Blocks    []Block   // Src quantised, read by a Q8 matrix
+	Blocks    []Block   // Src quantised, read by a quantised matrix
 	SrcStride int       // in values, for both
 
 	Dst       []float32
@@ -28,13 +28,14 @@ type tile struct {
 	dst, src, weights                 unsafe.Pointer
 	dstStride, srcStride, panelStride int
 	ahead                             int // from the weights in use to those to prefetch
-	steps                             int // columns of a float matrix, blocks of a Q8 one
+	steps                             int // columns of a float matrix, blocks of a quantised one
 	panels, count                     int
 	add                               bool
 }
 
 const (
-	maxTileCount  = 6
+	// maxTileCount is the most rows of Src that meet the weights on one trip through them.
+	maxTileCount  = 18
 	prefetchBytes = 2048
 )
 
@@ -48,7 +49,7 @@ func (t Tier) Multiply(m *Matrix, p *Product) {
 		multiplyGeneric(m, p)
 		return
 	}
-	dst, src, step := args.dst, args.src, t.tileCount()
+	dst, src, step := args.dst, args.src, t.tileCount(m.format)
 	for row := 0; row < p.Count; row += step {
 		args.count = min(step, p.Count-row)
 		args.dst, args.src = unsafe.Add(dst, row*args.dstStride), unsafe.Add(src, row*args.srcStride)
@@ -76,7 +77,7 @@ func (m *Matrix) tile(p *Product) tile {
 		args.ahead = int(uintptr(unsafe.Pointer(&p.Next.data[0])) - uintptr(args.weights))
 	}
 	last := (p.Count-1)*p.SrcStride + m.cols - 1
-	if m.format == Q8 {
+	if m.format.Quantised() {
 		_ = p.Blocks[last/BlockSize]
 		args.src, args.steps = unsafe.Pointer(&p.Blocks[0]), m.cols/BlockSize
 		args.srcStride = p.SrcStride / BlockSize * int(unsafe.Sizeof(Block{}))
@@ -116,8 +117,8 @@ func multiplyGeneric(m *Matrix, p *Product) {
 		for row := 0; row < p.Count; row += maxTileCount {
 			var buffer [maxTileCount][PanelRows]float32
 			sums := buffer[:min(maxTileCount, p.Count-row)]
-			if m.format == Q8 {
-				sumQ8(sums, &panel, p.Blocks[row*p.SrcStride/BlockSize:], p.SrcStride/BlockSize)
+			if m.format.Quantised() {
+				sumBlocks(sums, &panel, p.Blocks[row*p.SrcStride/BlockSize:], p.SrcStride/BlockSize)
 			} else {
 				sumFloats(sums, &panel, p.Src[row*p.SrcStride:], p.SrcStride)
 			}
@@ -148,31 +149,25 @@ func sumFloats(sums [][PanelRows]float32, panel *Matrix, src []float32, stride i
 	}
 }
 
-func sumQ8(sums [][PanelRows]float32, panel *Matrix, src []Block, stride int) {
-	for first := 0; first < panel.rows; first += stripRows {
-		for b := range panel.cols / BlockSize {
-			weights := panel.block(first, b)
+// sumBlocks takes exact integer products. It uses neither the bounds nor the sums that a Block carries.
+func sumBlocks(sums [][PanelRows]float32, panel *Matrix, src []Block, stride int) {
+	var quants [BlockSize]int8
+	for b := range panel.cols / BlockSize {
+		for r := range panel.rows {
+			block := panel.block(r, b)
+			block.quants(r%stripRows, &quants)
+			scale := block.scale(r % stripRows)
 			for i := range sums {
 				x := &src[i*stride+b]
-				for lane, dot := range dotStrip(weights, x) {
-					sums[i][first+lane] += float32(dot) * (stripScale(weights, lane) * x.scale)
-				}
+				sums[i][r] += float32(dot(&quants, &x.quants)) * (scale * x.scale)
 			}
 		}
 	}
 }
 
-// dotStrip is the exact integer product. It uses neither the bounds nor the sums that a Block carries.
-func dotStrip(weights *[stripBlock]byte, x *Block) (dots [stripRows]int32) {
-	for g := range blockGroups {
-		q := x.quants[g*groupSize:][:groupSize]
-		q0, q1, q2, q3 := int32(q[0]), int32(q[1]), int32(q[2]), int32(q[3])
-		bias := weightBias * (q0 + q1 + q2 + q3)
-		group := (*[groupBytes]byte)(weights[g*groupBytes:])
-		for lane := range dots {
-			w := group[lane*groupSize:][:groupSize]
-			dots[lane] += int32(w[0])*q0 + int32(w[1])*q1 + int32(w[2])*q2 + int32(w[3])*q3 - bias
-		}
+func dot(a, b *[BlockSize]int8) (sum int32) {
+	for i := 0; i <= BlockSize-groupSize; i += groupSize {
+		sum += int32(a[i])*int32(b[i]) + int32(a[i+1])*int32(b[i+1]) + int32(a[i+2])*int32(b[i+2]) + int32(a[i+3])*int32(b[i+3])
 	}
-	return dots
+	return sum
 }

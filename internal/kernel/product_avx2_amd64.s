@@ -67,20 +67,103 @@ TEXT ·tileF16AVX2(SB), NOSPLIT, $0-8
 	FLOAT_TILE(FLOAT_2, FETCH_F16, LOAD_F16, COLUMN_F16, two, step2, store2)
 	FLOAT_TILE(FLOAT_1, FETCH_F16, LOAD_F16, COLUMN_F16, one, step1, store1)
 
-// Q8 weights, a strip at a time: a row has two vectors of integer sums for the current block.
-// Its float sums are touched once a block, so they live on the stack, at R12.
-// Y6 to Y9 hold two groups of weights, and Y10 holds 16-bit ones.
-#define Q8_1(F, n) F(n, (SI), (DI), 0, Y0, Y1)
-#define Q8_2(F, n) Q8_1(F, n); F(n, (SI)(R9*1), (DI)(R8*1), 64, Y2, Y3)
-#define Q8_3(F, n) Q8_2(F, n); F(n, (SI)(R9*2), (DI)(R8*2), 128, Y4, Y5)
+// Quantised weights, a strip at a time. Each block of weights meets all the rows of src, three at a
+// time, before the next is read: so memory is read at an even pace, behind the arithmetic.
+//
+// A row has two vectors of integer sums for the current block. Its float sums are touched once a
+// block, so they live on the stack, at R12. R13 is the current block of the first row, and R14
+// counts rows. Y6 to Y9 hold two groups of weights, and Y10 holds 16-bit ones.
+#define QUANT_1(F, n) F(n, (SI), 0, Y0, Y1)
+#define QUANT_2(F, n) QUANT_1(F, n); F(n, (SI)(R9*1), 64, Y2, Y3)
+#define QUANT_3(F, n) QUANT_2(F, n); F(n, (SI)(R9*2), 128, Y4, Y5)
+
+#define QUANT_SCALE(n, src, at, a, b) \
+	VBROADCASTSS (Block_scale) src, Y11; \
+	VMULPS       Y11, Y6, Y14;           \
+	VMULPS       Y11, Y7, Y15;           \
+	VCVTDQ2PS    a, a;                   \
+	VCVTDQ2PS    b, b;                   \
+	VFMADD213PS  (at)(R12), Y14, a;      \
+	VFMADD213PS  (at+32)(R12), Y15, b;   \
+	VMOVAPS      a, (at)(R12);           \
+	VMOVAPS      b, (at+32)(R12)
+
+#define QUANT_SCALES(EACH, scales) VCVTPH2PS (scales)(BX), Y6; VCVTPH2PS (scales+16)(BX), Y7; EACH(QUANT_SCALE, 0)
+#define FIRST_ROW LEAQ 31(SP), R12; ANDQ $-32, R12; MOVQ tile_count(AX), R14
+#define FETCH_LINES(at) PREFETCHT0 (at)(BX)(R11*1); PREFETCHT0 (at+64)(BX)(R11*1)
+
+#define QUANT_TILE(FETCH, BLOCK, blockBytes) \
+	LOAD_TILE;                    \
+	ADDQ     DX, DX;              \
+	VPCMPEQW Y10, Y10, Y10;       \
+	VPSRLW   $15, Y10, Y10;       \
+	MOVQ     R10, BX;             \
+strip:                            \
+	MOVQ     tile_src(AX), R13;   \
+	MOVQ     tile_steps(AX), CX;  \
+	VXORPS   Y0, Y0, Y0;          \
+	FIRST_ROW;                    \
+zero:                             \
+	VMOVAPS  Y0, (R12);           \
+	VMOVAPS  Y0, 32(R12);         \
+	ADDQ     $64, R12;            \
+	DECQ     R14;                 \
+	JNZ      zero;                \
+step:                             \
+	FETCH;                        \
+	FIRST_ROW;                    \
+	MOVQ     R13, SI;             \
+	CMPQ     R14, $3;             \
+	JLT      rest;                \
+	PCALIGN  $32;                 \
+three:                            \
+	BLOCK(QUANT_3);               \
+	LEAQ     (SI)(R9*2), SI;      \
+	ADDQ     R9, SI;              \
+	ADDQ     $192, R12;           \
+	SUBQ     $3, R14;             \
+	CMPQ     R14, $3;             \
+	JGE      three;               \
+rest:                             \
+	CMPQ     R14, $1;             \
+	JLT      next;                \
+	JEQ      one;                 \
+	BLOCK(QUANT_2);               \
+	JMP      next;                \
+one:                              \
+	BLOCK(QUANT_1);               \
+next:                             \
+	ADDQ     $blockBytes, BX;     \
+	ADDQ     $Block__size, R13;   \
+	DECQ     CX;                  \
+	JNZ      step;                \
+	FIRST_ROW;                    \
+	MOVQ     DI, SI;              \
+row:                              \
+	VMOVAPS  (R12), Y0;           \
+	VMOVAPS  32(R12), Y1;         \
+	CMPB     tile_add(AX), $0;    \
+	JEQ      store;               \
+	VADDPS   (SI), Y0, Y0;        \
+	VADDPS   32(SI), Y1, Y1;      \
+store:                            \
+	VMOVUPS  Y0, (SI);            \
+	VMOVUPS  Y1, 32(SI);          \
+	ADDQ     R8, SI;              \
+	ADDQ     $64, R12;            \
+	DECQ     R14;                 \
+	JNZ      row;                 \
+	ADDQ     $(4*const_stripRows), DI; \
+	DECQ     DX;                  \
+	JNZ      strip;               \
+	VZEROUPPER;                   \
+	RET
 
 #define Q8_WEIGHTS(n) \
-	PREFETCHT0 (128*n)(BX)(R11*1);    \
-	PREFETCHT0 (128*n+64)(BX)(R11*1); \
-	VMOVDQU    (128*n)(BX), Y6;       \
-	VMOVDQU    (128*n+32)(BX), Y7;    \
-	VMOVDQU    (128*n+64)(BX), Y8;    \
-	VMOVDQU    (128*n+96)(BX), Y9
+	VMOVDQU (128*n)(BX), Y6;    \
+	VMOVDQU (128*n+32)(BX), Y7; \
+	VMOVDQU (128*n+64)(BX), Y8; \
+	VMOVDQU (128*n+96)(BX), Y9
 
 // Multiplies run n of eight quants. The 16-bit sums may wrap round on the way: Block bounds only where they end.
 #define Q8_DOT(n, src, low, high) \
@@ -98,64 +181,71 @@ TEXT ·tileF16AVX2(SB), NOSPLIT, $0-8
 	VPMADDWD     Y10, Y14, low;                 \
 	VPMADDWD     Y10, Y11, high
 
-#define Q8_FIRST(n, src, dst, at, a, b) Q8_DOT(n, src, a, b)
-#define Q8_MORE(n, src, dst, at, a, b) Q8_DOT(n, src, Y14, Y11); VPADDD Y14, a, a; VPADDD Y11, b, b
+#define Q8_FIRST(n, src, at, a, b) Q8_DOT(n, src, a, b)
+#define Q8_MORE(n, src, at, a, b) Q8_DOT(n, src, Y14, Y11); VPADDD Y14, a, a; VPADDD Y11, b, b
+#define Q8_FETCH FETCH_LINES(0); FETCH_LINES(128); FETCH_LINES(256); FETCH_LINES(384); PREFETCHT0 512(BX)(R11*1)
 
-#define Q8_SCALE(n, src, dst, at, a, b) \
-	VBROADCASTSS (Block_scale) src, Y11; \
-	VMULPS       Y11, Y6, Y14;           \
-	VMULPS       Y11, Y7, Y15;           \
-	VCVTDQ2PS    a, a;                   \
-	VCVTDQ2PS    b, b;                   \
-	VFMADD213PS  (at)(R12), Y14, a;      \
-	VFMADD213PS  (at+32)(R12), Y15, b;   \
-	VMOVAPS      a, (at)(R12);           \
-	VMOVAPS      b, (at+32)(R12)
+#define Q8_BLOCK(EACH) \
+	Q8_WEIGHTS(0); EACH(Q8_FIRST, 0); \
+	Q8_WEIGHTS(1); EACH(Q8_MORE, 1);  \
+	Q8_WEIGHTS(2); EACH(Q8_MORE, 2);  \
+	Q8_WEIGHTS(3); EACH(Q8_MORE, 3);  \
+	QUANT_SCALES(EACH, const_q8Scales)
 
-#define Q8_ZERO(n, src, dst, at, a, b) VXORPS a, a, a; VMOVAPS a, (at)(R12); VMOVAPS a, (at+32)(R12)
-#define Q8_ADD(n, src, dst, at, a, b) VADDPS dst, a, a; VADDPS 32 dst, b, b
-#define Q8_STORE(n, src, dst, at, a, b) VMOVUPS a, dst; VMOVUPS b, 32 dst
-
-#define Q8_TILE(EACH, strip, step, store) \
-strip:                                       \
-	START_PANEL;                             \
-	EACH(Q8_ZERO, 0);                        \
-	PCALIGN $32;                             \
-step:                                        \
-	Q8_WEIGHTS(0); EACH(Q8_FIRST, 0);        \
-	Q8_WEIGHTS(1); EACH(Q8_MORE, 1);         \
-	Q8_WEIGHTS(2); EACH(Q8_MORE, 2);         \
-	Q8_WEIGHTS(3); EACH(Q8_MORE, 3);         \
-	PREFETCHT0 const_stripScales(BX)(R11*1); \
-	VCVTPH2PS const_stripScales(BX), Y6;     \
-	VCVTPH2PS (const_stripScales+16)(BX), Y7; \
-	EACH(Q8_SCALE, 0);                       \
-	ADDQ $const_stripBlock, BX;              \
-	ADDQ $Block__size, SI;                   \
-	DECQ CX;                                 \
-	JNZ  step;                               \
-	CMPB tile_add(AX), $0;                   \
-	JEQ  store;                              \
-	EACH(Q8_ADD, 0);                         \
-store:                                       \
-	EACH(Q8_STORE, 0);                       \
-	ADDQ $(4*const_stripRows), DI;           \
-	MOVQ BX, R10;                            \
-	DECQ DX;                                 \
-	JNZ  strip;                              \
-	VZEROUPPER;                              \
-	RET
-
+// The frame holds the float sums of maxTileCount rows, aligned to 32 bytes.
 // func tileQ8AVX2(args *tile)
-TEXT ·tileQ8AVX2(SB), NOSPLIT, $224-8
-	MOVQ     args+0(FP), AX
-	LOAD_TILE
-	ADDQ     DX, DX
-	LEAQ     31(SP), R12
-	ANDQ     $-32, R12
-	VPCMPEQW Y10, Y10, Y10
-	VPSRLW   $15, Y10, Y10
-	BRANCH_ON_COUNT
-	Q8_TILE(Q8_3, three, step3, store3)
-	Q8_TILE(Q8_2, two, step2, store2)
-	Q8_TILE(Q8_1, one, step1, store1)
+TEXT ·tileQ8AVX2(SB), 0, $1184-8
+	MOVQ args+0(FP), AX
+	QUANT_TILE(Q8_FETCH, Q8_BLOCK, const_q8Block)
+
+DATA  lowNibbles<>(SB)/4, $0x0f0f0f0f
+GLOBL lowNibbles<>(SB), RODATA|NOPTR, $4
+
+// Groups n and n+4. Y13 holds lowNibbles.
+#define Q4_WEIGHTS(n) \
+	VMOVDQU (64*n)(BX), Y6;    \
+	VMOVDQU (64*n+32)(BX), Y7; \
+	VPSRLW  $4, Y6, Y8;        \
+	VPSRLW  $4, Y7, Y9;        \
+	VPAND   Y13, Y6, Y6;       \
+	VPAND   Y13, Y7, Y7;       \
+	VPAND   Y13, Y8, Y8;       \
+	VPAND   Y13, Y9, Y9
+
+// A whole block adds up in 16 bits: a lane takes 16 products of at most 15 by 127.
+#define Q4_DOT(n, src, low, high) \
+	VPBROADCASTD (Block_quants+4*n) src, Y11;    \
+	VPBROADCASTD (Block_quants+4*n+16) src, Y12; \
+	VPMADDUBSW   Y11, Y6, Y14;                   \
+	VPMADDUBSW   Y11, Y7, Y11;                   \
+	VPMADDUBSW   Y12, Y8, Y15;                   \
+	VPMADDUBSW   Y12, Y9, Y12;                   \
+	VPADDW       Y15, Y14, low;                  \
+	VPADDW       Y12, Y11, high
+
+#define Q4_FIRST(n, src, at, a, b) Q4_DOT(n, src, a, b)
+#define Q4_MORE(n, src, at, a, b) Q4_DOT(n, src, Y14, Y11); VPADDW Y14, a, a; VPADDW Y11, b, b
+
+#define Q4_WIDEN(n, src, at, a, b) \
+	VPBROADCASTD (Block_counter) src, Y11; \
+	VPSRAD       $4, Y11, Y11;             \
+	VPMADDWD     Y10, a, a;                \
+	VPMADDWD     Y10, b, b;                \
+	VPADDD       Y11, a, a;                \
+	VPADDD       Y11, b, b
+
+#define Q4_FETCH FETCH_LINES(0); FETCH_LINES(128); PREFETCHT0 256(BX)(R11*1)
+
+#define Q4_BLOCK(EACH) \
+	Q4_WEIGHTS(0); EACH(Q4_FIRST, 0); \
+	Q4_WEIGHTS(1); EACH(Q4_MORE, 1);  \
+	Q4_WEIGHTS(2); EACH(Q4_MORE, 2);  \
+	Q4_WEIGHTS(3); EACH(Q4_MORE, 3);  \
+	EACH(Q4_WIDEN, 0);                \
+	QUANT_SCALES(EACH, const_q4Scales)
+
+// func tileQ4AVX2(args *tile)
+TEXT ·tileQ4AVX2(SB), 0, $1184-8
+	MOVQ         args+0(FP), AX
+	VPBROADCASTD lowNibbles<>(SB), Y13
+	QUANT_TILE(Q4_FETCH, Q4_BLOCK, const_q4Block)

@@ -72,8 +72,10 @@ TEXT ·tileF16AVX512(SB), NOSPLIT, $0-8
 	LOAD_TILE
 	PRODUCT(F16_STEP, 4)
 
-// Q8 weights: both strips of a panel at once. R14 leads from the first to the second, and R15 to
+// Quantised weights: both strips of a panel at once. R14 leads from the first to the second, and R15 to
 // where the second is prefetched.
+#define LOAD_STRIPS MOVQ tile_panelStride(AX), R14; SHRQ $1, R14; LEAQ (R14)(R11*1), R15
+
 #define Q8_START(g, src, dst, a, b, i, j) VPBROADCASTD (Block_counter) src, i; VMOVDQA32 i, j
 #define Q8_DOT(g, src, dst, a, b, i, j) VPBROADCASTD (Block_quants+4*g) src, Z26; VPDPBUSD Z26, Z24, i; VPDPBUSD Z26, Z25, j
 
@@ -98,15 +100,39 @@ TEXT ·tileF16AVX512(SB), NOSPLIT, $0-8
 	EACH(Q8_START, 0);                                                          \
 	Q8_GROUP(EACH, 0); Q8_GROUP(EACH, 1); Q8_GROUP(EACH, 2); Q8_GROUP(EACH, 3); \
 	Q8_GROUP(EACH, 4); Q8_GROUP(EACH, 5); Q8_GROUP(EACH, 6); Q8_GROUP(EACH, 7); \
-	Q8_LOAD(VCVTPH2PS, const_stripScales);                                      \
+	Q8_LOAD(VCVTPH2PS, const_q8Scales);                                         \
 	EACH(Q8_SCALE, 0);                                                          \
-	ADDQ $const_stripBlock, BX
+	ADDQ $const_q8Block, BX
 
 // func tileQ8AVX512(args *tile)
 TEXT ·tileQ8AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
 	LOAD_TILE
-	MOVQ tile_panelStride(AX), R14
-	SHRQ $1, R14
-	LEAQ (R14)(R11*1), R15
+	LOAD_STRIPS
 	PRODUCT(Q8_STEP, Block__size)
+
+// Q4 weights are widened to bytes, and then multiplied as Q8's are. Z29 and Z30 keep the high nibbles, and Z31 is the mask.
+#define Q4_START(g, src, dst, a, b, i, j) VPBROADCASTD (Block_counter) src, i; VPSRAD $4, i, i; VMOVDQA32 i, j
+
+#define Q4_GROUPS(EACH, low, high) \
+	Q8_LOAD(VMOVDQU32, const_groupBytes*low);                       \
+	VPSRLD $4, Z24, Z29; VPSRLD $4, Z25, Z30;                       \
+	VPANDD Z31, Z24, Z24; VPANDD Z31, Z25, Z25; EACH(Q8_DOT, low);  \
+	VPANDD Z31, Z29, Z24; VPANDD Z31, Z30, Z25; EACH(Q8_DOT, high)
+
+#define Q4_STEP(EACH) \
+	EACH(Q4_START, 0);                            \
+	Q4_GROUPS(EACH, 0, 4); Q4_GROUPS(EACH, 1, 5); \
+	Q4_GROUPS(EACH, 2, 6); Q4_GROUPS(EACH, 3, 7); \
+	Q8_LOAD(VCVTPH2PS, const_q4Scales);           \
+	EACH(Q8_SCALE, 0);                            \
+	ADDQ $const_q4Block, BX
+
+// func tileQ4AVX512(args *tile)
+TEXT ·tileQ4AVX512(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), AX
+	MOVL         $0x0f0f0f0f, BX
+	VPBROADCASTD BX, Z31
+	LOAD_TILE
+	LOAD_STRIPS
+	PRODUCT(Q4_STEP, Block__size)

@@ -21,20 +21,20 @@ func (t Tier) selfCheck() error {
 }
 
 func (t Tier) exercise() []float32 {
-	const rows, cols = 2 * PanelRows, 2 * BlockSize
+	const rows, cols, maxCount = 2 * PanelRows, 2 * BlockSize, 7
 	random := rand.New(rand.NewPCG(1, 1))
-	src := randomValues(random, maxTileCount*cols)
+	src := randomValues(random, maxCount*cols)
 	blocks := make([]Block, len(src)/BlockSize)
 	t.Quantise(blocks, src)
 
 	var results []float32
-	dst := make([]float32, maxTileCount*rows)
-	for _, format := range []Format{F32, F16, Q8} {
+	dst := make([]float32, maxCount*rows)
+	for _, format := range []Format{F32, F16, Q8, Q4} {
 		m := randomMatrix(random, format, rows, cols)
 		if format == F16 {
 			t.StoreColumn(&m, 0, src)
 		}
-		for count := 1; count <= maxTileCount; count++ {
+		for count := 1; count <= maxCount; count++ {
 			for _, add := range []bool{false, true} {
 				t.Multiply(&m, &Product{Count: count, Src: src, Blocks: blocks, SrcStride: cols, Dst: dst, DstStride: rows, Add: add})
 			}
@@ -59,7 +59,7 @@ func randomValues(random *rand.Rand, n int) []float32 {
 func randomMatrix(random *rand.Rand, format Format, rows, cols int) Matrix {
 	m := NewMatrix(format, rows, cols, make([]byte, format.PackedBytes(rows, cols)))
 	for r := range rows {
-		if format != Q8 {
+		if !format.Quantised() {
 			Generic.StoreRow(&m, r, randomValues(random, cols))
 			continue
 		}
@@ -67,7 +67,7 @@ func randomMatrix(random *rand.Rand, format Format, rows, cols int) Matrix {
 		for i := range row {
 			row[i] = byte(random.Uint32())
 		}
-		for b := 0; b < len(row); b += ggufBlock {
+		for b := 0; b < len(row); b += format.fileBlock() {
 			binary.LittleEndian.PutUint16(row[b:], float16.Fromfloat32(random.Float32()/64).Bits())
 		}
 		m.SetRow(r, row)
