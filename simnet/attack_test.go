@@ -13,6 +13,14 @@ import (
 	"github.com/gimbal/gimbal/simnet"
 )
 
+func writeTinyModel(t *testing.T) string {
+	dir := t.TempDir()
+	if err := testmodel.Write(dir, 1); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
 // alteredModel writes the tiny model with each weight replaced by keep * its own + mix * another's.
 func alteredModel(t *testing.T, keep, mix float32, other func(name string) string) string {
 	dir, tensors, donors := writeTinyModel(t), testmodel.Tensors(1), map[string][]float32{}

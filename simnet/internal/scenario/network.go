@@ -12,7 +12,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/query"
@@ -170,31 +169,10 @@ func (n *network) Steal(stage int) (*attack.Copy, error) {
 	defer n.excuse()()
 	n.thefts++
 	from, to := publisher.StageDir(n.out(), stage), filepath.Join(n.root, fmt.Sprint("copy-", n.thefts))
-	if err := copyFolder(from, to); err != nil {
+	if err := swarm.CopyFolder(from, to); err != nil {
 		return nil, fmt.Errorf("copying the folder of stage %d: %w", stage, err)
 	}
 	return attack.ReadCopy(to, n.openShard)
-}
-
-// copyFolder links the shard, which is large and never changes, and copies the rest.
-func copyFolder(from, to string) error {
-	return filepath.WalkDir(from, func(path string, entry os.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		target := filepath.Join(to, path[len(from):])
-		if entry.IsDir() {
-			return os.Mkdir(target, 0o700)
-		}
-		if entry.Name() == string(folder.Shard) {
-			return os.Link(path, target)
-		}
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return err
-		}
-		return os.WriteFile(target, data, 0o600)
-	})
 }
 
 func (n *network) openShard(stage int, path string) (*engine.Stage, error) {

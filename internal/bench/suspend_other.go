@@ -8,5 +8,5 @@ import (
 )
 
 func suspend(*os.Process) error {
-	return errors.New("only Unix can freeze a process; leave out --failover")
+	return errors.New("only Unix can freeze a process; leave out the failover row")
 }
