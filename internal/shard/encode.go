@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/x448/float16"
 
@@ -19,6 +20,8 @@ func encodeRow(t gguf.Type, dst []byte, row []float32) error {
 		return encodeF16(dst, row)
 	case gguf.Q8_0:
 		return encodeQ8(dst, row)
+	case gguf.Q4_0:
+		return encodeQ4(dst, row)
 	default:
 		return encodeF32(dst, row)
 	}
@@ -65,6 +68,46 @@ func encodeQ8(dst []byte, row []float32) error {
 		}
 	}
 	return nil
+}
+
+// encodeQ4 rounds as ggml's reference does. In a secret basis that is poor: package calibrate does better.
+func encodeQ4(dst []byte, row []float32) error {
+	for ; len(row) > 0; row, dst = row[gguf.Q4BlockLen:], dst[gguf.Q4BlockBytes:] {
+		block := (*[gguf.Q4BlockLen]float32)(row)
+		scale := Peak(block) / -8
+		var inverse float32
+		if scale != 0 {
+			inverse = 1 / scale
+		}
+		var levels [gguf.Q4BlockLen]int8
+		for i, v := range block {
+			levels[i] = min(int8(float32(v*inverse)+8.5), 15) - 8
+		}
+		if err := packQ4(dst, scale, &levels); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// packQ4 writes a block: its first half goes in the low four bits of each byte, and its second in the high.
+func packQ4(dst []byte, scale float32, levels *[gguf.Q4BlockLen]int8) error {
+	half := float16.Fromfloat32(scale)
+	if !half.IsFinite() {
+		return errors.New("a weight does not fit in q4_0; publish with --quant f32")
+	}
+	binary.LittleEndian.PutUint16(dst, half.Bits())
+	out := (*[gguf.Q4BlockLen / 2]byte)(dst[2:])
+	for i := range out {
+		out[i] = byte(levels[i]+8) | byte(levels[i+len(out)]+8)<<4
+	}
+	return nil
+}
+
+// Peak returns the first value of the greatest magnitude, with its sign.
+func Peak(block *[gguf.Q4BlockLen]float32) float32 {
+	top := math.Float32bits(largest(block[:]))
+	return block[slices.IndexFunc(block[:], func(v float32) bool { return math.Float32bits(v)&^signBit == top })]
 }
 
 // largest returns the greatest magnitude. Magnitudes are ordered as their bits are, and comparing those is faster.

@@ -23,6 +23,9 @@ type recipe struct {
 	reads    bool      // it reads the residual stream: W becomes W Q
 	writes   bool      // it writes the residual stream: W becomes Q' W
 	pairRows int       // if not 0, the head size: the halves of each head's rows are interleaved
+
+	layer int    // of a layer's matrix: its place in the stage
+	role  string // and its name within the layer
 }
 
 // layout lists a stage's tensors and metadata.
@@ -48,7 +51,7 @@ func (l layout) metadata() gguf.Metadata {
 	arch := l.architecture()
 	return gguf.Metadata{
 		"general.architecture":         arch,
-		"general.file_type":            map[model.Quant]uint32{model.F32: 0, model.F16: 1, model.Q8_0: 7}[l.quant],
+		"general.file_type":            map[model.Quant]uint32{model.F32: 0, model.F16: 1, model.Q4_0: 2, model.Q8_0: 7}[l.quant],
 		"general.quantization_version": uint32(2),
 		"tokenizer.ggml.model":         "none",
 		"gimbal.format":                uint32(formatVersion),
@@ -75,7 +78,7 @@ func (l layout) recipes() []recipe {
 		recipes = append(recipes, constant("rope_freqs.weight", l.ropeDivisors()))
 	}
 	for i := range l.layers.Len() {
-		recipes = append(recipes, l.layer(fmt.Sprintf("blk.%d.", i), model.LayerPrefix(l.layers.First+i))...)
+		recipes = append(recipes, l.layer(i)...)
 	}
 	return recipes
 }
@@ -96,10 +99,11 @@ func (l layout) embeddingAndHead() []recipe {
 	return []recipe{embedding, mix}
 }
 
-func (l layout) layer(to, from string) []recipe {
+func (l layout) layer(index int) []recipe {
+	to, from := fmt.Sprintf("blk.%d.", index), model.LayerPrefix(l.layers.First+index)
 	var recipes []recipe
 	linear := func(name, source string, biased bool, r recipe) {
-		r.source = from + source + ".weight"
+		r.source, r.layer, r.role = from+source+".weight", index, name
 		recipes = append(recipes, l.matrix(to+name+".weight", r))
 		if biased {
 			bias := vector(to+name+".bias", from+source+".bias", r.rows)
@@ -136,9 +140,13 @@ func (l layout) layer(to, from string) []recipe {
 // matrix names r and picks its number format.
 func (l layout) matrix(name string, r recipe) recipe {
 	r.Info = gguf.Info{Name: name, Type: gguf.F16, Rows: r.rows, Cols: r.cols}
-	if l.quant == model.F32 {
+	switch {
+	case l.quant == model.F32:
 		r.Type = gguf.F32
-	} else if l.quant == model.Q8_0 && r.cols%gguf.Q8BlockLen == 0 {
+	case l.quant == model.F16 || r.cols%gguf.Q8BlockLen != 0:
+	case l.quant == model.Q4_0 && r.role != "": // The embedding and the head suffer most from four bits.
+		r.Type = gguf.Q4_0
+	default:
 		r.Type = gguf.Q8_0
 	}
 	return r

@@ -14,6 +14,7 @@ import (
 
 // Write streams one stage's shard to w, using every core. The bytes depend only on the checkpoint, layers,
 // basis and quant. Unless it is nil, progress is called from this goroutine with counts of tensor bytes.
+// It rounds q4_0 plainly: a shard to publish is written in q8_0, and given to Narrow.
 func Write(ctx context.Context, w io.Writer, ckpt *model.Checkpoint, layers model.Range, basis *haar.Transform,
 	quant model.Quant, progress func(done, total int64),
 ) error {
@@ -26,29 +27,37 @@ func (b *builder) write(ctx context.Context, w io.Writer, layers model.Range, qu
 	if err != nil {
 		return err
 	}
-	recipes := plan.recipes()
-	infos := make([]gguf.Info, len(recipes))
 	var done, total int64
-	for i, r := range recipes {
-		infos[i] = r.Info
+	for _, r := range plan.recipes() {
 		total += r.Size()
 	}
-	file, err := gguf.NewWriter(w, plan.metadata(), infos)
+	return plan.write(w, func(r recipe, file io.Writer) error {
+		return b.build(ctx, r, func(data []byte) error {
+			if _, err := file.Write(data); err != nil {
+				return err
+			}
+			if done += int64(len(data)); progress != nil {
+				progress(done, total)
+			}
+			return nil
+		})
+	})
+}
+
+// write writes the header, and has fill write each tensor.
+func (l layout) write(w io.Writer, fill func(r recipe, file io.Writer) error) error {
+	recipes := l.recipes()
+	infos := make([]gguf.Info, len(recipes))
+	for i, r := range recipes {
+		infos[i] = r.Info
+	}
+	file, err := gguf.NewWriter(w, l.metadata(), infos)
 	if err != nil {
 		return fmt.Errorf("writing a shard's header: %w", err)
 	}
-	emit := func(data []byte) error {
-		if _, err := file.Write(data); err != nil {
-			return err
-		}
-		if done += int64(len(data)); progress != nil {
-			progress(done, total)
-		}
-		return nil
-	}
 	for _, r := range recipes {
-		if err := b.build(ctx, r, emit); err != nil {
-			return fmt.Errorf("writing %s of the shard for layers %d to %d: %w", r.Name, layers.First, layers.End-1, err)
+		if err := fill(r, file); err != nil {
+			return fmt.Errorf("writing %s of the shard for layers %d to %d: %w", r.Name, l.layers.First, l.layers.End-1, err)
 		}
 	}
 	return file.Close()

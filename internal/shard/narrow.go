@@ -1,0 +1,84 @@
+package shard
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/edsrzf/mmap-go"
+	"github.com/x448/float16"
+
+	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+// A Narrowing is a layer's matrix on its way from q8_0 to q4_0. Its rows may be worked on at the same time.
+type Narrowing struct {
+	Layer      int    // counted from the stage's first
+	Role       string // such as attn_q
+	Rows, Cols int
+
+	wide, narrow []byte
+}
+
+// Read fills dst with a row's q8_0 weights.
+func (n *Narrowing) Read(row int, dst []float32) {
+	for block := range n.Cols / gguf.Q8BlockLen {
+		src := n.wide[row*gguf.Q8_0.RowBytes(n.Cols)+block*gguf.Q8BlockBytes:][:gguf.Q8BlockBytes]
+		scale := float16.Frombits(binary.LittleEndian.Uint16(src)).Float32()
+		for i, level := range src[2:] {
+			dst[block*gguf.Q8BlockLen+i] = scale * float32(int8(level))
+		}
+	}
+}
+
+// Store sets one block of a row to scale times the levels, which are from -8 to 7.
+func (n *Narrowing) Store(row, block int, scale float32, levels *[gguf.Q4BlockLen]int8) error {
+	return packQ4(n.narrow[row*gguf.Q4_0.RowBytes(n.Cols)+block*gguf.Q4BlockBytes:], scale, levels)
+}
+
+// Narrow streams to w the q4_0 form of the q8_0 shard at path. It calls round, in the order of the layers,
+// to store every block of each matrix that changes format, and copies the other tensors.
+func Narrow(w io.Writer, path string, c model.Config, layers model.Range, round func(*Narrowing) error) error {
+	wide, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = wide.Close() }()
+	var narrow []byte
+	return layout{c, layers, model.Q4_0}.write(w, func(r recipe, file io.Writer) error {
+		want := r.Info
+		if want.Type == gguf.Q4_0 {
+			want.Type = gguf.Q8_0
+		}
+		return withTensor(wide, want, func(data []byte) error {
+			if r.Type == gguf.Q4_0 {
+				narrow = resize(narrow, int(r.Size()))
+				if err := round(&Narrowing{r.layer, r.role, r.Rows, r.Cols, data, narrow}); err != nil {
+					return err
+				}
+				data = narrow
+			}
+			_, err := file.Write(data)
+			return err
+		})
+	})
+}
+
+// withTensor maps the file afresh, so that no more than one tensor of it is ever resident.
+func withTensor(file *os.File, want gguf.Info, use func([]byte) error) error {
+	data, err := mmap.Map(file, mmap.RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = data.Unmap() }()
+	parsed, err := gguf.Parse(data)
+	if err != nil {
+		return err
+	}
+	if parsed.Tensors[want.Name].Info != want {
+		return fmt.Errorf("%s is not this stage's shard in q8_0", file.Name())
+	}
+	return use(parsed.Tensors[want.Name].Data)
+}
