@@ -20,6 +20,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/gimbal/gimbal/internal/clock"
 	"github.com/gimbal/gimbal/internal/directory"
 	"github.com/gimbal/gimbal/internal/entry"
 	"github.com/gimbal/gimbal/internal/folder"
@@ -209,6 +210,7 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 		return err
 	}
 	n.opened.Push(n.ledger.Close)
+	clock.Serve(n.host, time.Now)
 	join.ServeManifest(n.host, m)
 	transfer.Serve(n.host, n.dir, n.self, n.members)
 	if n.self.IsEntry() {

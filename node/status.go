@@ -18,6 +18,7 @@ import (
 	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -57,6 +58,16 @@ type Status struct {
 	Speed     float64   `json:"speed"`
 	LeaseEnds time.Time `json:"lease_ends,omitzero"`
 	Updated   time.Time `json:"updated,omitzero"`
+
+	// Sessions have reserved CacheTokensUsed of the CacheTokens for which the stage has memory.
+	CacheTokens     int `json:"cache_tokens"`
+	CacheTokensUsed int `json:"cache_tokens_used"`
+	// Failovers counts the routes that have failed under an entry's sessions since it started.
+	Failovers int64 `json:"failovers"`
+	// Tokens served, and credits Earned and Spent, are the ledger's totals for the life of the folder.
+	Tokens uint64 `json:"tokens"`
+	Earned uint64 `json:"earned"`
+	Spent  uint64 `json:"spent"`
 }
 
 // LinkStatus is one of a peer's links.
@@ -116,8 +127,12 @@ func (n *Node) Status() Status {
 	parts := n.parts()
 	if parts.links != nil {
 		n.describeLinks(&s, parts)
-		s.Speed = parts.stage.Capacity().Speed
+		capacity := parts.stage.Capacity()
+		s.CacheTokens, _ = stage.CacheTokens(n.self.Manifest, n.self.Stage, n.config.Memory) // The start has checked it.
+		s.Speed, s.CacheTokensUsed = capacity.Speed, s.CacheTokens-capacity.FreeTokens
 	}
+	totals := n.ledger.Totals()
+	s.Tokens, s.Earned, s.Spent = totals.Served, totals.Earned, totals.Spent
 	if n.ctx.Err() != nil {
 		if err := n.Err(); err != nil {
 			s.Why = "it stopped: " + printable.Line(err.Error())
@@ -182,6 +197,7 @@ func (n *Node) describeEntry(s *Status, parts serving) (why string) {
 		return why
 	}
 	holders, gap := parts.entry.Ring()
+	s.Failovers = parts.entry.Failovers()
 	s.Sessions, s.Audits = parts.entry.Sessions(), new(AuditStatus(parts.entry.Audits()))
 	if a := s.Audits; a.Disagreements > 0 && a.IsolatedHolders+a.IsolatedLinks == 0 {
 		s.Warnings = append(s.Warnings, "routes have disagreed and nobody could be blamed; audits need three operators at the faulty stage, and two at each other")

@@ -36,7 +36,7 @@ func WriteUnsynced(path string, data []byte, perm fs.FileMode) error {
 
 // SyncDir makes the renames in a directory durable.
 func SyncDir(dir string) error {
-	if runtime.GOOS == "windows" { // It cannot sync a directory.
+	if runtime.GOOS == "windows" { // It cannot sync a directory, so rename writes through instead.
 		return nil
 	}
 	d, err := os.Open(dir)
@@ -58,7 +58,7 @@ func replace(path string, data []byte, perm fs.FileMode, sync bool) error {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(temporary, path)
+		err = rename(temporary, path)
 	}
 	if err != nil {
 		_ = os.Remove(temporary)

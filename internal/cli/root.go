@@ -4,7 +4,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/publisher"
 )
 
@@ -23,17 +21,12 @@ func NewCommand() *cobra.Command {
 		Short: "Serve a language model from a ring of peers that cannot take it home",
 		Long:  "Serve a language model from a ring of peers that cannot take it home.\nStart with `peernode demo`.",
 	}
-	root.PersistentFlags().BoolP("verbose", "v", false, "log more")
 	root.AddCommand(newDemoCommand(), newPublishCommand(), newInviteCommand(), newRevokeCommand(), newRecoverCommand(),
 		newServeCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newLedgerCommand())
+	root.AddCommand(newDoctorCommand(), newVersionCommand())
+	addSettings(root)
+	addCompletions(root)
 	return root
-}
-
-func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
-	if verbose, _ := cmd.Flags().GetBool("verbose"); verbose {
-		level = slog.LevelDebug
-	}
-	return console.NewLogger(cmd.ErrOrStderr(), level)
 }
 
 // dataDir returns a folder in the user's data folder, or a relative one if there is no home.

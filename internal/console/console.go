@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,7 @@ import (
 // Main runs a command and returns its exit status. The first interrupt ends the command's context, and a second the process.
 func Main(root *cobra.Command) int {
 	quietLibraries()
+	prepareTerminal()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
@@ -27,14 +29,22 @@ func Main(root *cobra.Command) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	err := root.ExecuteContext(ctx)
+	cmd, err := root.ExecuteContextC(ctx)
 	switch {
 	case err == nil:
 		return 0
 	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))):
 		return 130
 	}
-	Printf(root.ErrOrStderr(), "%s: %s\n", root.Name(), printable.Text(err.Error()))
+	message := err.Error()
+	if names := variablesInEffect(cmd); len(names) > 0 { // Any of them may be the cause, and none is on the screen.
+		message += " (set in the environment: " + strings.Join(names, ", ") + ")"
+	}
+	if lines, ok := root.ErrOrStderr().(*jsonLines); ok {
+		lines.log.Error(message)
+	} else {
+		Printf(root.ErrOrStderr(), "%s: %s\n", root.Name(), printable.Text(message))
+	}
 	return 1
 }
 

@@ -74,6 +74,7 @@ func (c *course) persist(ctx context.Context, work func() error) error {
 			return wire.Refuse(wire.Unavailable, "%d routes failed in a row, the last %v; `peernode status` on the entry shows the holders", failures, err)
 		}
 		c.entry.Log.Info("a route failed; trying another", "cause", err)
+		c.entry.failovers.Add(1)
 		c.entry.suspicion.strike(hop.suspects, time.Now())
 		for _, hop := range route {
 			c.failed[hop.Peer]++

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -53,6 +54,7 @@ type Entry struct {
 	gate      *gate
 	audits    *audits
 	isolation *isolation
+	failovers atomic.Int64
 }
 
 // Start begins to serve holders and clients. ctx gives only its values.
@@ -91,6 +93,9 @@ func (e *Entry) Close() {
 
 // Sessions counts the answers in progress.
 func (e *Entry) Sessions() int { return e.gate.busy() }
+
+// Failovers counts the routes that have failed under a session.
+func (e *Entry) Failovers() int64 { return e.failovers.Load() }
 
 // AuditState sums up an entry's audits since it started.
 type AuditState struct {

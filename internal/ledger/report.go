@@ -37,6 +37,13 @@ func newLine(id peer.ID, receipt *record.Receipt, counted record.Count) Line {
 	return Line{Peer: id, Tokens: signed.Tokens, Amount: signed.Amount, Unsigned: counted.Minus(signed).Tokens}
 }
 
+// Totals is what this peer has served, earned and spent.
+func (s *Service) Totals() book.Totals {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.book.Totals()
+}
+
 // Report sums the snapshot.
 func (s Snapshot) Report() Report {
 	balance := Balance{Payers: []Line{}, Payees: []Line{}}

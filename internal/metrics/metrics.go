@@ -60,6 +60,10 @@ func New(c Config) *Monitor {
 		}, []string{"route"}),
 	}
 	m.registry.MustRegister(m.requests, m.seconds, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	build := console.ThisBuild()
+	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "gimbal_build_info", Help: "The release that is running.", ConstLabels: prometheus.Labels{"version": build.Version},
+	}, func() float64 { return 1 }))
 	if c.Peers != nil {
 		m.registry.MustRegister(&peerCollector{peers: c.Peers})
 	}

@@ -96,6 +96,10 @@ func (w series) peer(s node.Status) {
 	w.gauge("sessions", "Sessions in progress.", float64(s.Sessions))
 	w.gauge("speed_tokens_per_second", "This stage's speed for one session.", s.Speed)
 	w.gauge("entries", "Entries in contact, besides this peer.", float64(len(s.Entries)))
+	w.gauge("cache_capacity_tokens", "Tokens for which the stage's caches have memory.", float64(s.CacheTokens))
+	w.gauge("cache_used_tokens", "Tokens of cache that sessions have reserved.", float64(s.CacheTokensUsed))
+	w.counter("tokens", "Tokens served to those who pay this peer, in the life of its folder.", float64(s.Tokens))
+	w.counter("earned_credits", "Credits in the receipts that others have signed for this peer.", float64(s.Earned))
 	if !s.LeaseEnds.IsZero() {
 		w.gauge("lease_end_timestamp_seconds", "When the peer's lease ends, unless an entry renews it.", float64(s.LeaseEnds.Unix()))
 	}
@@ -135,6 +139,8 @@ func (w series) entry(s node.Status) {
 		w.gauge("holders", help, used, "stage", strconv.Itoa(stage), "state", "used")
 		w.gauge("holders", help, unused, "stage", strconv.Itoa(stage), "state", "unused")
 	}
+	w.counter("spent_credits", "Credits in the receipts that this entry has signed for holders.", float64(s.Spent))
+	w.counter("failovers", "Routes that have failed under a session.", float64(s.Failovers))
 	a := s.Audits
 	w.counter("audits", "Audits that this entry has run.", float64(a.Audits))
 	w.counter("audit_disagreements", "Times that routes returned different states.", float64(a.Disagreements))

@@ -18,15 +18,25 @@ const (
 	minCacheTokens   = 2048
 )
 
+// Memory is what a stage takes, in bytes: the least that it can run in, and the most that it uses when it is given no limit.
+func Memory(m *manifest.Manifest, number int) (least, unlimited int64) {
+	fixed, _, leastCache := memoryCosts(m, number)
+	return fixed + leastCache, fixed + max(defaultCacheBytes, leastCache)
+}
+
+func memoryCosts(m *manifest.Manifest, number int) (fixed, perToken, leastCache int64) {
+	width := int64(m.Config.Width)
+	fixed = m.Stages[number].Shard.Bytes + portBytesPerCell*width*width + overheadBytes
+	perToken = engine.CacheBytesPerToken(m.Config, m.Stages[number].Layers, m.Quant)
+	return fixed, perToken, int64(min(minCacheTokens, m.Config.Context)+engine.PageTokens) * perToken
+}
+
 // CacheTokens is how many tokens a stage's caches may hold under a memory limit, 0 being none. It fails if the stage does not fit.
 func CacheTokens(m *manifest.Manifest, number int, memory int64) (int, error) {
-	perToken := engine.CacheBytesPerToken(m.Config, m.Stages[number].Layers, m.Quant)
-	least := int64(min(minCacheTokens, m.Config.Context)+engine.PageTokens) * perToken
+	fixed, perToken, least := memoryCosts(m, number)
 	if memory == 0 {
 		return int(max(defaultCacheBytes, least) / perToken), nil
 	}
-	width := int64(m.Config.Width)
-	fixed := m.Stages[number].Shard.Bytes + portBytesPerCell*width*width + overheadBytes
 	if memory < fixed+least {
 		return 0, fmt.Errorf("stage %d needs about %s of memory, and --memory allows %s; raise it, or ask for another stage",
 			number, humanize.Bytes(uint64(fixed+least)), humanize.Bytes(uint64(max(memory, 0))))

@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/doctor"
+)
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this machine and a folder, and say what to do about each problem",
+		Long:  "It works whether or not the folder has joined or its peer is running, and contacts only that folder's peers.\nIt fails if it finds a problem; a warning does not count.",
+		Args:  cobra.NoArgs,
+	}
+	var dir string
+	dirFlag(cmd, &dir, peerDir())
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		facts := doctor.Gather(cmd.Context(), dir)
+		if err := cmd.Context().Err(); err != nil {
+			return err
+		}
+		report := doctor.Judge(facts)
+		var err error
+		if *asJSON {
+			err = console.JSON(cmd.OutOrStdout(), report)
+		} else {
+			err = writeFindings(cmd.OutOrStdout(), report.Findings)
+		}
+		if err != nil || report.Healthy {
+			return err
+		}
+		var checks []string
+		for _, finding := range report.Findings {
+			if finding.Level == doctor.Problem {
+				checks = append(checks, finding.Check)
+			}
+		}
+		return fmt.Errorf("these checks found a problem: %s", strings.Join(slices.Compact(checks), ", "))
+	}
+	return cmd
+}
+
+func writeFindings(out io.Writer, findings []doctor.Finding) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, finding := range findings {
+		level := string(finding.Level)
+		if finding.Level == doctor.Problem {
+			level = strings.ToUpper(level)
+		}
+		console.Printf(w, "%s\t%s\t%s\n", level, finding.Check, finding.Detail)
+		if finding.Advice != "" {
+			console.Printf(w, "\t\t-> %s\n", finding.Advice)
+		}
+	}
+	return w.Flush()
+}
