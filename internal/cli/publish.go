@@ -22,7 +22,7 @@ import (
 func layoutFlags(cmd *cobra.Command, o *publisher.Options) func() error {
 	cmd.Flags().IntVar(&o.Stages, "stages", publisher.DefaultStages, "how many stages to cut the model into")
 	cmd.Flags().IntVar(&o.EntryLayers, "entry-layers", 0, "how many layers the entry holds: more is harder to replace, but slows the ring (default: what balances the stages)")
-	quant := cmd.Flags().String("quant", string(model.Q8_0), "the shards' `FORMAT`: f32, f16 or q8_0")
+	quant := cmd.Flags().String("quant", string(model.Q8_0), "the shards' `FORMAT`: f32, f16, q8_0 or q4_0")
 	return func() (err error) {
 		if o.Stages < 2 {
 			return errors.New("--stages must be at least 2, since one stage would be the whole model")
@@ -59,6 +59,7 @@ func newPublishCommand() *cobra.Command {
 	flags.StringVar(&o.Out, "out", publishedDir(), "the `FOLDER` in which to write publisher, stage-0 and so on")
 	peerFlag(cmd, &o.Peers, "the `ADDRESS` at which the entry will listen")
 	flags.StringVar(&o.Recovery, "recovery", "", "save the secret that can replace a lost stage in this `FILE`, to keep offline")
+	flags.StringVar(&o.Calibration, "calibration", "", "calibrate q4_0 on this text `FILE`, like what the model will be asked (default: a built-in mixture)")
 	flags.IntSliceVar(&o.Open, "open", nil, "`STAGES` that anyone may hold, such as 1,2; the rest need an invite for each operator")
 	flags.BoolVar(&o.Unshielded, "unshielded", false, "let other operators hold the entry, so that the community together holds the whole model")
 	flags.DurationVar(&o.Lease, "lease", publisher.DefaultLease, "how long a holder may serve without hearing from an entry")
@@ -115,6 +116,9 @@ func writePublication(out io.Writer, o publisher.Options, m *manifest.Manifest) 
 		console.Printf(w, "There is no recovery file: if every holder of a stage is lost, you must publish again.\n")
 	} else {
 		console.Printf(w, "Keep %s offline: with the shards, it is the whole model.\n", o.Recovery)
+		if m.Quant == model.Q4_0 {
+			console.Printf(w, "Back up %s too: its sealed copies of the shards are the only way to recover q4_0.\n", publisher.Dir(o.Out))
+		}
 	}
 	writeProtection(w, m)
 	peer := ""

@@ -15,11 +15,11 @@ import (
 
 	"github.com/gimbal/gimbal/internal/atomicfile"
 	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/portstore"
 	"github.com/gimbal/gimbal/internal/shard"
@@ -89,19 +89,29 @@ func (s *site) newFounder(ctx context.Context, stage int) (*founder, error) {
 	return &founder{stage: stage, id: id, dir: dir}, err
 }
 
+// writeShard writes a stage's shard. For q4_0 it writes the q8_0 one, from which narrow starts.
 func (s *source) writeShard(ctx context.Context, dir folder.Dir, d manifest.Description, stage int, seed *transform.Secret, progress Progress) (manifest.Content, error) {
-	file, err := os.OpenFile(dir.Path(folder.Shard), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if d.Quant == model.Q4_0 {
+		d.Quant = model.Q8_0
+	}
+	basis := haar.New(transform.BasisSeed(*seed, stage), d.Config.Width)
+	defer basis.Erase()
+	return createFile(dir.Path(folder.Shard), func(w io.Writer) error {
+		return shard.Write(ctx, w, s.checkpoint, d.Stages[stage].Layers, basis, d.Quant, func(done, total int64) {
+			progress.report(fmt.Sprintf("writing stage %d", stage), done, total)
+		})
+	})
+}
+
+// createFile makes a new private file, and describes what has reached the disk.
+func createFile(path string, write func(io.Writer) error) (manifest.Content, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return manifest.Content{}, err
 	}
 	defer func() { _ = file.Close() }()
-	basis := haar.New(transform.BasisSeed(*seed, stage), d.Config.Width)
-	defer basis.Erase()
 	buffered := bufio.NewWriterSize(file, 1<<20)
-	err = shard.Write(ctx, buffered, s.checkpoint, d.Stages[stage].Layers, basis, d.Quant, func(done, total int64) {
-		progress.report(fmt.Sprintf("writing stage %d", stage), done, total)
-	})
-	if err == nil {
+	if err = write(buffered); err == nil {
 		err = errors.Join(buffered.Flush(), file.Sync())
 	}
 	if err != nil {
@@ -162,48 +172,4 @@ func writeContacts(dir folder.Dir, contacts []p2p.Contact, entry peer.ID) error 
 	book.Give(contacts...)
 	book.AddEntry(entry)
 	return book.Save()
-}
-
-// runCanary sends the canary round the founders' own files, one stage in memory at a time.
-func runCanary(d manifest.Description, founders []*founder) (manifest.Canary, error) {
-	pool := engine.NewPool(0)
-	defer pool.Close()
-	prompt, width := manifest.CanaryPrompt(d.Config), d.Config.Width
-	x, logits := make([]float32, len(prompt)*width), make([]float32, d.Config.Vocab)
-	visit := func(f *founder, work func(*engine.Stage) error) error {
-		stage, err := engine.Open(f.dir.Path(folder.Shard), d.Config, d.Stages[f.stage].Layers, d.Quant, pool)
-		if err != nil {
-			return err
-		}
-		defer stage.Close()
-		return work(stage)
-	}
-	for i, f := range founders {
-		err := visit(f, func(stage *engine.Stage) error {
-			if f.stage == 0 {
-				if err := stage.Embed(prompt, x); err != nil {
-					return err
-				}
-			}
-			return stage.Forward([]engine.Span{{Cache: stage.NewCache(), Count: len(prompt)}}, x)
-		})
-		if err := errors.Join(err, f.cross(transform.Out, d, pool, x), founders[(i+1)%len(founders)].cross(transform.In, d, pool, x)); err != nil {
-			return manifest.Canary{}, err
-		}
-	}
-	err := visit(founders[0], func(stage *engine.Stage) error { return stage.Logits(x[len(x)-width:], logits) })
-	return manifest.NewCanary(prompt, logits), err
-}
-
-func (f *founder) cross(side transform.Side, d manifest.Description, pool *engine.Pool, x []float32) error {
-	contents, err := portstore.Read(f.dir.Path(folder.Links))
-	for _, record := range contents.Records {
-		if record.End.Side == side {
-			port := engine.NewPort(record.End.Current.Port.Matrix(), d.Config.Width, d.Quant)
-			port.Apply(pool, x, x)
-			port.Erase()
-		}
-		record.End.Current.Port.Erase()
-	}
-	return errors.Join(err, errors.Join(contents.Damaged...))
 }

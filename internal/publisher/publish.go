@@ -45,6 +45,8 @@ type Options struct {
 	Model, Out string
 	Stages     int
 	Quant      model.Quant // q8_0 by default
+	// Calibration is a text file on which to calibrate q4_0, in place of the built-in text.
+	Calibration string
 	// EntryLayers is the entry's depth, or 0 for model.Cut's choice.
 	EntryLayers int
 	// Peers are the founding entry's addresses.
@@ -84,6 +86,9 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	defer source.close()
 	description, err := o.describe(source)
 	if err != nil {
+		return nil, err
+	}
+	if err := source.prepareCalibration(o); err != nil {
 		return nil, err
 	}
 	site, err := newSite(ctx, o.Out)
@@ -216,13 +221,19 @@ func found(ctx context.Context, o Options, site *site, source *source, d manifes
 			return nil, err
 		}
 	}
-	var err error
+	err := source.narrow(ctx, &d, founders, o.Progress)
+	if err != nil {
+		return nil, err
+	}
 	if d.Canary, err = runCanary(d, founders); err != nil {
 		return nil, err
 	}
 
 	dir, key, err := site.newFolder(ctx, Dir(""))
 	if err != nil {
+		return nil, err
+	}
+	if err := sealShards(o, dir, founders, seed); err != nil {
 		return nil, err
 	}
 	value, err := signed.Sign(key, d)
@@ -256,6 +267,8 @@ type source struct {
 	origin     string // what to fetch it by again
 	checkpoint *model.Checkpoint
 	text       []byte
+	codec      *text.Codec
+	windows    [][]int32 // the calibration text
 }
 
 func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*source, error) {
@@ -276,7 +289,7 @@ func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*s
 	}
 	assets, err := text.ReadAssets(dir)
 	if err == nil {
-		_, err = text.New(assets) // Clients must be able to use it.
+		s.codec, err = text.New(assets) // Clients must be able to use it.
 	}
 	if err == nil {
 		s.text, err = json.Marshal(assets)

@@ -19,6 +19,7 @@ import (
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/transform"
@@ -175,9 +176,12 @@ func (p *Publisher) readText() ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-// refound rebuilds the lost stages' shards, which the seed makes the same to the byte.
-func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *transform.Secret, holders []directory.Holder, ends map[int]endpoint) error {
+// rebuildShards writes the lost stages' shards again, which the seed makes the same to the byte.
+func (p *Publisher) rebuildShards(ctx context.Context, r Recovery, founders []*founder, seed *transform.Secret) error {
 	m := p.Manifest
+	if m.Quant == model.Q4_0 {
+		return p.unsealShards(founders, seed)
+	}
 	source, err := openSource(ctx, cmp.Or(r.Model, p.book.Source), r.Progress)
 	if err != nil {
 		return fmt.Errorf("%w (to rebuild the shard from another place, pass --model)", err)
@@ -187,6 +191,20 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 	if config := source.checkpoint.Config; config.Width != m.Config.Width || config.Layers != m.Config.Layers {
 		return errChanged
 	}
+	for _, f := range founders {
+		content, err := source.writeShard(ctx, f.dir, m.Description, f.stage, seed, r.Progress)
+		if err != nil {
+			return err
+		}
+		if !content.CID.Equals(m.Stages[f.stage].Shard.CID) {
+			return errChanged
+		}
+	}
+	return nil
+}
+
+// refound writes a founding folder for each lost stage, but for its links.
+func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *transform.Secret, holders []directory.Holder, ends map[int]endpoint) error {
 	text, err := p.readText()
 	if err != nil {
 		return err
@@ -198,6 +216,7 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 			entry = holder.ID
 		}
 	}
+	var founders []*founder
 	for _, stage := range r.Stages {
 		f, err := site.newFounder(ctx, stage)
 		if err != nil {
@@ -206,16 +225,10 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 		if ends[stage] = f; stage == 0 {
 			entry, p.book.Entry = f.id, f.id
 		}
-		content, err := source.writeShard(ctx, f.dir, m.Description, stage, seed, r.Progress)
-		if err != nil {
-			return err
-		}
-		if !content.CID.Equals(m.Stages[stage].Shard.CID) {
-			return errChanged
-		}
+		founders = append(founders, f)
 		if err := p.equip(f, p.founderName(stage), text, contacts, entry); err != nil {
 			return err
 		}
 	}
-	return nil
+	return p.rebuildShards(ctx, r, founders, seed)
 }
