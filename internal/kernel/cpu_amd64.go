@@ -102,7 +102,7 @@ func swigluVector(gate, up *float32, n int)
 func swigluBackwardVector(gate, up, gradient *float32, n int)
 
 //go:noescape
-func softmaxVector(scores *float32, n int) float32
+func softmaxVector(scores *float32, n int) (peak, sum float32)
 
 //go:noescape
 func halveVector(dst *float16.Float16, src *float32, n int)

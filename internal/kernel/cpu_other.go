@@ -26,13 +26,13 @@ func Relax() {
 
 const noAssembly = "kernel: no assembly for this architecture"
 
-func (Tier) tileCount(Format) int                  { panic(noAssembly) }
-func (Tier) multiplyTile(Format, *tile)            { panic(noAssembly) }
-func quantiseVector(*Block, *float32, int)         { panic(noAssembly) }
-func sumSquaresVector(*float32, int) float32       { panic(noAssembly) }
-func scaleVector(*float32, *float32, int, float32) { panic(noAssembly) }
-func swigluVector(*float32, *float32, int)         { panic(noAssembly) }
-func softmaxVector(*float32, int) float32          { panic(noAssembly) }
-func halveVector(*float16.Float16, *float32, int)  { panic(noAssembly) }
+func (Tier) tileCount(Format) int                    { panic(noAssembly) }
+func (Tier) multiplyTile(Format, *tile)              { panic(noAssembly) }
+func quantiseVector(*Block, *float32, int)           { panic(noAssembly) }
+func sumSquaresVector(*float32, int) float32         { panic(noAssembly) }
+func scaleVector(*float32, *float32, int, float32)   { panic(noAssembly) }
+func swigluVector(*float32, *float32, int)           { panic(noAssembly) }
+func softmaxVector(*float32, int) (float32, float32) { panic(noAssembly) }
+func halveVector(*float16.Float16, *float32, int)    { panic(noAssembly) }
 
 func swigluBackwardVector(*float32, *float32, *float32, int) { panic(noAssembly) }

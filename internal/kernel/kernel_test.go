@@ -281,8 +281,8 @@ func checkElementWise(t *testing.T, tier Tier, src, up []float32) {
 	tier.SwiGLU(got[:n], up)
 	wantClose(t, "SwiGLU", got, gated, 1e-6, 1e-25)
 	got = padded()
-	sum := tier.Softmax(got, n)
-	wantClose(t, "Softmax", append(got, sum), append(weights, float32(total)), 1e-6, 1e-25)
+	largest, sum := tier.SoftmaxPeak(got, n)
+	wantClose(t, "Softmax", append(got, largest, sum), append(weights, peak, float32(total)), 1e-6, 1e-25)
 }
 
 func TestNaNIsNotHidden(t *testing.T) {

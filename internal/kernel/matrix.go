@@ -42,17 +42,25 @@ func (f Format) RowBytes(cols int) int {
 
 // PackedBytes is the memory that a Matrix needs. It is a multiple of 64.
 func (f Format) PackedBytes(rows, cols int) int {
-	return (rows + PanelRows - 1) / PanelRows * PanelRows * f.RowBytes(cols)
+	size := panelsOf(rows) * PanelRows * f.RowBytes(cols)
+	if f.Quantised() {
+		size += planes * planeGap
+	}
+	return size
 }
+
+func panelsOf(rows int) int { return (rows + PanelRows - 1) / PanelRows }
 
 // Matrix is a view of weights, [out, in], stored so that each vector lane computes one output and
 // no product needs a horizontal sum.
 //
-// A float panel is [column][32 rows]. A quantised one is two strips: see stripRows.
+// A float panel is [column][32 rows]. A quantised one is spread over planes.
 type Matrix struct {
 	data       []byte
 	rows, cols int
-	panelBytes int
+	panelBytes int // in one plane, if there are several
+	planeBytes int
+	scales     []byte
 	format     Format
 }
 
@@ -61,10 +69,16 @@ func NewMatrix(format Format, rows, cols int, data []byte) Matrix {
 	if rows < 1 || cols < 1 || format.Quantised() && cols%BlockSize != 0 {
 		panic("kernel: impossible matrix shape")
 	}
-	return Matrix{
+	m := Matrix{
 		data: data[:format.PackedBytes(rows, cols):len(data)], rows: rows, cols: cols,
 		panelBytes: PanelRows * format.RowBytes(cols), format: format,
 	}
+	if format.Quantised() {
+		m.panelBytes = cols / BlockSize * 2 * format.stripBytes()
+		m.planeBytes = panelsOf(rows)*m.panelBytes + planeGap
+		m.scales = m.data[planes*m.planeBytes:]
+	}
+	return m
 }
 
 // Format returns how the weights are stored.
@@ -83,6 +97,9 @@ func (m *Matrix) Slice(first, count int) Matrix {
 	}
 	view := *m
 	view.data = m.data[first/PanelRows*m.panelBytes:]
+	if m.format.Quantised() {
+		view.scales = m.scales[first*(m.cols/BlockSize)*scaleBytes:]
+	}
 	view.rows = min(count, m.rows-first)
 	return view
 }
@@ -114,7 +131,7 @@ func (m *Matrix) SetRow(r int, src []byte) {
 	default:
 		size := m.format.fileBlock()
 		for b := range m.cols / BlockSize {
-			m.block(r, b).set(r%stripRows, src[b*size:])
+			m.setBlock(r, b, src[b*size:])
 		}
 	}
 }
@@ -134,9 +151,7 @@ func (m *Matrix) Row(r int, dst []float32) {
 	default:
 		var quants [BlockSize]int8
 		for b := range m.cols / BlockSize {
-			block := m.block(r, b)
-			block.quants(r%stripRows, &quants)
-			scale := block.scale(r % stripRows)
+			scale := m.block(r, b, &quants)
 			for i, quant := range quants {
 				dst[b*BlockSize+i] = float32(quant) * scale
 			}

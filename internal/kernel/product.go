@@ -18,16 +18,17 @@ type Product struct {
 	DstStride int
 	Add       bool // add to Dst instead of replacing it
 
-	// Next is the matrix of the following product, which is fetched during this one.
+	// Next is the matrix of the following product, which a float matrix fetches during this one.
 	// If it is nil, the memory just after the matrix is.
 	Next *Matrix
 }
 
 // tile is the argument of the assembly: a few rows of Src against whole panels. Strides are in bytes.
 type tile struct {
-	dst, src, weights                 unsafe.Pointer
+	dst, src, weights, scales         unsafe.Pointer
 	dstStride, srcStride, panelStride int
-	ahead                             int // from the weights in use to those to prefetch
+	planeStride                       int
+	ahead                             int // from the float weights in use to those to prefetch
 	steps                             int // columns of a float matrix, blocks of a quantised one
 	panels, count                     int
 	add                               bool
@@ -79,6 +80,7 @@ func (m *Matrix) tile(p *Product) tile {
 	last := (p.Count-1)*p.SrcStride + m.cols - 1
 	if m.format.Quantised() {
 		_ = p.Blocks[last/BlockSize]
+		args.scales, args.planeStride = unsafe.Pointer(&m.scales[0]), m.planeBytes
 		args.src, args.steps = unsafe.Pointer(&p.Blocks[0]), m.cols/BlockSize
 		args.srcStride = p.SrcStride / BlockSize * int(unsafe.Sizeof(Block{}))
 	} else {
@@ -93,6 +95,9 @@ func (t Tier) multiplyTail(m *Matrix, p *Product, args tile, row int) {
 	var sums [maxTileCount][PanelRows]float32
 	done := args.panels * PanelRows
 	args.weights = unsafe.Add(args.weights, args.panels*args.panelStride)
+	if args.scales != nil {
+		args.scales = unsafe.Add(args.scales, done*args.steps*scaleBytes)
+	}
 	args.dst, args.dstStride, args.panels, args.add = unsafe.Pointer(&sums), 4*PanelRows, 1, false
 	t.multiplyTile(m.format, &args)
 	for i := range args.count {
@@ -154,9 +159,7 @@ func sumBlocks(sums [][PanelRows]float32, panel *Matrix, src []Block, stride int
 	var quants [BlockSize]int8
 	for b := range panel.cols / BlockSize {
 		for r := range panel.rows {
-			block := panel.block(r, b)
-			block.quants(r%stripRows, &quants)
-			scale := block.scale(r % stripRows)
+			scale := panel.block(r, b, &quants)
 			for i := range sums {
 				x := &src[i*stride+b]
 				sums[i][r] += float32(dot(&quants, &x.quants)) * (scale * x.scale)

@@ -71,11 +71,11 @@ TEXT ·tileF16AVX2(SB), NOSPLIT, $0-8
 // time, before the next is read: so memory is read at an even pace, behind the arithmetic.
 //
 // A row has two vectors of integer sums for the current block. Its float sums are touched once a
-// block, so they live on the stack, at R12. R13 is the current block of the first row, and R14
-// counts rows. Y6 to Y9 hold two groups of weights, and Y10 holds 16-bit ones.
+// block, so they live on the stack, at R12. R13 is the current block of the first row, R10 counts
+// rows, and CX counts strips. Y6 to Y9 hold two groups of weights, and Y10 holds 16-bit ones.
 #define QUANT_1(F, n) F(n, (SI), 0, Y0, Y1)
-#define QUANT_2(F, n) QUANT_1(F, n); F(n, (SI)(R9*1), 64, Y2, Y3)
-#define QUANT_3(F, n) QUANT_2(F, n); F(n, (SI)(R9*2), 128, Y4, Y5)
+#define QUANT_2(F, n) QUANT_1(F, n); F(n, (SI)(R9*1), 128, Y2, Y3)
+#define QUANT_3(F, n) QUANT_2(F, n); F(n, (SI)(R9*2), 256, Y4, Y5)
 
 #define QUANT_SCALE(n, src, at, a, b) \
 	VBROADCASTSS (Block_scale) src, Y11; \
@@ -88,82 +88,90 @@ TEXT ·tileF16AVX2(SB), NOSPLIT, $0-8
 	VMOVAPS      a, (at)(R12);           \
 	VMOVAPS      b, (at+32)(R12)
 
-#define QUANT_SCALES(EACH, scales) VCVTPH2PS (scales)(BX), Y6; VCVTPH2PS (scales+16)(BX), Y7; EACH(QUANT_SCALE, 0)
-#define FIRST_ROW LEAQ 31(SP), R12; ANDQ $-32, R12; MOVQ tile_count(AX), R14
-#define FETCH_LINES(at) PREFETCHT0 (at)(BX)(R11*1); PREFETCHT0 (at+64)(BX)(R11*1)
+#define QUANT_SCALES(EACH) VCVTPH2PS (R11), Y6; VCVTPH2PS 16(R11), Y7; EACH(QUANT_SCALE, 0)
 
-#define QUANT_TILE(FETCH, BLOCK, blockBytes) \
-	LOAD_TILE;                    \
-	ADDQ     DX, DX;              \
-	VPCMPEQW Y10, Y10, Y10;       \
-	VPSRLW   $15, Y10, Y10;       \
-	MOVQ     R10, BX;             \
-strip:                            \
-	MOVQ     tile_src(AX), R13;   \
-	MOVQ     tile_steps(AX), CX;  \
-	VXORPS   Y0, Y0, Y0;          \
-	FIRST_ROW;                    \
-zero:                             \
-	VMOVAPS  Y0, (R12);           \
-	VMOVAPS  Y0, 32(R12);         \
-	ADDQ     $64, R12;            \
-	DECQ     R14;                 \
-	JNZ      zero;                \
-step:                             \
-	FETCH;                        \
-	FIRST_ROW;                    \
-	MOVQ     R13, SI;             \
-	CMPQ     R14, $3;             \
-	JLT      rest;                \
-	PCALIGN  $32;                 \
-three:                            \
-	BLOCK(QUANT_3);               \
-	LEAQ     (SI)(R9*2), SI;      \
-	ADDQ     R9, SI;              \
-	ADDQ     $192, R12;           \
-	SUBQ     $3, R14;             \
-	CMPQ     R14, $3;             \
-	JGE      three;               \
-rest:                             \
-	CMPQ     R14, $1;             \
-	JLT      next;                \
-	JEQ      one;                 \
-	BLOCK(QUANT_2);               \
-	JMP      next;                \
-one:                              \
-	BLOCK(QUANT_1);               \
-next:                             \
-	ADDQ     $blockBytes, BX;     \
-	ADDQ     $Block__size, R13;   \
-	DECQ     CX;                  \
-	JNZ      step;                \
-	FIRST_ROW;                    \
-	MOVQ     DI, SI;              \
-row:                              \
-	VMOVAPS  (R12), Y0;           \
-	VMOVAPS  32(R12), Y1;         \
-	CMPB     tile_add(AX), $0;    \
-	JEQ      store;               \
-	VADDPS   (SI), Y0, Y0;        \
-	VADDPS   32(SI), Y1, Y1;      \
-store:                            \
-	VMOVUPS  Y0, (SI);            \
-	VMOVUPS  Y1, 32(SI);          \
-	ADDQ     R8, SI;              \
-	ADDQ     $64, R12;            \
-	DECQ     R14;                 \
-	JNZ      row;                 \
-	ADDQ     $(4*const_stripRows), DI; \
-	DECQ     DX;                  \
-	JNZ      strip;               \
-	VZEROUPPER;                   \
+// Starts on the sums of the strip that CX gives: the first when it is even.
+#define FIRST_ROW \
+	MOVL CX, R12;             \
+	ANDL $1, R12;             \
+	SHLL $6, R12;             \
+	ADDQ SP, R12;             \
+	ADDQ $31, R12;            \
+	ANDQ $-32, R12;           \
+	MOVQ tile_count(AX), R10
+
+#define QUANT_TILE(FETCH, BLOCK, stripBytes) \
+	LOAD_TILE;                   \
+	LOAD_PLANES;                 \
+	VPCMPEQW Y10, Y10, Y10;      \
+	VPSRLW   $15, Y10, Y10;      \
+	MOVQ     R10, BX;            \
+panel:                           \
+	MOVQ     tile_src(AX), R13;  \
+	MOVQ     tile_steps(AX), CX; \
+	ADDQ     CX, CX;             \
+	FLOAT_1(FLOAT_ZERO);         \
+	FIRST_ROW;                   \
+zero:                            \
+	FLOAT_STORE(0, (R12), 0, Y0, Y1, Y2, Y3); \
+	ADDQ     $128, R12;          \
+	DECQ     R10;                \
+	JNZ      zero;               \
+strip:                           \
+	FETCH;                       \
+	FIRST_ROW;                   \
+	MOVQ     R13, SI;            \
+	CMPQ     R10, $3;            \
+	JLT      rest;               \
+	PCALIGN  $32;                \
+three:                           \
+	BLOCK(QUANT_3);              \
+	LEAQ     (SI)(R9*2), SI;     \
+	ADDQ     R9, SI;             \
+	ADDQ     $384, R12;          \
+	SUBQ     $3, R10;            \
+	CMPQ     R10, $3;            \
+	JGE      three;              \
+rest:                            \
+	CMPQ     R10, $1;            \
+	JLT      next;               \
+	JEQ      one;                \
+	BLOCK(QUANT_2);              \
+	JMP      next;               \
+one:                             \
+	BLOCK(QUANT_1);              \
+next:                            \
+	ADDQ     $(stripBytes), BX;  \
+	ADDQ     $const_stripScales, R11; \
+	DECQ     CX;                 \
+	TESTB    $1, CX;             \
+	JNZ      strip;              \
+	ADDQ     $Block__size, R13;  \
+	TESTQ    CX, CX;             \
+	JNZ      strip;              \
+	FIRST_ROW;                   \
+	MOVQ     DI, SI;             \
+row:                             \
+	VMOVAPS  (R12), Y0;          \
+	VMOVAPS  32(R12), Y1;        \
+	VMOVAPS  64(R12), Y2;        \
+	VMOVAPS  96(R12), Y3;        \
+	CMPB     tile_add(AX), $0;   \
+	JEQ      store;              \
+	FLOAT_ADD(0, (SI), 0, Y0, Y1, Y2, Y3); \
+store:                           \
+	FLOAT_STORE(0, (SI), 0, Y0, Y1, Y2, Y3); \
+	ADDQ     R8, SI;             \
+	ADDQ     $128, R12;          \
+	DECQ     R10;                \
+	JNZ      row;                \
+	ADDQ     $(4*const_PanelRows), DI; \
+	DECQ     DX;                 \
+	JNZ      panel;              \
+	VZEROUPPER;                  \
 	RET
 
-#define Q8_WEIGHTS(n) \
-	VMOVDQU (128*n)(BX), Y6;    \
-	VMOVDQU (128*n+32)(BX), Y7; \
-	VMOVDQU (128*n+64)(BX), Y8; \
-	VMOVDQU (128*n+96)(BX), Y9
+#define Q8_WEIGHTS(plane) VMOVDQU plane, Y6; VMOVDQU 32 plane, Y7; VMOVDQU 64 plane, Y8; VMOVDQU 96 plane, Y9
 
 // Multiplies run n of eight quants. The 16-bit sums may wrap round on the way: Block bounds only where they end.
 #define Q8_DOT(n, src, low, high) \
@@ -183,28 +191,28 @@ store:                            \
 
 #define Q8_FIRST(n, src, at, a, b) Q8_DOT(n, src, a, b)
 #define Q8_MORE(n, src, at, a, b) Q8_DOT(n, src, Y14, Y11); VPADDD Y14, a, a; VPADDD Y11, b, b
-#define Q8_FETCH FETCH_LINES(0); FETCH_LINES(128); FETCH_LINES(256); FETCH_LINES(384); PREFETCHT0 512(BX)(R11*1)
+#define Q8_FETCH FETCH_PLANES(0); FETCH_PLANES(64); FETCH_SCALES
 
 #define Q8_BLOCK(EACH) \
-	Q8_WEIGHTS(0); EACH(Q8_FIRST, 0); \
-	Q8_WEIGHTS(1); EACH(Q8_MORE, 1);  \
-	Q8_WEIGHTS(2); EACH(Q8_MORE, 2);  \
-	Q8_WEIGHTS(3); EACH(Q8_MORE, 3);  \
-	QUANT_SCALES(EACH, const_q8Scales)
+	Q8_WEIGHTS(PLANE_0); EACH(Q8_FIRST, 0); \
+	Q8_WEIGHTS(PLANE_1); EACH(Q8_MORE, 1);  \
+	Q8_WEIGHTS(PLANE_2); EACH(Q8_MORE, 2);  \
+	Q8_WEIGHTS(PLANE_3); EACH(Q8_MORE, 3);  \
+	QUANT_SCALES(EACH)
 
 // The frame holds the float sums of maxTileCount rows, aligned to 32 bytes.
 // func tileQ8AVX2(args *tile)
-TEXT ·tileQ8AVX2(SB), 0, $1184-8
+TEXT ·tileQ8AVX2(SB), 0, $2336-8
 	MOVQ args+0(FP), AX
-	QUANT_TILE(Q8_FETCH, Q8_BLOCK, const_q8Block)
+	QUANT_TILE(Q8_FETCH, Q8_BLOCK, 2*const_groupBytes)
 
 DATA  lowNibbles<>(SB)/4, $0x0f0f0f0f
 GLOBL lowNibbles<>(SB), RODATA|NOPTR, $4
 
-// Groups n and n+4. Y13 holds lowNibbles.
-#define Q4_WEIGHTS(n) \
-	VMOVDQU (64*n)(BX), Y6;    \
-	VMOVDQU (64*n+32)(BX), Y7; \
+// Y13 holds lowNibbles.
+#define Q4_WEIGHTS(plane) \
+	VMOVDQU plane, Y6;         \
+	VMOVDQU 32 plane, Y7;      \
 	VPSRLW  $4, Y6, Y8;        \
 	VPSRLW  $4, Y7, Y9;        \
 	VPAND   Y13, Y6, Y6;       \
@@ -234,18 +242,18 @@ GLOBL lowNibbles<>(SB), RODATA|NOPTR, $4
 	VPADDD       Y11, a, a;                \
 	VPADDD       Y11, b, b
 
-#define Q4_FETCH FETCH_LINES(0); FETCH_LINES(128); PREFETCHT0 256(BX)(R11*1)
+#define Q4_FETCH FETCH_PLANES(0); FETCH_SCALES
 
 #define Q4_BLOCK(EACH) \
-	Q4_WEIGHTS(0); EACH(Q4_FIRST, 0); \
-	Q4_WEIGHTS(1); EACH(Q4_MORE, 1);  \
-	Q4_WEIGHTS(2); EACH(Q4_MORE, 2);  \
-	Q4_WEIGHTS(3); EACH(Q4_MORE, 3);  \
-	EACH(Q4_WIDEN, 0);                \
-	QUANT_SCALES(EACH, const_q4Scales)
+	Q4_WEIGHTS(PLANE_0); EACH(Q4_FIRST, 0); \
+	Q4_WEIGHTS(PLANE_1); EACH(Q4_MORE, 1);  \
+	Q4_WEIGHTS(PLANE_2); EACH(Q4_MORE, 2);  \
+	Q4_WEIGHTS(PLANE_3); EACH(Q4_MORE, 3);  \
+	EACH(Q4_WIDEN, 0);                      \
+	QUANT_SCALES(EACH)
 
 // func tileQ4AVX2(args *tile)
-TEXT ·tileQ4AVX2(SB), 0, $1184-8
+TEXT ·tileQ4AVX2(SB), 0, $2336-8
 	MOVQ         args+0(FP), AX
 	VPBROADCASTD lowNibbles<>(SB), Y13
-	QUANT_TILE(Q4_FETCH, Q4_BLOCK, const_q4Block)
+	QUANT_TILE(Q4_FETCH, Q4_BLOCK, const_groupBytes)

@@ -72,10 +72,7 @@ TEXT ·tileF16AVX512(SB), NOSPLIT, $0-8
 	LOAD_TILE
 	PRODUCT(F16_STEP, 4)
 
-// Quantised weights: both strips of a panel at once. R14 leads from the first to the second, and R15 to
-// where the second is prefetched.
-#define LOAD_STRIPS MOVQ tile_panelStride(AX), R14; SHRQ $1, R14; LEAQ (R14)(R11*1), R15
-
+// Quantised weights: both strips of a panel at once.
 #define Q8_START(g, src, dst, a, b, i, j) VPBROADCASTD (Block_counter) src, i; VMOVDQA32 i, j
 #define Q8_DOT(g, src, dst, a, b, i, j) VPBROADCASTD (Block_quants+4*g) src, Z26; VPDPBUSD Z26, Z24, i; VPDPBUSD Z26, Z25, j
 
@@ -88,45 +85,43 @@ TEXT ·tileF16AVX512(SB), NOSPLIT, $0-8
 	VFMADD231PS  Z27, i, a;              \
 	VFMADD231PS  Z28, j, b
 
-#define Q8_LOAD(MOVE, at) \
-	PREFETCHT0 (at)(BX)(R11*1); \
-	PREFETCHT0 (at)(BX)(R15*1); \
-	MOVE       (at)(BX), Z24;   \
-	MOVE       (at)(BX)(R14*1), Z25
+#define SCALES(EACH) FETCH_SCALES; VCVTPH2PS (R11), Z24; VCVTPH2PS const_stripScales(R11), Z25; EACH(Q8_SCALE, 0); ADDQ $(2*const_stripScales), R11
 
-#define Q8_GROUP(EACH, g) Q8_LOAD(VMOVDQU32, const_groupBytes*g); EACH(Q8_DOT, g)
+#define Q8_GROUPS(EACH, plane, g) \
+	VMOVDQU32 plane, Z24;    VMOVDQU32 128 plane, Z25; EACH(Q8_DOT, g); \
+	VMOVDQU32 64 plane, Z24; VMOVDQU32 192 plane, Z25; EACH(Q8_DOT, (g+1))
 
 #define Q8_STEP(EACH) \
-	EACH(Q8_START, 0);                                                          \
-	Q8_GROUP(EACH, 0); Q8_GROUP(EACH, 1); Q8_GROUP(EACH, 2); Q8_GROUP(EACH, 3); \
-	Q8_GROUP(EACH, 4); Q8_GROUP(EACH, 5); Q8_GROUP(EACH, 6); Q8_GROUP(EACH, 7); \
-	Q8_LOAD(VCVTPH2PS, const_q8Scales);                                         \
-	EACH(Q8_SCALE, 0);                                                          \
-	ADDQ $const_q8Block, BX
+	EACH(Q8_START, 0);                              \
+	FETCH_PLANES(0);   Q8_GROUPS(EACH, PLANE_0, 0); \
+	FETCH_PLANES(64);  Q8_GROUPS(EACH, PLANE_1, 2); \
+	FETCH_PLANES(128); Q8_GROUPS(EACH, PLANE_2, 4); \
+	FETCH_PLANES(192); Q8_GROUPS(EACH, PLANE_3, 6); \
+	SCALES(EACH);                                   \
+	ADDQ $(4*const_groupBytes), BX
 
 // func tileQ8AVX512(args *tile)
 TEXT ·tileQ8AVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
 	LOAD_TILE
-	LOAD_STRIPS
+	LOAD_PLANES
 	PRODUCT(Q8_STEP, Block__size)
 
 // Q4 weights are widened to bytes, and then multiplied as Q8's are. Z29 and Z30 keep the high nibbles, and Z31 is the mask.
 #define Q4_START(g, src, dst, a, b, i, j) VPBROADCASTD (Block_counter) src, i; VPSRAD $4, i, i; VMOVDQA32 i, j
 
-#define Q4_GROUPS(EACH, low, high) \
-	Q8_LOAD(VMOVDQU32, const_groupBytes*low);                       \
-	VPSRLD $4, Z24, Z29; VPSRLD $4, Z25, Z30;                       \
-	VPANDD Z31, Z24, Z24; VPANDD Z31, Z25, Z25; EACH(Q8_DOT, low);  \
-	VPANDD Z31, Z29, Z24; VPANDD Z31, Z30, Z25; EACH(Q8_DOT, high)
+#define Q4_GROUPS(EACH, plane, g) \
+	VMOVDQU32 plane, Z24; VMOVDQU32 64 plane, Z25;               \
+	VPSRLD $4, Z24, Z29; VPSRLD $4, Z25, Z30;                    \
+	VPANDD Z31, Z24, Z24; VPANDD Z31, Z25, Z25; EACH(Q8_DOT, g); \
+	VPANDD Z31, Z29, Z24; VPANDD Z31, Z30, Z25; EACH(Q8_DOT, (g+4))
 
 #define Q4_STEP(EACH) \
-	EACH(Q4_START, 0);                            \
-	Q4_GROUPS(EACH, 0, 4); Q4_GROUPS(EACH, 1, 5); \
-	Q4_GROUPS(EACH, 2, 6); Q4_GROUPS(EACH, 3, 7); \
-	Q8_LOAD(VCVTPH2PS, const_q4Scales);           \
-	EACH(Q8_SCALE, 0);                            \
-	ADDQ $const_q4Block, BX
+	EACH(Q4_START, 0);                                                          \
+	FETCH_PLANES(0);  Q4_GROUPS(EACH, PLANE_0, 0); Q4_GROUPS(EACH, PLANE_1, 1); \
+	FETCH_PLANES(64); Q4_GROUPS(EACH, PLANE_2, 2); Q4_GROUPS(EACH, PLANE_3, 3); \
+	SCALES(EACH);                                                               \
+	ADDQ $(2*const_groupBytes), BX
 
 // func tileQ4AVX512(args *tile)
 TEXT ·tileQ4AVX512(SB), NOSPLIT, $0-8
@@ -134,5 +129,5 @@ TEXT ·tileQ4AVX512(SB), NOSPLIT, $0-8
 	MOVL         $0x0f0f0f0f, BX
 	VPBROADCASTD BX, Z31
 	LOAD_TILE
-	LOAD_STRIPS
+	LOAD_PLANES
 	PRODUCT(Q4_STEP, Block__size)

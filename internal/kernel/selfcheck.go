@@ -44,7 +44,7 @@ func (t Tier) exercise() []float32 {
 	t.Normalise(dst[:cols], src[:cols], 1e-5)
 	t.SwiGLU(dst[:cols], src[cols:])
 	t.SwiGLUBackward(dst[cols+1:][:cols], dst[2*cols+1:], src)
-	dst[cols] = t.Softmax(src, cols-1)
+	dst[cols], dst[3*cols+1] = t.SoftmaxPeak(src, cols-1)
 	return slices.Concat(results, dst, src)
 }
 

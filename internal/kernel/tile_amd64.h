@@ -27,3 +27,21 @@
 #define LOAD_F32(row, w) VMOVUPS (4*row)(BX), w
 #define COLUMN_F16 (2*const_PanelRows)
 #define COLUMN_F32 (4*const_PanelRows)
+
+// Quantised weights use R11 for the scales, and R14 and R15 for one and three times the distance between planes.
+#define LOAD_PLANES \
+	MOVQ tile_scales(AX), R11;      \
+	MOVQ tile_planeStride(AX), R14; \
+	LEAQ (R14)(R14*2), R15
+
+#define PLANE_0 (BX)
+#define PLANE_1 (BX)(R14*1)
+#define PLANE_2 (BX)(R14*2)
+#define PLANE_3 (BX)(R15*1)
+
+#define FETCH_SCALES PREFETCHT0 (const_planeAhead/2)(R11)
+#define FETCH_PLANES(at) \
+	PREFETCHT0 (const_planeAhead+at) PLANE_0; \
+	PREFETCHT0 (const_planeAhead+at) PLANE_1; \
+	PREFETCHT0 (const_planeAhead+at) PLANE_2; \
+	PREFETCHT0 (const_planeAhead+at) PLANE_3

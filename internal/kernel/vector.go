@@ -66,6 +66,12 @@ func (t Tier) SwiGLU(gate, up []float32) {
 // others by zero. It returns the sum, by which the caller divides later, when there are fewer values.
 // The length of scores is a multiple of Lanes.
 func (t Tier) Softmax(scores []float32, n int) float32 {
+	_, sum := t.SoftmaxPeak(scores, n)
+	return sum
+}
+
+// SoftmaxPeak is Softmax, and also returns the largest score, whose weight is 1.
+func (t Tier) SoftmaxPeak(scores []float32, n int) (peak, sum float32) {
 	if t == Generic {
 		clear(scores[n:])
 		return softmaxGeneric(scores[:n])
@@ -78,7 +84,7 @@ func (t Tier) Softmax(scores []float32, n int) float32 {
 	return softmaxVector(&scores[:padded][0], padded)
 }
 
-func softmaxGeneric(scores []float32) float32 {
+func softmaxGeneric(scores []float32) (float32, float32) {
 	peak, sum := scores[0], 0.0
 	for _, v := range scores {
 		peak = max(peak, v)
@@ -87,7 +93,7 @@ func softmaxGeneric(scores []float32) float32 {
 		scores[i] = exp(v - peak)
 		sum += float64(scores[i])
 	}
-	return float32(sum)
+	return peak, float32(sum)
 }
 
 func exp(x float32) float32 {

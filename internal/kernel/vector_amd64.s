@@ -246,16 +246,16 @@ loop:
 	VZEROUPPER
 	RET
 
-// func softmaxVector(scores *float32, n int) float32
-TEXT ·softmaxVector(SB), NOSPLIT, $0-20
+// func softmaxVector(scores *float32, n int) (peak, sum float32)
+TEXT ·softmaxVector(SB), NOSPLIT, $0-24
 	MOVQ    scores+0(FP), DI
 	MOVQ    n+8(FP), CX
 	VMOVUPS (DI), Y4
 	XORL    AX, AX
 
-peak:
+largest:
 	VMAXPS (DI)(AX*4), Y4, Y4
-	NEXT(peak)
+	NEXT(largest)
 	REDUCE(VMAXPS, Y4, Y0)
 	LOAD_EXP
 	VXORPS Y5, Y5, Y5
@@ -269,6 +269,7 @@ loop:
 	VADDPS  Y1, Y5, Y5
 	NEXT(loop)
 	REDUCE(VADDPS, Y5, Y0)
-	VMOVSS  X5, ret+16(FP)
+	VMOVSS  X4, peak+16(FP)
+	VMOVSS  X5, sum+20(FP)
 	VZEROUPPER
 	RET
