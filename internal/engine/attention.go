@@ -6,10 +6,17 @@ import (
 	"github.com/gimbal/gimbal/internal/kernel"
 )
 
-// groupQueries is about how many query vectors share one reading of a head's keys and values.
-const groupQueries = 24
+const (
+	// groupQueries is about how many query vectors share one reading of a head's keys and values.
+	groupQueries = 24
+	// segmentTokens is how much of a context one chunk attends to. Segments start at fixed positions,
+	// so a token's result does not depend on who else is in the batch.
+	segmentTokens = 8 * PageTokens
+	// scoreStride is not a power of two, so that rows of scores do not compete for cache sets.
+	scoreStride = segmentTokens + 2*kernel.Lanes
+)
 
-// attention is the job of attending. A chunk is one KV head for one group of tokens.
+// attention is the job of attending. A chunk is one KV head for one task.
 type attention struct {
 	stage  *Stage
 	rope   rope
@@ -18,19 +25,50 @@ type attention struct {
 	groups []group
 
 	queries, keys, values []float32 // the projections, a row for each token
-	spare                 []attentionBuffers
+	// placed has the queries with their norm, position and scale: [KV head][row][the heads that share it].
+	placed []float32
+	wave   wave
+	spare  []attentionBuffers
 }
 
-// group is a run of one session's rows.
+// group is a run of one session's rows. In attention, they all lie in the same segment.
 type group struct{ first, end int }
 
 // attentionBuffers belong to one worker. Each has a row for each query vector of a group.
 type attentionBuffers struct {
-	vectors, scores, sums []float32
+	scores, mixed, peaks, sums []float32
 }
 
 func (a *attention) init(s *Stage) {
 	a.stage, a.rope, a.spare = s, newRope(s.config), make([]attentionBuffers, len(s.pool.workers))
+	rows := a.groupTokens() * a.sharing()
+	for i := range a.spare {
+		a.spare[i] = attentionBuffers{
+			scores: make([]float32, rows*scoreStride), mixed: make([]float32, rows*s.config.HeadDim),
+			peaks: make([]float32, rows), sums: make([]float32, rows),
+		}
+	}
+}
+
+// sharing is how many query heads read each KV head.
+func (a *attention) sharing() int { return a.stage.config.Heads / a.stage.config.KVHeads }
+
+func (a *attention) groupTokens() int { return ceilDiv(groupQueries, a.sharing()) }
+
+// segments is how many of them a group attends to.
+func (a *attention) segments(g group) int { return a.tokens[g.first].position/segmentTokens + 1 }
+
+// vectors is how many query vectors a group has for each KV head.
+func (a *attention) vectors(g group) int { return (g.end - g.first) * a.sharing() }
+
+// query returns vector i of those that read a KV head, counting from a row.
+func (a *attention) query(head, row, i int) []float32 {
+	c, sharing := &a.stage.config, a.sharing()
+	return a.queries[((row+i/sharing)*c.Heads+head*sharing+i%sharing)*c.HeadDim:][:c.HeadDim]
+}
+
+func (a *attention) placedFrom(head, row int) []float32 {
+	return a.placed[(head*len(a.tokens)+row)*a.sharing()*a.stage.config.HeadDim:]
 }
 
 // plan does what is the same in every layer.
@@ -39,11 +77,12 @@ func (a *attention) plan(tokens []token) {
 	a.tokens, a.groups = tokens, a.groups[:0]
 	a.rope.plan(tokens)
 	a.queries = resized(a.queries, len(tokens)*c.Heads*c.HeadDim)
+	a.placed = resized(a.placed, len(a.queries))
 	a.keys = resized(a.keys, len(tokens)*c.KVHeads*c.HeadDim)
 	a.values = resized(a.values, len(a.keys))
 
-	limit := ceilDiv(groupQueries, c.Heads/c.KVHeads)
 	for first, end := 0, 0; first < len(tokens); first = end {
+		limit := min(a.groupTokens(), segmentTokens-tokens[first].position%segmentTokens)
 		for end < min(first+limit, len(tokens)) && tokens[end].span == tokens[first].span {
 			end++
 		}
@@ -55,26 +94,36 @@ func (a *attention) plan(tokens []token) {
 func (a *attention) compute(layer int) []float32 {
 	pool, heads := a.stage.pool, a.stage.config.KVHeads
 	a.layer = layer
-	pool.run((*caching)(a), heads*ceilDiv(len(a.tokens), PageTokens))
-	pool.run(a, heads*len(a.groups))
+	pool.run((*placing)(a), heads*ceilDiv(len(a.tokens), PageTokens))
+	for groups := a.groups; len(groups) > 0; {
+		groups = a.planWave(groups)
+		pool.run(a, heads*len(a.wave.tasks))
+		pool.run((*merging)(a), heads*len(a.wave.merges))
+	}
 	return a.queries
 }
 
-// caching is the job of storing keys and values. A chunk is one KV head for a page's worth of
-// rows, since neighbouring tokens' keys share cache lines.
-type caching attention
+// placing is the job of storing keys and values, and preparing the queries. A chunk is one KV
+// head for a page's worth of rows, since neighbouring tokens' keys share cache lines.
+type placing attention
 
-func (c *caching) run(chunk, _ int) {
-	a, s := (*attention)(c), c.stage
-	runs := ceilDiv(len(a.tokens), PageTokens)
+func (p *placing) run(chunk, _ int) {
+	a, s := (*attention)(p), p.stage
+	runs, l := ceilDiv(len(a.tokens), PageTokens), &s.weights.layers[a.layer]
 	head, first, dim := chunk/runs, chunk%runs*PageTokens, s.config.HeadDim
+	scale := float32(1 / math.Sqrt(float64(dim)))
 	for row := first; row < min(first+PageTokens, len(a.tokens)); row++ {
 		t, at := &a.tokens[row], (row*s.config.KVHeads+head)*dim
 		page, slot := t.pages[t.position/PageTokens], t.position%PageTokens
 		keys, values := s.layout.keys(page, a.layer, head), s.layout.values(page, a.layer, head)
-		a.place(a.keys[at:][:dim], row, s.weights.layers[a.layer].keyNorm)
+		a.place(a.keys[at:][:dim], row, l.keyNorm)
 		s.pool.tier.StoreRow(&keys, slot, a.keys[at:])
 		s.pool.tier.StoreColumn(&values, slot, a.values[at:])
+		for i := range a.sharing() {
+			query := a.query(head, row, i)
+			a.place(query, row, l.queryNorm)
+			s.pool.tier.Scale(a.placedFrom(head, row)[i*dim:], query, scale)
+		}
 	}
 }
 
@@ -90,55 +139,50 @@ func (a *attention) place(head []float32, row int, norm []float32) {
 }
 
 func (a *attention) run(chunk, worker int) {
-	c, tier, b := &a.stage.config, a.stage.pool.tier, &a.spare[worker]
-	head, g := chunk/len(a.groups), a.groups[chunk%len(a.groups)]
-	sharing, dim := c.Heads/c.KVHeads, c.HeadDim
-	count := (g.end - g.first) * sharing
-	query := func(i int) []float32 {
-		return a.queries[((g.first+i/sharing)*c.Heads+head*sharing+i%sharing)*dim:][:dim]
-	}
-	last := &a.tokens[g.end-1]
-	pages := last.pages[:last.position/PageTokens+1]
-	stride := len(pages) * PageTokens
-	b.vectors, b.scores, b.sums = resized(b.vectors, count*dim), resized(b.scores, count*stride), resized(b.sums, count)
+	tier, b, dim := a.stage.pool.tier, &a.spare[worker], a.stage.config.HeadDim
+	head, t := chunk/len(a.wave.tasks), a.wave.tasks[chunk%len(a.wave.tasks)]
+	start, count, sharing := t.segment*segmentTokens, a.vectors(t.group), a.sharing()
+	seenBy := func(row int) int { return min(a.tokens[row].position+1-start, segmentTokens) }
+	length := seenBy(t.end - 1)
+	pages := a.tokens[t.first].pages[start/PageTokens:][:ceilDiv(length, PageTokens)]
 
-	scale := float32(1 / math.Sqrt(float64(dim)))
+	a.score(b.scores, a.placedFrom(head, t.first), count, pages, head, length)
 	for i := range count {
-		a.place(query(i), g.first+i/sharing, a.stage.weights.layers[a.layer].queryNorm)
-		tier.Scale(b.vectors[i*dim:], query(i), scale)
+		scores := b.scores[i*scoreStride:][:roundUp(length, kernel.Lanes)]
+		b.peaks[i], b.sums[i] = tier.SoftmaxPeak(scores, seenBy(t.first+i/sharing))
 	}
-	a.score(b, pages, head)
+	a.mix(b.mixed, b.scores, count, pages, head, length)
 	for i := range count {
-		b.sums[i] = tier.Softmax(b.scores[i*stride:][:stride], a.tokens[g.first+i/sharing].position+1)
-	}
-	a.mix(b, pages, head, last.position+1)
-	for i := range count {
-		tier.Scale(query(i), b.vectors[i*dim:][:dim], 1/b.sums[i])
+		if mixed := b.mixed[i*dim:][:dim]; a.segments(t.group) == 1 {
+			tier.Scale(a.query(head, t.first, i), mixed, 1/b.sums[i])
+		} else {
+			a.partial(t, head, i).set(tier, t.segment, mixed, b.peaks[i], b.sums[i])
+		}
 	}
 }
 
-// score multiplies the vectors by every key in the pages. Softmax discards the scores of later or stale ones.
-func (a *attention) score(b *attentionBuffers, pages [][]byte, head int) {
+// score multiplies count queries by the first length keys in the pages, and the rest of their last panel.
+func (a *attention) score(scores, queries []float32, count int, pages [][]byte, head, length int) {
 	layout := &a.stage.layout
 	next := layout.keys(pages[0], a.layer, head)
-	p := kernel.Product{Count: len(b.sums), Src: b.vectors, SrcStride: layout.headDim, DstStride: len(pages) * PageTokens, Next: &next}
+	p := kernel.Product{Count: count, Src: queries, SrcStride: layout.headDim, DstStride: scoreStride, Next: &next}
 	for i := range pages {
-		keys := next
+		keys := next.Slice(0, roundUp(length-i*PageTokens, kernel.PanelRows))
 		if i+1 < len(pages) {
 			next = layout.keys(pages[i+1], a.layer, head)
 		} else {
 			next = layout.values(pages[0], a.layer, head)
 		}
-		p.Dst = b.scores[i*PageTokens:]
+		p.Dst = scores[i*PageTokens:]
 		a.stage.pool.tier.Multiply(&keys, &p)
 	}
 }
 
-// mix replaces the vectors by sums of the first length values, weighted by the scores.
-func (a *attention) mix(b *attentionBuffers, pages [][]byte, head, length int) {
+// mix sums the first length values in the pages, weighted by each of count rows of scores.
+func (a *attention) mix(mixed, scores []float32, count int, pages [][]byte, head, length int) {
 	layout := &a.stage.layout
 	next := layout.values(pages[0], a.layer, head)
-	p := kernel.Product{Count: len(b.sums), SrcStride: len(pages) * PageTokens, Dst: b.vectors, DstStride: layout.headDim, Next: &next}
+	p := kernel.Product{Count: count, SrcStride: scoreStride, Dst: mixed, DstStride: layout.headDim, Next: &next}
 	for i := range pages {
 		values := next.Narrow(length - i*PageTokens)
 		if i+1 < len(pages) {
@@ -146,7 +190,7 @@ func (a *attention) mix(b *attentionBuffers, pages [][]byte, head, length int) {
 		} else {
 			p.Next = nil
 		}
-		p.Src, p.Add = b.scores[i*PageTokens:], i > 0
+		p.Src, p.Add = scores[i*PageTokens:], i > 0
 		a.stage.pool.tier.Multiply(&values, &p)
 	}
 }

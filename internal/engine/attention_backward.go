@@ -83,7 +83,7 @@ func (a *attentionBackward) run(chunk, worker int) {
 
 // attend goes back from the results of queries [first, end) of one head.
 func (b *backwardBuffers) attend(tier kernel.Tier, first, end int, values, dAttended Dense) {
-	rows, dim, stride := end-first, values.Cols, ceilDiv(end, kernel.PanelRows)*kernel.PanelRows
+	rows, dim, stride := end-first, values.Cols, roundUp(end, kernel.PanelRows)
 	part := func(values []float32, first int) Dense { return AsRows(values[first*dim:end*dim], dim) }
 	b.weights, b.dWeights = resized(b.weights, rows*stride), resized(b.dWeights, rows*stride)
 	weights, dWeights := AsRows(b.weights, stride).block(0, 0, rows, end), AsRows(b.dWeights, stride).block(0, 0, rows, end)

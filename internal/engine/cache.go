@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"errors"
+	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/gimbal/gimbal/internal/kernel"
@@ -14,12 +17,19 @@ type pagedCache struct {
 	stage *Stage
 
 	mu     sync.Mutex
-	pages  [][]byte
+	table  *pageTable // the pass's alone while the cache is pinned
 	length int
+	pinned bool
+	freed  bool // while pinned
 }
 
-// NewCache returns an empty cache, which takes memory only as it fills.
-func (s *Stage) NewCache() Cache { return &pagedCache{stage: s} }
+// NewCache returns an empty cache, which takes memory only as it fills. One that is dropped
+// without Free keeps its memory until the garbage collector finds it.
+func (s *Stage) NewCache() Cache {
+	c := &pagedCache{stage: s, table: &pageTable{store: s.pages}}
+	runtime.AddCleanup(c, func(t *pageTable) { t.shrink(0) }, c.table)
+	return c
+}
 
 func (c *pagedCache) Len() int {
 	c.mu.Lock()
@@ -30,20 +40,64 @@ func (c *pagedCache) Len() int {
 func (c *pagedCache) Free() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.pages, c.length = nil, 0
+	c.length, c.freed = 0, c.pinned
+	if !c.pinned {
+		c.table.shrink(0)
+	}
 }
 
-// resize rolls the cache back or extends it, and returns its pages, which a later Free leaves intact.
-func (c *pagedCache) resize(length int) [][]byte {
+// pin makes room for a span, and keeps the pages from Free until unpin.
+func (c *pagedCache) pin(span Span) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	pages := ceilDiv(length, PageTokens)
-	for len(c.pages) < pages {
-		c.pages = append(c.pages, make([]byte, c.stage.layout.pageBytes()))
+	if c.pinned {
+		return errors.New("a cache appears twice in one batch: join its spans, or send them in turn")
 	}
-	clear(c.pages[pages:])
-	c.pages, c.length = c.pages[:pages], length
-	return c.pages
+	if span.Position < 0 || span.Position > c.length {
+		return fmt.Errorf("position %d does not follow the %d tokens in the cache: send the earlier tokens first", span.Position, c.length)
+	}
+	if err := c.table.grow(span.Position + span.Count); err != nil {
+		c.table.shrink(c.length)
+		return err
+	}
+	c.pinned = true
+	return nil
+}
+
+// setLength rolls a pinned cache back or extends it, unless it has been freed.
+func (c *pagedCache) setLength(length int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.freed {
+		c.length = length
+	}
+}
+
+func (c *pagedCache) unpin() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pinned, c.freed = false, false
+	c.table.shrink(c.length)
+}
+
+// pinAll pins the caches of a batch that check has passed, and gives them their new lengths. After an error they are as they were.
+func pinAll(batch []Span) error {
+	for i, span := range batch {
+		if err := span.Cache.(*pagedCache).pin(span); err != nil {
+			unpinAll(batch[:i])
+			return err
+		}
+	}
+	for _, span := range batch {
+		span.Cache.(*pagedCache).setLength(span.Position + span.Count)
+	}
+	return nil
+}
+
+func unpinAll(batch []Span) {
+	for _, span := range batch {
+		span.Cache.(*pagedCache).unpin()
+	}
 }
 
 // CacheBytesPerToken is what a token costs in a stage's cache, which takes PageTokens of them at a time.

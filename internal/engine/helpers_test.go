@@ -32,6 +32,14 @@ func oddConfig() model.Config {
 	}
 }
 
+// longConfig is narrow, and has room for several segments.
+func longConfig() model.Config {
+	return model.Config{
+		Architecture: model.Llama, Width: 32, Layers: 1, Heads: 4, KVHeads: 2, HeadDim: 8, FFN: 32, Vocab: 33, Context: 1 << 16,
+		NormEps: 1e-5, RopeTheta: 1e4, TiedHead: true,
+	}
+}
+
 func must(tb testing.TB, err error) {
 	tb.Helper()
 	if err != nil {

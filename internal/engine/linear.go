@@ -18,7 +18,7 @@ type linear struct {
 
 // chunkRows is how many outputs one chunk computes. Q4 counts as Q8, since gate and up are cut alike but may differ in that.
 func (l *linear) chunkRows() int {
-	panels := chunkBytes / min(l.Format(), kernel.Q8).PackedBytes(kernel.PanelRows, l.Cols())
+	panels := chunkBytes / (kernel.PanelRows * min(l.Format(), kernel.Q8).RowBytes(l.Cols()))
 	return kernel.PanelRows * min(max(panels, 1), maxChunkPanels)
 }
 
@@ -172,3 +172,5 @@ func resized[T any](s []T, n int) []T {
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func roundUp(a, step int) int { return ceilDiv(a, step) * step }

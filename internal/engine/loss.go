@@ -95,7 +95,7 @@ func (c *crossEntropy) run(row, worker int) {
 		clear(logits)
 		return
 	}
-	c.spare[worker] = resized(c.spare[worker], ceilDiv(vocab, kernel.Lanes)*kernel.Lanes)
+	c.spare[worker] = resized(c.spare[worker], roundUp(vocab, kernel.Lanes))
 	weights := c.spare[worker]
 	copy(weights, logits)
 	sum := c.tier.Softmax(weights, vocab)

@@ -29,11 +29,11 @@ func (p *pass) init(s *Stage) {
 	p.feedForward.spare = make([]gateBuffers, len(s.pool.workers))
 }
 
-// place makes room in the caches, and lists the batch's tokens.
+// place lists the tokens of a batch whose caches are pinned.
 func (p *pass) place(batch []Span) {
 	p.tokens = p.tokens[:0]
 	for i, span := range batch {
-		pages := span.Cache.(*pagedCache).resize(span.Position + span.Count)
+		pages := span.Cache.(*pagedCache).table.pages
 		for offset := range span.Count {
 			p.tokens = append(p.tokens, token{pages: pages, position: span.Position + offset, span: i})
 		}
@@ -50,7 +50,6 @@ func (p *pass) forward(batch []Span, x []float32) {
 			p.runLayer(index, x[first*width:end*width])
 		}
 	}
-	clear(p.tokens) // or a freed cache's pages would stay alive
 }
 
 func (p *pass) runLayer(index int, x []float32) {

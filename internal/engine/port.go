@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"runtime"
 	"sync"
 
 	"github.com/gimbal/gimbal/internal/kernel"
@@ -11,7 +12,8 @@ import (
 // Port is the serving copy of one end of a link. It is safe for concurrent use; calls take turns.
 type Port struct {
 	mu      sync.Mutex
-	memory  []byte // nil once erased
+	cleanup runtime.Cleanup // erases a port that is dropped
+	memory  []byte          // nil once erased
 	weights linear
 	product product
 	spare   []float32
@@ -20,7 +22,13 @@ type Port struct {
 // NewPort copies a row-major d x d matrix: to f32 for f32 shards, and otherwise to f16.
 func NewPort(matrix []float32, d int, quant model.Quant) *Port {
 	format := floatFormat(quant)
-	p := &Port{memory: make([]byte, format.PackedBytes(d, d))}
+	memory, err := reserve(format.PackedBytes(d, d), "a port")
+	if err != nil {
+		panic(err) // as the Go heap would, with no memory left
+	}
+	preferHugePages(memory)
+	p := &Port{memory: memory}
+	p.cleanup = runtime.AddCleanup(p, wipe, memory)
 	p.weights.Matrix = kernel.NewMatrix(format, d, d, p.memory)
 	tier, _ := kernel.Chosen() // all tiers store the same bytes, and Open reports the error
 	for row := range d {
@@ -60,7 +68,14 @@ const portRows = 96
 func (p *Port) Erase() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	clear(p.memory)
+	p.cleanup.Stop()
+	wipe(p.memory)
 	clear(p.spare[:cap(p.spare)])
 	p.memory, p.spare, p.weights = nil, nil, linear{}
+}
+
+// wipe overwrites memory before the system has it back, since the system leaves that for later.
+func wipe(memory []byte) {
+	clear(memory)
+	release(memory)
 }

@@ -39,10 +39,12 @@ func TestPortMultiplies(t *testing.T) {
 
 func TestErasedPortKeepsNothing(t *testing.T) {
 	port, x := NewPort(randomValues(1, 64*64), 64, model.F16), randomValues(2, 64)
-	memory := port.memory
+	port.Apply(newPool(t, 1), x, x)
+	rows := port.spare
 	port.Erase()
-	if slices.Max(memory) != 0 {
-		t.Error("the matrix is still in memory")
+	port.Erase()
+	if port.memory != nil || slices.Max(rows) != 0 {
+		t.Error("the matrix, or what it last multiplied, is still in memory")
 	}
 	port.Apply(newPool(t, 1), x, x)
 	if slices.ContainsFunc(x, func(v float32) bool { return !math.IsNaN(float64(v)) }) {

@@ -21,6 +21,7 @@ var errNotEntry = errors.New("only the entry stage has the embedding and the hea
 type Stage struct {
 	config model.Config
 	layout pageLayout
+	pages  *pageStore
 	pool   *Pool
 	entry  bool
 
@@ -71,6 +72,7 @@ func newStage(c model.Config, layers model.Range, quant model.Quant, pool *Pool,
 		return nil, err
 	}
 	s := &Stage{config: c, layout: newPageLayout(c, layers, quant), pool: pool, entry: layers.Entry(), weights: w}
+	s.pages = newPageStore(s.layout.pageBytes())
 	s.pass.init(s)
 	return s, nil
 }
@@ -81,6 +83,7 @@ func (s *Stage) Close() {
 	defer s.life.Unlock()
 	if s.weights != nil {
 		s.weights.free()
+		s.pages.close()
 		s.weights = nil
 	}
 }
@@ -98,6 +101,10 @@ func (s *Stage) Forward(batch []Span, x []float32) error {
 	if err := s.check(batch, x); err != nil {
 		return err
 	}
+	if err := pinAll(batch); err != nil {
+		return err
+	}
+	defer unpinAll(batch)
 	s.pool.begin()
 	defer s.pool.end()
 	s.pass.forward(batch, x)
@@ -106,20 +113,12 @@ func (s *Stage) Forward(batch []Span, x []float32) error {
 
 func (s *Stage) check(batch []Span, x []float32) error {
 	tokens := 0
-	for i, span := range batch {
+	for _, span := range batch {
 		if cache, ok := span.Cache.(*pagedCache); !ok || cache.stage != s {
 			return errors.New("a span needs a cache from this stage's NewCache")
 		}
-		if held := span.Cache.Len(); span.Position < 0 || span.Position > held {
-			return fmt.Errorf("position %d does not follow the %d tokens in the cache: send the earlier tokens first", span.Position, held)
-		}
-		if span.Count < 0 || span.Count > s.config.Context-span.Position {
+		if span.Count < 0 || span.Count > s.config.Context-max(span.Position, 0) {
 			return fmt.Errorf("%d tokens from position %d do not fit the model's context of %d", span.Count, span.Position, s.config.Context)
-		}
-		for _, earlier := range batch[:i] {
-			if earlier.Cache == span.Cache {
-				return errors.New("a cache appears twice in one batch: join its spans, or send them in turn")
-			}
 		}
 		tokens += span.Count
 	}

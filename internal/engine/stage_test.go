@@ -105,19 +105,31 @@ func TestExtremeInputStaysInItsSession(t *testing.T) {
 	})
 }
 
+// Each step verifies a draft of five tokens and keeps one or two, so the cache goes back and forth over every page boundary.
 func TestDecodingDoesNotAllocate(t *testing.T) {
-	c, pool := oddConfig(), newPool(t, 2)
+	c, pool := longConfig(), newPool(t, 2)
 	s := randomStage(t, c, model.Q8_0, pool)
 	port := NewPort(randomValues(1, c.Width*c.Width), c.Width, model.Q8_0)
-	x, logits, cache := make([]float32, c.Width), make([]float32, c.Vocab), s.NewCache()
-	step := func() {
-		must(t, s.Embed([]int32{7}, x))
-		must(t, s.Forward([]Span{{cache, cache.Len(), 1}}, x))
-		port.Apply(pool, x, x)
-		must(t, s.Logits(x, logits))
+	x, logits, batch := make([]float32, 5*c.Width), make([]float32, 5*c.Vocab), []Span{{Cache: s.NewCache()}}
+	tokens := []int32{7, 8, 9, 10, 11}
+	step := func(position, count int) {
+		batch[0].Position, batch[0].Count = position, count
+		rows := x[:count*c.Width]
+		must(t, s.Embed(tokens[:count], rows))
+		must(t, s.Forward(batch, rows))
+		port.Apply(pool, rows, rows)
+		must(t, s.Logits(rows, logits[:count*c.Vocab]))
 	}
-	if n := testing.AllocsPerRun(PageTokens-1, step); n != 0 {
-		t.Errorf("%v allocations a token", n)
+	const start = segmentTokens - PageTokens - 8
+	must(t, s.Forward([]Span{{batch[0].Cache, 0, start}}, randomValues(2, start*c.Width)))
+	session := func() {
+		for position := start; position < segmentTokens+8; position += 2 {
+			step(position, 5)
+			step(position+1, 1)
+		}
+	}
+	if n := testing.AllocsPerRun(10, session); n != 0 {
+		t.Errorf("%v allocations in a session", n)
 	}
 }
 
@@ -132,7 +144,7 @@ func TestCacheBytesPerTokenIsWhatACacheTakes(t *testing.T) {
 		s := randomStage(t, c, quant, newPool(t, 1))
 		cache := s.NewCache()
 		must(t, s.Forward([]Span{{cache, 0, 2 * PageTokens}}, make([]float32, 2*PageTokens*c.Width)))
-		if got := len(slices.Concat(cache.(*pagedCache).pages...)); got != 2*PageTokens*want {
+		if got := len(slices.Concat(cache.(*pagedCache).table.pages...)); got != 2*PageTokens*want {
 			t.Errorf("%s: two pages take %d bytes, want %d", quant, got, 2*PageTokens*want)
 		}
 	}

@@ -58,6 +58,7 @@ func (t *Tape) Forward(x []float32, lengths []int) error {
 		batch := make([]Span, len(lengths))
 		for i, n := range lengths {
 			batch[i] = Span{Cache: t.stage.NewCache(), Count: n}
+			defer batch[i].Cache.Free()
 		}
 		if err := t.stage.check(batch, x); err != nil {
 			return err
@@ -65,13 +66,16 @@ func (t *Tape) Forward(x []float32, lengths []int) error {
 		if len(x) == 0 {
 			return errors.New("a training batch needs at least one token")
 		}
+		if err := pinAll(batch); err != nil {
+			return err
+		}
+		defer unpinAll(batch)
 		t.pass.place(batch)
 		t.pass.attention.plan(t.pass.tokens)
 		t.attention.plan(&t.pass.attention, lengths)
 		for index := range t.layers {
 			t.forwardLayer(index, x)
 		}
-		clear(t.pass.tokens)
 		t.recorded = true
 		return nil
 	})

@@ -22,8 +22,7 @@ type weights struct {
 	layers []layer
 	// The entry has the embedding, and either a head of its own or the mix that ties it.
 	embedding, head, headMix linear
-	// memory holds every matrix. It lies outside the Go heap, whose collector would let as much garbage again pile up.
-	memory mmap.MMap
+	memory                   mmap.MMap // holds every matrix
 	// The same weights by name, for training.
 	matrices map[string]*linear
 	vectors  map[string][]float32
@@ -35,9 +34,7 @@ type layer struct {
 	queryNorm, keyNorm        []float32
 }
 
-func (w *weights) free() {
-	_ = w.memory.Unmap() // it fails only for memory that is not mapped
-}
+func (w *weights) free() { release(w.memory) }
 
 func loadWeights(path string, c model.Config, layers model.Range, quant model.Quant) (*weights, error) {
 	data, err := mapFile(path)
@@ -211,9 +208,9 @@ func (l *loader) pack() (mmap.MMap, error) {
 	for _, m := range l.matrices {
 		size += m.format.PackedBytes(m.src.Rows, m.src.Cols)
 	}
-	memory, err := mmap.MapRegion(nil, size, mmap.COPY, mmap.ANON, 0)
+	memory, err := reserve(size, "the weights")
 	if err != nil {
-		return nil, fmt.Errorf("reserve %d MB for the weights: %w", size>>20, err)
+		return nil, err
 	}
 	preferHugePages(memory)
 	rest := memory

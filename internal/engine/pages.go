@@ -1,0 +1,83 @@
+package engine
+
+import "sync"
+
+// spareBytes is about how much a stage keeps of the pages that its caches give up. It saves a
+// cache that rolls back and forth, and a session that follows another, from mapping them again.
+const spareBytes = 16 << 20
+
+// pageStore is the source of a stage's cache pages. A page comes with any contents.
+type pageStore struct {
+	pageBytes int
+
+	mu       sync.Mutex
+	spare    [][]byte
+	maxSpare int
+	mapped   int // pages, spare or in use
+}
+
+func newPageStore(pageBytes int) *pageStore {
+	maxSpare := ceilDiv(spareBytes, max(pageBytes, 1<<16)) // a bound on the list, for tiny pages
+	return &pageStore{pageBytes: pageBytes, spare: make([][]byte, 0, maxSpare), maxSpare: maxSpare}
+}
+
+func (s *pageStore) take() ([]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := len(s.spare) - 1; last >= 0 {
+		page := s.spare[last]
+		s.spare = s.spare[:last]
+		return page, nil
+	}
+	page, err := reserve(s.pageBytes, "a KV cache")
+	if err == nil {
+		s.mapped++
+	}
+	return page, err
+}
+
+func (s *pageStore) give(pages [][]byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, page := range pages {
+		if len(s.spare) < s.maxSpare {
+			s.spare = append(s.spare, page)
+		} else {
+			release(page)
+			s.mapped--
+		}
+	}
+}
+
+// close releases the spare pages, and any that are given later.
+func (s *pageStore) close() {
+	s.mu.Lock()
+	spare := s.spare
+	s.spare, s.maxSpare = nil, 0
+	s.mu.Unlock()
+	s.give(spare)
+}
+
+// pageTable is one cache's pages.
+type pageTable struct {
+	store *pageStore
+	pages [][]byte
+}
+
+func (t *pageTable) grow(tokens int) error {
+	for len(t.pages)*PageTokens < tokens {
+		page, err := t.store.take()
+		if err != nil {
+			return err
+		}
+		t.pages = append(t.pages, page)
+	}
+	return nil
+}
+
+func (t *pageTable) shrink(tokens int) {
+	if keep := ceilDiv(tokens, PageTokens); keep < len(t.pages) {
+		t.store.give(t.pages[keep:])
+		t.pages = t.pages[:keep]
+	}
+}
