@@ -1,0 +1,71 @@
+package main
+
+import (
+	"bytes"
+	"debug/buildinfo"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+const (
+	mainPackage = "./cmd/peernode"
+	// gpuTag makes the binary load llama.cpp at run time, and so link dynamically.
+	gpuTag = "llamacpp"
+)
+
+type target struct{ os, arch string }
+
+// goTool runs the go command for the target, with the user's own settings overridden where they would change a binary.
+func (t target) goTool(args ...string) ([]byte, error) {
+	cmd := exec.Command("go", args...)
+	cmd.Env = append(os.Environ(), "GOOS="+t.os, "GOARCH="+t.arch, "GOAMD64=v1", "GOARM64=v8.0",
+		"CGO_ENABLED=0", "GOFLAGS=-mod=readonly", "GOWORK=off", "GOFIPS140=off")
+	cmd.Stderr = os.Stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("go %s, for %s/%s: %w", args[0], t.os, t.arch, err)
+	}
+	return out, nil
+}
+
+// build returns the static binary, and then the one for GPUs.
+func (t target) build(quick bool) (binaries []file, err error) {
+	work, err := os.MkdirTemp("", "gimbal-release")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(work) }()
+	flags := []string{"build", "-trimpath", "-buildvcs=auto", "-ldflags=-s -w"}
+	// This machine's packages are likely in the cache already, and other flags would compile them again.
+	if quick && t != (target{runtime.GOOS, runtime.GOARCH}) {
+		flags = append(flags, "-gcflags=all=-N -l -dwarf=false")
+	}
+	for _, binary := range []struct{ name, tags string }{{"peernode", ""}, {"peernode-gpu", gpuTag}} {
+		if t.os == "windows" {
+			binary.name += ".exe"
+		}
+		path := filepath.Join(work, binary.name)
+		if _, err := t.goTool(append(flags, "-tags="+binary.tags, "-o", path, mainPackage)...); err != nil {
+			return nil, err
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		binaries = append(binaries, file{name: binary.name, data: data, executable: true})
+	}
+	return binaries, nil
+}
+
+// versionOf reads what `peernode version` will print, which the toolchain takes from git.
+func versionOf(binary file) (string, error) {
+	info, err := buildinfo.Read(bytes.NewReader(binary.data))
+	if err != nil {
+		return "", err
+	}
+	return strings.Trim(info.Main.Version, "()"), nil
+}
