@@ -177,44 +177,33 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stdout, stream := a.cmd.OutOrStdout(), c.Codec.NewStream()
+	stdout := a.cmd.OutOrStdout()
 	terminal := console.IsTerminal(stdout)
-	var reply strings.Builder
-	show := func(piece string) {
-		if reply.WriteString(piece); terminal {
-			piece = printable.Text(piece)
+	reply, err := c.Complete(ctx, client.Question{Request: request, Raw: a.raw}, func(piece client.Piece) error {
+		if a.asJSON || piece.Text == "" {
+			return nil
 		}
-		if !a.asJSON && piece != "" {
-			if _, err := io.WriteString(stdout, piece); err != nil {
-				cancel(fmt.Errorf("writing the answer: %w", err))
-			}
+		if terminal {
+			piece.Text = printable.Text(piece.Text)
 		}
-	}
-	answer, err := c.Generate(ctx, request, func(token int32) {
-		if !slices.Contains(request.Stops, token) {
-			show(stream.Push(token))
+		if _, err := io.WriteString(stdout, piece.Text); err != nil {
+			return fmt.Errorf("writing the answer: %w", err)
 		}
+		return nil
 	})
-	show(stream.Flush())
-	if !a.asJSON && (err == nil || reply.Len() > 0) {
+	if !a.asJSON && (err == nil || reply.Text != "") {
 		console.Printf(stdout, "\n")
 	}
 	if err == nil && a.asJSON {
-		result := answerJSON{
-			Text: reply.String(), TokenIDs: answer.Tokens, PromptTokens: len(request.Prompt), FinishReason: "length", Route: answer.Route,
-			Rotations: answer.Rotations, Failovers: answer.Failovers, Outvoted: answer.Outvoted,
-			Cached: answer.Cached, Drafted: answer.Drafted, Guessed: answer.Guessed,
-			FirstTokenSeconds: answer.FirstToken.Seconds(), Seconds: answer.Total.Seconds(),
-		}
-		if answer.Stopped {
-			result.FinishReason = "stop"
-		}
-		err = console.JSON(stdout, result)
+		err = console.JSON(stdout, answerJSON{
+			Text: reply.Text, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route,
+			Rotations: reply.Rotations, Failovers: reply.Failovers, Outvoted: reply.Outvoted,
+			Cached: reply.Cached, Drafted: reply.Drafted, Guessed: reply.Guessed,
+			FirstTokenSeconds: reply.FirstToken.Seconds(), Seconds: reply.Total.Seconds(),
+		})
 	}
 	if err == nil {
-		a.after(answer)
+		a.after(reply.Answer)
 	}
-	return reply.String(), err
+	return reply.Text, err
 }

@@ -24,5 +24,8 @@ func writeProtection(w io.Writer, m *manifest.Manifest) {
 	if len(m.OpenStages()) > 0 {
 		say("Open stages have no secrecy from someone who joins each of them.")
 	}
+	if m.Logprobs {
+		say("Clients may read log-probabilities, from which they can work out the head.")
+	}
 	say("Prompts are not private: the entry sees them, and another holder can learn to read most of them.")
 }

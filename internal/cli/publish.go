@@ -62,6 +62,7 @@ func newPublishCommand() *cobra.Command {
 	flags.StringVar(&o.Calibration, "calibration", "", "calibrate q4_0 on this text `FILE`, like what the model will be asked (default: a built-in mixture)")
 	flags.IntSliceVar(&o.Open, "open", nil, "`STAGES` that anyone may hold, such as 1,2; the rest need an invite for each operator")
 	flags.BoolVar(&o.Unshielded, "unshielded", false, "let other operators hold the entry, so that the community together holds the whole model")
+	flags.BoolVar(&o.AllowLogprobs, "allow-logprobs", false, "let clients ask for log-probabilities and any logit_bias, from which they can work out the head")
 	flags.DurationVar(&o.Lease, "lease", publisher.DefaultLease, "how long a holder may serve without hearing from an entry")
 	flags.DurationVar(&o.LinkExpiry, "link-expiry", publisher.DefaultLinkExpiry, "how long a silent link is kept while another works")
 	flags.Uint64Var(&prices.Token, "token-price", 0, "`CREDITS` that a client pays for a token (default: the number of layers)")

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,13 +29,18 @@ type Answer struct {
 
 // Generate calls onToken for each token of the answer, exactly once and in order. To end the answer early, cancel ctx.
 func (c *Client) Generate(ctx context.Context, request query.Request, onToken func(int32)) (Answer, error) {
-	if err := request.Validate(c.Manifest.Config); err != nil {
+	return c.generate(ctx, request, func() {}, func(token query.Token) { onToken(token.ID) })
+}
+
+// generate calls onAccept, from another goroutine, whenever an entry takes the request.
+func (c *Client) generate(ctx context.Context, request query.Request, onAccept func(), onToken func(query.Token)) (Answer, error) {
+	if err := cmp.Or(request.Validate(c.Manifest.Config), request.Permitted(c.Manifest.Logprobs)); err != nil {
 		return Answer{}, err
 	}
 	request.MaxTokens = request.Room(c.Manifest.Config)
 	// A caller that is slow to take tokens must not keep the client from its connection.
-	tokens := make(chan int32, request.MaxTokens)
-	g := generation{client: c, request: request, tokens: tokens, began: time.Now()}
+	tokens := make(chan query.Token, request.MaxTokens)
+	g := generation{client: c, request: request, tokens: tokens, onAccept: onAccept, began: time.Now()}
 	var err error
 	go func() {
 		defer close(tokens)
@@ -52,10 +58,11 @@ func (c *Client) Generate(ctx context.Context, request query.Request, onToken fu
 
 type generation struct {
 	Answer
-	client  *Client
-	request query.Request
-	tokens  chan<- int32
-	began   time.Time
+	client   *Client
+	request  query.Request
+	tokens   chan<- query.Token
+	onAccept func()
+	began    time.Time
 }
 
 func (g *generation) complete() bool { return g.Stopped || len(g.Tokens) == g.request.MaxTokens }
@@ -98,6 +105,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 	c, request := g.client, g.request
 	request.Prompt = slices.Concat(request.Prompt, g.Tokens)
 	request.MaxTokens -= len(g.Tokens)
+	request.Answered += len(g.Tokens)
 	_ = c.ledger.Greet(ctx, entry) // If a debt matters, the entry says so.
 	channel, err := query.Line(c.Manifest.Config).Open(ctx, c.host, entry)
 	if err != nil {
@@ -142,11 +150,17 @@ func (g *generation) accept(accepted query.Accepted) error {
 	if accepted.Routes != g.request.Copies() {
 		return wire.Refuse(wire.Failed, "the entry will not compute the answer on %d routes", g.request.Copies())
 	}
+	for _, option := range g.request.Accepted().Honours {
+		if !slices.Contains(accepted.Honours, option) {
+			return wire.Refuse(wire.Invalid, "the entry is too old to apply %s; leave it out, or ask the publisher to upgrade", option)
+		}
+	}
+	g.onAccept()
 	return nil
 }
 
 func (g *generation) take(token query.Token) error {
-	if token.ID < 0 || int(token.ID) >= g.client.Manifest.Config.Vocab || g.complete() {
+	if token.ID < 0 || int(token.ID) >= g.client.Manifest.Config.Vocab || g.complete() || g.request.Logprobs != (token.Odds != nil) {
 		return wire.Refuse(wire.Failed, "the entry sent a token that cannot be part of this answer")
 	}
 	if len(g.Tokens) == 0 {
@@ -154,7 +168,7 @@ func (g *generation) take(token query.Token) error {
 	}
 	g.Tokens = append(g.Tokens, token.ID)
 	g.Stopped = slices.Contains(g.request.Stops, token.ID)
-	g.tokens <- token.ID
+	g.tokens <- token
 	return nil
 }
 

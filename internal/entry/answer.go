@@ -93,7 +93,7 @@ func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request que
 	if err := earn(len(request.Prompt)); err != nil {
 		return 0, err
 	}
-	channel.Send(query.KindAccepted, query.Accepted{Routes: request.Copies()})
+	channel.Send(query.KindAccepted, request.Accepted())
 	logits := make([]float32, config.Vocab)
 	fresh := request.Prompt
 	for range request.Room(config) {

@@ -55,6 +55,8 @@ type Entry struct {
 	audits    *audits
 	isolation *isolation
 	failovers atomic.Int64
+
+	vocabulary vocabulary
 }
 
 // Start begins to serve holders and clients. ctx gives only its values.

@@ -2,23 +2,94 @@ package entry
 
 import (
 	"slices"
+	"sync"
 
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/grammar"
 	"github.com/gimbal/gimbal/internal/query"
 	"github.com/gimbal/gimbal/internal/sample"
+	"github.com/gimbal/gimbal/internal/text"
+	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // A picker chooses the tokens of one answer. It is asked once for each, in order, and every token that it gives is sent.
 type picker struct {
+	query.Shaping
 	sampler *sample.Sampler
 	stops   []int32
+	counts  map[int32]int    // of the answer's tokens
+	matcher *grammar.Matcher // nil without a grammar
+	raw     []float32        // the logits as they came, for odds
 }
 
 func (e *Entry) newPicker(request query.Request) (*picker, error) {
-	return &picker{sampler: sample.New(request.Sampling), stops: request.Stops}, nil
+	if err := request.Permitted(e.Self.Manifest.Logprobs); err != nil {
+		return nil, err
+	}
+	p := &picker{Shaping: request.Shaping, sampler: sample.New(request.Sampling), stops: request.Stops, counts: map[int32]int{}}
+	answered := request.Prompt[len(request.Prompt)-request.Answered:]
+	for _, id := range answered {
+		p.counts[id]++
+	}
+	if request.Grammar == nil {
+		return p, nil
+	}
+	words, err := e.vocabulary.load(e.Dir, e.Self.Manifest.Config.Vocab)
+	if err != nil {
+		e.Log.Warn("cannot enforce grammars", "error", err)
+		return nil, wire.Refuse(wire.Unavailable, "the entry cannot read its tokenizer")
+	}
+	if p.matcher, err = grammar.NewMatcher(request.Grammar, words, request.Stops, answered); err != nil {
+		return nil, wire.Refuse(wire.Invalid, "%v", err)
+	}
+	return p, nil
 }
 
 // pick may change logits. last says that the answer ends with this token.
 func (p *picker) pick(logits []float32, position int) (token query.Token, last bool, err error) {
-	token.ID, err = p.sampler.Pick(logits, position)
-	return token, slices.Contains(p.stops, token.ID), err
+	if p.Logprobs {
+		p.raw = append(p.raw[:0], logits...)
+	}
+	p.Penalties.Apply(logits, p.counts)
+	for id, amount := range p.Bias {
+		logits[id] += amount
+	}
+	if p.matcher == nil {
+		token.ID, err = p.sampler.Pick(logits, position)
+	} else {
+		token.ID, err = p.sampler.PickAmong(logits, position, p.matcher)
+	}
+	if err != nil {
+		return token, false, err
+	}
+	if p.counts[token.ID]++; p.Logprobs {
+		token.Odds = p.sampler.Odds(p.raw, token.ID, p.TopLogprobs)
+	}
+	if last = slices.Contains(p.stops, token.ID); !last && p.matcher != nil {
+		err = p.matcher.Advance(token.ID)
+	}
+	return token, last, err
+}
+
+// A vocabulary is read when the first grammar needs it.
+type vocabulary struct {
+	mu    sync.Mutex
+	words *grammar.Vocabulary
+}
+
+func (v *vocabulary) load(dir folder.Dir, size int) (*grammar.Vocabulary, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.words == nil {
+		var assets text.Assets
+		if err := dir.Read(folder.Text, &assets); err != nil {
+			return nil, err
+		}
+		codec, err := text.New(assets)
+		if err != nil {
+			return nil, err
+		}
+		v.words = grammar.NewVocabulary(codec, size)
+	}
+	return v.words, nil
 }

@@ -80,6 +80,8 @@ type Description struct {
 	LinkExpiry time.Duration `json:"link_expiry_ns"`
 	Prices     Prices        `json:"prices"`
 	Chain      *Chain        `json:"chain,omitempty"`
+	// Logprobs lets clients read log-probabilities, from which the head can be worked out.
+	Logprobs bool `json:"logprobs,omitempty"`
 }
 
 // Domain implements signed.Statement.

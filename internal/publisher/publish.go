@@ -55,6 +55,8 @@ type Options struct {
 	Open []int
 	// Unshielded lets the publisher invite other operators to hold the entry.
 	Unshielded bool
+	// AllowLogprobs lets clients read log-probabilities.
+	AllowLogprobs bool
 	// Recovery is where to save the seed of the bases. Without it the seed is forgotten.
 	Recovery          string
 	Lease, LinkExpiry time.Duration
@@ -187,7 +189,7 @@ func (o Options) describe(s *source) (manifest.Description, error) {
 	config := s.checkpoint.Config
 	d := manifest.Description{
 		Version: manifest.Version, Name: s.name, Config: config, Quant: o.Quant, Shielded: !o.Unshielded,
-		Lease: o.Lease, LinkExpiry: o.LinkExpiry, Chain: o.Chain,
+		Lease: o.Lease, LinkExpiry: o.LinkExpiry, Chain: o.Chain, Logprobs: o.AllowLogprobs,
 		Prices: *cmp.Or(o.Prices, &manifest.Prices{Token: uint64(config.Layers), LayerToken: 1}),
 	}
 	ranges, err := model.CutAt(config, o.Stages, o.EntryLayers)

@@ -3,10 +3,12 @@
 package query
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/grammar"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/sample"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -20,7 +22,7 @@ const (
 // Line returns the protocol, with limits that fit the model's context.
 func Line(c model.Config) wire.Line {
 	const bytesPerToken = 10 // in JSON
-	size := bytesPerToken*c.Context + 16<<10
+	size := bytesPerToken*c.Context + 32<<10 + 2*grammar.MaxBytes
 	return wire.Line{
 		Protocol: "/gimbal/query/1", MaxPacket: size, MaxQueue: size + 1<<20,
 		Opens: wire.Rate{PerSecond: 50, Burst: 200}, Packets: wire.Rate{PerSecond: 50_000, Burst: 50_000},
@@ -49,6 +51,9 @@ type Request struct {
 	NoWait bool `json:"no_wait,omitempty"`
 	// NoSpeculation has the entry send one token round at a time.
 	NoSpeculation bool `json:"no_speculation,omitempty"`
+	// Answered counts the tokens at the end of Prompt that are part of the answer. Penalties and Grammar go on from them.
+	Answered int `json:"answered,omitempty"`
+	Shaping
 }
 
 // Copies is how many times each token is computed, and paid for.
@@ -65,12 +70,16 @@ func (r Request) Validate(c model.Config) error {
 		return wire.Refuse(wire.Invalid, "the answer must be allowed at least one token")
 	case r.Routes < 0 || r.Routes > maxRoutes:
 		return wire.Refuse(wire.Invalid, "an answer is computed on from 1 to %d routes", maxRoutes)
+	case r.Answered < 0 || r.Answered >= len(r.Prompt):
+		return wire.Refuse(wire.Invalid, "the tokens already answered must follow a prompt")
+	case r.Grammar != nil && len(r.Stops) == 0:
+		return wire.Refuse(wire.Invalid, "an answer with a grammar needs a stop token to end with")
 	case len(r.Stops) > maxStops:
 		return wire.Refuse(wire.Invalid, "a request has at most %d stop tokens", maxStops)
 	case slices.ContainsFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= c.Vocab }):
 		return wire.Refuse(wire.Invalid, "the prompt has a token outside the model's vocabulary of %d", c.Vocab)
 	}
-	if err := r.Sampling.Validate(); err != nil {
+	if err := cmp.Or(r.Sampling.Validate(), r.Shaping.validate(c)); err != nil {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}
 	return nil
@@ -83,11 +92,18 @@ func (r Request) Room(c model.Config) int { return min(r.MaxTokens, c.Context-le
 // know, so it repeats here any that a client relies on for its safety.
 type Accepted struct {
 	Routes int `json:"routes"`
+	// Honours names the parts of the request's Shaping that the entry applies.
+	Honours []string `json:"honours,omitempty"`
 }
+
+// Accepted is the reply of an entry that knows every option of the request.
+func (r Request) Accepted() Accepted { return Accepted{Routes: r.Copies(), Honours: r.used()} }
 
 // A Token is the next one of the answer.
 type Token struct {
 	ID int32 `json:"id"`
+	// Odds is set if the request asked for log-probabilities.
+	Odds *sample.Odds `json:"odds,omitempty"`
 }
 
 // Done follows the last token.

@@ -2,11 +2,10 @@
 package sample
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
+	"slices"
 )
 
 // Params says how tokens are drawn. The zero value is greedy. As in
@@ -38,7 +37,6 @@ func (p Params) Validate() error {
 // Sampler draws the tokens of one answer. It is not safe for concurrent use.
 type Sampler struct {
 	params Params
-	random rand.ChaCha8
 	// Scratch space, kept between tokens.
 	top        float32   // the highest logit
 	weights    []float32 // unnormalised probabilities
@@ -51,12 +49,53 @@ func New(p Params) *Sampler { return &Sampler{params: p} }
 // Pick chooses a token, leaving logits unchanged. The draw depends on the seed
 // and the position alone, so an answer resumed elsewhere goes on the same.
 func (s *Sampler) Pick(logits []float32, position int) (int32, error) {
+	best, err := s.check(logits)
+	if err != nil {
+		return 0, err
+	}
+	return s.draw(logits, best, position), nil
+}
+
+// A Filter says which tokens may come next.
+type Filter interface {
+	Allows(id int32) bool
+	// Mask sets the logit of each of the others to minus infinity.
+	Mask(logits []float32) error
+}
+
+// PickAmong is Pick as if the filter's tokens were the only ones. It may change logits.
+func (s *Sampler) PickAmong(logits []float32, position int, filter Filter) (int32, error) {
+	best, err := s.check(logits)
+	if err != nil {
+		return 0, err
+	}
+	// A token that wins the race of all would win that of the allowed, which usually spares the mask.
+	// That fails if top-k or top-p would count tokens that are not allowed.
+	if p := s.params; p.Temperature == 0 || p.TopK == 0 && (p.TopP == 0 || p.TopP == 1) {
+		if id := s.draw(logits, best, position); filter.Allows(id) {
+			return id, nil
+		}
+	}
+	if err := filter.Mask(logits); err != nil {
+		return 0, err
+	}
+	top := slices.Max(logits)
+	if math.IsInf(float64(top), -1) {
+		return 0, errors.New("no token can come next: the schema's keywords contradict each other here")
+	}
+	return s.draw(logits, int32(slices.Index(logits, top)), position), nil
+}
+
+func (s *Sampler) check(logits []float32) (best int32, err error) {
 	if err := s.params.Validate(); err != nil {
 		return 0, err
 	}
-	best, err := argmax(logits)
-	if err != nil || s.params.Temperature == 0 {
-		return best, err
+	return argmax(logits)
+}
+
+func (s *Sampler) draw(logits []float32, best int32, position int) int32 {
+	if s.params.Temperature == 0 {
+		return best
 	}
 	if len(s.weights) != len(logits) {
 		s.weights, s.candidates = make([]float32, len(logits)), make([]candidate, len(logits))
@@ -69,17 +108,38 @@ func (s *Sampler) Pick(logits []float32, position int) (int32, error) {
 		total = s.weighAll(logits)
 	}
 	if p := s.params.TopP; p > 0 && p < 1 {
-		total = s.nucleus(logits, total)
+		s.nucleus(logits, total)
 	}
-	// Walking in token order, not by rank, keeps a draw stable when another
-	// route's rounding swaps two nearly equal logits.
-	left := s.uniform(position) * total
+	return s.race(position)
+}
+
+// race is the Gumbel-max draw: the highest weight over an exponential variate wins. A token's variate depends on the seed,
+// the position and its id alone, so a draft model, or another route's rounding, seldom changes the winner.
+func (s *Sampler) race(position int) (winner int32) {
+	key, lead := mix(mix(s.params.Seed)+uint64(position)), 0.0
 	for id, weight := range s.weights {
-		if left -= float64(weight); left < 0 {
-			return int32(id), nil
+		if weight == 0 {
+			continue
+		}
+		u := (float64(mix(key+uint64(id)*golden)>>12) + 0.5) / (1 << 52)
+		if float64(weight) <= lead*u { // The variate is more than u, so this spares nearly every logarithm.
+			continue
+		}
+		if score := float64(weight) / -math.Log1p(-u); score > lead {
+			winner, lead = int32(id), score
 		}
 	}
-	return best, nil
+	return winner
+}
+
+const golden = 0x9e3779b97f4a7c15
+
+// mix is SplitMix64's output function.
+func mix(x uint64) uint64 {
+	x += golden
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
 }
 
 func argmax(logits []float32) (int32, error) {
@@ -126,12 +186,4 @@ func (s *Sampler) weighOnly(kept []candidate) float64 {
 		s.weights[c.id] = s.weight(c.logit)
 	}
 	return s.mass(kept)
-}
-
-func (s *Sampler) uniform(position int) float64 {
-	var key [32]byte
-	binary.LittleEndian.PutUint64(key[:], s.params.Seed)
-	binary.LittleEndian.PutUint64(key[8:], uint64(position))
-	s.random.Seed(key)
-	return float64(s.random.Uint64()>>11) / (1 << 53)
 }

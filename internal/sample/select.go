@@ -28,8 +28,8 @@ func (s *Sampler) topK(logits []float32, k int) []candidate {
 	return leading(kept, float64(k), count)
 }
 
-// nucleus zeroes the weights that top-p leaves out, and returns the sum of the rest.
-func (s *Sampler) nucleus(logits []float32, total float64) float64 {
+// nucleus zeroes the weights that top-p leaves out.
+func (s *Sampler) nucleus(logits []float32, total float64) {
 	// Tokens under this weight hold less than 1-p between them, so need no ranking.
 	floor := float32((1 - s.params.TopP) * total / float64(len(logits)) / 2)
 	kept := s.candidates[:0]
@@ -38,7 +38,7 @@ func (s *Sampler) nucleus(logits []float32, total float64) float64 {
 			kept = append(kept, candidate{logits[id], int32(id)})
 		}
 	}
-	return s.weighOnly(leading(kept, s.params.TopP*total, s.mass))
+	s.weighOnly(leading(kept, s.params.TopP*total, s.mass))
 }
 
 func (s *Sampler) mass(c []candidate) (total float64) {

@@ -1,0 +1,85 @@
+package query
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/gimbal/gimbal/internal/grammar"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/sample"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// Limits on Shaping.
+const (
+	MaxPenalty     = 2
+	MaxBias        = 100
+	MaxBiased      = 1024
+	MaxTopLogprobs = 20
+)
+
+// Shaping is the options that need logits, which only the entry sees.
+type Shaping struct {
+	Penalties sample.Penalties `json:"penalties,omitzero"`
+	// Bias is added to these tokens' logits.
+	Bias    map[int32]float32 `json:"bias,omitempty"`
+	Grammar *grammar.Spec     `json:"grammar,omitempty"`
+	// Logprobs has each token come with its odds, and with those of the TopLogprobs likeliest.
+	Logprobs    bool `json:"logprobs,omitempty"`
+	TopLogprobs int  `json:"top_logprobs,omitempty"`
+}
+
+// used names the options that are set. A new kind of grammar step needs a new name.
+func (s Shaping) used() (names []string) {
+	for _, option := range []struct {
+		name string
+		set  bool
+	}{{"penalties", s.Penalties != sample.Penalties{}}, {"logit_bias", len(s.Bias) > 0}, {"grammar", s.Grammar != nil}, {"logprobs", s.Logprobs}} {
+		if option.set {
+			names = append(names, option.name)
+		}
+	}
+	return names
+}
+
+// validate leaves out the grammar, which is costly to check.
+func (s Shaping) validate(c model.Config) error {
+	switch {
+	case !(max(math.Abs(s.Penalties.Presence), math.Abs(s.Penalties.Frequency)) <= MaxPenalty):
+		return fmt.Errorf("a penalty is from -%d to %[1]d", MaxPenalty)
+	case s.TopLogprobs < 0 || s.TopLogprobs > MaxTopLogprobs:
+		return fmt.Errorf("top_logprobs is from 0 to %d", MaxTopLogprobs)
+	}
+	return CheckBias(s.Bias, c)
+}
+
+// CheckBias says what is out of range in a bias.
+func CheckBias(bias map[int32]float32, c model.Config) error {
+	if len(bias) > MaxBiased {
+		return fmt.Errorf("logit_bias has at most %d tokens", MaxBiased)
+	}
+	for id, amount := range bias {
+		if id < 0 || int(id) >= c.Vocab || !(amount >= -MaxBias && amount <= MaxBias) {
+			return fmt.Errorf("logit_bias maps this model's token ids, from 0 to %d, to numbers from -%d to %[2]d", c.Vocab-1, MaxBias)
+		}
+	}
+	return nil
+}
+
+// Permitted refuses the options that read logits out, unless the publisher has allowed them. A graded bias is one:
+// the least that changes the answer is the gap between two logits. To ban or force a token tells no more than a grammar does.
+func (s Shaping) Permitted(allowLogprobs bool) error {
+	const why = "would help to copy the model's head, and its publisher has not allowed that with `publish --allow-logprobs`"
+	if allowLogprobs {
+		return nil
+	}
+	if s.Logprobs {
+		return wire.Refuse(wire.Invalid, "logprobs %s", why)
+	}
+	for _, amount := range s.Bias {
+		if amount != 0 && amount != MaxBias && amount != -MaxBias {
+			return wire.Refuse(wire.Invalid, "a logit_bias other than -%d or %[1]d %s", MaxBias, why)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package sample
+
+import (
+	"math"
+	"slices"
+)
+
+// Penalties are subtracted from the logit of each token that the answer already has, as OpenAI defines them.
+type Penalties struct {
+	Presence  float64 `json:"presence,omitempty"`  // once
+	Frequency float64 `json:"frequency,omitempty"` // for each time
+}
+
+// Apply takes how often each token is in the answer.
+func (p Penalties) Apply(logits []float32, counts map[int32]int) {
+	for id, count := range counts {
+		logits[id] -= float32(p.Presence + p.Frequency*float64(count))
+	}
+}
+
+// Odds are the model's own log-probabilities, before any bias, penalty, grammar or temperature.
+type Odds struct {
+	Logprob float32 `json:"logprob"`
+	// Top holds the likeliest tokens, in order.
+	Top []Rival `json:"top,omitempty"`
+}
+
+// A Rival is a token that could have been chosen.
+type Rival struct {
+	ID      int32   `json:"id"`
+	Logprob float32 `json:"logprob"`
+}
+
+// Odds returns those of a token and of so many of the likeliest. The logits must be finite.
+func (s *Sampler) Odds(logits []float32, id int32, top int) *Odds {
+	highest, sum := float64(slices.Max(logits)), 0.0
+	for _, logit := range logits {
+		sum += math.Exp(float64(logit) - highest)
+	}
+	logprob := func(logit float32) float32 { return float32(float64(logit) - highest - math.Log(sum)) }
+	odds := &Odds{Logprob: logprob(logits[id])}
+	if top == 0 {
+		return odds
+	}
+	best := s.topK(logits, top)
+	slices.SortFunc(best, func(a, b candidate) int {
+		if a.before(b) {
+			return -1
+		}
+		return 1
+	})
+	for _, c := range best {
+		odds.Top = append(odds.Top, Rival{c.id, logprob(c.logit)})
+	}
+	return odds
+}
