@@ -3,16 +3,65 @@ package gateway
 
 import (
 	"net/http"
+	"sync"
+	"time"
 
 	"github.com/gimbal/gimbal/internal/client"
 )
 
+type gateway struct {
+	*client.Client
+	started   time.Time
+	keepAlive time.Duration
+	// dialect is nil if the model's template writes tool calls in no form that is known here.
+	dialect func() *dialect
+}
+
 // New returns the handler of every path under /v1/. It must be served behind Guard, as a Server does.
-func New(c *client.Client) http.Handler {
+func New(c *client.Client) http.Handler { return newHandler(c, 10*time.Second) }
+
+func newHandler(c *client.Client, keepAlive time.Duration) http.Handler {
+	g := &gateway{Client: c, started: time.Now(), keepAlive: keepAlive, dialect: sync.OnceValue(func() *dialect { return findDialect(c.Codec) })}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) {
-		model := map[string]any{"id": c.Manifest.Name, "object": "model", "created": 0, "owned_by": c.Manifest.Publisher}
-		writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": []any{model}})
+	route := func(method, path string, handler http.HandlerFunc) {
+		mux.HandleFunc(method+" "+path, handler)
+		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Allow", method)
+			writeError(w, newError(http.StatusMethodNotAllowed, "method_not_allowed", "", "this path takes only %s", method))
+		})
+	}
+	route(http.MethodGet, "/v1/models", func(w http.ResponseWriter, _ *http.Request) {
+		writeJSON(w, http.StatusOK, object{"object": "list", "data": []object{g.model()}})
+	})
+	// Any name means the one model, so that a program need not change the name that it has.
+	route(http.MethodGet, "/v1/models/{name...}", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, g.model()) })
+	route(http.MethodPost, "/v1/chat/completions", g.answer(g.readChat))
+	route(http.MethodPost, "/v1/completions", g.answer(g.readCompletion))
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, newError(http.StatusNotFound, "unknown_url", "",
+			"%.100q is not served: there are /v1/models, /v1/chat/completions and /v1/completions, so the base URL ends in /v1", r.URL.Path))
 	})
 	return mux
+}
+
+func (g *gateway) model() object {
+	return object{
+		"id": g.Manifest.Name, "object": "model", "created": g.started.Unix(), "owned_by": g.Manifest.Publisher,
+		"max_model_len": g.Manifest.Config.Context,
+	}
+}
+
+func (g *gateway) answer(read func(*fields) *job) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		body := readBody(r)
+		j := read(body)
+		switch err := body.finish(); {
+		case err != nil:
+			writeError(w, err)
+		case j.stream:
+			g.stream(r.Context(), w, j)
+		default:
+			g.collect(r.Context(), w, j)
+		}
+	}
 }
