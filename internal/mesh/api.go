@@ -260,6 +260,9 @@ func (m *Mesh) Receive(conn Conn, msg Message) { m.receive(conn, msg); m.advance
 // Tick does whatever has fallen due. An early call is harmless.
 func (m *Mesh) Tick() { m.advance() }
 
+// Hurry makes each outgoing link's next rotation due now. Its neighbour still limits how often that may happen.
+func (m *Mesh) Hurry() { m.hurry(); m.advance() }
+
 // NextTick returns when Tick is next needed. Any other call, and Compute's done, may change it.
 func (m *Mesh) NextTick() time.Time { return m.next }
 

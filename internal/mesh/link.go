@@ -44,6 +44,7 @@ type link struct {
 	deadline time.Time // of the rotation under way
 	failures int
 	retryAt  time.Time
+	hurried  bool // its next rotation does not wait for the period
 	offers   limiter
 }
 

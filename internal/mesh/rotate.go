@@ -124,7 +124,7 @@ func (m *Mesh) completeRotation(l *link, rotations uint64) {
 		m.searchOn(l.side).failures = 0
 	}
 	l.rotated, l.steady = m.stamp(l)
-	l.rotations, l.failures = rotations, 0
+	l.rotations, l.failures, l.hurried = rotations, 0, false
 	m.event(EventRotated, l, "rotated")
 	m.expireSilent(l)
 }
@@ -156,6 +156,12 @@ func (m *Mesh) onRefuse(c *conn, msg Message) {
 	}
 }
 
+func (m *Mesh) hurry() {
+	for _, l := range m.links {
+		l.hurried = l.side == transform.Out
+	}
+}
+
 // startRotations starts the rotations that are due, longest overdue first, but only as fast as the
 // CPU takes them. A period counts from the end of one rotation, so none can pile up.
 func (m *Mesh) startRotations(now time.Time) {
@@ -172,7 +178,7 @@ func (m *Mesh) startRotations(now time.Time) {
 				}
 			default:
 				at := l.retryAt
-				if l.rotations > 0 {
+				if l.rotations > 0 && !l.hurried {
 					at = later(at, l.rotated.Add(m.period(l)))
 				}
 				if m.due(now, at) && (first == nil || at.Before(firstDue)) {
