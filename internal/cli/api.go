@@ -59,8 +59,8 @@ func newAPICommand() *cobra.Command {
 		defer server.Close()
 		return withClient(args, func(c *client.Client) error {
 			log := newLogger(cmd, slog.LevelInfo)
-			log.Info("serving OpenAI's API", "model", c.Manifest.Name, "base_url", server.URL()+"/v1")
-			return server.Serve(cmd.Context(), gateway.New(c), log)
+			log.Info("serving OpenAI's API", "model", c.Manifest.Name, "base_url", server.URL()+"/v1", "page", server.URL())
+			return server.Serve(cmd.Context(), clientRoutes(c), log)
 		})
 	}
 	return cmd

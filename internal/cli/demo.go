@@ -16,11 +16,10 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
-	"github.com/gimbal/gimbal/internal/ledger"
-	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/swarm"
 )
@@ -31,7 +30,7 @@ func newDemoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Publish a small model, run its ring on this machine, and chat with it",
-		Long:  "The peers are real, and listen only on loopback. A second run reuses the download and the publication.",
+		Long:  "The peers are real, and listen only on loopback. A second run reuses the download and the publication.\nWith --http, a web page shows the ring while it answers.",
 		Args:  cobra.NoArgs,
 	}
 	var o swarm.Options
@@ -41,7 +40,8 @@ func newDemoCommand() *cobra.Command {
 	checkLayout := layoutFlags(cmd, &o.Publish)
 	cmd.Flags().IntVar(&o.Replicas, "replicas", 2, "how many peers hold each stage")
 	cmd.Flags().DurationVar(&o.Peer.Rotate, "rotate", 0, rotateUsage)
-	asker := newAsker(cmd)
+	listen := httpFlags(cmd, "", "serve a web page and OpenAI's API on this `ADDRESS`, such as 127.0.0.1:8080, until stopped")
+	asker, givenAskFlag := newDemoAsker(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if o.Replicas < 1 || o.Replicas > maxReplicas {
 			return fmt.Errorf("--replicas must be from 1 to %d", maxReplicas)
@@ -51,9 +51,52 @@ func newDemoCommand() *cobra.Command {
 		}
 		o.Publish.Out = filepath.Join(dir, demoName(o.Publish))
 		o.Peer.Log = newLogger(cmd, slog.LevelError)
-		return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, asker)
+		server, err := listen()
+		if err != nil {
+			return err
+		}
+		if server == nil {
+			return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, chatInDemo(cmd, asker))
+		}
+		defer server.Close()
+		if name := givenAskFlag(); name != "" {
+			return fmt.Errorf("--%s is for the terminal, and with --http the page or the API's caller decides; leave out one of the two", name)
+		}
+		return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, func(s *swarm.Swarm, c *client.Client) error {
+			console.Printf(cmd.OutOrStdout(), "Open %[1]s in a browser. OpenAI's API is at %[1]s/v1. Ctrl-C stops.\n", server.URL())
+			return server.Serve(cmd.Context(), demoRoutes(s, c), o.Peer.Log)
+		})
 	}
 	return cmd
+}
+
+// newDemoAsker also returns a function that names one of the asker's flags, if any was given.
+func newDemoAsker(cmd *cobra.Command) (a *asker, given func() string) {
+	others := map[string]bool{}
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { others[f.Name] = true })
+	a = newAsker(cmd)
+	var own []string
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if !others[f.Name] {
+			own = append(own, f.Name)
+		}
+	})
+	return a, func() string {
+		if i := slices.IndexFunc(own, cmd.Flags().Changed); i >= 0 {
+			return own[i]
+		}
+		return ""
+	}
+}
+
+func chatInDemo(cmd *cobra.Command, asker *asker) func(*swarm.Swarm, *client.Client) error {
+	return func(s *swarm.Swarm, c *client.Client) error {
+		w := cmd.ErrOrStderr()
+		asker.commands["/ring"] = func() { writeRing(w, s) }
+		asker.commands["/ledger"] = func() { writeContributions(w, s, s.Peers()) }
+		asker.after = func(answer client.Answer) { writeTrip(w, s, answer) }
+		return asker.run(cmd.Context(), c)
+	}
 }
 
 // demoName is the same for the same model and layout. A model in a folder is known by its files' sizes and times.
@@ -75,7 +118,7 @@ func demoName(o publisher.Options) string {
 	return fmt.Sprintf("%x-%s-%d-stages", identity.Sum(nil)[:6], o.Quant, o.Stages)
 }
 
-func runDemo(ctx context.Context, w io.Writer, o swarm.Options, asker *asker) error {
+func runDemo(ctx context.Context, w io.Writer, o swarm.Options, use func(*swarm.Swarm, *client.Client) error) error {
 	console.Printf(w, "Starting %d peers on loopback, in %s\n", o.Replicas*o.Publish.Stages, o.Publish.Out)
 	s, err := swarm.Start(ctx, o)
 	if err != nil {
@@ -83,14 +126,11 @@ func runDemo(ctx context.Context, w io.Writer, o swarm.Options, asker *asker) er
 	}
 	peers := s.Peers()
 	writeRing(w, s)
-	asker.commands["/ring"] = func() { writeRing(w, s) }
-	asker.commands["/ledger"] = func() { writeContributions(w, s, peers) }
-	asker.after = func(answer client.Answer) { writeTrip(w, s, answer) }
 	c, err := s.Client(ctx, "client")
 	if err == nil {
-		err = errors.Join(asker.run(ctx, c), c.Close())
+		err = errors.Join(use(s, c), c.Close())
 	}
-	for _, peer := range peers {
+	for _, peer := range s.Peers() {
 		if peer.Stage == 0 {
 			peer.Drain(context.WithoutCancel(ctx)) // It pays the last receipts, so that the table is whole.
 		}
@@ -152,24 +192,19 @@ func writeTrip(w io.Writer, s *swarm.Swarm, answer client.Answer) {
 		len(answer.Tokens), answer.FirstToken.Seconds(), speed, strings.Join(names, " → "), answer.Rotations, rotations)
 }
 
-// writeContributions takes each entry's receipts from its own folder, since gossip may not have spread the latest.
 func writeContributions(out io.Writer, s *swarm.Swarm, peers []*swarm.Peer) {
+	contributions, err := s.Contributions(peers)
+	if err != nil {
+		console.Printf(out, "%v\n", err)
+		return
+	}
 	names := map[string]string{}
-	var records []*record.Record
 	for _, peer := range peers {
-		if names[peer.ID] = peer.Name; peer.Stage > 0 {
-			continue
-		}
-		snapshot, err := ledger.ReadSnapshot(s.Dir(peer.Name))
-		if err != nil {
-			console.Printf(out, "%v\n", err)
-			return
-		}
-		records = append(records, slices.DeleteFunc(snapshot.Records, func(r *record.Record) bool { return r.Entry.Peer.String() != peer.ID })...)
+		names[peer.ID] = peer.Name
 	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	console.Printf(w, "\nCONTRIBUTOR\tTOKENS SO FAR\tCREDITS\n")
-	for _, c := range record.Tally(records) {
+	for _, c := range contributions {
 		note := ""
 		if c.SelfReported {
 			note = " (self-reported)"

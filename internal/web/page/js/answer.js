@@ -1,0 +1,73 @@
+// One answer in the conversation: its Markdown as it arrives, and then how it was made.
+
+/** @import { Tree } from "./inline.js" */
+/** @import { Labeller } from "./format.js" */
+import { fill, html } from "./dom.js";
+import { duration, plural, routeText, speed } from "./format.js";
+import { parseMarkdown } from "./markdown.js";
+
+/**
+ * @typedef {object} Chunk One event of /v1/chat/completions.
+ * @property {{delta?: {content?: string | null}, finish_reason?: string | null}[]} choices
+ * @property {{completion_tokens: number} | null} [usage]
+ * @property {{route: string[] | null, rotations: number, failovers: number}} [gimbal]
+ */
+
+/**
+ * @param {Tree} tree
+ * @returns {Node | string}
+ */
+function build(tree) {
+  if (typeof tree === "string") return tree;
+  const element = html(tree.tag, tree.attributes);
+  for (const child of tree.children) element.append(build(child));
+  return element;
+}
+
+export class Answer {
+  text = "";
+  body = html("div", { class: "markdown", dir: "auto", "aria-busy": "true" });
+  element = html("div", { class: "answer" }, html("span", { class: "unseen" }, "The model:"), this.body);
+
+  #began = performance.now();
+  #firstText = 0;
+  #tokens = 0;
+  #cutShort = false;
+  /** @type {Chunk["gimbal"]} */
+  #trip;
+
+  /** @param {Chunk} chunk */
+  take(chunk) {
+    const [choice] = chunk.choices;
+    this.text += choice?.delta?.content ?? "";
+    if (this.text) this.#firstText ||= performance.now();
+    this.#cutShort ||= choice?.finish_reason === "length";
+    this.#tokens = chunk.usage?.completion_tokens ?? this.#tokens;
+    this.#trip = chunk.gimbal ?? this.#trip;
+  }
+
+  draw() {
+    fill(this.body, parseMarkdown(this.text).map(build));
+  }
+
+  /** @param {Labeller} label */
+  summary(label) {
+    const parts = [plural(this.#tokens, "token") + (this.#cutShort ? ", the limit" : "")];
+    if (this.#firstText) parts.push(`first in ${duration((this.#firstText - this.#began) / 1000)}`);
+    if (this.#firstText && this.#tokens > 1) parts.push(`${speed((this.#tokens - 1) / ((performance.now() - this.#firstText) / 1000))} a second`);
+    if (this.#trip?.route?.length) parts.push(routeText(this.#trip.route, label));
+    if (this.#trip?.rotations) parts.push(`${plural(this.#trip.rotations, "rotation")} on the way`);
+    if (this.#trip?.failovers) parts.push(`went on after ${plural(this.#trip.failovers, "failed route")}`);
+    return parts.join(" · ");
+  }
+
+  /**
+   * @param {string} note
+   * @param {boolean} failed
+   */
+  end(note, failed) {
+    this.draw();
+    this.body.removeAttribute("aria-busy");
+    this.element.append(html("p", { class: failed ? "problem" : "note quiet small" }, note));
+  }
+}

@@ -1,0 +1,76 @@
+// Polls the peernode, and hands what it says to each part of the page.
+
+/** @import { State } from "./types.js" */
+import { showChat } from "./chat.js";
+import { find, say, setAttributes } from "./dom.js";
+import { modelText } from "./format.js";
+import { showHealth } from "./health.js";
+import { showLedger } from "./ledger.js";
+import { showLinks } from "./links.js";
+import { showPeers } from "./peers.js";
+import { showRing } from "./ring.js";
+import { get, messageOf } from "./server.js";
+import "./theft.js";
+
+// Polling, unlike a stream, takes none of the six connections that a browser shares among all its tabs.
+const pauses = { demo: 300, peer: 1000, client: 2000 };
+const ledgerPause = 2000;
+const retryPause = 2000;
+
+/** @type {State | undefined} */
+let state;
+
+/**
+ * @param {string} text
+ * @param {string} tone
+ */
+function showStatus(text, tone) {
+  say("#status", text);
+  setAttributes(find("#status"), { class: `pill ${tone}` });
+}
+
+/** @param {State} latest */
+function show(latest) {
+  const { mode, model, ring, self } = (state = latest);
+  setAttributes(document.body, { "data-mode": mode, class: "" });
+  for (const element of document.querySelectorAll("[data-demo]")) element.toggleAttribute("hidden", mode !== "demo");
+  say("#offline", "");
+  say("#model", modelText(model));
+  if (self) showStatus(self.serving ? "Serving" : "Not serving", self.serving ? "good" : "bad");
+  else if (ring) showStatus(ring.gap ? "The ring is broken" : "The ring is whole", ring.gap ? "bad" : "good");
+  else showStatus("Client", "quiet");
+  for (const part of [showChat, showHealth, showRing, showPeers, showLinks]) part(latest);
+}
+
+async function pollState() {
+  let latest;
+  try {
+    latest = /** @type {State} */ (await get("ui/v1/state"));
+  } catch (error) {
+    document.body.className = "offline";
+    showStatus("Offline", "bad");
+    say("#offline", `${messageOf(error)} This page will reconnect by itself.`);
+    return retryPause;
+  }
+  show(latest);
+  return pauses[latest.mode];
+}
+
+async function pollLedger() {
+  try {
+    if (state) showLedger(await get("ui/v1/ledger"), state);
+  } catch (error) {
+    say("#ledger-note", messageOf(error));
+  }
+  return ledgerPause;
+}
+
+/** @param {() => Promise<number>} poll It returns the pause before the next. A hidden page waits until it is shown. */
+function repeat(poll) {
+  if (document.hidden) document.addEventListener("visibilitychange", () => repeat(poll), { once: true });
+  else void poll().then((pause) => setTimeout(repeat, pause, poll));
+}
+
+await pollState();
+repeat(pollState);
+repeat(pollLedger);
