@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/gateway"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -36,6 +37,7 @@ func newServeCommand() *cobra.Command {
 	drain := flags.Duration("drain", time.Minute, "how long Ctrl-C waits for sessions, which otherwise go on elsewhere")
 	flags.StringVar(&config.RPC, "rpc", "", "the `URL` of an Ethereum node, if the model is paid for on a chain")
 	flags.StringVar(&config.Payout, "payout", "", "the Ethereum `ADDRESS` to which earnings go")
+	listen := httpFlags(cmd, "", "serve this peer's web page, /metrics and /healthz on this `ADDRESS`, such as 127.0.0.1:8080")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if config.Invite, err = invite(args); err != nil {
 			return err
@@ -46,7 +48,11 @@ func newServeCommand() *cobra.Command {
 		meter := console.NewMeter(cmd.ErrOrStderr())
 		config.Progress = func(done, total int64) { meter.Bytes("downloading the shard", done, total) }
 		config.Log = newLogger(cmd, slog.LevelInfo)
-		return serve(cmd.Context(), config, *drain)
+		server, err := listen()
+		if err != nil {
+			return err
+		}
+		return serve(cmd.Context(), config, *drain, server)
 	}
 	return cmd
 }
@@ -62,7 +68,7 @@ func parseMemory(size string) (int64, error) {
 	return int64(bytes), nil
 }
 
-func serve(ctx context.Context, config node.Config, drain time.Duration) error {
+func serve(ctx context.Context, config node.Config, drain time.Duration, server *gateway.Server) error {
 	peer, err := node.Start(ctx, config)
 	if err != nil {
 		return err
@@ -71,6 +77,9 @@ func serve(ctx context.Context, config node.Config, drain time.Duration) error {
 	config.Log.Info("started", "model", status.Model, "stage", status.Stage, "peer", status.Peer)
 	for _, addr := range status.Addrs {
 		config.Log.Info("listening", "address", addr)
+	}
+	if server != nil {
+		defer showPeer(server, peer, config.Log)()
 	}
 	select {
 	case <-peer.Done():
