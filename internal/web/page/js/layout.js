@@ -72,7 +72,7 @@ export class Layout {
   caption(stage) {
     const { x, y } = this.point({ stage, radius: 1000 });
     const clear = this.outer + this.nodeRadius + (this.roomy ? 28 : 20);
-    const width = this.roomy ? 36 * Math.abs(x / 1000) ** 3 : 0;
+    const width = this.roomy ? 48 * (x / 1000) ** 2 : 0;
     return { x: (x / 1000) * clear + Math.sign(x) * width, y: (y / 1000) * (clear + 3) };
   }
 
