@@ -1,5 +1,6 @@
-// Package gguf writes and reads the part of GGUF version 3 that shards use:
-// little-endian files of scalar metadata, vectors and matrices.
+// Package gguf handles little-endian GGUF files. NewWriter and Parse keep to the
+// part that shards use: scalar metadata, vectors and matrices. Open reads the
+// models that llama.cpp's tools write.
 package gguf
 
 import "fmt"
@@ -21,62 +22,20 @@ const (
 
 // GGUF's codes for the types of metadata values.
 const (
-	valueUint32  = 4
-	valueFloat32 = 6
-	valueString  = 8
+	valueUint8 = iota
+	valueInt8
+	valueUint16
+	valueInt16
+	valueUint32
+	valueInt32
+	valueFloat32
+	valueBool
+	valueString
+	valueArray
+	valueUint64
+	valueInt64
+	valueFloat64
 )
-
-// Type is a tensor's number format, numbered as in ggml.
-type Type uint32
-
-// The supported formats.
-const (
-	F32  Type = 0
-	F16  Type = 1
-	Q4_0 Type = 2 //nolint:revive // GGUF's name for it
-	Q8_0 Type = 8 //nolint:revive // GGUF's name for it
-)
-
-// A Q8_0 block is an f16 scale followed by Q8BlockLen signed bytes.
-const (
-	Q8BlockLen   = 32
-	Q8BlockBytes = 2 + Q8BlockLen
-)
-
-// A Q4_0 block is an f16 scale followed by Q4BlockLen nibbles.
-const (
-	Q4BlockLen   = 32
-	Q4BlockBytes = 2 + Q4BlockLen/2
-)
-
-func (t Type) String() string {
-	switch t {
-	case F32:
-		return "f32"
-	case F16:
-		return "f16"
-	case Q4_0:
-		return "q4_0"
-	case Q8_0:
-		return "q8_0"
-	}
-	return fmt.Sprintf("type %d", uint32(t))
-}
-
-// RowBytes returns the size of a row of cols numbers, or 0 if the type is unknown or cannot hold such a row.
-func (t Type) RowBytes(cols int) int {
-	switch {
-	case t == F32:
-		return 4 * cols
-	case t == F16:
-		return 2 * cols
-	case t == Q4_0 && cols%Q4BlockLen == 0:
-		return cols / Q4BlockLen * Q4BlockBytes
-	case t == Q8_0 && cols%Q8BlockLen == 0:
-		return cols / Q8BlockLen * Q8BlockBytes
-	}
-	return 0
-}
 
 // Info describes a row-major matrix. A vector has one row.
 type Info struct {

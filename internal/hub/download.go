@@ -75,7 +75,7 @@ func (j job) run(ctx context.Context) error {
 func (j job) require(ctx context.Context, names ...string) error {
 	for _, name := range names {
 		if err := j.get(ctx, name); errors.Is(err, errAbsent) {
-			return fmt.Errorf("it has no %s: choose a model that does", name)
+			return fmt.Errorf("it has no %s: choose a model that does, or download a GGUF file and give its path", name)
 		} else if err != nil {
 			return err
 		}

@@ -10,10 +10,12 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/gimbal/gimbal/internal/gguf"
 )
 
-// Fetch returns the folder that holds a model. It takes a folder, or a Hugging
-// Face name with an optional "@revision", which it downloads unless it is cached.
+// Fetch returns the folder or GGUF file that holds a model. It takes either of those, or a
+// Hugging Face name with an optional "@revision", which it downloads unless it is cached.
 // Progress may be nil; its total is 0 when the server does not say.
 func Fetch(ctx context.Context, nameOrFolder string, progress func(file string, done, total int64)) (dir string, err error) {
 	return fetch(ctx, readSettings(os.Getenv), nameOrFolder, progress)
@@ -22,7 +24,10 @@ func Fetch(ctx context.Context, nameOrFolder string, progress func(file string, 
 func fetch(ctx context.Context, s settings, typed string, progress func(string, int64, int64)) (string, error) {
 	typed = strings.TrimSpace(typed)
 	if path := expandHome(typed); exists(path) {
-		return localFolder(path)
+		return localModel(path)
+	}
+	if strings.HasSuffix(typed, ".gguf") {
+		return "", fmt.Errorf("there is no file %q: check the path, or download the GGUF file first", typed)
 	}
 	m, err := parseName(typed)
 	if err != nil {
@@ -54,15 +59,24 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func localFolder(path string) (string, error) {
+func localModel(path string) (string, error) {
 	if info, err := os.Stat(path); err == nil && !info.IsDir() {
-		return "", fmt.Errorf("%s is a file: give the folder that holds config.json and the safetensors weights", path)
-	}
-	if !exists(filepath.Join(path, configFile)) {
+		if !isGGUF(path) && !gguf.HasMagic(path) { // Ollama's files have no extension
+			return "", fmt.Errorf("%s is a file, but not GGUF: give the folder that holds config.json and the safetensors weights", path)
+		}
+	} else if !exists(filepath.Join(path, configFile)) {
+		entries, _ := os.ReadDir(path) // only for a hint
+		for _, entry := range entries {
+			if isGGUF(entry.Name()) {
+				return "", fmt.Errorf("the folder %s has no config.json: give one of its GGUF files, such as %q", path, filepath.Join(path, entry.Name()))
+			}
+		}
 		return "", fmt.Errorf("the folder %s has no config.json: give the folder that holds it and the safetensors weights", path)
 	}
 	return filepath.Abs(path)
 }
+
+func isGGUF(name string) bool { return strings.EqualFold(filepath.Ext(name), ".gguf") }
 
 type model struct{ name, revision string }
 

@@ -313,3 +313,19 @@ func FuzzCheckSafetensors(f *testing.F) {
 		}
 	})
 }
+
+func TestGGUFFiles(t *testing.T) {
+	h, dir := newHub(t), t.TempDir()
+	h.mustFail(t, "models/absent.gguf", "no file")
+	for name, content := range map[string]string{"Model.GGUF": "version https://git-lfs", "sha256-0123": "GGUF"} {
+		path := filepath.Join(dir, name)
+		check(t, os.WriteFile(path, []byte(content), 0o600))
+		if got, err := fetch(t.Context(), h.settings, " "+path+"\r\n", nil); got != path || err != nil {
+			t.Errorf("%s gave %q, %v", name, got, err)
+		}
+	}
+	h.mustFail(t, dir, "Model.GGUF")
+	if h.count("") > 0 {
+		t.Errorf("requests: %q", h.requests)
+	}
+}

@@ -3,6 +3,7 @@ package model
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -19,15 +20,26 @@ const (
 	maxFiles    = 1000 // Llama 3.1 405B has 191
 )
 
-// Checkpoint is an open model folder in Hugging Face's layout.
+// Checkpoint is an open model. Its weights have transformers' names and order, whatever the file's.
 type Checkpoint struct {
-	Config  Config
+	Config Config
+	// Quantised names the lossy formats that its weights are stored in, if any.
+	Quantised []string
+
 	tensors map[string]stored
-	files   []*os.File
+	files   []io.Closer
 }
 
-// Open checks that dir holds a supported model with exactly the tensors that its config.json implies.
-func Open(dir string) (*Checkpoint, error) {
+// Open takes a GGUF file or a folder in Hugging Face's layout. It checks that the
+// model is supported, and has exactly the tensors that its settings imply.
+func Open(path string) (*Checkpoint, error) {
+	if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		return openGGUF(path)
+	}
+	return openFolder(path)
+}
+
+func openFolder(dir string) (*Checkpoint, error) {
 	path := filepath.Join(dir, configFile)
 	data, err := readSmallFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -61,7 +73,7 @@ func (c *Checkpoint) Close() error {
 // that are not finite. It is safe for concurrent use.
 func (c *Checkpoint) Read(name string, offset int64, dst []float32) error {
 	t, found := c.tensors[name]
-	if !found || offset < 0 || offset > t.data.Size()/t.elementSize()-int64(len(dst)) {
+	if !found || offset < 0 || offset > (Weight{name, t.shape}).Len()-int64(len(dst)) {
 		return fmt.Errorf("the model has no tensor %s with %d elements from %d on", name, len(dst), offset)
 	}
 	if err := t.read(offset, dst); err != nil {
@@ -97,7 +109,7 @@ func weightFiles(dir string) ([]string, error) {
 	}
 	data, err := readSmallFile(filepath.Join(dir, indexFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no %s or %s; download the weights as safetensors (.bin and .gguf files are not read)", weightsFile, indexFile)
+		return nil, fmt.Errorf("there is no %s or %s; download the weights as safetensors, or name a GGUF file itself (.bin files are not read)", weightsFile, indexFile)
 	} else if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// Package model describes a language model and reads its Hugging Face checkpoint.
+// Package model describes a language model and reads its weights, from safetensors or GGUF.
 package model
 
 import (

@@ -34,8 +34,33 @@ type Assets struct {
 	Stops []int32 `json:"stops"`
 }
 
-// ReadAssets reads a model's folder, and checks that its tokenizer is supported.
-func ReadAssets(dir string) (Assets, error) {
+// ReadAssets reads a model's folder or GGUF file, and checks that its tokenizer is supported.
+func ReadAssets(path string) (Assets, error) {
+	read := readFolder
+	if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		read = readGGUF
+	}
+	a, err := read(path)
+	if err != nil {
+		return Assets{}, err
+	}
+	codec, err := New(a)
+	if err != nil {
+		return Assets{}, fmt.Errorf("%s: %w", path, err)
+	}
+	// Any one source may omit the end of a turn, so take their union.
+	if id, ok := codec.words.ID(a.SpecialTokens["eos_token"]); ok {
+		a.Stops = append(a.Stops, id)
+	}
+	if id, ok := codec.endOfTurn(); ok {
+		a.Stops = append(a.Stops, id)
+	}
+	slices.Sort(a.Stops)
+	a.Stops = slices.DeleteFunc(slices.Compact(a.Stops), func(id int32) bool { return id < 0 })
+	return a, nil
+}
+
+func readFolder(dir string) (Assets, error) {
 	data, err := readFile(dir, "tokenizer.json")
 	if errors.Is(err, fs.ErrNotExist) {
 		return Assets{}, fmt.Errorf("%s has no tokenizer.json: copy it from the model's repository, or write one with transformers' save_pretrained", dir)
@@ -152,16 +177,8 @@ func (a *Assets) readTokenizerConfig(dir string) error {
 	return nil
 }
 
-// readStops takes the union of three sources, since any one may omit the end of a turn.
 func (a *Assets) readStops(dir string) error {
-	words, err := a.parseTokenizer()
-	if err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
-	}
 	a.Stops = []int32{}
-	if id, ok := words.ID(a.SpecialTokens["eos_token"]); ok {
-		a.Stops = append(a.Stops, id)
-	}
 	for _, name := range []string{"config.json", "generation_config.json"} {
 		var config struct {
 			EOS idList `json:"eos_token_id"`
@@ -171,8 +188,6 @@ func (a *Assets) readStops(dir string) error {
 		}
 		a.Stops = append(a.Stops, config.EOS...)
 	}
-	slices.Sort(a.Stops)
-	a.Stops = slices.DeleteFunc(slices.Compact(a.Stops), func(id int32) bool { return id < 0 })
 	return nil
 }
 
@@ -183,7 +198,7 @@ func (a *Assets) parseTokenizer() (*tokenizer.Tokenizer, error) {
 	}
 	words, err := tokenizer.Parse(a.Tokenizer, extra)
 	if err != nil {
-		return nil, fmt.Errorf("cannot use tokenizer.json: %w", err)
+		return nil, fmt.Errorf("cannot use the tokenizer: %w", err)
 	}
 	return words, nil
 }

@@ -167,39 +167,3 @@ func (s callStyle) turn(m Message) (*template.Dict, error) {
 	}
 	return template.NewDict(fields...), nil
 }
-
-// UsesTools reports whether the template shows the model the tools that it is given.
-func (c *Codec) UsesTools() bool { return c.usesTools() }
-
-// Templates declare nothing about themselves, so they are tried on a chat with marked words.
-const (
-	probeTool     = "probe_tool"
-	probeArgument = "probe_argument"
-	probeCallID   = "probecall" // Mistral's templates insist on nine letters or digits
-)
-
-func probeChat(after ...Message) Chat {
-	return Chat{
-		Messages: append([]Message{{Role: "user", Content: "Hello"}}, after...),
-		Tools: []json.RawMessage{[]byte(`{"type": "function", "function": {"name": "` + probeTool + `", "description": "A tool",
-			"parameters": {"type": "object", "properties": {"a": {"type": "string", "description": "A word"}}, "required": ["a"]}}}`)},
-	}
-}
-
-func (c *Codec) shows(word string, chat Chat, style callStyle) bool {
-	prompt, _ := c.render(chat, style, time.Time{}) // a failure shows nothing
-	return strings.Contains(prompt, word)
-}
-
-func (c *Codec) findCallStyle() callStyle {
-	chat := probeChat(
-		Message{Role: "assistant", ToolCalls: []ToolCall{{probeCallID, probeTool, `{"a": "` + probeArgument + `"}`}}},
-		Message{Role: "tool", Content: "Done", Name: probeTool, ToolCallID: probeCallID},
-	)
-	for _, style := range []callStyle{{}, {noneContent: true}, {stringArguments: true}, {true, true}} {
-		if c.shows(probeArgument, chat, style) {
-			return style
-		}
-	}
-	return callStyle{}
-}

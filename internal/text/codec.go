@@ -36,7 +36,7 @@ func New(a Assets) (*Codec, error) {
 	}
 	c := &Codec{words: words, special: a.SpecialTokens}
 	c.chatTemplate, c.toolTemplate = lazily(a.ChatTemplate), lazily(cmp.Or(a.ToolTemplate, a.ChatTemplate))
-	c.usesTools = sync.OnceValue(func() bool { return c.shows(probeTool, probeChat(), callStyle{}) })
+	c.usesTools = sync.OnceValue(func() bool { return c.probe(probeTool, probeChat(), callStyle{}) != "" })
 	c.callStyle = sync.OnceValue(c.findCallStyle)
 	return c, nil
 }

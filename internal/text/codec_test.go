@@ -76,7 +76,7 @@ func compareWithGolden(t *testing.T, codec *Codec, path string) {
 }
 
 func TestMatchesTransformers(t *testing.T) {
-	for _, name := range []string{"smollm2", "qwen", "llama3", "mistral", "llama2", "options", "unknowns"} {
+	for _, name := range []string{"smollm2", "qwen", "llama3", "mistral", "llama2", "spm-always", "spm-first", "spm-never", "options", "unknowns"} {
 		t.Run(name, func(t *testing.T) {
 			dir := filepath.Join("testdata", name)
 			compareWithGolden(t, load(t, dir), filepath.Join(dir, "golden.json"))
@@ -180,6 +180,7 @@ func folder(t *testing.T, files map[string]string) string {
 	dir := t.TempDir()
 	check(t, os.CopyFS(dir, os.DirFS("testdata/smollm2")))
 	for name, content := range files {
+		check(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	return dir
@@ -192,7 +193,7 @@ func TestStopsAreTheUnion(t *testing.T) {
 	}{
 		{map[string]string{"config.json": `{"eos_token_id": null}`}, []int32{2}},
 		{map[string]string{"config.json": `{"eos_token_id": 9}`, "generation_config.json": "\ufeff{\"eos_token_id\": [9, 0]}\r\n"}, []int32{0, 2, 9}},
-		{map[string]string{"special_tokens_map.json": `{"eos_token": {"content": "<|im_start|>"}}`}, []int32{1}},
+		{map[string]string{"special_tokens_map.json": `{"eos_token": {"content": "<|im_start|>"}}`}, []int32{1, 2}},
 	} {
 		assets, err := ReadAssets(folder(t, c.files))
 		if err != nil || !slices.Equal(assets.Stops, c.want) {
@@ -212,5 +213,35 @@ func TestBadFilesAreNamed(t *testing.T) {
 	}
 	if _, err := New(Assets{Version: assetsVersion + 1}); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a newer format: got %v", err)
+	}
+}
+
+func TestAContinuationKeepsItsSpace(t *testing.T) {
+	for _, name := range []string{"llama2", "spm-always", "spm-first", "spm-never", "unknowns", "qwen"} {
+		codec := load(t, filepath.Join("testdata", name))
+		ids, err := codec.EncodeRendered("the License of the Work")
+		check(t, err)
+		for cut := 1; cut < len(ids); cut++ {
+			text, stream := codec.Decode(ids[:cut]), codec.NewContinuation()
+			for _, id := range ids[cut:] {
+				text += stream.Push(id)
+			}
+			if text != "the License of the Work" {
+				t.Errorf("%s, cut at %d: got %q", name, cut, text)
+			}
+		}
+	}
+}
+
+func TestOnlyControlMarksAreSpecial(t *testing.T) {
+	codec := load(t, "testdata/qwen")
+	var special []string
+	for id := range int32(codec.Size()) {
+		if codec.IsSpecial(id) {
+			special = append(special, codec.Piece(id))
+		}
+	}
+	if !slices.Equal(special, []string{"<|endoftext|>", "<|im_start|>", "<|im_end|>"}) || codec.Piece(int32(codec.Size()-1)) != "<x>" {
+		t.Errorf("got %q among %d", special, codec.Size())
 	}
 }

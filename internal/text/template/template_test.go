@@ -3,6 +3,7 @@ package template
 import (
 	"encoding/json"
 	"os"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -77,6 +78,25 @@ func FuzzRender(f *testing.F) {
 	f.Fuzz(func(t *testing.T, source string) {
 		if out, err := render(source); len(out) > maxOutputBytes || err != nil && out != "" {
 			t.Errorf("got %d bytes and %v", len(out), err)
+		}
+	})
+}
+
+func FuzzFromJSON(f *testing.F) {
+	f.Add(`{"z": [1, 1.0, -0, 1e-7, 18446744073709551616, null, true], "a": {"\u00e9": "\ud83d\ude38"}, "z": 2}`)
+	echo, err := Parse("{{ x | tojson }}")
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Fuzz(func(t *testing.T, source string) {
+		value, err := FromJSON([]byte(source))
+		var want, got any
+		if err != nil || json.Unmarshal([]byte(source), &want) != nil {
+			return
+		}
+		printed, err := echo.Render(map[string]any{"x": value}, time.Time{})
+		if err == nil && (json.Unmarshal([]byte(printed), &got) != nil || !reflect.DeepEqual(got, want)) {
+			t.Fatalf("%s came back as %s", source, printed)
 		}
 	})
 }
