@@ -91,8 +91,8 @@ func TestAHolderThatFailsToComputeIsRoutedRound(t *testing.T) {
 	request := r.request(30)
 	want := r.ask(request)
 	var once sync.Once
-	r.onLayers(func(_ string, position int, _ []float32, run func() error) (err error) {
-		if position == len(request.Prompt)+5 {
+	r.onLayers(func(_ string, position int, x []float32, run func() error) (err error) {
+		if r.covers(position, x, len(request.Prompt)+5) {
 			once.Do(func() { err = fmt.Errorf("the device is lost") })
 		}
 		if err != nil {
@@ -111,8 +111,8 @@ func TestAJoinerDoesNotDisturbAnAnswer(t *testing.T) {
 	request := r.request(60)
 	want := r.ask(request)
 	joined := make(chan struct{})
-	r.onLayers(func(_ string, position int, _ []float32, run func() error) error {
-		if position == len(request.Prompt)+20 {
+	r.onLayers(func(_ string, position int, x []float32, run func() error) error {
+		if r.covers(position, x, len(request.Prompt)+20) {
 			select {
 			case <-joined:
 			case <-time.After(25 * time.Second):
@@ -142,7 +142,7 @@ func TestASlowPrefillIsNotTakenForADeadPeerAndLinksRotateMeanwhile(t *testing.T)
 	request := r.request(10)
 	want := r.ask(request)
 	r.onLayers(func(name string, position int, _ []float32, run func() error) error {
-		if name == "stage-1" && position == 0 {
+		if name == "stage-1" && position < len(request.Prompt) {
 			time.Sleep(7 * time.Second)
 		}
 		return run()

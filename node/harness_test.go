@@ -208,13 +208,18 @@ func (r *ring) idle() {
 	})
 }
 
+// covers reports whether a frame has the token at target, which may be among its guesses.
+func (r *ring) covers(position int, x []float32, target int) bool {
+	return position <= target && target < position+len(x)/r.Manifest.Config.Width
+}
+
 // interrupt holds the answer at its twentieth token while act runs.
 func (r *ring) interrupt(request query.Request, act func()) (client.Answer, error) {
 	r.idle()
 	held, release := make(chan struct{}), make(chan struct{})
 	var once sync.Once
-	r.onLayers(func(_ string, position int, _ []float32, run func() error) error {
-		if position == len(request.Prompt)+20 {
+	r.onLayers(func(_ string, position int, x []float32, run func() error) error {
+		if r.covers(position, x, len(request.Prompt)+20) {
 			once.Do(func() {
 				close(held)
 				select { // A peer that is being closed waits for this call.

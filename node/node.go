@@ -63,6 +63,12 @@ type Config struct {
 	Threads int
 	// Memory bounds the shard, ports and caches, in bytes. Zero allows the caches 2 GiB.
 	Memory int64
+	// Wire is "q8" to send states in 8 bits, for a slow uplink. The default is "f16", or f32 with f32 shards.
+	Wire string
+	// Draft, in an entry, is a small model with the same tokenizer that guesses tokens: a Hugging Face name or a folder.
+	Draft string
+	// NoSpeculation stops an entry from guessing. It pays holders for its wrong guesses too.
+	NoSpeculation bool
 	// RPC is the URL of an Ethereum node, for a model that is paid for on a chain.
 	RPC string
 	// Payout is the Ethereum address to which earnings go. Empty keeps the last one.
@@ -137,6 +143,8 @@ func (c Config) checked() (Config, error) {
 		return c, fmt.Errorf("--rotate must be at least %s", minRotate)
 	case c.Threads < 0 || c.Threads > maxThreads:
 		return c, fmt.Errorf("--threads must be from 1 to %d, or 0 for all cores", maxThreads)
+	case c.Draft != "" && c.NoSpeculation:
+		return c, errors.New("--draft is for speculation; leave out it or --no-speculation")
 	case c.Payout != "":
 		payout, err := record.ParseAddress(c.Payout)
 		if err != nil {
@@ -153,6 +161,12 @@ func (c Config) checked() (Config, error) {
 }
 
 func (n *Node) start(ctx context.Context, book *p2p.Book) error {
+	if err := links.CheckWire(n.config.Wire, n.self.Manifest.Quant); err != nil {
+		return err
+	}
+	if n.config.Draft != "" && !n.self.IsEntry() {
+		return fmt.Errorf("--draft is for an entry, and this folder holds stage %d; leave it out", n.self.Stage)
+	}
 	missing, err := n.checkFiles()
 	if err != nil {
 		return err

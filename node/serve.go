@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/draft"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/entry"
 	"github.com/gimbal/gimbal/internal/folder"
@@ -123,25 +124,40 @@ func (n *Node) serve() (err error) {
 		return err
 	}
 	n.opened.PushFunc(parts.stage.Close)
-	parts.links, err = links.Start(n.ctx, links.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Log: n.config.Log})
+	parts.links, err = links.Start(n.ctx, links.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log})
 	if err != nil {
 		return err
 	}
 	n.opened.PushFunc(parts.links.Close)
 	if n.holder != nil {
 		n.holder.Serve(parts.stage, parts.links)
-	} else {
-		parts.entry, err = entry.Start(n.ctx, entry.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log})
-		if err != nil {
-			return err
-		}
-		n.opened.PushFunc(parts.entry.Close)
+	} else if parts.entry, err = n.startEntry(parts, pool); err != nil {
+		return err
 	}
 	n.mu.Lock()
 	n.serving = parts
 	n.mu.Unlock()
 	n.directory.Refresh()
 	return nil
+}
+
+func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err error) {
+	config := entry.Config{
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log,
+		NoSpeculation: n.config.NoSpeculation,
+	}
+	if n.config.Draft != "" {
+		n.config.Log.Info("loading the draft model")
+		if config.Draft, err = draft.Open(n.ctx, n.config.Draft, n.dir, n.self.Manifest.Config, pool, n.config.Progress); err != nil {
+			return nil, err
+		}
+		n.opened.PushFunc(config.Draft.Close)
+	}
+	e, err := entry.Start(n.ctx, config)
+	if err == nil {
+		n.opened.PushFunc(e.Close)
+	}
+	return e, err
 }
 
 func (n *Node) capacity() (routing.Capacity, bool) {

@@ -34,6 +34,9 @@ func newServeCommand() *cobra.Command {
 	flags.DurationVar(&config.Rotate, "rotate", 0, rotateUsage)
 	flags.IntVar(&config.Threads, "threads", 0, "threads for computing (default: all cores)")
 	memory := flags.String("memory", "", "the most memory to use, a `SIZE` such as 4GB (default: the shard and up to 2 GiB of cache)")
+	flags.StringVar(&config.Wire, "wire", "", "send states in this `FORMAT`: f16, or q8 for a slow uplink (default f16, and f32 with f32 shards)")
+	flags.StringVar(&config.Draft, "draft", "", "on an entry, a small `MODEL` with the same tokenizer, to guess tokens")
+	flags.BoolVar(&config.NoSpeculation, "no-speculation", false, "on an entry, guess no tokens, since it pays holders for wrong guesses too")
 	drain := flags.Duration("drain", time.Minute, "how long Ctrl-C waits for sessions, which otherwise go on elsewhere")
 	flags.StringVar(&config.RPC, "rpc", "", "the `URL` of an Ethereum node, if the model is paid for on a chain")
 	flags.StringVar(&config.Payout, "payout", "", "the Ethereum `ADDRESS` to which earnings go")
@@ -46,7 +49,11 @@ func newServeCommand() *cobra.Command {
 			return err
 		}
 		meter := console.NewMeter(cmd.ErrOrStderr())
-		config.Progress = func(done, total int64) { meter.Bytes("downloading the shard", done, total) }
+		step := "downloading the shard"
+		if config.Draft != "" {
+			step = "downloading"
+		}
+		config.Progress = func(done, total int64) { meter.Bytes(step, done, total) }
 		config.Log = newLogger(cmd, slog.LevelInfo)
 		server, err := listen()
 		if err != nil {

@@ -33,7 +33,7 @@ const (
 	KindAdvice                          // entry: Advice
 	KindVerdict                         // entry: Verdict
 	KindOpen                            // entry: Open
-	KindClose                           // entry: Outcome, with only the session
+	KindClose                           // entry: Close
 	KindRevoked                         // entry: up to MaxRevoked signed revocations
 )
 
@@ -85,12 +85,23 @@ type Open struct {
 	Tokens  int              `json:"tokens"`
 	// Key is for the seals on the session's frames.
 	Key []byte `json:"key"`
+	// Resume names an earlier session whose cache this one begins with, if the holder still has it.
+	Resume links.Session `json:"resume,omitzero"`
+}
+
+// Close ends a session.
+type Close struct {
+	Session links.Session `json:"session"`
+	// Keep asks the holder to keep its cache, while it has the room.
+	Keep bool `json:"keep,omitempty"`
 }
 
 // An Outcome is what became of a session.
 type Outcome struct {
 	Session links.Session `json:"session"`
 	Refusal *wire.Refusal `json:"refusal,omitempty"`
+	// Cached counts the tokens with which an opened session begins.
+	Cached int `json:"cached,omitempty"`
 	// Neighbour is set if the holder says that the fault lies between it and that peer.
 	Neighbour peer.ID `json:"neighbour,omitempty"`
 	// NotFinite says that the fault was a NaN or an infinity, which an audit counts as a wrong answer.

@@ -8,7 +8,6 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/query"
-	"github.com/gimbal/gimbal/internal/sample"
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
@@ -66,66 +65,61 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 		return err
 	}
 	defer leave()
+	picker, err := e.newPicker(request)
+	if err != nil {
+		return err
+	}
+	var earlier *prefix
+	if request.Copies() == 1 {
+		earlier = e.prefixes.take(client, request.Prompt)
+	}
 	capacity := len(request.Prompt) + request.Room(config)
-	panel := e.newPanel(request, capacity)
-	tokens, err := e.generate(ctx, channel, request, panel)
-	done := panel.close()
-	e.audits.noteSession(tokens*request.Copies(), capacity)
+	panel := e.newPanel(request, capacity, earlier)
+	decoder := e.newDecoder(request, panel, picker, earlier)
+	charged, err := e.generate(ctx, channel, request, decoder)
+	done, kept := panel.close(decoder.guesser.Known())
+	if decoder.draft != nil {
+		decoder.draft.End()
+	}
+	if kept != nil {
+		kept.client, kept.draft = client, decoder.draft
+		e.prefixes.add(kept)
+	}
+	e.audits.noteSession(max(charged-done.Cached, 0), capacity)
 	if err == nil {
+		done.Drafted, done.Guessed = decoder.guesser.Sent, decoder.guesser.Right
 		channel.Send(query.KindDone, done)
 	}
 	return err
 }
 
-// generate returns how many tokens went round the ring.
-func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request query.Request, panel *panel) (position int, err error) {
-	client, config := channel.Peer(), e.Self.Manifest.Config
+// generate returns how many tokens the client was charged for.
+func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request query.Request, decoder *decoder) (charged int, err error) {
 	earn := func(tokens int) error {
-		return charge(ctx, func() error { return e.Ledger.Earn(client, tokens*request.Copies(), 0) })
+		tokens *= request.Copies()
+		err := charge(ctx, func() error { return e.Ledger.Earn(channel.Peer(), tokens, 0) })
+		if err == nil {
+			charged += tokens
+		}
+		return err
 	}
-	picker, err := e.newPicker(request)
-	if err != nil {
-		return 0, err
-	}
-	if err := panel.open(ctx); err != nil { // Nothing is charged while there is no route.
+	if err := decoder.panel.open(ctx); err != nil { // Nothing is charged while there is no route.
 		return 0, err
 	}
 	if err := earn(len(request.Prompt)); err != nil {
 		return 0, err
 	}
 	channel.Send(query.KindAccepted, request.Accepted())
-	logits := make([]float32, config.Vocab)
-	fresh := request.Prompt
-	for range request.Room(config) {
-		state, err := panel.extend(ctx, fresh)
-		if err != nil {
-			return position, err
-		}
-		position += len(fresh)
-		if err := e.Stage.Logits(state, logits); err != nil {
-			return position, err
-		}
-		token, last, err := picker.pick(logits, position)
-		if err != nil {
-			return position, err
-		}
+	var latest query.Token
+	err = decoder.run(ctx, func(token query.Token) error {
 		if err := earn(1); err != nil {
-			return position, err
+			return err
 		}
-		channel.Send(query.KindToken, token)
-		if fresh = []int32{token.ID}; last {
-			break
-		}
-	}
-	return position, nil
-}
-
-// pick applies the head, with logits as its room, and samples.
-func (e *Entry) pick(sampler *sample.Sampler, state, logits []float32, position int) (int32, error) {
-	if err := e.Stage.Logits(state, logits); err != nil {
-		return 0, err
-	}
-	return sampler.Pick(logits, position)
+		latest = token
+		channel.Send(query.KindToken, &latest)
+		return nil
+	})
+	return charged, err
 }
 
 // charge waits a little for a receipt, since an honest burst can outrun them. It marks the ledger's other reasons as ones

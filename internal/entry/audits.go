@@ -120,7 +120,7 @@ func (a *audits) once(ctx context.Context) (audit.Finding, error) {
 	}
 	a.done.Add(1)
 	if finding.Agreed {
-		a.decoys.keep(decoy.answer)
+		a.decoys.keep(decoy.frames)
 	} else {
 		a.disagreements.Add(1)
 		e.isolation.act(finding)
@@ -128,32 +128,38 @@ func (a *audits) once(ctx context.Context) (audit.Finding, error) {
 	return finding, err
 }
 
-// trace is a session like any other: a prefill, then a token at a time. The first route to finish fixes the answer for the rest.
+// trace is a session like any other: a prefill, then a few tokens at a time. The first route to finish fixes the answer for the rest.
 func (a *audits) trace(ctx context.Context, route routing.Route, d *decoy) (audit.Trace, error) {
 	e := a.entry
-	l, err := e.openLap(ctx, route, a.disguise(len(d.prompt)+d.steps))
+	l, err := e.openLap(ctx, route, a.disguise(len(d.prompt)+d.steps), nil)
 	if err != nil {
 		return nil, err
 	}
-	defer l.close()
-	answer := slices.Clone(d.answer)
-	sampler, logits := sample.New(sample.Params{Temperature: 1, TopK: 20, Seed: rand.Uint64()}), make([]float32, e.Self.Manifest.Config.Vocab)
+	defer l.close(false)
+	text, frames := slices.Clone(d.prompt), slices.Clone(d.frames)
+	sampler, head := sample.New(sample.Params{Temperature: 1, TopK: 20, Seed: rand.Uint64()}), e.Stage.NewHead()
 	var trace audit.Trace
-	for fresh := d.prompt; ; fresh = answer[len(trace)-1 : len(trace)] {
-		state, err := l.feed(fresh)
+	for sent := 0; ; sent++ {
+		states, err := l.await(text, len(d.prompt)-1+len(trace))
 		if err != nil {
 			return nil, err
 		}
-		if trace = append(trace, state); len(trace) > d.steps {
-			d.answer = answer
+		trace = slices.AppendSeq(trace, slices.Chunk(slices.Clone(states), e.Self.Manifest.Config.Width))
+		if len(trace) > d.steps {
+			d.frames = frames
 			return trace, nil
 		}
-		if len(answer) < len(trace) {
-			token, err := e.pick(sampler, state, logits, l.position)
+		if sent == len(frames) {
+			logits, err := head.Logits(trace[len(trace)-1])
 			if err != nil {
 				return nil, err
 			}
-			answer = append(answer, token)
+			token, err := sampler.Pick(logits, len(text))
+			if err != nil {
+				return nil, err
+			}
+			frames = append(frames, append([]int32{token}, a.decoys.guesses(d.steps-len(trace))...))
 		}
+		text = append(text, frames[sent]...)
 	}
 }

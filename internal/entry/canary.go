@@ -136,19 +136,19 @@ func (e *Entry) runCanary(ctx context.Context, route routing.Route) (passed bool
 	m := e.Self.Manifest
 	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &hopError{suspects: peersOf(route)[1:], cause: errors.New("nothing came back in time")})
 	defer cancel()
-	l, err := e.openLap(ctx, route, e.audits.disguise(len(m.Canary.Prompt)))
+	l, err := e.openLap(ctx, route, e.audits.disguise(len(m.Canary.Prompt)), nil)
 	if err != nil {
 		return false, err
 	}
-	defer l.close()
-	state, err := l.feed(m.Canary.Prompt)
+	defer l.close(false)
+	state, err := l.await(m.Canary.Prompt, len(m.Canary.Prompt)-1)
 	if errors.Is(err, links.ErrNotFinite) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	logits := make([]float32, m.Config.Vocab)
-	if err := e.Stage.Logits(state, logits); err != nil {
+	logits, err := e.Stage.NewHead().Logits(state)
+	if err != nil {
 		return false, err
 	}
 	return m.Canary.Matches(logits), nil

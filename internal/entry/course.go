@@ -26,33 +26,58 @@ type course struct {
 	entry    *Entry
 	capacity int  // tokens
 	noWait   bool // for a missing stage
-	tokens   []int32
-	lap      *lap
-	choose   func() (routing.Route, error)
+	// text is the tokens so far, guesses included, and wanted the position of the next state to give out.
+	text    []int32
+	wanted  int
+	earlier *prefix // for the first lap to resume
+	lap     *lap
+	choose  func() (routing.Route, error)
 	// refusals holds the holders that have no room for this session, and failed counts the failed routes that each was on.
 	refusals map[peer.ID]*hopError
 	failed   map[peer.ID]int
 
+	cached    int
 	failovers int
 	rotations int // on laps that have closed
 }
 
 // weigh leaves out a holder with no room, and moves away from one that keeps being on failed routes, whoever got the blame.
+// It favours those that have the prompt's beginning, by their saved work spread over a usual answer.
 func (c *course) weigh(h *routing.Holder) bool {
 	h.Penalty += time.Duration(max(c.failed[h.ID]-1, 0)) * maxStrikes * strikePenalty
+	if c.earlier != nil && !slices.Contains(c.earlier.route, h.ID) {
+		const prefillSpeedUp, usualAnswer = 6, 50
+		h.Penalty += tokenTime(h.Speed) * time.Duration(len(c.earlier.tokens)) / (prefillSpeedUp * usualAnswer)
+	}
 	return c.refusals[h.ID] == nil
 }
 
-// extend adds tokens and returns the state that follows them.
-func (c *course) extend(ctx context.Context, tokens []int32) (state []float32, err error) {
-	c.tokens = append(c.tokens, tokens...)
+// put replaces the text from position on. At position 0 it is the prompt, of which only the last state is wanted.
+func (c *course) put(position int, tokens []int32) {
+	c.text = append(c.text[:position], tokens...)
+	if position == 0 {
+		c.wanted = len(tokens) - 1
+		return
+	}
+	c.wanted = min(c.wanted, position)
+	if c.lap != nil {
+		c.lap.rewind(position)
+	}
+}
+
+// push starts what has been put on its way.
+func (c *course) push(ctx context.Context) error {
+	return c.persist(ctx, func() error { return c.lap.push(c.text, c.wanted) })
+}
+
+// receive returns the next states. They last until its next call.
+func (c *course) receive(ctx context.Context) (states []float32, err error) {
 	err = c.persist(ctx, func() error {
-		if state, err = c.lap.feed(c.tokens[c.lap.position:]); err != nil {
-			c.failovers++
-		}
+		states, err = c.lap.await(c.text, c.wanted)
 		return err
 	})
-	return state, err
+	c.wanted += len(states) / c.entry.Self.Manifest.Config.Width
+	return states, err
 }
 
 // persist does work on a lap, and again on another for as long as it is the route that fails.
@@ -64,7 +89,11 @@ func (c *course) persist(ctx context.Context, work func() error) error {
 			if err = work(); err == nil {
 				return nil
 			}
-			c.close()
+			if ctx.Err() != nil { // The route is sound, and what it has computed can be kept.
+				return err
+			}
+			c.failovers++
+			c.close(false)
 		}
 		hop, ok := errors.AsType[*hopError](err)
 		if !ok || ctx.Err() != nil {
@@ -90,7 +119,10 @@ func (c *course) open(ctx context.Context) (routing.Route, error) {
 		changed := c.entry.holders.next()
 		route, err := c.choose()
 		if err == nil {
-			c.lap, err = c.entry.openLap(ctx, route, c.capacity)
+			c.lap, err = c.entry.openLap(ctx, route, c.capacity, c.earlier)
+			if err == nil {
+				c.cached, c.earlier = max(c.cached, c.lap.cached), nil
+			}
 			if hop, ok := errors.AsType[*hopError](err); ok && isNoRoom(err) && len(hop.suspects) > 0 {
 				c.refusals[hop.suspects[0]] = hop
 				continue
@@ -147,10 +179,10 @@ func (c *course) patience(err error) time.Duration {
 	return routePatience
 }
 
-func (c *course) close() {
+func (c *course) close(keep bool) {
 	if c.lap != nil {
 		c.rotations += c.lap.rotations
-		c.lap.close()
+		c.lap.close(keep)
 		c.lap = nil
 	}
 }

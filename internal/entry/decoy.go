@@ -22,7 +22,8 @@ const (
 type decoy struct {
 	prompt []int32
 	steps  int
-	answer []int32
+	// frames is the answer, as it was sent.
+	frames [][]int32
 }
 
 // decoys makes prompts that begin as real ones do, with the chat template, and go on with the model's own earlier words.
@@ -50,8 +51,16 @@ func (d *decoys) next() *decoy {
 	return &decoy{prompt: prompt[:min(len(prompt), d.config.Context-steps)], steps: steps}
 }
 
-func (d *decoys) keep(answer []int32) {
-	d.pool = append(d.pool, answer...)
+// guesses sometimes returns a few tokens to follow a drawn one, so that frames with guesses in them are audited too.
+func (d *decoys) guesses(most int) []int32 {
+	n := min(max(rand.N(6)-3, 0), most)
+	return d.pool[rand.N(len(d.pool)-n+1):][:n]
+}
+
+func (d *decoys) keep(frames [][]int32) {
+	for _, frame := range frames {
+		d.pool = append(d.pool, frame[0])
+	}
 	d.pool = d.pool[max(len(d.pool)-maxDecoyPool, 0):]
 }
 

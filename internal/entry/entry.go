@@ -13,6 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/draft"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/links"
@@ -25,7 +26,7 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
-// Config describes an entry. Every field is required.
+// Config describes an entry. Every field is required, but for the last two.
 type Config struct {
 	Dir     folder.Dir
 	Self    folder.Membership
@@ -35,6 +36,9 @@ type Config struct {
 	Stage   *stage.Stage
 	Links   *links.Links
 	Log     *slog.Logger
+
+	Draft         *draft.Model
+	NoSpeculation bool
 }
 
 // An Entry is safe for concurrent use.
@@ -52,6 +56,7 @@ type Entry struct {
 	canaries  *canaries
 	leases    *leases
 	gate      *gate
+	prefixes  prefixes
 	audits    *audits
 	isolation *isolation
 	failovers atomic.Int64

@@ -89,6 +89,8 @@ func (g *gate) isDraining() bool {
 	}
 }
 
+func (g *gate) running() int { return len(g.active) }
+
 func (g *gate) busy() int {
 	g.mu.Lock()
 	defer g.mu.Unlock()

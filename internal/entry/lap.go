@@ -6,39 +6,26 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/speculate"
 	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
 )
 
 const (
-	// A prompt goes round in chunks, several at once, so that the stages work on it together.
-	chunkTokens = 128
-
 	openTimeout = 5 * time.Second
 	// A holder that answers pings but returns nothing is given up after minStall plus a generous guess at the work.
 	minStall = 30 * time.Second
 	maxStall = control.SessionIdle
-	// Well within the time for which a holder works unpaid.
-	payAfter   = 10 * time.Second
-	maxDawdles = 4
+	// A holder can claim any round trip.
+	maxRTT = 5 * time.Second
 )
-
-// A flight is a frame on its way round. It is paid for when it returns, or sooner if it is slow, since the first holders
-// have then been waiting for their receipts.
-type flight struct {
-	links.Run
-	sent    time.Time
-	pay     func()
-	payLate *time.Timer
-}
 
 // A hopError is the failure of a route, which another route may not have.
 type hopError struct {
@@ -66,39 +53,57 @@ type lap struct {
 	slot    *stage.Slot
 	passage *links.Passage
 	sealers []links.Sealer
+	seals   []byte
+	tab     *tab
 	stall   time.Duration
+	stalled *time.Timer
+	// costs leaves out the entry's own stage and sessions.
+	costs speculate.Costs
 	// pace is what the holders' reports promise for a token, and dawdles counts the tokens in a row that took far longer.
 	pace    time.Duration
 	dawdles int
 
-	position  int
+	// Every stage began with the first cached tokens and has computed some more. Those before position have been sent.
+	cached, computed, position int
+
 	inFlight  []flight
 	rotations int
 }
 
-// openLap reserves room for so many tokens on every stage of the route.
-func (e *Entry) openLap(ctx context.Context, route routing.Route, tokens int) (_ *lap, err error) {
+// openLap reserves room for so many tokens on every stage of the route. It resumes earlier, which may be nil, as far as every stage can.
+func (e *Entry) openLap(ctx context.Context, route routing.Route, tokens int, earlier *prefix) (_ *lap, err error) {
 	l := &lap{entry: e, route: route, opened: make(chan struct{}), stall: minStall}
+	l.tab = newTab(func(tokens int) {
+		for _, h := range l.holders {
+			e.Ledger.Owe(h.ID, tokens, l.layers(h.Stage))
+		}
+	})
+	if earlier == nil {
+		earlier = &prefix{}
+	}
 	_, _ = rand.Read(l.session[:]) // It never fails.
 	l.ctx, l.cancel = context.WithCancelCause(ctx)
 	defer func() {
 		if err != nil {
-			l.close()
+			l.close(false)
 		}
 	}()
-	if l.slot, err = e.Stage.Reserve(tokens); err != nil {
+	if l.slot, err = e.Stage.Reserve(tokens, earlier.session.CacheKey(e.Self.ID)); err != nil {
 		return nil, err
 	}
-	l.cleanup = append(l.cleanup, l.slot.Release)
+	l.cached = min(len(earlier.tokens), l.slot.Len())
 	if l.passage, err = e.Links.Open(l.session, route[len(route)-1].Link, route[0].Link); err != nil {
 		return nil, &hopError{cause: err}
 	}
 	l.cleanup = append(l.cleanup, l.passage.Close)
-	if err := l.enrol(tokens); err != nil {
+	if err := l.enrol(tokens, earlier); err != nil {
 		return nil, err
 	}
 	select {
 	case <-l.opened:
+		l.computed, l.position = l.cached, l.cached
+		l.stalled = time.AfterFunc(l.stall, func() { l.cancel(blame(l.holders, fmt.Errorf("nothing came back for %s", l.stall.Round(time.Second)))) })
+		l.stalled.Stop()
 		return l, nil
 	case <-l.ctx.Done():
 		return nil, context.Cause(l.ctx)
@@ -118,7 +123,8 @@ func blame(holders []*holder, cause error) *hopError {
 }
 
 // enrol asks each holder of the route to open the session.
-func (l *lap) enrol(tokens int) error {
+func (l *lap) enrol(tokens int, earlier *prefix) error {
+	l.costs.Travel = oneWay(l.entry.Links.Report(), l.route[0])
 	t := l.entry.holders
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -131,15 +137,34 @@ func (l *lap) enrol(tokens int) error {
 		l.holders, l.unopened = append(l.holders, h), append(l.unopened, h)
 		l.cleanup = append(l.cleanup, h.channel.Watch())
 		// At its decoding speed, which is far below that of a prefill, and behind every other session.
-		work := float64(chunkTokens*(h.sessions+min(max(h.report.Others, 0), stage.MaxSessions))) / max(h.report.Speed, 0.01)
-		l.stall = min(l.stall+time.Duration(work*float64(time.Second)), maxStall)
-		l.pace += time.Duration(work / chunkTokens * float64(time.Second))
-		key := []byte(rand.Text())
-		l.sealers = append(l.sealers, links.Sealer{Key: key})
-		h.channel.Send(control.KindOpen, control.Open{Session: l.session, In: l.route[i].Link, Out: hop.Link, Tokens: tokens, Key: key})
+		turn := tokenTime(h.report.Speed) * time.Duration(h.sessions+min(max(h.report.Others, 0), stage.MaxSessions))
+		l.stall, l.pace = min(l.stall+chunkTokens*turn, maxStall), l.pace+turn
+		l.costs.Compute += tokenTime(h.report.Speed)
+		l.costs.Travel += oneWay(h.report.Links, hop)
+		l.costs.Sessions = max(l.costs.Sessions, min(h.report.Others, stage.MaxSessions))
+		open := control.Open{Session: l.session, In: l.route[i].Link, Out: hop.Link, Tokens: tokens, Key: []byte(rand.Text())}
+		if slices.Contains(earlier.route, h.ID) {
+			open.Resume = earlier.session
+		}
+		l.sealers = append(l.sealers, links.Sealer{Key: open.Key})
+		h.channel.Send(control.KindOpen, open)
 	}
 	t.laps[l.session] = l
 	return nil
+}
+
+// tokenTime turns a holder's claimed speed into the time for one token.
+func tokenTime(speed float64) time.Duration {
+	return time.Duration(float64(time.Second) / max(speed, 0.01))
+}
+
+func oneWay(report []routing.Link, hop routing.Hop) time.Duration {
+	for _, link := range report {
+		if link.ID == hop.Link {
+			return min(max(link.RTT, 0), maxRTT) / 2
+		}
+	}
+	return 0
 }
 
 // hear runs under holders.mu.
@@ -157,86 +182,10 @@ func (l *lap) hear(h *holder, outcome control.Outcome, lost bool) {
 		}
 		l.cancel(err)
 	} else if at := slices.Index(l.unopened, h); at >= 0 {
+		l.cached = min(l.cached, max(outcome.Cached, 0))
 		if l.unopened = slices.Delete(l.unopened, at, at+1); len(l.unopened) == 0 {
 			close(l.opened)
 		}
-	}
-}
-
-// feed sends tokens round the ring, and returns the state that follows the last, in the entry's basis.
-func (l *lap) feed(tokens []int32) (state []float32, err error) {
-	window := min(len(l.route)+1, links.MaxInFlight)
-	for len(tokens) > 0 || len(l.inFlight) > 0 {
-		if l.ctx.Err() != nil {
-			return nil, context.Cause(l.ctx)
-		}
-		if len(tokens) > 0 && len(l.inFlight) < window {
-			n := min(len(tokens), chunkTokens)
-			err, tokens = l.send(tokens[:n], n == len(tokens)), tokens[n:]
-		} else {
-			state, err = l.receive()
-		}
-		if broken, ok := errors.AsType[*links.Break](err); ok {
-			at := slices.IndexFunc(l.holders, func(h *holder) bool { return h.ID == broken.Neighbour })
-			return nil, blame(l.holders[at:at+1], err)
-		} else if err != nil {
-			return nil, err
-		}
-	}
-	return state, nil
-}
-
-func (l *lap) send(tokens []int32, last bool) error {
-	x, err := l.entry.Stage.Embed(tokens)
-	if err != nil {
-		return err
-	}
-	if err := l.slot.Forward(l.position, x); err != nil {
-		return err
-	}
-	frame := links.Frame{Run: links.Run{Position: uint32(l.position), Tokens: uint32(len(tokens))}}
-	if last {
-		frame.Keep = 1
-	}
-	for i := range l.sealers {
-		l.sealers[i].Seal(&frame)
-	}
-	pay := sync.OnceFunc(func() {
-		for _, h := range l.holders {
-			l.entry.Ledger.Owe(h.ID, len(tokens), l.layers(h.Stage))
-		}
-	})
-	l.position += len(tokens)
-	l.inFlight = append(l.inFlight, flight{frame.Run, time.Now(), pay, time.AfterFunc(payAfter, pay)})
-	l.entry.Ledger.OwnWork(len(tokens), l.layers(0))
-	return l.passage.Send(frame, x)
-}
-
-func (l *lap) receive() ([]float32, error) {
-	stalled := time.AfterFunc(l.stall, func() { l.cancel(blame(l.holders, fmt.Errorf("nothing came back for %s", l.stall.Round(time.Second)))) })
-	defer stalled.Stop()
-	frame, state, err := l.passage.Receive(l.ctx)
-	if err != nil {
-		return nil, err
-	}
-	landed := l.inFlight[0]
-	if frame.Run != landed.Run || len(state) != int(frame.Keep)*l.entry.Self.Manifest.Config.Width {
-		return nil, l.passage.Upstream(errors.New("a frame came back that was not sent"))
-	}
-	l.inFlight, l.rotations = l.inFlight[1:], int(min(frame.Rotations, 1<<24))
-	landed.payLate.Stop()
-	landed.pay()
-	l.notePace(landed)
-	return state, nil
-}
-
-// notePace sends later sessions elsewhere if this route is steadily far slower than its holders claim.
-func (l *lap) notePace(landed flight) {
-	if l.dawdles++; landed.Tokens > 1 || time.Since(landed.sent) < time.Second+10*l.pace {
-		l.dawdles = 0
-	}
-	if l.dawdles == maxDawdles {
-		l.entry.suspicion.strike(l.peers()[1:], time.Now())
 	}
 }
 
@@ -252,24 +201,26 @@ func peersOf(route routing.Route) []peer.ID {
 	return ids
 }
 
-// close frees the session on every stage. Call it once.
-func (l *lap) close() {
+// close ends the session on every stage, and has them keep or free its cache. Call it once.
+func (l *lap) close(keep bool) {
 	l.cancel(nil)
 	t := l.entry.holders
 	t.mu.Lock()
 	delete(t.laps, l.session)
 	for _, h := range l.holders {
 		h.sessions--
-		h.channel.Send(control.KindClose, control.Outcome{Session: l.session})
+		h.channel.Send(control.KindClose, control.Close{Session: l.session, Keep: keep})
 	}
 	t.mu.Unlock()
-	for _, frame := range l.inFlight {
-		if !frame.payLate.Stop() {
-			continue
-		}
+	if unpaid := l.tab.close(); unpaid > 0 {
 		for _, h := range l.holders {
-			l.entry.Ledger.Doubt(h.ID, int(frame.Tokens))
+			l.entry.Ledger.Doubt(h.ID, unpaid)
 		}
+	}
+	if keep {
+		l.slot.Keep(l.session.CacheKey(l.entry.Self.ID))
+	} else if l.slot != nil {
+		l.slot.Release()
 	}
 	for _, undo := range l.cleanup {
 		undo()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/speculate"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
 )
@@ -30,10 +31,13 @@ type panel struct {
 	routes map[*course]routing.Route
 }
 
-func (e *Entry) newPanel(request query.Request, capacity int) *panel {
+func (e *Entry) newPanel(request query.Request, capacity int, earlier *prefix) *panel {
 	p := &panel{entry: e, pairs: map[[2]*course]*audit.Comparison{}, routes: map[*course]routing.Route{}}
 	for range request.Copies() {
-		c := &course{entry: e, capacity: capacity, noWait: request.NoWait, refusals: map[peer.ID]*hopError{}, failed: map[peer.ID]int{}}
+		c := &course{
+			entry: e, capacity: capacity, noWait: request.NoWait, text: make([]int32, 0, capacity), earlier: earlier,
+			refusals: map[peer.ID]*hopError{}, failed: map[peer.ID]int{},
+		}
 		c.choose = func() (routing.Route, error) { return p.choose(c) }
 		for _, other := range p.courses {
 			p.pairs[[2]*course{other, c}] = &audit.Comparison{Tolerance: audit.ToleranceFor(e.Self.Manifest.Quant)}
@@ -101,14 +105,39 @@ func (p *panel) open(ctx context.Context) error {
 	return nil
 }
 
-func (p *panel) extend(ctx context.Context, tokens []int32) ([]float32, error) {
+// send replaces the tokens from position on. On several routes they only leave in receive, so that one can fail there.
+func (p *panel) send(ctx context.Context, position int, tokens []int32) error {
+	for _, c := range p.courses {
+		c.put(position, tokens)
+	}
+	if len(p.courses) > 1 {
+		return nil
+	}
+	return p.courses[0].push(ctx)
+}
+
+// isDue reports whether to receive before sending more.
+func (p *panel) isDue() bool {
+	c := p.courses[0]
+	return len(p.courses) > 1 || c.lap.position < len(c.text) || c.lap.isDue()
+}
+
+func (p *panel) costs() speculate.Costs {
+	costs := p.courses[0].lap.costs
+	costs.Compute += p.entry.Stage.TokenTime()
+	costs.Sessions += p.entry.gate.running()
+	return costs
+}
+
+// receive returns the next states, which last until its next call.
+func (p *panel) receive(ctx context.Context) ([]float32, error) {
 	if len(p.courses) == 1 {
-		return p.courses[0].extend(ctx, tokens)
+		return p.courses[0].receive(ctx)
 	}
 	states, failures := make([][]float32, len(p.courses)), make([]error, len(p.courses))
 	var running sync.WaitGroup
 	for i, c := range p.courses {
-		running.Go(func() { states[i], failures[i] = c.extend(ctx, tokens) })
+		running.Go(func() { states[i], failures[i] = c.receive(ctx) })
 	}
 	running.Wait()
 	if failed := slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(p.courses)-len(failed) < 2 {
@@ -139,7 +168,7 @@ func (p *panel) vote(states [][]float32) (agreed []float32, err error) {
 			p.entry.suspicion.strike(c.lap.peers()[1:], time.Now())
 			p.done.Outvoted++
 		}
-		p.retire(c)
+		p.retire(c, false)
 		return true
 	})
 	if len(backed) < len(slices.DeleteFunc(states, func(state []float32) bool { return state == nil })) {
@@ -151,21 +180,25 @@ func (p *panel) vote(states [][]float32) (agreed []float32, err error) {
 	return agreed, nil
 }
 
-func (p *panel) retire(c *course) {
-	c.close()
+func (p *panel) retire(c *course, keep bool) {
+	c.close(keep)
 	delete(p.routes, c)
 	p.done.Rotations += c.rotations
 	p.done.Failovers += c.failovers
+	p.done.Cached = c.cached
 }
 
-// close returns the summary of the answer.
-func (p *panel) close() query.Done {
+// close returns the summary of the answer. A single route keeps what it has computed of the known tokens; kept is nil if it does not.
+func (p *panel) close(known []int32) (done query.Done, kept *prefix) {
 	for i, c := range p.courses {
 		if i == 0 && c.lap != nil {
 			p.done.Route = c.lap.peers()
+			if n := min(c.lap.computed, len(known)); len(p.courses) == 1 && n >= minPrefix {
+				kept = &prefix{session: c.lap.session, route: p.done.Route, tokens: slices.Clone(known[:n])}
+			}
 		}
-		p.retire(c)
+		p.retire(c, kept != nil)
 	}
 	p.courses = nil
-	return p.done
+	return p.done, kept
 }

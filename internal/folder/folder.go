@@ -40,6 +40,7 @@ const (
 	Grant       Name = "grant.json"
 	Text        Name = "text.json"
 	Shard       Name = "shard.gguf"
+	Draft       Name = "draft.part"
 	Links       Name = "links"
 	Peers       Name = "peers.json"
 	Neighbours  Name = "neighbours.json"

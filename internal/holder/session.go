@@ -15,42 +15,73 @@ import (
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
-var errIdle = fmt.Errorf("the session was idle for %s", control.SessionIdle)
+var (
+	errIdle = fmt.Errorf("the session was idle for %s", control.SessionIdle)
+	// errKeep ends a session whose cache the entry may resume.
+	errKeep = errors.New("the session is closed, and its cache kept")
+)
+
+type session struct {
+	end   context.CancelCauseFunc
+	ended chan struct{}
+}
 
 // open answers the entry, and serves the session until the entry closes it or ctx ends.
 func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, open control.Open) {
-	ctx, cancel := context.WithCancel(ctx)
-	slot, passage, err := h.admit(u, channel.Peer(), open, cancel)
-	if err != nil {
-		cancel()
-		h.report()
-		channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Refusal: wire.AsRefusal(err)})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if u.sessions[open.Session] != nil || len(u.sessions) >= 2*stage.MaxSessions { // Some may be closing.
+		channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Refusal: wire.AsRefusal(wire.RefuseBusy(time.Second, "stage %d is full", h.Self.Stage))})
 		return
 	}
-	channel.Send(control.KindOpened, control.Outcome{Session: open.Session})
+	ctx, end := context.WithCancelCause(ctx)
+	s, earlier := &session{end, make(chan struct{})}, u.sessions[open.Resume]
+	u.sessions[open.Session] = s
+	h.sessions++
 	h.running.Go(func() {
-		defer cancel()
-		unwatch := channel.Watch()
-		err := h.relay(ctx, channel.Peer(), open, slot, passage)
-		unwatch()
-		passage.Close()
-		slot.Release()
+		defer end(nil)
+		if earlier != nil { // It has been closed, and is finishing a frame.
+			select {
+			case <-earlier.ended:
+			case <-ctx.Done():
+			}
+		}
+		kind, err := h.serve(ctx, channel, open)
 		h.mu.Lock()
 		delete(u.sessions, open.Session)
 		h.sessions--
 		h.mu.Unlock()
+		close(s.ended)
 		if ctx.Err() == nil {
 			outcome := control.Outcome{Session: open.Session, Refusal: wire.AsRefusal(err), NotFinite: errors.Is(err, links.ErrNotFinite)}
 			if broken, ok := errors.AsType[*links.Break](err); ok {
 				outcome.Neighbour = broken.Neighbour
 			}
 			h.report() // First, so that the entry's next route avoids a link that is gone.
-			channel.Send(control.KindLost, outcome)
+			channel.Send(kind, outcome)
 		}
 	})
 }
 
-func (h *Holder) admit(u *uplink, entry peer.ID, open control.Open, cancel context.CancelFunc) (*stage.Slot, *links.Passage, error) {
+// serve returns why the session was refused or ended, and the kind of packet that says so.
+func (h *Holder) serve(ctx context.Context, channel *wire.Channel, open control.Open) (wire.Kind, error) {
+	entry := channel.Peer()
+	slot, passage, err := h.admit(entry, open)
+	if err != nil {
+		return control.KindOpened, err
+	}
+	defer passage.Close()
+	defer channel.Watch()()
+	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len()})
+	if err = h.relay(ctx, entry, open, slot, passage); errors.Is(err, errKeep) {
+		slot.Keep(open.Session.CacheKey(entry))
+	} else {
+		slot.Release()
+	}
+	return control.KindLost, err
+}
+
+func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Passage, error) {
 	if limit := h.Self.Manifest.Config.Context; open.Tokens < 1 || open.Tokens > limit {
 		return nil, nil, wire.Refuse(wire.Invalid, "a session has from 1 to %d tokens", limit)
 	}
@@ -62,7 +93,7 @@ func (h *Holder) admit(u *uplink, entry peer.ID, open control.Open, cancel conte
 	if h.stage == nil || h.draining {
 		return nil, nil, wire.Refuse(wire.Unavailable, "the holder is starting or stopping")
 	}
-	slot, err := h.stage.Reserve(open.Tokens)
+	slot, err := h.stage.Reserve(open.Tokens, open.Resume.CacheKey(entry))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -71,8 +102,6 @@ func (h *Holder) admit(u *uplink, entry peer.ID, open control.Open, cancel conte
 		slot.Release()
 		return nil, nil, err
 	}
-	u.sessions[open.Session] = cancel
-	h.sessions++
 	return slot, passage, nil
 }
 

@@ -29,7 +29,7 @@ type uplink struct {
 	advice   control.Advice
 	reported *control.Report
 	stepDue  bool // a lease has come since the last step of its token
-	sessions map[links.Session]context.CancelFunc
+	sessions map[links.Session]*session
 }
 
 // tendUplinks keeps one for each entry in the book. A stale copy keeps none, so that it cannot displace its original.
@@ -49,7 +49,7 @@ func (h *Holder) tendUplinks() {
 	for _, id := range entries {
 		if u := h.uplinks[id]; u == nil {
 			ctx, cancel := context.WithCancel(h.ctx)
-			u = &uplink{cancel: cancel, wake: backoff.NewNudge(), sessions: map[links.Session]context.CancelFunc{}}
+			u = &uplink{cancel: cancel, wake: backoff.NewNudge(), sessions: map[links.Session]*session{}}
 			h.uplinks[id] = u
 			h.running.Go(func() { h.keepUplink(ctx, id, u) })
 		} else if u.channel == nil && wire.CodeOf(u.trouble) == "" && h.Host.IsConnected(id) {
@@ -197,11 +197,13 @@ func (h *Holder) obey(ctx context.Context, u *uplink, channel *wire.Channel, pac
 			return nil
 		})
 	case control.KindClose:
-		return wire.On(packet, func(outcome control.Outcome) error {
+		return wire.On(packet, func(closing control.Close) error {
 			h.mu.Lock()
 			defer h.mu.Unlock()
-			if cancel := u.sessions[outcome.Session]; cancel != nil {
-				cancel()
+			if s := u.sessions[closing.Session]; s != nil && closing.Keep {
+				s.end(errKeep)
+			} else if s != nil {
+				s.end(nil)
 			}
 			return nil
 		})

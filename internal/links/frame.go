@@ -4,11 +4,9 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
-	"math"
 
-	"github.com/x448/float16"
+	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -20,6 +18,9 @@ const (
 
 // A Session is one attempt at one answer. Each attempt draws a new one, so frames of a stale attempt belong to nothing.
 type Session [16]byte
+
+// CacheKey names the cache that a session leaves at a stage, so that only its own entry can resume it.
+func (s Session) CacheKey(entry peer.ID) string { return string(entry) + string(s[:]) }
 
 // MarshalText implements encoding.TextMarshaler.
 func (s Session) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, s[:]), nil }
@@ -51,110 +52,45 @@ type Frame struct {
 	Seals []byte
 }
 
-type rowFormat uint8
-
-const (
-	rowsF32       rowFormat = 1
-	rowsScaledF16 rowFormat = 2 // an f32 scale for each row, since a first token can be 100 times longer than the rest
-)
-
-func formatFor(quant model.Quant) rowFormat {
-	if quant == model.F32 {
-		return rowsF32
-	}
-	return rowsScaledF16
-}
-
-// fixedHeader is little-endian on the wire. The seals follow it, and readers ignore any bytes after those.
-type fixedHeader struct {
+// frameHeader is little-endian on the wire, in this order. Readers ignore any bytes after the seals.
+type frameHeader struct {
 	Session Session
 	Link    transform.LinkID
 	Epoch   transform.EpochID
-	Run
-	Rotations uint32
-	Format    rowFormat
-	SealCount uint16
+	Frame
+	Format rowFormat
 }
 
-type frameHeader struct {
-	fixedHeader
-	seals []byte
+// fixedHeaderBytes is the size of all but the seals.
+const fixedHeaderBytes = 3*16 + 4*4 + 1 + 2
+
+func (h *frameHeader) appendTo(data []byte) []byte {
+	data = append(append(append(data, h.Session[:]...), h.Link[:]...), h.Epoch[:]...)
+	data = binary.LittleEndian.AppendUint32(h.Run.appendTo(data), h.Rotations)
+	data = binary.LittleEndian.AppendUint16(append(data, byte(h.Format)), uint16(len(h.Seals)/sealBytes))
+	return append(data, h.Seals...)
 }
 
-func (h *frameHeader) encode() []byte {
-	h.SealCount = uint16(len(h.seals) / sealBytes)
-	encoded, _ := binary.Append(nil, binary.LittleEndian, &h.fixedHeader) // It fails only on types of no fixed size.
-	return append(encoded, h.seals...)
+func (r Run) appendTo(data []byte) []byte {
+	for _, field := range [...]uint32{r.Position, r.Tokens, r.Keep} {
+		data = binary.LittleEndian.AppendUint32(data, field)
+	}
+	return data
 }
+
+var errMalformed = errors.New("a frame has a malformed header")
 
 func decodeHeader(data []byte) (h frameHeader, err error) {
-	n, err := binary.Decode(data, binary.LittleEndian, &h.fixedHeader)
-	end := n + int(h.SealCount)*sealBytes
-	if err != nil || h.Tokens == 0 || h.Tokens > MaxFrameTokens || h.Keep > h.Tokens || end > len(data) {
-		return h, errors.New("a frame has a malformed header")
+	if len(data) < fixedHeaderBytes {
+		return h, errMalformed
 	}
-	h.seals = data[n:end]
+	h.Session, h.Link, h.Epoch = Session(data), transform.LinkID(data[16:]), transform.EpochID(data[32:])
+	field := func(i int) uint32 { return binary.LittleEndian.Uint32(data[48+4*i:]) }
+	h.Run, h.Rotations, h.Format = Run{field(0), field(1), field(2)}, field(3), rowFormat(data[64])
+	end := fixedHeaderBytes + int(binary.LittleEndian.Uint16(data[65:]))*sealBytes
+	if h.Tokens == 0 || h.Tokens > MaxFrameTokens || h.Keep > h.Tokens || end > len(data) {
+		return h, errMalformed
+	}
+	h.Seals = data[fixedHeaderBytes:end]
 	return h, nil
 }
-
-func (f rowFormat) rowBytes(width int) int {
-	switch f {
-	case rowsF32:
-		return 4 * width
-	case rowsScaledF16:
-		return 4 + 2*width
-	}
-	return 0
-}
-
-func (f rowFormat) encode(x []float32, width int) []byte {
-	body := make([]byte, 0, len(x)/width*f.rowBytes(width))
-	if f == rowsF32 {
-		body, _ = binary.Append(body, binary.LittleEndian, x)
-		return body
-	}
-	for ; len(x) > 0; x = x[width:] {
-		scale := float32(1e-30)
-		for _, v := range x[:width] {
-			if v = math.Float32frombits(math.Float32bits(v) &^ (1 << 31)); v > scale {
-				scale = v
-			}
-		}
-		body = binary.LittleEndian.AppendUint32(body, math.Float32bits(scale))
-		inverse := 1 / scale
-		for _, v := range x[:width] {
-			body = binary.LittleEndian.AppendUint16(body, float16.Fromfloat32(v*inverse).Bits())
-		}
-	}
-	return body
-}
-
-func (f rowFormat) decode(body []byte, width int) ([]float32, error) {
-	size := f.rowBytes(width)
-	if size == 0 || len(body)%size != 0 || len(body)/size > MaxFrameTokens {
-		return nil, errors.New("a frame's body has an unknown format or the wrong size")
-	}
-	x := make([]float32, len(body)/size*width)
-	if f == rowsF32 {
-		_, _ = binary.Decode(body, binary.LittleEndian, x) // The sizes agree.
-	} else {
-		for row := x; len(row) > 0; row, body = row[width:], body[size:] {
-			scale := math.Float32frombits(binary.LittleEndian.Uint32(body))
-			for i := range width {
-				row[i] = scale * float16.Frombits(binary.LittleEndian.Uint16(body[4+2*i:])).Float32()
-			}
-		}
-	}
-	for _, v := range x {
-		if !(-maxValue <= v && v <= maxValue) {
-			return nil, ErrNotFinite
-		}
-	}
-	return x, nil
-}
-
-// Real states stay under a million. Far larger ones would overflow in a port or a norm, where nobody could be blamed.
-const maxValue = 1e15
-
-// ErrNotFinite is why a frame with a NaN, an infinity or nearly one is refused.
-var ErrNotFinite = errors.New("a frame holds numbers that are not finite")

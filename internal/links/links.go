@@ -28,7 +28,7 @@ import (
 // Tasks waiting for the loop. A full queue holds back the readers that fill it.
 const maxTasks = 256
 
-// Config describes a peer's links. Every field but Rotate is required.
+// Config describes a peer's links. Every field but Rotate and Wire is required.
 type Config struct {
 	Dir     folder.Dir
 	Self    folder.Membership
@@ -36,6 +36,7 @@ type Config struct {
 	Members *roster.Roster
 	Pool    *engine.Pool
 	Rotate  time.Duration
+	Wire    string
 	Log     *slog.Logger
 }
 
@@ -54,6 +55,7 @@ type Links struct {
 	Changed backoff.Nudge
 
 	width   int
+	format  rowFormat
 	line    wire.Line
 	damaged []string
 	ctx     context.Context
@@ -86,6 +88,9 @@ func Start(ctx context.Context, c Config) (*Links, error) {
 		Config: c, Changed: backoff.NewNudge(), width: m.Config.Width, line: lineFor(m.Config.Width), tasks: make(chan func(), maxTasks),
 		channels: map[mesh.Conn]*wire.Channel{}, dialers: map[peer.ID]*dialer{},
 		links: map[transform.LinkID]*link{}, passages: map[Session]*Passage{},
+	}
+	if l.format, err = formatFor(c.Wire, m.Quant); err != nil {
+		return nil, err
 	}
 	if err := c.Dir.ReadIfPresent(folder.Neighbours, &l.invites); err != nil {
 		return nil, err

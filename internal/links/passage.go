@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/transform"
 )
@@ -26,7 +27,7 @@ func (b *Break) Unwrap() error { return b.Cause }
 
 type arrival struct {
 	header frameHeader
-	body   []byte
+	packet wire.Packet
 	port   *port
 }
 
@@ -46,6 +47,8 @@ type Passage struct {
 	servedAt uint32
 	arrivals chan arrival
 	faults   chan error
+	states   stage.Scratch
+	seals    []byte
 }
 
 // Open starts to accept a session's frames. Both links must be live.
@@ -91,7 +94,7 @@ func (l *Links) deliver(from peer.ID, packet wire.Packet) error {
 		return nil
 	}
 	select {
-	case p.arrivals <- arrival{header, packet.Body, port}:
+	case p.arrivals <- arrival{header, packet, port}:
 	default:
 		port.release()
 		p.fail(fmt.Errorf("a session has more than %d frames in flight", MaxInFlight))
@@ -112,19 +115,29 @@ func (p *Passage) Next() peer.ID { return p.out.neighbour }
 // Upstream wraps a fault in what the previous peer sent.
 func (p *Passage) Upstream(cause error) error { return &Break{p.in.neighbour, cause} }
 
-// Receive returns the next frame and its states, in this stage's basis. Its error is a *Break, or the cause of ctx's end.
+// Waiting counts the frames that Receive would return at once.
+func (p *Passage) Waiting() int { return len(p.arrivals) }
+
+// Receive returns the next frame and its states, in this stage's basis. They last until the next call.
+// Its error is a *Break, or the cause of ctx's end.
 func (p *Passage) Receive(ctx context.Context) (Frame, []float32, error) {
 	select {
 	case a := <-p.arrivals:
 		defer a.port.release()
-		x, err := a.header.Format.decode(a.body, p.links.width)
+		defer a.packet.Release()
+		rows, err := a.header.Format.countRows(a.packet.Body, p.links.width)
 		if err != nil {
+			return Frame{}, nil, p.Upstream(err)
+		}
+		x := p.states.Rows(rows, p.links.width)
+		if err := a.header.Format.decode(x, a.packet.Body, p.links.width); err != nil {
 			return Frame{}, nil, p.Upstream(err)
 		}
 		if len(x) > 0 {
 			a.port.Apply(p.links.Pool, x, x)
 		}
-		return Frame{Run: a.header.Run, Rotations: a.header.Rotations, Seals: a.header.seals}, x, nil
+		p.seals = append(p.seals[:0], a.header.Seals...)
+		return Frame{Run: a.header.Run, Rotations: a.header.Rotations, Seals: p.seals}, x, nil
 	case err := <-p.faults:
 		return Frame{}, nil, p.Upstream(err)
 	case <-p.in.channel.Done():
@@ -147,11 +160,13 @@ func (p *Passage) Send(frame Frame, x []float32) error {
 	if len(x) > 0 {
 		port.Apply(p.links.Pool, x, x)
 	}
-	header := frameHeader{seals: frame.Seals, fixedHeader: fixedHeader{
-		Session: p.session, Link: p.out.id, Epoch: port.epoch, Run: frame.Run,
-		Rotations: frame.Rotations + p.out.served - p.servedAt, Format: formatFor(p.links.Self.Manifest.Quant),
-	}}
-	p.out.channel.SendPacket(wire.Packet{Kind: kindFrame, Header: header.encode(), Body: header.Format.encode(x, p.links.width)})
+	format, width := p.links.format, p.links.width
+	frame.Rotations += p.out.served - p.servedAt
+	header := frameHeader{Session: p.session, Link: p.out.id, Epoch: port.epoch, Frame: frame, Format: format}
+	packet := wire.Borrow(kindFrame, fixedHeaderBytes+len(frame.Seals), len(x)/width*format.rowBytes(width))
+	header.appendTo(packet.Header[:0])
+	format.appendRows(packet.Body[:0], x, width)
+	p.out.channel.SendPacket(packet)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
+	"hash"
 )
 
 const sealBytes = 16
@@ -13,16 +14,19 @@ const sealBytes = 16
 type Sealer struct {
 	Key      []byte
 	sequence uint64
+	mac      hash.Hash
+	buffer   []byte
 }
 
 func (s *Sealer) next(run Run) []byte {
-	mac := hmac.New(sha256.New, s.Key)
-	_ = binary.Write(mac, binary.LittleEndian, struct { // A hash takes every write.
-		Sequence uint64
-		Run
-	}{s.sequence, run})
+	if s.mac == nil {
+		s.mac = hmac.New(sha256.New, s.Key)
+	}
+	s.mac.Reset()
+	s.mac.Write(run.appendTo(binary.LittleEndian.AppendUint64(s.buffer[:0], s.sequence)))
 	s.sequence++
-	return mac.Sum(nil)[:sealBytes]
+	s.buffer = s.mac.Sum(s.buffer[:0])
+	return s.buffer[:sealBytes]
 }
 
 // Seal adds this holder's seal after those of the holders before it.

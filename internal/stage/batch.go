@@ -1,102 +1,129 @@
 package stage
 
 import (
-	"math"
 	"slices"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/engine"
 )
 
-// A job is tokens for the layers, or, if it has logits, one state for the head.
-type job struct {
-	span   engine.Span
-	x      []float32
-	logits []float32
-	done   chan error
+// A batch waits this long after the latest arrival for stragglers, since each batch reads all the weights.
+const gatherPause = 500 * time.Microsecond
+
+// batch is the memory of the work in hand.
+type batch struct {
+	parts     []part
+	spans     []engine.Span
+	x, logits []float32
+	pause     *time.Timer
 }
 
 // run has no worker goroutine to wake: whoever gets the turn computes for everyone.
 func (s *Stage) run(j *job) error {
-	j.done = make(chan error, 1)
+	if j.done == nil {
+		j.done = make(chan error, 1)
+	}
 	s.mu.Lock()
-	s.waiting = append(s.waiting, j)
+	s.queue.waiting = append(s.queue.waiting, j)
 	s.mu.Unlock()
+	select {
+	case s.arrived <- struct{}{}:
+	default:
+	}
 	for {
 		select {
 		case err := <-j.done:
 			return err
 		case s.turn <- struct{}{}:
 			if len(j.done) == 0 {
-				s.runBatch(s.takeBatch())
+				s.gather()
+				s.runBatch()
 			}
 			<-s.turn
 		}
 	}
 }
 
-// takeBatch takes the oldest job, and the others of its kind that fit.
-func (s *Stage) takeBatch() []*job {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var batch []*job
-	head, tokens := s.waiting[0].logits != nil, 0
-	s.waiting = slices.DeleteFunc(s.waiting, func(j *job) bool {
-		if (j.logits != nil) != head || tokens > 0 && tokens+j.span.Count > batchTokens {
-			return false
+func (s *Stage) gather() {
+	for {
+		s.mu.Lock()
+		more := s.queue.stragglers()
+		s.mu.Unlock()
+		if !more {
+			return
 		}
-		batch, tokens = append(batch, j), tokens+j.span.Count
-		return true
-	})
-	return batch
+		if s.batch.pause == nil {
+			s.batch.pause = time.NewTimer(gatherPause)
+		}
+		s.batch.pause.Reset(gatherPause)
+		select {
+		case <-s.arrived:
+		case <-s.batch.pause.C:
+			return
+		}
+	}
 }
 
-func (s *Stage) runBatch(batch []*job) {
-	x := batch[0].x
-	if len(batch) > 1 {
-		x = s.scratch[:0]
-		for _, j := range batch {
-			x = append(x, j.x...)
+func (s *Stage) runBatch() {
+	b := &s.batch
+	s.mu.Lock()
+	b.parts = s.queue.next(b.parts[:0])
+	s.mu.Unlock()
+	first := b.parts[0]
+	x := first.x[:first.tokens*s.width]
+	if len(b.parts) > 1 {
+		b.x = b.x[:0]
+		for _, p := range b.parts {
+			b.x = append(b.x, p.x[:p.tokens*s.width]...)
 		}
-		s.scratch = x
+		x = b.x
 	}
-	compute := s.forward
-	if batch[0].logits != nil {
+	compute, began := s.forward, time.Now()
+	if first.logits != nil {
 		compute = s.head
 	}
-	err := compute(batch, x)
-	for _, j := range batch {
-		j.done <- err
+	err := compute(x)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.queue.pace.note(first.job, len(x)/s.width, time.Since(began))
+	for _, p := range b.parts {
+		p.span.Position, p.span.Count, p.x = p.span.Position+p.tokens, p.span.Count-p.tokens, p.x[p.tokens*s.width:]
+		if err != nil {
+			s.queue.waiting = slices.DeleteFunc(s.queue.waiting, func(j *job) bool { return j == p.job })
+		}
+		if err != nil || p.span.Count == 0 {
+			p.done <- err
+		}
 	}
+	clear(b.parts)
 }
 
-func (s *Stage) forward(batch []*job, x []float32) error {
-	spans := make([]engine.Span, len(batch))
-	for i, j := range batch {
-		spans[i] = j.span
+func (s *Stage) forward(x []float32) error {
+	b := &s.batch
+	b.spans = b.spans[:0]
+	for _, p := range b.parts {
+		b.spans = append(b.spans, engine.Span{Cache: p.span.Cache, Position: p.span.Position, Count: p.tokens})
 	}
-	began := time.Now()
-	err := s.engine.Forward(spans, x)
-	if len(x) == s.width {
-		smoothed := 0.98*math.Float64frombits(s.seconds.Load()) + 0.02*time.Since(began).Seconds()
-		s.seconds.Store(math.Float64bits(max(smoothed, 1e-6)))
-	}
-	if len(batch) > 1 {
-		for _, j := range batch {
-			x = x[copy(j.x, x):]
+	err := s.engine.Forward(b.spans, x)
+	if len(b.parts) > 1 {
+		for _, p := range b.parts {
+			x = x[copy(p.x[:p.tokens*s.width], x):]
 		}
 	}
 	return err
 }
 
-func (s *Stage) head(batch []*job, x []float32) error {
-	if len(batch) == 1 {
-		return s.engine.Logits(x, batch[0].logits)
+func (s *Stage) head(x []float32) error {
+	b := &s.batch
+	if len(b.parts) == 1 {
+		return s.engine.Logits(x, b.parts[0].logits)
 	}
-	s.logits = slices.Grow(s.logits[:0], len(batch)*s.vocab)[:len(batch)*s.vocab]
-	err := s.engine.Logits(x, s.logits)
-	for i, j := range batch {
-		copy(j.logits, s.logits[i*s.vocab:])
+	b.logits = resize(b.logits, len(x)/s.width*s.vocab)
+	err := s.engine.Logits(x, b.logits)
+	rest := b.logits
+	for _, p := range b.parts {
+		rest = rest[copy(p.logits, rest):]
 	}
 	return err
 }

@@ -3,25 +3,17 @@ package stage
 
 import (
 	"errors"
-	"fmt"
-	"math"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
 )
 
-const (
-	// MaxSessions bounds the sessions that a stage holds at once, for all entries together.
-	MaxSessions = 64
-	// A batch takes waiting work up to this many tokens, so one prefill cannot hold up the others for long.
-	batchTokens = 160
-)
+// MaxSessions bounds the caches that a stage holds at once, for all entries together.
+const MaxSessions = 64
 
 // A Stage is safe for concurrent use.
 type Stage struct {
@@ -30,22 +22,26 @@ type Stage struct {
 	width   int
 	vocab   int
 	threads int
-	// turn is held by the goroutine that is running a batch, for itself and for whoever waits.
+
+	// turn is held by the goroutine that is running a batch, for itself and for whoever waits. It guards batch.
 	turn    chan struct{}
-	scratch []float32
-	logits  []float32
-	seconds atomic.Uint64 // of one token alone, smoothed, as float64 bits
+	batch   batch
+	arrived chan struct{}
 
 	mu       sync.Mutex
-	waiting  []*job
+	queue    queue
 	sessions int
 	room     int // cache tokens
 	reserved int
+	kept     []*kept // oldest first
 }
 
 // New takes over an engine, even if it fails, and measures its speed. room is how many tokens its caches may hold.
 func New(inner engine.Runner, c model.Config, number, threads, room int) (*Stage, error) {
-	s := &Stage{engine: inner, number: number, width: c.Width, vocab: c.Vocab, threads: threads, turn: make(chan struct{}, 1), room: room}
+	s := &Stage{
+		engine: inner, number: number, width: c.Width, vocab: c.Vocab, threads: threads, room: room,
+		turn: make(chan struct{}, 1), arrived: make(chan struct{}, 1),
+	}
 	if err := s.measure(); err != nil {
 		inner.Close()
 		return nil, err
@@ -53,99 +49,78 @@ func New(inner engine.Runner, c model.Config, number, threads, room int) (*Stage
 	return s, nil
 }
 
-// Close frees the weights.
-func (s *Stage) Close() { s.engine.Close() }
+// Close frees the weights and the caches that were kept.
+func (s *Stage) Close() {
+	s.mu.Lock()
+	for len(s.kept) > 0 {
+		s.take(0).Free()
+	}
+	s.mu.Unlock()
+	s.engine.Close()
+}
 
 func (s *Stage) measure() error {
 	const runs = 4
 	cache := s.engine.NewCache()
 	defer cache.Free()
-	best := math.Inf(1)
-	for range runs {
+	times := make([]time.Duration, runs)
+	for i := range times {
 		began := time.Now()
 		if err := s.engine.Forward([]engine.Span{{Cache: cache, Count: 1}}, slices.Repeat([]float32{1}, s.width)); err != nil {
 			return err
 		}
-		best = min(best, time.Since(began).Seconds())
+		times[i] = time.Since(began)
 	}
-	s.seconds.Store(math.Float64bits(max(best, 1e-6)))
+	s.queue.pace = newPace(slices.Min(times))
 	return nil
 }
 
-// Capacity is what the stage can take on now.
+// Capacity is what the stage can take on now. Kept caches give way to sessions, and so count as free.
 func (s *Stage) Capacity() routing.Capacity {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return routing.Capacity{
-		Stage: s.number, Speed: 1 / math.Float64frombits(s.seconds.Load()), Threads: s.threads,
+		Stage: s.number, Speed: 1 / s.queue.pace.token.Seconds(), Threads: s.threads,
 		FreeSessions: MaxSessions - s.sessions, MaxSessions: MaxSessions, FreeTokens: s.room - s.reserved,
 	}
 }
 
-// A Slot is one session's cache. One goroutine uses it.
-type Slot struct {
-	stage  *Stage
-	cache  engine.Cache
-	tokens int
-}
-
-// Reserve sets aside room for a session of so many tokens, so that it cannot run out in mid-answer.
-func (s *Stage) Reserve(tokens int) (*Slot, error) {
-	slot := &Slot{stage: s, tokens: tokens}
+// TokenTime is how long one token takes alone, in the layers and the head.
+func (s *Stage) TokenTime() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case slot.pages() > s.room:
-		return nil, wire.Refuse(wire.Invalid, "a holder of stage %d has memory for %d tokens, and the prompt and answer need %d; shorten one, or raise its --memory", s.number, s.room, tokens)
-	case s.sessions == MaxSessions || s.reserved+slot.pages() > s.room:
-		return nil, wire.RefuseBusy(time.Second, "stage %d is full", s.number)
+	return s.queue.pace.token + s.queue.pace.head
+}
+
+// Embed returns the tokens' embeddings, which last until the slot's next Embed. Only the entry has them.
+func (t *Slot) Embed(tokens []int32) ([]float32, error) {
+	x := t.embedded.Rows(len(tokens), t.stage.width)
+	return x, t.stage.engine.Embed(tokens, x)
+}
+
+// A Head applies the entry's head for one goroutine.
+type Head struct {
+	stage  *Stage
+	job    job
+	logits []float32
+}
+
+// HeadRows is the most states that a Head takes at once. So many cost little more than one.
+const HeadRows = 4
+
+// NewHead returns a Head, which needs no closing.
+func (s *Stage) NewHead() *Head { return &Head{stage: s} }
+
+// Logits returns a row for each state. They last until the next call.
+func (h *Head) Logits(states []float32) ([]float32, error) {
+	s := h.stage
+	rows := len(states) / s.width
+	if rows < 1 || rows > HeadRows || len(states) != rows*s.width {
+		return nil, errors.New("the head takes a few whole states")
 	}
-	s.sessions++
-	s.reserved += slot.pages()
-	slot.cache = s.engine.NewCache()
-	return slot, nil
+	h.logits = resize(h.logits, rows*s.vocab)
+	h.job.span.Count, h.job.x, h.job.logits = rows, states, h.logits
+	return h.logits, s.run(&h.job)
 }
 
-func (t *Slot) pages() int {
-	return (t.tokens + engine.PageTokens - 1) / engine.PageTokens * engine.PageTokens
-}
-
-// Release frees the slot. Call it once.
-func (t *Slot) Release() {
-	t.cache.Free()
-	t.stage.mu.Lock()
-	defer t.stage.mu.Unlock()
-	t.stage.sessions--
-	t.stage.reserved -= t.pages()
-}
-
-// Fits says why the slot cannot take so many tokens at that position, or nil if it can.
-func (t *Slot) Fits(position, tokens int) error {
-	if position < 0 || position > t.cache.Len() || tokens < 1 || position+tokens > t.tokens {
-		return fmt.Errorf("%d tokens at position %d do not follow the %d cached, within the %d reserved", tokens, position, t.cache.Len(), t.tokens)
-	}
-	return nil
-}
-
-// Forward runs the layers over x in place, together with whatever other sessions are waiting.
-func (t *Slot) Forward(position int, x []float32) error {
-	span := engine.Span{Cache: t.cache, Position: position, Count: len(x) / t.stage.width}
-	if err := t.Fits(position, span.Count); err != nil {
-		return err
-	}
-	return t.stage.run(&job{span: span, x: x})
-}
-
-// Embed returns the tokens' embeddings. Only the entry has them.
-func (s *Stage) Embed(tokens []int32) ([]float32, error) {
-	x := make([]float32, len(tokens)*s.width)
-	return x, s.engine.Embed(tokens, x)
-}
-
-// Logits applies the head to one state. Only the entry has it.
-func (s *Stage) Logits(state, logits []float32) error {
-	if len(state) != s.width || len(logits) != s.vocab {
-		return errors.New("the head takes one state and gives one row")
-	}
-	return s.run(&job{span: engine.Span{Count: 1}, x: state, logits: logits})
-}
+func resize(values []float32, n int) []float32 { return slices.Grow(values[:0], n)[:n] }

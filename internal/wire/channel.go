@@ -157,7 +157,9 @@ func (c *Channel) Receive() (Packet, error) {
 	c.pulse.handling.Store(false)
 	defer c.pulse.handling.Store(true)
 	for {
-		time.Sleep(c.pace.Reserve().Delay())
+		if !c.pace.Allow() {
+			time.Sleep(c.pace.Reserve().Delay())
+		}
 		packet, err := readPacket(c.reader, c.stream.Scope(), c.line.MaxPacket)
 		switch {
 		case CodeOf(err) != "":

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 
+	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/libp2p/go-libp2p/core/network"
 )
 
@@ -37,6 +38,35 @@ type Packet struct {
 	Body   []byte
 	// Secret has the body overwritten once it is sent.
 	Secret bool
+	// buffer, unless nil, is the packet as it is on the wire, with Header and Body inside it.
+	buffer []byte
+	// outgoing says that buffer is the sender's to give back. A received packet may be sent on, and stays its receiver's.
+	outgoing bool
+}
+
+// Larger packets are rare, and their buffers are left to the collector.
+const maxPooled = 256 << 10
+
+// Borrow returns a packet of these sizes for the caller to fill in. Sending it gives its memory back.
+func Borrow(kind Kind, headerBytes, bodyBytes int) Packet {
+	var buffer []byte
+	if size := prefixBytes + headerBytes + bodyBytes; size <= maxPooled {
+		buffer = pool.Get(size)
+	} else {
+		buffer = make([]byte, size)
+	}
+	buffer[0] = byte(kind)
+	binary.BigEndian.PutUint32(buffer[1:], uint32(headerBytes))
+	binary.BigEndian.PutUint32(buffer[5:], uint32(bodyBytes))
+	body := prefixBytes + headerBytes
+	return Packet{Kind: kind, Header: buffer[prefixBytes:body:body], Body: buffer[body:len(buffer):len(buffer)], buffer: buffer, outgoing: true}
+}
+
+// Release lets a received packet's memory be used again. It is optional, and nothing may use the packet afterwards.
+func (p Packet) Release() {
+	if len(p.buffer) <= maxPooled {
+		pool.Put(p.buffer)
+	}
 }
 
 // NewPacket makes a packet with a JSON header.
@@ -66,22 +96,28 @@ func (p Packet) size() int { return prefixBytes + len(p.Header) + len(p.Body) }
 
 // write makes one call to w, since each call costs a record and a system call.
 func (p Packet) write(w io.Writer) error {
-	buffer := append(make([]byte, 0, p.size()), byte(p.Kind))
-	buffer = binary.BigEndian.AppendUint32(buffer, uint32(len(p.Header)))
-	buffer = binary.BigEndian.AppendUint32(buffer, uint32(len(p.Body)))
-	buffer = append(append(buffer, p.Header...), p.Body...)
-	_, err := w.Write(buffer)
-	if p.Secret && err == nil { // After an error the transport may still be reading the buffer.
-		clear(buffer)
+	whole := p
+	if !p.outgoing {
+		whole = Borrow(p.Kind, len(p.Header), len(p.Body))
+		copy(whole.Header, p.Header)
+		copy(whole.Body, p.Body)
+	}
+	if _, err := w.Write(whole.buffer); err != nil {
+		return err // The transport may still be reading the buffer.
+	}
+	if p.Secret {
+		clear(whole.buffer)
 		clear(p.Body)
 	}
-	return err
+	whole.Release()
+	return nil
 }
 
 // readPacket reserves the packet's memory with the resource manager before it allocates any.
 func readPacket(r io.Reader, scope network.ResourceScope, limit int) (Packet, error) {
-	var prefix [prefixBytes]byte
-	if _, err := io.ReadFull(r, prefix[:]); err != nil {
+	prefix := pool.Get(prefixBytes)
+	defer pool.Put(prefix)
+	if _, err := io.ReadFull(r, prefix); err != nil {
 		return Packet{}, err
 	}
 	headerBytes := int64(binary.BigEndian.Uint32(prefix[1:]))
@@ -93,9 +129,10 @@ func readPacket(r io.Reader, scope network.ResourceScope, limit int) (Packet, er
 		return Packet{}, fmt.Errorf("no memory for a message of %d bytes: %w", total, err)
 	}
 	defer scope.ReleaseMemory(int(total))
-	data := make([]byte, total)
-	if _, err := io.ReadFull(r, data); err != nil {
+	packet := Borrow(Kind(prefix[0]), int(headerBytes), int(total-headerBytes))
+	if _, err := io.ReadFull(r, packet.buffer[prefixBytes:]); err != nil {
 		return Packet{}, err
 	}
-	return Packet{Kind: Kind(prefix[0]), Header: data[:headerBytes:headerBytes], Body: data[headerBytes:]}, nil
+	packet.outgoing = false
+	return packet, nil
 }

@@ -1,0 +1,105 @@
+// Package draft runs a small public model whole on an entry, to guess the tokens of the model that the ring serves.
+package draft
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/hub"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/shard"
+	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/text"
+)
+
+// cacheBytes bounds the caches of all sessions. One that finds no room goes without a draft model.
+const cacheBytes = 512 << 20
+
+// A Model is safe for concurrent use.
+type Model struct {
+	stage  *stage.Stage
+	config model.Config
+	vocab  int // of the tokens that both models have
+}
+
+// Open fetches a model, checks that it shares the tokenizer in an entry's folder, and loads it in q8_0.
+func Open(ctx context.Context, name string, dir folder.Dir, target model.Config, pool *engine.Pool, progress func(done, total int64)) (_ *Model, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("--draft: %w", err)
+		}
+	}()
+	source, err := hub.Fetch(ctx, name, func(_ string, done, total int64) {
+		if progress != nil {
+			progress(done, total)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	checkpoint, err := model.Open(source)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = checkpoint.Close() }()
+	c := checkpoint.Config
+	m := &Model{config: c, vocab: min(c.Vocab, target.Vocab)}
+	if err := m.checkTokenizer(source, dir); err != nil {
+		return nil, err
+	}
+	layers := model.Range{End: c.Layers}
+	whole, err := load(ctx, checkpoint, layers, dir.Path(folder.Draft), pool)
+	if err != nil {
+		return nil, err
+	}
+	m.stage, err = stage.New(whole, c, 0, 0, int(cacheBytes/engine.CacheBytesPerToken(c, layers, model.Q8_0)))
+	return m, err
+}
+
+// checkTokenizer allows a few tokens to differ, as the special ones do within a family.
+func (m *Model) checkTokenizer(source string, dir folder.Dir) error {
+	var served text.Assets
+	own, err := text.ReadAssets(source)
+	if err := errors.Join(err, dir.Read(folder.Text, &served)); err != nil {
+		return err
+	}
+	a, errA := text.New(own)
+	b, errB := text.New(served)
+	if err := errors.Join(errA, errB); err != nil {
+		return err
+	}
+	differ := 0
+	for id := range int32(b.Size()) {
+		if a.Piece(id) != b.Piece(id) {
+			differ++
+		}
+	}
+	if differ > b.Size()/50 {
+		return errors.New("its tokenizer is not the served model's; choose a smaller model of the same family")
+	}
+	return nil
+}
+
+// load goes through a shard at path, which it removes.
+func load(ctx context.Context, checkpoint *model.Checkpoint, layers model.Range, path string, pool *engine.Pool) (*engine.Stage, error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.Remove(path) }()
+	buffered := bufio.NewWriterSize(file, 1<<20)
+	basis := haar.New([32]byte{}, checkpoint.Config.Width) // The model is public, so any will do.
+	if err := errors.Join(shard.Write(ctx, buffered, checkpoint, layers, basis, model.Q8_0, nil), buffered.Flush(), file.Close()); err != nil {
+		return nil, err
+	}
+	return engine.Open(path, checkpoint.Config, layers, model.Q8_0, pool)
+}
+
+// Close frees the weights.
+func (m *Model) Close() { m.stage.Close() }

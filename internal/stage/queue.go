@@ -1,0 +1,121 @@
+package stage
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/engine"
+)
+
+const (
+	batchTokens = 160
+	batchHeads  = 32
+	// While sessions decode, a prefill goes in slices that each take about sliceSteps of their steps.
+	// A slice under minSlice tokens would only be reading weights.
+	sliceSteps = 4
+	minSlice   = 8
+)
+
+// A job is tokens for the layers, or, if it has logits, states for the head.
+type job struct {
+	span    engine.Span // what is left to do
+	x       []float32
+	logits  []float32
+	prefill bool
+	done    chan error
+}
+
+// A part is the first tokens of a job, or all of them.
+type part struct {
+	*job
+	tokens int
+}
+
+// pace is how long work has been taking.
+type pace struct {
+	// fastest is the best time for one token, and token and head are the usual ones.
+	fastest, token, head time.Duration
+	// prefill is for one token of a slice.
+	prefill time.Duration
+}
+
+func newPace(token time.Duration) pace {
+	token = max(token, time.Microsecond)
+	return pace{fastest: token, token: token, prefill: token}
+}
+
+func (p *pace) note(first *job, tokens int, took time.Duration) {
+	took = max(took, time.Microsecond)
+	switch {
+	case first.prefill:
+		p.prefill += (took/time.Duration(tokens) - p.prefill) / 2
+	case tokens > 1:
+	case first.logits != nil:
+		p.head += (took - p.head) / 8
+	default:
+		p.fastest, p.token = min(p.fastest, took), p.token+(took-p.token)/50
+	}
+}
+
+// A queue decides what is computed next. Steps of decoding go first, and a slice of prefill follows each batch of them.
+type queue struct {
+	waiting    []*job
+	decoders   int // sessions whose last job was a step
+	pace       pace
+	prefillDue bool
+}
+
+// stragglers reports whether more steps are likely to be just behind those that wait: sessions that left the last stage in one batch arrive one by one.
+func (q *queue) stragglers() bool {
+	return q.decoders > 2 && len(q.waiting) < q.decoders && !slices.ContainsFunc(q.waiting, isPrefill)
+}
+
+func isPrefill(j *job) bool { return j.prefill }
+
+// next takes work of one kind. Some job must be waiting.
+func (q *queue) next(parts []part) []part {
+	step := slices.IndexFunc(q.waiting, func(j *job) bool { return !j.prefill })
+	if step < 0 || q.prefillDue && slices.ContainsFunc(q.waiting, isPrefill) {
+		q.prefillDue = false
+		return q.nextSlice(parts)
+	}
+	head, room := q.waiting[step].logits != nil, batchTokens
+	if head {
+		room = batchHeads
+	}
+	q.waiting = slices.DeleteFunc(q.waiting, func(j *job) bool {
+		if j.prefill || (j.logits != nil) != head || j.span.Count > room {
+			return false
+		}
+		parts, room = append(parts, part{j, j.span.Count}), room-j.span.Count
+		return true
+	})
+	q.prefillDue = !head // The head's tokens are about to come to the layers.
+	return parts
+}
+
+// nextSlice leaves a job that it cuts at the back of the queue.
+func (q *queue) nextSlice(parts []part) []part {
+	room := batchTokens
+	if q.decoders > 0 {
+		prefills := 0
+		for _, j := range q.waiting {
+			if j.prefill {
+				prefills++
+			}
+		}
+		room = min(prefills*max(int(sliceSteps*q.pace.fastest/max(q.pace.prefill, 1)), minSlice), room)
+	}
+	q.waiting = slices.DeleteFunc(q.waiting, func(j *job) bool {
+		tokens := min(j.span.Count, room)
+		if !j.prefill || tokens == 0 {
+			return false
+		}
+		parts, room = append(parts, part{j, tokens}), room-tokens
+		return true
+	})
+	if last := parts[len(parts)-1]; last.tokens < last.span.Count {
+		q.waiting = append(q.waiting, last.job)
+	}
+	return parts
+}

@@ -1,0 +1,146 @@
+package stage
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// KeepFor is how long the cache of a finished session waits to be resumed.
+const KeepFor = 10 * time.Minute
+
+// A Slot is one session's cache. One goroutine uses it, and ends it with one call of Release or Keep.
+type Slot struct {
+	stage    *Stage
+	cache    engine.Cache
+	tokens   int
+	job      job
+	embedded Scratch
+	decoding bool
+}
+
+// kept is the cache of a finished session.
+type kept struct {
+	key    string
+	cache  engine.Cache
+	tokens int // whole pages
+	expiry *time.Timer
+}
+
+func wholePages(tokens int) int {
+	return (tokens + engine.PageTokens - 1) / engine.PageTokens * engine.PageTokens
+}
+
+// Reserve sets aside room for a session of so many tokens, so that it cannot run out in mid-answer.
+// If a cache is still kept under the key resume, the slot begins with it.
+func (s *Stage) Reserve(tokens int, resume string) (*Slot, error) {
+	slot, need := &Slot{stage: s, tokens: tokens}, wholePages(tokens)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case need > s.room:
+		return nil, wire.Refuse(wire.Invalid, "a holder of stage %d has memory for %d tokens, and the prompt and answer need %d; shorten one, or raise its --memory", s.number, s.room, tokens)
+	case s.sessions == MaxSessions || s.reserved+need > s.room:
+		return nil, wire.RefuseBusy(time.Second, "stage %d is full", s.number)
+	}
+	s.sessions++
+	s.reserved += need
+	if at := slices.IndexFunc(s.kept, func(k *kept) bool { return k.key == resume }); at >= 0 {
+		slot.cache = s.take(at)
+	}
+	s.evict()
+	if slot.cache == nil {
+		slot.cache = s.engine.NewCache()
+	}
+	return slot, nil
+}
+
+func (s *Stage) take(at int) engine.Cache {
+	k := s.kept[at]
+	k.expiry.Stop()
+	s.kept = slices.Delete(s.kept, at, at+1)
+	return k.cache
+}
+
+// evict frees the oldest kept caches until the rest fit beside the sessions.
+func (s *Stage) evict() {
+	used := s.reserved
+	for _, k := range s.kept {
+		used += k.tokens
+	}
+	for len(s.kept) > 0 && (used > s.room || s.sessions+len(s.kept) > MaxSessions) {
+		used -= s.kept[0].tokens
+		s.take(0).Free()
+	}
+}
+
+// Len is the number of tokens in the slot's cache.
+func (t *Slot) Len() int { return t.cache.Len() }
+
+// Release ends the slot and frees its cache.
+func (t *Slot) Release() {
+	t.cache.Free()
+	t.stage.mu.Lock()
+	defer t.stage.mu.Unlock()
+	t.vacate()
+}
+
+// Keep ends the slot, and leaves its cache to a later Reserve with the same key, for as long as no session needs the room.
+func (t *Slot) Keep(key string) {
+	s, k := t.stage, &kept{key: key, cache: t.cache, tokens: wholePages(t.cache.Len())}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.vacate()
+	k.expiry = time.AfterFunc(KeepFor, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if at := slices.Index(s.kept, k); at >= 0 {
+			s.take(at).Free()
+		}
+	})
+	s.kept = append(s.kept, k)
+	s.evict()
+}
+
+func (t *Slot) vacate() {
+	t.stage.sessions--
+	t.stage.reserved -= wholePages(t.tokens)
+	t.setDecoding(false)
+}
+
+func (t *Slot) setDecoding(decoding bool) {
+	switch {
+	case decoding && !t.decoding:
+		t.stage.queue.decoders++
+	case t.decoding && !decoding:
+		t.stage.queue.decoders--
+	}
+	t.decoding = decoding
+}
+
+// Fits says why the slot cannot take so many tokens at that position, or nil if it can.
+func (t *Slot) Fits(position, tokens int) error {
+	if position < 0 || position > t.cache.Len() || tokens < 1 || position+tokens > t.tokens {
+		return fmt.Errorf("%d tokens at position %d do not follow the %d cached, within the %d reserved", tokens, position, t.cache.Len(), t.tokens)
+	}
+	return nil
+}
+
+// Forward runs the layers over x in place, together with whatever other sessions are waiting.
+func (t *Slot) Forward(position int, x []float32) error {
+	s := t.stage
+	t.job.span, t.job.x = engine.Span{Cache: t.cache, Position: position, Count: len(x) / s.width}, x
+	if err := t.Fits(position, t.job.span.Count); err != nil {
+		return err
+	}
+	if decoding := t.job.span.Count <= DecodeTokens; decoding != t.decoding {
+		s.mu.Lock()
+		t.setDecoding(decoding)
+		s.mu.Unlock()
+	}
+	t.job.prefill = !t.decoding
+	return s.run(&t.job)
+}
