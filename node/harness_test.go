@@ -69,7 +69,7 @@ func startRing(t *testing.T, replicas int, change func(*swarm.Options)) *ring {
 	t.Cleanup(func() { r.delays.Clear(); must(t, r.Close()) })
 	r.eventually("every link is verified", func() bool {
 		return !slices.ContainsFunc(r.Peers(), func(p *swarm.Peer) bool {
-			links := p.Status().Links
+			links := slices.DeleteFunc(p.Status().Links, func(l node.LinkStatus) bool { return l.State == "dead" }) // A fork may be given up.
 			return len(links) < 2*min(replicas, 3) || slices.ContainsFunc(links, func(l node.LinkStatus) bool { return !l.Verified })
 		})
 	})
