@@ -28,6 +28,10 @@ const (
 	inputs
 )
 
+// damping is multiplied by an input's width over the number of tokens, as chance patterns are.
+// The normalised stream takes less, since a few large directions make up most of its diagonal.
+var damping = [inputs]float32{attentionInput: 0.1, attended: 0.3, feedForwardInput: 0.1, hidden: 0.3}
+
 var inputOf = map[string]int{
 	"attn_q": attentionInput, "attn_k": attentionInput, "attn_v": attentionInput, "attn_output": attended,
 	"ffn_gate": feedForwardInput, "ffn_up": feedForwardInput, "ffn_down": hidden,
@@ -140,14 +144,12 @@ func (r *Run) observe(path string, layers model.Range, index int, step func() er
 		if m == nil {
 			continue
 		}
-		if err := m.factor(damping[i]); err != nil {
+		if err := m.factor(damping[i] * float32(m.width) / float32(len(r.States)/r.config.Width)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
-
-var damping = [inputs]float32{0.01, 0.03, 0.01, 0.1}
 
 func inverseLengths(x []float32, width int) (inverses []float32) {
 	for row := range slices.Chunk(x, width) {

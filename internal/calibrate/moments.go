@@ -9,7 +9,11 @@ import (
 	"github.com/gimbal/gimbal/internal/gguf"
 )
 
-const blockLen = gguf.Q4BlockLen
+const (
+	blockLen = gguf.Q4BlockLen
+	// leastDamping is a share of the mean diagonal, for an input that the text never stirs.
+	leastDamping = 1e-4
+)
 
 // moments holds the lower triangle of H, the sum of x'x over a matrix's inputs x, and then in its place the L of H = L L'.
 // An error e in a row of the matrix costs e H e' in its output.
@@ -82,7 +86,7 @@ func (m *moments) factor(damping float32) error {
 		return errors.New("the model's activations overflow on the calibration text; check that it answers with --quant f32")
 	}
 	for i := range added {
-		added[i] = damping*added[i] + 1e-4*mean + 1e-30 // An input may never stir.
+		added[i] = damping*added[i] + leastDamping*mean + 1e-30
 		m.panels[i/blockLen].Row(i % blockLen)[i%blockLen] += added[i]
 	}
 	for j, panel := range m.panels {

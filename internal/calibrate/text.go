@@ -38,13 +38,15 @@ func ReadText(path string) (string, error) {
 		return "", err
 	}
 	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
-	switch {
-	case err != nil:
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
 		return "", err
-	case len(data) > maxFileBytes:
+	}
+	if len(data) > maxFileBytes {
 		return "", fmt.Errorf("%s is over %d MiB; a sample of 100 kB is enough", path, maxFileBytes>>20)
-	case !utf8.Valid(data) || slices.Contains(data, 0):
+	}
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil || !utf8.Valid(data) || slices.Contains(data, 0) {
 		return "", fmt.Errorf("%s is not plain text; save it as UTF-8", path)
 	}
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -123,15 +124,54 @@ func TestRaggedRowsFallBackToF16(t *testing.T) {
 	}
 }
 
-func TestQ8MatchesPython(t *testing.T) {
+func TestBlocksMatchPython(t *testing.T) {
 	values, err := os.ReadFile("testdata/blocks.f32")
 	must(t, err)
-	want, err := os.ReadFile("testdata/blocks.q8_0")
-	must(t, err)
-	got := make([]byte, gguf.Q8_0.RowBytes(len(values)/4))
-	must(t, encodeQ8(got, floats(values)))
-	if !bytes.Equal(got, want) {
-		t.Errorf("got %x\nwant %x", got, want)
+	for _, format := range []gguf.Type{gguf.Q8_0, gguf.Q4_0} {
+		want, err := os.ReadFile("testdata/blocks." + format.String())
+		must(t, err)
+		got := make([]byte, format.RowBytes(len(values)/4))
+		must(t, encodeRow(format, got, floats(values)))
+		if !bytes.Equal(got, want) {
+			t.Errorf("%v: got %x\nwant %x", format, got, want)
+		}
+	}
+}
+
+func TestNarrowChangesOnlyTheLayersMatrices(t *testing.T) {
+	for _, name := range testmodel.Names() {
+		c, basis := open(t, testmodel.Dir(name))
+		layers, path := model.Range{End: 2}, filepath.Join(t.TempDir(), "wide")
+		var wide, narrow bytes.Buffer
+		must(t, Write(t.Context(), &wide, c, layers, basis, model.Q8_0, nil))
+		must(t, os.WriteFile(path, wide.Bytes(), 0o600))
+		exact, visited := parsed(t, name, layers, model.F32), map[string]bool{}
+		must(t, Narrow(&narrow, path, c.Config, layers, func(n *Narrowing) error {
+			tensor, row := fmt.Sprintf("blk.%d.%s.weight", n.Layer, n.Role), make([]float32, n.Cols)
+			visited[tensor] = true
+			n.Read(n.Rows-1, row)
+			for i, want := range floats(exact.Tensors[tensor].Data)[(n.Rows-1)*n.Cols:] {
+				if math.Abs(float64(row[i]-want)) > float64(largest(row))/200 {
+					t.Fatalf("%s: %s has %g, want %g", name, tensor, row[i], want)
+				}
+			}
+			return nil
+		}))
+		got, err := gguf.Parse(narrow.Bytes())
+		must(t, err)
+		want := parsed(t, name, layers, model.Q4_0)
+		if len(visited) == 0 || !maps.Equal(got.Metadata, want.Metadata) || got.Tensors["token_embd.weight"].Type == gguf.Q4_0 {
+			t.Errorf("%s: rounded %v, with metadata %v", name, visited, got.Metadata)
+		}
+		for tensor, w := range want.Tensors {
+			if g := got.Tensors[tensor]; g.Info != w.Info || visited[tensor] != (w.Type == gguf.Q4_0) || !visited[tensor] && !bytes.Equal(g.Data, w.Data) {
+				t.Errorf("%s: %s differs", name, tensor)
+			}
+		}
+		must(t, os.WriteFile(path, narrow.Bytes(), 0o600))
+		if err := Narrow(io.Discard, path, c.Config, layers, nil); err == nil || !strings.Contains(err.Error(), "not this stage's shard in q8_0") {
+			t.Errorf("%s: narrowing twice gave %v", name, err)
+		}
 	}
 }
 
