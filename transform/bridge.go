@@ -47,12 +47,12 @@ func between(from, to Secret, width int) *Port {
 }
 
 // fold turns m into m T on side Out and into T' m on side In, for the T that the seed gives.
-func fold(m []float64, width int, seed Secret, side Side) {
+func fold[F float32 | float64](m []F, width int, seed Secret, side Side) {
 	t := haar.New(seed, width)
 	defer t.Erase()
 	if side == Out {
-		t.MulRight(m)
+		haar.Right(t, m)
 	} else {
-		t.MulLeftTransposed(m)
+		haar.LeftTransposed(t, m)
 	}
 }

@@ -75,7 +75,13 @@ func exchange(from, to *Link, m Message, tamper func(*Message)) (verdict Verdict
 
 func rotate(out, in *Link) { exchange(out, in, must(out.Start()), nil) }
 
-func dense(p *Port) *mat.Dense { return mat.NewDense(p.width, p.width, p.widen()) }
+func dense(p *Port) *mat.Dense {
+	wide := make([]float64, len(p.Matrix()))
+	for i, v := range p.Matrix() {
+		wide[i] = float64(v)
+	}
+	return mat.NewDense(p.width, p.width, wide)
+}
 
 // bridgeError returns how far, relative to a vector's length, two ports are from the bridge between
 // the bases of stages 0 and 1. The reference is multiplied out by gonum.

@@ -71,14 +71,6 @@ func (p *Port) clone() *Port {
 	return &Port{p.width, &values}
 }
 
-func (p *Port) widen() []float64 {
-	wide := make([]float64, len(*p.values))
-	for i, v := range *p.values {
-		wide[i] = float64(v)
-	}
-	return wide
-}
-
 // narrow rounds a matrix to a port and erases the original.
 func narrow(width int, wide []float64) *Port {
 	values := make([]float32, len(wide))
@@ -90,7 +82,7 @@ func narrow(width int, wide []float64) *Port {
 }
 
 // times returns the row vector x multiplied by the square matrix m.
-func times[F float32 | float64](x []float32, m []F) []float64 {
+func times(x, m []float32) []float64 {
 	y := make([]float64, len(x))
 	for i, xi := range x {
 		for j, v := range m[i*len(x):][:len(x)] {

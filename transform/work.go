@@ -16,11 +16,10 @@ const checkTolerance = 1e-4
 type Work struct {
 	attempt *attempt // only compared
 	side    Side
-	width   int
 	seed    Secret
 	probe   Secret
-	matrix  []float64
-	port    *Port
+	port    *Port // a copy of the present one, which Run turns into the next
+	done    bool
 	vectors []byte
 }
 
@@ -34,8 +33,8 @@ func (l *Link) Work() *Work {
 	if !l.NeedsWork() {
 		return nil
 	}
-	a, port := l.attempt, l.end.Current.Port
-	w := &Work{attempt: a, side: l.end.Side, width: port.width, seed: a.seed, probe: a.probe, matrix: port.widen()}
+	a := l.attempt
+	w := &Work{attempt: a, side: l.end.Side, seed: a.seed, probe: a.probe, port: l.end.Current.Port.clone()}
 	a.working, a.seed, a.probe = true, Secret{}, Secret{}
 	return w
 }
@@ -44,20 +43,19 @@ func (l *Link) Work() *Work {
 func (w *Work) Run() {
 	var r []float32
 	if w.side == Out {
-		r = make([]float32, w.width)
+		r = make([]float32, w.port.width)
 		random := rand.New(rand.NewChaCha8(w.probe))
 		for i := range r {
 			r[i] = float32(random.NormFloat64())
 		}
-		w.vectors = appendFloats(nil, times(r, w.matrix))
+		w.vectors = appendFloats(nil, times(r, w.port.Matrix()))
 	}
-	fold(w.matrix, w.width, w.seed, w.side)
-	w.port = narrow(w.width, w.matrix)
+	fold(w.port.Matrix(), w.port.width, w.seed, w.side)
 	if w.side == Out {
 		w.vectors = appendFloats(w.vectors, times(r, w.port.Matrix()))
 		clear(r)
 	}
-	w.seed, w.probe, w.matrix = Secret{}, Secret{}, nil
+	w.seed, w.probe, w.done = Secret{}, Secret{}, true
 }
 
 // Format keeps the work's secrets out of logs.
@@ -68,7 +66,7 @@ func (Work) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "[redacted wo
 func (l *Link) Finish(w *Work) (Result, error) {
 	a, port := l.attempt, w.port
 	w.port = nil
-	if port == nil || a != w.attempt {
+	if port == nil || !w.done || a != w.attempt {
 		port.Erase()
 		return Result{}, nil
 	}

@@ -216,6 +216,27 @@ func TestRowsAreIndependentAndCallsMayOverlap(t *testing.T) {
 	}
 }
 
+func TestF32IsF64RoundedOnce(t *testing.T) {
+	const d = 53
+	transform, narrow, wide := New(seed(0), d), make([]float32, d*d), random(d*d)
+	for _, left := range []bool{false, true} {
+		for i := range wide {
+			narrow[i] = float32(wide[i])
+			wide[i] = float64(narrow[i])
+		}
+		if left {
+			LeftTransposed(transform, narrow)
+			transform.MulLeftTransposed(wide)
+		} else {
+			Right(transform, narrow)
+			transform.MulRight(wide)
+		}
+		if !slices.EqualFunc(narrow, wide, func(n float32, w float64) bool { return n == float32(w) }) {
+			t.Errorf("left=%v: the results differ", left)
+		}
+	}
+}
+
 func TestErase(t *testing.T) {
 	transform := New(seed(0), 30)
 	held := [][]float64{transform.signs, transform.blocks[0].v, transform.blocks[1].v, transform.blocks[1].s[:]}

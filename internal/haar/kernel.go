@@ -2,7 +2,7 @@ package haar
 
 import "math"
 
-// A tile of tileRows x lanes sums fills twelve of AVX2's sixteen registers.
+// A tile of tileRows x lanes sums fills three quarters of AVX2's registers, and of NEON's.
 const (
 	tileRows = 4
 	lanes    = 12

@@ -17,8 +17,8 @@
 	VFMADD231PD  Y13, Y15, s1; \
 	VFMADD231PD  Y14, Y15, s2
 
-// func mulAddAVX2(c, a, b *float64, tiles, depth, aRowStride, aColStride, bStride int)
-TEXT ·mulAddAVX2(SB), NOSPLIT, $0-64
+// func mulAddTiles(c, a, b *float64, tiles, depth, aRowStride, aColStride, bStride int)
+TEXT ·mulAddTiles(SB), NOSPLIT, $0-64
 	MOVQ c+0(FP), DI
 	MOVQ a+8(FP), SI
 	MOVQ tiles+24(FP), DX

@@ -11,28 +11,34 @@ const (
 )
 
 // MulRight replaces m, which is row-major with d columns, by m T. A row's result depends on that row alone.
-func (t *Transform) MulRight(m []float64) {
-	t.turn(m, t.vectorsIn(m), t.Dim(), 1)
-}
+func (t *Transform) MulRight(m []float64) { Right(t, m) }
 
 // MulLeftTransposed replaces m, which is row-major with d rows, by T' m. A column's result depends on that column alone.
-func (t *Transform) MulLeftTransposed(m []float64) {
-	count := t.vectorsIn(m)
-	t.turn(m, count, 1, count)
+func (t *Transform) MulLeftTransposed(m []float64) { LeftTransposed(t, m) }
+
+type float interface{ float32 | float64 }
+
+// Right is MulRight for either size of float. It computes in f64, and rounds once.
+func Right[F float](t *Transform, m []F) { turn(t, m, t.vectorsIn(len(m)), t.Dim(), 1) }
+
+// LeftTransposed is to MulLeftTransposed as Right is to MulRight.
+func LeftTransposed[F float](t *Transform, m []F) {
+	count := t.vectorsIn(len(m))
+	turn(t, m, count, 1, count)
 }
 
-func (t *Transform) vectorsIn(m []float64) int {
+func (t *Transform) vectorsIn(numbers int) int {
 	if t.Dim() == 0 {
 		panic("haar: the transform is empty or erased")
 	}
-	if len(m)%t.Dim() != 0 {
-		panic(fmt.Sprintf("haar: %d numbers are not whole vectors of length %d", len(m), t.Dim()))
+	if numbers%t.Dim() != 0 {
+		panic(fmt.Sprintf("haar: %d numbers are not whole vectors of length %d", numbers, t.Dim()))
 	}
-	return len(m) / t.Dim()
+	return numbers / t.Dim()
 }
 
 // turn applies T' to count vectors. Coordinate j of vector i is m[i*vectorStride+j*coordStride].
-func (t *Transform) turn(m []float64, count, vectorStride, coordStride int) {
+func turn[F float](t *Transform, m []F, count, vectorStride, coordStride int) {
 	stripLen := padded(t.Dim()) * lanes
 	buffer := make([]float64, min(panelStrips, (count+lanes-1)/lanes)*stripLen)
 	defer clear(buffer)
@@ -41,7 +47,8 @@ func (t *Transform) turn(m []float64, count, vectorStride, coordStride int) {
 		strips := make([][]float64, 0, panelStrips)
 		for i := 0; i < width; i += lanes {
 			strip := buffer[len(strips)*stripLen:][:stripLen]
-			t.pack(strip, operand{m[(first+i)*vectorStride:], vectorStride, coordStride}, min(lanes, width-i))
+			clear(strip[t.Dim()*lanes:]) // an earlier panel's NaN may have spread to the padding
+			pack(strip[:t.Dim()*lanes], m[(first+i)*vectorStride:], min(lanes, width-i), vectorStride, coordStride)
 			strips = append(strips, strip)
 		}
 		for i := range t.blocks {
@@ -49,26 +56,24 @@ func (t *Transform) turn(m []float64, count, vectorStride, coordStride int) {
 		}
 		for s, strip := range strips {
 			i := s * lanes
-			t.unpack(operand{m[(first+i)*vectorStride:], vectorStride, coordStride}, strip, min(lanes, width-i))
+			unpack(m[(first+i)*vectorStride:], strip, t.signs, min(lanes, width-i), vectorStride, coordStride)
 		}
 	}
 }
 
-func (t *Transform) pack(strip []float64, vectors operand, count int) {
-	clear(strip[t.Dim()*lanes:]) // an earlier panel's NaN may have spread to the padding
-	for j := range t.Dim() {
-		row, at := strip[j*lanes:][:count], j*vectors.colStride
+func pack[F float](strip []float64, vectors []F, count, vectorStride, coordStride int) {
+	for j := range len(strip) / lanes {
+		row := strip[j*lanes:][:count]
 		for i := range row {
-			row[i] = vectors.data[at+i*vectors.rowStride]
+			row[i] = float64(vectors[i*vectorStride+j*coordStride])
 		}
 	}
 }
 
-func (t *Transform) unpack(vectors operand, strip []float64, count int) {
-	for j, sign := range t.signs {
-		at := j * vectors.colStride
+func unpack[F float](vectors []F, strip, signs []float64, count, vectorStride, coordStride int) {
+	for j, sign := range signs {
 		for i, v := range strip[j*lanes:][:count] {
-			vectors.data[at+i*vectors.rowStride] = sign * v
+			vectors[i*vectorStride+j*coordStride] = F(sign * v)
 		}
 	}
 }

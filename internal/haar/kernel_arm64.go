@@ -1,0 +1,3 @@
+package haar
+
+func fastestKernel() kernel { return assemblyKernel }
