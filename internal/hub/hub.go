@@ -54,6 +54,9 @@ func fetch(ctx context.Context, s settings, typed string, progress func(string, 
 	return fresh, err
 }
 
+// IsLocal reports whether Fetch takes what was typed for a path.
+func IsLocal(typed string) bool { return exists(expandHome(strings.TrimSpace(typed))) }
+
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil

@@ -18,6 +18,9 @@ func Dir(name string) string {
 	return filepath.Join(filepath.Dir(source), "testdata", name)
 }
 
+// GGUF returns a random model with a tokenizer, as llama.cpp's converter writes it in q8_0.
+func GGUF() string { return Dir("tiny-q8_0.gguf") }
+
 // Reference is what transformers computed, in f32, from one of Names.
 type Reference struct {
 	IDs             []int32   `json:"ids"`

@@ -144,7 +144,9 @@ func (s callStyle) turn(m Message) (*template.Dict, error) {
 		content = nil
 	}
 	fields := []any{"role", m.Role, "content", content}
-	for _, optional := range [][2]string{{"reasoning_content", m.Reasoning}, {"name", m.Name}, {"tool_call_id", m.ToolCallID}} {
+	for _, optional := range [][2]string{
+		{"reasoning_content", m.Reasoning}, {"thinking", m.Reasoning}, {"name", m.Name}, {"tool_call_id", m.ToolCallID},
+	} {
 		if optional[1] != "" {
 			fields = append(fields, optional[0], optional[1])
 		}
