@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+// This file is what another Runner needs to share a shard with this engine, and to keep its rules.
+
+// ErrNotEntry reports a call that only the entry can answer.
+var ErrNotEntry = errNotEntry
+
+// ReadShard checks a shard as Open does, and lends its tensors to use.
+func ReadShard(path string, c model.Config, layers model.Range, quant model.Quant, use func(map[string]gguf.Tensor) error) error {
+	if err := errors.Join(c.Validate(), layers.Validate(c)); err != nil {
+		return err
+	}
+	data, err := mapFile(path)
+	if err != nil {
+		return fmt.Errorf("shard %s: %w", path, err)
+	}
+	defer func() { _ = data.Unmap() }()
+	file, err := gguf.Parse(data)
+	if err != nil {
+		return fmt.Errorf("shard %s: %w: fetch or publish it again", path, err)
+	}
+	l := loader{unread: maps.Clone(file.Tensors), quant: quant}
+	if l.read(c, layers); l.err != nil {
+		return fmt.Errorf("shard %s: %w: it is not the %s shard of this model's layers %d to %d", path, l.err, quant, layers.First, layers.End-1)
+	}
+	return use(file.Tensors)
+}
+
+// OpenFirst loads only a shard's first count layers, and an entry's embedding and head. In an entry count may be 0.
+func OpenFirst(path string, c model.Config, layers model.Range, quant model.Quant, count int, pool *Pool) (*Stage, error) {
+	kept := model.Range{First: layers.First, End: layers.First + count}
+	s, err := newStage(c, layers, quant, pool, func(quant model.Quant) (w *weights, err error) {
+		err = ReadShard(path, c, layers, quant, func(tensors map[string]gguf.Tensor) (err error) {
+			l := loader{unread: tensors, quant: quant}
+			w = l.read(c, layers)
+			w.layers = slices.Clip(w.layers[:count])
+			l.matrices = slices.DeleteFunc(l.matrices, func(m pendingMatrix) bool { return LayerOf(m.src.Name) >= count })
+			w.memory, err = l.pack()
+			return err
+		})
+		return w, err
+	})
+	if err == nil {
+		s.layout = newPageLayout(c, kept, quant)
+	}
+	return s, err
+}
+
+// LayerOf returns the number, within its shard, of the layer that a tensor belongs to, or -1.
+func LayerOf(name string) int {
+	layer := -1
+	_, _ = fmt.Sscanf(name, "blk.%d.", &layer) // Any other name leaves it.
+	return layer
+}
+
+// CheckBatch says why Forward must refuse a batch. owns recognises the runner's caches.
+func CheckBatch(c model.Config, batch []Span, x []float32, owns func(Cache) bool) error {
+	tokens := 0
+	for i, span := range batch {
+		if !owns(span.Cache) {
+			return errors.New("a span needs a cache from this stage's NewCache")
+		}
+		if held := span.Cache.Len(); span.Position < 0 || span.Position > held {
+			return fmt.Errorf("position %d does not follow the %d tokens in the cache: send the earlier tokens first", span.Position, held)
+		}
+		if span.Count < 0 || span.Count > c.Context-span.Position {
+			return fmt.Errorf("%d tokens from position %d do not fit the model's context of %d", span.Count, span.Position, c.Context)
+		}
+		for _, earlier := range batch[:i] {
+			if earlier.Cache == span.Cache {
+				return errors.New("a cache appears twice in one batch: join its spans, or send them in turn")
+			}
+		}
+		tokens += span.Count
+	}
+	return checkSize("hidden states", x, tokens, c.Width)
+}
+
+// CheckLogits says why Logits must refuse its arguments.
+func CheckLogits(c model.Config, x, logits []float32) error {
+	rows := len(x) / c.Width
+	return errors.Join(checkSize("hidden states", x, rows, c.Width), checkSize("logits", logits, rows, c.Vocab))
+}

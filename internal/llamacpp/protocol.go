@@ -1,0 +1,93 @@
+package llamacpp
+
+import (
+	"bufio"
+	"encoding/gob"
+	"io"
+	"unsafe"
+
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+// workerVariable, set in the environment, turns this program into a worker before main begins.
+const workerVariable = "GIMBAL_LLAMACPP_WORKER"
+
+const (
+	// The most tokens that go through the layers, or the head, together. They bound the device's buffers.
+	passRows = 256
+	headRows = 32
+	// Attention covers a multiple of this many cells. GPU kernels want that, and it lets one graph serve many tokens.
+	windowStep = 256
+)
+
+// A request asks the worker for one thing. Spans and HeadRows are followed by their states.
+type request struct {
+	Load     *load
+	Spans    []span
+	HeadRows int
+}
+
+// A reply answers a request, and is followed by the results. The worker's first one is unasked, and has Library.
+type reply struct {
+	Library     *Library
+	Err         string
+	OutOfMemory bool
+}
+
+// A load gives the worker its part of a shard.
+type load struct {
+	Shard   Shard
+	Device  string
+	Threads int
+	Placed  Placement
+}
+
+// A Shard is a file, and what it must hold.
+type Shard struct {
+	Path   string
+	Config model.Config
+	Layers model.Range
+	Quant  model.Quant
+}
+
+// A span is a run of one session's tokens. Its cache is these pages of the device's cells.
+type span struct {
+	Position, Count int
+	Pages           []int
+}
+
+// A pipe carries messages, with bare numbers after them. Both ends are the same program on the same machine.
+type pipe struct {
+	in      *bufio.Reader // gob reads no further than its message from one of these
+	out     *bufio.Writer
+	decoder *gob.Decoder
+	encoder *gob.Encoder
+}
+
+func newPipe(in io.Reader, out io.Writer) *pipe {
+	const size = 64 << 10
+	p := &pipe{in: bufio.NewReaderSize(in, size), out: bufio.NewWriterSize(out, size)}
+	p.decoder, p.encoder = gob.NewDecoder(p.in), gob.NewEncoder(p.out)
+	return p
+}
+
+func (p *pipe) send(message any, values []float32) error {
+	if err := p.encoder.Encode(message); err != nil {
+		return err
+	}
+	if _, err := p.out.Write(bytesOf(values)); err != nil {
+		return err
+	}
+	return p.out.Flush()
+}
+
+func (p *pipe) readValues(values []float32) error {
+	_, err := io.ReadFull(p.in, bytesOf(values))
+	return err
+}
+
+func bytesOf[T float32 | uint16 | int32 | int64](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(T(0))))
+}
+
+func roundUp(n, step int) int { return (n + step - 1) / step * step }
