@@ -49,8 +49,8 @@ type worker struct {
 	_      [104]byte // keeps shares in separate cache lines
 }
 
-// CPU names the kernels in use: "generic", "avx2" or "avx512". It fails, as Open does, if
-// GIMBAL_CPU asks for ones that cannot run here.
+// CPU names the kernels in use: "generic", "avx2", "avx512", "neon" or "dotprod". It fails, as Open
+// does, if GIMBAL_CPU asks for ones that cannot run here.
 func CPU() (string, error) {
 	tier, err := kernel.Chosen()
 	return tier.String(), err

@@ -12,7 +12,7 @@ func TestSwiGLUBackwardIsTheSlope(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
 	gate := append([]float32{0, -200, 200, -31, 31}, randomValues(random, 38)...)
 	up, gradient := randomValues(random, len(gate)), randomValues(random, len(gate))
-	for _, tier := range Supported() {
+	eachTier(t, func(t *testing.T, tier Tier, _ *rand.Rand) {
 		dGate, dUp := slices.Clone(gate), slices.Clone(up)
 		tier.SwiGLUBackward(dGate, dUp, gradient)
 		for i := range gate {
@@ -23,7 +23,7 @@ func TestSwiGLUBackwardIsTheSlope(t *testing.T) {
 				t.Errorf("%v, gate %g: got %g and %g, want %g and %g", tier, g, dGate[i], dUp[i], wantGate, wantUp)
 			}
 		}
-	}
+	})
 }
 
 func TestStoreAndTransposeKeepValues(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -332,6 +333,26 @@ func TestSelfCheckPasses(t *testing.T) {
 			t.Fatal(err)
 		}
 	})
+}
+
+// The emulators' scripts say which tiers the CPU has, so that one which goes undetected cannot go untested.
+func TestSupported(t *testing.T) {
+	want := os.Getenv("GIMBAL_TEST_TIERS")
+	if want == "" {
+		t.Skip("set GIMBAL_TEST_TIERS to the tiers that this CPU has")
+	}
+	tiers := Supported()
+	if got := fmt.Sprint(tiers); got != "["+want+"]" {
+		t.Errorf("found the tiers %s, want %s", got, want)
+	}
+	if got, err := choose("", tiers, Tier.selfCheck); got != tiers[len(tiers)-1] || err != nil {
+		t.Errorf("chose %v, %v", got, err)
+	}
+	for _, tier := range tiers {
+		if got, err := choose(tier.String(), tiers, Tier.selfCheck); got != tier || err != nil {
+			t.Errorf("asked for %v, and got %v, %v", tier, got, err)
+		}
+	}
 }
 
 func TestChoose(t *testing.T) {

@@ -2,7 +2,7 @@
 // weights, 8-bit quantisation, softmax, SwiGLU and RMS normalisation.
 //
 // Every routine has a plain Go twin, which defines its result and serves CPUs that have no
-// assembly. All tiers share one memory layout. Nothing here allocates or starts a goroutine, and
+// assembly. The tiers of an architecture share one memory layout. Nothing here allocates or starts a goroutine, and
 // a result never depends on how many rows are computed together.
 package kernel
 
@@ -17,16 +17,18 @@ import (
 // Tier is an instruction set. Use only one that Supported lists.
 type Tier uint8
 
-// The tiers, from slowest to fastest.
+// The tiers, from slowest to fastest on each architecture.
 const (
 	Generic Tier = iota // plain Go
 	AVX2                // with FMA and F16C
 	AVX512              // with VNNI
+	NEON                // any 64-bit Arm
+	DotProd             // NEON with SDOT
 )
 
 // String returns the name by which GIMBAL_CPU knows the tier.
 func (t Tier) String() string {
-	return [...]string{"generic", "avx2", "avx512"}[t]
+	return [...]string{"generic", "avx2", "avx512", "neon", "dotprod"}[t]
 }
 
 var chosen = sync.OnceValues(func() (Tier, error) {

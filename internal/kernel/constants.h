@@ -1,0 +1,21 @@
+// The numbers of the element-wise routines, on every architecture.
+
+#define CONSTANT(name, value) DATA name<>(SB)/4, $value; GLOBL name<>(SB), RODATA|NOPTR, $4
+
+CONSTANT(largestQuant, 127.0)
+CONSTANT(quadWeight, 0.501)
+CONSTANT(leastPeak, 1e-30)
+CONSTANT(largestHalf, 65504.0)
+CONSTANT(leastHalf, -65504.0)
+CONSTANT(expFloor, -64.0)
+CONSTANT(expCeiling, 87.0)
+CONSTANT(shutGate, 32.0)
+CONSTANT(log2E, 1.4426950408889634)
+CONSTANT(ln2High, 0.693359375)
+CONSTANT(ln2Low, -0.00021219444005469057)
+CONSTANT(one, 1.0)
+CONSTANT(taylor2, 0.5)
+CONSTANT(taylor3, 0.16666666666666666)
+CONSTANT(taylor4, 0.041666666666666664)
+CONSTANT(taylor5, 0.008333333333333333)
+CONSTANT(taylor6, 0.001388888888888889)

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Runs the kernel and engine tests on two emulated Arm CPUs: one with dot-product instructions, and one without.
+#
+#   tools/arm64/run.sh
+#
+# Needs Debian's qemu-user-static.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# The tag leaves out the tests that download a model, whose imports take longer to compile than all the rest.
+CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o "$work" ./internal/kernel ./internal/engine
+
+# run CPU PACKAGE [TEST-FLAGS]
+run() {
+	echo "$2 on $1, with ${GIMBAL_CPU:-the fastest tier}"
+	(cd "internal/$2" && qemu-aarch64-static -cpu "$1" "$work/$2.test" "${@:3}")
+}
+
+# Emulated, the plain Go tier is too slow for whole models, and so are the longest tests.
+engine='RingMatches|Q4Agrees|Segments|AReusedPage|ThreadsAndSharing|PortMultiplies|DenseProducts|DoesNotAllocate'
+unset GIMBAL_CPU
+
+GIMBAL_TEST_TIERS="generic neon dotprod" run neoverse-n1 kernel
+run neoverse-n1 engine -test.run "($engine)/dotprod"
+GIMBAL_CPU=neon run neoverse-n1 engine -test.run ThreadsAndSharing
+
+GIMBAL_TEST_TIERS="generic neon" run cortex-a53 kernel -test.skip /generic
+run cortex-a53 engine -test.run "($engine)/neon"
