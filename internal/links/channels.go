@@ -78,7 +78,7 @@ func (l *Links) carry(channel *wire.Channel) {
 
 func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) error {
 	limiter := wire.NewLimiter(meshRate)
-	unhandled := 0
+	unhandled := make(chan struct{}, maxUnhandled)
 	for {
 		packet, err := channel.Receive()
 		switch {
@@ -98,11 +98,16 @@ func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) erro
 				continue
 			}
 			// Frames should not wait for the disk, but neither may messages, least of all ports, pile up.
-			run := l.do
-			if unhandled++; unhandled == maxUnhandled || sameStage {
-				run, unhandled = l.wait, 0
+			select {
+			case unhandled <- struct{}{}:
+			case <-l.ctx.Done():
+				return nil
 			}
-			if !run(func() { l.mesh.Receive(conn, message.Message) }) {
+			run := l.do
+			if sameStage {
+				run = l.wait
+			}
+			if !run(func() { l.mesh.Receive(conn, message.Message); <-unhandled }) {
 				return nil
 			}
 		}
