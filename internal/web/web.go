@@ -23,12 +23,12 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 // state is what the page draws. Each command leaves out what it does not know.
 type state struct {
 	Mode  string       `json:"mode"` // "demo", "peer" or "client"
-	Model model        `json:"model"`
+	Model modelInfo    `json:"model"`
 	Ring  *ring        `json:"ring,omitempty"`
 	Self  *node.Status `json:"self,omitempty"`
 }
 
-type model struct {
+type modelInfo struct {
 	Name   string  `json:"name"`
 	Quant  string  `json:"quant"`
 	Stages []stage `json:"stages"`
@@ -38,8 +38,8 @@ type stage struct {
 	Layers [2]int `json:"layers"` // the first and the last
 }
 
-func describeModel(m *manifest.Manifest) model {
-	described := model{Name: m.Name, Quant: string(m.Quant)}
+func describeModel(m *manifest.Manifest) modelInfo {
+	described := modelInfo{Name: m.Name, Quant: string(m.Quant)}
 	for _, s := range m.Stages {
 		described.Stages = append(described.Stages, stage{Layers: [2]int{s.Layers.First, s.Layers.End - 1}})
 	}
