@@ -51,6 +51,7 @@ const answerText = () => answer().locator(".markdown").textContent();
 async function ask(question, maxTokens, on = page) {
   await button("New chat", on).click();
   await on.locator("#settings").evaluate((details) => (details.open = true));
+  await on.getByLabel("Temperature").fill("0");
   await on.getByLabel("Most tokens").fill(maxTokens);
   await on.getByLabel("Message", { exact: true }).fill(question);
   await button("Send", on).click();
@@ -117,9 +118,8 @@ test("an answer streams, goes on when a peer of its route stops, and ends at Sto
   await button("Stop a peer").click();
   const stopped = await page.locator(".node.stopped .label").textContent();
   await shows("#activity", `Peer ${stopped} stopped`);
-  await shows("#activity", "New route");
+  await shows("#route", new RegExp(`^Route (?!.*${stopped})`));
   await answerGrows();
-  assert.doesNotMatch(await page.locator("#route").textContent(), new RegExp(stopped));
   assert.deepEqual((await answerText()).match(/[a-z]/gi).slice(0, 3), begun);
 
   await button("Stop").click();

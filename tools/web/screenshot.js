@@ -13,7 +13,7 @@ try {
   await page.locator(".markdown", { hasText: /.{150}/s }).waitFor();
   await page.locator(".node.routed.loaded").first().waitFor();
   await page.getByRole("button", { name: "Stop a peer" }).click();
-  await page.getByText("New route").waitFor();
+  await page.getByText("New route").first().waitFor();
   await page.getByRole("button", { name: "Rotate now" }).click();
   await page.locator("#activity .rotation", { hasText: "other rotations" }).first().waitFor();
   await page.locator(".markdown", { hasText: /.{700}/s }).waitFor();

@@ -5,7 +5,7 @@
 import { find, html } from "./dom.js";
 import { epochChip, plural, routeText } from "./format.js";
 
-const maxEvents = 4;
+const maxEvents = 100;
 const list = find("#activity");
 const clock = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
 

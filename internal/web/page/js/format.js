@@ -86,5 +86,5 @@ export function routeText(route, label) {
 
 /** @param {Model} model */
 export function modelText(model) {
-  return `${model.name} · ${model.quant} · ${plural(model.stages.length, "stage")}`;
+  return `${model.name} · ${model.quant}`;
 }

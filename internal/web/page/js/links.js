@@ -14,7 +14,7 @@ function ringRows(ring) {
   const label = labeller(ring);
   return ring.links.map((link) => ({
     name: `${label(link.from)} → ${label(link.to)}`,
-    state: link.usable ? "live" : "unusable",
+    state: link.usable ? "live" : "down",
     rtt: link.rtt_seconds,
     rotation: link.rotation,
   }));

@@ -17,14 +17,16 @@ export function showPeers({ mode, ring }) {
     const button = html("button", { type: "button" });
     button.addEventListener("click", () => switchPeer(peer.id));
     const action = mode === "demo" ? [html("td", { class: "number" }, peer.local ? button : "")] : [];
-    return html("tr", {}, html("th", { scope: "row" }), html("td"), html("td", { class: "number speed" }), html("td", { class: "number load" }), ...action);
+    return html("tr", {}, html("th", { scope: "row" }), html("td"), html("td", { class: "number speed" }), html("td", { class: "number sessions" }), ...action);
   };
   keep(find("#peer-rows"), ring.peers, create, (row, peer) => {
     const stopped = peer.state === "stopped";
-    fill(find("th", row), [html("span", { class: "badge" }, label(peer.id)), html("bdi", {}, peer.name)]);
-    fill(find("td", row), [html("span", { class: tones[peer.state] }, peer.state), peer.why ? html("p", { class: "quiet small" }, peer.why) : ""]);
+    // In a broken ring, every peer would repeat what the diagram says.
+    const why = peer.why && !ring.gap ? html("p", { class: "quiet small" }, peer.why) : "";
+    fill(find("th", row), [html("span", { class: "badge" }, label(peer.id)), html("bdi", {}, peer.name), why]);
+    fill(find("td", row), [html("span", { class: tones[peer.state] }, peer.state)]);
     fill(find(".speed", row), [stopped ? "" : speed(peer.speed)]);
-    fill(find(".load", row), [stopped ? "" : count(peer.sessions)]);
+    fill(find(".sessions", row), [stopped ? "" : count(peer.sessions)]);
     const verb = stopped ? "Start" : "Stop";
     for (const button of row.querySelectorAll("button")) fill(setAttributes(button, { "aria-label": `${verb} ${peer.name}` }), [verb]);
   });
