@@ -218,8 +218,9 @@ func (r *ring) interrupt(request query.Request, act func()) (client.Answer, erro
 	r.idle()
 	held, release := make(chan struct{}), make(chan struct{})
 	var once sync.Once
+	var begun atomic.Bool // Guesses can get that far before the first token is out.
 	r.onLayers(func(_ string, position int, x []float32, run func() error) error {
-		if r.covers(position, x, len(request.Prompt)+20) {
+		if begun.Load() && position+len(x)/r.Manifest.Config.Width > len(request.Prompt)+20 {
 			once.Do(func() {
 				close(held)
 				select { // A peer that is being closed waits for this call.
@@ -237,5 +238,5 @@ func (r *ring) interrupt(request query.Request, act func()) (client.Answer, erro
 		act()
 		close(release)
 	})
-	return r.client.Generate(r.t.Context(), request, func(int32) {})
+	return r.client.Generate(r.t.Context(), request, func(int32) { begun.Store(true) })
 }
