@@ -36,7 +36,7 @@ func newDemoCommand() *cobra.Command {
 	var o swarm.Options
 	var dir string
 	dirFlag(cmd, &dir, dataDir("demo"))
-	cmd.Flags().StringVar(&o.Publish.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME`, or a folder")
+	cmd.Flags().StringVar(&o.Publish.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME`, a folder or a GGUF file")
 	checkLayout := layoutFlags(cmd, &o.Publish)
 	cmd.Flags().IntVar(&o.Replicas, "replicas", 2, "how many peers hold each stage")
 	cmd.Flags().DurationVar(&o.Peer.Rotate, "rotate", 0, rotateUsage)

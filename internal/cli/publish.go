@@ -29,6 +29,7 @@ func layoutFlags(cmd *cobra.Command, o *publisher.Options) func() error {
 		}
 		o.Quant, err = model.ParseQuant(*quant)
 		o.Progress = publishProgress(cmd)
+		o.Warn = func(text string) { console.Printf(cmd.ErrOrStderr(), "warning: %s\n", text) }
 		return err
 	}
 }
@@ -48,7 +49,7 @@ func newPublishCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "publish [MODEL]",
 		Short: "Cut a model into stages, and write a folder for its publisher and one for each founder",
-		Long:  "MODEL is a Hugging Face name or a folder. The default is " + publisher.DefaultModel + ".",
+		Long:  "MODEL is a Hugging Face name, a folder or a GGUF file. The default is " + publisher.DefaultModel + ".",
 		Args:  cobra.MaximumNArgs(1),
 	}
 	var o publisher.Options

@@ -64,6 +64,8 @@ type Options struct {
 	Prices   *manifest.Prices
 	Chain    *manifest.Chain
 	Progress Progress
+	// Warn, if set, hears what the publisher should know before the long work starts.
+	Warn func(string)
 }
 
 // Dir is the publisher's folder in a publication.
@@ -93,6 +95,7 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	if err := source.prepareCalibration(o); err != nil {
 		return nil, err
 	}
+	o.warnOfRequantising(source.checkpoint)
 	site, err := newSite(ctx, o.Out)
 	if err != nil {
 		return nil, err
@@ -279,12 +282,9 @@ func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*s
 		return nil, err
 	}
 	s := &source{name: nameOrFolder, origin: nameOrFolder}
-	if info, err := os.Stat(nameOrFolder); err == nil && info.IsDir() {
+	if hub.IsLocal(nameOrFolder) {
 		// The manifest is public, and a path may say more than the publisher means to.
-		if s.origin, err = filepath.Abs(nameOrFolder); err != nil {
-			return nil, err
-		}
-		s.name = filepath.Base(s.origin)
+		s.origin, s.name = dir, filepath.Base(dir)
 	}
 	if s.checkpoint, err = model.Open(dir); err != nil {
 		return nil, err
