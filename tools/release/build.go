@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"debug/buildinfo"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -32,8 +33,32 @@ func (t target) goTool(args ...string) ([]byte, error) {
 	return out, nil
 }
 
+// A listed package is one object from `go list -json`.
+type listed struct {
+	ImportPath, Dir string
+	GoFiles         []string
+	ImportMap       map[string]string
+	Module          *module // nil in the standard library
+}
+
+type module struct {
+	Path, Version, Dir string
+	Main               bool
+}
+
+// list returns the packages that match, and all that they import.
+func (t target) list(tags, pattern string) (packages []listed, err error) {
+	out, err := t.goTool("list", "-deps", "-tags="+tags, "-json=ImportPath,Dir,GoFiles,ImportMap,Module", pattern)
+	for decoder := json.NewDecoder(bytes.NewReader(out)); err == nil && decoder.More(); {
+		var p listed
+		err = decoder.Decode(&p)
+		packages = append(packages, p)
+	}
+	return packages, err
+}
+
 // build returns the static binary, and then the one for GPUs.
-func (t target) build(quick bool) (binaries []file, err error) {
+func (t target) build(optimise bool) (binaries []file, err error) {
 	work, err := os.MkdirTemp("", "gimbal-release")
 	if err != nil {
 		return nil, err
@@ -41,7 +66,7 @@ func (t target) build(quick bool) (binaries []file, err error) {
 	defer func() { _ = os.RemoveAll(work) }()
 	flags := []string{"build", "-trimpath", "-buildvcs=auto", "-ldflags=-s -w"}
 	// This machine's packages are likely in the cache already, and other flags would compile them again.
-	if quick && t != (target{runtime.GOOS, runtime.GOARCH}) {
+	if !optimise && t != (target{runtime.GOOS, runtime.GOARCH}) {
 		flags = append(flags, "-gcflags=all=-N -l -dwarf=false")
 	}
 	for _, binary := range []struct{ name, tags string }{{"peernode", ""}, {"peernode-gpu", gpuTag}} {

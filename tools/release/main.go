@@ -22,53 +22,66 @@ func main() {
 	log.SetFlags(0)
 	out := flag.String("out", "dist", "the `FOLDER` for the archives")
 	targets := flag.String("targets", strings.Join(allTargets, ","), "the `SYSTEMS` to build for")
-	quick := flag.Bool("quick", false, "only check that every target compiles and links: optimise none but this machine's, and write nothing")
+	check := flag.String("check", "", "write nothing, and check this `DEPTH` only: types, or link (which compiles without optimising)")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		log.Fatal("release takes only flags; see -help")
 	}
-	if err := release(*out, strings.Split(*targets, ","), *quick); err != nil {
+	if err := run(*out, *targets, *check); err != nil {
 		log.Fatalf("release: %v", err)
 	}
 }
 
-func release(out string, names []string, quick bool) error {
+func run(out, names, check string) error {
 	if _, err := os.Stat(mainPackage); err != nil {
 		return fmt.Errorf("%w; run this in the root of a clone", err)
 	}
-	var targets []target
-	for _, name := range names {
-		if name = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(allTargets, name) {
-			return fmt.Errorf("%q is not a target; choose among %s", name, strings.Join(allTargets, ", "))
-		}
-		system, arch, _ := strings.Cut(name, "/")
-		targets = append(targets, target{system, arch})
+	if !slices.Contains([]string{"", "types", "link"}, check) {
+		return errors.New("-check takes types or link")
+	}
+	targets, err := parseTargets(names)
+	if err != nil {
+		return err
 	}
 	// Nothing is written until all are built, since a new file in the clone would mark the later binaries as dirty.
-	var archives []file
-	for _, t := range targets {
-		log.Printf("building %s/%s", t.os, t.arch)
-		binaries, err := t.build(quick)
+	archives := make([]file, len(targets))
+	for i, t := range targets {
+		log.Printf("%s/%s", t.os, t.arch)
+		switch check {
+		case "types":
+			err = errors.Join(t.typeCheck(""), t.typeCheck(gpuTag))
+		case "link":
+			_, err = t.build(false)
+		default:
+			archives[i], err = t.archive()
+		}
 		if err != nil {
 			return err
 		}
-		if quick {
-			continue
-		}
-		archive, err := t.pack(binaries)
-		if err != nil {
-			return err
-		}
-		archives = append(archives, archive)
 	}
-	if quick {
+	if check != "" {
 		return nil
 	}
 	return save(out, archives)
 }
 
-// pack puts the binaries in an archive, with all that a user needs beside them.
-func (t target) pack(binaries []file) (file, error) {
+func parseTargets(names string) (targets []target, err error) {
+	for name := range strings.SplitSeq(names, ",") {
+		if name = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(allTargets, name) {
+			return nil, fmt.Errorf("%q is not a target; choose among %s", name, strings.Join(allTargets, ", "))
+		}
+		system, arch, _ := strings.Cut(name, "/")
+		targets = append(targets, target{system, arch})
+	}
+	return targets, nil
+}
+
+// archive holds the binaries, and all that a user needs beside them.
+func (t target) archive() (file, error) {
+	binaries, err := t.build(true)
+	if err != nil {
+		return file{}, err
+	}
 	version, err := versionOf(binaries[0])
 	if err != nil {
 		return file{}, err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -25,17 +24,6 @@ and link Gimbal with your copy. Get Gimbal's source at this version (github.com/
 
 var licenceName = regexp.MustCompile(`(?i)^(un)?(licen[cs]e|copying|copyright|notice|patents)`)
 
-// A listed package is one object from `go list -json`.
-type listed struct {
-	Dir    string
-	Module *module // nil in the standard library
-}
-
-type module struct {
-	Path, Version, Dir string
-	Main               bool
-}
-
 // notices covers both binaries, since the tag only adds packages.
 func (t target) notices(version string) ([]byte, error) {
 	toolchain, err := t.goTool("env", "GOVERSION", "GOROOT")
@@ -43,19 +31,11 @@ func (t target) notices(version string) ([]byte, error) {
 		return nil, err
 	}
 	goVersion, goRoot, _ := strings.Cut(strings.TrimSpace(string(toolchain)), "\n")
-	list, err := t.goTool("list", "-deps", "-tags="+gpuTag, "-json=Dir,Module", mainPackage)
+	packages, err := t.list(gpuTag, mainPackage)
 	if err != nil {
 		return nil, err
 	}
-	packages := []listed{{Dir: goRoot, Module: &module{Path: "std", Version: goVersion, Dir: goRoot}}}
-	for decoder := json.NewDecoder(bytes.NewReader(list)); decoder.More(); {
-		var p listed
-		if err := decoder.Decode(&p); err != nil {
-			return nil, err
-		}
-		packages = append(packages, p)
-	}
-	text, err := licences(packages)
+	text, err := licences(append(packages, listed{Dir: goRoot, Module: &module{Path: "std", Version: goVersion, Dir: goRoot}}))
 	return append(fmt.Appendf(nil, preamble, version), text...), err
 }
 

@@ -65,3 +65,20 @@ func TestNoticesCoverWhatIsLinkedAndNothingElse(t *testing.T) {
 		t.Errorf("a module with no licence gave %v", err)
 	}
 }
+
+func TestTypeCheckFindsAMistakeThatOnlyAnotherSystemHas(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for name, text := range map[string]string{
+		"go.mod":       "module example.org/m\n",
+		"a/a.go":       "package a\nconst Text = \"\"\n",
+		"m.go":         "package m\n",
+		"m_windows.go": "package m\nimport \"example.org/m/a\"\nfunc f() int { return a.Text }\n",
+	} {
+		must(t, os.MkdirAll(filepath.Dir(name), 0o700))
+		must(t, os.WriteFile(name, []byte(text), 0o600))
+	}
+	must(t, target{"darwin", "arm64"}.typeCheck(""))
+	if err := (target{"windows", "arm64"}).typeCheck(""); err == nil || !strings.Contains(err.Error(), "m_windows.go:3") {
+		t.Errorf("got %v", err)
+	}
+}
