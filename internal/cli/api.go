@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -20,7 +19,7 @@ func httpFlags(cmd *cobra.Command, fallback, usage string) (listen func() (*gate
 		if *address == "" {
 			return nil, nil
 		}
-		return gateway.Listen(*address, cmp.Or(*key, os.Getenv("GIMBAL_API_KEY")))
+		return gateway.Listen(*address, *key)
 	}
 }
 

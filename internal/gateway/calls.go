@@ -69,7 +69,7 @@ func (r *callReader) findCall(piece string) (d delta, rest string) {
 // readArguments reads to the end of a JSON object.
 func (r *callReader) readArguments(piece string) (d delta, rest string) {
 	if r.depth == 0 {
-		piece = strings.TrimPrefix(piece, " ")
+		piece = strings.TrimLeft(piece, " ")
 	}
 	end := 0
 	for ; end < len(piece) && r.inArguments; end++ {

@@ -32,6 +32,8 @@ type node struct {
 	possible bool
 	// verbatim says that it is not JSON, so that special tokens may be part of it.
 	verbatim bool
+	// untyped says that its schema names no type, and so also allows values that the node leaves out.
+	untyped bool
 
 	choices, flat []*node
 	words         []string // sorted
@@ -142,6 +144,8 @@ func disjoint(a, b *node, work *budget, nested bool) bool {
 
 func (n *node) differs(other *node, work *budget, nested bool) bool {
 	switch {
+	case (n.untyped || other.untyped) && (n.kind != record || other.kind != record):
+		return false
 	case n.kind == literal:
 		work.spend(len(n.words))
 		return !slices.ContainsFunc(n.words, other.mayHold)

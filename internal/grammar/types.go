@@ -30,6 +30,7 @@ func (c *compiler) typed(s schema) (choices []*node) {
 		if c.err != nil {
 			return nil
 		}
+		n.untyped = !s.has("type")
 		choices = append(choices, c.add(n))
 	}
 	return choices

@@ -1,0 +1,114 @@
+// Package client chats with a model that a Gimbal ring serves. It pays with the credit of its invite, and carries an
+// answer on when a peer fails. For tools and the other options of OpenAI's API, run `peernode api`.
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/grammar"
+	"github.com/gimbal/gimbal/internal/text"
+)
+
+// Config describes a client. Only Dir is required.
+type Config struct {
+	// Dir is the data folder, which holds the client's key and receipts. One program at a time may use it.
+	Dir string
+	// Invite is a line from `peernode invite --client`. It is needed the first time, and harmless later.
+	Invite string
+	// Peers are where to find the ring, as multiaddrs or HOST:PORT, if the invite's addresses no longer do.
+	Peers []string
+	// Log defaults to none.
+	Log *slog.Logger
+}
+
+// A Client is safe for concurrent use.
+type Client struct{ ring *client.Client }
+
+// Open joins the ring if need be. ctx limits only the opening.
+func Open(ctx context.Context, config Config) (*Client, error) {
+	if config.Dir == "" {
+		return nil, errors.New("a client needs a data folder; set Config.Dir")
+	}
+	ring, err := client.Open(ctx, client.Config{Dir: config.Dir, Invite: config.Invite, Peers: config.Peers, Log: config.Log})
+	if err != nil {
+		return nil, err
+	}
+	return &Client{ring}, nil
+}
+
+// Close pays what is owed, and lets go of the folder.
+func (c *Client) Close() error { return c.ring.Close() }
+
+// Model is the model's name.
+func (c *Client) Model() string { return c.ring.Manifest.Name }
+
+// A Message is one turn of a chat.
+type Message struct {
+	// Role is "system", "user" or "assistant".
+	Role    string
+	Content string
+}
+
+// A Request asks for the next turn of a chat. Only Messages is required.
+type Request struct {
+	Messages []Message
+	// MaxTokens limits the answer. Zero means 4096.
+	MaxTokens int
+	// Temperature 0 always takes the likeliest token.
+	Temperature float64
+	// Seed fixes the draws. Zero means a random one.
+	Seed uint64
+	// Stop ends the answer before any of these.
+	Stop []string
+	// Schema, unless empty, is a JSON Schema that the answer follows. Only the messages tell the model what to put in it.
+	Schema json.RawMessage
+}
+
+// An Answer is the assistant's turn.
+type Answer struct {
+	Text                       string
+	PromptTokens, AnswerTokens int
+	// Complete is false if the answer was cut short by MaxTokens, the model's context or an error.
+	Complete bool
+}
+
+// Chat calls onText, unless it is nil, with each piece of the answer as it arrives. To stop early, cancel ctx.
+// With an error, it returns what had arrived.
+func (c *Client) Chat(ctx context.Context, request Request, onText func(string)) (Answer, error) {
+	q, err := c.question(request)
+	if err != nil {
+		return Answer{}, err
+	}
+	reply, err := c.ring.Complete(ctx, q, func(piece client.Piece) error {
+		if onText != nil && piece.Text != "" {
+			onText(piece.Text)
+		}
+		return nil
+	})
+	return Answer{Text: reply.Text, PromptTokens: len(q.Prompt), AnswerTokens: len(reply.Tokens), Complete: reply.Stopped}, err
+}
+
+func (c *Client) question(r Request) (q client.Question, err error) {
+	q.MaxTokens, q.Stops = cmp.Or(r.MaxTokens, client.DefaultMaxTokens), c.ring.Stops
+	q.Sampling.Temperature, q.Sampling.Seed = r.Temperature, cmp.Or(r.Seed, rand.Uint64())
+	q.StopTexts = slices.DeleteFunc(slices.Clone(r.Stop), func(s string) bool { return s == "" })
+	if len(r.Schema) > 0 {
+		q.Grammar = grammar.JSON(r.Schema)
+		if err := q.Grammar.Check(); err != nil {
+			return q, err
+		}
+	}
+	messages := make([]text.Message, len(r.Messages))
+	for i, m := range r.Messages {
+		messages[i] = text.Message{Role: m.Role, Content: m.Content}
+	}
+	q.Prompt, err = c.ring.Codec.EncodeChat(messages)
+	return q, err
+}
