@@ -14,7 +14,7 @@ import (
 // httpFlags adds --http and --api-key. listen takes the address, and returns nil if it is empty.
 func httpFlags(cmd *cobra.Command, fallback, usage string) (listen func() (*gateway.Server, error)) {
 	address := cmd.Flags().String("http", fallback, usage)
-	key := cmd.Flags().String("api-key", "", "the `KEY` that HTTP requests must carry, needed on any address but loopback; GIMBAL_API_KEY keeps it out of the process list")
+	key := cmd.Flags().String("api-key", "", "the `KEY` that HTTP requests must carry, needed on any address but loopback; the variable keeps it out of the process list")
 	return func() (*gateway.Server, error) {
 		if *address == "" {
 			return nil, nil

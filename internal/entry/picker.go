@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"errors"
 	"slices"
 	"sync"
 
@@ -60,7 +61,7 @@ func (p *picker) pick(logits []float32, position int) (token query.Token, last b
 		token.ID, err = p.sampler.PickAmong(logits, position, p.matcher)
 	}
 	if err != nil {
-		return token, false, err
+		return token, false, refuseGrammar(err)
 	}
 	if p.counts[token.ID]++; p.Logprobs {
 		token.Odds = p.sampler.Odds(p.raw, token.ID, p.TopLogprobs)
@@ -68,7 +69,15 @@ func (p *picker) pick(logits []float32, position int) (token query.Token, last b
 	if last = slices.Contains(p.stops, token.ID); !last && p.matcher != nil {
 		err = p.matcher.Advance(token.ID)
 	}
-	return token, last, err
+	return token, last, refuseGrammar(err)
+}
+
+// refuseGrammar marks the errors that are the request's fault.
+func refuseGrammar(err error) error {
+	if errors.Is(err, sample.ErrNoToken) || errors.Is(err, grammar.ErrTooMuchWork) {
+		return wire.Refuse(wire.Invalid, "%v", err)
+	}
+	return err
 }
 
 // A vocabulary is read when the first grammar needs it.

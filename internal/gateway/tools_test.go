@@ -16,14 +16,14 @@ import (
 	"github.com/gimbal/gimbal/internal/text"
 )
 
-// offlineGateway can read requests, with the tiny model's tokenizer and one of package text's templates.
+// offlineGateway can read requests, with the tiny model's tokenizer and a family's own template. Its own knows no tools, like SmolLM2's.
 func offlineGateway(t testing.TB, template string) *gateway {
 	dir := t.TempDir()
 	must(t, testmodel.Write(dir, 1))
 	assets, err := text.ReadAssets(dir)
 	must(t, err)
 	if template != "" {
-		source, err := os.ReadFile(filepath.Join("..", "text", "testdata", "templates", template+".jinja"))
+		source, err := os.ReadFile(filepath.Join("..", "text", "testdata", "families", template+".jinja"))
 		must(t, err)
 		assets.ChatTemplate, assets.SpecialTokens["bos_token"] = string(source), "<s>"
 	}
@@ -79,35 +79,39 @@ func TestEachFamilysCallsAreEnforcedAndReadBack(t *testing.T) {
 	const one, both = "|weather " + awkward, "|weather " + awkward + "|time {}"
 	const required, asJSON = `,"tool_choice":"required"`, `,"response_format":{"type":"json_object"}`
 	for _, c := range []struct{ template, options, answer, want string }{ // An empty want means that the answer is ruled out.
-		{"qwen", "", hermesCall + second, both},
-		{"qwen", "", "<think>a < b</think>" + hermesCall, "<think>a < b</think>" + one},
-		{"qwen", "", "No need: <tool_", "No need: <tool_"},
-		{"qwen", "", strings.Replace(hermesCall, "weather", "other", 1), ""},
-		{"qwen", "", strings.Replace(hermesCall, "city", "town", 1), strings.Replace(one, "city", "town", 1)},
-		{"qwen", required, strings.Replace(hermesCall, "city", "town", 1), ""},
-		{"qwen", required, "Words", ""},
-		{"qwen", `,"parallel_tool_calls":false`, hermesCall + second, ""},
-		{"qwen", `,"tool_choice":{"type":"function","function":{"name":"time"}}`, second[1:], "|time {}"},
-		{"qwen", `,"tool_choice":{"type":"function","function":{"name":"time"}}`, hermesCall, ""},
-		{"qwen", `,"tool_choice":{"type":"allowed_tools","allowed_tools":{"mode":"auto","tools":[{"function":{"name":"time"}}]}}`, hermesCall, ""},
-		{"qwen", asJSON, hermesCall, one},
-		{"qwen", asJSON, awkward, awkward},
-		{"qwen", asJSON, "Words", ""},
-		{"llama3", "", llamaCall, one},
-		{"llama3", required, "<|python_tag|>" + llamaCall, one},
-		{"llama3", "", "Like " + llamaCall, "Like " + llamaCall},
-		{"llama3", "", `{"name": "Ada"}`, `{"name": "Ada"}`},
-		{"llama3", "", `{"name": "time", "parameters": oops`, ""},
-		{"mistral", "", mistralCall + `, {"name": "time", "arguments": {}}]`, both},
-		{"mistral", required, mistralCall + "]", one},
-		{"smollm2", required, hermesCall, one},
+		{"qwen3", "", hermesCall + second, both},
+		{"qwen3", "", "<think>a < b</think>" + hermesCall, "<think>a < b</think>" + one},
+		{"qwen3", "", "No need: <tool_", "No need: <tool_"},
+		{"qwen3", "", strings.Replace(hermesCall, "weather", "other", 1), ""},
+		{"qwen3", "", strings.Replace(hermesCall, "city", "town", 1), strings.Replace(one, "city", "town", 1)},
+		{"qwen3", required, strings.Replace(hermesCall, "city", "town", 1), ""},
+		{"qwen3", required, "Words", ""},
+		{"qwen3", `,"parallel_tool_calls":false`, hermesCall + second, ""},
+		{"qwen3", `,"tool_choice":{"type":"function","function":{"name":"time"}}`, second[1:], "|time {}"},
+		{"qwen3", `,"tool_choice":{"type":"function","function":{"name":"time"}}`, hermesCall, ""},
+		{"qwen3", `,"tool_choice":{"type":"allowed_tools","allowed_tools":{"mode":"auto","tools":[{"function":{"name":"time"}}]}}`, hermesCall, ""},
+		{"qwen3", asJSON, hermesCall, one},
+		{"qwen3", asJSON, awkward, awkward},
+		{"qwen3", asJSON, "Words", ""},
+		{"llama3.2", "", llamaCall, one},
+		{"llama3.2", required, "<|python_tag|>" + llamaCall, one},
+		{"llama3.2", "", "Like " + llamaCall, "Like " + llamaCall},
+		{"llama3.2", "", `{"name": "Ada"}`, `{"name": "Ada"}`},
+		{"llama3.2", "", `{"name": "time", "parameters": oops`, ""},
+		{"mistral-v3", "", mistralCall + `, {"name": "time", "arguments": {}}]`, both},
+		{"mistral-v3", required, mistralCall + "]", one},
+		{"mistral-nemo", "", strings.Replace(mistralCall, "] [", "][", 1) + "]", one},
+		{"qwen2.5", "", hermesCall, one},
+		{"hermes3", "", hermesCall, one},
+		{"llama3.1", "", llamaCall, one},
+		{"", required, hermesCall, one},
 	} {
 		g := offlineGateway(t, c.template)
 		j, refusal := readOffline(t, g.readChat, hello+twoTools+c.options)
 		if refusal != nil {
 			t.Fatalf("%s%s: %s", c.template, c.options, refusal.Message)
 		}
-		if native := g.dialect() != nil; native != (c.template != "smollm2") || !strings.Contains(g.Codec.Decode(j.prompts[0].ids), "The weather") {
+		if native := g.dialect() != nil; native != (c.template != "") || !strings.Contains(g.Codec.Decode(j.prompts[0].ids), "The weather") {
 			t.Fatalf("%s: the prompt is %s", c.template, g.Codec.Decode(j.prompts[0].ids))
 		}
 		if allows(g, j.question.Grammar, c.answer) != (c.want != "") {
@@ -122,7 +126,7 @@ func TestEachFamilysCallsAreEnforcedAndReadBack(t *testing.T) {
 }
 
 func TestTheSecondTurnOfACallReachesEveryTemplate(t *testing.T) {
-	for _, template := range []string{"qwen", "llama3", "mistral", "smollm2"} {
+	for _, template := range []string{"qwen2.5", "qwen3", "hermes3", "llama3", "llama3.1", "llama3.2", "mistral-v1", "mistral-v3", "mistral-nemo", "r1-qwen", ""} {
 		g := offlineGateway(t, template)
 		j, refusal := readOffline(t, g.readChat, `"messages":[{"role":"user","content":"Hello"},
 			{"role":"assistant","tool_calls":[{"id":"call_from_another_server","type":"function","function":{"name":"weather","arguments":"{\"city\": \"Oslo\"}"}}]},

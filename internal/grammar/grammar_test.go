@@ -200,7 +200,7 @@ func TestAmbiguityCostsBoundedWork(t *testing.T) {
 	for i := range prompt {
 		prompt[i] = '['
 	}
-	if _, err := NewMatcher(JSON([]byte(`{"anyOf":[`+choices+`{"type":"null"}]}`)), words, nil, prompt); !errors.Is(err, errTooMuchWork) {
+	if _, err := NewMatcher(JSON([]byte(`{"anyOf":[`+choices+`{"type":"null"}]}`)), words, nil, prompt); !errors.Is(err, ErrTooMuchWork) {
 		t.Errorf("got %v", err)
 	}
 }

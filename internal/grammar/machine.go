@@ -15,7 +15,8 @@ const (
 	workPerToken = 1 << 20
 )
 
-var errTooMuchWork = errors.New("the schema takes too much work to enforce; give it fewer choices that look alike, or simpler patterns")
+// ErrTooMuchWork is the fault of the spec.
+var ErrTooMuchWork = errors.New("the schema takes too much work to enforce; give it fewer choices that look alike, or simpler patterns")
 
 // A budget is the work done, less what the tokens that were paid for have earned.
 type budget struct{ spent int }
@@ -24,7 +25,7 @@ func (b *budget) spend(steps int) { b.spent += steps }
 
 func (b *budget) err() error {
 	if b.spent > firstWork {
-		return errTooMuchWork
+		return ErrTooMuchWork
 	}
 	return nil
 }

@@ -56,6 +56,9 @@ func (s *Sampler) Pick(logits []float32, position int) (int32, error) {
 	return s.draw(logits, best, position), nil
 }
 
+// ErrNoToken means that a filter allows nothing.
+var ErrNoToken = errors.New("no token can come next: the schema's keywords contradict each other here")
+
 // A Filter says which tokens may come next.
 type Filter interface {
 	Allows(id int32) bool
@@ -81,7 +84,7 @@ func (s *Sampler) PickAmong(logits []float32, position int, filter Filter) (int3
 	}
 	top := slices.Max(logits)
 	if math.IsInf(float64(top), -1) {
-		return 0, errors.New("no token can come next: the schema's keywords contradict each other here")
+		return 0, ErrNoToken
 	}
 	return s.draw(logits, int32(slices.Index(logits, top)), position), nil
 }
