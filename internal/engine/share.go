@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/model"
@@ -38,20 +37,11 @@ func ReadShard(path string, c model.Config, layers model.Range, quant model.Quan
 
 // OpenFirst loads only a shard's first count layers, and an entry's embedding and head. In an entry count may be 0.
 func OpenFirst(path string, c model.Config, layers model.Range, quant model.Quant, count int, pool *Pool) (*Stage, error) {
-	kept := model.Range{First: layers.First, End: layers.First + count}
-	s, err := newStage(c, layers, quant, pool, func(quant model.Quant) (w *weights, err error) {
-		err = ReadShard(path, c, layers, quant, func(tensors map[string]gguf.Tensor) (err error) {
-			l := loader{unread: tensors, quant: quant}
-			w = l.read(c, layers)
-			w.layers = slices.Clip(w.layers[:count])
-			l.matrices = slices.DeleteFunc(l.matrices, func(m pendingMatrix) bool { return LayerOf(m.src.Name) >= count })
-			w.memory, err = l.pack()
-			return err
-		})
-		return w, err
-	})
+	s, err := openPart(path, c, layers, quant, pool, func(name string) bool { return LayerOf(name) >= count })
 	if err == nil {
-		s.layout = newPageLayout(c, kept, quant)
+		s.entry, s.weights.layers = layers.Entry(), s.weights.layers[:count]
+		s.layout = newPageLayout(c, model.Range{End: max(count, 1)}, quant)
+		s.pages = newPageStore(s.layout.pageBytes())
 	}
 	return s, err
 }

@@ -1,10 +1,10 @@
 package llamacpp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/gimbal/gimbal/internal/engine"
 )
@@ -19,6 +19,9 @@ type Options struct {
 	Room int
 	// Pool runs whatever is not on the device.
 	Pool *engine.Pool
+	// PassTokens, unless 0, lowers how many tokens the device takes at once. Lavapipe needs half a minute to compile
+	// each of the programs for more than 8.
+	PassTokens int
 	// Threads is for llama.cpp's CPU back end.
 	Threads int
 }
@@ -55,7 +58,7 @@ func open(ctx context.Context, shard Shard, o Options, placed Placement) (*Stage
 	}
 	defer context.AfterFunc(ctx, func() { worker.kill(context.Cause(ctx)) })()
 	s := &Stage{
-		config: shard.Config, entry: shard.Layers.Entry(), device: o.Device, placed: placed,
+		config: shard.Config, entry: shard.Layers.Entry(), device: o.Device, placed: placed, passRows: min(cmp.Or(o.PassTokens, passRows), passRows),
 		hostLayers: shard.Layers.Len() - placed.Layers, worker: worker, pages: newFreePages(placed.Room),
 	}
 	_, err = worker.call(loadTimeout, &request{Load: &load{Shard: shard, Device: o.Device.Name, Threads: o.Threads, Placed: placed}}, nil, nil)
@@ -63,27 +66,11 @@ func open(ctx context.Context, shard Shard, o Options, placed Placement) (*Stage
 		s.host, err = engine.OpenFirst(shard.Path, shard.Config, shard.Layers, shard.Quant, s.hostLayers, o.Pool)
 	}
 	if err == nil {
-		err = s.try()
+		err = s.try(shard, o.Pool)
 	}
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
-}
-
-// try runs one token, since a driver first builds its programs when they are used.
-func (s *Stage) try() error {
-	cache, x := s.NewCache(), slices.Repeat([]float32{1}, s.config.Width)
-	defer cache.Free()
-	if err := s.Forward([]engine.Span{{Cache: cache, Count: 1}}, x); err != nil {
-		return err
-	}
-	if !finite(x) {
-		return errors.New("a trial token did not give finite numbers; " + driverAdvice)
-	}
-	if !s.placed.Head {
-		return nil
-	}
-	return s.Logits(x, make([]float32, s.config.Vocab))
 }

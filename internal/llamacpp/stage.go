@@ -17,10 +17,11 @@ import (
 // Stage is an engine.Runner. Unlike the Go engine's, its results depend on batching by rounding, and its caches
 // share a fixed room. If the device fails, so does every later call that needs it.
 type Stage struct {
-	config model.Config
-	entry  bool
-	device Device
-	placed Placement
+	config   model.Config
+	entry    bool
+	device   Device
+	placed   Placement
+	passRows int
 
 	host       *engine.Stage // nil if it would hold nothing
 	hostLayers int
@@ -80,7 +81,7 @@ func (s *Stage) Forward(batch []engine.Span, x []float32) error {
 	for _, b := range batch {
 		b.Cache.(*cache).grow(b.Position + b.Count)
 	}
-	for _, spans := range passes(batch) {
+	for _, spans := range passes(batch, s.passRows) {
 		n := rowsOf(spans) * s.config.Width
 		if err := s.pass(spans, x[:n]); err != nil {
 			return err
@@ -119,13 +120,13 @@ func (s *Stage) forwardOnHost(batch []engine.Span, x []float32) error {
 	return s.host.Forward(batch, x)
 }
 
-// passes cuts a batch into runs of at most passRows tokens.
-func passes(batch []engine.Span) (all [][]span) {
+// passes cuts a batch into runs of at most so many tokens.
+func passes(batch []engine.Span, rows int) (all [][]span) {
 	left := 0
 	for _, b := range batch {
 		for position, end := b.Position, b.Position+b.Count; position < end; {
 			if left == 0 {
-				all, left = append(all, nil), passRows
+				all, left = append(all, nil), rows
 			}
 			count := min(left, end-position)
 			pages := b.Cache.(*cache).pages[:pagesFor(position+count)]
@@ -200,7 +201,7 @@ func (s *Stage) Logits(x, logits []float32) error {
 	}
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	for states := range slices.Chunk(x, headRows*s.config.Width) {
+	for states := range slices.Chunk(x, min(headRows, s.passRows)*s.config.Width) {
 		rows := len(states) / s.config.Width
 		if _, err := s.worker.call(passTimeout, &request{HeadRows: rows}, states, logits[:rows*s.config.Vocab]); err != nil {
 			return err
