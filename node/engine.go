@@ -1,10 +1,66 @@
 package node
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/llamacpp"
+	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/stage"
 )
+
+// The values of Config.Device.
+const (
+	deviceAuto = "auto"
+	deviceCPU  = "cpu"
+	deviceGPU  = "gpu"
+)
+
+// checkDevice fails before an invite is spent or a shard downloaded.
+func (n *Node) checkDevice(ctx context.Context) error {
+	c := &n.config
+	switch c.Device = strings.ToLower(strings.TrimSpace(c.Device)); c.Device {
+	case "":
+		c.Device = deviceCPU
+	case deviceAuto, deviceCPU, deviceGPU:
+	default:
+		return fmt.Errorf("--device %.40q is not known; choose auto, cpu or gpu", c.Device)
+	}
+	switch {
+	case c.GPULayers < 0:
+		return errors.New("--gpu-layers must be 1 or more; leave it out for as many as fit")
+	case c.GPULayers > 0 && c.Device == deviceCPU:
+		return errors.New("--gpu-layers cannot be used with --device cpu")
+	case c.Device != deviceGPU:
+		return nil
+	}
+	if _, err := n.findGPU(ctx); err != nil {
+		return fmt.Errorf("--device gpu: %w", err)
+	}
+	return nil
+}
+
+func (n *Node) findGPU(ctx context.Context) (llamacpp.Device, error) {
+	library, err := llamacpp.Probe(ctx)
+	if err != nil {
+		return llamacpp.Device{}, err
+	}
+	for _, device := range library.Devices {
+		if device.Name == rig.From(ctx).GPU {
+			return device, nil
+		}
+	}
+	gpu, err := library.BestGPU()
+	if err == nil && gpu.Kind == llamacpp.IntegratedGPU && n.config.Device == deviceAuto {
+		err = fmt.Errorf("%s is integrated, and may be the slower; pass --device gpu to use it", gpu)
+	}
+	return gpu, err
+}
 
 func (n *Node) openStage(pool *engine.Pool) (*stage.Stage, error) {
 	m, number := n.self.Manifest, n.self.Stage
@@ -12,9 +68,60 @@ func (n *Node) openStage(pool *engine.Pool) (*stage.Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	runner, err := engine.Open(n.dir.Path(folder.Shard), m.Config, m.Stages[number].Layers, m.Quant, pool)
+	shard := llamacpp.Shard{Path: n.dir.Path(folder.Shard), Config: m.Config, Layers: m.Stages[number].Layers, Quant: m.Quant}
+	device := "CPU"
+	if n.config.Device != deviceCPU {
+		gpu, err := n.openOnGPU(shard, room, pool)
+		if err == nil {
+			n.setDevice(gpu.String())
+			return stage.New(gpu, m.Config, number, n.config.Threads, gpu.Room())
+		}
+		if n.config.Device == deviceGPU || n.ctx.Err() != nil {
+			return nil, fmt.Errorf("--device %s: %w", n.config.Device, err)
+		}
+		device = "CPU (" + printable.Line(err.Error()) + ")"
+	}
+	runner, err := engine.Open(shard.Path, shard.Config, shard.Layers, shard.Quant, pool)
 	if err != nil {
 		return nil, err
 	}
+	n.setDevice(device)
 	return stage.New(runner, m.Config, number, n.config.Threads, room)
+}
+
+// openOnGPU also stops the peer if the GPU fails later: its caches are gone, and other holders can do better.
+func (n *Node) openOnGPU(shard llamacpp.Shard, room int, pool *engine.Pool) (*llamacpp.Stage, error) {
+	device, err := n.findGPU(n.ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A GPU's cache is taken whole at the start, so it is no larger than sessions can fill.
+	room = min(room, stage.MaxSessions*(shard.Config.Context+engine.PageTokens-1))
+	gpu, err := llamacpp.Open(n.ctx, shard, llamacpp.Options{Device: device, Layers: n.config.GPULayers, Room: room, Pool: pool})
+	if err != nil {
+		return nil, err
+	}
+	n.running.Go(func() {
+		select {
+		case <-gpu.Done():
+			if err := gpu.Err(); !errors.Is(err, engine.ErrClosed) {
+				n.stop(fmt.Errorf("%s: %w", device, err))
+			}
+		case <-n.ctx.Done():
+		}
+	})
+	return gpu, nil
+}
+
+func (n *Node) setDevice(device string) {
+	n.config.Log.Info("computing on " + device)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.device = device
+}
+
+func (n *Node) deviceInUse() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.device
 }

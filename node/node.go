@@ -61,6 +61,11 @@ type Config struct {
 	Rotate time.Duration
 	// Threads for computing; zero means all cores.
 	Threads int
+	// Device is "cpu" (or empty), "gpu", or "auto" for a GPU if one can be used. A GPU needs the build tag llamacpp,
+	// and the node then runs this program a second time, as a worker that never reaches main.
+	Device string
+	// GPULayers is how many of the stage's layers go on the GPU; zero means as many as fit.
+	GPULayers int
 	// Memory bounds the shard, ports and caches, in bytes. Zero allows the caches 2 GiB.
 	Memory int64
 	// Wire is "q8" to send states in 8 bits, for a slow uplink. The default is "f16", or f32 with f32 shards.
@@ -100,6 +105,7 @@ type Node struct {
 	serving  serving
 	starting string // what the peer is doing until it has a stage
 	draining bool
+	device   string // what it computes on, once it has a stage
 }
 
 // serving is the parts that need the shard, and so come later in a joiner.
@@ -116,6 +122,9 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n := &Node{config: config, dir: folder.Dir(config.Dir), starting: "starting"}
+	if err := n.checkDevice(ctx); err != nil {
+		return nil, err
+	}
 	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
 		Invite: config.Invite, Peers: config.Peers, Threads: config.Threads,
 		Fits: func(m *manifest.Manifest, number int) error {

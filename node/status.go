@@ -18,7 +18,6 @@ import (
 	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -54,6 +53,8 @@ type Status struct {
 	// Audits is set in an entry.
 	Audits   *AuditStatus `json:"audits,omitempty"`
 	Sessions int          `json:"sessions"`
+	// Device says what the stage is computed on.
+	Device string `json:"device,omitempty"`
 	// Speed is this stage's tokens a second, for one session.
 	Speed     float64   `json:"speed"`
 	LeaseEnds time.Time `json:"lease_ends,omitzero"`
@@ -128,7 +129,7 @@ func (n *Node) Status() Status {
 	if parts.links != nil {
 		n.describeLinks(&s, parts)
 		capacity := parts.stage.Capacity()
-		s.CacheTokens, _ = stage.CacheTokens(n.self.Manifest, n.self.Stage, n.config.Memory) // The start has checked it.
+		s.Device, s.CacheTokens = n.deviceInUse(), parts.stage.Room()
 		s.Speed, s.CacheTokensUsed = capacity.Speed, s.CacheTokens-capacity.FreeTokens
 	}
 	totals := n.ledger.Totals()
@@ -157,6 +158,7 @@ func (n *Node) Status() Status {
 
 func (s Status) stopped() Status {
 	s.Running, s.Serving, s.Sessions, s.Entries, s.Holders, s.Warnings = false, false, 0, []string{}, nil, []string{}
+	s.Device = ""
 	for i := range s.Links {
 		s.Links[i].State = string(mesh.Frozen)
 	}

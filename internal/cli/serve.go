@@ -33,6 +33,9 @@ func newServeCommand() *cobra.Command {
 	flags.StringSliceVar(&config.Announce, "announce", nil, "a public `ADDRESS` that this machine cannot see for itself, such as a forwarded port")
 	flags.DurationVar(&config.Rotate, "rotate", 0, rotateUsage)
 	flags.IntVar(&config.Threads, "threads", 0, "threads for computing (default: all cores)")
+	device := &console.Choice{Word: "auto", Among: []string{"auto", "cpu", "gpu"}}
+	flags.Var(device, "device", "the `DEVICE` to compute on: cpu, gpu, or auto for a GPU if one can be used")
+	flags.IntVar(&config.GPULayers, "gpu-layers", 0, "how many of the stage's layers go on the GPU (default: as many as fit)")
 	memory := flags.String("memory", "", "the most memory to use, a `SIZE` such as 4GB (default: the shard and up to 2 GiB of cache)")
 	flags.StringVar(&config.Wire, "wire", "", "send states in this `FORMAT`: f16, or q8 for a slow uplink (default f16, and f32 with f32 shards)")
 	flags.StringVar(&config.Draft, "draft", "", "on an entry, a small `MODEL` with the same tokenizer, to guess tokens")
@@ -48,6 +51,7 @@ func newServeCommand() *cobra.Command {
 		if config.Memory, err = parseMemory(*memory); err != nil {
 			return err
 		}
+		config.Device = device.Word
 		meter := console.NewMeter(cmd.ErrOrStderr())
 		step := "downloading the shard"
 		if config.Draft != "" {

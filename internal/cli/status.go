@@ -40,6 +40,9 @@ func writeStatus(out io.Writer, s node.Status) error {
 	} else {
 		console.Printf(w, "Serving\tno: %s\n", s.Why)
 	}
+	if s.Device != "" {
+		console.Printf(w, "Device\t%s\n", s.Device)
+	}
 	if a := s.Audits; a != nil {
 		console.Printf(w, "Audits\t%d, with %d disagreements; isolated: %d holders, %d links\n", a.Audits, a.Disagreements, a.IsolatedHolders, a.IsolatedLinks)
 	}

@@ -22,6 +22,7 @@ type Facts struct {
 	Disk   Disk
 	Memory Memory
 	CPU    CPU
+	GPU    GPU
 }
 
 // A Role is whose folder it is.
@@ -127,6 +128,7 @@ var checks = []struct {
 	{"disk", judgeDisk},
 	{"memory", judgeMemory},
 	{"cpu", judgeCPU},
+	{"device", judgeDevice},
 }
 
 // Judge runs every check.

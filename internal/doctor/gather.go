@@ -42,6 +42,7 @@ func Gather(ctx context.Context, path string) Facts {
 		CPU: CPU{Cores: runtime.GOMAXPROCS(0), MachineCores: runtime.NumCPU(), Best: tiers[len(tiers)-1]},
 	}
 	f.CPU.Chosen, f.CPU.Err = kernel.Chosen()
+	f.GPU = findGPU(ctx)
 	readPressure(&f)
 	dir := folder.Dir(path)
 	self, err := readMembership(dir, &f.Folder)

@@ -26,6 +26,8 @@ type Rig struct {
 	Layers func(session [16]byte, position int, x []float32, run func() error) error
 	// Opened hears of each session that a holder takes, and to which peer its frames go.
 	Opened func(session [16]byte, next peer.ID)
+	// GPU names the device of llama.cpp that is taken for the GPU, even if it is the CPU.
+	GPU string
 	// Auditor takes over an entry's audits: it is given a function that runs one, and none run by themselves.
 	Auditor func(once func(context.Context) (audit.Finding, error))
 }

@@ -75,6 +75,9 @@ func (s *Stage) measure() error {
 	return nil
 }
 
+// Room is how many tokens the caches may hold together.
+func (s *Stage) Room() int { return s.room }
+
 // Capacity is what the stage can take on now. Kept caches give way to sessions, and so count as free.
 func (s *Stage) Capacity() routing.Capacity {
 	s.mu.Lock()

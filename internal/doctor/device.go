@@ -1,0 +1,45 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/gimbal/gimbal/internal/llamacpp"
+)
+
+// GPU is the one that `serve --device gpu` would take, or why there is none.
+type GPU struct {
+	Device llamacpp.Device
+	Err    error
+}
+
+func findGPU(ctx context.Context) (gpu GPU) {
+	library, err := llamacpp.Probe(ctx)
+	if gpu.Err = err; err == nil {
+		gpu.Device, gpu.Err = library.BestGPU()
+	}
+	return gpu
+}
+
+// judgeDevice believes a running peer first: it may have been started by another program, or with other settings.
+func judgeDevice(f Facts) []Finding {
+	inUse, gpu := f.Status.Device, f.GPU
+	switch {
+	case f.Folder.Role == Client || f.Folder.Role == Publisher:
+		return nil
+	case strings.HasPrefix(inUse, "CPU") && gpu.Device.Name != "":
+		return found(Warning, "restart it with `--device gpu` to use that", "the peer computes on %s, though this machine has %s", inUse, gpu.Device)
+	case inUse != "":
+		return found(OK, "", "the peer computes on %s", inUse)
+	case errors.Is(gpu.Err, llamacpp.ErrNotBuilt):
+		return found(OK, "", "the CPU, since this build has no GPU engine")
+	case gpu.Err != nil:
+		return explained(Warning, "only the CPU can be used: "+gpu.Err.Error(), "pass --device cpu")
+	case gpu.Device.Name == "":
+		return nil
+	}
+	return found(OK, "", "%s can be used, with %s free", gpu.Device, humanize.Bytes(uint64(max(gpu.Device.Free, 0))))
+}
