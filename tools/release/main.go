@@ -12,6 +12,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 )
@@ -20,6 +21,7 @@ var allTargets = []string{"linux/amd64", "linux/arm64", "darwin/amd64", "darwin/
 
 func main() {
 	log.SetFlags(0)
+	debug.SetGCPercent(400) // Type checking is mostly allocation.
 	out := flag.String("out", "dist", "the `FOLDER` for the archives")
 	targets := flag.String("targets", strings.Join(allTargets, ","), "the `SYSTEMS` to build for")
 	check := flag.String("check", "", "write nothing, and check this `DEPTH` only: types, or link (which compiles without optimising)")
@@ -49,7 +51,7 @@ func run(out, names, check string) error {
 		log.Printf("%s/%s", t.os, t.arch)
 		switch check {
 		case "types":
-			err = errors.Join(t.typeCheck(""), t.typeCheck(gpuTag))
+			err = t.typeCheck()
 		case "link":
 			_, err = t.build(false)
 		default:

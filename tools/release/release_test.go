@@ -77,8 +77,8 @@ func TestTypeCheckFindsAMistakeThatOnlyAnotherSystemHas(t *testing.T) {
 		must(t, os.MkdirAll(filepath.Dir(name), 0o700))
 		must(t, os.WriteFile(name, []byte(text), 0o600))
 	}
-	must(t, target{"darwin", "arm64"}.typeCheck(""))
-	if err := (target{"windows", "arm64"}).typeCheck(""); err == nil || !strings.Contains(err.Error(), "m_windows.go:3") {
+	must(t, target{"darwin", "arm64"}.typeCheck())
+	if err := (target{"windows", "arm64"}).typeCheck(); err == nil || !strings.Contains(err.Error(), "m_windows.go:3") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -12,14 +12,23 @@ import (
 
 // typeCheck finds most of what would stop a cross-compile, in seconds, since it compiles nothing: `go vet` would compile every dependency.
 // It reads no assembly and links nothing, and of other modules it checks only the declarations.
-func (t target) typeCheck(tags string) error {
+func (t target) typeCheck() error {
+	positions, checked := token.NewFileSet(), map[string]*types.Package{"unsafe": types.Unsafe}
+	if err := t.typeCheckWith("", positions, checked); err != nil {
+		return err
+	}
+	return t.typeCheckWith(gpuTag, positions, checked)
+}
+
+// typeCheckWith skips other modules' packages that are checked already, since the tag changes only ours.
+func (t target) typeCheckWith(tags string, positions *token.FileSet, checked map[string]*types.Package) error {
 	packages, err := t.list(tags, "./...")
 	if err != nil {
 		return err
 	}
-	positions, checked := token.NewFileSet(), map[string]*types.Package{"unsafe": types.Unsafe}
 	for _, p := range packages { // Each comes after what it imports.
-		if checked[p.ImportPath] != nil {
+		ours := p.Module != nil && p.Module.Main
+		if !ours && checked[p.ImportPath] != nil {
 			continue
 		}
 		var files []*ast.File
@@ -32,7 +41,7 @@ func (t target) typeCheck(tags string) error {
 		}
 		var failures []error
 		config := types.Config{
-			Importer: importer{checked, p.ImportMap}, Sizes: types.SizesFor("gc", t.arch), IgnoreFuncBodies: p.Module == nil || !p.Module.Main,
+			Importer: importer{checked, p.ImportMap}, Sizes: types.SizesFor("gc", t.arch), IgnoreFuncBodies: !ours,
 			Error: func(err error) { failures = append(failures, err) },
 		}
 		if checked[p.ImportPath], err = config.Check(p.ImportPath, positions, files, nil); err != nil {
