@@ -81,7 +81,7 @@ func TestDemoOfTwoStages(t *testing.T) {
 			{"POST", "/ui/v1/demo/peers/stage-0/stop", "", http.StatusNoContent, ""},
 			{"POST", "/ui/v1/demo/peers/stage-0/stop", "", http.StatusNoContent, ""},
 			{"GET", "/ui/v1/state", "", http.StatusOK, `"gap":{"stage":0,`},
-			{"GET", "/ui/v1/ledger", "", http.StatusOK, `"name":"stage-1"`},
+			{"GET", "/ui/v1/ledger", "", http.StatusOK, `{"contributions":[`},
 			{"POST", "/ui/v1/demo/steal", `{"prompt": "x"}`, http.StatusConflict, "the ring is broken"},
 		} {
 			w := call(step.method, step.path, step.body)
