@@ -10,7 +10,7 @@ import { parseMarkdown } from "./markdown.js";
  * @typedef {object} Chunk One event of /v1/chat/completions.
  * @property {{delta?: {content?: string | null}, finish_reason?: string | null}[]} choices
  * @property {{completion_tokens: number} | null} [usage]
- * @property {{route: string[] | null, rotations: number, failovers: number}} [gimbal]
+ * @property {{route: string[] | null, rotations: number, failovers: number, cached: number, drafted: number, guessed: number}} [gimbal]
  */
 
 /**
@@ -57,6 +57,8 @@ export class Answer {
     if (this.#firstText && this.#tokens > 1) parts.push(`${speed((this.#tokens - 1) / ((performance.now() - this.#firstText) / 1000))} a second`);
     if (this.#trip?.route?.length) parts.push(routeText(this.#trip.route, label));
     if (this.#trip?.rotations) parts.push(`${plural(this.#trip.rotations, "rotation")} on the way`);
+    if (this.#trip?.cached) parts.push(`${plural(this.#trip.cached, "prompt token")} cached`);
+    if (this.#trip?.drafted) parts.push(`${this.#trip.guessed} of ${plural(this.#trip.drafted, "guessed token")} right`);
     if (this.#trip?.failovers) parts.push(`went on after ${plural(this.#trip.failovers, "failed route")}`);
     return parts.join(" · ");
   }

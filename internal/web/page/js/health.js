@@ -25,6 +25,8 @@ export function showHealth({ self }) {
     ["Operator", self.operator],
     ["Sessions", count(self.sessions)],
     ["Speed", `${speed(self.speed)} tokens a second through this stage`],
+    ["Work", plural(self.tokens, "token")],
+    ["Cache", `${count(self.cache_tokens_used)} of ${plural(self.cache_tokens, "token")} reserved`],
     ["Lease ends", self.lease_ends && new Date(self.lease_ends).toLocaleString()],
     ["Audits", audits && `${count(audits.audits)}, with ${plural(audits.disagreements, "disagreement")} and ${plural(audits.isolated_holders, "holder")} isolated`],
     ["Reach", reaches[self.reach ?? ""] ?? self.reach],

@@ -20,7 +20,7 @@ export class Layout {
       return all.filter((peer) => drawn.includes(peer));
     });
     const orbits = Math.max(1, ...byStage.map((holders) => holders.length));
-    const spacing = orbits <= 2 ? 54 : 102 / (orbits - 1);
+    const spacing = orbits <= 2 ? 54 : 84 / (orbits - 1);
     this.stages = stages;
     this.outer = outerOrbit;
     this.inner = outerOrbit - spacing * (orbits - 1);
@@ -72,7 +72,7 @@ export class Layout {
   caption(stage) {
     const { x, y } = this.point({ stage, radius: 1000 });
     const clear = this.outer + this.nodeRadius + (this.roomy ? 28 : 20);
-    const width = this.roomy ? 48 * (x / 1000) ** 2 : 0;
+    const width = this.roomy ? 44 * Math.abs(x / 1000) : 0;
     return { x: (x / 1000) * clear + Math.sign(x) * width, y: (y / 1000) * (clear + 3) };
   }
 

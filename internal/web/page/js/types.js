@@ -57,6 +57,9 @@
  * @property {number} sessions
  * @property {number} speed
  * @property {string} [lease_ends]
+ * @property {number} cache_tokens
+ * @property {number} cache_tokens_used
+ * @property {number} tokens
  */
 
 /** @typedef {{id: string, side: string, peer: string, state: string, verified: boolean, rotations: number, epoch: string, rtt_seconds: number}} OwnLink */
