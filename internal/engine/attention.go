@@ -151,7 +151,7 @@ func (a *attention) run(chunk, worker int) {
 		scores := b.scores[i*scoreStride:][:roundUp(length, kernel.Lanes)]
 		b.peaks[i], b.sums[i] = tier.SoftmaxPeak(scores, seenBy(t.first+i/sharing))
 	}
-	a.mix(b.mixed, b.scores, count, pages, head, length)
+	a.mix(b.mixed, b.scores, count, pages, head, length, a.firstKeys(chunk+1))
 	for i := range count {
 		if mixed := b.mixed[i*dim:][:dim]; a.segments(t.group) == 1 {
 			tier.Scale(a.query(head, t.first, i), mixed, 1/b.sums[i])
@@ -163,34 +163,43 @@ func (a *attention) run(chunk, worker int) {
 
 // score multiplies count queries by the first length keys in the pages, and the rest of their last panel.
 func (a *attention) score(scores, queries []float32, count int, pages [][]byte, head, length int) {
-	layout := &a.stage.layout
-	next := layout.keys(pages[0], a.layer, head)
-	p := kernel.Product{Count: count, Src: queries, SrcStride: layout.headDim, DstStride: scoreStride, Next: &next}
-	for i := range pages {
-		keys := next.Slice(0, roundUp(length-i*PageTokens, kernel.PanelRows))
-		if i+1 < len(pages) {
-			next = layout.keys(pages[i+1], a.layer, head)
+	layout, tier := &a.stage.layout, a.stage.pool.tier
+	keys, at, last := layout.keys(pages[0], a.layer, head), layout.offset(a.layer, head), len(pages)-1
+	p := kernel.Product{Count: count, Src: queries, SrcStride: layout.headDim, DstStride: scoreStride}
+	for i, page := range pages {
+		keys.Move(page[at:])
+		if i < last {
+			p.Next = pages[i+1][at:]
 		} else {
-			next = layout.values(pages[0], a.layer, head)
+			keys, p.Next = keys.Slice(0, roundUp(length-i*PageTokens, kernel.PanelRows)), pages[0][at+layout.keyBytes:]
 		}
 		p.Dst = scores[i*PageTokens:]
-		a.stage.pool.tier.Multiply(&keys, &p)
+		tier.Multiply(&keys, &p)
 	}
 }
 
-// mix sums the first length values in the pages, weighted by each of count rows of scores.
-func (a *attention) mix(mixed, scores []float32, count int, pages [][]byte, head, length int) {
-	layout := &a.stage.layout
-	next := layout.values(pages[0], a.layer, head)
-	p := kernel.Product{Count: count, SrcStride: scoreStride, Dst: mixed, DstStride: layout.headDim, Next: &next}
-	for i := range pages {
-		values := next.Narrow(length - i*PageTokens)
-		if i+1 < len(pages) {
-			next = layout.values(pages[i+1], a.layer, head)
+// mix sums the first length values in the pages, weighted by each of count rows of scores. It ends by fetching next.
+func (a *attention) mix(mixed, scores []float32, count int, pages [][]byte, head, length int, next []byte) {
+	layout, tier := &a.stage.layout, a.stage.pool.tier
+	values, at, last := layout.values(pages[0], a.layer, head), layout.offset(a.layer, head)+layout.keyBytes, len(pages)-1
+	p := kernel.Product{Count: count, SrcStride: scoreStride, Dst: mixed, DstStride: layout.headDim}
+	for i, page := range pages {
+		values.Move(page[at:])
+		if i < last {
+			p.Next = pages[i+1][at:]
 		} else {
-			p.Next = nil
+			values, p.Next = values.Narrow(length-i*PageTokens), next
 		}
 		p.Src, p.Add = scores[i*PageTokens:], i > 0
-		a.stage.pool.tier.Multiply(&values, &p)
+		tier.Multiply(&values, &p)
 	}
+}
+
+// firstKeys returns the memory with which a chunk starts, or nil beyond the last chunk.
+func (a *attention) firstKeys(chunk int) []byte {
+	head, t := chunk/len(a.wave.tasks), &a.wave.tasks[chunk%len(a.wave.tasks)]
+	if head == a.stage.config.KVHeads {
+		return nil
+	}
+	return a.tokens[t.first].pages[t.segment*segmentTokens/PageTokens][a.stage.layout.offset(a.layer, head):]
 }

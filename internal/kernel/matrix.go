@@ -104,6 +104,14 @@ func (m *Matrix) Slice(first, count int) Matrix {
 	return view
 }
 
+// Move points a float matrix at other data of the same shape. It costs far less than NewMatrix.
+func (m *Matrix) Move(data []byte) {
+	if m.format.Quantised() {
+		panic("kernel: only a float matrix moves")
+	}
+	m.data = data[:panelsOf(m.rows)*m.panelBytes : len(data)]
+}
+
 // Narrow returns a view of up to the first cols columns of a float matrix.
 func (m *Matrix) Narrow(cols int) Matrix {
 	if m.format.Quantised() || cols < 1 {

@@ -18,9 +18,9 @@ type Product struct {
 	DstStride int
 	Add       bool // add to Dst instead of replacing it
 
-	// Next is the matrix of the following product, which a float matrix fetches during this one.
+	// Next is the memory of the following product, which a float matrix fetches during this one.
 	// If it is nil, the memory just after the matrix is.
-	Next *Matrix
+	Next []byte
 }
 
 // tile is the argument of the assembly: a few rows of Src against whole panels. Strides are in bytes.
@@ -74,8 +74,8 @@ func (m *Matrix) tile(p *Product) tile {
 		weights: unsafe.Pointer(&m.data[0]), panelStride: m.panelBytes, panels: m.rows / PanelRows,
 		ahead: prefetchBytes,
 	}
-	if p.Next != nil {
-		args.ahead = int(uintptr(unsafe.Pointer(&p.Next.data[0])) - uintptr(args.weights))
+	if len(p.Next) > 0 {
+		args.ahead = int(uintptr(unsafe.Pointer(&p.Next[0])) - uintptr(args.weights))
 	}
 	last := (p.Count-1)*p.SrcStride + m.cols - 1
 	if m.format.Quantised() {
