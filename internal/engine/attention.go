@@ -34,9 +34,10 @@ type attention struct {
 // group is a run of one session's rows. In attention, they all lie in the same segment.
 type group struct{ first, end int }
 
-// attentionBuffers belong to one worker. Each has a row for each query vector of a group.
+// attentionBuffers belong to one worker. The floats have a row for each query vector of a group.
 type attentionBuffers struct {
 	scores, mixed, peaks, sums []float32
+	matrices                   [][]byte // what a chunk reads, in order
 }
 
 func (a *attention) init(s *Stage) {
@@ -46,6 +47,7 @@ func (a *attention) init(s *Stage) {
 		a.spare[i] = attentionBuffers{
 			scores: make([]float32, rows*scoreStride), mixed: make([]float32, rows*s.config.HeadDim),
 			peaks: make([]float32, rows), sums: make([]float32, rows),
+			matrices: make([][]byte, 0, 4*segmentTokens/PageTokens+kernel.Lookahead),
 		}
 	}
 }
@@ -97,7 +99,7 @@ func (a *attention) compute(layer int) []float32 {
 	pool.run((*placing)(a), heads*ceilDiv(len(a.tokens), PageTokens))
 	for groups := a.groups; len(groups) > 0; {
 		groups = a.planWave(groups)
-		pool.run(a, heads*len(a.wave.tasks))
+		pool.run(a, a.chunks())
 		pool.run((*merging)(a), heads*len(a.wave.merges))
 	}
 	return a.queries
@@ -115,7 +117,7 @@ func (p *placing) run(chunk, _ int) {
 	for row := first; row < min(first+PageTokens, len(a.tokens)); row++ {
 		t, at := &a.tokens[row], (row*s.config.KVHeads+head)*dim
 		page, slot := t.pages[t.position/PageTokens], t.position%PageTokens
-		keys, values := s.layout.keys(page, a.layer, head), s.layout.values(page, a.layer, head)
+		keys, values := s.layout.keys(s.layout.keyMemory(page, a.layer, head)), s.layout.values(s.layout.valueMemory(page, a.layer, head))
 		a.place(a.keys[at:][:dim], row, l.keyNorm)
 		s.pool.tier.StoreRow(&keys, slot, a.keys[at:])
 		s.pool.tier.StoreColumn(&values, slot, a.values[at:])
@@ -138,20 +140,48 @@ func (a *attention) place(head []float32, row int, norm []float32) {
 	a.rope.apply(head, row)
 }
 
+func (a *attention) chunks() int { return a.stage.config.KVHeads * len(a.wave.tasks) }
+
+func (a *attention) chunk(chunk int) (head int, t task) {
+	return chunk / len(a.wave.tasks), a.wave.tasks[chunk%len(a.wave.tasks)]
+}
+
+// seen is how many tokens of a task's segment one of its rows attends to.
+func (a *attention) seen(t task, row int) int {
+	return min(a.tokens[row].position+1-t.segment*segmentTokens, segmentTokens)
+}
+
+// appendMatrices lists the memory of a chunk's keys, a page at a time, and then that of its values.
+func (a *attention) appendMatrices(matrices [][]byte, chunk int) [][]byte {
+	head, t := a.chunk(chunk)
+	layout := &a.stage.layout
+	pages := a.tokens[t.first].pages[t.segment*segmentTokens/PageTokens:][:ceilDiv(a.seen(t, t.end-1), PageTokens)]
+	for _, page := range pages {
+		matrices = append(matrices, layout.keyMemory(page, a.layer, head))
+	}
+	for _, page := range pages {
+		matrices = append(matrices, layout.valueMemory(page, a.layer, head))
+	}
+	return matrices
+}
+
 func (a *attention) run(chunk, worker int) {
 	tier, b, dim := a.stage.pool.tier, &a.spare[worker], a.stage.config.HeadDim
-	head, t := chunk/len(a.wave.tasks), a.wave.tasks[chunk%len(a.wave.tasks)]
-	start, count, sharing := t.segment*segmentTokens, a.vectors(t.group), a.sharing()
-	seenBy := func(row int) int { return min(a.tokens[row].position+1-start, segmentTokens) }
-	length := seenBy(t.end - 1)
-	pages := a.tokens[t.first].pages[start/PageTokens:][:ceilDiv(length, PageTokens)]
+	head, t := a.chunk(chunk)
+	count, sharing, length := a.vectors(t.group), a.sharing(), a.seen(t, t.end-1)
+	pages := ceilDiv(length, PageTokens)
+	// The list runs on into the following chunks, which this worker is likely to take.
+	b.matrices = b.matrices[:0]
+	for next := chunk; len(b.matrices) < 2*pages+kernel.Lookahead && next < a.chunks(); next++ {
+		b.matrices = a.appendMatrices(b.matrices, next)
+	}
 
-	a.score(b.scores, a.placedFrom(head, t.first), count, pages, head, length)
+	a.score(b.scores, a.placedFrom(head, t.first), count, b.matrices, length)
 	for i := range count {
 		scores := b.scores[i*scoreStride:][:roundUp(length, kernel.Lanes)]
-		b.peaks[i], b.sums[i] = tier.SoftmaxPeak(scores, seenBy(t.first+i/sharing))
+		b.peaks[i], b.sums[i] = tier.SoftmaxPeak(scores, a.seen(t, t.first+i/sharing))
 	}
-	a.mix(b.mixed, b.scores, count, pages, head, length, a.firstKeys(chunk+1))
+	a.mix(b.mixed, b.scores, count, b.matrices[pages:], length)
 	for i := range count {
 		if mixed := b.mixed[i*dim:][:dim]; a.segments(t.group) == 1 {
 			tier.Scale(a.query(head, t.first, i), mixed, 1/b.sums[i])
@@ -161,45 +191,30 @@ func (a *attention) run(chunk, worker int) {
 	}
 }
 
-// score multiplies count queries by the first length keys in the pages, and the rest of their last panel.
-func (a *attention) score(scores, queries []float32, count int, pages [][]byte, head, length int) {
-	layout, tier := &a.stage.layout, a.stage.pool.tier
-	keys, at, last := layout.keys(pages[0], a.layer, head), layout.offset(a.layer, head), len(pages)-1
-	p := kernel.Product{Count: count, Src: queries, SrcStride: layout.headDim, DstStride: scoreStride}
-	for i, page := range pages {
-		keys.Move(page[at:])
-		if i < last {
-			p.Next = pages[i+1][at:]
-		} else {
-			keys, p.Next = keys.Slice(0, roundUp(length-i*PageTokens, kernel.PanelRows)), pages[0][at+layout.keyBytes:]
+// score multiplies count queries by the first length keys, and the rest of their last panel.
+func (a *attention) score(scores, queries []float32, count int, matrices [][]byte, length int) {
+	keys := a.stage.layout.keys(matrices[0])
+	p := kernel.Product{Count: count, Src: queries, SrcStride: keys.Cols(), DstStride: scoreStride}
+	for i := range ceilDiv(length, PageTokens) {
+		keys.Move(matrices[i])
+		if left := length - i*PageTokens; left < PageTokens {
+			keys = keys.Slice(0, roundUp(left, kernel.PanelRows))
 		}
-		p.Dst = scores[i*PageTokens:]
-		tier.Multiply(&keys, &p)
+		p.Dst, p.Next = scores[i*PageTokens:], matrices[i+1:]
+		a.stage.pool.tier.Multiply(&keys, &p)
 	}
 }
 
-// mix sums the first length values in the pages, weighted by each of count rows of scores. It ends by fetching next.
-func (a *attention) mix(mixed, scores []float32, count int, pages [][]byte, head, length int, next []byte) {
-	layout, tier := &a.stage.layout, a.stage.pool.tier
-	values, at, last := layout.values(pages[0], a.layer, head), layout.offset(a.layer, head)+layout.keyBytes, len(pages)-1
-	p := kernel.Product{Count: count, SrcStride: scoreStride, Dst: mixed, DstStride: layout.headDim}
-	for i, page := range pages {
-		values.Move(page[at:])
-		if i < last {
-			p.Next = pages[i+1][at:]
-		} else {
-			values, p.Next = values.Narrow(length-i*PageTokens), next
+// mix sums the first length values, weighted by each of count rows of scores.
+func (a *attention) mix(mixed, scores []float32, count int, matrices [][]byte, length int) {
+	values := a.stage.layout.values(matrices[0])
+	p := kernel.Product{Count: count, SrcStride: scoreStride, Dst: mixed, DstStride: values.Rows()}
+	for i := range ceilDiv(length, PageTokens) {
+		values.Move(matrices[i])
+		if left := length - i*PageTokens; left < PageTokens {
+			values = values.Narrow(left)
 		}
-		p.Src, p.Add = scores[i*PageTokens:], i > 0
-		tier.Multiply(&values, &p)
+		p.Src, p.Add, p.Next = scores[i*PageTokens:], i > 0, matrices[i+1:]
+		a.stage.pool.tier.Multiply(&values, &p)
 	}
-}
-
-// firstKeys returns the memory with which a chunk starts, or nil beyond the last chunk.
-func (a *attention) firstKeys(chunk int) []byte {
-	head, t := chunk/len(a.wave.tasks), &a.wave.tasks[chunk%len(a.wave.tasks)]
-	if head == a.stage.config.KVHeads {
-		return nil
-	}
-	return a.tokens[t.first].pages[t.segment*segmentTokens/PageTokens][a.stage.layout.offset(a.layer, head):]
 }

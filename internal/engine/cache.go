@@ -136,12 +136,20 @@ func (l *pageLayout) offset(layer, head int) int {
 	return (layer*l.heads + head) * (l.keyBytes + l.valueBytes)
 }
 
+func (l *pageLayout) keyMemory(page []byte, layer, head int) []byte {
+	return page[l.offset(layer, head):][:l.keyBytes]
+}
+
+func (l *pageLayout) valueMemory(page []byte, layer, head int) []byte {
+	return page[l.offset(layer, head)+l.keyBytes:][:l.valueBytes]
+}
+
 // keys has a row for each token.
-func (l *pageLayout) keys(page []byte, layer, head int) kernel.Matrix {
-	return kernel.NewMatrix(l.format, PageTokens, l.headDim, page[l.offset(layer, head):])
+func (l *pageLayout) keys(memory []byte) kernel.Matrix {
+	return kernel.NewMatrix(l.format, PageTokens, l.headDim, memory)
 }
 
 // values has a column for each token.
-func (l *pageLayout) values(page []byte, layer, head int) kernel.Matrix {
-	return kernel.NewMatrix(l.format, l.headDim, PageTokens, page[l.offset(layer, head)+l.keyBytes:])
+func (l *pageLayout) values(memory []byte) kernel.Matrix {
+	return kernel.NewMatrix(l.format, l.headDim, PageTokens, memory)
 }

@@ -65,6 +65,20 @@ func TestHelpersParkAndWake(t *testing.T) {
 	})
 }
 
+func TestReadingLoadsEveryLineOnce(t *testing.T) {
+	memory := make([]byte, 2*bandwidthChunk)
+	for _, line := range []int{0, bandwidthChunk / cacheLine, len(memory)/cacheLine - 1} {
+		memory[line*cacheLine] = 1
+	}
+	for _, streams := range []int{1, 2, 4, 8} {
+		r := reading{memory: memory, streams: streams}
+		newPool(t, 2).run(&r, 2)
+		if got := r.sum.Load(); got != 3 {
+			t.Errorf("%d streams met %d of 3 marked lines", streams, got)
+		}
+	}
+}
+
 func TestCallerDoesNotWaitForAbsentHelpers(t *testing.T) {
 	pool := NewPool(4)
 	pool.Close()

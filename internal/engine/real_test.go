@@ -101,8 +101,9 @@ func BenchmarkRealModel(b *testing.B) {
 	for i := range tokens {
 		tokens[i] = int32(i * 7919 % r.config.Vocab)
 	}
-	x, logits := make([]float32, len(tokens)*r.config.Width), make([]float32, r.config.Vocab)
-	measure := func(name string, position, count int) {
+	x, logits := make([]float32, len(tokens)*r.config.Width), make([]float32, 16*r.config.Vocab)
+	// The last so many tokens go through the head.
+	measure := func(name string, position, count, heads int) {
 		b.Run(name, func(b *testing.B) {
 			if held := caches[0].Len(); held < position {
 				r.forward(b, caches, held, tokens[held:position], x[:(position-held)*r.config.Width])
@@ -110,13 +111,16 @@ func BenchmarkRealModel(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				r.forward(b, caches, position, tokens[:count], x[:count*r.config.Width])
-				must(b, r.stages[0].Logits(x[(count-1)*r.config.Width:][:r.config.Width], logits))
+				must(b, r.stages[0].Logits(x[(count-heads)*r.config.Width:count*r.config.Width], logits[:heads*r.config.Vocab]))
 			}
 			b.ReportMetric(float64(b.N*count)/b.Elapsed().Seconds(), "tokens/s")
 		})
 	}
-	measure("prefill-512", 0, 512)
-	for _, position := range []int{64, len(tokens)} {
-		measure(fmt.Sprint("decode-at-", position), position, 1)
+	measure("prefill-512", 0, 512, 1)
+	measure("decode-at-64", 64, 1, 1)
+	for _, count := range []int{2, 4, 8, 16} {
+		measure(fmt.Sprint("verify-", count, "-at-64"), 64, count, count)
 	}
+	measure("decode-at-4000", len(tokens), 1, 1)
+	measure("prefill-32-at-4000", len(tokens), 32, 1)
 }

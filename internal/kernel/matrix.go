@@ -109,7 +109,7 @@ func (m *Matrix) Move(data []byte) {
 	if m.format.Quantised() {
 		panic("kernel: only a float matrix moves")
 	}
-	m.data = data[:panelsOf(m.rows)*m.panelBytes : len(data)]
+	m.data = data[: panelsOf(m.rows)*m.panelBytes : len(data)]
 }
 
 // Narrow returns a view of up to the first cols columns of a float matrix.

@@ -18,9 +18,9 @@ type Product struct {
 	DstStride int
 	Add       bool // add to Dst instead of replacing it
 
-	// Next is the memory of the following product, which a float matrix fetches during this one.
-	// If it is nil, the memory just after the matrix is.
-	Next []byte
+	// Next is the memory of the float matrices of the following products, in order, which are
+	// fetched during this one. If it is empty, the memory just after the matrix is.
+	Next [][]byte
 }
 
 // tile is the argument of the assembly: a few rows of Src against whole panels. Strides are in bytes.
@@ -28,7 +28,9 @@ type tile struct {
 	dst, src, weights, scales         unsafe.Pointer
 	dstStride, srcStride, panelStride int
 	planeStride                       int
-	ahead                             int // from the float weights in use to those to prefetch
+	fetch                             [Lookahead]uintptr // where a float matrix prefetches, at every Lookahead-th column
+	fetchRun                          int                // Lookahead, or more if earlier rows have done the fetching; only AVX2 heeds it
+	fetchStep                         int
 	steps                             int // columns of a float matrix, blocks of a quantised one
 	panels, count                     int
 	add                               bool
@@ -38,6 +40,8 @@ const (
 	// maxTileCount is the most rows of Src that meet the weights on one trip through them.
 	maxTileCount  = 18
 	prefetchBytes = 2048
+	// Lookahead is how many of Product.Next are fetched side by side, for the reason that there are planes.
+	Lookahead = 4
 )
 
 // Multiply computes p with the matrix m. It writes m.Rows() values to each row of p.Dst.
@@ -60,6 +64,7 @@ func (t Tier) Multiply(m *Matrix, p *Product) {
 		if m.rows%PanelRows != 0 {
 			t.multiplyTail(m, p, args, row)
 		}
+		args.fetchRun = args.steps
 	}
 }
 
@@ -72,10 +77,6 @@ func (m *Matrix) tile(p *Product) tile {
 	args := tile{
 		dst: unsafe.Pointer(&p.Dst[0]), dstStride: 4 * p.DstStride, add: p.Add,
 		weights: unsafe.Pointer(&m.data[0]), panelStride: m.panelBytes, panels: m.rows / PanelRows,
-		ahead: prefetchBytes,
-	}
-	if len(p.Next) > 0 {
-		args.ahead = int(uintptr(unsafe.Pointer(&p.Next[0])) - uintptr(args.weights))
 	}
 	last := (p.Count-1)*p.SrcStride + m.cols - 1
 	if m.format.Quantised() {
@@ -86,8 +87,27 @@ func (m *Matrix) tile(p *Product) tile {
 	} else {
 		_ = p.Src[last]
 		args.src, args.steps, args.srcStride = unsafe.Pointer(&p.Src[0]), m.cols, 4*p.SrcStride
+		args.planFetch(m.format.RowBytes(PanelRows), p.Next)
 	}
 	return args
+}
+
+// planFetch takes the last quarter of the first of next, the third quarter of the second, and so
+// on. Over a run of products, each matrix is then fetched whole and in order.
+func (args *tile) planFetch(columnBytes int, next [][]byte) {
+	args.fetchRun = Lookahead
+	if len(next) == 0 {
+		for i := range args.fetch {
+			args.fetch[i] = uintptr(args.weights) + uintptr(prefetchBytes+i*columnBytes)
+		}
+		args.fetchStep = Lookahead * columnBytes
+		return
+	}
+	for i := range args.fetch {
+		memory := next[min(i, len(next)-1)]
+		args.fetch[i] = uintptr(unsafe.Pointer(unsafe.SliceData(memory))) + uintptr(len(memory)/Lookahead*(Lookahead-1-i))
+	}
+	args.fetchStep = columnBytes
 }
 
 // multiplyTail runs a last panel that is only partly used, through a buffer that has room for all of it.

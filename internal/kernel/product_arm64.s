@@ -31,33 +31,38 @@
 	FADD_4S(v+2, v+2, 26); FADD_4S(v+3, v+3, 27)
 
 // Float weights: a row has eight vectors of sums, which cover a panel, and its value in V28, V29 or V30.
-// V24 to V27 hold half a column. R1 is the start of the panel, R2 moves along it, R3 is where to
-// prefetch, and R19 to R21 are the rows of dst.
+// V24 to V27 hold half a column. R1 is the start of the panel, R2 moves along it, R3 is how far
+// prefetching has gone, and R19 to R21 are the rows of dst.
 #define FLOAT_ZERO(a, row) ZERO_FOUR(8*row); ZERO_FOUR(8*row+4)
 #define FLOAT_VALUE(a, row) LOAD_S_ADVANCE(28+row, SRC(row))
 #define FLOAT_ADD(a, row) ADD_FOUR(8*row, 19+row, 0); ADD_FOUR(8*row+4, 19+row, 64)
 #define FLOAT_STORE(a, row) STORE_FOUR(8*row, 19+row, 0); STORE_FOUR(8*row+4, 19+row, 64)
 
+#define FETCH_COLUMN(i) MOVD (tile_fetch+8*i)(R0), R4; ADD R3, R4; PRFM (R4), PLDL1KEEP
+
 #define FLOAT_HALF(v, row) \
 	FMLA_LANE(8*row+v, 24, 28+row, 0);   FMLA_LANE(8*row+v+1, 25, 28+row, 0); \
 	FMLA_LANE(8*row+v+2, 26, 28+row, 0); FMLA_LANE(8*row+v+3, 27, 28+row, 0)
 
-#define FLOAT_TILE(EACH, LOAD, halfBytes, panel, step, store) \
+#define FLOAT_TILE(EACH, LOAD, halfBytes, panel, step, fetched, store) \
 panel:                                            \
 	START_PANEL;                                  \
 	MOVD R6, R14;                                 \
 	FOLLOW_R14;                                   \
 	MOVD R1, R2;                                  \
-	MOVD tile_ahead(R0), R3;                      \
-	ADD  R1, R3;                                  \
 	EACH(FLOAT_ZERO, 0);                          \
 step:                                             \
-	PRFM (R3), PLDL1KEEP;                         \
+	TST  $3, R11;                                 \
+	BNE  fetched;                                 \
+	FETCH_COLUMN(0); FETCH_COLUMN(1);             \
+	FETCH_COLUMN(2); FETCH_COLUMN(3);             \
+	MOVD tile_fetchStep(R0), R4;                  \
+	ADD  R4, R3;                                  \
+fetched:                                          \
 	EACH(FLOAT_VALUE, 0);                         \
 	LOAD(24, 2, 0);         EACH(FLOAT_HALF, 0);  \
 	LOAD(24, 2, halfBytes); EACH(FLOAT_HALF, 4);  \
 	ADD  $(2*halfBytes), R2;                      \
-	ADD  $(2*halfBytes), R3;                      \
 	SUB  $1, R11;                                 \
 	CBNZ R11, step;                               \
 	MOVD R8, R19;                                 \
@@ -75,10 +80,11 @@ store:                                            \
 
 #define FLOAT_PRODUCT(LOAD, halfBytes) \
 	LOAD_TILE;                                                 \
+	MOVD ZR, R3;                                               \
 	MOVD tile_count(R0), R4; CMP $2, R4; BLT one; BEQ two;     \
-	FLOAT_TILE(ROWS_3, LOAD, halfBytes, three, step3, store3); \
-	FLOAT_TILE(ROWS_2, LOAD, halfBytes, two, step2, store2);   \
-	FLOAT_TILE(ROWS_1, LOAD, halfBytes, one, step1, store1)
+	FLOAT_TILE(ROWS_3, LOAD, halfBytes, three, step3, fetched3, store3); \
+	FLOAT_TILE(ROWS_2, LOAD, halfBytes, two, step2, fetched2, store2);   \
+	FLOAT_TILE(ROWS_1, LOAD, halfBytes, one, step1, fetched1, store1)
 
 // Quantised weights, a strip at a time. As in AVX2, each block of weights meets all the rows of
 // src before the next is read, and the float sums live on the stack: at R17, and R12 for the rows in use.

@@ -6,6 +6,7 @@
 // A macro such as FLOAT_2(F) applies F to each row, passing that row's addresses and registers.
 
 // Float weights: a row has a broadcast value and four vectors of sums, which cover a panel.
+// R15 counts the columns until the next prefetch.
 #define FLOAT_1(F) F((SI), (DI), Y12, Y0, Y1, Y2, Y3)
 #define FLOAT_2(F) FLOAT_1(F); F((SI)(R9*1), (DI)(R8*1), Y13, Y4, Y5, Y6, Y7)
 #define FLOAT_3(F) FLOAT_2(F); F((SI)(R9*2), (DI)(R8*2), Y14, Y8, Y9, Y10, Y11)
@@ -19,13 +20,18 @@
 #define FLOAT_ADD(src, dst, x, a, b, c, d) VADDPS dst, a, a; VADDPS 32 dst, b, b; VADDPS 64 dst, c, c; VADDPS 96 dst, d, d
 #define FLOAT_STORE(src, dst, x, a, b, c, d) VMOVUPS a, dst; VMOVUPS b, 32 dst; VMOVUPS c, 64 dst; VMOVUPS d, 96 dst
 
-#define FLOAT_TILE(EACH, FETCH, LOAD, COLUMN, panel, step, store) \
+#define FLOAT_TILE(EACH, FETCH, LOAD, COLUMN, panel, fetch, step, store) \
 panel:                             \
 	START_PANEL;                   \
 	EACH(FLOAT_ZERO);              \
+fetch:                             \
+	FETCH;                         \
+	MOVQ    tile_fetchRun(AX), R15; \
+	CMPQ    CX, R15;               \
+	CMOVQLT CX, R15;               \
+	SUBQ    R15, CX;               \
 	PCALIGN $32;                   \
 step:                              \
-	FETCH;                         \
 	EACH(FLOAT_SPREAD);            \
 	LOAD(0, Y15);  EACH(FLOAT_A);  \
 	LOAD(8, Y15);  EACH(FLOAT_B);  \
@@ -33,8 +39,10 @@ step:                              \
 	LOAD(24, Y15); EACH(FLOAT_D);  \
 	ADDQ $COLUMN, BX;              \
 	ADDQ $4, SI;                   \
-	DECQ CX;                       \
+	DECQ R15;                      \
 	JNZ  step;                     \
+	TESTQ CX, CX;                  \
+	JNZ  fetch;                    \
 	CMPB tile_add(AX), $0;         \
 	JEQ  store;                    \
 	EACH(FLOAT_ADD);               \
@@ -54,18 +62,18 @@ TEXT ·tileF32AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
 	LOAD_TILE
 	BRANCH_ON_COUNT
-	FLOAT_TILE(FLOAT_3, FETCH_F32, LOAD_F32, COLUMN_F32, three, step3, store3)
-	FLOAT_TILE(FLOAT_2, FETCH_F32, LOAD_F32, COLUMN_F32, two, step2, store2)
-	FLOAT_TILE(FLOAT_1, FETCH_F32, LOAD_F32, COLUMN_F32, one, step1, store1)
+	FLOAT_TILE(FLOAT_3, FETCH_F32, LOAD_F32, COLUMN_F32, three, fetch3, step3, store3)
+	FLOAT_TILE(FLOAT_2, FETCH_F32, LOAD_F32, COLUMN_F32, two, fetch2, step2, store2)
+	FLOAT_TILE(FLOAT_1, FETCH_F32, LOAD_F32, COLUMN_F32, one, fetch1, step1, store1)
 
 // func tileF16AVX2(args *tile)
 TEXT ·tileF16AVX2(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
 	LOAD_TILE
 	BRANCH_ON_COUNT
-	FLOAT_TILE(FLOAT_3, FETCH_F16, LOAD_F16, COLUMN_F16, three, step3, store3)
-	FLOAT_TILE(FLOAT_2, FETCH_F16, LOAD_F16, COLUMN_F16, two, step2, store2)
-	FLOAT_TILE(FLOAT_1, FETCH_F16, LOAD_F16, COLUMN_F16, one, step1, store1)
+	FLOAT_TILE(FLOAT_3, FETCH_F16, LOAD_F16, COLUMN_F16, three, fetch3, step3, store3)
+	FLOAT_TILE(FLOAT_2, FETCH_F16, LOAD_F16, COLUMN_F16, two, fetch2, step2, store2)
+	FLOAT_TILE(FLOAT_1, FETCH_F16, LOAD_F16, COLUMN_F16, one, fetch1, step1, store1)
 
 // Quantised weights, a strip at a time. Each block of weights meets all the rows of src, three at a
 // time, before the next is read: so memory is read at an even pace, behind the arithmetic.

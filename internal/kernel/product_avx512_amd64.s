@@ -17,8 +17,8 @@
 #define ADD(g, src, dst, a, b, i, j) VADDPS dst, a, a; VADDPS 64 dst, b, b
 #define STORE(g, src, dst, a, b, i, j) VMOVUPS a, dst; VMOVUPS b, 64 dst
 
-// STEP consumes one step of a panel, and moves BX. SI then moves by srcBytes.
-#define TILE(EACH, STEP, srcBytes, panel, step, store) \
+// STEP consumes one step of a panel, and moves BX. It may use the label that it is given. SI then moves by srcBytes.
+#define TILE(EACH, STEP, srcBytes, panel, step, fetched, store) \
 panel:                              \
 	START_PANEL;                    \
 	LEAQ (SI)(R9*2), R12;           \
@@ -26,7 +26,7 @@ panel:                              \
 	EACH(ZERO, 0);                  \
 	PCALIGN $32;                    \
 step:                               \
-	STEP(EACH);                     \
+	STEP(EACH, fetched);            \
 	ADDQ $srcBytes, SI;             \
 	ADDQ $srcBytes, R12;            \
 	DECQ CX;                        \
@@ -49,16 +49,17 @@ store:                              \
 	CMPQ tile_count(AX), $2; JLT one; JEQ two;          \
 	CMPQ tile_count(AX), $4; JLT three; JEQ four;       \
 	CMPQ tile_count(AX), $6; JLT five;                  \
-	TILE(ROWS_6, STEP, srcBytes, six, step6, store6);   \
-	TILE(ROWS_5, STEP, srcBytes, five, step5, store5);  \
-	TILE(ROWS_4, STEP, srcBytes, four, step4, store4);  \
-	TILE(ROWS_3, STEP, srcBytes, three, step3, store3); \
-	TILE(ROWS_2, STEP, srcBytes, two, step2, store2);   \
-	TILE(ROWS_1, STEP, srcBytes, one, step1, store1)
+	TILE(ROWS_6, STEP, srcBytes, six, step6, fetched6, store6);   \
+	TILE(ROWS_5, STEP, srcBytes, five, step5, fetched5, store5);  \
+	TILE(ROWS_4, STEP, srcBytes, four, step4, fetched4, store4);  \
+	TILE(ROWS_3, STEP, srcBytes, three, step3, fetched3, store3); \
+	TILE(ROWS_2, STEP, srcBytes, two, step2, fetched2, store2);   \
+	TILE(ROWS_1, STEP, srcBytes, one, step1, fetched1, store1)
 
+#define SOMETIMES(FETCH, fetched) TESTB $(const_Lookahead-1), CX; JNZ fetched; FETCH; fetched: NOP
 #define FLOAT_ROW(g, src, dst, a, b, i, j) VBROADCASTSS src, Z26; VFMADD231PS Z24, Z26, a; VFMADD231PS Z25, Z26, b
-#define F32_STEP(EACH) FETCH_F32; LOAD_F32(0, Z24); LOAD_F32(16, Z25); EACH(FLOAT_ROW, 0); ADDQ $COLUMN_F32, BX
-#define F16_STEP(EACH) FETCH_F16; LOAD_F16(0, Z24); LOAD_F16(16, Z25); EACH(FLOAT_ROW, 0); ADDQ $COLUMN_F16, BX
+#define F32_STEP(EACH, fetched) SOMETIMES(FETCH_F32, fetched); LOAD_F32(0, Z24); LOAD_F32(16, Z25); EACH(FLOAT_ROW, 0); ADDQ $COLUMN_F32, BX
+#define F16_STEP(EACH, fetched) SOMETIMES(FETCH_F16, fetched); LOAD_F16(0, Z24); LOAD_F16(16, Z25); EACH(FLOAT_ROW, 0); ADDQ $COLUMN_F16, BX
 
 // func tileF32AVX512(args *tile)
 TEXT ·tileF32AVX512(SB), NOSPLIT, $0-8
@@ -91,7 +92,7 @@ TEXT ·tileF16AVX512(SB), NOSPLIT, $0-8
 	VMOVDQU32 plane, Z24;    VMOVDQU32 128 plane, Z25; EACH(Q8_DOT, g); \
 	VMOVDQU32 64 plane, Z24; VMOVDQU32 192 plane, Z25; EACH(Q8_DOT, (g+1))
 
-#define Q8_STEP(EACH) \
+#define Q8_STEP(EACH, fetched) \
 	EACH(Q8_START, 0);                              \
 	FETCH_PLANES(0);   Q8_GROUPS(EACH, PLANE_0, 0); \
 	FETCH_PLANES(64);  Q8_GROUPS(EACH, PLANE_1, 2); \
@@ -116,7 +117,7 @@ TEXT ·tileQ8AVX512(SB), NOSPLIT, $0-8
 	VPANDD Z31, Z24, Z24; VPANDD Z31, Z25, Z25; EACH(Q8_DOT, g); \
 	VPANDD Z31, Z29, Z24; VPANDD Z31, Z30, Z25; EACH(Q8_DOT, (g+4))
 
-#define Q4_STEP(EACH) \
+#define Q4_STEP(EACH, fetched) \
 	EACH(Q4_START, 0);                                                          \
 	FETCH_PLANES(0);  Q4_GROUPS(EACH, PLANE_0, 0); Q4_GROUPS(EACH, PLANE_1, 1); \
 	FETCH_PLANES(64); Q4_GROUPS(EACH, PLANE_2, 2); Q4_GROUPS(EACH, PLANE_3, 3); \

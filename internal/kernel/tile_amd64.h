@@ -5,14 +5,14 @@
 //	SI  the first row of src, moving         R9   its stride
 //	DI  the first row of dst                 R8   its stride
 //	CX  steps left in the panel              DX   panels left
-//	R11 the distance at which to prefetch
+//	R11 how far a float matrix's prefetching has gone
 
 #define LOAD_TILE \
 	MOVQ tile_dst(AX), DI;       \
 	MOVQ tile_dstStride(AX), R8; \
 	MOVQ tile_srcStride(AX), R9; \
 	MOVQ tile_weights(AX), R10;  \
-	MOVQ tile_ahead(AX), R11;    \
+	XORL R11, R11;               \
 	MOVQ tile_panels(AX), DX
 
 #define START_PANEL \
@@ -20,9 +20,17 @@
 	MOVQ tile_src(AX), SI; \
 	MOVQ tile_steps(AX), CX
 
-// The weights of one column of a float panel: prefetching them, loading a vector of them, and their size.
-#define FETCH_F16 PREFETCHT0 (BX)(R11*1)
-#define FETCH_F32 PREFETCHT0 (BX)(R11*1); PREFETCHT0 64(BX)(R11*1)
+// Prefetches a float column's worth from each of four places.
+#define FETCH_COLUMNS(FETCH) \
+	MOVQ (tile_fetch+0)(AX), R14;  FETCH; \
+	MOVQ (tile_fetch+8)(AX), R14;  FETCH; \
+	MOVQ (tile_fetch+16)(AX), R14; FETCH; \
+	MOVQ (tile_fetch+24)(AX), R14; FETCH; \
+	ADDQ tile_fetchStep(AX), R11
+
+// The columns of a float panel: prefetching four, loading a vector of one, and its size.
+#define FETCH_F16 FETCH_COLUMNS(PREFETCHT0 (R14)(R11*1))
+#define FETCH_F32 FETCH_COLUMNS(PREFETCHT0 (R14)(R11*1); PREFETCHT0 64(R14)(R11*1))
 #define LOAD_F16(row, w) VCVTPH2PS (2*row)(BX), w
 #define LOAD_F32(row, w) VMOVUPS (4*row)(BX), w
 #define COLUMN_F16 (2*const_PanelRows)
