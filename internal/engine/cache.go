@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"errors"
-	"fmt"
 	"runtime"
 	"sync"
 
@@ -50,11 +48,8 @@ func (c *pagedCache) Free() {
 func (c *pagedCache) pin(span Span) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pinned {
-		return errors.New("a cache appears twice in one batch: join its spans, or send them in turn")
-	}
-	if span.Position < 0 || span.Position > c.length {
-		return fmt.Errorf("position %d does not follow the %d tokens in the cache: send the earlier tokens first", span.Position, c.length)
+	if err := checkPosition(span.Position, c.length); err != nil {
+		return err // freed since the batch was checked: a new page would hold another session's tokens
 	}
 	if err := c.table.grow(span.Position + span.Count); err != nil {
 		c.table.shrink(c.length)

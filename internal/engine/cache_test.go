@@ -35,7 +35,7 @@ func TestPagesGoBack(t *testing.T) {
 	wantPages(t, "after a prompt", s, 5, 0)
 	advance(t, s, first, 4*PageTokens-1, 1)
 	wantPages(t, "after a rollback", s, 4, 1)
-	wantError(t, s.Forward([]Span{{first, 4 * PageTokens, 1}, {second, 1, 0}}, make([]float32, s.config.Width)), "position 1")
+	wantError(t, pinAll([]Span{{first, 4 * PageTokens, 1}, {second, 1, 0}}), "position 1")
 	wantPages(t, "after a refusal", s, 4, 1)
 	advance(t, s, second, 0, 1)
 	first.Free()

@@ -4,7 +4,10 @@ import "sync"
 
 // spareBytes is about how much a stage keeps of the pages that its caches give up. It saves a
 // cache that rolls back and forth, and a session that follows another, from mapping them again.
-const spareBytes = 16 << 20
+const (
+	spareBytes    = 16 << 20
+	maxSparePages = 256
+)
 
 // pageStore is the source of a stage's cache pages. A page comes with any contents.
 type pageStore struct {
@@ -17,7 +20,8 @@ type pageStore struct {
 }
 
 func newPageStore(pageBytes int) *pageStore {
-	maxSpare := ceilDiv(spareBytes, max(pageBytes, 1<<16)) // a bound on the list, for tiny pages
+	pageBytes = max(pageBytes, 1) // a stage may have no layers
+	maxSpare := min(ceilDiv(spareBytes, pageBytes), maxSparePages)
 	return &pageStore{pageBytes: pageBytes, spare: make([][]byte, 0, maxSpare), maxSpare: maxSpare}
 }
 

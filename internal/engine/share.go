@@ -40,8 +40,7 @@ func OpenFirst(path string, c model.Config, layers model.Range, quant model.Quan
 	s, err := openPart(path, c, layers, quant, pool, func(name string) bool { return LayerOf(name) >= count })
 	if err == nil {
 		s.entry, s.weights.layers = layers.Entry(), s.weights.layers[:count]
-		s.layout = newPageLayout(c, model.Range{End: max(count, 1)}, quant)
-		s.pages = newPageStore(s.layout.pageBytes())
+		s.setLayout(newPageLayout(c, model.Range{End: count}, quant))
 	}
 	return s, err
 }
@@ -60,8 +59,8 @@ func CheckBatch(c model.Config, batch []Span, x []float32, owns func(Cache) bool
 		if !owns(span.Cache) {
 			return errors.New("a span needs a cache from this stage's NewCache")
 		}
-		if held := span.Cache.Len(); span.Position < 0 || span.Position > held {
-			return fmt.Errorf("position %d does not follow the %d tokens in the cache: send the earlier tokens first", span.Position, held)
+		if err := checkPosition(span.Position, span.Cache.Len()); err != nil {
+			return err
 		}
 		if span.Count < 0 || span.Count > c.Context-span.Position {
 			return fmt.Errorf("%d tokens from position %d do not fit the model's context of %d", span.Count, span.Position, c.Context)

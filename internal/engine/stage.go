@@ -71,10 +71,14 @@ func newStage(c model.Config, layers model.Range, quant model.Quant, pool *Pool,
 	if err != nil {
 		return nil, err
 	}
-	s := &Stage{config: c, layout: newPageLayout(c, layers, quant), pool: pool, entry: layers.Entry(), weights: w}
-	s.pages = newPageStore(s.layout.pageBytes())
+	s := &Stage{config: c, pool: pool, entry: layers.Entry(), weights: w}
+	s.setLayout(newPageLayout(c, layers, quant))
 	s.pass.init(s)
 	return s, nil
+}
+
+func (s *Stage) setLayout(layout pageLayout) {
+	s.layout, s.pages = layout, newPageStore(layout.pageBytes())
 }
 
 // Close waits for calls in progress, and frees the weights.
@@ -112,17 +116,17 @@ func (s *Stage) Forward(batch []Span, x []float32) error {
 }
 
 func (s *Stage) check(batch []Span, x []float32) error {
-	tokens := 0
-	for _, span := range batch {
-		if cache, ok := span.Cache.(*pagedCache); !ok || cache.stage != s {
-			return errors.New("a span needs a cache from this stage's NewCache")
-		}
-		if span.Count < 0 || span.Count > s.config.Context-max(span.Position, 0) {
-			return fmt.Errorf("%d tokens from position %d do not fit the model's context of %d", span.Count, span.Position, s.config.Context)
-		}
-		tokens += span.Count
+	return CheckBatch(s.config, batch, x, func(cache Cache) bool {
+		paged, ok := cache.(*pagedCache)
+		return ok && paged.stage == s
+	})
+}
+
+func checkPosition(position, held int) error {
+	if position < 0 || position > held {
+		return fmt.Errorf("position %d does not follow the %d tokens in the cache: send the earlier tokens first", position, held)
 	}
-	return checkSize("hidden states", x, tokens, s.config.Width)
+	return nil
 }
 
 func checkSize(what string, values []float32, rows, width int) error {

@@ -14,17 +14,16 @@ CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o 
 
 # run CPU PACKAGE [TEST-FLAGS]
 run() {
-	echo "$2 on $1, with ${GIMBAL_CPU:-the fastest tier}"
+	echo "$2 on $1"
 	(cd "internal/$2" && qemu-aarch64-static -cpu "$1" "$work/$2.test" "${@:3}")
 }
 
-# Emulated, the plain Go tier is too slow for whole models, and so are the longest tests.
-engine='RingMatches|Q4Agrees|Segments|AReusedPage|ThreadsAndSharing|PortMultiplies|DenseProducts|DoesNotAllocate'
+# Whole models are slow when emulated, so the engine runs its shorter tests, on the assembly alone.
+engine='Q4Agrees|Segments|AReusedPage|ThreadsAndSharing|PortMultiplies|DenseProducts'
 unset GIMBAL_CPU
 
 GIMBAL_TEST_TIERS="generic neon dotprod" run neoverse-n1 kernel
-run neoverse-n1 engine -test.run "($engine)/dotprod"
-GIMBAL_CPU=neon run neoverse-n1 engine -test.run ThreadsAndSharing
+run neoverse-n1 engine -test.run "($engine|RingMatches)/dotprod"
 
 GIMBAL_TEST_TIERS="generic neon" run cortex-a53 kernel -test.skip /generic
-run cortex-a53 engine -test.run "($engine)/neon"
+GIMBAL_CPU=neon run cortex-a53 engine -test.run "($engine)/neon"
