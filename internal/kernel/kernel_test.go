@@ -335,14 +335,14 @@ func TestSelfCheckPasses(t *testing.T) {
 	})
 }
 
-// The emulators' scripts say which tiers the CPU has, so that one which goes undetected cannot go untested.
+// tools/arm64/run.sh says which tiers the CPU has, so that one which goes undetected cannot go untested.
 func TestSupported(t *testing.T) {
 	want := os.Getenv("GIMBAL_TEST_TIERS")
 	if want == "" {
 		t.Skip("set GIMBAL_TEST_TIERS to the tiers that this CPU has")
 	}
 	tiers := Supported()
-	if got := fmt.Sprint(tiers); got != "["+want+"]" {
+	if got := fmt.Sprintf("%v", tiers); got != "["+want+"]" {
 		t.Errorf("found the tiers %s, want %s", got, want)
 	}
 	if got, err := choose("", tiers, Tier.selfCheck); got != tiers[len(tiers)-1] || err != nil {
