@@ -50,7 +50,7 @@ type initParams struct {
 	_       [7]byte
 }
 
-// ggml holds the C functions. Each one's name is ggml_ and its tag.
+// ggml holds the C functions. Each one's name is ggml_ and its tag, which lists two if it has been renamed.
 var ggml struct {
 	Init           func(initParams) arena           `c:"init"`
 	Reset          func(arena)                      `c:"reset"`
@@ -68,7 +68,7 @@ var ggml struct {
 	Add             func(arena, tensor, tensor) tensor                                       `c:"add"`
 	Mul             func(arena, tensor, tensor) tensor                                       `c:"mul"`
 	MulMat          func(a arena, weights, x tensor) tensor                                  `c:"mul_mat"`
-	MulMatPrecision func(tensor, int32)                                                      `c:"mul_mat_set_prec"`
+	MulMatPrecision func(tensor, int32)                                                      `c:"mul_mat_set_prec prec_set_acc"`
 	RMSNorm         func(arena, tensor, float32) tensor                                      `c:"rms_norm"`
 	SwiGLU          func(a arena, gate, up tensor) tensor                                    `c:"swiglu_split"`
 	Reshape2        func(a arena, t tensor, n0, n1 int) tensor                               `c:"reshape_2d"`
@@ -81,7 +81,7 @@ var ggml struct {
 	Rope func(a arena, x, positions, divisors tensor, dims, mode, context int32, base, scale, yarn, gain, fast, slow float32) tensor `c:"rope_ext"`
 
 	Attention          func(a arena, q, k, v, mask tensor, scale, bias, softcap float32) tensor `c:"flash_attn_ext"`
-	AttentionPrecision func(tensor, int32)                                                      `c:"flash_attn_ext_set_prec"`
+	AttentionPrecision func(tensor, int32)                                                      `c:"flash_attn_ext_set_prec prec_set_acc"`
 
 	LoadBackends func(folder string)                    `c:"backend_load_all_from_path"`
 	Devices      func() int                             `c:"backend_dev_count"`
@@ -125,17 +125,19 @@ func loadLibrary() (*Library, error) {
 		}
 		libraries = append(libraries, library)
 	}
-	bind := func(function any, name string) error {
-		for _, library := range libraries {
-			if address, err := findSymbol(library, name); err == nil {
-				purego.RegisterFunc(function, address)
-				return nil
+	bind := func(function any, names ...string) error {
+		for _, name := range names {
+			for _, library := range libraries {
+				if address, err := findSymbol(library, "ggml_"+name); err == nil {
+					purego.RegisterFunc(function, address)
+					return nil
+				}
 			}
 		}
-		return fmt.Errorf("llama.cpp in %s lacks %s; %s", folder, name, installAdvice)
+		return fmt.Errorf("llama.cpp in %s lacks ggml_%s; %s", folder, names[0], installAdvice)
 	}
 	var version func() string
-	if err := bind(&version, "ggml_version"); err != nil {
+	if err := bind(&version, "version"); err != nil {
 		return nil, err
 	}
 	found := &Library{Folder: folder, Version: version()}
@@ -144,7 +146,7 @@ func loadLibrary() (*Library, error) {
 			folder, found.Version, oldestVersion[0], oldestVersion[1], newestVersion[0], newestVersion[1], installAdvice)
 	}
 	for field, function := range reflect.ValueOf(&ggml).Elem().Fields() {
-		if err := bind(function.Addr().Interface(), "ggml_"+field.Tag.Get("c")); err != nil {
+		if err := bind(function.Addr().Interface(), strings.Fields(field.Tag.Get("c"))...); err != nil {
 			return nil, err
 		}
 	}

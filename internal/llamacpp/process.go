@@ -1,6 +1,7 @@
 package llamacpp
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -101,18 +102,22 @@ func (p *process) end(cause error) {
 }
 
 // lastWords keeps the end of what the libraries print, to explain a crash.
-type lastWords struct{ text []byte }
+type lastWords struct {
+	text []byte
+	over bool
+}
 
 func (w *lastWords) Write(p []byte) (int, error) {
 	const keep = 4 << 10
-	w.text = append(w.text, p...)
-	w.text = slices.Delete(w.text, 0, max(len(w.text)-keep, 0))
+	if !w.over {
+		w.text, _, w.over = bytes.Cut(append(w.text, p...), []byte("\nPC=")) // Go's report of a signal goes on with addresses.
+		w.text = slices.Delete(w.text, 0, max(len(w.text)-keep, 0))
+	}
 	return len(p), nil
 }
 
 func (w *lastWords) String() string {
-	text, _, _ := strings.Cut(string(w.text), "\nPC=") // Go's report of the signal goes on with addresses.
-	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })
+	lines := strings.FieldsFunc(string(w.text), func(r rune) bool { return r == '\n' })
 	if len(lines) == 0 {
 		return ""
 	}

@@ -9,17 +9,13 @@ import (
 	"github.com/gimbal/gimbal/internal/engine"
 )
 
-const (
-	// Back ends have one kind of product for up to 8 tokens and another for more. The trial has a prompt, and then one token.
-	trialTokens = 10
-	// Rounding gives a few hundredths, and a faulty driver about 1.
-	trialTolerance = 0.25
-)
+// Back ends choose their programs by the number of tokens, so the trial is a prompt that fills no whole tile, and then one token.
+const trialTokens, trialHeadRows = 44, 11
 
 // try compares the device with the Go engine. A faulty driver can give wrong numbers without any error, and the
 // holder would then be taken for a cheat.
 func (s *Stage) try(shard Shard, pool *engine.Pool) error {
-	width, random := s.config.Width, rand.New(rand.NewPCG(1, 2))
+	width, tolerance, random := s.config.Width, audit.ToleranceFor(shard.Quant), rand.New(rand.NewPCG(1, 2))
 	got := make([]float32, min(trialTokens, s.config.Context)*width)
 	for i := range got {
 		got[i] = float32(random.NormFloat64())
@@ -38,17 +34,18 @@ func (s *Stage) try(shard Shard, pool *engine.Pool) error {
 			return err
 		}
 	}
-	if err := compare("layers", got, want, width); err != nil || !s.placed.Head {
+	if err := compare("layers", got, want, width, tolerance); err != nil || !s.placed.Head {
 		return err
 	}
-	state, got, want := want[:width], make([]float32, s.config.Vocab), make([]float32, s.config.Vocab)
-	if err := s.Logits(state, got); err != nil {
+	rows := min(trialHeadRows, len(want)/width)
+	states, got, want := want[:rows*width], make([]float32, rows*s.config.Vocab), make([]float32, rows*s.config.Vocab)
+	if err := s.Logits(states, got); err != nil {
 		return err
 	}
-	if err := s.host.Logits(state, want); err != nil {
+	if err := s.host.Logits(states, want); err != nil {
 		return err
 	}
-	return compare("head", got, want, s.config.Vocab)
+	return compare("head", got, want, s.config.Vocab, tolerance)
 }
 
 func feed(r engine.Runner, x []float32, width int) error {
@@ -60,11 +57,15 @@ func feed(r engine.Runner, x []float32, width int) error {
 	return r.Forward([]engine.Span{{Cache: cache, Position: prompt, Count: 1}}, x[prompt*width:])
 }
 
-func compare(what string, got, want []float32, width int) error {
+// compare allows what audits do.
+func compare(what string, got, want []float32, width int, tolerance audit.Tolerance) error {
+	var each []float64
 	for at := 0; at < len(want); at += width {
-		if distance := audit.Distance(got[at:][:width], want[at:][:width]); distance > trialTolerance {
-			return fmt.Errorf("its results for the %s are wrong, by a relative error of %.2g; %s", what, distance, driverAdvice)
-		}
+		each = append(each, audit.Distance(got[at:][:width], want[at:][:width]))
+	}
+	slices.Sort(each)
+	if worst := each[len(each)-1]; each[len(each)/2] > tolerance.Typical || worst > tolerance.Worst {
+		return fmt.Errorf("its results for the %s are wrong, by a relative error of up to %.2g; %s", what, worst, driverAdvice)
 	}
 	return nil
 }
