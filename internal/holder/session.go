@@ -150,10 +150,11 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, sl
 		if err != nil {
 			return err
 		}
+		onward := x
 		if isLast {
-			x = x[len(x)-int(frame.Keep)*width:]
+			onward = x[len(x)-int(frame.Keep)*width:]
 		}
-		if err := passage.Send(frame, x); err != nil {
+		if err := passage.Send(frame, onward); err != nil {
 			return err
 		}
 	}
