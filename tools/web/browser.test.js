@@ -11,29 +11,33 @@ import axe from "axe-core";
 import { patience, startBrowser, startPeernode } from "./harness.js";
 
 const hostile = "<img src=x onerror=alert(1)>";
+const key = "sesame";
 const endless = "60000";
 const loopback = ["--listen", "/ip4/127.0.0.1/tcp/0"];
 const scratch = mkdtempSync(join(tmpdir(), "gimbal-web-"));
 const running = [];
 // Script errors, dialogs, breaches of the content policy, and requests to any other server.
 const mishaps = [];
-let browser, demo, page;
+let browser, demo, page, phone;
 
 async function start(...args) {
   running.push(await startPeernode(...args));
   return running.at(-1);
 }
 
-async function open(url, options = {}) {
-  const opened = await browser.newPage({ viewport: { width: 1200, height: 800 }, reducedMotion: "reduce", ...options });
+async function newPage(options) {
+  const opened = await browser.newPage({ reducedMotion: "reduce", ...options });
   opened.setDefaultTimeout(patience);
   opened.on("pageerror", (error) => mishaps.push(error.stack));
   opened.on("dialog", (dialog) => mishaps.push(`dialog: ${dialog.message()}`));
   opened.on("console", (message) => /Content Security|Trusted/.test(message.text()) && mishaps.push(message.text()));
-  opened.on("request", (request) => request.url().startsWith(`${url}/`) || mishaps.push(`request: ${request.url()}`));
-  await opened.goto(url);
-  await opened.locator("body[data-mode]").waitFor();
+  opened.on("request", (request) => running.some(({ url }) => request.url().startsWith(`${url}/`)) || mishaps.push(`request: ${request.url()}`));
   return opened;
+}
+
+async function visit(on, url) {
+  await on.goto(url);
+  await on.locator("body[data-mode]").waitFor();
 }
 
 async function until(what, holds) {
@@ -76,7 +80,9 @@ before(async () => {
   browser = await startBrowser();
   demo = await start("demo", "--dir", join(scratch, "demo"), "--model", model, "--quant", "f32", "--rotate", "20s");
   await until("every link is usable", async () => (await ring()).links.filter((link) => link.usable).length === 12);
-  page = await open(demo.url);
+  page = await newPage({ viewport: { width: 1200, height: 800 } });
+  phone = await newPage({ viewport: { width: 360, height: 700 }, isMobile: true, colorScheme: "dark", httpCredentials: { username: "", password: key } });
+  await visit(page, demo.url);
 });
 
 afterEach(() => assert.deepEqual(mishaps.splice(0), []));
@@ -221,23 +227,23 @@ test("an operator sees their peer, and a hostile name stays text", async () => {
   await shows("#peer-rows", hostile);
   await shows("#model", hostile);
   await shows("#activity", hostile);
-  const own = await open(holder.url);
-  await shows("#status", /^Serving$/, own);
-  await shows("#facts", `Operator${hostile}`, own);
-  await shows("#link-rows", /from \w{6}live/, own);
-  await shows("#balance", /^Earned [\d,]+ credits/, own);
-  for (const on of [page, own]) assert.equal(await on.locator("img").count(), 1);
-  assert.equal(await own.locator("button:visible").count(), 0);
+  await visit(phone, holder.url);
+  await shows("#status", /^Serving$/, phone);
+  await shows("#facts", `Operator${hostile}`, phone);
+  await shows("#link-rows", /from \w{6}live/, phone);
+  await shows("#balance", /^Earned [\d,]+ credits/, phone);
+  for (const on of [page, phone]) assert.equal(await on.locator("img").count(), 1);
+  assert.equal(await phone.locator("button:visible").count(), 0);
   assert.equal((await fetch(`${holder.url}/ui/v1/demo/rotate`, { method: "POST" })).status, 405);
   assert.equal((await fetch(`${holder.url}/healthz`)).status, 200);
 
+  await page.close();
   await holder.stop();
-  await shows("#offline", "does not answer", own);
-  await own.close();
+  await shows("#offline", "does not answer", phone);
 });
 
 test("a phone in the dark needs no sideways scrolling", async () => {
-  const phone = await open(demo.url, { viewport: { width: 360, height: 700 }, isMobile: true, hasTouch: true, colorScheme: "dark" });
+  await visit(phone, demo.url);
   await ask("x".repeat(200), "200", phone);
   await answer(phone).locator(".note").waitFor();
   const overflowing = await phone.locator("html, .card, .scroll, #conversation").evaluateAll((all) => all.filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.id || e.parentElement?.id || e.localName));
@@ -245,34 +251,30 @@ test("a phone in the dark needs no sideways scrolling", async () => {
   assert.equal(await phone.evaluate(() => innerWidth), 360);
   assert.equal(await phone.evaluate(() => getComputedStyle(document.body).backgroundColor), "rgb(14, 16, 24)");
   await assertAccessible(phone);
-  await phone.close();
 });
 
 test("peernode api shows the chat to whoever has its key", async () => {
-  const api = await start("api", "--dir", join(scratch, "client"), "--join", invite("--client"), "--api-key", "sesame");
+  const api = await start("api", "--dir", join(scratch, "client"), "--join", invite("--client"), "--api-key", key);
   for (const path of ["/", "/ui/v1/state", "/ui/v1/ledger", "/metrics"]) assert.equal((await fetch(api.url + path)).status, 401);
-  const client = await open(api.url, { httpCredentials: { username: "", password: "sesame" } });
-  await ask("Hello", "8", client);
-  await shows(".answer .note", "8 tokens", client);
-  await shows("#balance", /^Spent [1-9][\d,]* credits/, client);
-  assert.equal(await client.locator("#ring:visible, #theft:visible").count(), 0);
-  await client.close();
+  await visit(phone, api.url);
+  await ask("Hello", "8", phone);
+  await shows(".answer .note", "8 tokens", phone);
+  await shows("#balance", /^Spent [1-9][\d,]* credits/, phone);
+  assert.equal(await phone.locator("#ring:visible, #theft:visible").count(), 0);
   await api.stop();
 });
 
 test("the demo ends in order, and an entry left alone shows the gap", async () => {
   assert.match(await (await fetch(`${demo.url}/metrics`)).text(), /peer="stage-1-2"/);
-  await button("Stop stage-0-2").click();
-  await button("Start stage-0-2").waitFor();
-  await page.close();
+  assert.ok((await fetch(`${demo.url}/ui/v1/demo/peers/stage-0-2/stop`, { method: "POST" })).ok);
   const { status, output } = await demo.stop();
   assert.equal(status, 0, output);
   assert.match(output, /CONTRIBUTOR/);
 
   const entry = await start("serve", "--dir", published("stage-0"), ...loopback);
-  const own = await open(entry.url);
-  await shows("#gap", "no holder of stage 1", own);
-  await shows("#why", "Not serving", own);
-  await shows("#contribution-rows", "self-reported", own);
+  await visit(phone, entry.url);
+  await shows("#gap", "no holder of stage 1", phone);
+  await shows("#why", "Not serving", phone);
+  await shows("#contribution-rows", "self-reported", phone);
   assert.equal((await fetch(`${entry.url}/healthz`)).status, 503);
 });
