@@ -222,8 +222,9 @@ func TestFailoverIsInvisibleInAStream(t *testing.T) {
 	want := r.ask(t, chatPath, options)
 	stopEntry := func(string) {
 		for _, p := range r.Peers() {
-			if p.Stage == 0 && p.ID == want.Gimbal.Route[0].String() { // A client keeps to the entry that answered last.
+			if p.Stage == 0 && p.Status().Sessions > 0 {
 				_ = r.Stop(p.Name)
+				return
 			}
 		}
 	}
@@ -233,7 +234,6 @@ func TestFailoverIsInvisibleInAStream(t *testing.T) {
 		if wait(); got.texts[0] != want.texts[0] || got.finishes[0] != "stop" || *got.Usage != *want.Usage || got.Gimbal.Failovers == 0 {
 			t.Errorf("got %q (%+v), want %q", got.texts[0], *got.Gimbal, want.texts[0])
 		}
-		want.Gimbal = got.Gimbal
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publisher"
@@ -55,7 +56,8 @@ func startRing(t *testing.T, replicas int, allowLogprobs bool) *ring {
 		Publish:  publisher.Options{Model: filepath.Join(dir, "tiny"), Out: filepath.Join(dir, "out"), Quant: model.F32, AllowLogprobs: allowLogprobs},
 		Replicas: replicas, Peer: node.Config{Threads: 1},
 		Prepare: func(ctx context.Context, name string, _ *node.Config) context.Context {
-			return rig.With(ctx, rig.Rig{Layers: func(_ [16]byte, position int, _ []float32, run func() error) error {
+			noAudits := func(func(context.Context) (audit.Finding, error)) {} // Their frames would pass for a test's.
+			return rig.With(ctx, rig.Rig{Auditor: noAudits, Layers: func(_ [16]byte, position int, _ []float32, run func() error) error {
 				if hook := r.onFrame.Load(); hook != nil {
 					(*hook)(name, position)
 				}
@@ -105,20 +107,18 @@ func (r *ring) awaitIdle(t *testing.T) {
 	r.await(t, "every stage has freed its sessions", func(s node.Status) bool { return s.Sessions == 0 })
 }
 
-// holdAt calls act, once, when a holder reaches a position. The answer waits for it, but not for ever, since closing a peer waits for its frames.
+// holdAt calls act, once, when a holder reaches a position. Each later frame waits for it, but not for ever, since closing a peer waits for its frames.
 func (r *ring) holdAt(t *testing.T, position int, act func(holder string)) (wait func()) {
 	r.awaitIdle(t)
 	var once sync.Once
 	acted := make(chan struct{})
 	hook := func(holder string, at int) {
 		if at >= position {
-			once.Do(func() {
-				go func() { act(holder); close(acted) }()
-				select {
-				case <-acted:
-				case <-time.After(2 * time.Second):
-				}
-			})
+			once.Do(func() { go func() { act(holder); close(acted) }() })
+			select {
+			case <-acted:
+			case <-time.After(time.Second):
+			}
 		}
 	}
 	r.onFrame.Store(&hook)

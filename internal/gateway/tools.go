@@ -121,7 +121,10 @@ func (box *toolbox) choose(f *fields) {
 
 // offerTools shows the model its tools, and keeps its calls to a form that can be read back. schema is that of an answer in words.
 func (g *gateway) offerTools(f *fields, j *job, chat *text.Chat, box toolbox, schema json.RawMessage) {
-	native := g.dialect()
+	native, last := g.dialect(), len(chat.Messages)-1
+	if !g.Codec.UsesTools() && !box.forced && last >= 0 && chat.Messages[last].Role == "tool" {
+		box = toolbox{} // An untrained model would copy its earlier call, and an agent would loop for ever.
+	}
 	if native == nil {
 		explainTools(chat, box.shown)
 	} else if chat.Tools = box.shown; native.shortIDs {
@@ -149,7 +152,11 @@ func explainTools(chat *text.Chat, tools []json.RawMessage) {
 	var messages []text.Message
 	for i, m := range chat.Messages {
 		for _, call := range m.ToolCalls {
-			m.Content = strings.TrimSpace(m.Content + "\n" + hermes.spell(call.Name, cmp.Or(call.Arguments, "{}")))
+			written := hermes.spell(call.Name, cmp.Or(call.Arguments, "{}"))
+			if len(tools) == 0 { // A copy of that form would not be read as a call.
+				written = fmt.Sprintf("I will ask %s about %s.", call.Name, cmp.Or(call.Arguments, "it"))
+			}
+			m.Content = strings.TrimSpace(m.Content + "\n" + written)
 		}
 		if m.ToolCalls = nil; m.Role == "tool" {
 			m = text.Message{Role: "user", Content: "The tool returned: " + m.Content}

@@ -137,6 +137,9 @@ func TestTheSecondTurnOfACallReachesEveryTemplate(t *testing.T) {
 		if prompt := g.Codec.Decode(j.prompts[0].ids); !strings.Contains(prompt, `{"city": "Oslo"}`) || !strings.Contains(prompt, "Sleet") {
 			t.Errorf("%s: the prompt is %s", template, prompt)
 		}
+		if mayCall := j.newCallReader != nil; mayCall != g.Codec.UsesTools() {
+			t.Errorf("%s: may the model call again? got %v", template, mayCall)
+		}
 	}
 }
 
