@@ -60,7 +60,7 @@ func testGoSDK(t *testing.T, r *ring) {
 	second, err := chats.New(ctx, params)
 	must(t, err)
 	tokens := second.Choices[0].Logprobs.Content
-	if len(tokens) != 5 || second.Choices[0].FinishReason != "length" || second.Usage.PromptTokens <= plain.Usage.PromptTokens {
+	if len(tokens) != 5 || second.Choices[0].FinishReason != "length" || second.Usage.CompletionTokens != 5 {
 		t.Fatalf("the second turn is %s", second.RawJSON())
 	}
 	for i, token := range tokens {
