@@ -114,6 +114,9 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 		return nil, err
 	}
 	b.config = m.Config
+	if b.bandwidth, err = memoryBandwidth(); err != nil {
+		return nil, err
+	}
 	r.BandwidthGBps = b.bandwidth / 1e9
 	for _, row := range rows {
 		b.row = row.Name
@@ -129,6 +132,12 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 		}
 	}
 	return r, err
+}
+
+func memoryBandwidth() (float64, error) {
+	pool := engine.NewPool(0)
+	defer pool.Close()
+	return pool.ReadBandwidth()
 }
 
 // check returns the rows to run.
