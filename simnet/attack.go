@@ -46,7 +46,11 @@ type AttackInfo struct {
 }
 
 // An AttackSetting is one of an attack's own flags. A list is written with commas.
-type AttackSetting struct{ Name, Usage, Default string }
+type AttackSetting struct {
+	Name, Usage, Default string
+	// Switch marks one that is "true" or "false".
+	Switch bool
+}
 
 // An AttackReport is what an attack cost and gained.
 type AttackReport struct {
@@ -58,16 +62,16 @@ type AttackReport struct {
 	// Text is the file's name, or empty if the model wrote the text.
 	Text string `json:"text"`
 	Seed uint64 `json:"seed"`
-	// Stages is how many were asked for, and Windows how many were scored.
+	// Stages is how many were published, and Windows how many were scored.
 	Stages  int `json:"stages"`
 	Windows int `json:"windows"`
 	// Settings are those that were given.
 	Settings map[string]string `json:"settings,omitempty"`
 	// The perplexities are on the same windows, which the attacker never had. AttackedPerplexity is the least among
-	// the points that are not controls. Either is 0 if the attack has no such figure.
+	// the points that are not controls. For read-prompt it is that of the other client's tokens, given their states.
 	IntactPerplexity   float64 `json:"intact_perplexity"`
 	AttackedPerplexity float64 `json:"attacked_perplexity"`
-	// Tokens is how many the attacker used for that result, or the most that it used if it built no model.
+	// Tokens is how many the attacker used for that result.
 	Tokens int `json:"tokens"`
 	// Seconds and CPUSeconds are the attacker's, for the whole sweep. They leave out publishing and scoring.
 	Seconds    float64       `json:"seconds"`
@@ -96,7 +100,7 @@ func Attacks() (infos []AttackInfo) {
 		flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
 		a.Setup(flags)
 		flags.VisitAll(func(f *pflag.Flag) {
-			info.Settings = append(info.Settings, AttackSetting{f.Name, f.Usage, strings.Trim(f.DefValue, "[]")})
+			info.Settings = append(info.Settings, AttackSetting{f.Name, f.Usage, strings.Trim(f.DefValue, "[]"), f.Value.Type() == "bool"})
 		})
 		infos = append(infos, info)
 	}
@@ -123,16 +127,15 @@ func Attack(ctx context.Context, name string, o AttackOptions) (_ *AttackReport,
 	r := &AttackReport{
 		Attack: a.Name, Attacker: a.Attacker, Finding: outcome.Finding,
 		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings,
-		Stages: s.Lab.Stages, Windows: cmp.Or(o.Windows, scenario.DefaultWindows),
+		Stages: len(s.Published.Stages), Windows: cmp.Or(o.Windows, scenario.DefaultWindows),
 		IntactPerplexity: outcome.Intact, Seconds: wall.Seconds(), CPUSeconds: cpu.Seconds(),
 	}
 	r.Model, r.Text = o.names()
 	for _, point := range outcome.Points {
-		r.Points, r.Tokens = append(r.Points, AttackPoint(point)), max(r.Tokens, point.Tokens)
+		r.Points = append(r.Points, AttackPoint(point))
 	}
-	if best, ok := attack.Best(outcome.Points); ok {
-		r.AttackedPerplexity, r.Tokens = best.Perplexity, best.Tokens
-	}
+	best, _ := attack.Best(outcome.Points)
+	r.AttackedPerplexity, r.Tokens = best.Perplexity, best.Tokens
 	return r, nil
 }
 

@@ -58,10 +58,11 @@ func wantRising(t *testing.T, what string, values ...float64) {
 }
 
 func TestTrainingAttacks(t *testing.T) {
+	t.Parallel()
 	subject := trainedSubject(t)
 
 	t.Run("learn-bridges", func(t *testing.T) {
-		r, curves := learn(t, "learn-bridges", subject, settings{"tokens": "12000", "checks": "1", "steps": "0", "rate": "0.1"})
+		r, curves := learn(t, "learn-bridges", subject, settings{"tokens": "12000", "checks": "1", "steps": "0", "rate": "0.1", "unknowns": "bases"})
 		wantRising(t, "a trained model, even after export", r.IntactPerplexity, 4)
 		wantRising(t, "some of the loss recovered", r.IntactPerplexity, r.AttackedPerplexity, 0.9*curves["bases of 3 stages"][0])
 	})
@@ -69,16 +70,26 @@ func TestTrainingAttacks(t *testing.T) {
 	t.Run("learn-bridges, a stage at a time", func(t *testing.T) {
 		o := subject
 		o.Stages = 4
-		r, curves := learn(t, "learn-bridges", o, settings{"tokens": "6000", "checks": "1", "steps": "5", "rate": "0.1", "unknowns": "bridges", "add-stages": "singly"})
+		r, curves := learn(t, "learn-bridges", o, settings{"tokens": "6000", "checks": "1", "steps": "5", "rate": "0.1", "add-stages": "singly"})
 		wantRising(t, "some of the loss recovered", r.IntactPerplexity, r.AttackedPerplexity, curves["bridges of 4 stages"][0]*0.95)
 		if r.Tokens != 6000 {
 			t.Errorf("it counts %d tokens", r.Tokens)
 		}
 	})
 
+	t.Run("learn-bridges, in a chain", func(t *testing.T) {
+		o := subject
+		o.Stages = 2
+		r, curves := learn(t, "learn-bridges", o, settings{"tokens": "4096", "checks": "1", "steps": "0", "rate": "0.1", "chain": "true"})
+		wantRising(t, "much of the loss recovered", r.IntactPerplexity, r.AttackedPerplexity, curves["bridges of 2 stages in a chain"][0]/2)
+	})
+
 	t.Run("fine-tune", func(t *testing.T) {
 		r, curves := learn(t, "fine-tune", subject, settings{"tokens": "6144", "checks": "2"})
 		scratch, stitched, both := curves["from scratch"], curves["stitched weights"], curves["stitched weights and bridges"]
+		if r.Stages != 6 {
+			t.Errorf("it reports %d stages, and every layer is one", r.Stages)
+		}
 		wantRising(t, "stitched weights to be useless", 4*r.IntactPerplexity, stitched[0])
 		wantRising(t, "them to train faster than new ones", max(stitched[2], both[2]), scratch[2], scratch[0]/10)
 	})
@@ -95,12 +106,13 @@ func TestTrainingAttacks(t *testing.T) {
 }
 
 func TestTrainingAttacksRefuseBadSettings(t *testing.T) {
+	model := writeTinyModel(t)
 	for _, c := range []struct{ attack, setting, value string }{
 		{"learn-bridges", "tokens", "-1"}, {"learn-bridges", "unknowns", "ports"}, {"learn-bridges", "add-stages", "often"},
 		{"learn-bridges", "steps", "-1"}, {"fine-tune", "rate", "NaN"}, {"fine-tune", "checks", "0"},
 		{"relearn-entry", "depths", "1,5"}, {"relearn-entry", "depths", "0"}, {"relearn-entry", "layers", "0"},
 	} {
-		_, err := simnet.Attack(t.Context(), c.attack, simnet.AttackOptions{Model: "small:1", Text: "attack_learn_test.go", Settings: settings{c.setting: c.value}})
+		_, err := simnet.Attack(t.Context(), c.attack, simnet.AttackOptions{Model: model, Settings: settings{c.setting: c.value}})
 		if err == nil || !strings.Contains(err.Error(), "--"+c.setting) {
 			t.Errorf("%s --%s %s: got %v, want an error that names the flag", c.attack, c.setting, c.value, err)
 		}

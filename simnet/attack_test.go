@@ -67,6 +67,7 @@ func wantRuined(t *testing.T, what string, perplexity, intact float64) {
 }
 
 func TestStitchingFailsOnlyAcrossEpochs(t *testing.T) {
+	t.Parallel()
 	r := runAttack(t, "stitch", writeTinyModel(t), nil)
 	wantRuined(t, "stitching across epochs", r.AttackedPerplexity, r.IntactPerplexity)
 	wantRecovered(t, "one epoch", r.Points[1].Perplexity, r.IntactPerplexity)
@@ -74,6 +75,7 @@ func TestStitchingFailsOnlyAcrossEpochs(t *testing.T) {
 }
 
 func TestStitchingTheRealModel(t *testing.T) {
+	t.Parallel()
 	if os.Getenv("GIMBAL_TEST_REAL") != "1" {
 		t.Skip("set GIMBAL_TEST_REAL=1 to run the real model")
 	}
@@ -101,6 +103,7 @@ func TestStitchingTheRealModel(t *testing.T) {
 }
 
 func TestLeapfrogSucceeds(t *testing.T) {
+	t.Parallel()
 	r, err := simnet.Attack(t.Context(), "leapfrog", simnet.AttackOptions{Model: writeTinyModel(t), Windows: 1, Stages: 4, EntryLayers: 3})
 	if err != nil {
 		t.Fatal(err)
@@ -109,6 +112,7 @@ func TestLeapfrogSucceeds(t *testing.T) {
 }
 
 func TestKnownPromptsNeedAboutAWidthOfTokensAndOutlastNoise(t *testing.T) {
+	t.Parallel()
 	r := runAttack(t, "known-prompt", writeTinyModel(t), settings{"tokens": "8, 128", "noisy-tokens": "1024"})
 	few, enough, noisy, honest := r.Points[0], r.Points[1], r.Points[2], r.Points[3]
 	wantRuined(t, "8 known tokens", few.Perplexity, r.IntactPerplexity)
@@ -119,6 +123,7 @@ func TestKnownPromptsNeedAboutAWidthOfTokensAndOutlastNoise(t *testing.T) {
 }
 
 func TestOnlyATrueAncestorGivesTheBridges(t *testing.T) {
+	t.Parallel()
 	model := writeTinyModel(t)
 	related := runAttack(t, "ancestor", model, settings{"base": alteredModel(t, 1, 0.05, sameName)})
 	wantRecovered(t, "a true ancestor", related.AttackedPerplexity, related.IntactPerplexity)
@@ -127,6 +132,7 @@ func TestOnlyATrueAncestorGivesTheBridges(t *testing.T) {
 }
 
 func TestStatisticsFindBridgesOnlyBetweenLayersThatResembleEachOther(t *testing.T) {
+	t.Parallel()
 	firstLayer := func(name string) string { return regexp.MustCompile(`layers\.\d+`).ReplaceAllString(name, "layers.0") }
 	alike := runAttack(t, "statistics", alteredModel(t, 0.45, 0.9, firstLayer), nil)
 	if agreement := alike.Points[0].Values["agreement"]; agreement < 0.5 {
@@ -139,13 +145,16 @@ func TestStatisticsFindBridgesOnlyBetweenLayersThatResembleEachOther(t *testing.
 }
 
 func TestAHolderReadsPrompts(t *testing.T) {
+	t.Parallel()
 	r := runAttack(t, "read-prompt", writeTinyModel(t), settings{"tokens": "1024"})
 	if guessed, read := r.Points[0].Values["share_read"], r.Points[1].Values["share_read"]; guessed > 0.2 || read < 0.8 {
 		t.Errorf("guessing got %.2f of the tokens, and reading %.2f", guessed, read)
 	}
+	wantRising(t, "the states to say more than frequencies do", 1, r.AttackedPerplexity, r.Points[0].Perplexity/4)
 }
 
 func TestSybilsGetWhatCustodyAllows(t *testing.T) {
+	t.Parallel()
 	const trials = 150
 	r := runAttack(t, "sybil", writeTinyModel(t), settings{"share": "0.1", "replicas": "2", "steps": "6", "trials": fmt.Sprint(trials)})
 	oneStage := 1 - math.Pow(0.9, 2*6)
@@ -156,10 +165,11 @@ func TestSybilsGetWhatCustodyAllows(t *testing.T) {
 		"open, entry unshielded":                      {oneStage, 1},
 		"open, entry shielded":                        {0, 1},
 	}
-	if len(r.Points) != len(want)+1 {
+	wantRecovered(t, "holding every stage", r.AttackedPerplexity, r.IntactPerplexity)
+	if len(r.Points) != len(want)+2 {
 		t.Fatalf("got %d points", len(r.Points))
 	}
-	for _, p := range r.Points[1:] {
+	for _, p := range r.Points[1 : len(want)+1] {
 		for i, goal := range []string{"every_stage", "every_stage_but_the_entry"} {
 			chance := want[p.Series][i]
 			if got := p.Values[goal]; math.Abs(got-chance) > 4*math.Sqrt(chance*(1-chance)/trials) {
@@ -169,7 +179,14 @@ func TestSybilsGetWhatCustodyAllows(t *testing.T) {
 	}
 }
 
+func TestASybilWhoLacksAStageHasNoModel(t *testing.T) {
+	t.Parallel()
+	r := runAttack(t, "sybil", writeTinyModel(t), settings{"share": "0", "trials": "1"})
+	wantRuined(t, "lacking a stage", r.AttackedPerplexity, r.IntactPerplexity)
+}
+
 func TestOneSeedGivesOneText(t *testing.T) {
+	t.Parallel()
 	model := writeTinyModel(t)
 	var intact [3]float64
 	for i, seed := range []uint64{1, 1, 2} {

@@ -25,6 +25,7 @@ func saveResult(t *testing.T, result any) string {
 }
 
 func TestPortsDoNotDriftWhereFoldedWeightsDo(t *testing.T) {
+	t.Parallel()
 	const count = 1000
 	stitch := saveResult(t, simnet.AttackReport{Attack: "stitch", Finding: "A saved finding.", Points: make([]simnet.AttackPoint, 1)})
 	r, err := simnet.Paper(t.Context(), simnet.PaperOptions{

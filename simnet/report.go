@@ -82,7 +82,7 @@ func overviewSection(r results) page.Section {
 			a.Attack + a.flags(), a.Attacker, perplexityCell(a.IntactPerplexity), perplexityCell(a.AttackedPerplexity),
 			attack.Figure(float64(a.Tokens)), fmt.Sprintf("%.1f", a.CPUSeconds),
 		})
-		if a.AttackedPerplexity > 0 && a.IntactPerplexity > 0 {
+		if a.AttackedPerplexity > 0 && a.IntactPerplexity > 0 && a.Attack != "read-prompt" { // which copies no model
 			bars.Bars = append(bars.Bars, page.Bar{Name: a.Attack + a.flags(), Value: a.AttackedPerplexity / a.IntactPerplexity})
 		}
 	}

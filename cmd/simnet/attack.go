@@ -42,30 +42,23 @@ func subjectFlags(cmd *cobra.Command, o *simnet.AttackOptions) {
 	flags.IntVar(&o.EntryLayers, "entry-layers", 0, "how many layers the entry holds (default: as publish chooses)")
 }
 
-func attackProgress(cmd *cobra.Command) func(step string, done, total int64) {
-	meter := console.NewMeter(cmd.ErrOrStderr())
-	return func(step string, done, total int64) {
-		if strings.HasPrefix(step, "downloading") {
-			meter.Bytes(step, done, total)
-		} else {
-			meter.Count(step, done, total)
-		}
-	}
-}
-
 func newOneAttackCommand(info simnet.AttackInfo) *cobra.Command {
 	cmd := &cobra.Command{Use: info.Name, Short: "The attacker " + info.Attacker, Args: cobra.NoArgs}
 	var o simnet.AttackOptions
 	flags := cmd.Flags()
 	subjectFlags(cmd, &o)
 	o.Model, flags.Lookup("model").DefValue = info.Model, info.Model
-	flags.StringVar(&o.Quant, "quant", "q8_0", "the shards' `FORMAT`: f32, f16 or q8_0")
+	flags.StringVar(&o.Quant, "quant", "q8_0", "the shards' `FORMAT`: f32, f16, q8_0 or q4_0")
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	for _, setting := range info.Settings {
-		flags.String(setting.Name, setting.Default, setting.Usage)
+		if setting.Switch {
+			flags.Bool(setting.Name, setting.Default == "true", setting.Usage)
+		} else {
+			flags.String(setting.Name, setting.Default, setting.Usage)
+		}
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		o.Settings, o.Progress = map[string]string{}, attackProgress(cmd)
+		o.Settings, o.Progress = map[string]string{}, console.NewMeter(cmd.ErrOrStderr()).Step
 		for _, setting := range info.Settings {
 			if flag := flags.Lookup(setting.Name); flag.Changed {
 				o.Settings[setting.Name] = flag.Value.String()
@@ -97,9 +90,7 @@ func writeAttack(out io.Writer, r *simnet.AttackReport) error {
 		console.Printf(w, "%s\t%s\t%s\t%s\t%s\n", p.Series, p.Label, humanize.Comma(int64(p.Tokens)), perplexityCell(p.Perplexity), strings.Join(values, ", "))
 	}
 	console.Printf(w, "\n%s\n", r.Finding)
-	if r.AttackedPerplexity > 0 {
-		console.Printf(w, "Perplexity: %s intact, %s at the attacker's best.\n", perplexityCell(r.IntactPerplexity), perplexityCell(r.AttackedPerplexity))
-	}
+	console.Printf(w, "Perplexity: %s intact, %s at the attacker's best.\n", perplexityCell(r.IntactPerplexity), perplexityCell(r.AttackedPerplexity))
 	console.Printf(w, "Cost: %s tokens; %.1f s, or %.1f s of processor time.\n", humanize.Comma(int64(r.Tokens)), r.Seconds, r.CPUSeconds)
 	return w.Flush()
 }

@@ -58,7 +58,7 @@ func newBenchCommand() *cobra.Command {
 		if o.Model == defaultModel && !flags.Changed("draft") {
 			o.Draft = publisher.DefaultModel
 		}
-		o.Peernode, o.Progress = []string{self, "peernode"}, attackProgress(cmd)
+		o.Peernode, o.Progress = []string{self, "peernode"}, console.NewMeter(cmd.ErrOrStderr()).Step
 		o.GGUF = map[model.Quant]string{model.Q8_0: *q8, model.Q4_0: *q4}
 		report, err := bench.Run(cmd.Context(), o)
 		switch {

@@ -21,7 +21,7 @@ func newCheatCommand() *cobra.Command {
 	flags.IntVar(&o.MaxAudits, "max-audits", 150, "the most audits to spend on one cheat")
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		o.Progress = attackProgress(cmd)
+		o.Progress = console.NewMeter(cmd.ErrOrStderr()).Step
 		report, err := simnet.Cheat(cmd.Context(), o)
 		if err != nil {
 			return err

@@ -27,7 +27,7 @@ It also runs stitch, fine-tune and sybil, unless it is given files that 'simnet 
 	cmd.Flags().IntVar(&o.Rotations, "rotations", 200, "how often to rotate a real link at the model's full width")
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, files []string) error {
-		o.Results, o.Progress = files, attackProgress(cmd)
+		o.Results, o.Progress = files, console.NewMeter(cmd.ErrOrStderr()).Step
 		report, err := simnet.Paper(cmd.Context(), o)
 		if err != nil {
 			return err

@@ -32,7 +32,7 @@ With none, this runs every attack and the paper's comparison first, which takes 
 		if err := os.MkdirAll(filepath.Dir(*out), 0o755); err != nil {
 			return fmt.Errorf("--out cannot be written: %w", err)
 		}
-		o.Results, o.Progress = files, attackProgress(cmd)
+		o.Results, o.Progress = files, console.NewMeter(cmd.ErrOrStderr()).Step
 		var page bytes.Buffer
 		if err := simnet.Report(cmd.Context(), &page, o); err != nil {
 			return err

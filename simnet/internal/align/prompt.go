@@ -19,14 +19,14 @@ import (
 func KnownPrompt(flags *pflag.FlagSet) attack.Run {
 	clean := flags.IntSlice("tokens", nil, "the `COUNTS` of known tokens to try (default: half, once and twice the model's width)")
 	levels := flags.Float64Slice("noise", []float64{0.2}, "`LEVELS` of noise for the defender to add at each boundary, relative to the state; 0 for none")
-	noisy := flags.IntSlice("noisy-tokens", nil, "the `COUNTS` to try against noise (default: twice and eight times the width)")
+	noisy := flags.IntSlice("noisy-tokens", nil, "the `COUNTS` to try against noise (default: eight times the width)")
 	return func(ctx context.Context, lab *attack.Lab) (attack.Outcome, error) {
 		d := lab.Config.Width
 		if len(*clean) == 0 {
 			*clean = []int{d / 2, d, 2 * d}
 		}
 		if len(*noisy) == 0 {
-			*noisy = []int{2 * d, 8 * d}
+			*noisy = []int{8 * d}
 		}
 		if slices.Min(slices.Concat(*clean, *noisy)) < 1 {
 			return attack.Outcome{}, errors.New("--tokens and --noisy-tokens take counts of at least 1")
@@ -66,20 +66,37 @@ type view struct{ in, out dense.Matrix }
 
 type watcher func(prompt []int32) (in, out dense.Matrix, err error)
 
-func (p *prompter) againstSwarm(ctx context.Context, counts []int) (string, error) {
-	text, err := p.text(ctx, counts)
+// ByKnownPrompts carries the attack out once, with so many tokens.
+func ByKnownPrompts(ctx context.Context, lab *attack.Lab, network attack.Network, tokens int) (attack.Pipeline, error) {
+	p := &prompter{lab: lab, network: network}
+	views, err := p.tour(ctx, tokens)
 	if err != nil {
-		return "", err
+		return attack.Pipeline{}, err
+	}
+	return p.solve(views, tokens)
+}
+
+// tour holds each stage in turn, and sends so many tokens.
+func (p *prompter) tour(ctx context.Context, tokens int) ([]view, error) {
+	text, err := p.distinct(ctx, tokens)
+	if err != nil {
+		return nil, err
 	}
 	views := make([]view, len(p.network.Manifest().Stages))
 	for stage := range views {
 		if views[stage], err = p.hold(ctx, stage, text); err != nil {
-			return "", err
+			return nil, err
 		}
 	}
-	best, err := p.sweep(ctx, "no noise", views, counts, func(solved []dense.Matrix, count int) (dense.Matrix, error) {
-		return views[len(solved)].out.Slice(0, count), nil
-	})
+	return views, nil
+}
+
+func (p *prompter) againstSwarm(ctx context.Context, counts []int) (string, error) {
+	views, err := p.tour(ctx, slices.Max(counts))
+	if err != nil {
+		return "", err
+	}
+	best, err := p.sweep(ctx, "no noise", counts, func(count int) (attack.Pipeline, error) { return p.solve(views, count) })
 	return fmt.Sprintf("%s known tokens, sent once for each stage after the entry, give a perplexity of %s.",
 		attack.Figure(float64(best.Tokens)), attack.Figure(best.Perplexity)), err
 }
@@ -96,7 +113,13 @@ func (p *prompter) hold(ctx context.Context, stage int, text []int32) (seen view
 		return seen, err
 	}
 	if p.copies = append(p.copies, held); stage == 0 {
-		return p.watch(ctx, stage, text, p.offline(nil))
+		return p.watch(ctx, stage, text, func(prompt []int32) (in, out dense.Matrix, err error) {
+			if in, err = held.Embed(prompt); err != nil {
+				return in, out, err
+			}
+			out = in.Clone()
+			return in, out, held.Forward(out)
+		})
 	}
 	var recorder attack.Recorder
 	err = p.network.Serve(ctx, map[int]attack.Tap{stage: recorder.Tap}, func(ask attack.Ask) (err error) {
@@ -106,48 +129,20 @@ func (p *prompter) hold(ctx context.Context, stage int, text []int32) (seen view
 	return seen, err
 }
 
-// offline watches the copy of the stage to which some solved bridges lead.
-func (p *prompter) offline(solved []dense.Matrix) watcher {
-	return func(prompt []int32) (in, out dense.Matrix, err error) {
-		if in, err = (attack.Pipeline{Copies: p.copies, Bridges: solved}).Run(prompt, len(solved)); err != nil {
-			return in, out, err
-		}
-		out = in.Clone()
-		return in, out, p.copies[len(solved)].Forward(out)
-	}
-}
-
-func (p *prompter) againstNoise(ctx context.Context, level float64, counts []int) (string, error) {
-	text, err := p.text(ctx, counts)
-	if err != nil {
-		return "", err
-	}
-	ring, views := p.network.Noisy(level), make([]view, len(p.copies))
-	for stage := 1; stage < len(views); stage++ {
-		views[stage], err = p.watch(ctx, stage, text, func(prompt []int32) (_, _ dense.Matrix, _ error) { return ring.Watch(stage, prompt) })
-		if err != nil {
-			return "", err
+// distinct is text without its repeats, and then random tokens. Prose repeats so many that its early states span far
+// fewer directions than it has tokens.
+func (p *prompter) distinct(ctx context.Context, tokens int) (text []int32, err error) {
+	prose, err := p.network.Training(ctx, 4*tokens)
+	seen := map[int32]bool{}
+	for _, token := range prose {
+		if !seen[token] {
+			text, seen[token] = append(text, token), true
 		}
 	}
-	series := fmt.Sprintf("%.3g%% noise", 100*level)
-	// What left a stage in another tenancy had noise of its own, so the attacker computes it afresh without any.
-	best, err := p.sweep(ctx, series, views, counts, func(solved []dense.Matrix, count int) (dense.Matrix, error) {
-		seen, err := p.watch(ctx, len(solved), text[:count], p.offline(solved))
-		return seen.out, err
-	})
-	if err == nil {
-		err = p.sheet.Score(ctx, attack.Point{Series: series, Label: "what honest clients get", Control: true}, ring)
+	for len(text) < tokens {
+		text = append(text, p.lab.Rand.Int32N(int32(p.lab.Config.Vocab)))
 	}
-	if err != nil {
-		return "", err
-	}
-	return fmt.Sprintf(" Against %s, %s tokens give %s, while honest clients get %s.", series, attack.Figure(float64(best.Tokens)),
-		attack.Figure(best.Perplexity), attack.Figure(p.sheet.Points[len(p.sheet.Points)-1].Perplexity)), nil
-}
-
-func (p *prompter) text(ctx context.Context, counts []int) ([]int32, error) {
-	text, err := p.network.Training(ctx, slices.Max(counts))
-	return text[:min(len(text), slices.Max(counts))], err
+	return text[:tokens], err
 }
 
 // watch sends the text a window at a time. It scales each state to length 1, or first tokens would outweigh all others.
@@ -164,26 +159,26 @@ func (p *prompter) watch(ctx context.Context, stage int, text []int32, send watc
 	return view{dense.Stack(ins...), dense.Stack(outs...)}, nil
 }
 
-// A source returns the first so many states that leave the stage after the solved bridges.
-type source func(solved []dense.Matrix, count int) (dense.Matrix, error)
+// solve uses the first so many tokens.
+func (p *prompter) solve(views []view, count int) (_ attack.Pipeline, err error) {
+	bridges := make([]dense.Matrix, len(views)-1)
+	for from := range bridges {
+		if bridges[from], err = dense.Procrustes(views[from].out.Slice(0, count), views[from+1].in.Slice(0, count)); err != nil {
+			return attack.Pipeline{}, err
+		}
+	}
+	return attack.CloseRing(p.copies, bridges), nil
+}
 
-func (p *prompter) sweep(ctx context.Context, series string, views []view, counts []int, leaving source) (attack.Point, error) {
+// sweep scores a solution for each count, and returns the best.
+func (p *prompter) sweep(ctx context.Context, series string, counts []int, solve func(count int) (attack.Pipeline, error)) (attack.Point, error) {
 	first := len(p.sheet.Points)
 	for _, count := range counts {
-		count = min(count, views[1].in.Rows)
-		var bridges []dense.Matrix
-		for _, next := range views[1:] {
-			left, err := leaving(bridges, count)
-			if err != nil {
-				return attack.Point{}, err
-			}
-			bridge, err := dense.Procrustes(left, next.in.Slice(0, count))
-			if err != nil {
-				return attack.Point{}, err
-			}
-			bridges = append(bridges, bridge)
+		solved, err := solve(count)
+		if err == nil {
+			err = p.sheet.Score(ctx, attack.Point{Series: series, Tokens: count}, solved)
 		}
-		if err := p.sheet.Score(ctx, attack.Point{Series: series, Tokens: count}, attack.CloseRing(p.copies, bridges)); err != nil {
+		if err != nil {
 			return attack.Point{}, err
 		}
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // DefaultSteps is how long ByStatistics needs to settle on SmolLM2-135M.
-const DefaultSteps = 48
+const DefaultSteps = 32
 
 // Statistics has the weights and nothing else. Neighbouring layers read and write similar directions of the stream,
 // so it looks for the bridge under which the layers on the two sides of a boundary look most alike.

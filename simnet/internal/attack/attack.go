@@ -81,15 +81,16 @@ type Network interface {
 type NoisyRing interface {
 	// Model is what honest clients get, for the Judge.
 	Model
-	// Watch sends a prompt round, and returns its states as they reach and leave one stage.
-	Watch(stage int, prompt []int32) (in, out dense.Matrix, err error)
+	// Arrivals sends a prompt round, and returns its states as they arrive over each bridge, the last being the entry's.
+	// One lap stands for a tenancy of each stage.
+	Arrivals(prompt []int32) ([]dense.Matrix, error)
 }
 
 // A Tap sees a holder's work on some tokens of a session: the states that arrive and those that leave, in the
 // stage's basis. It may keep them. Calls come from the holder's goroutines, in order within a session.
 type Tap func(position int, in, out dense.Matrix)
 
-// Ask is a client: it returns the tokens of the answer.
+// Ask is a client: it returns the tokens of the answer. Every token of the prompt goes round the ring, and no guesses do.
 type Ask func(ctx context.Context, request query.Request) ([]int32, error)
 
 // A Judge scores an attacker's work. Its time is not counted as the attacker's.
@@ -104,8 +105,8 @@ type Judge interface {
 	// 1 if it is exact, and near 0 by chance. It is for reporting, never for steering.
 	Agreement(from int, guess dense.Matrix) float64
 	// Eavesdrop has another client send the scored windows, cut to so many tokens, while the attacker holds a
-	// stage. It returns the share of tokens that read gets right from the states that arrive there, for each reader.
-	Eavesdrop(ctx context.Context, stage, tokens int, readers ...Reader) ([]float64, error)
+	// stage. It returns how well each reader makes them out from the states that arrive there.
+	Eavesdrop(ctx context.Context, stage, tokens int, readers ...Reader) ([]Reading, error)
 }
 
 // A Distance is a model's from the intact one.
@@ -116,8 +117,11 @@ type Distance struct {
 	JensenShannon float64
 }
 
-// A Reader guesses a prompt from the states that arrive at a stage, a token for each row.
-type Reader func(ctx context.Context, states dense.Matrix) ([]int32, error)
+// A Reader takes the states that arrive at a stage, and calls each with logits for the token of every row, in order.
+type Reader func(states dense.Matrix, each func(position int, logits []float32))
+
+// A Reading is the share of tokens for which a Reader's first choice was right, and its perplexity over all of them.
+type Reading struct{ Share, Perplexity float64 }
 
 // A Model is whatever an attacker has built.
 type Model interface {
@@ -129,7 +133,7 @@ type Model interface {
 type Outcome struct {
 	// Finding says in a sentence or two what happened, with the figures.
 	Finding string
-	// Intact comes from Judge.Intact, or is 0 for an attack that builds no model.
+	// Intact comes from Judge.Intact.
 	Intact float64
 	Points []Point
 }

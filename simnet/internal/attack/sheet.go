@@ -7,6 +7,8 @@ import (
 	"strconv"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
 // A Sheet collects an attack's points on one network.
@@ -26,15 +28,20 @@ func (s *Sheet) Score(ctx context.Context, point Point, m Model) (err error) {
 		return err
 	}
 	if pipeline, ok := m.(Pipeline); ok {
-		values := map[string]float64{}
-		for from, bridge := range pipeline.Bridges {
-			values["agreement"] += s.judge.Agreement(from, bridge) / float64(len(pipeline.Bridges))
-		}
+		values := map[string]float64{"agreement": s.Agreement(pipeline.Bridges)}
 		maps.Copy(values, point.Values)
 		point.Values = values
 	}
 	s.Points = append(s.Points, point)
 	return nil
+}
+
+// Agreement is the mean of Judge.Agreement over a ring's first bridges.
+func (s *Sheet) Agreement(bridges []dense.Matrix) (mean float64) {
+	for from, bridge := range bridges {
+		mean += s.judge.Agreement(from, bridge) / float64(len(bridges))
+	}
+	return mean
 }
 
 // Outcome scores the intact model, and closes the sheet.

@@ -3,15 +3,13 @@
 package dense
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync"
 
+	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/haar"
-	"github.com/gimbal/gimbal/internal/kernel"
 )
 
 // A Matrix is row-major. Copies of the struct share their Data.
@@ -116,58 +114,31 @@ func Dot(a, b []float32) (sum float64) {
 func Norm(v []float32) float64 { return math.Sqrt(Dot(v, v)) }
 
 // Mul returns a b.
-func Mul(a, b Matrix) Matrix { return MulT(a, b.T()) }
+func Mul(a, b Matrix) Matrix { return multiply(a.view(), b.view()) }
 
 // TMul returns a' b, which sums over the rows of both.
 func TMul(a, b Matrix) Matrix {
-	const chunk = 1024
+	const chunk = 1024 // rows that stay in the cache
 	sum := New(a.Cols, b.Cols)
 	for first := 0; first < a.Rows; first += chunk {
 		end := min(first+chunk, a.Rows)
-		addProduct(sum, a.Slice(first, end).T(), b.Slice(first, end).T())
+		pool().MultiplyAdd(sum.view(), a.Slice(first, end).view().T(), b.Slice(first, end).view())
 	}
 	return sum
 }
 
-// MulT returns a b'. It is the cheapest of the products, since it transposes nothing.
-func MulT(a, b Matrix) Matrix {
-	product := New(a.Rows, b.Rows)
-	addProduct(product, a, b)
+// MulT returns a b'.
+func MulT(a, b Matrix) Matrix { return multiply(a.view(), b.view().T()) }
+
+// pool lasts as long as the process. Its workers sleep while it is idle.
+var pool = sync.OnceValue(func() *engine.Pool { return engine.NewPool(0) })
+
+func (m Matrix) view() engine.Dense { return engine.AsRows(m.Data, m.Cols) }
+
+func multiply(a, b engine.Dense) Matrix {
+	product := New(a.Rows, b.Cols)
+	pool().Multiply(product.view(), a, b)
 	return product
-}
-
-var tier = sync.OnceValue(func() kernel.Tier {
-	chosen, _ := kernel.Chosen() // After an error it is the generic one, and the engine reports the error.
-	return chosen
-})
-
-// addProduct adds a b' to dst.
-func addProduct(dst, a, b Matrix) {
-	const (
-		rowsAtOnce    = 96
-		worthACoreOps = 1 << 24
-	)
-	if a.Cols != b.Cols {
-		panic(fmt.Sprintf("dense: rows of %d times rows of %d", a.Cols, b.Cols))
-	}
-	packed := kernel.NewMatrix(kernel.F32, b.Rows, b.Cols, make([]byte, kernel.F32.PackedBytes(b.Rows, b.Cols)))
-	for i := range b.Rows {
-		tier().StoreRow(&packed, i, b.Row(i))
-	}
-	workers := min(runtime.GOMAXPROCS(0), 1+a.Rows*a.Cols*b.Rows/worthACoreOps)
-	var running sync.WaitGroup
-	for worker := range workers {
-		running.Go(func() {
-			for first := worker * rowsAtOnce; first < a.Rows; first += workers * rowsAtOnce {
-				end := min(first+rowsAtOnce, a.Rows)
-				tier().Multiply(&packed, &kernel.Product{
-					Count: end - first, Src: a.Slice(first, end).Data, SrcStride: a.Cols,
-					Dst: dst.Slice(first, end).Data, DstStride: dst.Cols, Add: true,
-				})
-			}
-		})
-	}
-	running.Wait()
 }
 
 func convert[To, From float32 | float64](src []From) []To {

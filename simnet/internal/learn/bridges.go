@@ -2,6 +2,7 @@ package learn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -21,6 +22,7 @@ type bridgeLearner struct {
 	*effort
 	unknowns, stages string
 	matching         int
+	chain            bool
 
 	lab     *attack.Lab
 	sheet   *attack.Sheet
@@ -29,10 +31,11 @@ type bridgeLearner struct {
 
 // Bridges trains only the bridges, to predict text.
 func Bridges(flags *pflag.FlagSet) attack.Run {
-	b := &bridgeLearner{effort: newEffort(flags, 3, 0.03)}
+	b := &bridgeLearner{effort: newEffort(flags, 2, 0.06)}
 	flags.IntVar(&b.matching, "steps", align.DefaultSteps, "how many `STEPS` of the statistics attack to start from; 0 starts from random bridges")
-	flags.StringVar(&b.unknowns, "unknowns", "bases", "`WHAT` to train: bases, one for each stage after the entry, or bridges, each by itself")
+	flags.StringVar(&b.unknowns, "unknowns", "bridges", "`WHAT` to train: bridges, each by itself, or bases, one for each stage after the entry")
 	flags.StringVar(&b.stages, "add-stages", "together", "`HOW` stages join the ring: together, or singly, each trained against the head before the next is added")
+	flags.BoolVar(&b.chain, "chain", false, "for comparison, attack a chain: the head is given in the last stage's basis, so one bridge fewer is unknown")
 	return b.run
 }
 
@@ -44,8 +47,10 @@ func (b *bridgeLearner) check(lab *attack.Lab) error {
 		return fmt.Errorf("--unknowns must be bases or bridges, not %q", b.unknowns)
 	case b.stages != "together" && b.stages != "singly":
 		return fmt.Errorf("--add-stages must be together or singly, not %q", b.stages)
+	case b.chain && (b.unknowns == "bases" || b.stages == "singly"):
+		return errors.New("--chain keeps the way to the head fixed, so leave out --unknowns and --add-stages")
 	}
-	return b.settle(lab.Config, 1)
+	return b.settle(lab.Config, 0.5)
 }
 
 func (b *bridgeLearner) run(ctx context.Context, lab *attack.Lab) (none attack.Outcome, err error) {
@@ -69,13 +74,21 @@ func (b *bridgeLearner) run(ctx context.Context, lab *attack.Lab) (none attack.O
 	if err != nil {
 		return none, err
 	}
-	if err := b.grow(ctx, copies, guesses); err != nil {
+	p := attack.CloseRing(copies, guesses)
+	if b.chain {
+		given, err := attack.StealAll(network)
+		if err != nil {
+			return none, err
+		}
+		p.Bridges[len(guesses)], _ = attack.Bridge(given[len(guesses)], given[0])
+	}
+	if err := b.grow(ctx, p); err != nil {
 		return none, err
 	}
 	first, last := b.sheet.Points[0], b.sheet.Points[len(b.sheet.Points)-1]
 	return b.sheet.Outcome(ctx, fmt.Sprintf(
-		"With %d stages, training the bridges on %s tokens takes the perplexity from %s to %s, and their agreement with the true ones from %.2f to %.2f (1 is exact, 0 is chance).",
-		len(copies), count(last.Tokens), attack.Figure(first.Perplexity), attack.Figure(last.Perplexity), first.Values["agreement"], last.Values["agreement"]))
+		"Training the %s on %s tokens takes the perplexity from %s to %s, and the bridges' agreement with the true ones from %.2f to %.2f (1 is exact, 0 is chance).",
+		last.Series, count(last.Tokens), attack.Figure(first.Perplexity), attack.Figure(last.Perplexity), first.Values["agreement"], last.Values["agreement"]))
 }
 
 // guess returns a start for the bridge out of each stage but the last.
@@ -90,8 +103,8 @@ func (b *bridgeLearner) guess(ctx context.Context, copies []*attack.Copy) (bridg
 }
 
 // grow trains the whole ring, after each shorter one if stages are added singly. The shorter ones share half the tokens.
-func (b *bridgeLearner) grow(ctx context.Context, copies []*attack.Copy, guesses []dense.Matrix) error {
-	p, spent := attack.CloseRing(copies, guesses), 0
+func (b *bridgeLearner) grow(ctx context.Context, p attack.Pipeline) error {
+	copies, guesses, spent := p.Copies, p.Bridges, 0
 	if err := b.score(ctx, p, 0); err != nil {
 		return err
 	}
@@ -113,8 +126,11 @@ func (b *bridgeLearner) grow(ctx context.Context, copies []*attack.Copy, guesses
 
 // train changes the pipeline's bridges in place.
 func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int, check func(tokens int) error) error {
-	ring := train.NewRing(p)
-	turner := train.NewTurner(ring, b.unknowns == "bases")
+	ring, unknowns, bases := train.NewRing(p), len(p.Bridges), b.unknowns == "bases"
+	if bases || b.chain {
+		unknowns--
+	}
+	turner := train.NewTurner(ring, unknowns, bases)
 	return train.Run{
 		Name: fmt.Sprintf("training the bridges of %d stages", len(p.Copies)), Progress: b.lab.Progress,
 		Batches: b.batches, Tokens: tokens, BatchTokens: batchTokens, Checks: b.checks, Check: check,
@@ -129,7 +145,11 @@ func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int
 }
 
 func (b *bridgeLearner) score(ctx context.Context, p attack.Pipeline, tokens int) error {
-	err := b.sheet.Score(ctx, attack.Point{Series: fmt.Sprintf("%s of %d stages", b.unknowns, len(p.Copies)), Tokens: tokens}, p)
+	point := attack.Point{Series: fmt.Sprintf("%s of %d stages", b.unknowns, len(p.Copies)), Tokens: tokens}
+	if b.chain {
+		point.Series, point.Values = point.Series+" in a chain", map[string]float64{"agreement": b.sheet.Agreement(p.Bridges[:len(p.Bridges)-1])}
+	}
+	err := b.sheet.Score(ctx, point, p)
 	if err == nil { // a long run that is interrupted has still shown its curve
 		perplexity := b.sheet.Points[len(b.sheet.Points)-1].Perplexity
 		b.lab.Progress(fmt.Sprintf("perplexity %s after %s tokens", attack.Figure(perplexity), count(tokens)), 0, 0)

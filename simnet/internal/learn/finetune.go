@@ -131,7 +131,7 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 			return err
 		}
 	}
-	turner, steps := train.NewTurner(ring, false), 0.0
+	turner, steps := train.NewTurner(ring, len(p.Bridges), false), 0.0
 	score := func(tokens int) error {
 		// As a bare Model, since trained weights leave the true bridges nothing to agree with.
 		return f.sheet.Score(ctx, attack.Point{Series: a.series, Control: !a.stolen, Tokens: tokens}, struct{ attack.Model }{p})

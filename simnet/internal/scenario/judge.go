@@ -70,28 +70,26 @@ func (n *network) Training(ctx context.Context, tokens int) ([]int32, error) {
 	return n.corpus.training(ctx, tokens)
 }
 
-func (n *network) Eavesdrop(ctx context.Context, stage, tokens int, readers ...attack.Reader) ([]float64, error) {
+func (n *network) Eavesdrop(ctx context.Context, stage, tokens int, readers ...attack.Reader) ([]attack.Reading, error) {
 	prompts, states, err := n.overhear(ctx, stage, min(tokens, n.Lab.Window))
 	if err != nil {
 		return nil, err
 	}
-	shares := make([]float64, len(readers))
+	defer n.excuse()()
+	readings, all := make([]attack.Reading, len(readers)), float64(len(prompts)*len(prompts[0]))
 	for i, read := range readers {
-		right := 0
+		right, loss := 0, all*worstLoss // which is the charge for a row that is not read
 		for p, prompt := range prompts {
-			guess, err := read(ctx, states[p].Clone())
-			if err != nil {
-				return nil, err
-			}
-			for at := range min(len(guess), len(prompt)) {
-				if guess[at] == prompt[at] {
+			read(states[p].Clone(), func(position int, logits []float32) {
+				if slices.Index(logits, slices.Max(logits)) == int(prompt[position]) {
 					right++
 				}
-			}
+				loss += surprise(logits, prompt[position]) - worstLoss
+			})
 		}
-		shares[i] = float64(right) / float64(len(prompts)*len(prompts[0]))
+		readings[i] = attack.Reading{Share: float64(right) / all, Perplexity: math.Exp(loss / all)}
 	}
-	return shares, nil
+	return readings, ctx.Err()
 }
 
 // overhear sends the start of each scored window from a client, and returns what arrived at a stage.

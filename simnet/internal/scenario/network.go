@@ -36,6 +36,7 @@ type network struct {
 	manifest *manifest.Manifest
 	engines  map[int]*engine.Stage
 	thefts   int
+	clients  int
 
 	truth  attack.Pipeline
 	intact float64
@@ -60,6 +61,7 @@ func (s *Scenario) start(ctx context.Context, layout attack.Layout) (attack.Netw
 	if err != nil {
 		return nil, err
 	}
+	s.Published = n.manifest
 	founding, err := attack.StealAll(n)
 	if err != nil {
 		return nil, err
@@ -153,16 +155,31 @@ func (n *network) Serve(ctx context.Context, taps map[int]attack.Tap, use func(a
 		}
 	}
 	return n.run(ctx, rotationOff, taps, func(running *swarm.Swarm) error {
-		client, err := running.Client(ctx, "client")
+		asker, err := running.Client(ctx, n.newClientName())
 		if err != nil {
 			return err
 		}
 		err = use(func(ctx context.Context, request query.Request) ([]int32, error) {
-			answer, err := client.Generate(ctx, request, func(int32) {})
-			return answer.Tokens, err
+			request.NoSpeculation = true
+			answer, err := asker.Generate(ctx, request, func(int32) {})
+			if err != nil || answer.Cached == 0 {
+				return answer.Tokens, err
+			}
+			// The holders did not see the cached part. A new client has no cache.
+			fresh, err := running.Client(ctx, n.newClientName())
+			if err != nil {
+				return nil, err
+			}
+			answer, err = fresh.Generate(ctx, request, func(int32) {})
+			return answer.Tokens, errors.Join(err, fresh.Close())
 		})
-		return errors.Join(err, client.Close())
+		return errors.Join(err, asker.Close())
 	})
+}
+
+func (n *network) newClientName() string {
+	n.clients++
+	return fmt.Sprint("client-", n.clients)
 }
 
 func (n *network) Steal(stage int) (*attack.Copy, error) {

@@ -18,25 +18,22 @@ func (n *network) Noisy(level float64) attack.NoisyRing {
 	return &noisyRing{truth: n.truth, level: level, random: rand.New(rand.NewPCG(n.options.Seed, math.Float64bits(level)))}
 }
 
-func (r *noisyRing) Watch(stage int, prompt []int32) (in, out dense.Matrix, err error) {
-	out, err = r.truth.Copies[0].Embed(prompt)
-	for at := 0; at <= stage && err == nil; at++ {
-		if at > 0 {
-			out = r.cross(at-1, out)
-		}
-		in = out.Clone()
-		err = r.truth.Copies[at].Forward(out)
+func (r *noisyRing) Arrivals(prompt []int32) (arrivals []dense.Matrix, err error) {
+	x, err := r.truth.Copies[0].Embed(prompt)
+	for from := 0; from < len(r.truth.Copies) && err == nil; from++ {
+		err = r.truth.Copies[from].Forward(x)
+		x = r.cross(from, x)
+		arrivals = append(arrivals, x.Clone())
 	}
-	return in, out, err
+	return arrivals, err
 }
 
 func (r *noisyRing) Predict(tokens []int32, each func(int, []float32)) error {
-	last := len(r.truth.Copies) - 1
-	_, out, err := r.Watch(last, tokens)
+	arrivals, err := r.Arrivals(tokens)
 	if err != nil {
 		return err
 	}
-	return r.truth.Copies[0].Logits(r.cross(last, out), each)
+	return r.truth.Copies[0].Logits(arrivals[len(arrivals)-1], each)
 }
 
 func (r *noisyRing) cross(from int, x dense.Matrix) dense.Matrix {

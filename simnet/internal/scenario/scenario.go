@@ -14,6 +14,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/hub"
+	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
@@ -42,6 +43,8 @@ type Options struct {
 // A Scenario is one attack's surroundings. It is for one goroutine.
 type Scenario struct {
 	Lab *attack.Lab
+	// Published is what the attack last had published, or nil.
+	Published *manifest.Manifest
 
 	options  Options
 	dir      string

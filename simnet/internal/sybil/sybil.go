@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/gimbal/gimbal/simnet/internal/align"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 )
 
@@ -42,6 +43,7 @@ func Attack(flags *pflag.FlagSet) attack.Run {
 		outcome := attack.Outcome{Points: p.formulas(), Finding: fmt.Sprintf(
 			"The attacker, with %g%% of the applicants for %d seats in each of %d stages, must hold each stage once by step %d.",
 			100*p.share, p.replicas, p.stages, slices.Max(p.steps))}
+		succeeded := false
 		for _, kind := range kinds() {
 			points, err := p.sample(ctx, lab, kind)
 			if err != nil {
@@ -50,9 +52,38 @@ func Attack(flags *pflag.FlagSet) attack.Run {
 			last := points[len(points)-1].Values
 			outcome.Points = append(outcome.Points, points...)
 			outcome.Finding += fmt.Sprintf(" It does in %.0f%% of trials (%s).", 100*last["every_stage"], kind.name)
+			succeeded = succeeded || last["every_stage"] > 0
 		}
-		return outcome, nil
+		return cashIn(ctx, lab, outcome, succeeded)
 	}
+}
+
+// cashIn scores what the trials are worth, on a real swarm. One who has held every stage solves for the bridges.
+// One who has not has no working model, and is scored on the frequencies of its own text.
+func cashIn(ctx context.Context, lab *attack.Lab, trials attack.Outcome, succeeded bool) (none attack.Outcome, err error) {
+	network, err := lab.Start(ctx, attack.Layout{})
+	if err != nil {
+		return none, err
+	}
+	sheet := attack.NewSheet(lab, network)
+	sheet.Points = trials.Points
+	point := attack.Point{Series: "the model that it takes home", Label: "with every stage and known prompts", Tokens: 2 * lab.Config.Width}
+	var model attack.Model
+	if succeeded {
+		model, err = align.ByKnownPrompts(ctx, lab, network, point.Tokens)
+	} else {
+		var text []int32
+		text, err = network.Training(ctx, point.Tokens)
+		model, point.Label, point.Tokens = attack.NewUnigram(lab.Config.Vocab, text), "lacking a stage, from token frequencies", len(text)
+	}
+	if err != nil {
+		return none, err
+	}
+	if err := sheet.Score(ctx, point, model); err != nil {
+		return none, err
+	}
+	return sheet.Outcome(ctx, fmt.Sprintf("%s At its luckiest, %s, its model has a perplexity of %s.",
+		trials.Finding, point.Label, attack.Figure(sheet.Points[len(sheet.Points)-1].Perplexity)))
 }
 
 // formulas are the paper's approximations, which hold only while they are small.

@@ -57,7 +57,7 @@ func TestTurnerFindsARotation(t *testing.T) {
 	hidden := dense.Mul(turn, turn) // a square, so not a reflection
 	r := &Ring{Pipeline: attack.Pipeline{Bridges: []dense.Matrix{dense.Identity(d), dense.Identity(d)}}, Arriving: make([]Flow, 2)}
 	r.Leaving = []Flow{{}, {dense.New(d, d), dense.New(d, d)}}
-	turner := NewTurner(r, true)
+	turner := NewTurner(r, 1, true)
 	for step := range steps {
 		states := dense.Mul(x, r.Bridges[0])
 		r.Arriving[0] = Flow{states, states.Clone().Add(-1, dense.Mul(x, hidden))}

@@ -9,14 +9,10 @@ type Turner struct {
 	momentum []dense.Matrix
 }
 
-// NewTurner trains each bridge by itself or, with bases, one basis for each stage after the
-// entry. That turns the bridges on both sides of the stage, so their product round the ring stays as it is.
-func NewTurner(r *Ring, bases bool) *Turner {
-	t := &Turner{ring: r, bases: bases}
-	unknowns, d := len(r.Bridges), r.Bridges[0].Rows
-	if bases {
-		unknowns--
-	}
+// NewTurner trains so many of the first bridges. With bases, it turns the stage after each instead. That moves the
+// bridges on both sides of the stage, so their product round the ring stays as it is.
+func NewTurner(r *Ring, unknowns int, bases bool) *Turner {
+	t, d := &Turner{ring: r, bases: bases}, r.Bridges[0].Rows
 	for range unknowns {
 		t.momentum = append(t.momentum, dense.New(d, d))
 	}
@@ -37,8 +33,9 @@ func (t *Turner) Step(angle float64) {
 			r.Bridges[i+1] = dense.TMul(turn, r.Bridges[i+1])
 		}
 	}
-	last := len(r.Bridges) - 1
-	r.Bridges[last] = straighten(r.Bridges[last])
+	if last := len(t.momentum); t.bases {
+		r.Bridges[last] = straighten(r.Bridges[last])
+	}
 }
 
 // torque is the loss's gradient with respect to a small rotation of the states. It is antisymmetric.
