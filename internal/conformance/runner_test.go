@@ -32,10 +32,12 @@ func TestLogitsAreTransformers(t *testing.T) {
 			reference, err := testmodel.LoadReference(name)
 			must(t, err)
 			for j, quant := range quants {
-				if (s.layers > 0 || testing.Short()) && i != j {
-					continue // Each architecture and each format once.
+				// A split stage takes each architecture and each format once. Lavapipe compiles shaders for each.
+				pair := name + "/" + string(quant)
+				if testing.Short() && pair != "llama/f32" && pair != "qwen3/q8_0" || !testing.Short() && s.layers > 0 && i != j {
+					continue
 				}
-				t.Run(name+"/"+string(quant), func(t *testing.T) {
+				t.Run(pair, func(t *testing.T) {
 					first, second := tiny(t, name, quant)
 					c, tokens := first.Config, reference.IDs
 					logitsOn := func(s subject) []float32 {
@@ -110,7 +112,7 @@ func TestBatchingAndRollbackEqualOnePass(t *testing.T) {
 }
 
 func TestExtremeInputStaysInItsSession(t *testing.T) {
-	_, shard := tiny(t, "mistral", model.F16)
+	_, shard := tiny(t, "llama", model.F32)
 	width := shard.Config.Width
 	honest := randomValues(1, 3*width)
 	want := onePass(t, goEngine.open(t, shard), honest, width)

@@ -12,15 +12,18 @@ import (
 // Back ends choose their programs by the number of tokens, so the trial is a prompt that fills no whole tile, and then one token.
 const trialTokens, trialHeadRows = 44, 11
 
+// The trial compares what the layers add to a large input. Each then sees much the same, so rounding does not compound with depth.
+const trialScale = 100
+
 // try compares the device with the Go engine. A faulty driver can give wrong numbers without any error, and the
 // holder would then be taken for a cheat.
 func (s *Stage) try(shard Shard, pool *engine.Pool) error {
 	width, tolerance, random := s.config.Width, audit.ToleranceFor(shard.Quant), rand.New(rand.NewPCG(1, 2))
 	got := make([]float32, min(trialTokens, s.config.Context)*width)
 	for i := range got {
-		got[i] = float32(random.NormFloat64())
+		got[i] = trialScale * float32(random.NormFloat64())
 	}
-	want := slices.Clone(got)
+	input, want := slices.Clone(got), slices.Clone(got)
 	if err := feed(s, got, width); err != nil {
 		return err
 	}
@@ -33,6 +36,9 @@ func (s *Stage) try(shard Shard, pool *engine.Pool) error {
 		if layer.Close(); err != nil {
 			return err
 		}
+	}
+	for i, v := range input {
+		got[i], want[i] = got[i]-v, want[i]-v
 	}
 	if err := compare("layers", got, want, width, tolerance); err != nil || !s.placed.Head {
 		return err
