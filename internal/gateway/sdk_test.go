@@ -28,7 +28,7 @@ func testGoSDK(t *testing.T, r *ring) {
 	}
 
 	params := openai.ChatCompletionNewParams{
-		Model: openai.ChatModelGPT4o, Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Weather?")}, Temperature: openai.Float(0),
+		Model: "gpt-4o", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Weather?")}, Temperature: openai.Float(0),
 		Tools: []openai.ChatCompletionToolUnionParam{openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
 			Name: "weather", Parameters: object{"type": "object", "properties": object{"city": object{"enum": []string{"Oslo", "Köln"}}}, "required": []string{"city"}},
 		})},

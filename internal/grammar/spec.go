@@ -24,7 +24,7 @@ type Spec struct {
 	Steps []Step `json:"steps"`
 }
 
-// End, in place of a step's number, lets the answer end.
+// End stands in place of a step's number, and lets the answer end.
 const End = -1
 
 // A Step is part of an answer. Exactly one of its first four fields is set.

@@ -79,7 +79,7 @@ func (r Request) Validate(c model.Config) error {
 	case slices.ContainsFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= c.Vocab }):
 		return wire.Refuse(wire.Invalid, "the prompt has a token outside the model's vocabulary of %d", c.Vocab)
 	}
-	if err := cmp.Or(r.Sampling.Validate(), r.Shaping.validate(c)); err != nil {
+	if err := cmp.Or(r.Sampling.Validate(), r.checkRanges(c)); err != nil {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}
 	return nil

@@ -42,8 +42,8 @@ func (s Shaping) used() (names []string) {
 	return names
 }
 
-// validate leaves out the grammar, which is costly to check.
-func (s Shaping) validate(c model.Config) error {
+// checkRanges leaves out the grammar, which is costly to check.
+func (s Shaping) checkRanges(c model.Config) error {
 	switch {
 	case !(max(math.Abs(s.Penalties.Presence), math.Abs(s.Penalties.Frequency)) <= MaxPenalty):
 		return fmt.Errorf("a penalty is from -%d to %[1]d", MaxPenalty)
