@@ -19,7 +19,11 @@ func routes(page http.Handler, monitor *metrics.Monitor, c *client.Client) http.
 	mux.Handle("/", page)
 	monitor.Mount(mux)
 	if c != nil {
-		mux.Handle("/v1/", monitor.Count("/v1/", gateway.New(c)))
+		api := monitor.Count("/v1/", gateway.New(c))
+		// At the last three, the gateway explains that a base URL ends in /v1.
+		for _, path := range []string{"/v1/", "/chat/completions", "/completions", "/models"} {
+			mux.Handle(path, api)
+		}
 	}
 	return mux
 }

@@ -265,6 +265,7 @@ test("peernode api shows the chat to whoever has its key", async () => {
 });
 
 test("the demo ends in order, and an entry left alone shows the gap", async () => {
+  assert.match(await (await fetch(`${demo.url}/chat/completions`, { method: "POST" })).text(), /\/v1/);
   assert.match(await (await fetch(`${demo.url}/metrics`)).text(), /peer="stage-1-2"/);
   assert.ok((await fetch(`${demo.url}/ui/v1/demo/peers/stage-0-2/stop`, { method: "POST" })).ok);
   const { status, output } = await demo.stop();
