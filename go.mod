@@ -2,6 +2,9 @@ module github.com/gimbal/gimbal
 
 go 1.26.6
 
+// One of ESLint's dependencies has Go files.
+ignore ./tools/web/node_modules
+
 require (
 	github.com/dgraph-io/badger/v4 v4.9.6
 	github.com/dlclark/regexp2/v2 v2.15.0
