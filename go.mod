@@ -27,10 +27,15 @@ require (
 )
 
 require (
+	github.com/google/go-configfs-tsm v0.2.2 // indirect
+	github.com/google/logger v1.1.1 // indirect
+)
+
+require (
 	github.com/coder/websocket v1.8.15 // indirect
 	github.com/ebitengine/purego v0.11.3
-	github.com/google/go-sev-guest v0.15.0 // indirect
-	github.com/google/go-tdx-guest v0.3.1 // indirect
+	github.com/google/go-sev-guest v0.15.0
+	github.com/google/go-tdx-guest v0.3.1
 	github.com/onsi/gomega v1.37.0 // indirect
 	github.com/openai/openai-go/v3 v3.111.0 // indirect
 	github.com/tidwall/gjson v1.20.6 // indirect

@@ -32,8 +32,9 @@ type Custody string
 
 // The kinds of custody.
 const (
-	Invited Custody = "invited" // an operator whom the publisher names
-	Open    Custody = "open"    // anyone
+	Invited  Custody = "invited"  // an operator whom the publisher names
+	Open     Custody = "open"     // anyone
+	Attested Custody = "attested" // a confidential VM that meets the policy
 )
 
 // A Stage is a run of layers and the shard that holds their weights.
@@ -74,7 +75,7 @@ type Description struct {
 	Canary Canary  `json:"canary"`
 	// Entry is the founding entry.
 	Entry peer.ID `json:"entry"`
-	// Shielded promises that every entry is run by the publisher.
+	// Shielded promises that every entry is run by the publisher, or is attested.
 	Shielded   bool          `json:"shielded"`
 	Lease      time.Duration `json:"lease_ns"`
 	LinkExpiry time.Duration `json:"link_expiry_ns"`
@@ -82,6 +83,8 @@ type Description struct {
 	Chain      *Chain        `json:"chain,omitempty"`
 	// Logprobs lets clients read log-probabilities, from which the head can be worked out.
 	Logprobs bool `json:"logprobs,omitempty"`
+	// Attestation is required if any stage is attested.
+	Attestation *Policy `json:"attestation,omitempty"`
 }
 
 // Domain implements signed.Statement.
@@ -136,7 +139,7 @@ func (d Description) validate() error {
 }
 
 func (d Description) validateStages() error {
-	if len(d.Stages) < 2 || d.Stages[0].Custody != Invited {
+	if len(d.Stages) < 2 || d.Stages[0].Custody == Open {
 		return errors.New("it needs at least two stages, and the entry can never be open")
 	}
 	next := 0
@@ -144,7 +147,11 @@ func (d Description) validateStages() error {
 		if stage.Layers.First != next || stage.Layers.Validate(d.Config) != nil {
 			return fmt.Errorf("stage %d does not follow the one before", i)
 		}
-		if stage.Custody != Invited && stage.Custody != Open {
+		if stage.Custody == Attested {
+			if err := d.Attestation.Validate(); err != nil {
+				return err
+			}
+		} else if stage.Custody != Invited && stage.Custody != Open {
 			return fmt.Errorf("stage %d has custody %q; upgrade peernode", i, stage.Custody)
 		}
 		if err := stage.Shard.validate(); err != nil {

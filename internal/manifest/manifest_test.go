@@ -33,7 +33,8 @@ func TestAnUnusableManifestIsRefusedByName(t *testing.T) {
 	for want, change := range map[string]func(*d){
 		"format 2":               func(d *d) { d.Version = 2 },
 		`"q3_k"; upgrade`:        func(d *d) { d.Quant = "q3_k" },
-		`"attested"; upgrade`:    func(d *d) { d.Stages[1].Custody = "attested" },
+		`"escrow"; upgrade`:      func(d *d) { d.Stages[1].Custody = "escrow" },
+		"attestation policy":     func(d *d) { d.Stages[1].Custody = manifest.Attested },
 		"can never be open":      func(d *d) { d.Stages[0].Custody = manifest.Open },
 		"at least two stages":    func(d *d) { d.Stages = nil },
 		"does not follow":        func(d *d) { d.Stages[1].Layers.First-- },
