@@ -24,6 +24,9 @@ type Config struct {
 	Invite string
 	// Peers are where to find the ring, as multiaddrs or HOST:PORT, if the invite's addresses no longer do.
 	Peers []string
+	// AttestedEntry sends prompts only to an entry that has proved to this client that it runs in a confidential VM
+	// that the publisher allows. Other stages can still learn much of a prompt, unless they are attested too.
+	AttestedEntry bool
 	// Log defaults to none.
 	Log *slog.Logger
 }
@@ -36,7 +39,7 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 	if config.Dir == "" {
 		return nil, errors.New("a client needs a data folder; set Config.Dir")
 	}
-	ring, err := client.Open(ctx, client.Config{Dir: config.Dir, Invite: config.Invite, Peers: config.Peers, Log: config.Log})
+	ring, err := client.Open(ctx, client.Config{Dir: config.Dir, Invite: config.Invite, Peers: config.Peers, Log: config.Log, AttestedEntry: config.AttestedEntry})
 	if err != nil {
 		return nil, err
 	}

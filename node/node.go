@@ -20,6 +20,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/clock"
 	"github.com/gimbal/gimbal/internal/directory"
 	"github.com/gimbal/gimbal/internal/entry"
@@ -47,6 +48,7 @@ const (
 // Config describes a peer. Only Dir is required. Addresses are multiaddrs or HOST:PORT.
 type Config struct {
 	// Dir is the data folder: one that `peernode publish` wrote, or a new one together with Invite.
+	// With an invite to an attested stage it is left alone, and the peer works in memory.
 	Dir string
 	// Invite is a line from `peernode invite`. Giving it again at later starts is harmless.
 	Invite string
@@ -89,6 +91,7 @@ type Node struct {
 	config Config
 	dir    folder.Dir
 	self   folder.Membership
+	vm     attest.Machine // nil unless the invite is for an attested stage
 
 	host      *p2p.Host
 	members   *roster.Roster
@@ -122,8 +125,11 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n := &Node{config: config, dir: folder.Dir(config.Dir), starting: "starting"}
-	if err := n.checkDevice(ctx); err != nil {
+	if err := n.confine(ctx); err != nil {
 		return nil, err
+	}
+	if err := n.checkDevice(ctx); err != nil {
+		return nil, errors.Join(err, n.opened.Unwind())
 	}
 	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
 		Invite: config.Invite, Peers: config.Peers, Threads: config.Threads,
@@ -133,7 +139,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 		},
 	})
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, n.opened.Unwind())
 	}
 	n.self = self
 	n.ctx, n.stop = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -215,7 +221,10 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 		return err
 	}
 	n.opened.Push(n.host.Close)
-	if n.members, err = roster.Open(n.dir, n.self, n.host); err != nil {
+	if err := n.answerChallenges(ctx); err != nil {
+		return err
+	}
+	if n.members, err = roster.Open(ctx, n.dir, n.self, n.host); err != nil {
 		return err
 	}
 	if err := n.host.ReachOut(m.CID, n.members.IsHolder); err != nil {

@@ -69,7 +69,11 @@ func newInviteCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		console.Printf(cmd.ErrOrStderr(), "%s, until %s.\n", describeInvite(invitation.Invite), invitation.Expires.Local().Format(time.DateTime+" MST"))
+		until := invitation.Expires.Local().Format(time.DateTime + " MST")
+		if invitation.Role == custody.AttestedHolder {
+			until = "you revoke it: it does not expire, since a VM joins anew at each start"
+		}
+		console.Printf(cmd.ErrOrStderr(), "%s, until %s.\n", describeInvite(invitation.Invite), until)
 		for _, note := range invitation.Notes {
 			console.Printf(cmd.ErrOrStderr(), "%s\n", note)
 		}
@@ -84,6 +88,8 @@ func describeInvite(invite custody.Invite) string {
 		return fmt.Sprintf("One client may use this with `peernode chat --join`, for %d credits at each entry", invite.Credit)
 	case custody.OpenHolder:
 		return "Anyone may use this with `peernode serve --join`, to hold an open stage"
+	case custody.AttestedHolder:
+		return fmt.Sprintf("Any VM that meets the policy may use this with `peernode serve --join`, to hold stage %d", invite.Stage)
 	}
 	return fmt.Sprintf("One peer may use this with `peernode serve --join`, to hold stage %d", invite.Stage)
 }

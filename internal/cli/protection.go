@@ -2,16 +2,48 @@ package cli
 
 import (
 	"io"
+	"strings"
 
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/publisher"
 )
+
+// writeFounders says which of the founding folders must stay with the publisher.
+func writeFounders(w io.Writer, m *manifest.Manifest) {
+	kept := []string{publisher.StageDir("", 0)}
+	for stage := 1; stage < len(m.Stages); stage++ {
+		if m.IsAttested(stage) {
+			kept = append(kept, publisher.StageDir("", stage))
+		}
+	}
+	console.Printf(w, "\nThe stage folders together are the whole model. Keep %s, move each of the others to a different\n"+
+		"operator, and leave no copy. Their links rotate as soon as they meet.\n", strings.Join(kept, " and "))
+	if m.Attestation != nil {
+		console.Printf(w, "An attested stage's folder is on disk and shows no report. Run it yourself, to sponsor the first VMs.\n")
+	}
+}
+
+// shieldedShare is the share of a token's arithmetic that only the publisher and attested VMs may do.
+func shieldedShare(m *manifest.Manifest) float64 {
+	var shielded, all int64
+	for i, stage := range m.Stages {
+		cost := stage.Layers.Cost(m.Config)
+		if all += cost; m.IsAttested(i) || i == 0 && m.Shielded {
+			shielded += cost
+		}
+	}
+	return float64(shielded) / float64(all)
+}
 
 // writeProtection says what a layout does and does not protect. docs/threat-model.md has the measurement behind each line.
 func writeProtection(w io.Writer, m *manifest.Manifest) {
 	say := func(format string, args ...any) { console.Printf(w, "  - "+format+"\n", args...) }
 	console.Printf(w, "\nWhat this layout protects ('simnet attack' measures each on your model):\n")
-	if m.Shielded {
+	say("%.0f%% of the compute is shielded: it runs only on your machines or in attested VMs.", 100*shieldedShare(m))
+	if m.Attestation != nil {
+		say("Whoever hosts an attested stage cannot read it, short of breaking the image, the processor or a side channel.")
+	} else if m.Shielded {
 		say("The embedding, the head and the first %d of %d layers stay with you. Holders who pool all the rest\n"+
 			"    must train a stand-in for those.", m.Stages[0].Layers.Len(), m.Config.Layers)
 	} else {
@@ -27,5 +59,9 @@ func writeProtection(w io.Writer, m *manifest.Manifest) {
 	if m.Logprobs {
 		say("Clients may read log-probabilities, from which they can work out the head.")
 	}
-	say("Prompts are not private: the entry sees them, and another holder can learn to read most of them.")
+	if m.IsAttested(0) {
+		say("A holder of any stage that is not attested can learn to read most of a prompt.")
+	} else {
+		say("Prompts are not private: the entry sees them, and another holder can learn to read most of them.")
+	}
 }

@@ -62,6 +62,8 @@ func newPublishCommand() *cobra.Command {
 	flags.StringVar(&o.Recovery, "recovery", "", "save the secret that can replace a lost stage in this `FILE`, to keep offline")
 	flags.StringVar(&o.Calibration, "calibration", "", "calibrate q4_0 on this text `FILE`, like what the model will be asked (default: a built-in mixture)")
 	flags.IntSliceVar(&o.Open, "open", nil, "`STAGES` that anyone may hold, such as 1,2; the rest need an invite for each operator")
+	flags.IntSliceVar(&o.Attested, "attested", nil, "`STAGES` to release only into confidential VMs, such as 0,2; needs --policy and --recovery")
+	flags.StringVar(&o.Policy, "policy", "", "the JSON `FILE` that lists the images and least firmware of those VMs")
 	flags.BoolVar(&o.Unshielded, "unshielded", false, "let other operators hold the entry, so that the community together holds the whole model")
 	flags.BoolVar(&o.AllowLogprobs, "allow-logprobs", false, "let clients ask for log-probabilities and any logit_bias, from which they can work out the head")
 	flags.DurationVar(&o.Lease, "lease", publisher.DefaultLease, "how long a holder may serve without hearing from an entry")
@@ -107,13 +109,12 @@ func writePublication(out io.Writer, o publisher.Options, m *manifest.Manifest) 
 	console.Printf(w, "Published %s in %s as %s\n\nSTAGE\tLAYERS\tSIZE\tCUSTODY\tFOLDER\n", m.Name, m.Quant, m.CID)
 	for i, stage := range m.Stages {
 		custody := string(stage.Custody)
-		if i == 0 && m.Shielded {
+		if i == 0 && m.Shielded && !m.IsAttested(0) {
 			custody = "shielded"
 		}
 		console.Printf(w, "%d\t%d-%d\t%s\t%s\t%s\n", i, stage.Layers.First, stage.Layers.End-1, humanize.Bytes(uint64(stage.Shard.Bytes)), custody, publisher.StageDir(o.Out, i))
 	}
-	console.Printf(w, "\nThe stage folders together are the whole model. Keep stage-0, move each of the others to a different\n"+
-		"operator, and leave no copy. Their links rotate as soon as they meet.\n")
+	writeFounders(w, m)
 	if o.Recovery == "" {
 		console.Printf(w, "There is no recovery file: if every holder of a stage is lost, you must publish again.\n")
 	} else {

@@ -39,6 +39,8 @@ type Config struct {
 	Invite string
 	Peers  []string
 	Log    *slog.Logger
+	// AttestedEntry sends prompts only to an entry whose report this client has checked.
+	AttestedEntry bool
 }
 
 // A Client is safe for concurrent use.
@@ -49,6 +51,7 @@ type Client struct {
 	Stops []int32
 
 	self      folder.Membership
+	insists   bool // on an attested entry
 	host      *p2p.Host
 	members   *roster.Roster
 	directory *directory.Directory
@@ -69,14 +72,17 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{Manifest: self.Manifest, self: self}
+	c := &Client{Manifest: self.Manifest, self: self, insists: config.AttestedEntry}
 	c.opened.Push(unlock)
 	defer c.opened.UnwindOn(&err)
+	if c.insists && !c.Manifest.IsAttested(0) {
+		return nil, errors.New("this model's entry is not attested, so whoever runs it can read prompts; if you accept that, leave out --attested-entry")
+	}
 	if c.host, err = p2p.New(ctx, p2p.Config{Key: self.Key, Book: book}); err != nil {
 		return nil, err
 	}
 	c.opened.Push(c.host.Close)
-	if c.members, err = roster.Open(dir, self, c.host); err != nil {
+	if c.members, err = roster.Open(ctx, dir, self, c.host); err != nil {
 		return nil, err
 	}
 	if c.directory, err = directory.Open(ctx, c.host, self.Manifest, c.members.Revoked); err != nil {
@@ -188,6 +194,9 @@ func (c *Client) greet(ctx context.Context, id peer.ID) error {
 	standing, err := c.members.Greet(ctx, id)
 	if err == nil && !standing.IsEntry() {
 		err = fmt.Errorf("peer %s is not an entry", p2p.Short(id))
+	}
+	if err == nil && c.insists && !standing.Attested { // Greet has checked the report of one that is.
+		err = fmt.Errorf("entry %s is the publisher's own, and you insist on an attested one", p2p.Short(id))
 	}
 	return err
 }

@@ -54,6 +54,8 @@ type Member struct {
 	Operator string
 	Invite   peer.ID
 	Credit   uint64
+	// Attested says that the grant is worth nothing without a report. A founder is never attested: the publisher runs it.
+	Attested bool
 }
 
 // IsEntry reports whether the member holds stage 0.
@@ -94,7 +96,7 @@ func (a Application) open(m *manifest.Manifest) (Invite, Member, error) {
 	if claim.Subject.Validate() != nil || !invite.allows(m, claim.Stage) {
 		return invite, Member{}, fmt.Errorf("the invite does not cover stage %d", claim.Stage)
 	}
-	return invite, Member{ID: claim.Subject, Stage: claim.Stage, Operator: printable.Line(invite.Operator), Invite: invite.ID, Credit: invite.Credit}, nil
+	return invite, Member{ID: claim.Subject, Stage: claim.Stage, Operator: printable.Line(invite.Operator), Invite: invite.ID, Credit: invite.Credit, Attested: invite.Role == AttestedHolder}, nil
 }
 
 func (i Invite) allows(m *manifest.Manifest, stage int) bool {
@@ -102,7 +104,9 @@ func (i Invite) allows(m *manifest.Manifest, stage int) bool {
 	case Client:
 		return stage == NoStage
 	case Holder:
-		return m.HasStage(stage) && stage == i.Stage
+		return m.HasStage(stage) && stage == i.Stage && (!m.IsAttested(stage) || i.Entry == m.Publisher)
+	case AttestedHolder:
+		return m.IsAttested(stage) && stage == i.Stage
 	case OpenHolder:
 		return m.HasStage(stage) && m.Stages[stage].Custody == manifest.Open
 	}
@@ -114,13 +118,26 @@ func (a Application) bind(binder crypto.PrivKey, member Member) (Grant, error) {
 	return Grant{Application: a, Binding: binding}, err
 }
 
-// Verify returns the member that the grant names. It knows nothing of revocations.
+// BindOwn makes the grant of a VM, which needs no entry: the one that the invite names may have restarted too.
+func (a Application) BindOwn(m *manifest.Manifest, key crypto.PrivKey) (Grant, error) {
+	_, member, err := a.open(m)
+	if err != nil {
+		return Grant{}, err
+	}
+	return a.bind(key, member)
+}
+
+// Verify returns the member that the grant names. It knows nothing of revocations or reports.
 func (g Grant) Verify(m *manifest.Manifest) (Member, error) {
 	invite, member, err := g.open(m)
 	if err != nil {
 		return Member{}, err
 	}
-	binding, err := g.Binding.Open(invite.Entry)
+	binder := invite.Entry
+	if member.Attested {
+		binder = member.ID
+	}
+	binding, err := g.Binding.Open(binder)
 	if err != nil {
 		return Member{}, err
 	}

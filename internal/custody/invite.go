@@ -25,6 +25,9 @@ const (
 	Holder     Role = "holder" // one key may hold Stage
 	OpenHolder Role = "open"   // any number of keys may each hold one open stage
 	Client     Role = "client" // one key may query, and spend Credit at each entry
+	// AttestedHolder lets any number of keys hold Stage until it is revoked, since a VM has a new key at each start.
+	// Each binds the invite itself, and is a member only to a peer that has checked its report.
+	AttestedHolder Role = "attested"
 )
 
 // An Invite is the publisher's offer to whoever has the one-time key.
@@ -32,7 +35,7 @@ type Invite struct {
 	Model cid.Cid `json:"model"`
 	// ID is the one-time key.
 	ID peer.ID `json:"id"`
-	// Entry is the only peer that may bind the invite. For a founder, it is the publisher.
+	// Entry is the only peer that may bind the invite. For a founder, it is the publisher. For a VM, it is only whom to ask first.
 	Entry    peer.ID   `json:"entry"`
 	Role     Role      `json:"role"`
 	Stage    int       `json:"stage,omitempty"`

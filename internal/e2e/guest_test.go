@@ -48,7 +48,7 @@ func (r *ring) guest(name string, role custody.Role, inviteFlags ...string) *gue
 	g := &guest{Membership: self, r: r, t: t, credential: custody.Credential{Grant: self.Grant}}
 	g.host, err = p2p.New(t.Context(), p2p.Config{Key: self.Key, Book: book})
 	must(t, err)
-	g.members, err = roster.Open(r.folder(name), self, g.host)
+	g.members, err = roster.Open(t.Context(), r.folder(name), self, g.host)
 	must(t, err)
 	g.directory, err = directory.Open(t.Context(), g.host, self.Manifest, g.members.Revoked)
 	must(t, err)

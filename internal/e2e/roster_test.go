@@ -28,7 +28,7 @@ func TestANeighbourHearsOfALeaseThatComesInMidGreetingOrIsMissedOnce(t *testing.
 	entry, self, neighbour := founders[0], founders[1], founders[2]
 	host, other := hostWithKey(t, self.Key), hostWithKey(t, neighbour.Key)
 	host.Learn(other.Contact())
-	members, err := roster.Open(r.folder("s1"), self, host)
+	members, err := roster.Open(t.Context(), r.folder("s1"), self, host)
 	must(t, err)
 	renew := func(ends int64) error {
 		tenancy, err := custody.NewTenancy(entry.Key, entry.Grant, self.Member, members.RunKey(), time.Unix(ends, 0))

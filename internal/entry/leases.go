@@ -38,6 +38,8 @@ func newLeases(c Config, t *holders) *leases {
 
 func (l *leases) run(ctx context.Context) {
 	term, heard := l.Self.Manifest.Lease, l.passedOn
+	var challenges sync.WaitGroup
+	defer challenges.Wait()
 	for ok := true; ok; ok = backoff.Sleep(ctx, min(term/10, exchangeFresh), l.wake) {
 		holders := l.holders.snapshot()
 		due := func(h holder) bool { return time.Since(l.renewed[h.channel]) >= term/3 }
@@ -55,6 +57,9 @@ func (l *leases) run(ctx context.Context) {
 			case l.Members.Revoked(h.Member):
 				l.passOn(holders) // The holder hears it before its channel closes.
 				h.channel.Close(wire.Refuse(wire.Denied, "%v", custody.ErrRevoked))
+			case due(h) && h.Attested: // A slow VM must not hold up the others.
+				challenges.Go(func() { l.renewOnReport(ctx, h) })
+				renewed[h.channel] = time.Now()
 			case due(h):
 				l.renew(h)
 				renewed[h.channel] = time.Now()
@@ -64,6 +69,15 @@ func (l *leases) run(ctx context.Context) {
 		}
 		l.renewed = renewed
 	}
+}
+
+// renewOnReport closes the channel of a VM that fails, which then comes back and is challenged again.
+func (l *leases) renewOnReport(ctx context.Context, h holder) {
+	if err := l.Members.Challenge(ctx, h.ID); err != nil {
+		h.channel.Close(wire.Refuse(wire.Denied, "%v", err))
+		return
+	}
+	l.renew(h)
 }
 
 func (l *leases) renew(h holder) {

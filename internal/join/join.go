@@ -124,11 +124,11 @@ func checkRole(dir folder.Dir, self folder.Membership, ticket *custody.Ticket, r
 	return nil
 }
 
-// homeEntry is the entry that an address without /p2p/ID stands for: the one that admitted the peer,
+// homeEntry is the entry that an address without /p2p/ID stands for: the one that its invite names,
 // or for a founder the one that the publisher wrote in its folder, which after a recovery is not the manifest's.
 func homeEntry(self folder.Membership, book *p2p.Book) peer.ID {
-	if binder := self.Grant.Binding.Signer; binder != self.Manifest.Publisher {
-		return binder
+	if invite, err := self.Grant.Application.Invite.Open(self.Manifest.Publisher); err == nil && invite.Entry != self.Manifest.Publisher {
+		return invite.Entry
 	}
 	if entries := book.Entries(); len(entries) > 0 {
 		return entries[len(entries)-1]
@@ -140,7 +140,7 @@ func offered(m *manifest.Manifest, invite custody.Invite) []int {
 	if invite.Role == custody.OpenHolder {
 		return m.OpenStages()
 	}
-	if invite.Role == custody.Holder && m.HasStage(invite.Stage) {
+	if (invite.Role == custody.Holder || invite.Role == custody.AttestedHolder) && m.HasStage(invite.Stage) {
 		return []int{invite.Stage}
 	}
 	return nil
@@ -184,14 +184,14 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 	if err != nil {
 		return err
 	}
-	if err := h.Dial(ctx, entry); err != nil {
-		return unreachable(err)
+	var grant custody.Grant
+	if ticket.Invite.Role == custody.AttestedHolder {
+		grant, err = application.BindOwn(m, key)
+	} else {
+		grant, err = bindAt(ctx, h, entry, application)
 	}
-	grant, err := redeemCall.Do(ctx, h, entry, application)
-	if wire.CodeOf(err) != "" {
-		return fmt.Errorf("the entry refused the invite: %w", err)
-	} else if err != nil {
-		return fmt.Errorf("the entry did not answer (%w); run the same command again, with the same --dir", err)
+	if err != nil {
+		return err
 	}
 	if member, err := grant.Verify(m); err != nil || member.ID != id || member.Invite != ticket.Invite.ID {
 		return errors.Join(errors.New("the entry returned a grant that is not ours; tell the publisher"), err)
@@ -200,6 +200,19 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 		return err
 	}
 	return dir.Write(folder.Grant, grant)
+}
+
+func bindAt(ctx context.Context, h *p2p.Host, entry peer.ID, application custody.Application) (custody.Grant, error) {
+	if err := h.Dial(ctx, entry); err != nil {
+		return custody.Grant{}, unreachable(err)
+	}
+	grant, err := redeemCall.Do(ctx, h, entry, application)
+	if wire.CodeOf(err) != "" {
+		err = fmt.Errorf("the entry refused the invite: %w", err)
+	} else if err != nil {
+		err = fmt.Errorf("the entry did not answer (%w); run the same command again, with the same --dir", err)
+	}
+	return grant, err
 }
 
 func unreachable(err error) error {

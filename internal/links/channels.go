@@ -93,7 +93,7 @@ func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) erro
 			if err != nil {
 				return err
 			}
-			if sameStage && message.Kind == mesh.KindRequest && !l.Members.IsPresent(channel.Peer(), message.Presence) {
+			if sameStage && message.Kind == mesh.KindRequest && !l.Members.IsPresent(l.ctx, channel.Peer(), message.Presence) {
 				channel.Send(kindMesh, mesh.Message{Kind: mesh.KindDeny, Side: message.Side, Reason: mesh.ReasonLease})
 				continue
 			}

@@ -51,6 +51,15 @@ func CutAt(c Config, stages, entry int) ([]Range, error) {
 	return ranges, nil
 }
 
+// Cost is the number of weights that a token reads in a stage.
+func (r Range) Cost(c Config) int64 {
+	cost := int64(r.Len()) * c.layerCost()
+	if r.Entry() {
+		cost += c.headCost()
+	}
+	return cost
+}
+
 func entryLayers(c Config, stages int) int {
 	layer, head := c.layerCost(), c.headCost()
 	dearest := func(entry int) int64 {

@@ -63,7 +63,9 @@ func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error)
 		if invite.Stage, err = p.chooseStage(ctx, offer.Stage, invite.Operator); err != nil {
 			return result, err
 		}
-		if invite.Stage == 0 && p.Manifest.Shielded {
+		if p.Manifest.IsAttested(invite.Stage) {
+			invite.Role, invite.Expires = custody.AttestedHolder, time.Time{}
+		} else if invite.Stage == 0 && p.Manifest.Shielded {
 			invite.Operator = ownOperator
 			result.Notes = append(result.Notes, "This invite gives out the shielded entry, which sees prompts and admits peers. Use it only on your own machines.")
 		}

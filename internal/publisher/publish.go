@@ -53,6 +53,9 @@ type Options struct {
 	Peers []string
 	// Open lists the stages that anyone may hold.
 	Open []int
+	// Attested lists the stages that go only into confidential VMs, and Policy is the file that says which.
+	Attested []int
+	Policy   string
 	// Unshielded lets the publisher invite other operators to hold the entry.
 	Unshielded bool
 	// AllowLogprobs lets clients read log-probabilities.
@@ -83,6 +86,10 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
+	policy, err := o.readPolicy()
+	if err != nil {
+		return nil, err
+	}
 	source, err := openSource(ctx, o.Model, o.Progress)
 	if err != nil {
 		return nil, err
@@ -92,6 +99,7 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
+	description.Attestation = policy
 	if err := source.prepareCalibration(o); err != nil {
 		return nil, err
 	}
@@ -203,6 +211,8 @@ func (o Options) describe(s *source) (manifest.Description, error) {
 		d.Stages = append(d.Stages, manifest.Stage{Layers: layers, Custody: manifest.Invited})
 		if slices.Contains(o.Open, stage) {
 			d.Stages[stage].Custody = manifest.Open
+		} else if slices.Contains(o.Attested, stage) {
+			d.Stages[stage].Custody = manifest.Attested
 		}
 	}
 	d.Text, err = manifest.Describe(bytes.NewReader(s.text))

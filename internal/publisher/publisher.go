@@ -176,6 +176,9 @@ func (p *Publisher) checkStage(operator string, stage int) error {
 	if !m.HasStage(stage) {
 		return fmt.Errorf("there is no stage %d; this model has stages 0 to %d", stage, len(m.Stages)-1)
 	}
+	if m.IsAttested(stage) { // Its operator sees nothing of it.
+		return nil
+	}
 	if held, ok := p.stageOf(operator); ok && held != stage {
 		return fmt.Errorf("operator %q has stage %d and keeps it for good, since whoever holds two stages can join them; use --stage %d", operator, held, held)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/audit"
 )
 
@@ -28,6 +29,9 @@ type Rig struct {
 	Opened func(session [16]byte, next peer.ID)
 	// GPU names the device of llama.cpp that is taken for the GPU, even if it is the CPU.
 	GPU string
+	// Roots replace AMD's and Intel's, and Machine the confidential VM in which the node runs.
+	Roots   *attest.Roots
+	Machine attest.Machine
 	// Auditor takes over an entry's audits: it is given a function that runs one, and none run by themselves.
 	Auditor func(once func(context.Context) (audit.Finding, error))
 }

@@ -1,6 +1,8 @@
 package roster
 
 import (
+	"context"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/signed"
@@ -25,9 +27,12 @@ func (r *Roster) Present(to peer.ID) (Presence, error) {
 	return signed.Sign(r.runKey, presence{To: to})
 }
 
-// IsPresent checks a holder's presence against its lease. An entry has no lease, and passes.
-func (r *Roster) IsPresent(from peer.ID, shown Presence) bool {
+// IsPresent checks a holder's presence against its lease, and a VM's report. An entry has no lease to check.
+func (r *Roster) IsPresent(ctx context.Context, from peer.ID, shown Presence) bool {
 	standing, err := r.Standing(from)
+	if err == nil {
+		err = r.Attest(ctx, standing.Member)
+	}
 	if err != nil || standing.IsEntry() {
 		return err == nil
 	}

@@ -6,16 +6,20 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/singleflight"
 
+	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/signed"
 	"github.com/gimbal/gimbal/internal/wire"
 )
@@ -50,8 +54,12 @@ type Roster struct {
 	runKey crypto.PrivKey
 	runID  peer.ID
 
+	verifier   attest.Verifier
+	challenges singleflight.Group
+
 	mu       sync.Mutex
 	known    map[peer.ID]acquaintance // this peer too
+	attested map[peer.ID]time.Time    // when each was last challenged and passed
 	swept    time.Time
 	revoked  custody.Revocations
 	watchers []func()
@@ -60,11 +68,12 @@ type Roster struct {
 	saved  int // revocations on disk
 }
 
-// Open reads the folder's revocations. A holder's roster also answers other peers.
-func Open(dir folder.Dir, self folder.Membership, h *p2p.Host) (_ *Roster, err error) {
+// Open reads the folder's revocations. A holder's roster also answers other peers. ctx gives only its values.
+func Open(ctx context.Context, dir folder.Dir, self folder.Membership, h *p2p.Host) (_ *Roster, err error) {
 	r := &Roster{self: self, dir: dir, host: h, known: map[peer.ID]acquaintance{
 		self.ID: {credential: custody.Credential{Grant: self.Grant}, standing: custody.Standing{Member: self.Member}},
 	}}
+	r.verifier, r.attested = attest.Verifier{Manifest: self.Manifest, Roots: rig.From(ctx).Roots}, map[peer.ID]time.Time{}
 	if r.runKey, _, err = crypto.GenerateEd25519Key(rand.Reader); err != nil {
 		return nil, err
 	}
@@ -113,7 +122,7 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	if err := r.addRevocations(reply.Revoked); r.Revoked(r.self.Member) {
 		return custody.Standing{}, errors.Join(custody.ErrRevoked, err)
 	}
-	standing, err := r.meet(id, reply.Credential)
+	standing, err := r.meet(ctx, id, reply.Credential)
 	if errors.Is(err, custody.ErrRevoked) {
 		err = fmt.Errorf("peer %s has been revoked", p2p.Short(id))
 	}
@@ -124,8 +133,8 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	return standing, err
 }
 
-func (r *Roster) answerHello(_ context.Context, from peer.ID, request greeting) (greeting, error) {
-	standing, err := r.meet(from, request.Credential)
+func (r *Roster) answerHello(ctx context.Context, from peer.ID, request greeting) (greeting, error) {
+	standing, err := r.meet(ctx, from, request.Credential)
 	if errors.Is(err, custody.ErrRevoked) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -146,7 +155,16 @@ func (r *Roster) Check(credential custody.Credential) (custody.Standing, error) 
 	return standing, err
 }
 
-func (r *Roster) meet(id peer.ID, credential custody.Credential) (custody.Standing, error) {
+func (r *Roster) meet(ctx context.Context, id peer.ID, credential custody.Credential) (custody.Standing, error) {
+	standing, err := r.Admit(ctx, id, credential)
+	if err != nil {
+		return standing, err
+	}
+	return r.record(credential, standing), nil
+}
+
+// Admit verifies a credential that a peer shows as its own, and a recent report if it needs one.
+func (r *Roster) Admit(ctx context.Context, id peer.ID, credential custody.Credential) (custody.Standing, error) {
 	standing, err := r.Check(credential)
 	if err != nil {
 		return standing, err
@@ -154,12 +172,18 @@ func (r *Roster) meet(id peer.ID, credential custody.Credential) (custody.Standi
 	if standing.ID != id {
 		return standing, errors.New("the grant is another key's")
 	}
+	return standing, r.Attest(ctx, standing.Member)
+}
+
+func (r *Roster) record(credential custody.Credential, standing custody.Standing) custody.Standing {
+	id := standing.ID
 	r.mu.Lock()
 	r.sweep()
 	before, seen := r.known[id]
 	// Several entries lease to one holder, and a copy of its folder may show no lease at all.
-	keep := seen && before.standing.Member == standing.Member && before.standing.LeaseEnds.After(standing.LeaseEnds) &&
-		!r.revoked.Covers(before.standing.Issuer)
+	outlasts := before.standing.LeaseEnds.After(standing.LeaseEnds) || r.unproven(standing.Issuer) && time.Now().Before(before.standing.LeaseEnds)
+	keep := seen && before.standing.Member == standing.Member && outlasts &&
+		!r.revoked.Covers(before.standing.Issuer) && !r.unproven(before.standing.Issuer)
 	if keep {
 		credential, standing = before.credential, before.standing
 	}
@@ -172,7 +196,7 @@ func (r *Roster) meet(id peer.ID, credential custody.Credential) (custody.Standi
 		r.host.Book.AddEntry(id)
 		r.notify()
 	}
-	return standing, nil
+	return standing
 }
 
 func (r *Roster) sweep() {
@@ -180,6 +204,7 @@ func (r *Roster) sweep() {
 		return
 	}
 	r.swept = time.Now()
+	maps.DeleteFunc(r.attested, func(_ peer.ID, at time.Time) bool { return time.Since(at) > r.self.Manifest.Lease })
 	for id, other := range r.known {
 		if id != r.self.ID && time.Since(other.met) > sweepPeriod && !r.host.IsConnected(id) {
 			delete(r.known, id)
@@ -248,11 +273,12 @@ func (r *Roster) Leased(id peer.ID) bool {
 	return err == nil && r.IsLeased(standing)
 }
 
-// IsLeased is Leased for a standing that Check returned.
+// IsLeased is Leased for a standing that Check returned. An attested entry has no lease: its latest report stands for one,
+// and the leases that it has signed lapse with it.
 func (r *Roster) IsLeased(standing custody.Standing) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return standing.Leased(time.Now(), &r.revoked)
+	return standing.Leased(time.Now(), &r.revoked) && !r.unproven(standing.Issuer) && (!standing.IsEntry() || !r.unproven(standing.Member))
 }
 
 // WithRevocations calls f with the list, which it must not keep.
@@ -264,7 +290,11 @@ func (r *Roster) WithRevocations(f func(*custody.Revocations) error) error {
 
 // Lease records a lease for a greeted peer, or for this one.
 func (r *Roster) Lease(id peer.ID, tenancy custody.Tenancy) error {
-	_, err := r.meet(id, custody.Credential{Grant: r.Credential(id).Grant, Tenancy: &tenancy})
+	credential := custody.Credential{Grant: r.Credential(id).Grant, Tenancy: &tenancy}
+	standing, err := r.Check(credential)
+	if err == nil {
+		r.record(credential, standing)
+	}
 	return err
 }
 

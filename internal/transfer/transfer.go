@@ -35,8 +35,8 @@ var chunkCall = wire.Call[chunkRequest, chunkReply]{
 
 // Serve gives a holder's shard to the leased holders of its stage, and an entry's tokenizer to any member.
 func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster) {
-	chunkCall.Serve(h, nil, func(_ context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
-		content, name, err := authorise(self, members, from, request)
+	chunkCall.Serve(h, nil, func(ctx context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
+		content, name, err := authorise(ctx, self, members, from, request)
 		if err != nil {
 			return chunkReply{}, wire.Refuse(wire.Denied, "%v", err)
 		}
@@ -51,13 +51,11 @@ func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.
 	})
 }
 
-func authorise(self folder.Membership, members *roster.Roster, from peer.ID, request chunkRequest) (manifest.Content, folder.Name, error) {
+func authorise(ctx context.Context, self folder.Membership, members *roster.Roster, from peer.ID, request chunkRequest) (manifest.Content, folder.Name, error) {
 	shard := self.Manifest.Stages[self.Stage].Shard
-	standing, err := members.Check(request.Credential)
+	standing, err := members.Admit(ctx, from, request.Credential)
 	switch {
 	case err != nil:
-	case standing.ID != from:
-		err = errors.New("the grant is another key's")
 	case request.Content.Equals(self.Manifest.Text.CID):
 		return self.Manifest.Text, folder.Text, nil
 	case !request.Content.Equals(shard.CID):
@@ -66,6 +64,9 @@ func authorise(self folder.Membership, members *roster.Roster, from peer.ID, req
 		err = members.WithRevocations(func(revoked *custody.Revocations) error {
 			return standing.MayFetchShard(self.Stage, time.Now(), revoked)
 		})
+		if err == nil && !members.IsLeased(standing) {
+			err = errors.New("this peer has no recent report from the entry that gave your lease; try again")
+		}
 	}
 	return shard, folder.Shard, err
 }

@@ -1,0 +1,62 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/gimbal/gimbal/internal/attest"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/rig"
+)
+
+const memoryMount = "/dev/shm"
+
+// confine gives a peer that is invited to an attested stage a new folder in memory. It reads nothing from Config.Dir:
+// the VM's host controls that, and could plant a key of its own there for the VM to vouch for.
+func (n *Node) confine(ctx context.Context) (err error) {
+	c := &n.config
+	if !isAttested(c.Invite) {
+		return nil
+	}
+	if c.Draft != "" || c.GPULayers != 0 || strings.EqualFold(strings.TrimSpace(c.Device), deviceGPU) {
+		return errors.New("a report covers neither a GPU nor a draft model; leave out --device gpu, --gpu-layers and --draft for an attested stage")
+	}
+	if n.vm = rig.From(ctx).Machine; n.vm == nil {
+		n.vm, err = attest.Local()
+	}
+	if err == nil {
+		c.Dir, err = attest.MemoryFolder(memoryMount)
+	}
+	if err != nil {
+		return fmt.Errorf("this invite is for an attested stage, but %w", err)
+	}
+	n.dir, c.Device = folder.Dir(c.Dir), deviceCPU
+	n.opened.Push(func() error { return os.RemoveAll(c.Dir) })
+	c.Log.Info("the stage is attested, so its folder is in memory and --dir is not used", "dir", c.Dir)
+	return nil
+}
+
+func isAttested(invite string) bool {
+	ticket, err := custody.ParseTicket(invite) // Joining reports a bad one.
+	return err == nil && ticket.Invite.Role == custody.AttestedHolder
+}
+
+// answerChallenges vouches only for a key that this process drew, and fails at once if no peer would believe it.
+func (n *Node) answerChallenges(ctx context.Context) error {
+	if !n.self.Attested {
+		return nil
+	}
+	if n.vm == nil {
+		return fmt.Errorf("%s was an attested peer's, and is good for one run only; delete it, and start with --join and the same invite", n.dir)
+	}
+	verifier := attest.Verifier{Manifest: n.self.Manifest, Roots: rig.From(ctx).Roots}
+	if err := verifier.Try(n.vm, n.self.ID); err != nil {
+		return fmt.Errorf("this VM cannot hold stage %d: %w", n.self.Stage, err)
+	}
+	attest.Serve(n.host, n.self.Manifest, n.vm, n.config.Log)
+	return nil
+}
