@@ -216,12 +216,15 @@ func (r *ring) covers(position int, x []float32, target int) bool {
 // interrupt holds the answer at its twentieth token while act runs.
 func (r *ring) interrupt(request query.Request, act func()) (client.Answer, error) {
 	r.idle()
-	held, release := make(chan struct{}), make(chan struct{})
+	begun, held, release, over := make(chan struct{}), make(chan struct{}), make(chan struct{}), make(chan struct{})
 	var once sync.Once
-	var begun atomic.Bool // Guesses can get that far before the first token is out.
 	r.onLayers(func(_ string, position int, x []float32, run func() error) error {
-		if begun.Load() && position+len(x)/r.Manifest.Config.Width > len(request.Prompt)+20 {
+		if r.covers(position, x, len(request.Prompt)+20) {
 			once.Do(func() {
+				select { // Guesses can get this far before the first token is out.
+				case <-begun:
+				case <-over:
+				}
 				close(held)
 				select { // A peer that is being closed waits for this call.
 				case <-release:
@@ -233,10 +236,16 @@ func (r *ring) interrupt(request query.Request, act func()) (client.Answer, erro
 	})
 	var acting sync.WaitGroup
 	defer acting.Wait()
+	defer close(over)
 	acting.Go(func() {
-		<-held
-		act()
-		close(release)
+		select {
+		case <-held:
+			act()
+			close(release)
+		case <-over:
+			r.t.Error("the answer ended before its twentieth token")
+		}
 	})
-	return r.client.Generate(r.t.Context(), request, func(int32) { begun.Store(true) })
+	begin := sync.OnceFunc(func() { close(begun) })
+	return r.client.Generate(r.t.Context(), request, func(int32) { begin() })
 }

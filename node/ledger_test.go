@@ -103,12 +103,16 @@ func TestBackgroundAuditsStayWithinTheirShareAndIsolateACheat(t *testing.T) {
 	entry, cheat := r.Peer("stage-0"), r.Peer("stage-2")
 	request := r.request(1)
 	request.Prompt = slices.Repeat(request.Prompt, 3)
-	r.eventually("an audit has run", func() bool { r.ask(request); return entry.Status().Audits.Audits > 0 })
+	askAfresh := func() { // Cached tokens are no traffic.
+		request.Prompt[0] = (request.Prompt[0] + 1) % 256
+		r.ask(request)
+	}
+	r.eventually("an audit has run", func() bool { askAfresh(); return entry.Status().Audits.Audits > 0 })
 	if a := entry.Status().Audits; a.Disagreements != 0 || a.Tokens == 0 || 50*a.Tokens > a.Traffic {
 		t.Errorf("honest audits: %+v", a)
 	}
 	r.spoil(cheat.Name)
-	r.eventually("the cheat is isolated", func() bool { r.ask(request); return entry.Status().Audits.IsolatedHolders == 1 })
+	r.eventually("the cheat is isolated", func() bool { askAfresh(); return entry.Status().Audits.IsolatedHolders == 1 })
 	r.eventually("the cheat's status says so", func() bool { return strings.Contains(cheat.Status().Why, "audits have isolated it") })
 	r.eventually("another peer's ledger says so", func() bool {
 		for _, c := range r.report("stage-1").Contributions {

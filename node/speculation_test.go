@@ -72,6 +72,11 @@ func TestTheNextTurnResumesOnlyItsOwnClientsCache(t *testing.T) {
 	if cold.Cached != 0 {
 		t.Errorf("a stranger was given %d cached tokens", cold.Cached)
 	}
+	scoped := next
+	scoped.CacheScope = "another user"
+	if cached := r.ask(scoped).Cached; cached != 0 {
+		t.Errorf("another user of the client was given %d cached tokens", cached)
+	}
 	// A client may go to either entry, and routes may change with load, so a cache is not always there.
 	r.eventually("a turn is resumed", func() bool {
 		r.ask(first)

@@ -131,7 +131,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 			owe(len(request.Prompt))
 			err = wire.On(packet, g.accept)
 		case packet.Kind == query.KindToken && accepted:
-			if err = wire.On(packet, g.take); err == nil {
+			if err = g.take(packet); err == nil {
 				owe(1)
 			}
 		case packet.Kind == query.KindDone:
@@ -159,7 +159,11 @@ func (g *generation) accept(accepted query.Accepted) error {
 	return nil
 }
 
-func (g *generation) take(token query.Token) error {
+func (g *generation) take(packet wire.Packet) error {
+	token, err := query.ReadToken(packet)
+	if err != nil {
+		return err
+	}
 	if token.ID < 0 || int(token.ID) >= g.client.Manifest.Config.Vocab || g.complete() || g.request.Logprobs != (token.Odds != nil) {
 		return wire.Refuse(wire.Failed, "the entry sent a token that cannot be part of this answer")
 	}

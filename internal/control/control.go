@@ -89,7 +89,7 @@ type Open struct {
 	Resume links.Session `json:"resume,omitzero"`
 }
 
-// Close ends a session.
+// Close ends a session, or frees the cache that one left.
 type Close struct {
 	Session links.Session `json:"session"`
 	// Keep asks the holder to keep its cache, while it has the room.

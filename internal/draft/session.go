@@ -34,11 +34,18 @@ func (m *Model) Begin(tokens int, sampling sample.Params, earlier *Session) *Ses
 	return &Session{model: m, key: rand.Text(), slot: slot, head: m.stage.NewHead(), sampler: sample.New(sampling), read: read}
 }
 
-// End leaves the cache for a later Begin.
-func (s *Session) End() {
-	s.slot.Keep(s.key)
+// End frees the cache, or keeps it for a later Begin.
+func (s *Session) End(keep bool) {
+	if keep {
+		s.slot.Keep(s.key)
+	} else {
+		s.slot.Release()
+	}
 	s.slot, s.head, s.sampler = nil, nil, nil
 }
+
+// Forget frees the cache that End left.
+func (s *Session) Forget() { s.model.stage.Forget(s.key) }
 
 // Unread implements speculate.Model. The last token is always read again, for its state.
 func (s *Session) Unread(text []int32) int {
@@ -89,5 +96,8 @@ func (s *Session) Next(text []int32) (token int32, probability float64, ok bool)
 	return token, 1 / total, true
 }
 
-// TokenTime implements speculate.Model.
-func (s *Session) TokenTime() time.Duration { return s.model.stage.TokenTime() }
+// TokenTime implements speculate.Model. It is bounded, since a model that seemed too slow would never be timed again.
+func (s *Session) TokenTime() time.Duration {
+	usual, least := s.model.stage.TokenTime()
+	return min(usual, 2*least)
+}

@@ -81,21 +81,25 @@ func (r *ring) checkStatusCommand() {
 
 func (r *ring) checkChatting(want string) {
 	t := r.t
-	read, write, err := os.Pipe()
-	must(t, err)
-	const tokens = 300
-	long := r.startWith(nil, write, question("--max-tokens", fmt.Sprint(tokens))...)
-	must(t, write.Close())
-	first := make([]byte, 2*tokens)
-	n, err := read.Read(first)
-	must(t, err)
-	rest, err := io.ReadAll(read)
-	must(t, err)
-	long.succeeds()
-	if text := string(first[:n]) + string(rest); n >= tokens || len(text) != tokens+1 || !strings.HasPrefix(text, want) {
-		t.Errorf("the pipe gave %d bytes, then %d: %.40q, want %q first", n, len(rest), text, want)
-	}
-	must(t, read.Close())
+	// A test that loses its core for a moment sees the whole answer at once.
+	eventually(t, "an answer comes through a pipe in parts", func() bool {
+		read, write, err := os.Pipe()
+		must(t, err)
+		const tokens = 300
+		long := r.startWith(nil, write, question("--max-tokens", fmt.Sprint(tokens), "--no-speculation")...)
+		must(t, write.Close())
+		first := make([]byte, 2*tokens)
+		n, err := read.Read(first)
+		must(t, err)
+		rest, err := io.ReadAll(read)
+		must(t, err)
+		long.succeeds()
+		if text := string(first[:n]) + string(rest); len(text) != tokens+1 || !strings.HasPrefix(text, want) {
+			t.Errorf("the pipe gave %d bytes, then %d: %.40q, want %q first", n, len(rest), text, want)
+		}
+		must(t, read.Close())
+		return n < tokens
+	})
 
 	typed := strings.NewReader(prompt + "\r\n\r\n" + prompt + "\n /NEW \n" + prompt + "\n/quit\nnever asked\n")
 	replies := strings.Split(r.startWith(typed, nil, "chat", "--dir", "client", "--temperature", "0", "--max-tokens", "16").succeeds(), "\n")
@@ -170,9 +174,7 @@ func TestKillingPeersInMidRotationLosesNothing(t *testing.T) {
 		}
 		r.ask()
 	}
-	if got := r.ask("--max-tokens", "300"); got.Rotations == 0 {
-		t.Error("no link rotated during a long answer")
-	}
+	eventually(t, "a link rotates during a long answer", func() bool { return r.ask("--max-tokens", "300", "--no-speculation").Rotations > 0 })
 	r.kill("s1")
 	if ports := r.ports("s1"); len(ports) < 2 || len(ports) > 4 {
 		t.Errorf("two links have %d ports after all that", len(ports))
@@ -253,7 +255,7 @@ func TestCtrlCFinishesSessionsAndWithdrawsTheRecord(t *testing.T) {
 	eventually(t, "stage 1 is advertised", func() bool { return len(guest.advertised(1)) == 1 })
 
 	const tokens = 400
-	long := r.start(question("--max-tokens", fmt.Sprint(tokens))...)
+	long := r.start(question("--max-tokens", fmt.Sprint(tokens), "--no-speculation")...)
 	eventually(t, "the answer has begun", func() bool { return long.stdout.String() != "" })
 	must(t, r.peers["s1"].cmd.Process.Signal(os.Interrupt))
 	if text := long.succeeds(); len(text) != tokens+1 {

@@ -70,19 +70,23 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 		return err
 	}
 	var earlier *prefix
+	asker := owner{client, request.CacheScope}
 	if request.Copies() == 1 {
-		earlier = e.prefixes.take(client, request.Prompt)
+		earlier = e.prefixes.take(asker, request.Prompt)
 	}
 	capacity := len(request.Prompt) + request.Room(config)
 	panel := e.newPanel(request, capacity, earlier)
 	decoder := e.newDecoder(request, panel, picker, earlier)
 	charged, err := e.generate(ctx, channel, request, decoder)
 	done, kept := panel.close(decoder.guesser.Known())
+	if earlier != nil {
+		e.forgetPrefix(earlier) // The route may have changed.
+	}
 	if decoder.draft != nil {
-		decoder.draft.End()
+		decoder.draft.End(kept != nil)
 	}
 	if kept != nil {
-		kept.client, kept.draft = client, decoder.draft
+		kept.owner, kept.draft = asker, decoder.draft
 		e.prefixes.add(kept)
 	}
 	e.audits.noteSession(max(charged-done.Cached, 0), capacity)
@@ -110,14 +114,15 @@ func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request que
 		return 0, err
 	}
 	channel.Send(query.KindAccepted, request.Accepted())
-	var latest query.Token
 	err = decoder.run(ctx, func(token query.Token) error {
 		if err := earn(1); err != nil {
 			return err
 		}
-		latest = token
-		channel.Send(query.KindToken, &latest)
-		return nil
+		packet, err := token.Packet()
+		if err == nil {
+			channel.SendPacket(packet)
+		}
+		return err
 	})
 	return charged, err
 }

@@ -67,6 +67,7 @@ type Entry struct {
 // Start begins to serve holders and clients. ctx gives only its values.
 func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 	e := &Entry{Config: c, started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient)}
+	e.prefixes.forget = e.forgetPrefix
 	e.tokens, e.stepRate = ratchet.New(c.Dir), wire.NewLimiter(stepRate)
 	if e.isolation, err = openIsolation(c, e.holders.touch); err != nil {
 		return nil, err

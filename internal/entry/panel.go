@@ -124,7 +124,8 @@ func (p *panel) isDue() bool {
 
 func (p *panel) costs() speculate.Costs {
 	costs := p.courses[0].lap.costs
-	costs.Compute += p.entry.Stage.TokenTime()
+	own, _ := p.entry.Stage.TokenTime()
+	costs.Compute += own
 	costs.Sessions += p.entry.gate.running()
 	return costs
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/draft"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/speculate"
@@ -14,13 +15,20 @@ import (
 )
 
 const (
-	minPrefix         = 16 // tokens
-	prefixesPerClient = 4
+	minPrefix        = 16 // tokens
+	prefixesPerOwner = 4
+	maxPrefixes      = stage.MaxSessions - maxActive
 )
+
+// An owner is a client, or one of the users whom a client keeps apart.
+type owner struct {
+	client peer.ID
+	scope  string
+}
 
 // A prefix is a finished session whose caches its route has been asked to keep.
 type prefix struct {
-	client  peer.ID
+	owner
 	session links.Session
 	route   []peer.ID
 	tokens  []int32
@@ -28,22 +36,37 @@ type prefix struct {
 	expiry  *time.Timer
 }
 
-// prefixes is the prefix cache. A client is only ever given its own, since the time to a first token would show what others have asked.
+// prefixes is the prefix cache. An owner is only ever given its own, since the time to a first token would show what others have asked.
 type prefixes struct {
+	forget func(*prefix)
+
 	mu  sync.Mutex
 	all []*prefix // oldest first
+}
+
+// forgetPrefix frees what is left of a prefix on every stage.
+func (e *Entry) forgetPrefix(p *prefix) {
+	e.Stage.Forget(p.session.CacheKey(e.Self.ID))
+	if p.draft != nil {
+		p.draft.Forget()
+	}
+	for _, id := range p.route[1:] {
+		if h := e.holders.get(id); h != nil {
+			h.channel.Send(control.KindClose, control.Close{Session: p.session})
+		}
+	}
 }
 
 func (c *prefixes) add(p *prefix) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.count(p.client) == prefixesPerClient {
-		c.remove(slices.IndexFunc(c.all, func(other *prefix) bool { return other.client == p.client }))
-	} else if len(c.all) == stage.MaxSessions {
-		c.remove(0)
+	if c.count(p.owner) == prefixesPerOwner {
+		c.forget(c.remove(slices.IndexFunc(c.all, func(other *prefix) bool { return other.owner == p.owner })))
+	} else if len(c.all) == maxPrefixes {
+		c.forget(c.remove(c.oldestOfGreediest()))
 	}
 	c.all = append(c.all, p)
-	p.expiry = time.AfterFunc(stage.KeepFor, func() {
+	p.expiry = time.AfterFunc(stage.KeepFor, func() { // The stages have timers of their own.
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if at := slices.Index(c.all, p); at >= 0 {
@@ -52,28 +75,44 @@ func (c *prefixes) add(p *prefix) {
 	})
 }
 
-func (c *prefixes) count(client peer.ID) (n int) {
+func (c *prefixes) count(o owner) (n int) {
 	for _, p := range c.all {
-		if p.client == client {
+		if p.owner == o {
 			n++
 		}
 	}
 	return n
 }
 
-func (c *prefixes) remove(at int) {
-	c.all[at].expiry.Stop()
-	c.all = slices.Delete(c.all, at, at+1)
+// oldestOfGreediest keeps a client with many scopes from pushing out the other clients.
+func (c *prefixes) oldestOfGreediest() (oldest int) {
+	held := map[peer.ID]int{}
+	for _, p := range c.all {
+		held[p.client]++
+	}
+	for at, p := range c.all {
+		if held[p.client] > held[c.all[oldest].client] {
+			oldest = at
+		}
+	}
+	return oldest
 }
 
-// take hands over the client's prefix that saves most of the prompt, cut to what they share, or nil.
+func (c *prefixes) remove(at int) *prefix {
+	p := c.all[at]
+	p.expiry.Stop()
+	c.all = slices.Delete(c.all, at, at+1)
+	return p
+}
+
+// take hands over the owner's prefix that saves most of the prompt, cut to what they share, or nil.
 // What is cut off is lost, so a prefix that mostly differs is left for its own conversation, unless it is the next to go anyway.
-func (c *prefixes) take(client peer.ID, prompt []int32) *prefix {
+func (c *prefixes) take(o owner, prompt []int32) *prefix {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	best, most, doomed := -1, minPrefix-1, c.count(client) == prefixesPerClient
+	best, most, doomed := -1, minPrefix-1, c.count(o) == prefixesPerOwner
 	for at, p := range c.all {
-		if p.client != client {
+		if p.owner != o {
 			continue
 		}
 		// The last token is computed again, for its state.
@@ -85,8 +124,7 @@ func (c *prefixes) take(client peer.ID, prompt []int32) *prefix {
 	if best < 0 {
 		return nil
 	}
-	p := c.all[best]
-	c.remove(best)
+	p := c.remove(best)
 	p.tokens = p.tokens[:most]
 	return p
 }

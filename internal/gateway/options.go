@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -19,7 +21,7 @@ const (
 func (g *gateway) readOptions(f *fields, maxTokens int) *job {
 	f.take("model", new(string))
 	// These label a request or tune OpenAI's own service, and cannot change the answer.
-	f.ignore("user", "safety_identifier", "metadata", "service_tier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options")
+	f.ignore("safety_identifier", "metadata", "service_tier", "prompt_cache_retention", "prompt_cache_options")
 
 	j := &job{n: within(f, "n", 1, 1, maxChoices)}
 	f.take("stream", &j.stream)
@@ -33,6 +35,7 @@ func (g *gateway) readOptions(f *fields, maxTokens int) *job {
 	j.streamUsage = stream.Usage
 
 	q := &j.question
+	q.CacheScope = readScope(f)
 	q.MaxTokens = within(f, "max_tokens", maxTokens, 1, math.MaxInt32)
 	q.Sampling.Temperature = within(f, "temperature", 1.0, 0, 2)
 	q.Sampling.TopK = max(within(f, "top_k", 0, -1, math.MaxInt32), 0)
@@ -50,6 +53,17 @@ func (g *gateway) readOptions(f *fields, maxTokens int) *job {
 		q.Stops = g.Stops
 	}
 	return j
+}
+
+// readScope is a hash, since the entry need not know the users' names.
+func readScope(f *fields) string {
+	var user, key string
+	f.take("user", &user)
+	f.take("prompt_cache_key", &key)
+	if user+key == "" {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q%q", user, key)))
 }
 
 func readStops(f *fields) []string {

@@ -63,6 +63,19 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 	})
 }
 
+func (h *Holder) close(u *uplink, entry peer.ID, closing control.Close) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch s := u.sessions[closing.Session]; {
+	case s != nil && closing.Keep:
+		s.end(errKeep)
+	case s != nil:
+		s.end(nil)
+	case h.stage != nil:
+		h.stage.Forget(closing.Session.CacheKey(entry))
+	}
+}
+
 // serve returns why the session was refused or ended, and the kind of packet that says so.
 func (h *Holder) serve(ctx context.Context, channel *wire.Channel, open control.Open) (wire.Kind, error) {
 	entry := channel.Peer()

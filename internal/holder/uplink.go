@@ -198,13 +198,7 @@ func (h *Holder) obey(ctx context.Context, u *uplink, channel *wire.Channel, pac
 		})
 	case control.KindClose:
 		return wire.On(packet, func(closing control.Close) error {
-			h.mu.Lock()
-			defer h.mu.Unlock()
-			if s := u.sessions[closing.Session]; s != nil && closing.Keep {
-				s.end(errKeep)
-			} else if s != nil {
-				s.end(nil)
-			}
+			h.close(u, channel.Peer(), closing)
 			return nil
 		})
 	}

@@ -17,6 +17,7 @@ import (
 const (
 	maxStops  = 256
 	maxRoutes = 3
+	maxScope  = 128 // bytes
 )
 
 // Line returns the protocol, with limits that fit the model's context.
@@ -51,6 +52,8 @@ type Request struct {
 	NoWait bool `json:"no_wait,omitempty"`
 	// NoSpeculation has the entry send one token round at a time.
 	NoSpeculation bool `json:"no_speculation,omitempty"`
+	// CacheScope keeps a client's own users apart: a request resumes only the caches of those with the same scope.
+	CacheScope string `json:"cache_scope,omitempty"`
 	// Answered counts the tokens at the end of Prompt that are part of the answer. Penalties and Grammar go on from them.
 	Answered int `json:"answered,omitempty"`
 	Shaping
@@ -74,6 +77,8 @@ func (r Request) Validate(c model.Config) error {
 		return wire.Refuse(wire.Invalid, "the tokens already answered must follow a prompt")
 	case r.Grammar != nil && len(r.Stops) == 0:
 		return wire.Refuse(wire.Invalid, "an answer with a grammar needs a stop token to end with")
+	case len(r.CacheScope) > maxScope:
+		return wire.Refuse(wire.Invalid, "a cache scope has at most %d bytes", maxScope)
 	case len(r.Stops) > maxStops:
 		return wire.Refuse(wire.Invalid, "a request has at most %d stop tokens", maxStops)
 	case slices.ContainsFunc(r.Prompt, func(id int32) bool { return id < 0 || int(id) >= c.Vocab }):
@@ -98,13 +103,6 @@ type Accepted struct {
 
 // Accepted is the reply of an entry that knows every option of the request.
 func (r Request) Accepted() Accepted { return Accepted{Routes: r.Copies(), Honours: r.used()} }
-
-// A Token is the next one of the answer.
-type Token struct {
-	ID int32 `json:"id"`
-	// Odds is set if the request asked for log-probabilities.
-	Odds *sample.Odds `json:"odds,omitempty"`
-}
 
 // Done follows the last token.
 type Done struct {

@@ -154,32 +154,31 @@ func (g *Guesser) extend(c Costs, leading bool, landed func() bool) {
 	}
 	g.echoes.index(g.Known())
 	for len(g.text) < g.limit && len(g.text)-g.sent < g.frameTokens && len(g.guesses) < maxAhead && (leading || !landed()) {
-		next, step := g.plan()
-		likely, cost := chance*next.chance, c.row()+c.shared(step)
-		opens := !leading && len(g.text) == g.sent
-		if likely*seconds <= cost*expected || drafting > 0 && drafting+step > patience || opens && !c.follows(likely, step) {
-			return
+		pays := func(next guess, step float64) bool {
+			likely, opens := chance*next.chance, !leading && len(g.text) == g.sent
+			return likely*seconds > (c.row()+c.shared(step))*expected && (!opens || c.follows(likely, step))
 		}
-		if !g.make(next) {
+		next, step := g.nextEcho(), 0.0
+		if g.model != nil && float64(g.anyDraft) > next.chance && g.model.Unread(g.text) <= g.frameTokens {
+			if drafted, took := (guess{chance: float64(g.anyDraft), drafted: &g.anyDraft}), g.model.TokenTime().Seconds(); pays(drafted, took) {
+				next, step = drafted, took
+			}
+		}
+		if !pays(next, step) || drafting > 0 && drafting+step > patience || !g.make(next) {
 			return
 		}
 		chance *= g.guesses[len(g.guesses)-1].chance
-		expected, seconds, drafting = expected+chance, seconds+cost, drafting+step
+		expected, seconds, drafting = expected+chance, seconds+c.row()+c.shared(step), drafting+step
 	}
 }
 
-// plan chooses where the next guess would come from, and says how many seconds it would take to make.
-func (g *Guesser) plan() (next guess, seconds float64) {
+func (g *Guesser) nextEcho() guess {
 	last := g.lastEcho
 	if len(g.guesses) > 0 {
 		last = g.guesses[len(g.guesses)-1].echo
 	}
-	next.echo = g.echoes.find(g.text, last)
-	next.chance = float64(g.echoOdds[next.echo.length])
-	if g.model != nil && float64(g.anyDraft) > next.chance && g.model.Unread(g.text) <= g.frameTokens {
-		return guess{chance: float64(g.anyDraft), drafted: &g.anyDraft}, g.model.TokenTime().Seconds()
-	}
-	return next, 0
+	found := g.echoes.find(g.text, last)
+	return guess{chance: float64(g.echoOdds[found.length]), echo: found}
 }
 
 func (g *Guesser) make(next guess) (ok bool) {

@@ -44,6 +44,7 @@ func newPace(token time.Duration) pace {
 	return pace{fastest: token, token: token, prefill: token}
 }
 
+// note takes a single stall for little.
 func (p *pace) note(first *job, tokens int, took time.Duration) {
 	took = max(took, time.Microsecond)
 	switch {
@@ -51,9 +52,9 @@ func (p *pace) note(first *job, tokens int, took time.Duration) {
 		p.prefill += (took/time.Duration(tokens) - p.prefill) / 2
 	case tokens > 1:
 	case first.logits != nil:
-		p.head += (took - p.head) / 8
+		p.head += (min(took, 4*p.token+2*p.head) - p.head) / 8
 	default:
-		p.fastest, p.token = min(p.fastest, took), p.token+(took-p.token)/50
+		p.fastest, p.token = min(p.fastest, took), p.token+(min(took, 4*p.token)-p.token)/50
 	}
 }
 

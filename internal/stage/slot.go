@@ -48,7 +48,7 @@ func (s *Stage) Reserve(tokens int, resume string) (*Slot, error) {
 	}
 	s.sessions++
 	s.reserved += need
-	if at := slices.IndexFunc(s.kept, func(k *kept) bool { return k.key == resume }); at >= 0 {
+	if at := s.find(resume); at >= 0 {
 		slot.cache = s.take(at)
 	}
 	s.evict()
@@ -56,6 +56,19 @@ func (s *Stage) Reserve(tokens int, resume string) (*Slot, error) {
 		slot.cache = s.engine.NewCache()
 	}
 	return slot, nil
+}
+
+// Forget frees the cache that is kept under a key, if there is one.
+func (s *Stage) Forget(key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at := s.find(key); at >= 0 {
+		s.take(at).Free()
+	}
+}
+
+func (s *Stage) find(key string) int {
+	return slices.IndexFunc(s.kept, func(k *kept) bool { return k.key == key })
 }
 
 func (s *Stage) take(at int) engine.Cache {
@@ -94,13 +107,7 @@ func (t *Slot) Keep(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.vacate()
-	k.expiry = time.AfterFunc(KeepFor, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if at := slices.Index(s.kept, k); at >= 0 {
-			s.take(at).Free()
-		}
-	})
+	k.expiry = time.AfterFunc(KeepFor, func() { s.Forget(key) })
 	s.kept = append(s.kept, k)
 	s.evict()
 }

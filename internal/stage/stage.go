@@ -88,11 +88,11 @@ func (s *Stage) Capacity() routing.Capacity {
 	}
 }
 
-// TokenTime is how long one token takes alone, in the layers and the head.
-func (s *Stage) TokenTime() time.Duration {
+// TokenTime is how long one token usually takes alone, in the layers and the head, and the least that it has taken in the layers.
+func (s *Stage) TokenTime() (usual, least time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.queue.pace.token + s.queue.pace.head
+	return s.queue.pace.token + s.queue.pace.head, s.queue.pace.fastest
 }
 
 // Embed returns the tokens' embeddings, which last until the slot's next Embed. Only the entry has them.

@@ -1,0 +1,32 @@
+package entry
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+)
+
+func TestPrefixesStayWithTheirOwnerAndOneClientCannotPushOutAnother(t *testing.T) {
+	forgotten := 0
+	c := prefixes{forget: func(*prefix) { forgotten++ }}
+	chat := slices.Repeat([]int32{1}, 100)
+	ada := owner{client: "ada"}
+	c.add(&prefix{owner: ada, tokens: chat})
+	for i := range 100 {
+		c.add(&prefix{owner: owner{"bob", fmt.Sprint(i)}, tokens: chat})
+	}
+	if len(c.all) != maxPrefixes || forgotten != 101-maxPrefixes {
+		t.Errorf("%d are kept, and %d were forgotten", len(c.all), forgotten)
+	}
+	for _, stranger := range []owner{{client: "bob"}, {"ada", "99"}} {
+		if c.take(stranger, chat) != nil {
+			t.Errorf("%v was given another's prefix", stranger)
+		}
+	}
+	if c.take(ada, chat[:40]) != nil {
+		t.Error("a prompt that shares little took a long prefix")
+	}
+	if p := c.take(ada, chat); p == nil || len(p.tokens) != 99 || c.take(ada, chat) != nil {
+		t.Errorf("got %+v", p)
+	}
+}
