@@ -32,6 +32,9 @@ const (
 // The normalised stream takes less, since a few large directions make up most of its diagonal.
 var damping = [inputs]float32{attentionInput: 0.1, attended: 0.3, feedForwardInput: 0.1, hidden: 0.3}
 
+// firstTokenWeight is high because every later token attends to the first, so its errors never average out.
+const firstTokenWeight = 4
+
 var inputOf = map[string]int{
 	"attn_q": attentionInput, "attn_k": attentionInput, "attn_v": attentionInput, "attn_output": attended,
 	"ffn_gate": feedForwardInput, "ffn_up": feedForwardInput, "ffn_down": hidden,
@@ -133,6 +136,7 @@ func (r *Run) observe(path string, layers model.Range, index int, step func() er
 		}
 		// What a matrix adds to the stream matters in proportion to the stream, which for a first token can be 100 times longer.
 		even, relative := slices.Repeat([]float32{1}, len(window)), inverseLengths(x, r.config.Width)
+		even[0], relative[0] = firstTokenWeight, firstTokenWeight*relative[0]
 		weights := [inputs][]float32{attentionInput: even, attended: relative, feedForwardInput: even, hidden: relative}
 		for i, input := range tape.Inputs(0) {
 			if r.moments[i] != nil {
