@@ -45,7 +45,10 @@ func subjects(tb testing.TB) []subject {
 		if i < 0 {
 			tb.Fatalf("there is no device %s among %v", name, library.Devices)
 		}
-		all = append(all, subject{name: name, device: &library.Devices[i]}, subject{name: name + "+go", device: &library.Devices[i], layers: 1})
+		all = append(all, subject{name: name, device: &library.Devices[i]})
+		if !testing.Short() {
+			all = append(all, subject{name: name + "+go", device: &library.Devices[i], layers: 1})
+		}
 	}
 	return all
 }

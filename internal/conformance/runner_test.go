@@ -34,7 +34,7 @@ func TestLogitsAreTransformers(t *testing.T) {
 			for j, quant := range quants {
 				// A split stage takes each architecture and each format once. Lavapipe compiles shaders for each.
 				pair := name + "/" + string(quant)
-				if testing.Short() && pair != "llama/f32" && pair != "qwen3/q8_0" || !testing.Short() && s.layers > 0 && i != j {
+				if testing.Short() && pair != "llama/f32" && pair != "qwen3/q8_0" || s.layers > 0 && i != j {
 					continue
 				}
 				t.Run(pair, func(t *testing.T) {
@@ -205,6 +205,9 @@ func TestFreeAndCloseDuringForward(t *testing.T) {
 
 // Sessions reserve whole pages, and must never find the room smaller than it was said to be.
 func TestTheWholeRoomCanBeFilledAgainAndAgain(t *testing.T) {
+	if testing.Short() {
+		t.Skip("lavapipe would need a thousand passes")
+	}
 	_, shard := tiny(t, "llama", model.F32)
 	width := shard.Config.Width
 	input := randomValues(1, engine.PageTokens*width)
