@@ -20,6 +20,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/hub"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/node"
@@ -90,7 +91,7 @@ func newDemoAsker(cmd *cobra.Command) (a *asker, given func() string) {
 		}
 	})
 	return a, func() string {
-		if i := slices.IndexFunc(own, cmd.Flags().Changed); i >= 0 {
+		if i := slices.IndexFunc(own, func(name string) bool { return console.IsTyped(cmd.Flags().Lookup(name)) }); i >= 0 {
 			return own[i]
 		}
 		return ""
@@ -107,15 +108,20 @@ func chatInDemo(cmd *cobra.Command, asker *asker) func(*swarm.Swarm, *client.Cli
 	}
 }
 
-// demoName is the same for the same model and layout. A model in a folder is known by its files' sizes and times.
+// demoName is the same for the same model and layout. A model on disk is known by its files' sizes and times.
 func demoName(o publisher.Options) string {
 	identity := sha256.New()
 	name := o.Model
-	if files, err := os.ReadDir(o.Model); err == nil {
-		name, _ = filepath.Abs(o.Model) // Without it, the files still tell models apart.
+	if path, ok := hub.Local(o.Model); ok {
+		name, _ = filepath.Abs(path) // Without it, the files still tell models apart.
+		files, _ := os.ReadDir(path) // A GGUF file has none.
+		paths := []string{path}
 		for _, file := range files {
-			if info, err := os.Stat(filepath.Join(o.Model, file.Name())); err == nil && !info.IsDir() {
-				console.Printf(identity, "%s %d %d\n", file.Name(), info.Size(), info.ModTime().UnixNano())
+			paths = append(paths, filepath.Join(path, file.Name()))
+		}
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil && !info.IsDir() {
+				console.Printf(identity, "%s %d %d\n", info.Name(), info.Size(), info.ModTime().UnixNano())
 			}
 		}
 	}

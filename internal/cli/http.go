@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/gateway"
@@ -43,14 +44,29 @@ func demoRoutes(s *swarm.Swarm, c *client.Client) http.Handler {
 	return routes(web.ForDemo(s, c), monitor, c)
 }
 
-// showPeer serves an operator's page in the background until stop is called. The peer goes on if that fails.
-func showPeer(server *gateway.Server, peer *node.Node, log *slog.Logger) (stop func()) {
+// A peerPage is an operator's page, with /metrics and /healthz. Until it has a peer, it says that one is starting.
+type peerPage struct{ routes atomic.Pointer[http.Handler] }
+
+func (p *peerPage) show(peer *node.Node) {
+	p.routes.Store(new(routes(web.ForPeer(peer), metrics.ForPeer(peer), nil)))
+}
+
+func (p *peerPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if routes := p.routes.Load(); routes != nil {
+		(*routes).ServeHTTP(w, r)
+		return
+	}
+	w.Header().Set("Refresh", "2")
+	http.Error(w, "the peer is starting", http.StatusServiceUnavailable)
+}
+
+// serve runs in the background until stop is called. The peer goes on if that fails.
+func (p *peerPage) serve(server *gateway.Server, log *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
-	log.Info("showing this peer's page", "url", server.URL())
 	go func() {
 		defer close(done)
-		if err := server.Serve(ctx, routes(web.ForPeer(peer), metrics.ForPeer(peer), nil), log); err != nil {
+		if err := server.Serve(ctx, p, log); err != nil {
 			log.Error("the page and the metrics have stopped; restart the peer to get them back", "error", err)
 		}
 	}()

@@ -80,6 +80,10 @@ func parseMemory(size string) (int64, error) {
 }
 
 func serve(ctx context.Context, config node.Config, drain time.Duration, server *gateway.Server) error {
+	var page peerPage
+	if server != nil {
+		defer page.serve(server, config.Log)()
+	}
 	peer, err := node.Start(ctx, config)
 	if err != nil {
 		return err
@@ -90,7 +94,8 @@ func serve(ctx context.Context, config node.Config, drain time.Duration, server 
 		config.Log.Info("listening", "address", addr)
 	}
 	if server != nil {
-		defer showPeer(server, peer, config.Log)()
+		page.show(peer)
+		config.Log.Info("showing this peer's page", "url", server.URL())
 	}
 	select {
 	case <-peer.Done():

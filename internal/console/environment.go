@@ -85,6 +85,9 @@ func expected(flag *pflag.Flag) string {
 	return "a value that --" + flag.Name + " takes"
 }
 
+// IsTyped reports whether a flag is on the command line, and not set by its variable.
+func IsTyped(flag *pflag.Flag) bool { return flag.Changed && flag.Annotations[inEffectKey] == nil }
+
 func variablesInEffect(cmd *cobra.Command) (names []string) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) { names = append(names, flag.Annotations[inEffectKey]...) })
 	return names

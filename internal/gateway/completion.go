@@ -41,7 +41,7 @@ func (g *gateway) readCompletion(f *fields) *job {
 			return j
 		case written[0] != '"':
 			f.decode("prompt", written, &p.ids)
-			p.text = g.Codec.Decode(p.ids)
+			p.text = g.Codec.Decode(p.ids[:min(len(p.ids), g.Manifest.Config.Context)]) // More are refused.
 		case f.decode("prompt", written, &p.text):
 			p.ids, err = g.Codec.Encode(p.text)
 		}

@@ -18,8 +18,6 @@ type object struct {
 	values map[string]any
 }
 
-func (o *object) MarshalJSON() ([]byte, error) { return []byte(spell(o.values)), nil }
-
 func (o *object) has(key string) bool {
 	_, ok := o.values[key]
 	return ok
@@ -71,8 +69,27 @@ func spell(value any) string {
 	var out strings.Builder
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // What was parsed can be encoded.
+	_ = encoder.Encode(plain(value)) // What was parsed can be encoded.
 	return strings.TrimSuffix(out.String(), "\n")
+}
+
+// plain replaces objects with maps.
+func plain(value any) any {
+	switch value := value.(type) {
+	case *object:
+		values := make(map[string]any, len(value.keys))
+		for key, inner := range value.values {
+			values[key] = plain(inner)
+		}
+		return values
+	case []any:
+		values := make([]any, len(value))
+		for i, inner := range value {
+			values[i] = plain(inner)
+		}
+		return values
+	}
+	return value
 }
 
 // resolve follows a reference such as #/$defs/Pet, or returns nil.

@@ -69,7 +69,7 @@ func (n *node) canBeBuilt() bool {
 	case literal:
 		return len(n.words) > 0
 	case text:
-		return n.least <= n.most && (n.pattern == nil || n.pattern.start.shortest <= min(n.most, unlimited-1))
+		return n.least <= n.most && (n.pattern == nil || n.pattern.start.shortest <= min(n.most, unlimited-1) && n.pattern.start.longest >= n.least)
 	case number:
 		return n.bounds.any()
 	case array:

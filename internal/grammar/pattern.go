@@ -3,6 +3,7 @@ package grammar
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"regexp/syntax"
 	"slices"
 	"strings"
@@ -38,6 +39,9 @@ var formats = map[string]string{
 	"uuid":      `[0-9a-f]{8}-[0-9a-f]{4}-[1-8][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}`,
 }
 
+// The parser folds the case of a range one character at a time, outside any budget.
+var ignoresCase, beyondASCII = regexp.MustCompile(`\(\?[a-zA-Z-]*i`), regexp.MustCompile(`[^[:ascii:]]|\\x\{`)
+
 // patterns are those of one spec.
 type patterns struct {
 	work                            *budget
@@ -49,17 +53,17 @@ type patterns struct {
 type pattern struct {
 	all   *patterns
 	steps []syntax.Inst
-	// distance is the fewest characters from each instruction to a match.
-	distance []int32
-	start    *place
-	places   map[string]*place
+	// distance is the fewest characters from each instruction to a match, and spread the most, or -1 until that is needed.
+	distance, spread []int32
+	start            *place
+	places           map[string]*place
 }
 
 // A place is where some characters have led: the instructions that can take the next.
 type place struct {
-	waiting  []uint32
-	shortest int32
-	next     map[rune]*place
+	waiting           []uint32
+	shortest, longest int32
+	next              map[rune]*place
 }
 
 func (all *patterns) compile(source string) (*pattern, error) {
@@ -68,6 +72,9 @@ func (all *patterns) compile(source string) (*pattern, error) {
 	}
 	if all.bytes += len(source); all.bytes > maxPatternBytes {
 		return nil, fmt.Errorf("the patterns take more than %d bytes", maxPatternBytes)
+	}
+	if ignoresCase.MatchString(source) && beyondASCII.MatchString(source) {
+		return nil, errors.New("it ignores case and names characters beyond ASCII; write out both cases")
 	}
 	tree, err := syntax.Parse(source, syntax.Perl)
 	if err != nil {
@@ -130,6 +137,7 @@ func successors(s syntax.Inst) []uint32 {
 // measure works back from the match. No path passes a ^, and only one that takes no more characters passes a $.
 func (p *pattern) measure() {
 	before, queue := make([][]int, len(p.steps)), []int{}
+	p.spread = slices.Repeat([]int32{-1}, len(p.steps))
 	p.distance = slices.Repeat([]int32{unlimited}, len(p.steps))
 	for i, s := range p.steps {
 		for _, next := range successors(s) {
@@ -154,6 +162,24 @@ func (p *pattern) measure() {
 	}
 }
 
+func (p *pattern) farthest(i uint32) int32 {
+	if p.spread[i] >= 0 {
+		return p.spread[i]
+	}
+	p.spread[i] = unlimited // A path that comes back here is a loop.
+	s, most := p.steps[i], int32(0)
+	for _, next := range successors(s) {
+		if p.distance[next] < unlimited && !asserts(s, syntax.EmptyEndText) {
+			most = max(most, p.farthest(next))
+		}
+	}
+	if consumes(s) && most < unlimited {
+		most++
+	}
+	p.spread[i] = most
+	return most
+}
+
 // reach returns the place that some instructions lead to without taking a character.
 func (p *pattern) reach(from []uint32, atStart bool) *place {
 	at, seen := &place{shortest: unlimited}, map[uint32]bool{}
@@ -166,7 +192,7 @@ func (p *pattern) reach(from []uint32, atStart bool) *place {
 		seen[i], at.shortest = true, min(at.shortest, p.distance[i])
 		switch s := p.steps[i]; {
 		case consumes(s) && p.distance[i] < unlimited:
-			at.waiting = append(at.waiting, i)
+			at.waiting, at.longest = append(at.waiting, i), max(at.longest, p.farthest(i))
 		case !consumes(s) && (s.Op != syntax.InstEmptyWidth || atStart && asserts(s, syntax.EmptyBeginText)):
 			from = append(from, successors(s)...)
 		}

@@ -191,14 +191,24 @@ func (c *compiler) checkDisjoint(s schema, choices []*node) {
 	}
 }
 
+// spell is paid for, since references can lead to one large value many times.
+func (c *compiler) spell(value any) string {
+	if c.work.err() != nil {
+		return ""
+	}
+	word := spell(value)
+	c.work.spend(len(word))
+	return word
+}
+
 func (c *compiler) constants(s schema) *node {
 	values, _ := get[[]any](c, s, "enum", "a list")
 	words := map[string]bool{}
 	for _, value := range values {
-		words[spell(value)] = true
+		words[c.spell(value)] = true
 	}
 	if s.has("const") {
-		word := spell(s.values["const"])
+		word := c.spell(s.values["const"])
 		words = map[string]bool{word: words[word] || !s.has("enum")}
 	}
 	maps.DeleteFunc(words, func(_ string, allowed bool) bool { return !allowed })

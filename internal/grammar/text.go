@@ -95,7 +95,7 @@ func (m *machine) character(t thread, next phase, p partial) {
 		return
 	}
 	if t.place != nil {
-		if t.place = t.node.pattern.after(t.place, low); t.place.shortest > t.node.most-t.index {
+		if t.place = t.node.pattern.after(t.place, low); t.place.shortest > t.node.most-t.index || t.place.longest < t.node.least-t.index {
 			return
 		}
 	}

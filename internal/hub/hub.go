@@ -23,7 +23,7 @@ func Fetch(ctx context.Context, nameOrFolder string, progress func(file string, 
 
 func fetch(ctx context.Context, s settings, typed string, progress func(string, int64, int64)) (string, error) {
 	typed = strings.TrimSpace(typed)
-	if path := expandHome(typed); exists(path) {
+	if path, ok := Local(typed); ok {
 		return localModel(path)
 	}
 	if strings.HasSuffix(typed, ".gguf") {
@@ -54,8 +54,11 @@ func fetch(ctx context.Context, s settings, typed string, progress func(string, 
 	return fresh, err
 }
 
-// IsLocal reports whether Fetch takes what was typed for a path.
-func IsLocal(typed string) bool { return exists(expandHome(strings.TrimSpace(typed))) }
+// Local returns the path that Fetch takes what was typed for, if it does.
+func Local(typed string) (path string, ok bool) {
+	path = expandHome(strings.TrimSpace(typed))
+	return path, exists(path)
+}
 
 func exists(path string) bool {
 	_, err := os.Stat(path)

@@ -292,7 +292,7 @@ func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*s
 		return nil, err
 	}
 	s := &source{name: nameOrFolder, origin: nameOrFolder}
-	if hub.IsLocal(nameOrFolder) {
+	if _, ok := hub.Local(nameOrFolder); ok {
 		// The manifest is public, and a path may say more than the publisher means to.
 		s.origin, s.name = dir, filepath.Base(dir)
 	}

@@ -120,6 +120,7 @@ test("an answer streams, goes on when a peer of its route stops, and ends at Sto
   await ask("Go on for ever", endless);
   await answerGrows();
   await shows("#route", /^Route /);
+  await until("the answer has three letters", async () => ((await answerText()).match(/[a-z]/gi) ?? []).length >= 3);
   const begun = (await answerText()).match(/[a-z]/gi).slice(0, 3);
   await button("Stop a peer").click();
   const stopped = await page.locator(".node.stopped .label").textContent();
