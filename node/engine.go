@@ -108,6 +108,7 @@ func (n *Node) openOnGPU(shard llamacpp.Shard, room int, pool *engine.Pool) (*ll
 				n.stop(fmt.Errorf("%s: %w", device, err))
 			}
 		case <-n.ctx.Done():
+			gpu.Close() // Or a driver that hangs would hold up Close, which waits for sessions.
 		}
 	})
 	return gpu, nil

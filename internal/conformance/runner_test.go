@@ -123,8 +123,12 @@ func TestExtremeInputStaysInItsSession(t *testing.T) {
 			bad, good := r.NewCache(), r.NewCache()
 			must(t, r.Forward([]engine.Span{{Cache: bad, Count: 2}, {Cache: good, Count: 3}}, x))
 			wantClose(t, "the session beside it", x[2*width:], want, width, limit)
-			if finite := math.Abs(float64(x[0])) <= math.MaxFloat32; finite != (math.Abs(value) <= math.MaxFloat32) {
-				t.Errorf("an input of %g gave %g", value, x[0])
+			next := slices.Clone(honest[:width])
+			must(t, r.Forward([]engine.Span{{Cache: bad, Position: 2, Count: 1}}, next))
+			for _, got := range []float32{x[0], next[0]} {
+				if finite := math.Abs(float64(got)) <= math.MaxFloat32; finite != (math.Abs(value) <= math.MaxFloat32) {
+					t.Errorf("an input of %g gave %g, and the token after it %g", value, x[0], next[0])
+				}
 			}
 			good.Free()
 			wantClose(t, "a later session", onePass(t, r, honest, width), want, width, limit)

@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -30,8 +29,8 @@ func judgeDevice(f Facts) []Finding {
 	switch {
 	case f.Folder.Role == Client || f.Folder.Role == Publisher:
 		return nil
-	case strings.HasPrefix(inUse, "CPU") && gpu.Device.Name != "":
-		return found(Warning, "restart it with `--device gpu` to use that", "the peer computes on %s, though this machine has %s", inUse, gpu.Device)
+	case inUse == "CPU" && gpu.Device.Name != "": // Otherwise the peer has given its own reason.
+		return found(Warning, "restart it with `--device auto` to try that", "the peer computes on %s, though this machine has %s", inUse, gpu.Device)
 	case inUse != "":
 		return found(OK, "", "the peer computes on %s", inUse)
 	case errors.Is(gpu.Err, llamacpp.ErrNotBuilt):

@@ -13,6 +13,7 @@ type cache struct {
 	host   engine.Cache // for the layers in the Go engine, if there are any
 	pages  []int
 	length atomic.Int64
+	sound  int // how many tokens come before the first that gave NaN
 }
 
 // NewCache returns an empty cache, which takes pages only as it fills.
@@ -26,13 +27,39 @@ func (s *Stage) NewCache() engine.Cache {
 
 func (c *cache) Len() int { return int(c.length.Load()) }
 
-// Free waits for the pass in progress.
+// Free does not wait for a pass in progress, after which the pages are given back.
 func (c *cache) Free() {
-	c.stage.turn.Lock()
-	defer c.stage.turn.Unlock()
-	c.shrink(0)
-	if c.host != nil {
-		c.host.Free()
+	s := c.stage
+	c.length.Store(0)
+	s.freedMu.Lock()
+	s.freed = append(s.freed, c)
+	s.freedMu.Unlock()
+	if s.turn.TryLock() {
+		defer s.turn.Unlock()
+		s.emptyFreed()
+	}
+}
+
+func (s *Stage) emptyFreed() {
+	s.freedMu.Lock()
+	defer s.freedMu.Unlock()
+	for _, c := range s.freed {
+		if c.shrink(0); c.host != nil {
+			c.host.Free()
+		}
+	}
+	s.freed = nil
+}
+
+// carryNaN spoils every token that follows a spoilt one, as attention would have if its cells had not been overwritten.
+func (c *cache) carryNaN(position int, x []float32, width int) {
+	for row := range slices.Chunk(x, width) {
+		if c.sound == position && finite(row[:1]) {
+			c.sound++
+		} else {
+			spoil(row)
+		}
+		position++
 	}
 }
 
@@ -41,7 +68,7 @@ func pagesFor(tokens int) int { return roundUp(tokens, engine.PageTokens) / engi
 func (c *cache) shrink(length int) {
 	keep := pagesFor(length)
 	c.stage.pages.giveBack(c.pages[keep:])
-	c.pages = c.pages[:keep]
+	c.pages, c.sound = c.pages[:keep], min(c.sound, length)
 	c.length.Store(int64(length))
 }
 

@@ -26,6 +26,9 @@ type Stage struct {
 	host       *engine.Stage // nil if it would hold nothing
 	hostLayers int
 
+	freedMu sync.Mutex
+	freed   []*cache // whose pages are yet to be given back
+
 	turn    sync.Mutex // guards the rest, and the caches' pages
 	worker  *process
 	pages   freePages
@@ -69,6 +72,8 @@ func (s *Stage) Close() {
 func (s *Stage) Forward(batch []engine.Span, x []float32) error {
 	s.turn.Lock()
 	defer s.turn.Unlock()
+	s.emptyFreed()
+	defer s.emptyFreed()
 	if err := s.check(batch, x); err != nil {
 		return err
 	}
@@ -81,12 +86,17 @@ func (s *Stage) Forward(batch []engine.Span, x []float32) error {
 	for _, b := range batch {
 		b.Cache.(*cache).grow(b.Position + b.Count)
 	}
+	rest, width := x, s.config.Width
 	for _, spans := range passes(batch, s.passRows) {
-		n := rowsOf(spans) * s.config.Width
-		if err := s.pass(spans, x[:n]); err != nil {
+		n := rowsOf(spans) * width
+		if err := s.pass(spans, rest[:n]); err != nil {
 			return err
 		}
-		x = x[n:]
+		rest = rest[n:]
+	}
+	for _, b := range batch {
+		b.Cache.(*cache).carryNaN(b.Position, x[:b.Count*width], width)
+		x = x[b.Count*width:]
 	}
 	return nil
 }
@@ -160,9 +170,7 @@ func (s *Stage) pass(spans []span, x []float32) error {
 		return err
 	}
 	if len(spans) == 1 {
-		for i := range x {
-			x[i] = float32(math.NaN())
-		}
+		spoil(x)
 		return nil
 	}
 	for i, span := range spans {
@@ -173,6 +181,12 @@ func (s *Stage) pass(spans []span, x []float32) error {
 		x = x[n:]
 	}
 	return nil
+}
+
+func spoil(values []float32) {
+	for i := range values {
+		values[i] = float32(math.NaN())
+	}
 }
 
 func finite(values []float32) bool {
