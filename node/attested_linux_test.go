@@ -32,18 +32,20 @@ import (
 // attestedRing has stages 0 and 2 attested. A peer whose name ends in "entry" is a TDX VM, and any other an SEV-SNP one.
 type attestedRing struct {
 	*ring
-	vendor *attesttest.Vendor
-	guests sync.Map // by name: how a VM's reports differ from the policy now
+	vendor   *attesttest.Vendor
+	recovery string
+	guests   sync.Map // by name: how a VM's reports differ from the policy now
 }
 
 func startAttestedRing(t *testing.T, lease time.Duration) *attestedRing {
 	a, dir := &attestedRing{vendor: attesttest.NewVendor()}, t.TempDir()
+	a.recovery = filepath.Join(dir, "recovery")
 	policy, err := json.Marshal(attesttest.Policy())
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(dir, "policy"), policy, 0o600))
 	a.ring = startRing(t, 1, func(o *swarm.Options) {
 		o.Publish.Attested, o.Publish.Lease = []int{0, 2}, lease
-		o.Publish.Policy, o.Publish.Recovery = filepath.Join(dir, "policy"), filepath.Join(dir, "recovery")
+		o.Publish.Policy, o.Publish.Recovery = filepath.Join(dir, "policy"), a.recovery
 		o.Prepare = func(ctx context.Context, name string, _ *node.Config) context.Context { return a.rigged(ctx, name) }
 	})
 	return a
@@ -75,6 +77,13 @@ func (a *attestedRing) run(name, invite string) *swarm.Peer {
 func (a *attestedRing) awaitLink(from, to *swarm.Peer) {
 	a.eventually(from.Name+" has a verified link with "+to.Name, func() bool {
 		return slices.ContainsFunc(from.Status().Links, func(l node.LinkStatus) bool { return l.Peer == to.ID && l.Verified })
+	})
+}
+
+// recoverMiddle has the publisher give a port to a holder of each attested stage.
+func (a *attestedRing) recoverMiddle() error {
+	return a.WithPublisher(a.t.Context(), func(p *publisher.Publisher) error {
+		return p.Recover(a.rigged(a.t.Context(), "publisher"), publisher.Recovery{File: a.recovery, Stages: []int{1}, Out: a.t.TempDir()})
 	})
 }
 
@@ -138,8 +147,10 @@ func TestAttestedVMsTakeOverFromTheFounders(t *testing.T) {
 		status := again.Status()
 		return time.Now().After(status.LeaseEnds) && strings.Contains(status.Why, "below the publisher's policy")
 	})
+	wantError(t, a.recoverMiddle(), "no holder of stage")
 	a.guests.Delete(again.Name)
 	a.eventually("a good report renews it", answers(wary))
+	a.eventually("the publisher gives it a port", func() bool { return a.recoverMiddle() == nil })
 
 	a.guests.Store(entry.Name, attesttest.Guest{Debug: true})
 	a.eventually("the client and the holders give up on the entry", func() bool {

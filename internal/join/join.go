@@ -127,7 +127,7 @@ func checkRole(dir folder.Dir, self folder.Membership, ticket *custody.Ticket, r
 // homeEntry is the entry that an address without /p2p/ID stands for: the one that its invite names,
 // or for a founder the one that the publisher wrote in its folder, which after a recovery is not the manifest's.
 func homeEntry(self folder.Membership, book *p2p.Book) peer.ID {
-	if invite, err := self.Grant.Application.Invite.Open(self.Manifest.Publisher); err == nil && invite.Entry != self.Manifest.Publisher {
+	if invite, err := self.Grant.Invite.Open(self.Manifest.Publisher); err == nil && invite.Entry != self.Manifest.Publisher {
 		return invite.Entry
 	}
 	if entries := book.Entries(); len(entries) > 0 {
