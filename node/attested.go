@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
@@ -57,6 +59,9 @@ func (n *Node) answerChallenges(ctx context.Context) error {
 	if err := verifier.Try(n.vm, n.self.ID); err != nil {
 		return fmt.Errorf("this VM cannot hold stage %d: %w", n.self.Stage, err)
 	}
-	attest.Serve(n.host, n.self.Manifest, n.vm, n.config.Log)
+	attest.Serve(n.host, n.self.Manifest, n.vm, func(id peer.ID) bool {
+		_, known := n.members.Member(id)
+		return known
+	}, n.config.Log)
 	return nil
 }

@@ -83,7 +83,7 @@ func (a *attestedRing) awaitLink(from, to *swarm.Peer) {
 // recoverMiddle has the publisher give a port to a holder of each attested stage.
 func (a *attestedRing) recoverMiddle() error {
 	return a.WithPublisher(a.t.Context(), func(p *publisher.Publisher) error {
-		return p.Recover(a.rigged(a.t.Context(), "publisher"), publisher.Recovery{File: a.recovery, Stages: []int{1}, Out: a.t.TempDir()})
+		return p.Recover(a.t.Context(), publisher.Recovery{File: a.recovery, Stages: []int{1}, Out: a.t.TempDir()})
 	})
 }
 
@@ -148,6 +148,10 @@ func TestAttestedVMsTakeOverFromTheFounders(t *testing.T) {
 		return time.Now().After(status.LeaseEnds) && strings.Contains(status.Why, "below the publisher's policy")
 	})
 	wantError(t, a.recoverMiddle(), "no holder of stage")
+	wantError(t, a.WithPublisher(t.Context(), func(p *publisher.Publisher) error {
+		_, err := p.Invite(t.Context(), publisher.Offer{Role: custody.Holder, Stage: new(2), Life: time.Hour})
+		return err
+	}), "does not expire")
 	a.guests.Delete(again.Name)
 	a.eventually("a good report renews it", answers(wary))
 	a.eventually("the publisher gives it a port", func() bool { return a.recoverMiddle() == nil })
@@ -201,7 +205,7 @@ func TestASponsorChecksTheReportItself(t *testing.T) {
 
 	wantError(t, fetchLeasedBy(founder), "gives no report")
 	a.guests.Store("by-hand", attesttest.Guest{Debug: true})
-	attest.Serve(host, a.Manifest, rig.From(a.rigged(t.Context(), "by-hand")).Machine, slog.New(slog.DiscardHandler))
+	attest.Serve(host, a.Manifest, rig.From(a.rigged(t.Context(), "by-hand")).Machine, func(peer.ID) bool { return false }, slog.New(slog.DiscardHandler))
 	wantError(t, fetchLeasedBy(founder), "debugging on")
 	a.guests.Delete("by-hand")
 	a.eventually("a good report gets the shard", func() bool { return fetchLeasedBy(founder) == nil })

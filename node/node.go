@@ -221,10 +221,10 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 		return err
 	}
 	n.opened.Push(n.host.Close)
-	if err := n.answerChallenges(ctx); err != nil {
+	if n.members, err = roster.Open(ctx, n.dir, n.self, n.host); err != nil {
 		return err
 	}
-	if n.members, err = roster.Open(ctx, n.dir, n.self, n.host); err != nil {
+	if err := n.answerChallenges(ctx); err != nil {
 		return err
 	}
 	if err := n.host.ReachOut(m.CID, n.members.IsHolder); err != nil {

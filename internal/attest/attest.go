@@ -92,6 +92,9 @@ func (e Evidence) verify(policy *manifest.Policy, roots *Roots, data [64]byte, n
 	if roots == nil {
 		roots = vendorRoots()
 	}
+	if now.Before(policy.Published) {
+		now = policy.Published
+	}
 	switch e.Technology {
 	case SNP:
 		return e.verifySNP(policy.SNP, roots, data, now)

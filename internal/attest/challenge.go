@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha512"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -17,7 +18,14 @@ import (
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
-const nonceBytes = 32
+const (
+	nonceBytes = 32
+	// Keys are free, so strangers get only so many of the places in a report.
+	maxStrangers = 128
+)
+
+// ErrNoReport says that a peer gave no report at all, which may pass.
+var ErrNoReport = errors.New("it gives no report")
 
 type challenge struct {
 	Nonce []byte `json:"nonce"`
@@ -57,7 +65,7 @@ func (v Verifier) Challenge(ctx context.Context, h host.Host, prover peer.ID) er
 	nonce := newNonce()
 	reply, err := challengeCall.Do(ctx, h, prover, challenge{Nonce: nonce})
 	if err != nil {
-		return fmt.Errorf("it gives no report: %v", err) //nolint:errorlint // The prover's refusal must not pass for ours.
+		return fmt.Errorf("%w: %v", ErrNoReport, err) //nolint:errorlint // The prover's refusal must not pass for ours.
 	}
 	return v.judge(reply, prover, nonce)
 }
@@ -113,7 +121,8 @@ func (p *prover) answer(nonce []byte) (answer, error) {
 }
 
 // Serve answers challenges. The host's key must have been drawn in this VM and never have left it.
-func Serve(h host.Host, m *manifest.Manifest, machine Machine, log *slog.Logger) {
+func Serve(h host.Host, m *manifest.Manifest, machine Machine, isMember func(peer.ID) bool, log *slog.Logger) {
+	strangers := make(chan struct{}, maxStrangers)
 	p := &prover{waiting: &batch{}, sign: func(nonces []byte) (Evidence, error) {
 		evidence, err := machine(reportData(m, h.ID(), nonces))
 		if err != nil {
@@ -122,9 +131,17 @@ func Serve(h host.Host, m *manifest.Manifest, machine Machine, log *slog.Logger)
 		}
 		return evidence, nil
 	}}
-	challengeCall.Serve(h, nil, func(_ context.Context, _ peer.ID, request challenge) (answer, error) {
+	challengeCall.Serve(h, nil, func(_ context.Context, from peer.ID, request challenge) (answer, error) {
 		if len(request.Nonce) != nonceBytes {
 			return answer{}, wire.Refuse(wire.Invalid, "a nonce has %d bytes", nonceBytes)
+		}
+		if !isMember(from) {
+			select {
+			case strangers <- struct{}{}:
+				defer func() { <-strangers }()
+			default:
+				return answer{}, wire.RefuseBusy(time.Second, "this VM is already answering %d strangers", maxStrangers)
+			}
 		}
 		return p.answer(request.Nonce)
 	})

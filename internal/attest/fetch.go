@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -18,22 +19,29 @@ const (
 
 type fetcher func(url string) (Document, error)
 
-// remembering keeps each document, and goes on with an old one while its vendor is out of reach. It is for one goroutine.
+// remembering keeps each document and refreshes it in the background, so that no challenge waits for a vendor that is down.
+// It is for one goroutine.
 func remembering(fetch fetcher, now func() time.Time) fetcher {
-	kept, asked := map[string]Document{}, map[string]time.Time{}
+	kept, asked := map[string]*atomic.Pointer[Document]{}, map[string]time.Time{}
 	return func(url string) (Document, error) {
-		old, have := kept[url]
-		if have && now().Sub(asked[url]) < refetchPeriod {
-			return old, nil
+		latest := kept[url]
+		if latest == nil {
+			document, err := fetch(url)
+			if err != nil {
+				return Document{}, fmt.Errorf("cannot get the vendor's certificates (%w); let the VM reach %s", err, url)
+			}
+			latest = &atomic.Pointer[Document]{}
+			latest.Store(&document)
+			kept[url], asked[url] = latest, now()
+		} else if now().Sub(asked[url]) >= refetchPeriod {
+			asked[url] = now()
+			go func() {
+				if document, err := fetch(url); err == nil {
+					latest.Store(&document)
+				}
+			}()
 		}
-		asked[url] = now()
-		document, err := fetch(url)
-		if err == nil {
-			kept[url] = document
-		} else if !have {
-			return Document{}, fmt.Errorf("cannot get the vendor's certificates (%w); let the VM reach %s", err, url)
-		}
-		return kept[url], nil
+		return *latest.Load(), nil
 	}
 }
 

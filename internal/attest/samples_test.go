@@ -64,6 +64,9 @@ func TestIntelsSample(t *testing.T) {
 	}
 	refused(sampled, "no matching TCB level")
 	refused(sampled.AddDate(0, 2, 0), "expired")
+	policy.Published = sampled.AddDate(0, 2, 0) // A clock that is set back does not revive the collateral.
+	refused(sampled, "expired")
+	policy.Published = time.Time{}
 
 	// Beside the signed member, an unsigned one in another letter case calls every level up to date.
 	url := pcs.TcbInfoURL("50806f000000")
@@ -94,16 +97,23 @@ func TestDocumentsAreKeptWhileTheVendorIsDown(t *testing.T) {
 			t.Errorf("got %v, want %q", err, words)
 		}
 	}
-	for _, step := range []struct {
-		wait         time.Duration
-		served, want string
-	}{{0, "old", "old"}, {2 * time.Hour, "", "old"}, {time.Minute, "new", "old"}, {2 * time.Hour, "", "new"}} {
-		if now = now.Add(step.wait); step.served != "" {
-			answers <- step.served
-		}
+	get := func() string {
 		document, err := fetch(server.URL)
-		if err != nil || string(document.Body) != step.want || len(document.Header) != 1 || document.Header["Tcb-Info-Issuer-Chain"] == nil {
-			t.Errorf("%+v: got %+v, %v", step, document, err)
+		if err != nil || len(document.Header) != 1 || document.Header["Tcb-Info-Issuer-Chain"] == nil {
+			t.Fatalf("got %+v, %v", document, err)
+		}
+		return string(document.Body)
+	}
+	answers <- "old"
+	first := get()
+	now = now.Add(2 * time.Hour)
+	if whileDown := get(); first != "old" || whileDown != "old" {
+		t.Errorf("got %q and %q", first, whileDown)
+	}
+	answers <- "new"
+	for deadline := time.Now().Add(time.Minute); get() != "new"; time.Sleep(20 * time.Millisecond) {
+		if now = now.Add(2 * time.Hour); time.Now().After(deadline) {
+			t.Fatal("the document was never fetched again")
 		}
 	}
 }

@@ -62,6 +62,9 @@ func newInviteCommand() *cobra.Command {
 		case *open, allOpen && offer.Operator == "":
 			offer.Role = custody.OpenHolder
 		}
+		if !flags.Changed("expires") {
+			offer.Life = 0
+		}
 		if flags.Changed("credit") {
 			offer.Credit = credit
 		}

@@ -2,10 +2,12 @@ package entry
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
@@ -71,13 +73,21 @@ func (l *leases) run(ctx context.Context) {
 	}
 }
 
-// renewOnReport closes the channel of a VM that fails, which then comes back and is challenged again.
+// renewOnReport closes the channel of a VM whose report is bad. One that is merely slow keeps its sessions,
+// and is asked again until the next renewal takes over.
 func (l *leases) renewOnReport(ctx context.Context, h holder) {
-	if err := l.Members.Challenge(ctx, h.ID); err != nil {
-		h.channel.Close(wire.Refuse(wire.Denied, "%v", err))
-		return
+	retry := backoff.Backoff{Min: time.Second, Max: 30 * time.Second}
+	for began := time.Now(); time.Since(began) < l.Self.Manifest.Lease/3 && h.channel.Err() == nil; {
+		switch err := l.Members.Challenge(ctx, h.ID); {
+		case err == nil:
+			l.renew(h)
+			return
+		case !errors.Is(err, attest.ErrNoReport):
+			h.channel.Close(wire.Refuse(wire.Denied, "%v", err))
+		case !backoff.Sleep(ctx, retry.Next(), nil):
+			return
+		}
 	}
-	l.renew(h)
 }
 
 func (l *leases) renew(h holder) {

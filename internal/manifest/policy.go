@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 const (
@@ -18,6 +19,8 @@ const (
 type Policy struct {
 	SNP []SNPGuest `json:"sev_snp,omitempty"`
 	TDX []TDXGuest `json:"tdx,omitempty"`
+	// Published is the earliest time at which certificates are judged, since a VM's host sets its clock.
+	Published time.Time `json:"published,omitzero"`
 }
 
 // An SNPGuest is one image on one line of AMD processors, since each line counts its TCB apart.

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/rig"
 )
 
 // readPolicy checks the options for attested stages. It returns nil if there are none.
@@ -41,6 +41,7 @@ func (o Options) readPolicy() (*manifest.Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--policy %s: %w; docs/attestation.md has an example", o.Policy, err)
 	}
+	policy.Published = time.Now().UTC().Truncate(time.Second)
 	return policy, nil
 }
 
@@ -58,8 +59,8 @@ func parsePolicy(data []byte) (*manifest.Policy, error) {
 	return policy, policy.Validate()
 }
 
-// mayTakePort reports whether a holder can be reached and, if it claims to be a VM, proves it.
-func (p *Publisher) mayTakePort(ctx context.Context, holder custody.Member) bool {
-	verifier := attest.Verifier{Manifest: p.Manifest, Roots: rig.From(ctx).Roots}
+// answers reports whether a holder can be reached and, if it claims to be a VM, proves it.
+func (p *Publisher) answers(ctx context.Context, holder custody.Member) bool {
+	verifier := attest.Verifier{Manifest: p.Manifest, Roots: p.roots}
 	return p.host.Dial(ctx, holder.ID) == nil && (!holder.Attested || verifier.Challenge(ctx, p.host, holder.ID) == nil)
 }

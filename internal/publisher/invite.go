@@ -64,6 +64,9 @@ func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error)
 			return result, err
 		}
 		if p.Manifest.IsAttested(invite.Stage) {
+			if offer.Life != 0 {
+				return result, errors.New("an invite to an attested stage does not expire; leave out --expires, and revoke it when you are done")
+			}
 			invite.Role, invite.Expires = custody.AttestedHolder, time.Time{}
 		} else if invite.Stage == 0 && p.Manifest.Shielded {
 			invite.Operator = ownOperator
@@ -123,12 +126,12 @@ func (p *Publisher) chooseStage(ctx context.Context, wanted *int, operator strin
 	// A stage with no holder left has nobody to sponsor a joiner, so it comes last.
 	var candidates []int
 	for stage := 1; stage < len(p.Manifest.Stages); stage++ {
-		if slices.ContainsFunc(holders, func(h directory.Holder) bool { return h.Stage == stage }) {
+		if !p.Manifest.IsAttested(stage) && slices.ContainsFunc(holders, func(h directory.Holder) bool { return h.Stage == stage }) {
 			candidates = append(candidates, stage)
 		}
 	}
 	if len(candidates) == 0 {
-		return 0, errors.New("no holder of a stage after the entry is running, so none can sponsor a joiner; start the founders, or choose a stage with --stage")
+		return 0, errors.New("no holder of a stage after the entry is running, so none can sponsor a joiner; start the founders, or choose a stage with --stage, which an attested one needs")
 	}
 	return routing.Weakest(candidates, append(directory.Capacities(holders), p.expected(holders)...), 0), nil
 }
@@ -155,7 +158,7 @@ func (p *Publisher) chooseEntry(ctx context.Context) (entry p2p.Contact, note st
 	rank := func(id peer.ID) int { return (slices.Index(known, id) + len(known) + 1) % (len(known) + 1) }
 	slices.SortFunc(advertised, func(a, b directory.Holder) int { return rank(a.ID) - rank(b.ID) })
 	for _, holder := range advertised {
-		if p.host.Dial(ctx, holder.ID) == nil {
+		if p.answers(ctx, holder.Member) {
 			return p.contact(holder.ID), ""
 		}
 	}

@@ -17,12 +17,14 @@ import (
 	"golang.org/x/text/runes"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/directory"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/signed"
 	"github.com/gimbal/gimbal/internal/undo"
 )
@@ -60,13 +62,14 @@ type Publisher struct {
 	book      book
 	revoked   custody.Revocations
 	host      *p2p.Host
+	roots     *attest.Roots
 	directory *directory.Directory
 	opened    undo.Stack
 }
 
 // Open takes the publisher's folder. peers are addresses at which the network is, and are remembered.
 func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err error) {
-	p := &Publisher{dir: folder.Dir(path)}
+	p := &Publisher{dir: folder.Dir(path), roots: rig.From(ctx).Roots}
 	if inner := folder.Dir(Dir(path)); inner.Has(folder.Book) {
 		p.dir = inner
 	}

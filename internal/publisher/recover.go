@@ -158,7 +158,7 @@ func (p *Publisher) findNeighbours(ctx context.Context, boundaries, lost []int) 
 			if slices.Contains(lost, stage) || ends[stage] != nil {
 				continue
 			}
-			at := slices.IndexFunc(holders, func(h directory.Holder) bool { return h.Stage == stage && p.mayTakePort(ctx, h.Member) })
+			at := slices.IndexFunc(holders, func(h directory.Holder) bool { return h.Stage == stage && p.answers(ctx, h.Member) })
 			if at < 0 {
 				return nil, nil, errors.Join(fmt.Errorf("no holder of stage %d can be reached to take its end of the new link; start one and name a running peer with --peer, or recover it too with --stage %d", stage, stage), surveyErr)
 			}

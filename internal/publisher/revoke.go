@@ -109,7 +109,7 @@ func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (Deli
 
 // anyAnswers dials, because a killed holder's record lasts some minutes more.
 func (p *Publisher) anyAnswers(ctx context.Context, holders []directory.Holder, stage int) bool {
-	return slices.ContainsFunc(holders, func(h directory.Holder) bool { return h.Stage == stage && p.host.Dial(ctx, h.ID) == nil })
+	return slices.ContainsFunc(holders, func(h directory.Holder) bool { return h.Stage == stage && p.answers(ctx, h.Member) })
 }
 
 func (p *Publisher) saveRevocations(ids []peer.ID) error {
@@ -139,7 +139,9 @@ func (p *Publisher) deliver(ctx context.Context, holders []directory.Holder) (in
 			if err := roster.Deliver(ctx, p.host, holder.ID, p.book.Revocations); err != nil {
 				return err
 			}
-			told.Add(1)
+			if !holder.Attested || p.answers(ctx, holder.Member) { // Without a report, it may be only someone with a VM's invite.
+				told.Add(1)
+			}
 			return nil
 		})
 	}
