@@ -153,7 +153,7 @@ func newRecoverCommand() *cobra.Command {
 		return nil
 	}
 	return withPublisher(cmd, func(p *publisher.Publisher, _ []string) error {
-		r.Progress = publishProgress(cmd)
+		r.Progress = console.NewMeter(cmd.ErrOrStderr()).Step
 		if err := p.Recover(cmd.Context(), r); err != nil {
 			return err
 		}

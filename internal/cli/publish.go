@@ -28,20 +28,9 @@ func layoutFlags(cmd *cobra.Command, o *publisher.Options) func() error {
 			return errors.New("--stages must be at least 2, since one stage would be the whole model")
 		}
 		o.Quant, err = model.ParseQuant(*quant)
-		o.Progress = publishProgress(cmd)
+		o.Progress = console.NewMeter(cmd.ErrOrStderr()).Step
 		o.Warn = func(text string) { console.Printf(cmd.ErrOrStderr(), "warning: %s\n", text) }
 		return err
-	}
-}
-
-func publishProgress(cmd *cobra.Command) publisher.Progress {
-	meter := console.NewMeter(cmd.ErrOrStderr())
-	return func(step string, done, total int64) {
-		if strings.HasPrefix(step, "downloading") {
-			meter.Bytes(step, done, total)
-		} else {
-			meter.Count(step, done, total)
-		}
 	}
 }
 
