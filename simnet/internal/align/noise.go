@@ -10,16 +10,12 @@ import (
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
-// againstNoise sends prose, so that the noise averages out best in the directions that prose uses.
 func (p *prompter) againstNoise(ctx context.Context, level float64, counts []int) (string, error) {
-	text, err := p.network.Training(ctx, slices.Max(counts))
+	text, err := p.text(ctx, slices.Max(counts))
 	if err != nil {
 		return "", err
 	}
-	if len(text) < slices.Max(counts) {
-		return "", fmt.Errorf("the text has %d tokens for the attacker; give a longer --text, or lower --noisy-tokens", len(text))
-	}
-	prompts := slices.Collect(slices.Chunk(text[:slices.Max(counts)], p.lab.Window))
+	prompts := slices.Collect(slices.Chunk(text, p.lab.Window))
 	ring, series := p.network.Noisy(level), fmt.Sprintf("%.3g%% noise", 100*level)
 	arrived := make([]dense.Matrix, len(p.copies))
 	for i, prompt := range prompts {

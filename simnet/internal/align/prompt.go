@@ -78,7 +78,7 @@ func ByKnownPrompts(ctx context.Context, lab *attack.Lab, network attack.Network
 
 // tour holds each stage in turn, and sends so many tokens.
 func (p *prompter) tour(ctx context.Context, tokens int) ([]view, error) {
-	text, err := p.distinct(ctx, tokens)
+	text, err := p.text(ctx, tokens)
 	if err != nil {
 		return nil, err
 	}
@@ -129,20 +129,12 @@ func (p *prompter) hold(ctx context.Context, stage int, text []int32) (seen view
 	return seen, err
 }
 
-// distinct is text without its repeats, and then random tokens. Prose repeats so many that its early states span far
-// fewer directions than it has tokens.
-func (p *prompter) distinct(ctx context.Context, tokens int) (text []int32, err error) {
-	prose, err := p.network.Training(ctx, 4*tokens)
-	seen := map[int32]bool{}
-	for _, token := range prose {
-		if !seen[token] {
-			text, seen[token] = append(text, token), true
-		}
+func (p *prompter) text(ctx context.Context, tokens int) ([]int32, error) {
+	text, err := p.network.Training(ctx, tokens)
+	if err == nil && len(text) < tokens {
+		err = fmt.Errorf("the text has %d tokens for the attacker, who is to send %d; give a longer --text, or send fewer", len(text), tokens)
 	}
-	for len(text) < tokens {
-		text = append(text, p.lab.Rand.Int32N(int32(p.lab.Config.Vocab)))
-	}
-	return text[:tokens], err
+	return text[:min(len(text), tokens)], err
 }
 
 // watch sends the text a window at a time. It scales each state to length 1, or first tokens would outweigh all others.
