@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/page"
@@ -94,8 +96,8 @@ func attackSection(r *AttackReport) page.Section {
 	s := page.Section{
 		Title: r.Attack, Command: "simnet attack " + r.Attack + r.flags(), Folded: true,
 		Paragraphs: []string{"The attacker " + r.Attacker + ".", r.Finding},
-		Note: fmt.Sprintf("%s (%d windows), %s, seed %d.", describeSubject(r.Model, r.Text),
-			cmp.Or(r.Windows, scenario.DefaultWindows), r.Quant, r.Seed),
+		Note: fmt.Sprintf("%s (%s), %s, seed %d.", describeSubject(r.Model, r.Text),
+			english.Plural(cmp.Or(r.Windows, scenario.DefaultWindows), "window", ""), r.Quant, r.Seed),
 		Figures: attackFigures(r),
 	}
 	s.Table.Head = []string{"Series", "Case", "Tokens", "Perplexity", "Other figures"}
