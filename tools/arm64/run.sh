@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the kernel and engine tests on two emulated Arm CPUs: one with dot-product instructions, and one without.
+# Runs the tests of the assembly on two emulated Arm CPUs: one with dot-product instructions, and one without.
 #
 #   tools/arm64/run.sh
 #
@@ -10,7 +10,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # The tag leaves out the tests that download a model, whose imports take longer to compile than all the rest.
-CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o "$work" ./internal/kernel ./internal/engine
+CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o "$work" ./internal/kernel ./internal/engine ./internal/haar
 
 # run CPU PACKAGE [TEST-FLAGS]
 run() {
@@ -24,6 +24,8 @@ unset GIMBAL_CPU
 
 GIMBAL_TEST_TIERS="generic neon dotprod" run neoverse-n1 kernel
 run neoverse-n1 engine -test.run "($engine|RingMatches)/dotprod"
+
+run neoverse-n1 haar -test.run 'Golden|KernelsAgree|F32Is'
 
 GIMBAL_TEST_TIERS="generic neon" run cortex-a53 kernel -test.skip /generic
 GIMBAL_CPU=neon run cortex-a53 engine -test.run "($engine)/neon"
