@@ -88,7 +88,7 @@ func TestDevicesMixInOneRing(t *testing.T) {
 	for _, name := range []string{"stage-0-2", "stage-1-2", "stage-2-2"} {
 		must(t, r.Stop(name))
 	}
-	r.compare(func(right, wrong int) bool { return right > 0 && wrong > 0 })
+	r.compare(func(right, wrong, _ int) bool { return right > 0 && wrong > 0 })
 	r.ask(request)
 	if again := r.ask(request); again.Cached == 0 || !slices.Equal(again.Tokens, want) {
 		t.Errorf("got %v after %d cached tokens, want %v", again.Tokens, again.Cached, want)

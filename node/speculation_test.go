@@ -14,9 +14,9 @@ import (
 
 // compare asks with and without guesses, under one seed after another, until enough says so. A draw depends only on
 // the logits, the seed and the position, so if every seed gives the same answer, the two distributions are the same.
-func (r *ring) compare(enough func(right, wrong int) bool) {
+func (r *ring) compare(enough func(right, wrong, best int) bool) {
 	r.delay(r.Peer("stage-1"), time.Millisecond)
-	right, wrong, seed := 0, 0, uint64(0)
+	right, wrong, best, seed := 0, 0, 0, uint64(0)
 	r.eventually("enough guesses were made", func() bool {
 		request := r.request(24)
 		request.Sampling.Seed, request.Sampling.TopK = seed, []int{1, 2, 0}[seed%3]
@@ -25,14 +25,17 @@ func (r *ring) compare(enough func(right, wrong int) bool) {
 		if plain := r.ask(request); !slices.Equal(guessed.Tokens, plain.Tokens) || plain.Drafted > 0 {
 			r.t.Fatalf("seed %d: %v with guesses, and %v with %d", seed, guessed.Tokens, plain.Tokens, plain.Drafted)
 		}
+		if request.Sampling.TopK == 0 { // No echo could guess such an answer.
+			best = max(best, guessed.Guessed)
+		}
 		right, wrong, seed = right+guessed.Guessed, wrong+guessed.Drafted-guessed.Guessed, seed+1
-		return seed >= 6 && enough(right, wrong)
+		return seed >= 6 && enough(right, wrong, best)
 	})
-	r.t.Logf("%d seeds: %d guesses were right, and %d wrong", seed, right, wrong)
+	r.t.Logf("%d seeds: %d guesses were right, and %d wrong; %d in the best random answer", seed, right, wrong, best)
 }
 
 func TestEchoesNeverChangeADraw(t *testing.T) {
-	startRing(t, 1, nil).compare(func(right, wrong int) bool { return right > 0 && wrong > 0 })
+	startRing(t, 1, nil).compare(func(right, wrong, _ int) bool { return right > 0 && wrong > 0 })
 }
 
 func TestADraftModelNeverChangesADraw(t *testing.T) {
@@ -44,7 +47,7 @@ func TestADraftModelNeverChangesADraw(t *testing.T) {
 			}
 			return prepare(ctx, name, config)
 		}
-	}).compare(func(right, wrong int) bool { return right > 100 && right > wrong })
+	}).compare(func(_, _, best int) bool { return best >= 10 })
 }
 
 func TestADraftModelIsOnlyForAnEntryAndMustExist(t *testing.T) {
