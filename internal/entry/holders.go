@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/control"
@@ -25,6 +26,13 @@ type holder struct {
 	runKey   peer.ID
 	report   control.Report
 	sessions int // ours and other entries'
+}
+
+// isElsewhere reports whether the holder seems to be on another machine.
+func (h *holder) isElsewhere() bool {
+	local, _ := manet.ToIP(h.channel.Conn().LocalMultiaddr())
+	remote, err := manet.ToIP(h.channel.Conn().RemoteMultiaddr())
+	return err != nil || !remote.IsLoopback() && !remote.Equal(local)
 }
 
 // holders is the entry's table of them, and of the laps that wait for their answers.

@@ -23,8 +23,9 @@ const (
 	// A holder that answers pings but returns nothing is given up after minStall plus a generous guess at the work.
 	minStall = 30 * time.Second
 	maxStall = control.SessionIdle
-	// A holder can claim any round trip.
-	maxRTT = 5 * time.Second
+	// A holder can claim any round trip and any speed.
+	maxRTT        = 5 * time.Second
+	maxConvoyWait = 500 * time.Millisecond
 )
 
 // A hopError is the failure of a route, which another route may not have.
@@ -102,6 +103,9 @@ func (e *Entry) openLap(ctx context.Context, route routing.Route, tokens int, ea
 	select {
 	case <-l.opened:
 		l.computed, l.position = l.cached, l.cached
+		if l.costs.Travel < l.costs.Compute && !slices.ContainsFunc(l.holders, (*holder).isElsewhere) {
+			l.slot.Convoy(min(3*l.costs.Compute, maxConvoyWait))
+		}
 		l.stalled = time.AfterFunc(l.stall, func() { l.cancel(blame(l.holders, fmt.Errorf("nothing came back for %s", l.stall.Round(time.Second)))) })
 		l.stalled.Stop()
 		return l, nil

@@ -7,9 +7,6 @@ import (
 	"github.com/gimbal/gimbal/internal/engine"
 )
 
-// A batch waits this long after the latest arrival for stragglers, since each batch reads all the weights.
-const gatherPause = 500 * time.Microsecond
-
 // batch is the memory of the work in hand.
 type batch struct {
 	parts     []part
@@ -26,10 +23,7 @@ func (s *Stage) run(j *job) error {
 	s.mu.Lock()
 	s.queue.waiting = append(s.queue.waiting, j)
 	s.mu.Unlock()
-	select {
-	case s.arrived <- struct{}{}:
-	default:
-	}
+	s.changed.Send()
 	for {
 		select {
 		case err := <-j.done:
@@ -47,17 +41,17 @@ func (s *Stage) run(j *job) error {
 func (s *Stage) gather() {
 	for {
 		s.mu.Lock()
-		more := s.queue.stragglers()
+		patience := s.queue.patience()
 		s.mu.Unlock()
-		if !more {
+		if patience == 0 {
 			return
 		}
 		if s.batch.pause == nil {
-			s.batch.pause = time.NewTimer(gatherPause)
+			s.batch.pause = time.NewTimer(patience)
 		}
-		s.batch.pause.Reset(gatherPause)
+		s.batch.pause.Reset(patience)
 		select {
-		case <-s.arrived:
+		case <-s.changed:
 		case <-s.batch.pause.C:
 			return
 		}

@@ -14,6 +14,8 @@ const (
 	// A slice under minSlice tokens would only be reading weights.
 	sliceSteps = 4
 	minSlice   = 8
+	// Sessions that left the last stage in one batch arrive one by one, and each batch reads all the weights.
+	stragglerWait = 500 * time.Microsecond
 )
 
 // A job is tokens for the layers, or, if it has logits, states for the head.
@@ -62,13 +64,23 @@ func (p *pace) note(first *job, tokens int, took time.Duration) {
 type queue struct {
 	waiting    []*job
 	decoders   int // sessions whose last job was a step
+	convoyed   int // of those
+	convoyWait time.Duration
 	pace       pace
 	prefillDue bool
 }
 
-// stragglers reports whether more steps are likely to be just behind those that wait: sessions that left the last stage in one batch arrive one by one.
-func (q *queue) stragglers() bool {
-	return q.decoders > 2 && len(q.waiting) < q.decoders && !slices.ContainsFunc(q.waiting, isPrefill)
+// patience is how long to wait, after the latest arrival, for more steps to join those that wait.
+func (q *queue) patience() time.Duration {
+	switch {
+	case len(q.waiting) >= q.decoders || slices.ContainsFunc(q.waiting, isPrefill):
+		return 0
+	case q.convoyed == q.decoders:
+		return q.convoyWait
+	case q.decoders > 2:
+		return stragglerWait
+	}
+	return 0
 }
 
 func isPrefill(j *job) bool { return j.prefill }

@@ -20,6 +20,7 @@ type Slot struct {
 	job      job
 	embedded Scratch
 	decoding bool
+	convoy   time.Duration
 }
 
 // kept is the cache of a finished session.
@@ -90,6 +91,10 @@ func (s *Stage) evict() {
 	}
 }
 
+// Convoy says, before the first Forward, that the other stages share this one's cores. They then gain nothing from working
+// at once, so while that holds for every session, a batch waits up to that long for all of them.
+func (t *Slot) Convoy(wait time.Duration) { t.convoy = wait }
+
 // Len is the number of tokens in the slot's cache.
 func (t *Slot) Len() int { return t.cache.Len() }
 
@@ -119,13 +124,17 @@ func (t *Slot) vacate() {
 }
 
 func (t *Slot) setDecoding(decoding bool) {
-	switch {
-	case decoding && !t.decoding:
-		t.stage.queue.decoders++
-	case t.decoding && !decoding:
-		t.stage.queue.decoders--
+	if decoding == t.decoding {
+		return
 	}
-	t.decoding = decoding
+	q, change := &t.stage.queue, -1
+	if t.decoding = decoding; decoding {
+		change = 1
+	}
+	if q.decoders += change; t.convoy > 0 {
+		q.convoyed, q.convoyWait = q.convoyed+change, t.convoy
+	}
+	t.stage.changed.Send()
 }
 
 // Fits says why the slot cannot take so many tokens at that position, or nil if it can.

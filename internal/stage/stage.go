@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/routing"
@@ -26,7 +27,7 @@ type Stage struct {
 	// turn is held by the goroutine that is running a batch, for itself and for whoever waits. It guards batch.
 	turn    chan struct{}
 	batch   batch
-	arrived chan struct{}
+	changed backoff.Nudge // the queue
 
 	mu       sync.Mutex
 	queue    queue
@@ -40,7 +41,7 @@ type Stage struct {
 func New(inner engine.Runner, c model.Config, number, threads, room int) (*Stage, error) {
 	s := &Stage{
 		engine: inner, number: number, width: c.Width, vocab: c.Vocab, threads: threads, room: room,
-		turn: make(chan struct{}, 1), arrived: make(chan struct{}, 1),
+		turn: make(chan struct{}, 1), changed: backoff.NewNudge(),
 	}
 	if err := s.measure(); err != nil {
 		inner.Close()

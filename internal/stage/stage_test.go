@@ -133,6 +133,31 @@ func TestAStepOvertakesAPrefillWhichThenGoesOnInSlices(t *testing.T) {
 	want(long, 128)
 }
 
+func TestOnlyAConvoyWaitsLongForTheOtherSessions(t *testing.T) {
+	s, _ := newSummer(t, 1<<20)
+	join := func(wait time.Duration) *Slot {
+		slot := reserve(t, s, 8, "", 0)
+		slot.Convoy(wait)
+		slot.setDecoding(true)
+		return slot
+	}
+	want := func(patience time.Duration) {
+		t.Helper()
+		if got := s.queue.patience(); got != patience {
+			t.Errorf("got %s, want %s", got, patience)
+		}
+	}
+	s.queue.waiting = []*job{{}}
+	join(time.Second)
+	want(0)
+	join(time.Second)
+	want(time.Second)
+	distant := join(0)
+	want(stragglerWait)
+	distant.Release()
+	want(time.Second)
+}
+
 func TestAFailedSliceEndsItsJob(t *testing.T) {
 	s, e := newSummer(t, 1<<20)
 	reserve(t, s, 64, "", 1)
