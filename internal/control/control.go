@@ -87,6 +87,8 @@ type Open struct {
 	Key []byte `json:"key"`
 	// Resume names an earlier session whose cache this one begins with, if the holder still has it.
 	Resume links.Session `json:"resume,omitzero"`
+	// Convoy says that the route is on one machine, so that its sessions go round as one batch.
+	Convoy bool `json:"convoy,omitempty"`
 }
 
 // Close ends a session, or frees the cache that one left.

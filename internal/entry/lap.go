@@ -103,9 +103,6 @@ func (e *Entry) openLap(ctx context.Context, route routing.Route, tokens int, ea
 	select {
 	case <-l.opened:
 		l.computed, l.position = l.cached, l.cached
-		if l.costs.Travel < l.costs.Compute && !slices.ContainsFunc(l.holders, (*holder).isElsewhere) {
-			l.slot.Convoy(min(3*l.costs.Compute, maxConvoyWait))
-		}
 		l.stalled = time.AfterFunc(l.stall, func() { l.cancel(blame(l.holders, fmt.Errorf("nothing came back for %s", l.stall.Round(time.Second)))) })
 		l.stalled.Stop()
 		return l, nil
@@ -146,7 +143,13 @@ func (l *lap) enrol(tokens int, earlier *prefix) error {
 		l.costs.Compute += tokenTime(h.report.Speed)
 		l.costs.Travel += oneWay(h.report.Links, hop)
 		l.costs.Sessions = max(l.costs.Sessions, min(h.report.Others, stage.MaxSessions))
-		open := control.Open{Session: l.session, In: l.route[i].Link, Out: hop.Link, Tokens: tokens, Key: []byte(rand.Text())}
+	}
+	convoy := l.costs.Travel < l.costs.Compute && !slices.ContainsFunc(l.holders, (*holder).isElsewhere)
+	if convoy { // It outwaits the holders, so that a convoy which has split joins up here.
+		l.slot.Convoy(min(6*l.costs.Compute, maxConvoyWait))
+	}
+	for i, h := range l.holders {
+		open := control.Open{Session: l.session, In: l.route[i].Link, Out: l.route[i+1].Link, Tokens: tokens, Key: []byte(rand.Text()), Convoy: convoy}
 		if slices.Contains(earlier.route, h.ID) {
 			open.Resume = earlier.session
 		}

@@ -110,6 +110,9 @@ func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Pa
 	if err != nil {
 		return nil, nil, err
 	}
+	if usual, _ := h.stage.TokenTime(); open.Convoy {
+		slot.Convoy(usual)
+	}
 	passage, err := h.links.Open(open.Session, open.In, open.Out)
 	if err != nil {
 		slot.Release()

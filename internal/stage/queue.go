@@ -13,7 +13,7 @@ const (
 	// While sessions decode, a prefill goes in slices that each take about sliceSteps of their steps.
 	// A slice under minSlice tokens would only be reading weights.
 	sliceSteps = 4
-	minSlice   = 8
+	minSlice   = 6
 	// Sessions that left the last stage in one batch arrive one by one, and each batch reads all the weights.
 	stragglerWait = 500 * time.Microsecond
 )
@@ -68,11 +68,15 @@ type queue struct {
 	convoyWait time.Duration
 	pace       pace
 	prefillDue bool
+	// sampling says that the head has just run, so that its tokens are about to come to the layers.
+	sampling bool
 }
 
 // patience is how long to wait, after the latest arrival, for more steps to join those that wait.
 func (q *queue) patience() time.Duration {
 	switch {
+	case q.sampling && !slices.ContainsFunc(q.waiting, isStep):
+		return stragglerWait
 	case len(q.waiting) >= q.decoders || slices.ContainsFunc(q.waiting, isPrefill):
 		return 0
 	case q.convoyed == q.decoders:
@@ -84,12 +88,13 @@ func (q *queue) patience() time.Duration {
 }
 
 func isPrefill(j *job) bool { return j.prefill }
+func isStep(j *job) bool    { return !j.prefill }
 
 // next takes work of one kind. Some job must be waiting.
 func (q *queue) next(parts []part) []part {
-	step := slices.IndexFunc(q.waiting, func(j *job) bool { return !j.prefill })
+	step := slices.IndexFunc(q.waiting, isStep)
 	if step < 0 || q.prefillDue && slices.ContainsFunc(q.waiting, isPrefill) {
-		q.prefillDue = false
+		q.prefillDue, q.sampling = false, false
 		return q.nextSlice(parts)
 	}
 	head, room := q.waiting[step].logits != nil, batchTokens
@@ -103,7 +108,7 @@ func (q *queue) next(parts []part) []part {
 		parts, room = append(parts, part{j, j.span.Count}), room-j.span.Count
 		return true
 	})
-	q.prefillDue = !head // The head's tokens are about to come to the layers.
+	q.prefillDue, q.sampling = !head, head
 	return parts
 }
 
