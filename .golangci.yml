@@ -1,6 +1,4 @@
 version: "2"
-run:
-  timeout: 10m
 linters:
   enable:
     - errorlint

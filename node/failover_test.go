@@ -203,6 +203,8 @@ func TestOverloadQueuesAndThenRefusesWithARetryHint(t *testing.T) {
 	want := r.ask(request)
 	r.idle()
 	release := make(chan struct{})
+	free := sync.OnceFunc(func() { close(release) })
+	defer free()
 	r.onLayers(func(_ string, _ int, _ []float32, run func() error) error {
 		<-release
 		return run()
@@ -226,7 +228,7 @@ func TestOverloadQueuesAndThenRefusesWithARetryHint(t *testing.T) {
 		t.Errorf("a holder has %d sessions", sessions)
 	}
 	r.eventually("the entry routes by the holders' load", func() bool { return r.Peer("stage-0").Status().Holders[0].Sessions == active })
-	close(release)
+	free()
 	for range present {
 		if err := <-results; err != nil {
 			t.Error(err)

@@ -228,7 +228,7 @@ func (r *ring) interrupt(request query.Request, act func()) (client.Answer, erro
 				close(held)
 				select { // A peer that is being closed waits for this call.
 				case <-release:
-				case <-time.After(time.Second):
+				case <-time.After(2 * time.Second):
 				}
 			})
 		}

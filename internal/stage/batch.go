@@ -41,7 +41,7 @@ func (s *Stage) run(j *job) error {
 func (s *Stage) gather() {
 	for {
 		s.mu.Lock()
-		patience := s.queue.patience()
+		patience := s.queue.patience(time.Now())
 		s.mu.Unlock()
 		if patience == 0 {
 			return
@@ -52,7 +52,10 @@ func (s *Stage) gather() {
 		s.batch.pause.Reset(patience)
 		select {
 		case <-s.changed:
-		case <-s.batch.pause.C:
+		case now := <-s.batch.pause.C:
+			s.mu.Lock()
+			s.queue.giveUp(now, patience)
+			s.mu.Unlock()
 			return
 		}
 	}

@@ -66,6 +66,7 @@ type queue struct {
 	decoders   int // sessions whose last job was a step
 	convoyed   int // of those
 	convoyWait time.Duration
+	restUntil  time.Time
 	pace       pace
 	prefillDue bool
 	// sampling says that the head has just run, so that its tokens are about to come to the layers.
@@ -73,18 +74,25 @@ type queue struct {
 }
 
 // patience is how long to wait, after the latest arrival, for more steps to join those that wait.
-func (q *queue) patience() time.Duration {
+func (q *queue) patience(now time.Time) time.Duration {
 	switch {
 	case q.sampling && !slices.ContainsFunc(q.waiting, isStep):
 		return stragglerWait
 	case len(q.waiting) >= q.decoders || slices.ContainsFunc(q.waiting, isPrefill):
 		return 0
-	case q.convoyed == q.decoders:
+	case q.convoyed == q.decoders && !now.Before(q.restUntil):
 		return q.convoyWait
 	case q.decoders > 2:
 		return stragglerWait
 	}
 	return 0
+}
+
+// giveUp follows a wait in vain. A session that stays away then costs the others a seventh of their time at most.
+func (q *queue) giveUp(now time.Time, waited time.Duration) {
+	if waited == q.convoyWait {
+		q.restUntil = now.Add(6 * waited)
+	}
 }
 
 func isPrefill(j *job) bool { return j.prefill }

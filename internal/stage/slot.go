@@ -132,7 +132,9 @@ func (t *Slot) setDecoding(decoding bool) {
 		change = 1
 	}
 	if q.decoders += change; t.convoy > 0 {
-		q.convoyed, q.convoyWait = q.convoyed+change, t.convoy
+		if q.convoyed += change; decoding {
+			q.convoyWait = t.convoy
+		}
 	}
 	t.stage.changed.Send()
 }

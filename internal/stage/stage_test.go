@@ -135,6 +135,7 @@ func TestAStepOvertakesAPrefillWhichThenGoesOnInSlices(t *testing.T) {
 
 func TestOnlyAConvoyWaitsLongForTheOtherSessions(t *testing.T) {
 	s, _ := newSummer(t, 1<<20)
+	now := time.Now()
 	join := func(wait time.Duration) *Slot {
 		slot := reserve(t, s, 8, "", 0)
 		slot.Convoy(wait)
@@ -143,7 +144,7 @@ func TestOnlyAConvoyWaitsLongForTheOtherSessions(t *testing.T) {
 	}
 	want := func(patience time.Duration) {
 		t.Helper()
-		if got := s.queue.patience(); got != patience {
+		if got := s.queue.patience(now); got != patience {
 			t.Errorf("got %s, want %s", got, patience)
 		}
 	}
@@ -155,6 +156,10 @@ func TestOnlyAConvoyWaitsLongForTheOtherSessions(t *testing.T) {
 	distant := join(0)
 	want(stragglerWait)
 	distant.Release()
+	want(time.Second)
+	s.queue.giveUp(now, time.Second)
+	want(0)
+	now = now.Add(time.Minute)
 	want(time.Second)
 }
 
