@@ -1,7 +1,6 @@
 package simnet_test
 
 import (
-	"os"
 	"testing"
 
 	"github.com/gimbal/gimbal/simnet"
@@ -9,10 +8,7 @@ import (
 
 func TestAuditsIsolateSteadyCheatsAndNobodyHonest(t *testing.T) {
 	t.Parallel()
-	options := simnet.CheatOptions{Seed: 1, HonestAudits: 10, MaxAudits: 10}
-	if os.Getenv("GIMBAL_TEST_REAL") != "1" {
-		options.Model = writeTinyModel(t)
-	}
+	options := simnet.CheatOptions{Seed: 1, HonestAudits: 10, MaxAudits: 10, Model: writeTinyModel(t)}
 	r, err := simnet.Cheat(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
