@@ -148,9 +148,7 @@ func TestTextAsPeopleSaveIt(t *testing.T) {
 func TestWindowsComeFromAllOverTheText(t *testing.T) {
 	dir := t.TempDir()
 	must(t, testmodel.Write(dir, 1))
-	assets, err := text.ReadAssets(dir)
-	must(t, err)
-	codec, err := text.New(assets)
+	codec, err := text.Open(dir)
 	must(t, err)
 	config := testmodel.Config()
 	config.Context = 200

@@ -5,13 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/text"
@@ -45,11 +40,7 @@ func ReadText(path string) (string, error) {
 	if len(data) > maxFileBytes {
 		return "", fmt.Errorf("%s is over %d MiB; a sample of 100 kB is enough", path, maxFileBytes>>20)
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil || !utf8.Valid(data) || slices.Contains(data, 0) {
-		return "", fmt.Errorf("%s is not plain text; save it as UTF-8", path)
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
+	return text.Plain(path, data)
 }
 
 // Windows tokenizes excerpts from all over a text. If the model can chat, every other one is framed as its answer.

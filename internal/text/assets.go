@@ -36,17 +36,22 @@ type Assets struct {
 
 // ReadAssets reads a model's folder or GGUF file, and checks that its tokenizer is supported.
 func ReadAssets(path string) (Assets, error) {
+	a, _, err := open(path)
+	return a, err
+}
+
+func open(path string) (Assets, *Codec, error) {
 	read := readFolder
 	if info, err := os.Stat(path); err == nil && !info.IsDir() {
 		read = readGGUF
 	}
 	a, err := read(path)
 	if err != nil {
-		return Assets{}, err
+		return Assets{}, nil, err
 	}
 	codec, err := New(a)
 	if err != nil {
-		return Assets{}, fmt.Errorf("%s: %w", path, err)
+		return Assets{}, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	// Any one source may omit the end of a turn, so take their union.
 	if id, ok := codec.words.ID(a.SpecialTokens["eos_token"]); ok {
@@ -57,7 +62,8 @@ func ReadAssets(path string) (Assets, error) {
 	}
 	slices.Sort(a.Stops)
 	a.Stops = slices.DeleteFunc(slices.Compact(a.Stops), func(id int32) bool { return id < 0 })
-	return a, nil
+	codec.stops = a.Stops
+	return a, codec, nil
 }
 
 func readFolder(dir string) (Assets, error) {
@@ -230,5 +236,7 @@ func readFile(dir, name string) ([]byte, error) {
 	if len(data) > tokenizer.MaxFileBytes {
 		return nil, fmt.Errorf("%s is over the limit of %d MiB", file.Name(), tokenizer.MaxFileBytes>>20)
 	}
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+	return trimBOM(data), err
 }
+
+func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }

@@ -3,7 +3,9 @@ package text
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/gimbal/gimbal/internal/text/template"
@@ -14,11 +16,27 @@ import (
 type Codec struct {
 	words   *tokenizer.Tokenizer
 	special map[string]string
+	stops   []int32
 
 	// Each of these is worked out once, when first needed.
 	chatTemplate, toolTemplate func() (*template.Template, error)
 	usesTools                  func() bool
 	callStyle                  func() callStyle
+}
+
+// Load builds a codec from published assets: the content of a folder's text.json.
+func Load(data []byte) (*Codec, error) {
+	var a Assets
+	if err := json.Unmarshal(trimBOM(data), &a); err != nil {
+		return nil, fmt.Errorf("the model's text.json is damaged (%w): delete it, and it will be fetched again", err)
+	}
+	return New(a)
+}
+
+// Open builds a codec from a model's folder or GGUF file.
+func Open(path string) (*Codec, error) {
+	_, codec, err := open(path)
+	return codec, err
 }
 
 // New builds a codec from assets that need not be trusted. A missing or
@@ -34,7 +52,7 @@ func New(a Assets) (*Codec, error) {
 	lazily := func(source string) func() (*template.Template, error) {
 		return sync.OnceValues(func() (*template.Template, error) { return parseTemplate(source) })
 	}
-	c := &Codec{words: words, special: a.SpecialTokens}
+	c := &Codec{words: words, special: a.SpecialTokens, stops: a.Stops}
 	c.chatTemplate, c.toolTemplate = lazily(a.ChatTemplate), lazily(cmp.Or(a.ToolTemplate, a.ChatTemplate))
 	c.usesTools = sync.OnceValue(func() bool { return c.probe(probeTool, probeChat(), callStyle{}) != "" })
 	c.callStyle = sync.OnceValue(c.findCallStyle)
@@ -43,6 +61,9 @@ func New(a Assets) (*Codec, error) {
 
 // Encode tokenizes raw text, adding BOS if the tokenizer asks for it.
 func (c *Codec) Encode(text string) ([]int32, error) { return c.words.Encode(text, true) }
+
+// Stops returns the tokens that end an answer.
+func (c *Codec) Stops() []int32 { return slices.Clone(c.stops) }
 
 // Size is one more than the highest id. A model's head may have more rows, which stand for nothing.
 func (c *Codec) Size() int { return c.words.Size() }

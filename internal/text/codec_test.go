@@ -22,9 +22,7 @@ func load(t testing.TB, dir string) *Codec {
 	check(t, err)
 	data, err := json.Marshal(read)
 	check(t, err)
-	var received Assets
-	check(t, json.Unmarshal(data, &received))
-	codec, err := New(received)
+	codec, err := Load(data)
 	check(t, err)
 	return codec
 }
@@ -195,9 +193,11 @@ func TestStopsAreTheUnion(t *testing.T) {
 		{map[string]string{"config.json": `{"eos_token_id": 9}`, "generation_config.json": "\ufeff{\"eos_token_id\": [9, 0]}\r\n"}, []int32{0, 2, 9}},
 		{map[string]string{"special_tokens_map.json": `{"eos_token": {"content": "<|im_start|>"}}`}, []int32{1, 2}},
 	} {
-		assets, err := ReadAssets(folder(t, c.files))
-		if err != nil || !slices.Equal(assets.Stops, c.want) {
-			t.Errorf("%v: got %v, %v; want %v", c.files, assets.Stops, err, c.want)
+		dir := folder(t, c.files)
+		opened, err := Open(dir)
+		check(t, err)
+		if loaded := load(t, dir); !slices.Equal(opened.Stops(), c.want) || !slices.Equal(loaded.Stops(), c.want) {
+			t.Errorf("%v: got %v, and %v once published; want %v", c.files, opened.Stops(), loaded.Stops(), c.want)
 		}
 	}
 }
@@ -210,6 +210,9 @@ func TestBadFilesAreNamed(t *testing.T) {
 	}
 	if _, err := ReadAssets(t.TempDir()); err == nil || !strings.Contains(err.Error(), "no tokenizer.json") {
 		t.Errorf("an empty folder: got %v", err)
+	}
+	if _, err := Load([]byte(`{"cut`)); err == nil || !strings.Contains(err.Error(), "text.json is damaged") {
+		t.Errorf("a cut text.json: got %v", err)
 	}
 	if _, err := New(Assets{Version: assetsVersion + 1}); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a newer format: got %v", err)
