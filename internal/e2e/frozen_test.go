@@ -2,17 +2,25 @@ package e2e
 
 import (
 	"archive/zip"
+	"bytes"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/transform"
 )
 
 // Each archive in testdata was written by a release, and is never changed: every later release must run it.
@@ -22,37 +30,88 @@ var freeze = flag.String("freeze", "", "write a publication that has been in use
 type frozenFacts struct {
 	Invite string  `json:"invite"` // unused, for stage 1
 	Answer []int32 `json:"answer"`
+	// Payout is s1's. It is empty in v1, which lacks all that follows.
+	Payout string `json:"payout"`
+	// Absent is a holder of the operator bob, which s0 has links with and has isolated.
+	Absent string `json:"absent"`
+	// Unused are other publications, of which only the publisher's folder and the recovery file are kept.
+	Unused []string `json:"unused"`
 }
 
-const factsFile = "facts.json"
+const (
+	factsFile  = "facts.json"
+	exportFile = "export.json"
+	anAddress  = "0x1111111111111111111111111111111111111111"
+)
 
 func TestFreeze(t *testing.T) {
 	if *freeze == "" {
 		t.Skip("needs -freeze")
 	}
 	r := newRing(t)
-	r.publish("--stages", "2", "--quant", "q8_0", "--recovery", "recovery.json")
-	facts := frozenFacts{Invite: r.invite("--stage", "1", "--operator", "ada", "--expires", "2000000h")} // No address is known yet.
+	r.publish("--stages", "2", "--quant", "q4_0", "--recovery", "recovery.json")
+	facts := frozenFacts{Payout: anAddress, Unused: r.publishUnused()}
+	facts.Invite = r.invite("--stage", "1", "--operator", "ada", "--expires", "2000000h") // No address is known yet.
 	r.serve("s0")
-	r.serve("s1", "--peer", r.addr("s0"))
+	r.serve("s1", "--peer", r.addr("s0"), "--payout", facts.Payout)
+	r.serve("bob", "--join", r.invite("--stage", "1", "--operator", "bob", "--peer", r.addr("s0")))
 	r.waitServing()
-	// Rounding differs between processors, and could tip a longer answer.
-	facts.Answer = r.ask("--join", r.invite("--client", "--peer", r.addr("s0")), "--max-tokens", "4").TokenIDs
+	facts.Absent = r.status("bob").Peer
+	r.stop("bob", "s0")
+
+	// An isolation that has ended makes the entry sign a flag, and write the file itself.
+	never, ended := time.Now().AddDate(200, 0, 0), r.status("s1").Links[0].Peer
+	must(t, r.folder("s0").Write(folder.Isolated, map[string]map[string]time.Time{
+		"holders": {facts.Absent: never, ended: time.Now()}, "links": {transform.LinkID{1}.String(): never},
+	}))
+	r.serve("s0")
+	r.waitServing()
+	// Rounding differs between processors and epochs, and could tip a longer answer, or a close one.
+	facts.Answer = r.ask("--join", r.invite("--client"), "--max-tokens", "4").TokenIDs
+	for range 30 {
+		r.ask("--max-tokens", "4")
+	}
 	revoked := r.invite("--client")
 	r.ask("--dir", "revoked", "--join", revoked)
 	r.run("revoke", "--dir", "publisher", revoked)
 	r.waitRotations("s1", 2)
-	for _, name := range []string{"s0", "s1"} {
-		must(t, r.peers[name].cmd.Process.Signal(os.Interrupt))
-		r.peers[name].succeeds()
+	r.stop("s0", "s1")
+	r.run("ledger", "export", "--dir", "s0", exportFile)
+
+	for _, name := range append([]string{"."}, facts.Unused...) {
+		book := r.read(name, "publisher", "book.json")
+		r.replace(regexp.MustCompile(`"source": ".*"`).ReplaceAll(book, []byte(`"source": "model"`)), name, "publisher", "book.json")
 	}
-	book := r.read("publisher", "book.json")
-	r.replace(regexp.MustCompile(`"source": ".*"`).ReplaceAll(book, []byte(`"source": "model"`)), "publisher", "book.json")
-	must(t, errors.Join(folder.Dir(r.dir).Write(factsFile, facts), os.RemoveAll(r.path("model"))))
+	must(t, errors.Join(folder.Dir(r.dir).Write(factsFile, facts), os.RemoveAll(r.path("model")), os.RemoveAll(r.path("bob"))))
 	file, err := os.OpenFile(filepath.Join("testdata", *freeze+".zip"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	must(t, err)
 	archive := zip.NewWriter(file)
 	must(t, errors.Join(archive.AddFS(os.DirFS(r.dir)), archive.Close(), file.Close()))
+}
+
+// publishUnused covers the other shard formats, and every optional part of a manifest.
+func (r *ring) publishUnused() []string {
+	digits := strings.Repeat("ab", 48)
+	r.replace(fmt.Appendf(nil, `{
+		"sev_snp": [{"product": "Genoa", "measurement": %[1]q, "min_tcb": {"bootloader": 9, "tee": 1, "snp": 23, "microcode": 72}}],
+		"tdx": [{"mrtd": %[1]q, "rtmrs": [%[1]q, %[1]q, %[1]q], "min_tee_tcb_svn": %.32[1]q}]}`, digits), "policy.json")
+	flags := map[string][]string{
+		"f32": {"--open", "1", "--unshielded", "--allow-logprobs", "--chain-id", "1337", "--contract", anAddress},
+		"f16": {"--attested", "1", "--policy", "policy.json"},
+	}
+	for quant, more := range flags {
+		r.run(append([]string{"publish", "model", "--stages", "2", "--quant", quant, "--out", quant, "--recovery", quant + ".json"}, more...)...)
+		must(r.t, errors.Join(os.RemoveAll(r.path(quant, "stage-0")), os.RemoveAll(r.path(quant, "stage-1"))))
+	}
+	return slices.Sorted(maps.Keys(flags))
+}
+
+func (r *ring) stop(names ...string) {
+	for _, name := range names {
+		must(r.t, r.peers[name].cmd.Process.Signal(os.Interrupt))
+		r.peers[name].succeeds()
+		delete(r.peers, name)
+	}
 }
 
 func TestWhatEarlierReleasesWroteStillRuns(t *testing.T) {
@@ -80,15 +139,14 @@ func thaw(r *ring, frozen string) {
 	r.want = facts.Answer
 	r.serve("s0")
 	entry := r.addr("s0")
-	type contribution struct {
-		Peer   string
-		Tokens int
-	}
-	record := decode[struct{ Contributions []contribution }](t, r.run("ledger", "--dir", "s0", "--json")).Contributions
+	record := decode[ledgerReport](t, r.run("ledger", "--dir", "s0", "--json"))
 	r.serve("s1", "--peer", entry)
 	r.waitRotations("s1", 1)
-	if holder := r.status("s1").Peer; !slices.ContainsFunc(record, func(c contribution) bool { return c.Peer == holder && c.Tokens > 0 }) {
+	if !record.credits(r.status("s1").Peer) {
 		t.Errorf("the holder's earlier work is forgotten: %v", record)
+	}
+	if facts.Payout != "" {
+		r.wantRemembered(facts, entry)
 	}
 	r.ask("--peer", entry)
 	r.start(question("--dir", "revoked", "--peer", entry)...).fails("revoked")
@@ -98,4 +156,51 @@ func thaw(r *ring, frozen string) {
 
 	// The seed must still give the same shards, to the byte.
 	r.run(recovery("--stage", "0,1", "--out", "new", "--peer", entry)...)
+}
+
+type ledgerReport struct {
+	Payout        string
+	Contributions []struct {
+		Peer   string
+		Tokens int
+	}
+}
+
+func (l ledgerReport) credits(peer string) bool {
+	for _, c := range l.Contributions {
+		if c.Peer == peer && c.Tokens > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// wantRemembered checks the files without which a ring would still run.
+func (r *ring) wantRemembered(facts frozenFacts, entry string) {
+	t := r.t
+	if got := decode[ledgerReport](t, r.run("ledger", "--dir", "s1", "--json")).Payout; got != facts.Payout {
+		t.Errorf("earnings go to %s", got)
+	}
+	if exported := decode[ledgerReport](t, r.run("ledger", "verify", exportFile, "--json")); !exported.credits(r.status("s1").Peer) {
+		t.Errorf("the export has %v", exported)
+	}
+	linksAbsent := func(s node.Status) bool {
+		return slices.ContainsFunc(s.Links, func(l node.LinkStatus) bool { return l.Peer == facts.Absent })
+	}
+	if s := r.status("s0"); s.Audits.IsolatedHolders != 1 || s.Audits.IsolatedLinks != 1 || !linksAbsent(s) {
+		t.Errorf("the entry has forgotten the absent holder: %+v, %+v", s.Audits, s.Links)
+	}
+	// The revocation names only an invite, and only neighbours.json says whose that was.
+	r.run("revoke", "--dir", "publisher", "--operator", "bob", "--peer", entry)
+	r.until("s0", "erases the revoked links", func(s node.Status) bool { return !linksAbsent(s) })
+
+	for _, name := range facts.Unused {
+		publisher := filepath.Join(name, "publisher")
+		m, err := r.folder(publisher).Manifest()
+		must(t, err)
+		strict := json.NewDecoder(bytes.NewReader(m.Signed.Payload))
+		strict.DisallowUnknownFields()
+		must(t, strict.Decode(new(manifest.Description)))
+		r.run("recover", "--dir", publisher, "--recovery", name+".json", "--stage", "0,1", "--out", name)
+	}
 }

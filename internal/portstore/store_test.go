@@ -247,3 +247,19 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+// The folders in internal/e2e/testdata have only plain links.
+func TestAReleasedLinkFileWithEveryFieldIsRead(t *testing.T) {
+	at := time.Unix(1_800_000_000, 5).UTC()
+	want := mesh.Record{
+		End: transform.End{
+			Link: transform.LinkID{1}, Side: transform.In, Rotations: 7,
+			Current: transform.Epoch{ID: transform.EpochID{2}, Token: transform.Secret{3}},
+			Next:    &transform.Epoch{ID: transform.EpochID{4}, Token: transform.Secret{5}},
+		},
+		Neighbour: neighbour, Verified: true, Shown: true, Rotated: at, Steady: at.Add(-time.Hour),
+	}
+	if got := must(Read("testdata")); !reflect.DeepEqual(got, Contents{Records: []mesh.Record{want}}) {
+		t.Errorf("read %+v", got)
+	}
+}
