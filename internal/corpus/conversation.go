@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gimbal/gimbal/internal/speculate"
 	"github.com/gimbal/gimbal/internal/text"
 )
 
@@ -36,7 +37,7 @@ func (r reader) conversation(chat text.Chat, learn []bool) (examples []Example, 
 
 // extends reports whether the tokens before e's first target begin with all of earlier's.
 func extends(e, earlier Example) bool {
-	return commonPrefix(e.Tokens[:slices.Index(e.Learn, true)], earlier.Tokens) == len(earlier.Tokens)
+	return speculate.CommonPrefix(e.Tokens[:slices.Index(e.Learn, true)], earlier.Tokens) == len(earlier.Tokens)
 }
 
 // answer returns an example whose targets are one reply, up to the token that ends it.
@@ -59,7 +60,7 @@ func (r reader) answer(before []text.Message, reply text.Message, tools []json.R
 	if err != nil {
 		return Example{}, err
 	}
-	first := max(commonPrefix(given, tokens), 1) // a token that straddles the seam is a target
+	first := max(speculate.CommonPrefix(given, tokens), 1) // a token that straddles the seam is a target
 	if first >= len(tokens) {
 		return Example{}, errors.New(`the model's chat template leaves it out: use {"text": "..."} lines`)
 	}
@@ -87,7 +88,7 @@ func (r reader) render(before []text.Message, reply text.Message, tools []json.R
 	if err != nil {
 		return "", "", err
 	}
-	opening := whole[:commonPrefix([]byte(whole), []byte(other))]
+	opening := whole[:speculate.CommonPrefix([]byte(whole), []byte(other))]
 	if strings.HasPrefix(prompt, opening) { // DeepSeek's prompt opens a thought that its answers lack
 		return opening, whole[len(opening):], nil
 	}
@@ -107,11 +108,4 @@ func (r reader) template(chat text.Chat) (string, error) {
 		return "", fmt.Errorf("the model's chat template cannot write it (%w): change the conversation, or remove the line", cause)
 	}
 	return rendered, err
-}
-
-func commonPrefix[T comparable](a, b []T) (n int) {
-	for n < min(len(a), len(b)) && a[n] == b[n] {
-		n++
-	}
-	return n
 }

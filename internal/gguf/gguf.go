@@ -9,9 +9,9 @@ const (
 	magic   = "GGUF"
 	version = 3
 
-	// Alignment is the multiple of bytes at which each tensor starts.
-	Alignment    = 32
-	alignmentKey = "general.alignment"
+	// usualAlignment is the multiple of bytes at which each tensor starts: always in a shard, and by default in a model.
+	usualAlignment = 32
+	alignmentKey   = "general.alignment"
 
 	maxTensors  = 1 << 15
 	maxMetadata = 1 << 10
@@ -59,4 +59,4 @@ func (i Info) validate() error {
 	return nil
 }
 
-func padding(size int64) int64 { return -size & (Alignment - 1) }
+func padding(size int64) int64 { return -size & (usualAlignment - 1) }

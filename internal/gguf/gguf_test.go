@@ -85,7 +85,7 @@ func TestParseReadsPython(t *testing.T) {
 func TestParseRefusesEveryTruncation(t *testing.T) {
 	file := pythonFile(t)
 	for n := len(magic); n < len(file); n++ {
-		if _, err := Parse(file[:n]); !errors.Is(err, ErrTruncated) {
+		if _, err := Parse(file[:n]); !errors.Is(err, errTruncated) {
 			t.Fatalf("at %d bytes: %v", n, err)
 		}
 	}

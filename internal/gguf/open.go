@@ -10,6 +10,8 @@ import (
 	"regexp"
 
 	"github.com/edsrzf/mmap-go"
+
+	"github.com/gimbal/gimbal/internal/model/modelfile"
 )
 
 const (
@@ -34,7 +36,7 @@ type Stored struct {
 
 // HasMagic reports whether path is a file that starts as GGUF does.
 func HasMagic(path string) bool {
-	file, _, err := openRegular(path)
+	file, _, err := modelfile.Open(path)
 	if err != nil {
 		return false
 	}
@@ -97,25 +99,15 @@ func (m *Model) load(path string) (err error) {
 	return nil
 }
 
-// openRegular refuses anything else before opening it, since opening a pipe would block.
-func openRegular(path string) (*os.File, int64, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, 0, err
-	}
-	if !info.Mode().IsRegular() || info.Size() == 0 {
-		return nil, 0, errors.New("it is empty, or not a regular file; download it again")
-	}
-	file, err := os.Open(path)
-	return file, info.Size(), err
-}
-
 func (m *Model) addPart(path string) (*Settings, error) {
-	file, size, err := openRegular(path)
+	file, size, err := modelfile.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	m.files = append(m.files, file)
+	if size == 0 {
+		return nil, errors.New("it is empty; download it again")
+	}
 	lead, err := mmap.MapRegion(file, int(min(size, maxHeader)), mmap.RDONLY, 0, 0)
 	if err != nil {
 		return nil, err
@@ -126,9 +118,6 @@ func (m *Model) addPart(path string) (*Settings, error) {
 
 // index adds the tensors of one file, whose header is in lead.
 func (m *Model) index(lead []byte, file io.ReaderAt, size int64) (*Settings, error) {
-	if bytes.HasPrefix(lead, []byte("version https://git-lfs")) {
-		return nil, errors.New("this is a git-lfs pointer, not the file itself; run `git lfs pull` in its folder")
-	}
 	if !bytes.HasPrefix(lead, []byte(magic)) {
 		return nil, errors.New("this is not a GGUF file; download it again")
 	}
@@ -146,11 +135,11 @@ func (m *Model) index(lead []byte, file io.ReaderAt, size int64) (*Settings, err
 	for i := range count {
 		infos[i], offsets[i] = r.anyInfo(), r.uint64()
 	}
-	alignment := int64(Get(settings, alignmentKey, Alignment))
+	alignment := int64(Get(settings, alignmentKey, usualAlignment))
 	if bits.OnesCount64(uint64(alignment)) != 1 || uint64(alignment) > maxHeader {
 		r.fail(fmt.Errorf("%s must be a power of two", alignmentKey))
 	}
-	if errors.Is(r.err, ErrTruncated) && size > maxHeader {
+	if errors.Is(r.err, errTruncated) && size > maxHeader {
 		return nil, fmt.Errorf("its header is over the limit of %d MiB; download it again, or choose another model", maxHeader>>20)
 	}
 	end := int64(len(lead) - len(r.rest))
@@ -160,7 +149,7 @@ func (m *Model) index(lead []byte, file io.ReaderAt, size int64) (*Settings, err
 		if _, seen := m.Tensors[info.Name]; seen {
 			r.fail(fmt.Errorf("tensor %.80q appears twice", info.Name))
 		} else if offset+info.Size() > size {
-			r.fail(ErrTruncated)
+			r.fail(errTruncated)
 		}
 		m.Tensors[info.Name] = Stored{info, io.NewSectionReader(file, offset, info.Size())}
 	}

@@ -8,8 +8,8 @@ import (
 	"math"
 )
 
-// ErrTruncated reports a file that ends before its header says it does.
-var ErrTruncated = errors.New("the GGUF file is truncated")
+// errTruncated reports a file that ends before its header says it does.
+var errTruncated = errors.New("the GGUF file is truncated")
 
 // File is a parsed file.
 type File struct {
@@ -20,7 +20,7 @@ type File struct {
 // Tensor is a tensor and its bytes.
 type Tensor struct {
 	Info
-	Data []byte // a part of the slice given to Parse, starting at a multiple of Alignment
+	Data []byte // a part of the slice given to Parse, starting at a multiple of 32 bytes
 }
 
 // Parse checks a whole file and indexes it without copying the tensors. As in llama.cpp,
@@ -69,7 +69,7 @@ func (r *reader) fail(err error) {
 
 func (r *reader) take(n int64) []byte {
 	if n > int64(len(r.rest)) {
-		r.fail(ErrTruncated)
+		r.fail(errTruncated)
 		return nil
 	}
 	taken := r.rest[:n:n]
@@ -122,8 +122,8 @@ func (r *reader) metadata(count int) Metadata {
 			r.fail(fmt.Errorf("metadata %.80q has type %d, which shards do not use", key, code))
 		}
 	}
-	if alignment, set := metadata[alignmentKey]; set && alignment != uint32(Alignment) {
-		r.fail(fmt.Errorf("%s must be %d", alignmentKey, Alignment))
+	if alignment, set := metadata[alignmentKey]; set && alignment != uint32(usualAlignment) {
+		r.fail(fmt.Errorf("%s must be %d", alignmentKey, usualAlignment))
 	}
 	return metadata
 }

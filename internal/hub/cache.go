@@ -4,11 +4,11 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
+
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 const (
@@ -16,8 +16,6 @@ const (
 	tokenizerFile = "tokenizer.json"
 	weightsFile   = "model.safetensors"
 	indexFile     = "model.safetensors.index.json"
-
-	maxShards = 1000
 )
 
 func optionalFiles() []string {
@@ -32,7 +30,7 @@ func optionalFiles() []string {
 //	.no_exist/COMMIT/FILE  says that the commit has no such file
 type cache struct{ dir, locks, revision string }
 
-func newCache(root string, m model) cache {
+func newCache(root string, m repo) cache {
 	folder := "models--" + strings.ReplaceAll(m.name, "/", "--")
 	return cache{filepath.Join(root, folder), filepath.Join(root, ".locks", folder), m.revision}
 }
@@ -57,12 +55,9 @@ func (c cache) find() (dir string, _ state) {
 		return "", incomplete
 	}
 	dir = c.path("snapshots", commit)
-	weights := []string{weightsFile}
-	if !exists(filepath.Join(dir, weightsFile)) {
-		var err error
-		if weights, err = shardNames(dir); err != nil {
-			return "", incomplete
-		}
+	weights, err := weightFiles(dir)
+	if err != nil {
+		return "", incomplete
 	}
 	for _, name := range append(weights, configFile, tokenizerFile) {
 		if checkWhole(filepath.Join(dir, name), name) != nil {
@@ -96,28 +91,15 @@ func (c cache) knownAbsent(commit, name string) bool {
 	return !listed
 }
 
-// shardNames lists the weight files that dir's index names.
-func shardNames(dir string) ([]string, error) {
-	data, err := os.ReadFile(filepath.Join(dir, indexFile))
-	if err != nil {
-		return nil, err
-	}
-	var index struct {
-		Files map[string]string `json:"weight_map"`
-	}
-	if err := json.Unmarshal(data, &index); err != nil {
-		return nil, fmt.Errorf("%s is malformed: %w", indexFile, err)
-	}
-	names := slices.Compact(slices.Sorted(maps.Values(index.Files)))
-	if len(names) == 0 || len(names) > maxShards {
-		return nil, fmt.Errorf("%s names %d files, not 1 to %d", indexFile, len(names), maxShards)
-	}
+// weightFiles allows only names that are safe in the cache and in a request.
+func weightFiles(dir string) ([]string, error) {
+	names, err := model.WeightFiles(dir)
 	for _, name := range names {
-		if !shardPattern.MatchString(name) {
+		if !weightsPattern.MatchString(name) {
 			return nil, fmt.Errorf("%s names %.80q, which is not a safetensors file beside it", indexFile, name)
 		}
 	}
-	return names, nil
+	return names, err
 }
 
 // write replaces a small file atomically. Its temporary name is unique, as it takes no lock.

@@ -3,7 +3,6 @@ package hub
 import (
 	"crypto/sha1"
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -11,10 +10,12 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 const (
-	maxSmallFileBytes = 100 << 20 // also safetensors' own limit on a header
+	maxSmallFileBytes = 100 << 20
 	maxWeightsBytes   = 1 << 40
 )
 
@@ -81,30 +82,11 @@ func checkWhole(path, name string) error {
 		return err
 	}
 	if isWeights(name) {
-		return checkSafetensors(file, info.Size())
+		return model.CheckSafetensors(file, info.Size())
 	}
 	data, err := io.ReadAll(io.LimitReader(file, maxSmallFileBytes))
 	if err == nil && strings.HasSuffix(name, ".json") && !json.Valid(data) {
 		return errors.New("it is not whole JSON")
 	}
 	return err
-}
-
-func checkSafetensors(r io.Reader, size int64) error {
-	var headerBytes int64
-	var header map[string]struct {
-		Offsets [2]int64 `json:"data_offsets"`
-	}
-	if binary.Read(r, binary.LittleEndian, &headerBytes) != nil || headerBytes > maxSmallFileBytes ||
-		json.NewDecoder(io.LimitReader(r, headerBytes)).Decode(&header) != nil {
-		return errors.New("it is not a safetensors file")
-	}
-	var end int64
-	for _, tensor := range header {
-		end = max(end, tensor.Offsets[1])
-	}
-	if have := size - 8 - headerBytes; have != end {
-		return fmt.Errorf("it has %d bytes of tensors, and its header says %d", have, end)
-	}
-	return nil
 }

@@ -24,13 +24,13 @@ type job struct {
 	progress func(file string, done, total int64)
 }
 
-func download(ctx context.Context, s settings, m model, c cache, progress func(string, int64, int64)) (string, error) {
+func download(ctx context.Context, s settings, m repo, c cache, progress func(string, int64, int64)) (string, error) {
 	client, err := newClient(s)
 	if err != nil {
 		return "", err
 	}
 	defer client.http.CloseIdleConnections()
-	j := job{&remote{client: client, model: m}, c, progress}
+	j := job{&remote{client: client, repo: m}, c, progress}
 	if err = j.resolve(ctx); err == nil {
 		err = j.run(ctx)
 	}
@@ -92,7 +92,7 @@ func (j job) getWeights(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	names, err := shardNames(j.snapshot())
+	names, err := weightFiles(j.snapshot())
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ func fetch(ctx context.Context, s settings, typed string, progress func(string, 
 	if path, ok := Local(typed); ok {
 		return localModel(path)
 	}
-	if strings.HasSuffix(typed, ".gguf") {
+	if isGGUF(typed) {
 		return "", fmt.Errorf("there is no file %q: check the path, or download the GGUF file first", typed)
 	}
 	m, err := parseName(typed)
@@ -84,9 +84,10 @@ func localModel(path string) (string, error) {
 
 func isGGUF(name string) bool { return strings.EqualFold(filepath.Ext(name), ".gguf") }
 
-type model struct{ name, revision string }
+// A repo is a model on the hub.
+type repo struct{ name, revision string }
 
-func (m model) String() string {
+func (m repo) String() string {
 	if m.revision == "main" {
 		return m.name
 	}
@@ -99,12 +100,12 @@ const segment = `\w([\w.-]{0,126}\w)?`
 var (
 	namePattern     = regexp.MustCompile(`^` + segment + `(/` + segment + `)?$`)
 	revisionPattern = regexp.MustCompile(`^` + segment + `(/` + segment + `){0,4}$`)
-	shardPattern    = regexp.MustCompile(`^` + segment + `\.safetensors$`)
+	weightsPattern  = regexp.MustCompile(`^` + segment + `\.safetensors$`)
 	sha1Pattern     = regexp.MustCompile(`^[0-9a-f]{40}$`)
 	sha256Pattern   = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
-func parseName(typed string) (model, error) {
+func parseName(typed string) (repo, error) {
 	name, revision, pinned := strings.Cut(typed, "@")
 	if page, ok := strings.CutPrefix(name, defaultEndpoint+"/"); ok {
 		name = strings.TrimSuffix(strings.TrimSuffix(page, "/"), "/tree/main")
@@ -113,10 +114,10 @@ func parseName(typed string) (model, error) {
 		revision = "main"
 	}
 	if !namePattern.MatchString(name) || strings.Contains(name, "--") {
-		return model{}, fmt.Errorf("there is no folder %q: check the path, or give a Hugging Face name such as HuggingFaceTB/SmolLM2-135M-Instruct", typed)
+		return repo{}, fmt.Errorf("there is no folder %q: check the path, or give a Hugging Face name such as HuggingFaceTB/SmolLM2-135M-Instruct", typed)
 	}
 	if !revisionPattern.MatchString(revision) {
-		return model{}, fmt.Errorf("%q is not a revision: put a branch, tag or commit after the @", revision)
+		return repo{}, fmt.Errorf("%q is not a revision: put a branch, tag or commit after the @", revision)
 	}
-	return model{name, revision}, nil
+	return repo{name, revision}, nil
 }

@@ -52,7 +52,7 @@ func TestShardedWeights(t *testing.T) {
 		h.mustFail(t, testModel, "no safetensors")
 		for _, name := range []string{"../../x.safetensors", `..\\x.safetensors`, "/x.safetensors", "x.bin"} {
 			h.files[indexFile] = []byte(`{"weight_map": {"a": "` + name + `"}}`)
-			h.mustFail(t, testModel, "not a safetensors file beside it")
+			h.mustFail(t, testModel, fmt.Sprintf("%q", strings.ReplaceAll(name, `\\`, `\`)))
 		}
 		h.files[indexFile] = []byte(`{"weight_map": {"a": "m-1.safetensors", "b": "m-2.safetensors", "c": "m-1.safetensors"}}`)
 		h.files["m-1.safetensors"] = safetensors(10)
@@ -305,18 +305,10 @@ func FuzzNamesStayInTheCache(f *testing.F) {
 	})
 }
 
-func FuzzCheckSafetensors(f *testing.F) {
-	f.Add(safetensors(3))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if size := int64(len(data)); checkSafetensors(bytes.NewReader(data), size) == nil && checkSafetensors(bytes.NewReader(data[:size-1]), size-1) == nil {
-			t.Error("a file and a truncated copy both passed")
-		}
-	})
-}
-
 func TestGGUFFiles(t *testing.T) {
 	h, dir := newHub(t), t.TempDir()
 	h.mustFail(t, "models/absent.gguf", "no file")
+	h.mustFail(t, "models/Absent.GGUF", "no file")
 	for name, content := range map[string]string{"Model.GGUF": "version https://git-lfs", "sha256-0123": "GGUF"} {
 		path := filepath.Join(dir, name)
 		check(t, os.WriteFile(path, []byte(content), 0o600))

@@ -20,7 +20,7 @@ var errAbsent = errors.New("no such file")
 // remote is one revision of a model on a hub, or on a mirror that says less about it.
 type remote struct {
 	*client
-	model    // its revision becomes the commit, once that is known
+	repo     // its revision becomes the commit, once that is known
 	commit   string
 	listing  map[string]remoteFile
 	listsAll bool
@@ -140,7 +140,7 @@ func (r *remote) head(ctx context.Context, name string) (file remoteFile, commit
 }
 
 // explain says what to do about a failed download of m.
-func (c *client) explain(m model, err error) error {
+func (c *client) explain(m repo, err error) error {
 	const login = "set HF_TOKEN to a token that may read it"
 	switch refused := refusalIn(err); {
 	case refused.code == "GatedRepo":

@@ -136,7 +136,7 @@ func (h *fakeHub) mustFail(t *testing.T, name, want string) {
 	}
 }
 
-func (h *fakeHub) store() cache { return newCache(h.cache, model{testModel, "main"}) }
+func (h *fakeHub) store() cache { return newCache(h.cache, repo{testModel, "main"}) }
 
 func check(t *testing.T, err error) {
 	t.Helper()

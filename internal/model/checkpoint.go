@@ -4,20 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"maps"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
-	"unicode"
-)
-
-const (
-	configFile  = "config.json"
-	weightsFile = "model.safetensors"
-	indexFile   = weightsFile + ".index.json"
-	maxFiles    = 1000 // Llama 3.1 405B has 191
 )
 
 // Checkpoint is an open model. Its weights have transformers' names and order, whatever the file's.
@@ -39,26 +26,6 @@ func Open(path string) (*Checkpoint, error) {
 	return openFolder(path)
 }
 
-func openFolder(dir string) (*Checkpoint, error) {
-	path := filepath.Join(dir, configFile)
-	data, err := readSmallFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w; name a folder that holds a model's config.json and safetensors files", err)
-	} else if err != nil {
-		return nil, err
-	}
-	config, err := parseConfig(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	c := &Checkpoint{Config: config, tensors: map[string]stored{}}
-	if err := c.load(dir); err != nil {
-		_ = c.Close()
-		return nil, fmt.Errorf("model in %s: %w", dir, err)
-	}
-	return c, nil
-}
-
 // Close closes the files.
 func (c *Checkpoint) Close() error {
 	var errs []error
@@ -78,143 +45,6 @@ func (c *Checkpoint) Read(name string, offset int64, dst []float32) error {
 	}
 	if err := t.read(offset, dst); err != nil {
 		return fmt.Errorf("tensor %s: %w", name, err)
-	}
-	return nil
-}
-
-func (c *Checkpoint) load(dir string) error {
-	names, err := weightFiles(dir)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		if err := c.addFile(filepath.Join(dir, name)); err != nil {
-			return fmt.Errorf("%q: %w", name, err)
-		}
-	}
-	// Older checkpoints store RoPE's frequencies. transformers ignores them too.
-	maps.DeleteFunc(c.tensors, func(name string, _ stored) bool { return strings.HasSuffix(name, "rotary_emb.inv_freq") })
-	if c.Config.TiedHead {
-		if err := c.resolveTie(); err != nil {
-			return err
-		}
-	}
-	return c.checkTensors()
-}
-
-// weightFiles prefers the single file to an index, as transformers does.
-func weightFiles(dir string) ([]string, error) {
-	if _, err := os.Stat(filepath.Join(dir, weightsFile)); !errors.Is(err, fs.ErrNotExist) {
-		return []string{weightsFile}, nil
-	}
-	data, err := readSmallFile(filepath.Join(dir, indexFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no %s or %s; download the weights as safetensors, or name a GGUF file itself (.bin files are not read)", weightsFile, indexFile)
-	} else if err != nil {
-		return nil, err
-	}
-	names, err := parseIndex(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", indexFile, err)
-	}
-	return names, nil
-}
-
-func parseIndex(data []byte) ([]string, error) {
-	var index struct {
-		Files map[string]string `json:"weight_map"`
-	}
-	if err := decodeJSON(data, &index); err != nil {
-		return nil, err
-	}
-	names := slices.Compact(slices.Sorted(maps.Values(index.Files)))
-	if len(names) == 0 || len(names) > maxFiles {
-		return nil, fmt.Errorf("weight_map names %d files, not 1 to %d; download the model again", len(names), maxFiles)
-	}
-	for _, name := range names {
-		// Only the name is checked: Hugging Face's cache is made of links to another folder.
-		if !filepath.IsLocal(name) || strings.ContainsFunc(name, unicode.IsControl) {
-			return nil, fmt.Errorf("%.100q is not a file inside the model's folder; get the model from a source you trust", name)
-		}
-	}
-	return names, nil
-}
-
-func (c *Checkpoint) addFile(path string) error {
-	file, size, err := openRegular(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return errors.New("the file is missing; download the model again")
-	} else if err != nil {
-		return err
-	}
-	c.files = append(c.files, file)
-	tensors, err := indexSafetensors(file, size)
-	if err != nil {
-		return err
-	}
-	for name, t := range tensors {
-		if _, seen := c.tensors[name]; seen {
-			return fmt.Errorf("tensor %.100q is also in another file; download the model again", name)
-		}
-		c.tensors[name] = t
-	}
-	return nil
-}
-
-// resolveTie handles a tied model that stores a head anyway. Like transformers, it takes
-// either tensor for both when one is absent, and unties them when they differ.
-func (c *Checkpoint) resolveTie() error {
-	head, found := c.tensors[Head]
-	if !found {
-		return nil
-	}
-	if _, found := c.tensors[Embedding]; !found {
-		c.tensors[Embedding] = head
-	} else if same, err := c.headIsEmbedding(); err != nil || !same {
-		c.Config.TiedHead = false
-		return err
-	}
-	delete(c.tensors, Head)
-	return nil
-}
-
-func (c *Checkpoint) headIsEmbedding() (bool, error) {
-	names, width := [2]string{Embedding, Head}, c.Config.Width
-	var rows [2][]float32
-	for i, name := range names {
-		if err := c.tensors[name].check(Weight{name, []int{c.Config.Vocab, width}}); err != nil {
-			return false, err
-		}
-		rows[i] = make([]float32, width)
-	}
-	for row := range int64(c.Config.Vocab) {
-		for i, name := range names {
-			if err := c.Read(name, row*int64(width), rows[i]); err != nil {
-				return false, err
-			}
-		}
-		if !slices.Equal(rows[0], rows[1]) {
-			return false, nil
-		}
-	}
-	return true, nil
-}
-
-func (c *Checkpoint) checkTensors() error {
-	unexpected := maps.Clone(c.tensors)
-	for _, weight := range c.Config.Weights() {
-		t, found := c.tensors[weight.Name]
-		if !found {
-			return fmt.Errorf("tensor %s is missing; download the whole model, with the config.json that came with it", weight.Name)
-		}
-		if err := t.check(weight); err != nil {
-			return err
-		}
-		delete(unexpected, weight.Name)
-	}
-	if len(unexpected) > 0 {
-		return fmt.Errorf("tensor %.100q is no part of the %s model that config.json describes; use the config.json that came with these weights, or another model",
-			slices.Min(slices.Collect(maps.Keys(unexpected))), c.Config.Architecture)
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 
 type tensors = []testmodel.Tensor
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -87,6 +87,22 @@ func TestTensorRefusals(t *testing.T) {
 	wantRefusal(t, folder(t, append(without(name), scalar(name))), "shape [1], but config.json implies [128 64]")
 	wantRefusal(t, folder(t, append(testmodel.Tensors(1), scalar("lm_head.bias"))), `"lm_head.bias" is no part`)
 	wantRefusal(t, t.TempDir(), "name a folder that holds")
+}
+
+func TestFilesAsEditorsAndGitLeaveThem(t *testing.T) {
+	dir := folder(t, testmodel.Tensors(1))
+	config, err := os.ReadFile(filepath.Join(dir, "config.json"))
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "config.json"), append([]byte("\ufeff"), config...), 0o600))
+	if got := open(t, dir).Config; got != testmodel.Config() {
+		t.Errorf("after a byte order mark: got %+v", got)
+	}
+	for _, name := range []string{"model.safetensors", "config.json"} {
+		dir := folder(t, nil)
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte("version https://git-lfs.github.com/spec/v1\n"), 0o600))
+		wantRefusal(t, dir, name)
+		wantRefusal(t, dir, "git lfs pull")
+	}
 }
 
 func TestTiedModelThatStoresAHead(t *testing.T) {

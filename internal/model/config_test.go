@@ -26,7 +26,7 @@ func TestFamilyDefaults(t *testing.T) {
 	}
 	qwen := func(c *Config, name string) { c.Architecture, c.FFN, c.Vocab, c.Context = name, 22016, 151936, 32768 }
 	for text, change := range map[string]func(*Config){
-		"\ufeff{\"model_type\":\"llama\"}\r\n":            func(*Config) {},
+		"{\"model_type\":\"llama\"}\r\n":                  func(*Config) {},
 		`{"model_type":"llama","num_attention_heads":64}`: func(c *Config) { c.Heads, c.KVHeads, c.HeadDim = 64, 64, 64 },
 		`{"model_type":"mistral","sliding_window":null,"attention_bias":true}`: func(c *Config) {
 			c.Architecture, c.KVHeads, c.FFN, c.Context = Mistral, 8, 14336, 131072
@@ -80,7 +80,6 @@ func refusedConfigs() map[string]string {
 		`{"model_type":"gemma2"}`:  `"gemma2" is not supported`,
 		`{}`:                       "model_type is missing",
 		`{"model_type":`:           "correct the JSON",
-		lfsPrefix + ".github.com":  "git lfs pull",
 		`{"model_type":"mistral"}`: "sliding window (4096 tokens)",
 		`{"model_type":"qwen2","use_sliding_window":true}`:                                     "sliding window",
 		`{"model_type":"qwen3","use_sliding_window":true,"layer_types":["sliding_attention"]}`: "sliding window",

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/gguf"
@@ -69,7 +70,7 @@ func TestSplitGGUFNeedsEveryPart(t *testing.T) {
 }
 
 // zeroGGUF writes a one-layer model of zeros. A nil setting, or a tensor with no rows, is left out.
-func zeroGGUF(t *testing.T, changes gguf.Metadata, changed ...gguf.Info) string {
+func zeroGGUF(t testing.TB, changes gguf.Metadata, changed ...gguf.Info) string {
 	settings := gguf.Metadata{"general.architecture": "llama", "llama.attention.layer_norm_rms_epsilon": float32(1e-5)}
 	for key, value := range map[string]uint32{
 		"embedding_length": 32, "block_count": 1, "attention.head_count": 4, "feed_forward_length": 32, "context_length": 64,
@@ -137,4 +138,27 @@ func TestGGUFRefusals(t *testing.T) {
 	file[bytes.Index(file, []byte(name))+len(name)+dimensions] = 16
 	must(t, os.WriteFile(path, file, 0o600))
 	wantRefusal(t, path, name+" is stored as iq2_xxs")
+}
+
+// FuzzGGUF changes only the header, since the tensors would take nearly every mutation of a whole file.
+func FuzzGGUF(f *testing.F) {
+	path := zeroGGUF(f, gguf.Metadata{"llama.attention.head_count_kv": uint32(4), "llama.rope.freq_base": float32(1e4)})
+	original, err := os.ReadFile(path)
+	must(f, err)
+	const headerBytes = 1100
+	f.Add(original[:headerBytes])
+	f.Fuzz(func(t *testing.T, header []byte) {
+		must(t, os.WriteFile(path, slices.Concat(header, original[headerBytes:]), 0o600))
+		c, err := model.Open(path)
+		if err != nil {
+			return
+		}
+		defer func() { must(t, c.Close()) }()
+		must(t, c.Config.Validate())
+		for _, weight := range c.Config.Weights() {
+			if err := c.Read(weight.Name, 0, make([]float32, weight.Len())); err != nil && !strings.Contains(err.Error(), "damaged") {
+				t.Errorf("a file that opened cannot be read: %v", err)
+			}
+		}
+	})
 }

@@ -22,6 +22,12 @@ type entry struct {
 	Offsets [2]int64 `json:"data_offsets"`
 }
 
+// CheckSafetensors finds a file that is cut short or is not safetensors, without reading any weights.
+func CheckSafetensors(file io.ReaderAt, size int64) error {
+	_, err := indexSafetensors(file, size)
+	return err
+}
+
 // indexSafetensors reads a file's header, and checks that its tensors fill the rest exactly.
 func indexSafetensors(file io.ReaderAt, size int64) (map[string]stored, error) {
 	header, err := readHeader(file, size)
@@ -60,24 +66,21 @@ func indexSafetensors(file io.ReaderAt, size int64) (map[string]stored, error) {
 }
 
 func readHeader(file io.ReaderAt, size int64) ([]byte, error) {
-	lead := make([]byte, len(lfsPrefix))
-	n, err := file.ReadAt(lead, 0)
-	if err != nil && !errors.Is(err, io.EOF) {
+	var lead [8]byte
+	if _, err := file.ReadAt(lead[:], 0); errors.Is(err, io.EOF) {
+		return nil, errTruncated
+	} else if err != nil {
 		return nil, err
 	}
-	length := binary.LittleEndian.Uint64(lead)
+	length := binary.LittleEndian.Uint64(lead[:])
 	switch {
-	case string(lead) == lfsPrefix:
-		return nil, errLFSPointer
-	case n < 8:
-		return nil, errTruncated
 	case length > maxJSON:
 		return nil, fmt.Errorf("this is not a safetensors file, or its header is over %d bytes; download it again", maxJSON)
 	case int64(length) > size-8:
 		return nil, errTruncated
 	}
 	header := make([]byte, length)
-	_, err = file.ReadAt(header, 8)
+	_, err := file.ReadAt(header, 8)
 	return header, err
 }
 

@@ -44,7 +44,6 @@ func TestNumberFormats(t *testing.T) {
 
 func badFiles() map[string][]byte {
 	return map[string][]byte{
-		"git lfs pull":           []byte(lfsPrefix + ".github.com/spec/v1\n"),
 		"not a safetensors file": []byte("<html>Not found</html>"),
 		"header: ":               safetensors("[", ""),
 		`"I8"`:                   pair("I8", "0,2", "ab"),
@@ -79,6 +78,9 @@ func FuzzSafetensors(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file []byte) {
 		if values, err := readOnly(file); err == nil && (values[0]*0 != 0 || values[1]*0 != 0) {
 			t.Fatalf("read %v", values)
+		}
+		if size := int64(len(file)); CheckSafetensors(bytes.NewReader(file), size) == nil && CheckSafetensors(bytes.NewReader(file[:size-1]), size-1) == nil {
+			t.Fatal("a file and a truncated copy both passed")
 		}
 	})
 }

@@ -21,8 +21,8 @@ import (
 const (
 	// DefaultInviteLife is how long an invite may wait to be redeemed.
 	DefaultInviteLife = 24 * time.Hour
-	// DefaultCreditTokens is what a client may spend at each entry, at the manifest's price.
-	DefaultCreditTokens = 10_000_000
+	// defaultCreditTokens is what a client may spend at each entry, at the manifest's price.
+	defaultCreditTokens = 10_000_000
 
 	// An invite is pasted into mail and chats, so it stays short.
 	maxInviteAddrs = 6
@@ -35,7 +35,7 @@ type Offer struct {
 	// Stage, for a holder, is nil to choose the weakest.
 	Stage    *int
 	Operator string
-	// Credit, for a client, is nil for DefaultCreditTokens' worth.
+	// Credit, for a client, is nil for ten million tokens' worth.
 	Credit *uint64
 	// Life is 0 for DefaultInviteLife.
 	Life time.Duration
@@ -106,7 +106,7 @@ func (p *Publisher) draft(offer Offer) (invite custody.Invite, err error) {
 	}
 	invite = custody.Invite{Model: m.CID, Role: offer.Role, Expires: time.Now().Add(cmp.Or(offer.Life, DefaultInviteLife)).Round(time.Millisecond)}
 	if offer.Role == custody.Client {
-		invite.Credit = *cmp.Or(offer.Credit, new(min(m.Prices.Token, 1<<39)*DefaultCreditTokens))
+		invite.Credit = *cmp.Or(offer.Credit, new(min(m.Prices.Token, 1<<39)*defaultCreditTokens))
 	}
 	invite.Operator, err = cleanOperator(offer.Operator)
 	return invite, err

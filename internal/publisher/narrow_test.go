@@ -2,7 +2,6 @@ package publisher
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"math"
@@ -129,21 +128,24 @@ func (p *published) checkHonestRoutes(t *testing.T, tokens []int32, routes int) 
 	}
 }
 
-func tinyModel(t *testing.T) string { return tinyOptions(t).Model }
+// roundings checks a q4_0 publication's honest routes, and returns its predictions, those of plain rounding, and f32's.
+func (p *published) roundings(t *testing.T, windows [][]int32, audited []int32, routes int) (calibrated, plain, exact []float32) {
+	calibrated = p.predictions(t, windows)
+	p.checkHonestRoutes(t, audited, routes)
+	p.roundPlainly(t, model.Q4_0)
+	plain = p.predictions(t, windows)
+	p.roundPlainly(t, model.F32)
+	return calibrated, plain, p.predictions(t, windows)
+}
 
 func TestCalibrationBeatsPlainRounding(t *testing.T) {
-	p := publishRing(t, tinyModel(t), model.Q4_0)
+	p := publishRing(t, tinyOptions(t).Model, model.Q4_0)
 	reference, err := testmodel.LoadReal()
 	must(t, err)
 	tokens, err := p.source.codec.Encode(reference.Passage.Text)
 	must(t, err)
 	windows := [][]int32{tokens[:500], tokens[500:1000]}
-	calibrated := p.predictions(t, windows)
-	p.checkHonestRoutes(t, tokens[:64], 3)
-	p.roundPlainly(t, model.Q4_0)
-	plain := p.predictions(t, windows)
-	p.roundPlainly(t, model.F32)
-	exact := p.predictions(t, windows)
+	calibrated, plain, exact := p.roundings(t, windows, tokens[:64], 3)
 	got, _ := divergence(exact, calibrated, windows, p.Config.Vocab)
 	baseline, _ := divergence(exact, plain, windows, p.Config.Vocab)
 	if t.Logf("KL %.4f calibrated, and %.4f rounded plainly", got, baseline); !(got < 0.8*baseline) {
@@ -165,12 +167,7 @@ func TestRealModelQ4IsCloseToF32(t *testing.T) {
 		t.Fatalf("%s has only %d tokens", path, len(tokens))
 	}
 	windows := slices.Collect(slices.Chunk(tokens[:3*512], 512))
-	calibrated := p.predictions(t, windows)
-	p.checkHonestRoutes(t, windows[0][:128], 4)
-	p.roundPlainly(t, model.Q4_0)
-	plain := p.predictions(t, windows)
-	p.roundPlainly(t, model.F32)
-	exact := p.predictions(t, windows)
+	calibrated, plain, exact := p.roundings(t, windows, windows[0][:128], 4)
 	kl, perplexity := divergence(exact, plain, windows, p.Config.Vocab)
 	t.Logf("rounded plainly: KL %.4f, perplexity %.2f", kl, perplexity)
 	kl, perplexity = divergence(exact, calibrated, windows, p.Config.Vocab)
@@ -226,34 +223,6 @@ func TestQ4LeavesOnlyWhatIsNeeded(t *testing.T) {
 	for stage := range m.Stages {
 		if !finished[fmt.Sprint("calibrating stage ", stage)] {
 			t.Errorf("progress ended as %v", finished)
-		}
-	}
-}
-
-func TestCalibrationThatCannotGoAhead(t *testing.T) {
-	short := filepath.Join(t.TempDir(), "short.txt")
-	must(t, os.WriteFile(short, []byte("Hello"), 0o600))
-	for want, change := range map[string]func(*Options, context.CancelFunc){
-		"only for --quant q4_0": func(o *Options, _ context.CancelFunc) { o.Quant, o.Calibration = model.Q8_0, short },
-		"gives 5 tokens":        func(o *Options, _ context.CancelFunc) { o.Calibration = short },
-		"--calibration: open":   func(o *Options, _ context.CancelFunc) { o.Calibration = short + ".absent" },
-		"canceled": func(o *Options, cancel context.CancelFunc) {
-			o.Progress = func(step string, _, _ int64) {
-				if step == "calibrating stage 1" {
-					cancel()
-				}
-			}
-		},
-	} {
-		o := tinyOptions(t)
-		o.Quant = model.Q4_0
-		ctx, cancel := context.WithCancel(t.Context())
-		change(&o, cancel)
-		_, err := Publish(ctx, o)
-		cancel()
-		wantError(t, err, want)
-		if left, _ := os.ReadDir(o.Out); len(left) > 0 {
-			t.Errorf("%s: left %v", want, left)
 		}
 	}
 }

@@ -191,7 +191,7 @@ func (p *Publisher) checkStage(operator string, stage int) error {
 	return nil
 }
 
-func (p *Publisher) founderName(stage int) string {
+func founderName(stage int) string {
 	if stage == 0 {
 		return ownOperator
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/manifest/manifesttest"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/testmodel"
 	"github.com/gimbal/gimbal/transform"
 )
@@ -54,32 +55,39 @@ func openOffline(t *testing.T, o Options) *Publisher {
 }
 
 func TestAFailedPublicationLeavesNothing(t *testing.T) {
-	for want, change := range map[string]func(*Options, context.CancelFunc){
-		"can never be open": func(o *Options, _ context.CancelFunc) { o.Open = []int{0} },
-		"must be outside":   func(o *Options, _ context.CancelFunc) { o.Recovery = filepath.Join(Dir(o.Out), "recovery.json") },
-		"already exists":    func(o *Options, _ context.CancelFunc) { o.Recovery = o.Model },
-		"cannot be written": func(o *Options, _ context.CancelFunc) { o.Recovery = filepath.Join(o.Model, "config.json", "x") },
-		"a fixed port":      func(o *Options, _ context.CancelFunc) { o.Peers = []string{"127.0.0.1:0"} },
-		"others can reach":  func(o *Options, _ context.CancelFunc) { o.Peers = []string{":4001"} },
-		"not an address":    func(o *Options, _ context.CancelFunc) { o.Peers = []string{"4001"} },
-		"--token-price":     func(o *Options, _ context.CancelFunc) { o.Prices = &manifest.Prices{Token: 1 << 60} },
-		"canceled": func(o *Options, cancel context.CancelFunc) {
-			o.Recovery = filepath.Join(o.Out, "recovery.json")
-			o.Progress = func(step string, _, _ int64) {
-				if step == "writing stage 1" {
-					cancel()
-				}
-			}
-		},
+	short := filepath.Join(t.TempDir(), "short.txt")
+	must(t, os.WriteFile(short, []byte("Hello"), 0o600))
+	for _, c := range []struct {
+		want, cancelAt string
+		change         func(*Options)
+	}{
+		{"can never be open", "", func(o *Options) { o.Open = []int{0} }},
+		{"must be outside", "", func(o *Options) { o.Recovery = filepath.Join(Dir(o.Out), "recovery.json") }},
+		{"already exists", "", func(o *Options) { o.Recovery = o.Model }},
+		{"cannot be written", "", func(o *Options) { o.Recovery = filepath.Join(o.Model, "config.json", "x") }},
+		{"a fixed port", "", func(o *Options) { o.Peers = []string{"127.0.0.1:0"} }},
+		{"others can reach", "", func(o *Options) { o.Peers = []string{":4001"} }},
+		{"not an address", "", func(o *Options) { o.Peers = []string{"4001"} }},
+		{"--token-price", "", func(o *Options) { o.Prices = &manifest.Prices{Token: 1 << 60} }},
+		{"only for --quant q4_0", "", func(o *Options) { o.Calibration = short }},
+		{"gives 5 tokens", "", func(o *Options) { o.Quant, o.Calibration = model.Q4_0, short }},
+		{"--calibration: open", "", func(o *Options) { o.Quant, o.Calibration = model.Q4_0, short+".absent" }},
+		{"canceled", "writing stage 1", func(o *Options) { o.Recovery = filepath.Join(o.Out, "recovery.json") }},
+		{"canceled", "calibrating stage 1", func(o *Options) { o.Quant = model.Q4_0 }},
 	} {
 		o := tinyOptions(t)
 		ctx, cancel := context.WithCancel(t.Context())
-		change(&o, cancel)
+		o.Progress = func(step string, _, _ int64) {
+			if step == c.cancelAt {
+				cancel()
+			}
+		}
+		c.change(&o)
 		_, err := Publish(ctx, o)
 		cancel()
-		wantError(t, err, want)
+		wantError(t, err, c.want)
 		if left, _ := os.ReadDir(o.Out); len(left) > 0 {
-			t.Errorf("%s: left %v", want, left)
+			t.Errorf("%s: left %v", c.want, left)
 		}
 	}
 }

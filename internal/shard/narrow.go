@@ -1,13 +1,11 @@
 package shard
 
 import (
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/edsrzf/mmap-go"
-	"github.com/x448/float16"
 
 	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/model"
@@ -24,13 +22,7 @@ type Narrowing struct {
 
 // Read fills dst with a row's q8_0 weights.
 func (n *Narrowing) Read(row int, dst []float32) {
-	for block := range n.Cols / gguf.Q8BlockLen {
-		src := n.wide[row*gguf.Q8_0.RowBytes(n.Cols)+block*gguf.Q8BlockBytes:][:gguf.Q8BlockBytes]
-		scale := float16.Frombits(binary.LittleEndian.Uint16(src)).Float32()
-		for i, level := range src[2:] {
-			dst[block*gguf.Q8BlockLen+i] = scale * float32(int8(level))
-		}
-	}
+	gguf.Q8_0.Decode(dst[:n.Cols], n.wide[row*gguf.Q8_0.RowBytes(n.Cols):])
 }
 
 // Store sets one block of a row to scale times the levels, which are from -8 to 7.

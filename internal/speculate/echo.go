@@ -55,7 +55,7 @@ func (e *echoes) find(text []int32, last echo) (best echo) {
 }
 
 // CommonPrefix counts the tokens with which two texts begin alike.
-func CommonPrefix(a, b []int32) int {
+func CommonPrefix[T comparable](a, b []T) int {
 	n := 0
 	for n < min(len(a), len(b)) && a[n] == b[n] {
 		n++

@@ -2,6 +2,7 @@
 package text
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -27,7 +28,7 @@ type Codec struct {
 // Load builds a codec from published assets: the content of a folder's text.json.
 func Load(data []byte) (*Codec, error) {
 	var a Assets
-	if err := json.Unmarshal(trimBOM(data), &a); err != nil {
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &a); err != nil {
 		return nil, fmt.Errorf("the model's text.json is damaged (%w): delete it, and it will be fetched again", err)
 	}
 	return New(a)

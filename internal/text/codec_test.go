@@ -208,6 +208,10 @@ func TestBadFilesAreNamed(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
+	pointer := map[string]string{"tokenizer.json": "version https://git-lfs.github.com/spec/v1\n"}
+	if _, err := ReadAssets(folder(t, pointer)); err == nil || !strings.Contains(err.Error(), "git lfs pull") {
+		t.Errorf("a git-lfs pointer: got %v", err)
+	}
 	if _, err := ReadAssets(t.TempDir()); err == nil || !strings.Contains(err.Error(), "no tokenizer.json") {
 		t.Errorf("an empty folder: got %v", err)
 	}

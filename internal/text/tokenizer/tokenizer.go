@@ -14,10 +14,10 @@ import (
 const (
 	// MaxFileBytes bounds tokenizer.json. Llama 3's has 17 MB.
 	MaxFileBytes = 64 << 20
-	// MaxTextBytes bounds one text, at about two million tokens.
-	MaxTextBytes = 8 << 20
-	// MaxID bounds token ids.
-	MaxID = 1<<21 - 1
+	// maxTextBytes bounds one text, at about two million tokens.
+	maxTextBytes = 8 << 20
+	// maxID bounds token ids.
+	maxID = 1<<21 - 1
 
 	maxSteps    = 16 // in one normaliser, pre-tokenizer, post-processor or decoder
 	baseTime    = 5 * time.Second
@@ -179,8 +179,8 @@ func (t *Tokenizer) loadPostProcessors(steps []component) error {
 }
 
 func checkID(id int32) error {
-	if id < 0 || id > MaxID {
-		return fmt.Errorf("token id %d is outside 0 to %d", id, MaxID)
+	if id < 0 || id > maxID {
+		return fmt.Errorf("token id %d is outside 0 to %d", id, maxID)
 	}
 	return nil
 }
@@ -196,8 +196,8 @@ func (t *Tokenizer) ID(token string) (int32, bool) {
 
 // Encode tokenizes text. With wrap, it adds the post-processor's tokens, such as BOS.
 func (t *Tokenizer) Encode(text string, wrap bool) ([]int32, error) {
-	if len(text) > MaxTextBytes {
-		return nil, fmt.Errorf("the text has %d bytes, over the limit of %d MiB: shorten it", len(text), MaxTextBytes>>20)
+	if len(text) > maxTextBytes {
+		return nil, fmt.Errorf("the text has %d bytes, over the limit of %d MiB: shorten it", len(text), maxTextBytes>>20)
 	}
 	if !utf8.ValidString(text) {
 		return nil, errors.New("the text is not valid UTF-8: save it as UTF-8 and try again")
@@ -265,7 +265,7 @@ type allowance struct {
 func newAllowance(bytes int) *allowance {
 	return &allowance{
 		deadline: time.Now().Add(baseTime + time.Duration(bytes)*timePerByte),
-		bytes:    min(baseBytes+bytes*maxGrowth, 4*MaxTextBytes),
+		bytes:    min(baseBytes+bytes*maxGrowth, 4*maxTextBytes),
 	}
 }
 

@@ -52,7 +52,7 @@ func TestRefusesBadText(t *testing.T) {
 	if ids, err := parsed.Encode("aaab", true); err != nil || !slices.Equal(ids, []int32{2, 0, 1}) {
 		t.Errorf("got %v, %v", ids, err)
 	}
-	for text, want := range map[string]string{"caf\xe9": "UTF-8", strings.Repeat("a", MaxTextBytes+1): "limit"} {
+	for text, want := range map[string]string{"caf\xe9": "UTF-8", strings.Repeat("a", maxTextBytes+1): "limit"} {
 		if _, err := parsed.Encode(text, true); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

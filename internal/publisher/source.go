@@ -1,0 +1,80 @@
+package publisher
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/hub"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/shard"
+	"github.com/gimbal/gimbal/internal/text"
+	"github.com/gimbal/gimbal/transform"
+)
+
+// A source is an opened model.
+type source struct {
+	name       string
+	origin     string // what to fetch it by again
+	checkpoint *model.Checkpoint
+	text       []byte
+	codec      *text.Codec
+	windows    [][]int32 // the calibration text
+}
+
+func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*source, error) {
+	dir, err := hub.Fetch(ctx, nameOrFolder, func(file string, done, total int64) { progress.report("downloading "+file, done, total) })
+	if err != nil {
+		return nil, err
+	}
+	s := &source{name: nameOrFolder, origin: nameOrFolder}
+	if _, ok := hub.Local(nameOrFolder); ok {
+		// The manifest is public, and a path may say more than the publisher means to.
+		s.origin, s.name = dir, filepath.Base(dir)
+	}
+	if s.checkpoint, err = model.Open(dir); err != nil {
+		return nil, err
+	}
+	assets, err := text.ReadAssets(dir)
+	if err == nil {
+		s.text, err = json.Marshal(assets)
+	}
+	if err == nil {
+		s.codec, err = text.Load(s.text) // as clients will
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *source) close() { _ = s.checkpoint.Close() }
+
+func (o Options) warnOfRequantising(source *model.Checkpoint) {
+	if o.Warn != nil && len(source.Quantised) > 0 && o.Quant != model.F32 && o.Quant != model.F16 {
+		o.Warn(fmt.Sprintf("this file is already quantised (%s). Publishing turns its weights and rounds them again, to %s, "+
+			"so they are quantised twice and the losses add up. For the best answers, publish the f16 or bf16 original.",
+			strings.Join(source.Quantised, ", "), o.Quant))
+	}
+}
+
+// writeShard writes a stage's shard. For q4_0 it writes the q8_0 one, from which narrow starts.
+func (s *source) writeShard(ctx context.Context, dir folder.Dir, d manifest.Description, stage int, seed *transform.Secret, progress Progress) (manifest.Content, error) {
+	if d.Quant == model.Q4_0 {
+		d.Quant = model.Q8_0
+	}
+	basis := haar.New(transform.BasisSeed(*seed, stage), d.Config.Width)
+	defer basis.Erase()
+	return createFile(dir.Path(folder.Shard), func(w io.Writer) error {
+		return shard.Write(ctx, w, s.checkpoint, d.Stages[stage].Layers, basis, d.Quant, func(done, total int64) {
+			progress.report(fmt.Sprintf("writing stage %d", stage), done, total)
+		})
+	})
+}
