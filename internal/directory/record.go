@@ -9,6 +9,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/memo"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/signed"
 	"github.com/gimbal/gimbal/routing"
@@ -51,12 +52,13 @@ type validator struct {
 	revoked  func(custody.Member) bool
 	now      func() time.Time
 
-	records memo[Holder]
-	grants  memo[custody.Member]
+	// The DHT checks one record several times as it stores it, and each of a holder's records repeats its grant.
+	records memo.Memo[Holder]
+	grants  memo.Memo[custody.Member]
 }
 
 func (v *validator) open(key string, data []byte) (Holder, error) {
-	holder, err := v.records.once(data, func() (Holder, error) { return v.verify(data) })
+	holder, err := v.records.Once(func() (Holder, error) { return v.verify(data) }, data)
 	switch life := holder.expires.Sub(v.now()); {
 	case err != nil:
 		return Holder{}, err
@@ -84,7 +86,7 @@ func (v *validator) verify(data []byte) (Holder, error) {
 	if err != nil {
 		return Holder{}, err
 	}
-	member, err := v.grants.once(grant, func() (custody.Member, error) { return r.Grant.Verify(v.manifest) })
+	member, err := v.grants.Once(func() (custody.Member, error) { return r.Grant.Verify(v.manifest) }, grant)
 	switch {
 	case err != nil:
 		return Holder{}, err

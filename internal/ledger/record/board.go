@@ -13,7 +13,7 @@ import (
 // Limits on a board. The second stops one entry from crowding out the others.
 const (
 	MaxRecords         = 32768
-	MaxRecordsPerEntry = 4096
+	maxRecordsPerEntry = 4096
 )
 
 const summaryRow = len(Key{}) + len(Rank{})
@@ -22,7 +22,7 @@ const summaryRow = len(Key{}) + len(Rank{})
 const MaxSummary = MaxRecords * summaryRow
 
 // ErrBoardFull means that a valid record for a new pair found no room.
-var ErrBoardFull = fmt.Errorf("the ledger is at its limit of %d records, or %d for each entry", MaxRecords, MaxRecordsPerEntry)
+var ErrBoardFull = fmt.Errorf("the ledger is at its limit of %d records, or %d for each entry", MaxRecords, maxRecordsPerEntry)
 
 // Board keeps the highest-ranked valid record for each key, so its contents do not depend on the order
 // or repetition of merges. It is safe for concurrent use.
@@ -69,7 +69,7 @@ func (b *Board) Restore(r *Record) (news bool, err error) {
 	switch held, ok := b.places[next.key]; {
 	case ok && !next.rank.Above(held.rank):
 		return false, nil
-	case !ok && (len(b.places) >= MaxRecords || b.perEntry[r.Entry.Peer] >= MaxRecordsPerEntry):
+	case !ok && (len(b.places) >= MaxRecords || b.perEntry[r.Entry.Peer] >= maxRecordsPerEntry):
 		return false, ErrBoardFull
 	case !ok:
 		b.perEntry[r.Entry.Peer]++

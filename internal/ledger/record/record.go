@@ -17,7 +17,7 @@ import (
 // Limits on the parts of a record, in bytes.
 const (
 	MaxProof  = 4096
-	MaxReason = 200
+	maxReason = 200
 )
 
 // Record is one public, self-contained claim by an entry: either Holder and Receipt, or Flag.
@@ -45,8 +45,8 @@ func (f *Flag) hash(model string, entry peer.ID) common.Hash {
 
 func (f *Flag) validate() error {
 	unprintable := func(r rune) bool { return !unicode.IsPrint(r) }
-	if len(f.Reason) > MaxReason || !utf8.ValidString(f.Reason) || strings.ContainsFunc(f.Reason, unprintable) {
-		return fmt.Errorf("a flag's reason must be one printable line of at most %d bytes", MaxReason)
+	if len(f.Reason) > maxReason || !utf8.ValidString(f.Reason) || strings.ContainsFunc(f.Reason, unprintable) {
+		return fmt.Errorf("a flag's reason must be one printable line of at most %d bytes", maxReason)
 	}
 	if _, err := peer.IDFromBytes([]byte(f.Holder)); err != nil {
 		return fmt.Errorf("a flag must name a holder: %w", err)

@@ -121,7 +121,7 @@ func TestForgeriesAreRefused(t *testing.T) {
 }
 
 func TestAFlagCannotActOnATerminal(t *testing.T) {
-	for _, reason := range []string{"\x1b[2J", "two\nlines", "\u202e", "\xff", strings.Repeat("x", MaxReason+1)} {
+	for _, reason := range []string{"\x1b[2J", "two\nlines", "\u202e", "\xff", strings.Repeat("x", maxReason+1)} {
 		r := flagged("entry", "holder", "noise", 1)
 		r.Flag.Reason = reason
 		r.Flag.Signature = must(testNetwork().sign(r.Flag.hash("model", r.Entry.Peer), signer("entry").key))
@@ -176,12 +176,12 @@ func TestOneEntryCannotFillTheBoard(t *testing.T) {
 	board, template := newBoard(), paid("entry 1", "a", 1)
 	must(board.Merge(template))
 	var err error
-	for i := range MaxRecordsPerEntry {
+	for i := range maxRecordsPerEntry {
 		r := *template
 		r.Holder = &Statement{Peer: peer.ID(strconv.Itoa(i))}
 		_, err = board.Restore(&r)
 	}
-	if !errors.Is(err, ErrBoardFull) || board.Len() != MaxRecordsPerEntry {
+	if !errors.Is(err, ErrBoardFull) || board.Len() != maxRecordsPerEntry {
 		t.Errorf("%d records, and the last gave %v", board.Len(), err)
 	}
 	if !must(board.Merge(paid("entry 1", "a", 2))) || !must(board.Merge(paid("entry 2", "a", 1))) {

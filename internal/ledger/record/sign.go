@@ -13,8 +13,8 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 )
 
-// ErrSignature means that a signature is malformed, or was not made by the key that it names.
-var ErrSignature = errors.New("bad signature")
+// errSignature means that a signature is malformed, or was not made by the key that it names.
+var errSignature = errors.New("bad signature")
 
 // Domain is the EIP-712 domain of every signature: the chain and contract where receipts can be redeemed.
 // The zero value is a network with no chain.
@@ -44,17 +44,17 @@ func (d Domain) sign(message common.Hash, key *ecdsa.PrivateKey) (hexutil.Bytes,
 // verify is exactly as strict as the contract: 65 bytes, a low s, and a v of 27 or 28.
 func (d Domain) verify(message common.Hash, signature []byte, signer common.Address) error {
 	if len(signature) != crypto.SignatureLength {
-		return ErrSignature
+		return errSignature
 	}
 	raw := [crypto.SignatureLength]byte(signature)
 	raw[crypto.RecoveryIDOffset] -= recoveryOffset
 	r, s := new(big.Int).SetBytes(raw[:32]), new(big.Int).SetBytes(raw[32:64])
 	if !crypto.ValidateSignatureValues(raw[crypto.RecoveryIDOffset], r, s, true) {
-		return ErrSignature
+		return errSignature
 	}
 	key, err := crypto.SigToPub(d.digest(message).Bytes(), raw[:])
 	if err != nil || crypto.PubkeyToAddress(*key) != signer {
-		return ErrSignature
+		return errSignature
 	}
 	return nil
 }

@@ -1,19 +1,17 @@
 package record
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/memo"
 )
 
-// ErrWrongPair means that a receipt is between other parties, or for another model.
-var ErrWrongPair = errors.New("the receipt is for another payer, payee or model")
-
-const rememberedChecks = 8192
+// errWrongPair means that a receipt is between other parties, or for another model.
+var errWrongPair = errors.New("the receipt is for another payer, payee or model")
 
 // Verifier checks signatures for one network. It remembers what passed, since every message repeats the same
 // statements and proofs. It is safe for concurrent use.
@@ -21,13 +19,12 @@ type Verifier struct {
 	network    Network
 	checkEntry func(proof []byte) (peer.ID, error)
 
-	mu     sync.Mutex
-	passed map[[sha256.Size]byte]bool
+	statements, receipts, proofs checks
 }
 
 // NewVerifier returns a verifier. checkEntry returns the peer that a proof shows to be an entry.
 func NewVerifier(n Network, checkEntry func(proof []byte) (peer.ID, error)) *Verifier {
-	return &Verifier{network: n, checkEntry: checkEntry, passed: map[[sha256.Size]byte]bool{}}
+	return &Verifier{network: n, checkEntry: checkEntry}
 }
 
 // Statement checks both signatures of a statement.
@@ -36,13 +33,13 @@ func (v *Verifier) Statement(s *Statement) error {
 		return errors.New("the statement has no payout address")
 	}
 	hash := s.hash(v.network.Model)
-	err := v.once('s', func() error {
+	err := v.statements.once(func() error {
 		key, err := s.Peer.ExtractPublicKey()
 		if err != nil {
 			return err
 		}
 		if ok, err := key.Verify(s.peerMessage(v.network), s.PeerSignature); err != nil || !ok {
-			return ErrSignature
+			return errSignature
 		}
 		return v.network.verify(hash, s.Signature, s.Address)
 	}, hash[:], s.Signature, s.PeerSignature)
@@ -56,9 +53,9 @@ func (v *Verifier) Statement(s *Statement) error {
 // It leaves the payout address to the caller, since a payee may change it.
 func (v *Verifier) Receipt(r *Receipt, payer, payee *Statement) error {
 	if r.Pair != Pair(v.network.Model, payer.Peer, payee.Peer) || r.Payer != payer.Address || r.Payee != payee.Address {
-		return ErrWrongPair
+		return errWrongPair
 	}
-	return v.once('r', func() error { return r.Verify(v.network.Domain) }, r.hash().Bytes(), r.Signature)
+	return v.receipts.once(func() error { return r.Verify(v.network.Domain) }, r.hash().Bytes(), r.Signature)
 }
 
 // Record checks everything in a public record.
@@ -88,7 +85,7 @@ func (v *Verifier) entry(r *Record) error {
 	if len(r.Proof) > MaxProof {
 		return fmt.Errorf("the entry's grant is over %d bytes", MaxProof)
 	}
-	err := v.once('p', func() error {
+	err := v.proofs.once(func() error {
 		id, err := v.checkEntry(r.Proof)
 		if err == nil && id != r.Entry.Peer {
 			return errors.New("the grant is another peer's")
@@ -101,28 +98,9 @@ func (v *Verifier) entry(r *Record) error {
 	return v.Statement(&r.Entry)
 }
 
-// once runs a check unless one of this kind has already passed on the same inputs.
-func (v *Verifier) once(kind byte, check func() error, inputs ...[]byte) error {
-	name := []byte{kind}
-	for _, input := range inputs {
-		sum := sha256.Sum256(input)
-		name = append(name, sum[:]...)
-	}
-	key := sha256.Sum256(name)
-	v.mu.Lock()
-	passed := v.passed[key]
-	v.mu.Unlock()
-	if passed {
-		return nil
-	}
-	if err := check(); err != nil {
-		return err
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if len(v.passed) >= rememberedChecks {
-		clear(v.passed)
-	}
-	v.passed[key] = true
-	return nil
+type checks struct{ passed memo.Memo[struct{}] }
+
+func (c *checks) once(check func() error, inputs ...[]byte) error {
+	_, err := c.passed.Once(func() (struct{}, error) { return struct{}{}, check() }, inputs...)
+	return err
 }
