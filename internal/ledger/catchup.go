@@ -10,6 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/wire"
 )
@@ -83,7 +84,7 @@ func (s *Service) keepUp() {
 	var known []peer.ID
 	var next, rested time.Time
 	pause := firstCatchUpPause
-	for s.sleep(time.Second) {
+	for backoff.Sleep(s.ctx, time.Second, nil) {
 		if time.Now().Before(rested) {
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -160,7 +161,7 @@ func (g *gossip) nextBatch() []record.Key {
 }
 
 func (s *Service) publishRecords() {
-	for s.sleep(min(gossipPeriod+time.Duration(max(s.board.Len()-smallLedger, 0))*gossipPausePerRow, maxGossipPeriod)) {
+	for backoff.Sleep(s.ctx, min(gossipPeriod+time.Duration(max(s.board.Len()-smallLedger, 0))*gossipPausePerRow, maxGossipPeriod), nil) {
 		var batch []*record.Record
 		for _, key := range s.gossip.nextBatch() {
 			batch = append(batch, s.board.Get(key))

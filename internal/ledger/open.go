@@ -8,11 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
 	"github.com/gimbal/gimbal/internal/ledger/export"
@@ -24,7 +24,7 @@ import (
 // Open starts a peer's ledger. ctx bounds only the start. Close it before the host.
 func Open(ctx context.Context, c Config) (_ *Service, err error) {
 	s := &Service{
-		config: c.withDefaults(), wake: make(chan struct{}, 1),
+		config: c.withDefaults(), wake: backoff.NewNudge(),
 		payees: map[peer.ID]*payee{}, unsavedRecords: map[record.Key]bool{},
 	}
 	s.sessions = wire.NewLimiter(s.config.Sessions)
@@ -159,47 +159,6 @@ func (s *Service) hangUp() {
 	}
 	if s.watcher != nil {
 		s.watcher.Close()
-	}
-}
-
-// save returns once every change made before the call is on disk. Concurrent callers share a write.
-func (s *Service) save() error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	s.mu.Lock()
-	rows, keys := store.Rows{State: s.book.Unsaved()}, s.unsavedRecords
-	s.unsavedRecords = map[record.Key]bool{}
-	s.mu.Unlock()
-	if rows.Empty() && len(keys) == 0 {
-		return nil
-	}
-	for key := range keys {
-		rows.Records = append(rows.Records, s.board.Get(key))
-	}
-	err := s.store.Save(rows)
-
-	s.mu.Lock()
-	s.staleSnapshot = true
-	if err != nil {
-		s.book.SaveFailed(rows.State)
-		for key := range keys {
-			s.unsavedRecords[key] = true
-		}
-	}
-	s.mu.Unlock()
-	if err == nil {
-		s.warn("publishing receipts", s.announceRows(rows.State))
-	}
-	return err
-}
-
-// sleep reports false if the service closed first.
-func (s *Service) sleep(d time.Duration) bool {
-	select {
-	case <-s.ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

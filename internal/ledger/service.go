@@ -30,6 +30,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
 	"github.com/gimbal/gimbal/internal/ledger/record"
@@ -58,7 +59,7 @@ type Service struct {
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	tasks   sync.WaitGroup
-	wake    chan struct{}
+	wake    backoff.Nudge
 	closing func() error
 
 	saving sync.Mutex // orders writes to the store; taken before mu
@@ -190,9 +191,6 @@ func (s *Service) unlockAndWake() {
 	urgent := s.book.Urgent()
 	s.mu.Unlock()
 	if urgent {
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		s.wake.Send()
 	}
 }

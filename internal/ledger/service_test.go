@@ -2,6 +2,7 @@ package ledger_test
 
 import (
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -191,4 +192,31 @@ func TestOnlyAPayeeNeedsAnRPC(t *testing.T) {
 	if _, err := ledger.Open(t.Context(), swarm.Add(ledger.Holder).Listen().Config); err == nil || !strings.Contains(err.Error(), "--rpc") {
 		t.Errorf("got %v", err)
 	}
+}
+
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	select {
+	case l <- string(line):
+	default:
+	}
+	return len(line), nil
+}
+
+func TestASnapshotThatCouldNotBeWrittenIsWrittenLater(t *testing.T) {
+	t.Parallel()
+	entry, warnings := ledgertest.New(t, nil).Add(ledger.Entry), make(logLines, 1)
+	entry.Config.Logger = slog.New(slog.NewTextHandler(warnings, nil))
+	entry.Start()
+	obstacle := filepath.Join(entry.Config.Dir, "ledger", "snapshot.json.tmp")
+	ledgertest.Eventually(t, "writes are blocked", func() bool { return os.MkdirAll(filepath.Join(obstacle, "full"), 0o700) == nil })
+	entry.OwnWork(5, layers)
+	must(t, errors.Join(entry.Flush(t.Context()), entry.Flush(t.Context()))) // The second saves the record that the first made.
+	ledgertest.Eventually(t, "a write fails", func() bool { return len(warnings) > 0 })
+	must(t, os.RemoveAll(obstacle))
+	ledgertest.Eventually(t, "the snapshot has the work", func() bool {
+		snapshot, err := ledger.ReadSnapshot(entry.Config.Dir)
+		return err == nil && len(snapshot.Records) == 1
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/atomicfile"
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/ledger/store"
@@ -71,17 +72,22 @@ func (s *Service) writeSnapshot(snapshot Snapshot) error {
 	return atomicfile.WriteUnsynced(store.SnapshotPath(s.config.Dir), data, 0o600)
 }
 
+// keepSnapshot repeats a write that failed, since `ledger redeem` would otherwise go on using an old receipt.
 func (s *Service) keepSnapshot() {
-	for pause := minSnapshotPause; s.sleep(pause); {
+	var failure error
+	for pause := minSnapshotPause; backoff.Sleep(s.ctx, pause, nil); {
 		s.mu.Lock()
 		stale := s.staleSnapshot
 		s.staleSnapshot = false
 		s.mu.Unlock()
-		if pause = minSnapshotPause; stale {
-			snapshot := s.snapshot()
-			s.warn("writing the snapshot", s.writeSnapshot(snapshot))
-			rows := len(snapshot.Debts) + len(snapshot.Accounts) + len(snapshot.Records)
-			pause = min(max(minSnapshotPause, time.Duration(rows-smallLedger)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
+		if pause = minSnapshotPause; !stale && failure == nil {
+			continue
 		}
+		snapshot, warned := s.snapshot(), failure != nil
+		if failure = s.writeSnapshot(snapshot); !warned {
+			s.warn("writing the snapshot", failure)
+		}
+		rows := len(snapshot.Debts) + len(snapshot.Accounts) + len(snapshot.Records)
+		pause = min(max(minSnapshotPause, time.Duration(rows-smallLedger)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
 	}
 }

@@ -3,6 +3,7 @@ package ledger
 import (
 	"time"
 
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 )
@@ -26,7 +27,7 @@ func (s *Service) watchChannels() {
 			}
 		}
 		s.warn("watching deposits", failure)
-		if !s.sleep(s.watcher.Period()) {
+		if !backoff.Sleep(s.ctx, s.watcher.Period(), nil) {
 			return
 		}
 	}

@@ -178,7 +178,7 @@ func TestReceiptsNeverGoDown(t *testing.T) {
 	}
 	old.Receipt = must(d.payer.config.Signer.Receipt(&d.payee.config.Signer.Statement, record.Count{Amount: 1, Tokens: 99}))
 	_, err := d.offer(old)
-	d.expect(err, ErrLowered)
+	d.expect(err, errLowered)
 }
 
 func TestANewPayoutAddressGetsANewReceipt(t *testing.T) {
@@ -197,7 +197,7 @@ func TestAPayerKeepsItsKeyAndItsName(t *testing.T) {
 	d := newDeal(t)
 	d.settle(0)
 	_, err := d.offer(must(open("payer", "new key", common.Address{}, State{}).Request(id(d.payee))))
-	d.expect(err, ErrKeyChanged)
+	d.expect(err, errKeyChanged)
 	_, err = d.offer(must(open("other", "other", common.Address{}, State{}).Request(id(d.payee))))
 	d.expect(err, errWrongPeer)
 }

@@ -15,16 +15,16 @@ import (
 var (
 	ErrNoCredit      = errors.New("out of credit")
 	ErrUnpaid        = errors.New("unpaid past the window")
-	ErrLowered       = errors.New("the receipt raises one total and lowers the other")
-	ErrKeyChanged    = errors.New("the ledger key is not the one used before: restore ledger/key in the data folder, or join with a new folder")
-	ErrTooManyPayers = fmt.Errorf("this peer already keeps accounts for %d payers: use another", MaxPayers)
+	errLowered       = errors.New("the receipt raises one total and lowers the other")
+	errKeyChanged    = errors.New("the ledger key is not the one used before: restore ledger/key in the data folder, or join with a new folder")
+	errTooManyPayers = fmt.Errorf("this peer already keeps accounts for %d payers: use another", maxPayers)
 )
 
 // Unlimited is the credit of a payer that has no limit.
 const Unlimited = math.MaxUint64
 
-// MaxPayers bounds the accounts in one book.
-const MaxPayers = 100_000
+// maxPayers bounds the accounts in one book.
+const maxPayers = 100_000
 
 // marksPerGrace sets how finely the age of unpaid work is tracked.
 const marksPerGrace = 8
@@ -61,8 +61,8 @@ func (b *Book) Account(payer peer.ID) Account {
 
 func (b *Book) account(payer peer.ID) (*account, error) {
 	if _, ok := b.accounts[payer]; !ok {
-		if len(b.accounts) >= MaxPayers {
-			return nil, ErrTooManyPayers
+		if len(b.accounts) >= maxPayers {
+			return nil, errTooManyPayers
 		}
 		b.accounts[payer] = &account{Account: Account{Payer: payer}}
 	}
@@ -123,7 +123,7 @@ func (b *Book) Accept(checked CheckedRequest) (Reply, error) {
 	if a.Statement == nil {
 		a.Statement, b.changedAccounts[a.Payer] = &request.Payer, true
 	} else if a.Statement.Address != request.Payer.Address {
-		return Reply{}, ErrKeyChanged
+		return Reply{}, errKeyChanged
 	}
 	// A receipt for another payout address is left: the reply shows the payer which to use.
 	if r := request.Receipt; r != nil && r.Payout == self.Payout {
@@ -133,7 +133,7 @@ func (b *Book) Accept(checked CheckedRequest) (Reply, error) {
 		case offered.Covers(held):
 			a.Receipt, b.changedAccounts[a.Payer] = r, true
 		case !held.Covers(offered):
-			return Reply{}, ErrLowered
+			return Reply{}, errLowered
 		}
 	}
 	return Reply{Payee: self, Bill: a.Earned, Held: a.Receipt}, nil

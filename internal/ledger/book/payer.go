@@ -127,7 +127,7 @@ func (b *Book) Conclude(now time.Time, checked CheckedReply) error {
 	d := b.debt(reply.Payee.Peer)
 	before := d.Debt
 	if d.Statement != nil && d.Statement.Address != reply.Payee.Address {
-		return ErrKeyChanged
+		return errKeyChanged
 	}
 	if d.Statement == nil || d.Statement.Payout != reply.Payee.Payout {
 		d.Statement = &reply.Payee
