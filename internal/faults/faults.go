@@ -35,9 +35,6 @@ const (
 	Answered Check = "answered"
 )
 
-// Checks lists the checks.
-func Checks() []Check { return []Check{Boundary, Replace, Custody, Shard, Erased, Clone, Answered} }
-
 // Options vary a run. The zero value is the usual one: the seed picks the swarm and its faults.
 type Options struct {
 	// Bug is the name of one of Bugs to plant, or empty.

@@ -39,7 +39,7 @@ func TestASeedReplaysExactly(t *testing.T) {
 }
 
 func TestEachCheckCatchesAPlantedBug(t *testing.T) {
-	for _, check := range Checks() {
+	for _, check := range []Check{Boundary, Replace, Custody, Shard, Erased, Clone, Answered} {
 		if !slices.ContainsFunc(Bugs(), func(b Bug) bool { return b.Check == check }) {
 			t.Errorf("no bug is planted for the %s check", check)
 		}

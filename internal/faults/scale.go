@@ -10,9 +10,9 @@ import (
 
 // The swarm that Scale measures has three stages, one entry and default settings.
 const (
-	// ScaleWidth is the width for which bytes and the rotation budget are reckoned: SmolLM2-135M's.
-	ScaleWidth = 576
-	// scaleWork makes a tiny link take as much of the budget as the disk writes of a link of ScaleWidth.
+	// scaleWidth is the width for which bytes and the rotation budget are reckoned: SmolLM2-135M's.
+	scaleWidth = 576
+	// scaleWork makes a tiny link take as much of the budget as the disk writes of a link of scaleWidth.
 	scaleWork = 334 * time.Millisecond
 	joinTime  = 10 * time.Minute
 	maxPeers  = 2000
@@ -91,9 +91,9 @@ func (w *world) measure(window time.Duration) map[*member]*Load {
 	w.meter = func(from, to *member, msg mesh.Message) {
 		head, err := json.Marshal(msg)
 		w.must(err)
-		size := len(head) + len(msg.Body)*ScaleWidth/width
+		size := len(head) + len(msg.Body)*scaleWidth/width
 		if msg.Kind == mesh.KindHandOver {
-			size = len(head) + mesh.MaxBody(ScaleWidth, true)
+			size = len(head) + mesh.MaxBody(scaleWidth, true)
 		}
 		for _, load := range []*Load{loads[from], loads[to]} {
 			load.Messages += 1 / window.Minutes()

@@ -98,7 +98,7 @@ type Host interface {
 	// Leased reports whether a connected peer, or this one, has a current lease and is not revoked.
 	// Forks need leases. Rotation does not, so a lapsed lease loses no link.
 	Leased(peer.ID) bool
-	// Credential returns a connected peer's current grant, in at most MaxCredential bytes.
+	// Credential returns a connected peer's current grant, in at most 8 KiB.
 	Credential(peer.ID) []byte
 	// CheckCredential verifies a grant relayed by a sponsor, and returns whom it lets hold which
 	// stage. It must refuse one that has lapsed, is revoked, is a client's or is for another model.
@@ -107,145 +107,6 @@ type Host interface {
 	// Event reports something for the log. Links changes only together with an event.
 	Event(Event)
 }
-
-// Limits on a Message, for the driver to enforce as it reads.
-const (
-	// MaxCredential bounds a relayed grant.
-	MaxCredential = 8 << 10
-	// MaxJSON bounds a message without its body.
-	MaxJSON = 32 << 10
-)
-
-// MaxBody bounds the body of a message. Only a peer of the same stage ever sends a whole port.
-func MaxBody(width int, sameStage bool) int {
-	if sameStage {
-		return 4*width*width + len(transform.Secret{})
-	}
-	return 8 * width
-}
-
-// A Message passes between two meshes: its fields as JSON, and Body beside them. The driver need
-// not look inside, and must not log it. Receive treats all of it as hostile.
-type Message struct {
-	Kind Kind `json:"kind"`
-	// Step is a message of the rotation protocol, whose vectors are in Body.
-	Step *transform.Message `json:"step,omitempty"`
-	// Pace goes with a Step.
-	Pace Pace `json:"pace,omitzero"`
-
-	Link       transform.LinkID  `json:"link,omitzero"`
-	Epoch      transform.EpochID `json:"epoch,omitzero"`
-	Side       transform.Side    `json:"side,omitempty"`
-	Nonce      []byte            `json:"nonce,omitempty"`
-	Credential []byte            `json:"credential,omitempty"`
-	Neighbour  peer.ID           `json:"neighbour,omitempty"`
-	Exclude    []peer.ID         `json:"exclude,omitempty"`
-	Reason     Reason            `json:"reason,omitempty"`
-
-	Body []byte `json:"-"`
-}
-
-// Pace tells a neighbour how often the sender wants to rotate, and how loaded it is.
-type Pace struct {
-	// Wish is the period that the sender prefers, and Floor the shortest that it allows.
-	Wish  time.Duration `json:"wish_ns"`
-	Floor time.Duration `json:"floor_ns"`
-	// Links counts the sender's links on this side, so that sponsors can spread forks.
-	Links int `json:"links"`
-}
-
-// A Kind says what a Message is for.
-type Kind string
-
-// The kinds of message, with the fields that each uses.
-const (
-	KindStep     Kind = "step"      // between a link's ends: Step, Pace
-	KindRefuse   Kind = "refuse"    // between a link's or a fork's ends: Link, Reason
-	KindRequest  Kind = "request"   // joiner to sponsor: Side, Exclude
-	KindDeny     Kind = "deny"      // sponsor to joiner: Side, Reason, perhaps Neighbour
-	KindFork     Kind = "fork"      // sponsor to neighbour: Link (the parent), Nonce, Credential
-	KindAgree    Kind = "agree"     // downstream neighbour to sponsor: Link (the fork)
-	KindHandOver Kind = "hand_over" // sponsor to joiner: Link (the parent), Nonce, Side, Neighbour, Epoch, Body
-)
-
-// A Reason is the cause of a refusal. It is a code, so that no stranger's text reaches a log.
-type Reason string
-
-// The reasons for a refusal.
-const (
-	ReasonUnknown    Reason = "unknown_link"
-	ReasonBusy       Reason = "busy"
-	ReasonFull       Reason = "full"
-	ReasonLinked     Reason = "already_linked"
-	ReasonNoLink     Reason = "no_link"
-	ReasonWrongStage Reason = "wrong_stage"
-	ReasonLease      Reason = "lease"
-	ReasonStale      Reason = "stale"
-	ReasonUnproven   Reason = "unproven"
-	ReasonFailed     Reason = "failed"
-)
-
-// A State says what a link is good for.
-type State string
-
-// The states of a link.
-const (
-	// Joining: founded or forked, and not yet rotated by its two ends.
-	Joining State = "joining"
-	// Live: the neighbour is connected and has proved the current epoch. Report only these to entries.
-	Live State = "live"
-	// Frozen: the neighbour is silent. The port is kept.
-	Frozen State = "frozen"
-	// Dead: the neighbour answers, but has no epoch in common with this peer; or the link is faulty.
-	Dead State = "dead"
-	// Stale: the neighbour has a later epoch, so this folder is a backup or a clone.
-	Stale State = "stale"
-)
-
-// LinkInfo describes a link, and holds no secret. Its JSON suits `peernode status`.
-type LinkInfo struct {
-	ID        transform.LinkID  `json:"id"`
-	Side      transform.Side    `json:"side"`
-	Neighbour peer.ID           `json:"neighbour"`
-	State     State             `json:"state"`
-	Verified  bool              `json:"verified"`
-	Rotations uint64            `json:"rotations"`
-	Epoch     transform.EpochID `json:"epoch"`
-	Rotated   time.Time         `json:"rotated,omitzero"`
-	// Period is the time between rotations that the two ends have settled on.
-	Period time.Duration `json:"period_ns"`
-	// CopySeen is set once something with the neighbour's key has shown an older epoch.
-	CopySeen bool `json:"copy_seen,omitzero"`
-	// Conn is the stream on which a live link's neighbour last proved its epoch.
-	Conn Conn `json:"-"`
-}
-
-// An Event is something that happened to a link or a request for one. It holds no secret.
-type Event struct {
-	Kind EventKind
-	Link transform.LinkID // zero if the event concerns no one link
-	Side transform.Side
-	Peer peer.ID
-	// Detail is a sentence for people, safe to print.
-	Detail string
-}
-
-// An EventKind classifies events. Those marked as warnings deserve an operator's attention.
-type EventKind string
-
-// The kinds of event.
-const (
-	EventState     EventKind = "state"      // a link appeared, changed State or was verified
-	EventRotated   EventKind = "rotated"    // a link began a new epoch
-	EventErased    EventKind = "erased"     // a link is gone
-	EventSponsored EventKind = "sponsored"  // this peer handed a fork to Peer
-	EventRefused   EventKind = "refused"    // a fork or a rotation was refused or timed out, here or there
-	EventCopy      EventKind = "stale_copy" // warning: a backup or clone of Peer was refused
-	EventStore     EventKind = "store"      // warning: the Store failed, and the step will be tried again
-)
-
-// New returns a mesh that holds c.Records and has served their ports.
-func New(c Config) (*Mesh, error) { return newMesh(c) }
 
 // Connected adds a stream to a holder, whose identity and stage the driver has taken from its
 // grant. The grant's lease may have lapsed, but a revoked peer must not be connected.
@@ -290,21 +151,3 @@ func (m *Mesh) SetOnCycle(on bool) { m.setOnCycle(on); m.advance() }
 // Adopt stores and takes over one end of a link that the publisher has issued for recovery. The
 // driver must have checked that it comes from the publisher. A link already held is left alone.
 func (m *Mesh) Adopt(r Record) error { defer m.advance(); return m.adopt(r) }
-
-// Wanted returns, sorted, the peers to which the driver should keep a stream, redialling with
-// back-off. It may close a stream that it opened itself once the peer is no longer listed.
-func (m *Mesh) Wanted() []peer.ID { return m.wanted() }
-
-// Links describes the links that have ports, in a stable order.
-func (m *Mesh) Links() []LinkInfo { return m.describe() }
-
-// Warnings returns sentences for `peernode status`: a stale folder, a side with one live link or
-// none, a refused request for a link, a failing disk, a neighbour's clone.
-func (m *Mesh) Warnings() []string { return m.warnings() }
-
-// Stale reports whether this folder is a backup or a clone: a neighbour has a later epoch, and no
-// link is live. A stale peer asks for no forks, and should neither serve nor advertise.
-func (m *Mesh) Stale() bool { return m.stale() }
-
-// Close erases the ports in memory and leaves the Store alone. Call nothing afterwards.
-func (m *Mesh) Close() { m.close() }

@@ -97,7 +97,7 @@ func (m *Mesh) sponsor(c *conn, msg Message) Reason {
 // checkRecipient is the rule that keeps a link's two ports apart: a fork's port goes only to a
 // holder of the sponsor's own stage. The sponsor and its neighbour each apply it.
 func (m *Mesh) checkRecipient(credential []byte, sponsorStage int) (peer.ID, Reason) {
-	if len(credential) > MaxCredential {
+	if len(credential) > maxCredential {
 		return "", ReasonLease
 	}
 	recipient, stage, err := m.host.CheckCredential(credential)

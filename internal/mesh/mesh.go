@@ -49,7 +49,8 @@ type Mesh struct {
 	next    time.Time
 }
 
-func newMesh(c Config) (*Mesh, error) {
+// New returns a mesh that holds c.Records and has served their ports.
+func New(c Config) (*Mesh, error) {
 	switch {
 	case c.Self == "" || c.Store == nil || c.Host == nil || c.Now == nil || c.Rand == nil:
 		return nil, errors.New("a mesh needs Self, Store, Host, Now and Rand")
@@ -188,10 +189,6 @@ func (m *Mesh) after(wait time.Duration) time.Time {
 	return at
 }
 
-func (m *Mesh) event(kind EventKind, l *link, detail string) {
-	m.host.Event(Event{Kind: kind, Link: l.id, Side: l.side, Peer: l.neighbour, Detail: detail})
-}
-
 func (m *Mesh) adopt(r Record) error {
 	if err := m.checkRecord(r); err != nil {
 		return err
@@ -251,7 +248,8 @@ func (m *Mesh) revoke(id peer.ID) {
 	m.sponsors = without(m.sponsors, id)
 }
 
-func (m *Mesh) close() {
+// Close erases the ports in memory and leaves the Store alone. Call nothing afterwards.
+func (m *Mesh) Close() {
 	for _, l := range slices.Concat(m.links, m.forks) {
 		if l.machine != nil {
 			l.machine.Erase()

@@ -118,7 +118,7 @@ func (m *Mesh) seek(s *search, now time.Time) {
 // mayBeStale keeps a restored folder from asking for ports before its neighbours can say what it is.
 func (m *Mesh) mayBeStale(now time.Time) bool {
 	unheard := func(l *link) bool { return l.stored && !l.erased && l.verdict == "" }
-	return m.stale() || !m.heard && slices.ContainsFunc(m.links, unheard) && !m.due(now, m.started.Add(m.config.Patience))
+	return m.Stale() || !m.heard && slices.ContainsFunc(m.links, unheard) && !m.due(now, m.started.Add(m.config.Patience))
 }
 
 func (m *Mesh) excluded(s *search, now time.Time) []peer.ID {

@@ -3,13 +3,50 @@ package mesh
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/transform"
 )
 
-func (m *Mesh) wanted() []peer.ID {
+// A State says what a link is good for.
+type State string
+
+// The states of a link.
+const (
+	// Joining: founded or forked, and not yet rotated by its two ends.
+	Joining State = "joining"
+	// Live: the neighbour is connected and has proved the current epoch. Report only these to entries.
+	Live State = "live"
+	// Frozen: the neighbour is silent. The port is kept.
+	Frozen State = "frozen"
+	// Dead: the neighbour answers, but has no epoch in common with this peer; or the link is faulty.
+	Dead State = "dead"
+	// Stale: the neighbour has a later epoch, so this folder is a backup or a clone.
+	Stale State = "stale"
+)
+
+// LinkInfo describes a link, and holds no secret.
+type LinkInfo struct {
+	ID        transform.LinkID
+	Side      transform.Side
+	Neighbour peer.ID
+	State     State
+	Verified  bool
+	Rotations uint64
+	Epoch     transform.EpochID
+	// Rotated is zero before the first rotation.
+	Rotated time.Time
+	// Period is the time between rotations that the two ends have settled on.
+	Period time.Duration
+	// Conn is the stream on which a live link's neighbour last proved its epoch.
+	Conn Conn
+}
+
+// Wanted returns, sorted, the peers to which the driver should keep a stream, redialling with
+// back-off. It may close a stream that it opened itself once the peer is no longer listed.
+func (m *Mesh) Wanted() []peer.ID {
 	now := m.now()
 	var ids []peer.ID
 	for _, l := range m.links {
@@ -31,7 +68,8 @@ func (m *Mesh) wanted() []peer.ID {
 	return slices.Compact(ids)
 }
 
-func (m *Mesh) describe() []LinkInfo {
+// Links describes the links that have ports, in a stable order.
+func (m *Mesh) Links() []LinkInfo {
 	infos := make([]LinkInfo, 0, len(m.links))
 	for _, l := range m.links {
 		if l.erased {
@@ -39,7 +77,7 @@ func (m *Mesh) describe() []LinkInfo {
 		}
 		info := LinkInfo{
 			ID: l.id, Side: l.side, Neighbour: l.neighbour, State: l.state(), Verified: l.verified,
-			Rotations: l.rotations, Epoch: l.machine.End().Current.ID, Period: m.period(l), CopySeen: l.copySeen, Conn: l.conn,
+			Rotations: l.rotations, Epoch: l.machine.End().Current.ID, Period: m.period(l), Conn: l.conn,
 		}
 		if l.rotations > 0 {
 			info.Rotated = l.rotated
@@ -49,7 +87,9 @@ func (m *Mesh) describe() []LinkInfo {
 	return infos
 }
 
-func (m *Mesh) stale() bool {
+// Stale reports whether this folder is a backup or a clone: a neighbour has a later epoch, and no
+// link is live. A stale peer asks for no forks, and should neither serve nor advertise.
+func (m *Mesh) Stale() bool {
 	stale := false
 	for _, l := range m.links {
 		if !l.erased && l.state() == Live {
@@ -60,8 +100,10 @@ func (m *Mesh) stale() bool {
 	return stale
 }
 
-func (m *Mesh) warnings() []string {
-	if m.stale() {
+// Warnings returns sentences for `peernode status`: a stale folder, a side with one live link or
+// none, a refused request for a link, a failing disk, a neighbour's clone.
+func (m *Mesh) Warnings() []string {
+	if m.Stale() {
 		return []string{"this folder is a backup or a clone: its neighbours have rotated past it. " +
 			"Run the newest copy instead, or join with a new invite and an empty folder"}
 	}

@@ -31,7 +31,7 @@ func (r *Roster) Present(to peer.ID) (Presence, error) {
 func (r *Roster) IsPresent(ctx context.Context, from peer.ID, shown Presence) bool {
 	standing, err := r.Standing(from)
 	if err == nil {
-		err = r.Attest(ctx, standing.Member)
+		err = r.requireReport(ctx, standing.Member)
 	}
 	if err != nil || standing.IsEntry() {
 		return err == nil

@@ -14,8 +14,8 @@ import (
 // A report is recent for this part of a lease's term: less than the third between renewals, when peers greet each other again.
 const recentPart = 4
 
-// Attest makes sure that this peer has itself checked a recent report of a member that needs one.
-func (r *Roster) Attest(ctx context.Context, member custody.Member) error {
+// requireReport makes sure that this peer has itself checked a recent report of a member that needs one.
+func (r *Roster) requireReport(ctx context.Context, member custody.Member) error {
 	r.mu.Lock()
 	due := r.lacksReport(member, r.self.Manifest.Lease/recentPart)
 	r.mu.Unlock()

@@ -59,7 +59,7 @@ func (r *Roster) Sync(ctx context.Context, id peer.ID) error {
 	if err != nil {
 		return err
 	}
-	if err := r.addRevocations(theirs.Revocations); err != nil {
+	if err := r.Accept(theirs.Revocations); err != nil {
 		return err
 	}
 	if ours := r.list(); !bytes.Equal(ours.Digest, theirs.Digest) {
@@ -83,7 +83,7 @@ func (r *Roster) mayShareRevocations(_ context.Context, from peer.ID) error {
 }
 
 func (r *Roster) answerSync(_ context.Context, _ peer.ID, request syncMessage) (syncMessage, error) {
-	if err := r.addRevocations(request.Revocations); err != nil {
+	if err := r.Accept(request.Revocations); err != nil {
 		return syncMessage{}, err
 	}
 	reply := r.list()
@@ -93,11 +93,8 @@ func (r *Roster) answerSync(_ context.Context, _ peer.ID, request syncMessage) (
 	return reply, nil
 }
 
-// Accept takes revocations that an entry has passed on.
-func (r *Roster) Accept(list []signed.Value[custody.Revocation]) error { return r.addRevocations(list) }
-
-// addRevocations puts them in force even if they cannot be saved.
-func (r *Roster) addRevocations(list revocationList) error {
+// Accept puts revocations in force, even if they cannot be saved.
+func (r *Roster) Accept(list revocationList) error {
 	r.saving.Lock()
 	defer r.saving.Unlock()
 	err := r.merge(list)
@@ -135,4 +132,11 @@ func (r *Roster) loadRevocations() error {
 		return r.dir.Damaged(folder.Revocations, err)
 	}
 	return nil
+}
+
+// WithRevocations calls f with the list, which it must not keep.
+func (r *Roster) WithRevocations(f func(*custody.Revocations) error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return f(&r.revoked)
 }

@@ -4,8 +4,6 @@ package roster
 import (
 	"context"
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"maps"
 	"sync"
 	"time"
@@ -15,30 +13,15 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/gimbal/gimbal/internal/attest"
-	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/signed"
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // Peers that are no longer connected are forgotten this often, so the limit on connections bounds the roster too.
 const sweepPeriod = time.Minute
-
-const showTries = 5
-
-type greeting struct {
-	Credential custody.Credential `json:"credential"`
-	// Revoked, in a reply, proves to the caller that it is no longer a member.
-	Revoked []signed.Value[custody.Revocation] `json:"revoked,omitempty"`
-}
-
-var helloCall = wire.Call[greeting, greeting]{
-	Protocol: "/gimbal/hello/1", MaxRequest: 16 << 10, MaxReply: 16 << 10,
-	Timeout: 10 * time.Second, Rate: wire.Rate{PerSecond: 20, Burst: 100},
-}
 
 type acquaintance struct {
 	credential custody.Credential
@@ -107,72 +90,6 @@ func (r *Roster) notify() {
 	for _, f := range watchers {
 		f()
 	}
-}
-
-// Greet connects to a holder and exchanges credentials. A peer does this before it uses any other protocol.
-func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error) {
-	if err := r.host.Dial(ctx, id); err != nil {
-		return custody.Standing{}, err
-	}
-	shown := r.Credential(r.self.ID)
-	reply, err := helloCall.Do(ctx, r.host, id, greeting{Credential: shown})
-	if err != nil {
-		return custody.Standing{}, fmt.Errorf("greeting peer %s: %w", p2p.Short(id), err)
-	}
-	if err := r.addRevocations(reply.Revoked); r.Revoked(r.self.Member) {
-		return custody.Standing{}, errors.Join(custody.ErrRevoked, err)
-	}
-	standing, err := r.meet(ctx, id, reply.Credential)
-	if errors.Is(err, custody.ErrRevoked) {
-		err = fmt.Errorf("peer %s has been revoked", p2p.Short(id))
-	}
-	// Renew passes over a peer that has not answered yet, which would then take us for unleased until the next renewal.
-	if err == nil && shown.Tenancy != r.Credential(r.self.ID).Tenancy {
-		return r.Greet(ctx, id)
-	}
-	return standing, err
-}
-
-func (r *Roster) answerHello(ctx context.Context, from peer.ID, request greeting) (greeting, error) {
-	standing, err := r.meet(ctx, from, request.Credential)
-	if errors.Is(err, custody.ErrRevoked) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return greeting{Revoked: r.revoked.Proof(standing.Member)}, nil
-	}
-	if err != nil {
-		return greeting{}, wire.Refuse(wire.Denied, "%v", err)
-	}
-	return greeting{Credential: r.Credential(r.self.ID)}, nil
-}
-
-// Check verifies a credential, whoever brought it.
-func (r *Roster) Check(credential custody.Credential) (custody.Standing, error) {
-	standing, err := credential.Verify(r.self.Manifest)
-	if err == nil && r.Revoked(standing.Member) {
-		err = custody.ErrRevoked
-	}
-	return standing, err
-}
-
-func (r *Roster) meet(ctx context.Context, id peer.ID, credential custody.Credential) (custody.Standing, error) {
-	standing, err := r.Admit(ctx, id, credential)
-	if err != nil {
-		return standing, err
-	}
-	return r.record(credential, standing), nil
-}
-
-// Admit verifies a credential that a peer shows as its own, and a recent report if it needs one.
-func (r *Roster) Admit(ctx context.Context, id peer.ID, credential custody.Credential) (custody.Standing, error) {
-	standing, err := r.Check(credential)
-	if err != nil {
-		return standing, err
-	}
-	if standing.ID != id {
-		return standing, errors.New("the grant is another key's")
-	}
-	return standing, r.Attest(ctx, standing.Member)
 }
 
 func (r *Roster) record(credential custody.Credential, standing custody.Standing) custody.Standing {
@@ -265,57 +182,4 @@ func (r *Roster) Credential(id peer.ID) custody.Credential {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.known[id].credential
-}
-
-// Leased reports whether a peer, or this one, may serve now.
-func (r *Roster) Leased(id peer.ID) bool {
-	standing, err := r.Standing(id)
-	return err == nil && r.IsLeased(standing)
-}
-
-// IsLeased is Leased for a standing that Check returned. An attested entry has no lease: its latest report stands for one,
-// and the leases that it has signed lapse with it.
-func (r *Roster) IsLeased(standing custody.Standing) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return standing.Leased(time.Now(), &r.revoked) && !r.unproven(standing.Issuer) && (!standing.IsEntry() || !r.unproven(standing.Member))
-}
-
-// WithRevocations calls f with the list, which it must not keep.
-func (r *Roster) WithRevocations(f func(*custody.Revocations) error) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return f(&r.revoked)
-}
-
-// Lease records a lease for a greeted peer, or for this one.
-func (r *Roster) Lease(id peer.ID, tenancy custody.Tenancy) error {
-	credential := custody.Credential{Grant: r.Credential(id).Grant, Tenancy: &tenancy}
-	standing, err := r.Check(credential)
-	if err == nil {
-		r.record(credential, standing)
-	}
-	return err
-}
-
-// Renew takes a lease for this peer, and shows it to the holders that are connected.
-func (r *Roster) Renew(ctx context.Context, tenancy custody.Tenancy) error {
-	if err := r.Lease(r.self.ID, tenancy); err != nil {
-		return err
-	}
-	r.notify()
-	for _, id := range r.Connected(func(custody.Member) bool { return true }) {
-		go r.showLease(ctx, id)
-	}
-	return nil
-}
-
-// showLease leaves a peer that has disconnected, since it is greeted when it next connects.
-func (r *Roster) showLease(ctx context.Context, id peer.ID) {
-	retry := backoff.Backoff{Min: time.Second, Max: sweepPeriod}
-	for range showTries {
-		if _, err := r.Greet(ctx, id); err == nil || !backoff.Sleep(ctx, retry.Next(), nil) || !r.host.IsConnected(id) {
-			return
-		}
-	}
 }
