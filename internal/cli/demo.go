@@ -21,6 +21,7 @@ import (
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/hub"
+	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/node"
@@ -177,7 +178,7 @@ func writeRing(out io.Writer, s *swarm.Swarm) {
 				links, period = append(links, fmt.Sprintf("%s (%d)", to.Name, link.Rotations)), max(period, link.PeriodSeconds)
 			}
 		}
-		console.Printf(w, "%s\t%s\t%s\t%s\t%.0f\t%s\n", peer.Name, short(peer.ID), holds, humanize.Bytes(uint64(m.Stages[peer.Stage].Shard.Bytes)), status.Speed, strings.Join(links, ", "))
+		console.Printf(w, "%s\t%s\t%s\t%s\t%.0f\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, humanize.Bytes(uint64(m.Stages[peer.Stage].Shard.Bytes)), status.Speed, strings.Join(links, ", "))
 	}
 	console.Printf(w, "\nEach link's two ends change their secret every %.3g s.\n\n", period)
 	_ = w.Flush()
@@ -223,7 +224,7 @@ func writeContributions(out io.Writer, s *swarm.Swarm, peers []*swarm.Peer) {
 		if c.SelfReported {
 			note = " (self-reported)"
 		}
-		console.Printf(w, "%s\t%d\t%d%s\n", cmp.Or(names[c.Peer.String()], short(c.Peer.String())), c.Tokens, c.Amount, note)
+		console.Printf(w, "%s\t%d\t%d%s\n", cmp.Or(names[c.Peer.String()], printable.ShortID(c.Peer.String())), c.Tokens, c.Amount, note)
 	}
 	_ = w.Flush()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -29,8 +30,6 @@ func newStatusCommand() *cobra.Command {
 	}
 	return cmd
 }
-
-func short(id string) string { return id[max(len(id)-6, 0):] }
 
 func writeStatus(out io.Writer, s node.Status) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
@@ -63,7 +62,7 @@ func writeStatus(out io.Writer, s node.Status) error {
 	}
 	for _, l := range s.Links {
 		period := time.Duration(l.PeriodSeconds * float64(time.Second)).Round(time.Millisecond)
-		console.Printf(w, "%.8s\t%s\t%s\t%s\t%t\t%d\t%s\t%.1fms\n", l.ID, l.Side, short(l.Peer), l.State, l.Verified, l.Rotations, period, 1000*l.RTTSeconds)
+		console.Printf(w, "%.8s\t%s\t%s\t%s\t%t\t%d\t%s\t%.1fms\n", l.ID, l.Side, printable.ShortID(l.Peer), l.State, l.Verified, l.Rotations, period, 1000*l.RTTSeconds)
 	}
 	if len(s.Holders) > 0 {
 		console.Printf(w, "\nHOLDER\tSTAGE\tOPERATOR\tTOKENS/S\tSESSIONS\tLINKS\tUSED\n")

@@ -2,6 +2,7 @@ package console
 
 import (
 	"io"
+	"strings"
 	"sync"
 	"time"
 
@@ -35,6 +36,15 @@ func (m *Meter) Bytes(step string, done, total int64) {
 
 // Count reports on a step that is measured in anything else.
 func (m *Meter) Count(step string, done, total int64) { m.show(step, done, total, "") }
+
+// Step reports on a step of publishing or the like: in bytes if it is a download, and otherwise as a count.
+func (m *Meter) Step(step string, done, total int64) {
+	if strings.Contains(step, "downloading") {
+		m.Bytes(step, done, total)
+	} else {
+		m.Count(step, done, total)
+	}
+}
 
 func (m *Meter) show(step string, done, total int64, suffix string) {
 	period := 5 * time.Second

@@ -10,6 +10,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/gimbal/gimbal/internal/printable"
 )
 
 // Limits on the addresses kept or passed on for one peer.
@@ -18,8 +20,7 @@ const (
 	maxAddrText = 200
 )
 
-// ParseAddr reads a multiaddr, or HOST:PORT for TCP.
-func ParseAddr(text string) (ma.Multiaddr, error) {
+func parseAddr(text string) (ma.Multiaddr, error) {
 	typed := strings.Trim(text, " \t\r\n\"',")
 	if host, port, err := net.SplitHostPort(typed); err == nil && !strings.HasPrefix(typed, "/") {
 		typed = hostPart(host) + "/tcp/" + port
@@ -45,12 +46,12 @@ func hostPart(host string) string {
 	return "/ip6/" + host
 }
 
-// ParseAddrs is ParseAddr for each text.
+// ParseAddrs reads multiaddrs, or HOST:PORT for TCP.
 func ParseAddrs(texts []string) ([]ma.Multiaddr, error) {
 	addrs := make([]ma.Multiaddr, len(texts))
 	for i, text := range texts {
 		var err error
-		if addrs[i], err = ParseAddr(text); err != nil {
+		if addrs[i], err = parseAddr(text); err != nil {
 			return nil, err
 		}
 	}
@@ -138,8 +139,5 @@ func has(addr ma.Multiaddr, code int) bool {
 // IsRelayed reports whether an address goes through a relay.
 func IsRelayed(addr ma.Multiaddr) bool { return has(addr, ma.P_CIRCUIT) }
 
-// Short is the end of a peer ID, enough to tell peers apart on a screen.
-func Short(id peer.ID) string {
-	text := id.String()
-	return text[max(len(text)-6, 0):]
-}
+// Short names a peer in a message.
+func Short(id peer.ID) string { return printable.ShortID(id.String()) }

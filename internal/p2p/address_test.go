@@ -22,12 +22,12 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 		"entry.example:4001":                 "/dns/entry.example/tcp/4001",
 		"/ip6/2001:db8::1/udp/4001/quic-v1/": "/ip6/2001:db8::1/udp/4001/quic-v1",
 	} {
-		if got, err := ParseAddr(typed); err != nil || got.String() != want {
+		if got, err := parseAddr(typed); err != nil || got.String() != want {
 			t.Errorf("%q is read as %v, %v", typed, got, err)
 		}
 	}
 	for _, typed := range []string{"", "192.0.2.7", "192.0.2.7:70000", "http://entry.example:4001", "/ip4/300.0.0.1/tcp/1"} {
-		if _, err := ParseAddr(typed); err == nil || !strings.Contains(err.Error(), "write it like") {
+		if _, err := parseAddr(typed); err == nil || !strings.Contains(err.Error(), "write it like") {
 			t.Errorf("%q gives %v", typed, err)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/gimbal/gimbal/internal/folder"
 )
 
-// The book drops the peers that it has met least recently.
+// The book drops the peers whose addresses it learned longest ago.
 const (
 	maxBookPeers = 128
 	// MaxEntries bounds the entries that a peer remembers and reports to.

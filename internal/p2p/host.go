@@ -61,7 +61,13 @@ type Host struct {
 }
 
 // New starts a host. If it listens only on loopback, it sends nothing anywhere else.
-func New(ctx context.Context, c Config) (*Host, error) {
+func New(ctx context.Context, c Config) (_ *Host, err error) {
+	simulated := rig.From(ctx).Network
+	if simulated == nil {
+		if c.Listen, err = choosePorts(c.Listen, c.Book); err != nil {
+			return nil, err
+		}
+	}
 	h := &Host{Book: c.Book}
 	options, err := limitOptions(c.Width)
 	if err != nil {
@@ -72,12 +78,6 @@ func New(ctx context.Context, c Config) (*Host, error) {
 		// After an outage, these would take UDP and IPv6 for blocked, and let only one dial in a hundred through.
 		libp2p.UDPBlackHoleSuccessCounter(nil), libp2p.IPv6BlackHoleSuccessCounter(nil),
 		libp2p.AddrsFactory(func(addrs []ma.Multiaddr) []ma.Multiaddr { return slices.Concat(addrs, c.Announce) }))
-	simulated := rig.From(ctx).Network
-	if simulated == nil {
-		if c.Listen, err = choosePorts(c.Listen, c.Book); err != nil {
-			return nil, err
-		}
-	}
 	switch {
 	case simulated != nil && len(c.Listen) == 0:
 		options = append(options, libp2p.ChainOptions(simulated...), libp2p.NoListenAddrs, libp2p.DisableRelay())

@@ -18,6 +18,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // A relay serves members only. It limits how many circuits it carries, and cuts none for its age or its bytes:
@@ -108,11 +109,9 @@ func (h *Host) ReachOut(model cid.Cid, isMember func(peer.ID) bool) error {
 	return err
 }
 
-func isRelayedConn(conn network.Conn) bool { return IsRelayed(conn.RemoteMultiaddr()) }
-
 // notePunch marks a connection that followed a relayed one. It does not show that anyone else can reach the peer.
 func (h *Host) notePunch(n network.Network, conn network.Conn) {
-	if slices.ContainsFunc(n.ConnsToPeer(conn.RemotePeer()), isRelayedConn) {
+	if slices.ContainsFunc(n.ConnsToPeer(conn.RemotePeer()), wire.IsRelayed) {
 		h.punched.Store(conn, true)
 	}
 }
@@ -145,10 +144,10 @@ func (h *Host) leaveRelays() {
 		return !strings.Contains(string(s.Protocol()), "/kad/") && !strings.Contains(string(s.Protocol()), "/gossip/")
 	}
 	direct := func(conn network.Conn) bool {
-		return !isRelayedConn(conn) && time.Since(conn.Stat().Opened) > tendPeriod
+		return !wire.IsRelayed(conn) && time.Since(conn.Stat().Opened) > tendPeriod
 	}
 	for _, conn := range h.Network().Conns() {
-		if isRelayedConn(conn) && slices.ContainsFunc(h.Network().ConnsToPeer(conn.RemotePeer()), direct) && !slices.ContainsFunc(conn.GetStreams(), needed) {
+		if wire.IsRelayed(conn) && slices.ContainsFunc(h.Network().ConnsToPeer(conn.RemotePeer()), direct) && !slices.ContainsFunc(conn.GetStreams(), needed) {
 			_ = conn.Close()
 		}
 	}

@@ -26,3 +26,6 @@ func Line(s string) string {
 	}
 	return string(runes)
 }
+
+// ShortID is the end of a peer ID, enough to tell peers apart on a screen.
+func ShortID(id string) string { return id[max(len(id)-6, 0):] }

@@ -21,7 +21,8 @@ import (
 // stream and goes on in the new, and reads the new when the old has ended.
 const moveSuffix = "/move"
 
-func isRelayed(conn network.Conn) bool {
+// IsRelayed reports whether a connection goes through a relay.
+func IsRelayed(conn network.Conn) bool {
 	_, err := conn.RemoteMultiaddr().ValueForProtocol(ma.P_CIRCUIT)
 	return err == nil
 }
@@ -174,7 +175,7 @@ func (m *movable) moveWhenDirect(h host.Host, line protocol.ID, ticket []byte, d
 			return
 		case <-time.After(wait):
 		}
-		if slices.ContainsFunc(h.Network().ConnsToPeer(to), func(conn network.Conn) bool { return !isRelayed(conn) }) {
+		if slices.ContainsFunc(h.Network().ConnsToPeer(to), func(conn network.Conn) bool { return !IsRelayed(conn) }) {
 			if m.move(h, line, ticket) {
 				return
 			}
@@ -195,7 +196,7 @@ func (m *movable) move(h host.Host, line protocol.ID, ticket []byte) bool {
 	m.offer = offer
 	m.mu.Unlock()
 	_ = next.SetDeadline(time.Now().Add(openTimeout))
-	moved := !isRelayed(next.Conn()) && Packet{Kind: kindAccept, Header: ticket}.write(next) == nil
+	moved := !IsRelayed(next.Conn()) && Packet{Kind: kindAccept, Header: ticket}.write(next) == nil
 	if moved {
 		answer, err := readPacket(next, next.Scope(), 0)
 		moved = err == nil && answer.Kind == kindAccept && m.adopt(next)
@@ -219,7 +220,7 @@ type ticketOf struct {
 
 // enrol makes a relayed stream movable until forget is called, and leaves any other as it is.
 func (ms *movers) enrol(stream network.Stream) (_ network.Stream, ticket []byte, forget func()) {
-	if !isRelayed(stream.Conn()) {
+	if !IsRelayed(stream.Conn()) {
 		return stream, nil, func() {}
 	}
 	m, key := newMovable(stream), ticketOf{stream.Conn().RemotePeer(), rand.Text()}

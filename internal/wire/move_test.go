@@ -68,11 +68,11 @@ func TestABusyChannelMovesOffItsRelayAndLosesNothing(t *testing.T) {
 		}
 	}
 	exchange(50)
-	if !isRelayed(channel.Conn()) {
+	if !IsRelayed(channel.Conn()) {
 		t.Fatal("the channel did not begin on the relay")
 	}
 	must(t, opener.Connect(network.WithForceDirectDial(t.Context(), "test"), peer.AddrInfo{ID: acceptor.ID(), Addrs: acceptor.Addrs()}))
-	for isRelayed(channel.Conn()) {
+	for IsRelayed(channel.Conn()) {
 		exchange(1)
 	}
 	exchange(2 * inFlight)

@@ -21,8 +21,8 @@ const (
 	probeTimeout = 2 * time.Second
 )
 
-// ErrSilent is why a channel ended when the other peer stopped answering.
-var ErrSilent = errors.New("the peer went silent")
+// errSilent is why a channel ended when the other peer stopped answering.
+var errSilent = errors.New("the peer went silent")
 
 // pulse is a channel's liveness. Answers come from the reading goroutine, so a peer that computes slowly still gives them.
 type pulse struct {
@@ -150,7 +150,7 @@ func (c *Channel) beat() {
 			c.SendPacket(Packet{Kind: kindPong})
 		}
 		if silent >= idleSilentTicks || silentWatched >= watchedSilentTicks {
-			c.abort(ErrSilent)
+			c.abort(errSilent)
 			_ = c.stream.Conn().Close() // Otherwise the next stream would be opened on it.
 			return
 		}

@@ -102,7 +102,7 @@ func TestSilenceEndsAChannelAndItsConnection(t *testing.T) {
 			}
 			<-end.Done()
 			synctest.Wait()
-			if took := time.Since(began); took < within[0] || took > within[1] || !errors.Is(end.Err(), ErrSilent) || !end.stream.conn.closed.Load() {
+			if took := time.Since(began); took < within[0] || took > within[1] || !errors.Is(end.Err(), errSilent) || !end.stream.conn.closed.Load() {
 				t.Errorf("watched %t: ended after %s with %v", watched, took, end.Err())
 			}
 		})
