@@ -17,7 +17,7 @@ type gateway struct {
 	dialect func() *dialect
 }
 
-// New returns the handler of every path under /v1/. It must be served behind Guard, as a Server does.
+// New returns the handler of every path under /v1/. Only a Server may serve it, since it checks no key.
 func New(c *client.Client) http.Handler { return newHandler(c, 10*time.Second) }
 
 func newHandler(c *client.Client, keepAlive time.Duration) http.Handler {

@@ -11,9 +11,9 @@ import (
 
 const maxBodyBytes = 8 << 20
 
-// Guard keeps out web pages of other sites and, if key is not empty, everyone who lacks it. It limits bodies too.
+// guard keeps out web pages of other sites and, if key is not empty, everyone who lacks it. It limits bodies too.
 // A browser asks for the key as a password. /healthz needs none. A GET must change nothing.
-func Guard(next http.Handler, key string) http.Handler {
+func guard(next http.Handler, key string) http.Handler {
 	next = http.MaxBytesHandler(next, maxBodyBytes)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")

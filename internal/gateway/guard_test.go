@@ -37,7 +37,7 @@ func TestGuard(t *testing.T) {
 			request.Header.Set(name, value)
 		}
 		response := httptest.NewRecorder()
-		Guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), c.key).ServeHTTP(response, request)
+		guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), c.key).ServeHTTP(response, request)
 		if response.Code != c.want {
 			t.Errorf("%+v gave %d", c, response.Code)
 		}

@@ -23,7 +23,7 @@ const (
 	shutdownGrace  = 5 * time.Second
 )
 
-// A Server is an HTTP server that only its user can use. See Guard.
+// A Server is an HTTP server that only its user can use. See guard.
 type Server struct {
 	listener net.Listener
 	key      string
@@ -64,7 +64,7 @@ func (s *Server) URL() string {
 // Serve serves until ctx ends. Requests in progress then have a few seconds to finish.
 func (s *Server) Serve(ctx context.Context, handler http.Handler, log *slog.Logger) error {
 	server := &http.Server{
-		Handler: Guard(handler, s.key), MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		Handler: guard(handler, s.key), MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, IdleTimeout: idleTimeout,
 	}
 	failed := make(chan error, 1)
