@@ -167,6 +167,9 @@ func TestDrainingLetsTheAnswerFinishWhereItIs(t *testing.T) {
 			if got.Failovers != 0 || !uses(got.Route, leaver) {
 				t.Errorf("the answer moved: %+v", got)
 			}
+			if s := leaver.Status(); s.Serving || !s.Passing {
+				t.Errorf("a peer that is leaving reports %+v", s)
+			}
 			if next := r.ask(request); uses(next.Route, leaver) || !slices.Equal(next.Tokens, got.Tokens) {
 				t.Errorf("the next answer is %+v", next)
 			}

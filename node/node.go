@@ -107,6 +107,7 @@ type Node struct {
 	mu       sync.Mutex
 	serving  serving
 	starting string // what the peer is doing until it has a stage
+	stalled  bool   // that waits for another peer
 	draining bool
 	device   string // what it computes on, once it has a stage
 }

@@ -48,10 +48,10 @@ func (n *Node) checkFiles() (missing []file, err error) {
 	return missing, nil
 }
 
-func (n *Node) setStarting(format string, args ...any) {
+func (n *Node) setStarting(stalled bool, format string, args ...any) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.starting = fmt.Sprintf(format, args...)
+	n.starting, n.stalled = fmt.Sprintf(format, args...), stalled
 }
 
 func (n *Node) downloadAndServe(files []file) error {
@@ -60,7 +60,7 @@ func (n *Node) downloadAndServe(files []file) error {
 			return err
 		}
 	}
-	n.setStarting("loading its shard")
+	n.setStarting(false, "loading its shard")
 	return n.serve()
 }
 
@@ -70,7 +70,7 @@ func (n *Node) download(f file) error {
 		Host: n.host, Path: n.dir.Path(f.name), Content: f.content,
 		Credential: func() custody.Credential { return n.members.Credential(n.self.ID) },
 		Progress: func(done, total int64) {
-			n.setStarting("downloading %s: %d%%", f.name, 100*done/total)
+			n.setStarting(false, "downloading %s: %d%%", f.name, 100*done/total)
 			if n.config.Progress != nil && f.name == folder.Shard {
 				n.config.Progress(done, total)
 			}
@@ -79,12 +79,12 @@ func (n *Node) download(f file) error {
 	retry := backoff.Backoff{Min: 20 * time.Millisecond, Max: 20 * time.Second}
 	for warned := false; ; {
 		if !n.members.Leased(n.self.ID) {
-			n.setStarting("waiting for a lease from an entry, without which it may not download its shard")
+			n.setStarting(true, "waiting for a lease from an entry, without which it may not download its shard")
 			retry.Reset()
 		} else if err := download.Fetch(n.ctx, n.sponsors()); !errors.Is(err, transfer.ErrNoSponsor) {
 			return err
 		} else if n.ctx.Err() == nil {
-			n.setStarting("waiting for another holder of stage %d to give it %s (%v)", n.self.Stage, f.name, err)
+			n.setStarting(true, "waiting for another holder of stage %d to give it %s (%v)", n.self.Stage, f.name, err)
 			if !warned {
 				n.config.Log.Warn("waiting for another holder of this stage; if none is left, the publisher must run `peernode recover`", "file", f.name, "error", err)
 			}

@@ -41,6 +41,9 @@ type Status struct {
 	Serving  bool     `json:"serving"`
 	Why      string   `json:"why,omitempty"` // it is not serving
 	Warnings []string `json:"warnings"`
+	// Passing says that Why will end with nobody's help, as a download does. Failed says that the peer stopped on an error.
+	Passing bool `json:"passing,omitempty"`
+	Failed  bool `json:"failed,omitempty"`
 	// Addrs can be dialled, and end in /p2p/ID.
 	Addrs []string `json:"addrs"`
 	// Reach is "public" (confirmed by other peers), "relayed", "unconfirmed" or "loopback".
@@ -136,7 +139,7 @@ func (n *Node) Status() Status {
 	s.Tokens, s.Earned, s.Spent = totals.Served, totals.Earned, totals.Spent
 	if n.ctx.Err() != nil {
 		if err := n.Err(); err != nil {
-			s.Why = "it stopped: " + printable.Line(err.Error())
+			s.Why, s.Failed = "it stopped: "+printable.Line(err.Error()), true
 		}
 		return s.stopped()
 	}
@@ -148,9 +151,9 @@ func (n *Node) Status() Status {
 	}
 	slices.Sort(s.Entries)
 	if n.holder != nil {
-		s.Why = n.describeHolder(&s, parts)
+		s.Why, s.Passing = n.describeHolder(&s, parts)
 	} else {
-		s.Why = n.describeEntry(&s, parts)
+		s.Why, s.Passing = n.describeEntry(&s, parts)
 	}
 	s.Running, s.Serving = true, s.Why == ""
 	return s
@@ -158,7 +161,7 @@ func (n *Node) Status() Status {
 
 func (s Status) stopped() Status {
 	s.Running, s.Serving, s.Sessions, s.Entries, s.Holders, s.Warnings = false, false, 0, []string{}, nil, []string{}
-	s.Device = ""
+	s.Device, s.Passing = "", false
 	for i := range s.Links {
 		s.Links[i].State = string(mesh.Frozen)
 	}
@@ -180,23 +183,23 @@ func (n *Node) describeLinks(s *Status, parts serving) {
 }
 
 // ownReason is why a peer is not serving, as far as that lies with itself.
-func (n *Node) ownReason(parts serving) string {
+func (n *Node) ownReason(parts serving) (why string, passing bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
 	case n.draining:
-		return "it is finishing its sessions before it leaves"
+		return "it is finishing its sessions before it leaves", true
 	case parts.links == nil:
-		return "it is " + n.starting
+		return "it is " + n.starting, !n.stalled
 	case parts.links.View().Stale:
-		return "this folder is a stale copy (a backup or a clone), which its neighbours refuse; run the newest copy, or join with a new invite and a new --dir"
+		return "this folder is a stale copy (a backup or a clone), which its neighbours refuse; run the newest copy, or join with a new invite and a new --dir", false
 	}
-	return ""
+	return "", false
 }
 
-func (n *Node) describeEntry(s *Status, parts serving) (why string) {
-	if why = n.ownReason(parts); parts.entry == nil {
-		return why
+func (n *Node) describeEntry(s *Status, parts serving) (why string, passing bool) {
+	if why, passing = n.ownReason(parts); parts.entry == nil {
+		return why, passing
 	}
 	holders, gap := parts.entry.Ring()
 	s.Failovers = parts.entry.Failovers()
@@ -210,12 +213,13 @@ func (n *Node) describeEntry(s *Status, parts serving) (why string) {
 	if why == "" && gap != nil {
 		why = gap.Error()
 	}
-	return why
+	return why, passing
 }
 
-func (n *Node) describeHolder(s *Status, parts serving) (why string) {
+func (n *Node) describeHolder(s *Status, parts serving) (why string, passing bool) {
 	s.Sessions = n.holder.Sessions()
-	standing, own := n.holder.Standing(), n.ownReason(parts)
+	standing := n.holder.Standing()
+	own, passing := n.ownReason(parts)
 	isLive := func(side transform.Side) bool {
 		return slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.Side == string(side) && l.State == string(mesh.Live) })
 	}
@@ -224,25 +228,25 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string) {
 	}
 	switch {
 	case own != "" && (parts.links != nil || len(standing.Entries) > 0):
-		return own
+		return own, passing
 	case len(standing.Entries) == 0 && standing.Trouble != nil:
-		return "it has no entry (stage 0): " + printable.Line(standing.Trouble.Error())
+		why = "it has no entry (stage 0): " + printable.Line(standing.Trouble.Error())
 	case len(standing.Entries) == 0:
-		return "it is looking for an entry (stage 0)"
+		why = "it is looking for an entry (stage 0)"
 	case !n.members.Leased(n.self.ID):
-		return "it has no current lease; if this lasts, check this machine's clock and the entry's"
+		why = "it has no current lease; if this lasts, check this machine's clock and the entry's"
 	case len(standing.Unused) == len(standing.Entries):
-		return "the entry does not use it: " + strings.Join(standing.Unused, "; ")
+		why = "the entry does not use it: " + strings.Join(standing.Unused, "; ")
 	case lacks(transform.In) && !standing.OnCycle && (!isLive(transform.In) || isLive(transform.Out)): // Nothing is verified while the other side has a gap.
-		return fmt.Sprintf("it has no live, verified link from stage %d; check that a holder of that stage, and of every other, is running", s.Stage-1)
+		why = fmt.Sprintf("it has no live, verified link from stage %d; check that a holder of that stage, and of every other, is running", s.Stage-1)
 	case lacks(transform.Out) && !standing.OnCycle:
-		return fmt.Sprintf("it has no live, verified link to stage %d; check that a holder of that stage, and of every other, is running", (s.Stage+1)%s.Stages)
+		why = fmt.Sprintf("it has no live, verified link to stage %d; check that a holder of that stage, and of every other, is running", (s.Stage+1)%s.Stages)
 	case !standing.OnCycle:
-		return "its links make no cycle through an entry; `peernode status` on the entry names the gap"
+		why = "its links make no cycle through an entry; `peernode status` on the entry names the gap"
 	case lacks(transform.In) || lacks(transform.Out):
-		return "an entry is verifying its links"
+		return "an entry is verifying its links", true
 	}
-	return ""
+	return why, false
 }
 
 func (n *Node) saveStatus(s Status) error {
@@ -275,7 +279,7 @@ func (n *Node) keepStatus() {
 		case s.Serving && !last.Serving:
 			logged = ""
 			n.config.Log.Info("serving", "stage", s.Stage)
-		case !s.Serving && same == lasting && s.Why != logged && !strings.HasSuffix(s.Why, "%"):
+		case !s.Serving && same == lasting && s.Why != logged && !s.Passing:
 			logged = s.Why
 			n.config.Log.Warn("not serving: " + s.Why)
 		}

@@ -32,7 +32,9 @@ func clocks(ahead ...time.Duration) func(*Facts) {
 
 func TestEachJudgement(t *testing.T) {
 	refused := errors.New("connection refused\x1b[2J")
-	notServing := func(why string) func(*Facts) { return func(f *Facts) { f.Status.Serving, f.Status.Why = false, why } }
+	notServing := func(why string, passing bool) func(*Facts) {
+		return func(f *Facts) { f.Status.Serving, f.Status.Why, f.Status.Passing = false, why, passing }
+	}
 	for name, c := range map[string]struct {
 		change func(*Facts)
 		check  string
@@ -45,9 +47,9 @@ func TestEachJudgement(t *testing.T) {
 		"client":     {func(f *Facts) { f.Folder.Role = Client }, "folder", OK, "client's folder"},
 
 		"stopped":     {func(f *Facts) { f.Status = node.Status{} }, "peer", Warning, "peernode serve"},
-		"revoked":     {func(f *Facts) { f.Status = node.Status{Why: "it stopped: revoked"} }, "peer", Problem, "revoked"},
-		"downloading": {notServing("it is downloading shard.gguf: 5%"), "peer", Warning, "5%"},
-		"no lease":    {notServing("it has no lease; check the clock"), "peer", Problem, "lease -> check the clock"},
+		"revoked":     {func(f *Facts) { f.Status = node.Status{Why: "revoked", Failed: true} }, "peer", Problem, "revoked"},
+		"downloading": {notServing("5% of the shard is here", true), "peer", Warning, "5%"},
+		"no lease":    {notServing("it has no lease; check the clock", false), "peer", Problem, "lease -> check the clock"},
 		"one link":    {func(f *Facts) { f.Status.Warnings = []string{"one link; invite another"} }, "peer", Warning, "-> invite another"},
 
 		"entry is down":    {func(f *Facts) { f.Status.Entries, f.Peers = nil, []Contact{{IsEntry: true, Err: refused}, {}} }, "network", Problem, "1 of 2 known peers do: connection refused[2J"},

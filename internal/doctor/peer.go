@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	manet "github.com/multiformats/go-multiaddr/net"
@@ -42,13 +41,13 @@ func judgePeer(f Facts) (findings []Finding) {
 	switch s := f.Status; {
 	case !f.Folder.Role.holdsStage():
 		return nil
-	case !s.Running && strings.HasPrefix(s.Why, "it stopped"):
+	case s.Failed:
 		return explained(Problem, s.Why, "mend that, and start it again with `peernode serve`")
 	case !s.Running:
 		return found(Warning, "start it with `peernode serve`", "it is not running")
 	case s.Serving:
 		findings = found(OK, "", "it is serving, with %d sessions, at %.0f tokens a second", s.Sessions, s.Speed)
-	case isPassing(s.Why):
+	case s.Passing:
 		findings = found(Warning, "wait, and run doctor again", "it is not serving yet: %s", s.Why)
 	default:
 		findings = explained(Problem, "it is not serving: "+s.Why, "see the lines below, and `peernode status` here and on the entry")
@@ -57,12 +56,6 @@ func judgePeer(f Facts) (findings []Finding) {
 		findings = append(findings, explained(Warning, warning, "`peernode status` shows the links")...)
 	}
 	return findings
-}
-
-// isPassing knows the reasons that end with nobody's help.
-func isPassing(why string) bool {
-	return slices.ContainsFunc([]string{"it is starting", "it is downloading", "it is loading", "it is finishing", "an entry is verifying"},
-		func(start string) bool { return strings.HasPrefix(why, start) })
 }
 
 // judgeNetwork is about dialling out.

@@ -33,6 +33,9 @@ func TestARevokedKeyIsRefusedRunningRestartedAndByOperator(t *testing.T) {
 	running.fails("revoked", "new invite")
 	delete(r.peers, "running")
 	wantWords(t, r.run("status", "--dir", "running"), "revoked")
+	doctor := r.start("doctor", "--dir", "running")
+	doctor.wait()
+	wantWords(t, doctor.stdout.String(), "PROBLEM  peer", "revoked")
 	r.tryServe("running", "--join", invite).fails("revoked")
 
 	// This run of the entry never meets ada, and the revocation names only her invites.

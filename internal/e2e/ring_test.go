@@ -131,9 +131,10 @@ func (r *ring) waitServing() {
 	}
 }
 
+// waitWhy waits for a fault.
 func (r *ring) waitWhy(name, words string) {
 	r.t.Helper()
-	r.until(name, "says "+words, func(s node.Status) bool { return !s.Serving && strings.Contains(s.Why, words) })
+	r.until(name, "says "+words, func(s node.Status) bool { return !s.Serving && !s.Passing && strings.Contains(s.Why, words) })
 }
 
 // waitRotations waits until each of a peer's live links has rotated so many more times.
