@@ -52,6 +52,9 @@ func (r reader) answer(before []text.Message, reply text.Message, tools []json.R
 	if err != nil {
 		return Example{}, err
 	}
+	if r.dropsCalls(before, reply, tools, answer) {
+		return Example{}, errors.New(`the model's chat template leaves out its tool calls: write them in "content", or choose a model that calls tools`)
+	}
 	given, err := r.codec.EncodeRendered(prompt)
 	if err != nil {
 		return Example{}, err
@@ -68,6 +71,16 @@ func (r reader) answer(before []text.Message, reply text.Message, tools []json.R
 		tokens = tokens[:first+end+1]
 	}
 	return learning(tokens, first), nil
+}
+
+// dropsCalls reports whether the answer is the same without its tool calls. It would then teach the model to say nothing.
+func (r reader) dropsCalls(before []text.Message, reply text.Message, tools []json.RawMessage, answer string) bool {
+	if len(reply.ToolCalls) == 0 {
+		return false
+	}
+	reply.ToolCalls = nil
+	_, without, err := r.render(before, reply, tools)
+	return err == nil && without == answer
 }
 
 // render returns the text that the model is given, and the text that the template writes for the reply.

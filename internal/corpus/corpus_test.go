@@ -195,6 +195,7 @@ func TestBadLinesAreNamed(t *testing.T) {
 		answer(`"content": "a<|im_end|>"`):                                      "contains <|im_end|>",
 		answer(`"content": "` + strings.Repeat("7 ", 99) + `"`):                 "--window is 100",
 		answer(`"tool_calls": [{"function": {"name": "f", "arguments": "{"}}]`): "not valid JSON",
+		answer(`"tool_calls": [{"function": {"name": "f", "arguments": {}}}]`):  "leaves out its tool calls",
 	} {
 		_, err := read(t, "a.jsonl", oneTurn+"\r\n\r\n"+line+"\n"+oneTurn, codec, 100)
 		if got := fmt.Sprint(err); !strings.HasPrefix(got, "a.jsonl, line 3: ") || !strings.Contains(got, want) {
