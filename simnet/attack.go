@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/cputime"
 	"github.com/gimbal/gimbal/simnet/internal/scenario"
 )
 
@@ -74,9 +76,12 @@ type AttackReport struct {
 	// Tokens is how many the attacker used for that result.
 	Tokens int `json:"tokens"`
 	// Seconds and CPUSeconds are the attacker's, for the whole sweep. They leave out publishing and scoring.
-	Seconds    float64       `json:"seconds"`
-	CPUSeconds float64       `json:"cpu_seconds"`
-	Points     []AttackPoint `json:"points"`
+	Seconds    float64 `json:"seconds"`
+	CPUSeconds float64 `json:"cpu_seconds"`
+	// RunSeconds and RunCPUSeconds leave out nothing.
+	RunSeconds    float64       `json:"run_seconds"`
+	RunCPUSeconds float64       `json:"run_cpu_seconds"`
+	Points        []AttackPoint `json:"points"`
 }
 
 // An AttackPoint is one measurement of a sweep.
@@ -86,7 +91,8 @@ type AttackPoint struct {
 	Label  string `json:"label,omitempty"`
 	// Control marks a comparison that this attacker could not make, or would gain nothing from.
 	Control bool `json:"control,omitempty"`
-	Tokens  int  `json:"tokens"`
+	// Tokens is how many the attacker had used: sent as prompts, or trained on.
+	Tokens int `json:"tokens"`
 	// Perplexity is 0 where no model was scored.
 	Perplexity float64 `json:"perplexity,omitempty"`
 	// Values holds other figures. "agreement" compares guessed bridges with the true ones: 1 is exact, and 0 is chance.
@@ -114,7 +120,8 @@ func Attack(ctx context.Context, name string, o AttackOptions) (_ *AttackReport,
 		return nil, err
 	}
 	o.Model = cmp.Or(o.Model, a.Model)
-	s, err := o.open(ctx)
+	began, beganCPU := time.Now(), cputime.Used()
+	s, err := o.open(ctx, a.Reach)
 	if err != nil {
 		return nil, err
 	}
@@ -129,20 +136,20 @@ func Attack(ctx context.Context, name string, o AttackOptions) (_ *AttackReport,
 		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings,
 		Stages: len(s.Published.Stages), Windows: cmp.Or(o.Windows, scenario.DefaultWindows),
 		IntactPerplexity: outcome.Intact, Seconds: wall.Seconds(), CPUSeconds: cpu.Seconds(),
+		RunSeconds: time.Since(began).Seconds(), RunCPUSeconds: (cputime.Used() - beganCPU).Seconds(),
 	}
 	r.Model, r.Text = o.names()
 	for _, point := range outcome.Points {
 		r.Points = append(r.Points, AttackPoint(point))
 	}
-	best, _ := attack.Best(outcome.Points)
+	best := attack.Best(outcome.Points)
 	r.AttackedPerplexity, r.Tokens = best.Perplexity, best.Tokens
 	return r, nil
 }
 
 func setUpAttack(name string, settings map[string]string) (attack.Attack, attack.Run, error) {
-	var names []string
 	for _, a := range attackTable() {
-		if names = append(names, a.Name); a.Name != name {
+		if a.Name != name {
 			continue
 		}
 		flags := pflag.NewFlagSet(name, pflag.ContinueOnError)
@@ -154,7 +161,7 @@ func setUpAttack(name string, settings map[string]string) (attack.Attack, attack
 		}
 		return a, run, nil
 	}
-	return attack.Attack{}, nil, fmt.Errorf("there is no attack named %q; choose from %s", name, strings.Join(names, ", "))
+	return attack.Attack{}, nil, fmt.Errorf("there is no attack named %q; choose from %s", name, strings.Join(attackNames(), ", "))
 }
 
 // names returns how a report names the model and the text.
@@ -165,13 +172,13 @@ func (o AttackOptions) names() (model, text string) {
 	return cmp.Or(o.Model, publisher.DefaultModel), text
 }
 
-func (o AttackOptions) open(ctx context.Context) (*scenario.Scenario, error) {
+func (o AttackOptions) open(ctx context.Context, reach attack.Reach) (*scenario.Scenario, error) {
 	quant, err := model.ParseQuant(cmp.Or(o.Quant, string(model.Q8_0)))
 	if err != nil {
 		return nil, err
 	}
 	return scenario.Open(ctx, scenario.Options{
-		Model: o.Model, TextFile: o.Text, Seed: o.Seed, Windows: o.Windows, Progress: o.Progress,
+		Model: o.Model, TextFile: o.Text, Seed: o.Seed, Windows: o.Windows, Reach: reach, Progress: orSilent(o.Progress),
 		Layout: attack.Layout{Stages: o.Stages, EntryLayers: o.EntryLayers, Quant: quant},
 	})
 }

@@ -61,9 +61,7 @@ func Cheat(ctx context.Context, o CheatOptions) (_ *CheatReport, err error) {
 	if o.HonestAudits < 0 || o.MaxAudits < 0 {
 		return nil, errors.New("a number of audits cannot be negative")
 	}
-	if o.Progress == nil {
-		o.Progress = func(string, int64, int64) {}
-	}
+	o.Progress = orSilent(o.Progress)
 	dir, err := os.MkdirTemp("", "gimbal-cheat-")
 	if err != nil {
 		return nil, err
@@ -85,7 +83,7 @@ func Cheat(ctx context.Context, o CheatOptions) (_ *CheatReport, err error) {
 			return nil, err
 		}
 		r.Cheats = append(r.Cheats, CheatOutcome{kind.Name, kind.Description, outcome.Stage, outcome.Isolated, outcome.Audits, outcome.Runs, outcome.Distance})
-		if outcome.Isolated == "an honest peer" || outcome.Isolated == "an honest link" {
+		if outcome.Unjust() {
 			r.HonestBlamed++
 		}
 	}

@@ -63,7 +63,7 @@ func Faults(ctx context.Context, o FaultsOptions) (FaultsReport, error) {
 	if err := o.check(); err != nil {
 		return FaultsReport{}, err
 	}
-	seeds, progress := max(o.Seeds, 1), faultsProgress(o.Progress)
+	seeds, progress := max(o.Seeds, 1), orSilent(o.Progress)
 	report := FaultsReport{Failures: []FaultsFailure{}}
 	var mu sync.Mutex
 	var c faults.Counts

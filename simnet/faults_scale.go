@@ -57,7 +57,7 @@ func Scale(ctx context.Context, o ScaleOptions) (ScaleReport, error) {
 		return ScaleReport{}, errors.New("the duration must be positive")
 	}
 	window := cmp.Or(o.Duration, 10*time.Minute)
-	survey := crowd.Survey{Peers: o.Peers, Settle: min(scaleSettle, window), Window: window, Progress: faultsProgress(o.Progress)}
+	survey := crowd.Survey{Peers: o.Peers, Settle: min(scaleSettle, window), Window: window, Progress: orSilent(o.Progress)}
 	measure := survey.WholeNodes
 	if o.Peers > maxWholeNodes {
 		measure = survey.ProtocolsAlone

@@ -61,7 +61,7 @@ func Swarm(ctx context.Context, o SwarmOptions) (SwarmReport, error) {
 	interval := min(10*time.Minute/time.Duration(peers), duration)
 	churn := crowd.Churn{
 		Peers: peers, Entries: max(2, peers/25), Clients: 4, Deaths: int(duration / interval), Interval: interval,
-		Seed: o.Seed, Log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), Progress: faultsProgress(o.Progress),
+		Seed: o.Seed, Log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), Progress: orSilent(o.Progress),
 	}
 	outcome, err := churn.Run(ctx)
 	report := SwarmReport{
@@ -73,11 +73,4 @@ func Swarm(ctx context.Context, o SwarmOptions) (SwarmReport, error) {
 		report.MedianPauseSeconds, report.LongestPauseSeconds = pauses[len(pauses)/2].Seconds(), pauses[len(pauses)-1].Seconds()
 	}
 	return report, err
-}
-
-func faultsProgress(progress func(step string, done, total int64)) func(string, int64, int64) {
-	if progress == nil {
-		return func(string, int64, int64) {}
-	}
-	return progress
 }

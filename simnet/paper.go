@@ -80,7 +80,7 @@ func Paper(ctx context.Context, o PaperOptions) (*PaperReport, error) {
 	if o.Transforms < 0 || o.Transforms > paper.Lifetime || o.Rotations < 0 {
 		return nil, errors.New("--transforms must be from 1 to ten million, and --rotations at least 1")
 	}
-	known, err := gatherResults(ctx, o.Results, o.AttackOptions, []string{"stitch", "fine-tune", "sybil"})
+	known, err := gatherResults(ctx, ReportOptions{AttackOptions: o.AttackOptions, Results: o.Results}, []string{"stitch", "fine-tune", "sybil"})
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func Paper(ctx context.Context, o PaperOptions) (*PaperReport, error) {
 }
 
 func measurePaper(ctx context.Context, o PaperOptions, attacks []*AttackReport) (*PaperReport, error) {
-	s, err := o.open(ctx)
+	s, err := o.open(ctx, attack.Reach{Entry: true, AtOnce: attack.AllStages})
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (r *PaperReport) claims(attacks []*AttackReport) []PaperClaim {
 		{"Drift in f16 and bf16", "The model becomes unusable, unless a copy is kept in high precision.",
 			r.describeDrift(func(d PaperDrift) bool { return d.Method == paper.Folded && d.Format != "f32" }) + " With ports, the weights never change."},
 		{"Cost at inference", "3% in latency, 0.1% in bandwidth and 10% in GPU memory (Llama-3.2-1B on an A100, a transform every 30 s).", r.Cost.describe()},
-		{"Cost in training", "1.6% in time and under 1% in memory, with a transform every 100 steps.", "Not measured: Gimbal does not train across the ring."},
+		{"Cost in training", "1.6% in time and under 1% in memory, with a transform every 100 steps.", "Not measured by this command."},
 		{"Stitching", "Perplexity is above 60,000, with every layer a stage.", finding("stitch")},
 		{"Fine-tuning a stitched model", "It takes at least 60% of the tokens of training from scratch, with every layer a stage.", finding("fine-tune")},
 		{"Sybil attack", "It succeeds with probability about (pRT)^S without transforms, and (T-2)(3pR)^S with them.", finding("sybil")},
@@ -141,7 +141,7 @@ func (r *PaperReport) describeDrift(wanted func(PaperDrift) bool) string {
 			estimated = " (estimated)"
 		}
 		sentences = append(sentences, fmt.Sprintf("%s %s move perplexity by %.2g, with Jensen-Shannon %.2g%s.",
-			attack.Figure(float64(d.Transforms)), subject, math.Abs(d.PerplexityChange), d.JensenShannon, estimated))
+			attack.Figure(d.Transforms), subject, math.Abs(d.PerplexityChange), d.JensenShannon, estimated))
 	}
 	return strings.Join(sentences, " ")
 }

@@ -3,9 +3,11 @@ package simnet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -23,13 +25,25 @@ type ReportOptions struct {
 	AttackOptions
 	// Results are files that `simnet attack --json` and `simnet paper --json` wrote. With none, all of those are run.
 	Results []string
+	// Save, unless empty, is a folder that gets such a file for each run as it ends.
+	Save string
 }
 
 // Report writes one HTML page of the attacks' results, with plots. It loads nothing from elsewhere.
 func Report(ctx context.Context, w io.Writer, o ReportOptions) error {
-	r, err := gatherResults(ctx, o.Results, o.AttackOptions, attackNames())
+	if o.Save != "" {
+		if len(o.Results) > 0 {
+			return errors.New("with saved results nothing is run, so leave out --save")
+		}
+		if err := os.MkdirAll(o.Save, 0o755); err != nil {
+			return fmt.Errorf("--save cannot be written: %w", err)
+		}
+	}
+	r, err := gatherResults(ctx, o, attackNames())
 	if err == nil && len(o.Results) == 0 {
-		r.paper, err = measurePaper(ctx, PaperOptions{AttackOptions: o.AttackOptions}, r.attacks)
+		if r.paper, err = measurePaper(ctx, PaperOptions{AttackOptions: o.AttackOptions}, r.attacks); err == nil {
+			err = o.save("paper", r.paper)
+		}
 	}
 	if err != nil {
 		return err
@@ -82,7 +96,7 @@ func overviewSection(r results) page.Section {
 	for _, a := range r.attacks {
 		s.Table.Rows = append(s.Table.Rows, []string{
 			a.Attack + a.flags(), a.Attacker, perplexityCell(a.IntactPerplexity), perplexityCell(a.AttackedPerplexity),
-			attack.Figure(float64(a.Tokens)), fmt.Sprintf("%.1f", a.CPUSeconds),
+			attack.Figure(a.Tokens), fmt.Sprintf("%.1f", a.CPUSeconds),
 		})
 		if a.AttackedPerplexity > 0 && a.IntactPerplexity > 0 && a.Attack != "read-prompt" { // which copies no model
 			bars.Bars = append(bars.Bars, page.Bar{Name: a.Attack + a.flags(), Value: a.AttackedPerplexity / a.IntactPerplexity})
@@ -100,15 +114,20 @@ func attackSection(r *AttackReport) page.Section {
 			english.Plural(cmp.Or(r.Windows, scenario.DefaultWindows), "window", ""), r.Quant, r.Seed),
 		Figures: attackFigures(r),
 	}
-	s.Table.Head = []string{"Series", "Case", "Tokens", "Perplexity", "Other figures"}
+	s.Table.Head, s.Table.Rows = r.Table()
+	return s
+}
+
+// Table returns the points as text, with a row for each.
+func (r *AttackReport) Table() (head []string, rows [][]string) {
 	for _, p := range r.Points {
 		var values []string
 		for _, name := range slices.Sorted(maps.Keys(p.Values)) {
 			values = append(values, strings.ReplaceAll(name, "_", " ")+" "+attack.Figure(p.Values[name]))
 		}
-		s.Table.Rows = append(s.Table.Rows, []string{p.Series, p.label(), attack.Figure(float64(p.Tokens)), perplexityCell(p.Perplexity), strings.Join(values, ", ")})
+		rows = append(rows, []string{p.Series, p.label(), attack.Figure(p.Tokens), perplexityCell(p.Perplexity), strings.Join(values, ", ")})
 	}
-	return s
+	return []string{"Series", "Case", "Tokens", "Perplexity", "Other figures"}, rows
 }
 
 func (p AttackPoint) label() string {
@@ -160,7 +179,7 @@ func paperSections(r *PaperReport) []page.Section {
 	bars := page.Bars{Title: "Relative error of a state that crosses the boundary"}
 	drift.Table.Head = []string{"Case", "Relative error", "Change in perplexity", "Jensen-Shannon"}
 	for _, d := range r.Drift {
-		name := fmt.Sprintf("%s, %s, %s times", d.Method, d.Format, attack.Figure(float64(d.Transforms)))
+		name := fmt.Sprintf("%s, %s, %s times", d.Method, d.Format, attack.Figure(d.Transforms))
 		if d.Estimated {
 			name += " (estimated)"
 		}

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
+	"github.com/gimbal/gimbal/internal/atomicfile"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/simnet/internal/align"
 )
@@ -20,25 +22,18 @@ type results struct {
 }
 
 // gatherResults reads the files, or if there are none, runs the named attacks.
-func gatherResults(ctx context.Context, files []string, o AttackOptions, names []string) (r results, err error) {
-	for _, file := range files {
+func gatherResults(ctx context.Context, o ReportOptions, names []string) (r results, err error) {
+	for _, file := range o.Results {
 		if err := r.read(file); err != nil {
 			return r, err
 		}
 	}
-	if len(files) == 0 {
+	if len(o.Results) == 0 {
 		err = r.run(ctx, o, names)
 	}
 	table := attackNames()
 	slices.SortStableFunc(r.attacks, func(a, b *AttackReport) int { return slices.Index(table, a.Attack) - slices.Index(table, b.Attack) })
 	return r, err
-}
-
-func attackNames() (names []string) {
-	for _, a := range attackTable() {
-		names = append(names, a.Name)
-	}
-	return names
 }
 
 func (r *results) read(file string) error {
@@ -59,9 +54,9 @@ func (r *results) read(file string) error {
 	return nil
 }
 
-func (r *results) run(ctx context.Context, o AttackOptions, names []string) error {
+func (r *results) run(ctx context.Context, o ReportOptions, names []string) error {
 	for _, name := range names {
-		named := o
+		named := o.AttackOptions
 		if o.Model == publisher.DefaultModel {
 			named.Model = "" // fine-tune has a default of its own
 		}
@@ -76,7 +71,17 @@ func (r *results) run(ctx context.Context, o AttackOptions, names []string) erro
 			return fmt.Errorf("%s: %w", name, err)
 		default:
 			r.attacks = append(r.attacks, report)
+			if err := o.save(name, report); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+func (o ReportOptions) save(name string, result any) error {
+	if o.Save == "" {
+		return nil
+	}
+	return atomicfile.WriteJSON(filepath.Join(o.Save, name+".json"), result)
 }

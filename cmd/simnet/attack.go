@@ -1,10 +1,7 @@
 package main
 
 import (
-	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -49,7 +46,6 @@ func newOneAttackCommand(info simnet.AttackInfo) *cobra.Command {
 	subjectFlags(cmd, &o)
 	o.Model, flags.Lookup("model").DefValue = info.Model, info.Model
 	flags.StringVar(&o.Quant, "quant", "q8_0", "the shards' `FORMAT`: f32, f16, q8_0 or q4_0")
-	asJSON := flags.Bool("json", false, "print one JSON object")
 	for _, setting := range info.Settings {
 		if setting.Switch {
 			flags.Bool(setting.Name, setting.Default == "true", setting.Usage)
@@ -57,47 +53,27 @@ func newOneAttackCommand(info simnet.AttackInfo) *cobra.Command {
 			flags.String(setting.Name, setting.Default, setting.Usage)
 		}
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		o.Settings, o.Progress = map[string]string{}, console.NewMeter(cmd.ErrOrStderr()).Step
+	printReport(cmd, func(_ []string, p progress) (*simnet.AttackReport, error) {
+		o.Settings, o.Progress = map[string]string{}, p
 		for _, setting := range info.Settings {
 			if flag := flags.Lookup(setting.Name); flag.Changed {
 				o.Settings[setting.Name] = flag.Value.String()
 			}
 		}
-		report, err := simnet.Attack(cmd.Context(), info.Name, o)
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			return console.JSON(cmd.OutOrStdout(), report)
-		}
-		return writeAttack(cmd.OutOrStdout(), report)
-	}
+		return simnet.Attack(cmd.Context(), info.Name, o)
+	}, writeAttack)
 	return cmd
 }
 
 func writeAttack(out io.Writer, r *simnet.AttackReport) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	console.Printf(w, "The attacker %s.\n\nSERIES\tCASE\tTOKENS\tPERPLEXITY\tOTHER FIGURES\n", r.Attacker)
-	for _, p := range r.Points {
-		var values []string
-		for _, name := range slices.Sorted(maps.Keys(p.Values)) {
-			values = append(values, fmt.Sprintf("%s %.4g", strings.ReplaceAll(name, "_", " "), p.Values[name]))
-		}
-		if p.Control {
-			p.Label = strings.TrimSpace(p.Label + " (control)")
-		}
-		console.Printf(w, "%s\t%s\t%s\t%s\t%s\n", p.Series, p.Label, humanize.Comma(int64(p.Tokens)), perplexityCell(p.Perplexity), strings.Join(values, ", "))
+	head, rows := r.Table()
+	console.Printf(w, "The attacker %s.\n\n%s\n", r.Attacker, strings.ToUpper(strings.Join(head, "\t")))
+	for _, row := range rows {
+		console.Printf(w, "%s\n", strings.Join(row, "\t"))
 	}
 	console.Printf(w, "\n%s\n", r.Finding)
-	console.Printf(w, "Perplexity: %s intact, %s at the attacker's best.\n", perplexityCell(r.IntactPerplexity), perplexityCell(r.AttackedPerplexity))
+	console.Printf(w, "Perplexity: %.5g intact, %.5g at the attacker's best.\n", r.IntactPerplexity, r.AttackedPerplexity)
 	console.Printf(w, "Cost: %s tokens; %.1f s, or %.1f s of processor time.\n", humanize.Comma(int64(r.Tokens)), r.Seconds, r.CPUSeconds)
 	return w.Flush()
-}
-
-func perplexityCell(perplexity float64) string {
-	if perplexity == 0 {
-		return "-"
-	}
-	return humanize.FormatFloat("#,###.##", min(perplexity, 1e15))
 }

@@ -19,18 +19,10 @@ func newCheatCommand() *cobra.Command {
 	flags.Uint64Var(&o.Seed, "seed", 1, "chooses who cheats, and when")
 	flags.IntVar(&o.HonestAudits, "honest-audits", 100, "how many audits to run while nobody cheats")
 	flags.IntVar(&o.MaxAudits, "max-audits", 150, "the most audits to spend on one cheat")
-	asJSON := flags.Bool("json", false, "print one JSON object")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		o.Progress = console.NewMeter(cmd.ErrOrStderr()).Step
-		report, err := simnet.Cheat(cmd.Context(), o)
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			return console.JSON(cmd.OutOrStdout(), report)
-		}
-		return writeCheats(cmd.OutOrStdout(), report)
-	}
+	printReport(cmd, func(_ []string, p progress) (*simnet.CheatReport, error) {
+		o.Progress = p
+		return simnet.Cheat(cmd.Context(), o)
+	}, writeCheats)
 	return cmd
 }
 

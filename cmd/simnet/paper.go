@@ -25,18 +25,10 @@ It also runs stitch, fine-tune and sybil, unless it is given files that 'simnet 
 	o.Model = "" // so that each attack takes its own default
 	cmd.Flags().IntVar(&o.Transforms, "transforms", 10_000, "how many transforms the estimates of drift follow")
 	cmd.Flags().IntVar(&o.Rotations, "rotations", 200, "how often to rotate a real link at the model's full width")
-	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
-	cmd.RunE = func(cmd *cobra.Command, files []string) error {
-		o.Results, o.Progress = files, console.NewMeter(cmd.ErrOrStderr()).Step
-		report, err := simnet.Paper(cmd.Context(), o)
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			return console.JSON(cmd.OutOrStdout(), report)
-		}
-		return writePaper(cmd.OutOrStdout(), report)
-	}
+	printReport(cmd, func(files []string, p progress) (*simnet.PaperReport, error) {
+		o.Results, o.Progress = files, p
+		return simnet.Paper(cmd.Context(), o)
+	}, writePaper)
 	return cmd
 }
 

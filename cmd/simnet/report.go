@@ -24,6 +24,7 @@ With none, this runs every attack and the paper's comparison first, which takes 
 	subjectFlags(cmd, &o.AttackOptions)
 	o.Model = "" // so that each attack takes its own default
 	out := cmd.Flags().String("out", "report.html", "the `FILE` to write")
+	cmd.Flags().StringVar(&o.Save, "save", "", "a `FOLDER` in which to keep each run's JSON, for a later report or paper")
 	cmd.RunE = func(cmd *cobra.Command, files []string) error {
 		// Checked first, so that a slip does not waste the runs.
 		if info, err := os.Stat(*out); err == nil && info.IsDir() {

@@ -1,3 +1,5 @@
+// Package align has the attacks that solve for the bridges from weights, with no text: by a public ancestor, or by
+// the shards alone.
 package align
 
 import (
@@ -30,21 +32,21 @@ func Ancestor(flags *pflag.FlagSet) attack.Run {
 		if err != nil {
 			return attack.Outcome{}, err
 		}
-		copies, err := attack.Shards(network)
+		shards, err := network.Shards()
 		if err != nil {
 			return attack.Outcome{}, err
 		}
-		bases := make([]dense.Matrix, len(copies))
-		for stage, held := range copies {
+		bases := make([]dense.Matrix, len(shards))
+		for stage, held := range shards {
 			if bases[stage], err = findBasis(ctx, lab, base, held); err != nil {
 				return attack.Outcome{}, err
 			}
 		}
-		pipeline := attack.Pipeline{Copies: copies}
+		pipeline := attack.Pipeline{Shards: shards}
 		for stage, basis := range bases {
 			pipeline.Bridges = append(pipeline.Bridges, dense.TMul(basis, bases[(stage+1)%len(bases)]))
 		}
-		sheet := attack.NewSheet(lab, network)
+		sheet := &attack.Sheet{Judge: network}
 		if err := sheet.Score(ctx, attack.Point{Series: "aligned", Label: "to " + cmp.Or(*name, lab.Base)}, pipeline); err != nil {
 			return attack.Outcome{}, err
 		}
@@ -73,7 +75,7 @@ func openBase(ctx context.Context, lab *attack.Lab, name string) (*model.Checkpo
 
 // findBasis returns the Q for which the base's weights times Q are nearest to the shard's.
 // The matrices that feed the MLPs' outputs into the stream are enough, and have no norm folded into them.
-func findBasis(ctx context.Context, lab *attack.Lab, base *model.Checkpoint, held *attack.Copy) (dense.Matrix, error) {
+func findBasis(ctx context.Context, lab *attack.Lab, base *model.Checkpoint, held *attack.Shard) (dense.Matrix, error) {
 	weights, err := held.Weights()
 	if err != nil {
 		return dense.Matrix{}, err

@@ -28,19 +28,19 @@ func Statistics(flags *pflag.FlagSet) attack.Run {
 		if err != nil {
 			return attack.Outcome{}, err
 		}
-		copies, err := attack.Shards(network)
+		shards, err := network.Shards()
 		if err != nil {
 			return attack.Outcome{}, err
 		}
-		bridges, err := ByStatistics(ctx, lab, copies, *steps)
+		bridges, err := ByStatistics(ctx, lab, shards, *steps)
 		if err != nil {
 			return attack.Outcome{}, err
 		}
-		return reportStatistics(ctx, lab, network, copies, bridges)
+		return reportStatistics(ctx, lab, network, shards, bridges)
 	}
 }
 
-func reportStatistics(ctx context.Context, lab *attack.Lab, judge attack.Judge, copies []*attack.Copy, bridges []dense.Matrix) (attack.Outcome, error) {
+func reportStatistics(ctx context.Context, lab *attack.Lab, judge attack.Judge, shards []*attack.Shard, bridges []dense.Matrix) (attack.Outcome, error) {
 	var agreements []string
 	figures, random := map[string]float64{}, make([]dense.Matrix, len(bridges))
 	for from, bridge := range bridges {
@@ -48,10 +48,10 @@ func reportStatistics(ctx context.Context, lab *attack.Lab, judge attack.Judge, 
 		figures[fmt.Sprintf("agreement_after_stage_%d", from)] = agreement
 		agreements, random[from] = append(agreements, fmt.Sprintf("%.2f", agreement)), dense.Haar(bridge.Rows, lab.Rand)
 	}
-	sheet := attack.NewSheet(lab, judge)
+	sheet := &attack.Sheet{Judge: judge}
 	err := errors.Join(
-		sheet.Score(ctx, attack.Point{Series: "weights only", Label: "matched layers", Values: figures}, attack.CloseRing(copies, bridges)),
-		sheet.Score(ctx, attack.Point{Series: "weights only", Label: "random bridges", Control: true}, attack.CloseRing(copies, random)))
+		sheet.Score(ctx, attack.Point{Series: "weights only", Label: "matched layers", Values: figures}, attack.CloseRing(shards, bridges)),
+		sheet.Score(ctx, attack.Point{Series: "weights only", Label: "random bridges", Control: true}, attack.CloseRing(shards, random)))
 	if err != nil {
 		return attack.Outcome{}, err
 	}
@@ -60,12 +60,12 @@ func reportStatistics(ctx context.Context, lab *attack.Lab, judge attack.Judge, 
 }
 
 // ByStatistics guesses the bridge out of each stage but the last, from the shards alone.
-func ByStatistics(ctx context.Context, lab *attack.Lab, copies []*attack.Copy, steps int) (bridges []dense.Matrix, err error) {
-	for from := range len(copies) - 1 {
+func ByStatistics(ctx context.Context, lab *attack.Lab, shards []*attack.Shard, steps int) (bridges []dense.Matrix, err error) {
+	for from := range len(shards) - 1 {
 		task := fmt.Sprintf("matching stages %d and %d", from, from+1)
 		lab.Progress(task, 0, int64(steps))
-		before, errBefore := survey(ctx, copies[from], transform.Out)
-		after, errAfter := survey(ctx, copies[from+1], transform.In)
+		before, errBefore := survey(ctx, shards[from], transform.Out)
+		after, errAfter := survey(ctx, shards[from+1], transform.In)
 		if err := errors.Join(errBefore, errAfter); err != nil {
 			return nil, err
 		}
@@ -88,7 +88,7 @@ func ByStatistics(ctx context.Context, lab *attack.Lab, copies []*attack.Copy, s
 // A face is what one side of a stage offers for matching.
 type face struct{ features, gate dense.Matrix }
 
-func survey(ctx context.Context, held *attack.Copy, side transform.Side) (face, error) {
+func survey(ctx context.Context, held *attack.Shard, side transform.Side) (face, error) {
 	weights, err := held.Weights()
 	if err != nil {
 		return face{}, err
@@ -102,7 +102,7 @@ func survey(ctx context.Context, held *attack.Copy, side transform.Side) (face, 
 		if side == transform.Out {
 			layer = held.Layers.Len() - 1 - i
 		}
-		layers[i] = portray(held.Manifest.Config, weights, layer)
+		layers[i] = portray(held.Config, weights, layer)
 	}
 	described, err := features(layers)
 	return face{described, layers[0].gate}, err

@@ -1,10 +1,12 @@
 // Package attack is everything that an attacker is given: stolen folders, what its own peers see, a client, and text.
 // Package scenario runs the swarm and keeps the true bridges. No attack may import it, or any package that
-// publishes or runs nodes; a test in package simnet checks that.
+// publishes or runs nodes; a test in package simnet checks that. A new attack is a package with a Setup function,
+// and a line in simnet's table.
 package attack
 
 import (
 	"context"
+	"math"
 	"math/rand/v2"
 
 	"github.com/spf13/pflag"
@@ -23,9 +25,22 @@ type Attack struct {
 	Attacker string
 	// Model, unless empty, is the model that it attacks by default.
 	Model string
+	Reach Reach
 	// Setup declares the attack's own flags, and returns what to run once they are set.
 	Setup func(flags *pflag.FlagSet) Run
 }
+
+// A Reach is what an attacker can take from a swarm. The Network refuses more, so that an attack cannot come
+// by a bridge that its attacker could not.
+type Reach struct {
+	// AtOnce is how many stages it can steal or watch in one epoch. With none, it gets no port.
+	AtOnce int
+	// Entry says that the entry's shard can be had.
+	Entry bool
+}
+
+// AllStages is a Reach's AtOnce with no limit.
+const AllStages = math.MaxInt
 
 // Run carries out an attack.
 type Run func(ctx context.Context, lab *Lab) (Outcome, error)
@@ -54,6 +69,8 @@ type Lab struct {
 type Layout struct {
 	Stages, EntryLayers int
 	Quant               model.Quant
+	// Chain stands for a model whose last stage has the head: see Network.ChainEnd.
+	Chain bool
 }
 
 // A Network is a swarm of real nodes, one for each stage. They run only during Rotate and Serve, so thefts with
@@ -61,8 +78,15 @@ type Layout struct {
 type Network interface {
 	Judge
 	Manifest() *manifest.Manifest
+	// Shards returns every stage's weights, for an attacker whose copies are all from different epochs.
+	// Such ports are uniformly random, so nothing is lost with them, and the swarm need not be run for each stage.
+	Shards() ([]*Shard, error)
 	// Steal copies a stage's data folder as it is now.
 	Steal(stage int) (*Copy, error)
+	// Concede lifts the attack's Reach. The Judge then scores nothing but controls.
+	Concede()
+	// ChainEnd returns the bridge from the last stage to the head, if the Layout is a Chain.
+	ChainEnd() (dense.Matrix, error)
 	// Rotate runs the swarm until no link has an epoch that it had before.
 	Rotate(ctx context.Context) error
 	// Serve runs the swarm, with rotation off, for as long as use takes. The attacker runs the holders
@@ -97,8 +121,9 @@ type Ask func(ctx context.Context, request query.Request) ([]int32, error)
 type Judge interface {
 	// Intact is the perplexity of the published shards with the true bridges.
 	Intact(ctx context.Context) (float64, error)
-	// Perplexity scores a model on the same windows.
-	Perplexity(ctx context.Context, m Model) (float64, error)
+	// Score returns the point with a model's perplexity on the same windows.
+	// For a Pipeline it adds the mean "agreement" of the bridges that were secret.
+	Score(ctx context.Context, point Point, m Model) (Point, error)
 	// Compare returns how far each model is from the intact one on those windows.
 	Compare(ctx context.Context, models ...Model) ([]Distance, error)
 	// Agreement is the trace of a guess against the true bridge out of a stage, over the width:
@@ -138,27 +163,21 @@ type Outcome struct {
 	Points []Point
 }
 
-// A Point is one measurement of a sweep. The attack's result is the point of least perplexity that is not a control.
+// A Point is one measurement of a sweep. simnet.AttackPoint documents the fields.
 type Point struct {
-	// Series names the curve that it is on, and Label the point itself, if Tokens does not.
-	Series string `json:"series"`
-	Label  string `json:"label,omitempty"`
-	// Control marks a comparison that this attacker could not make, or would gain nothing from.
-	Control bool `json:"control,omitempty"`
-	// Tokens is how many the attacker had used: sent as prompts, or trained on.
-	Tokens int `json:"tokens"`
-	// Perplexity is 0 where no model was scored.
-	Perplexity float64 `json:"perplexity,omitempty"`
-	// Values holds any other figures, under snake_case names such as "agreement".
-	Values map[string]float64 `json:"values,omitempty"`
+	Series, Label string
+	Control       bool
+	Tokens        int
+	Perplexity    float64
+	Values        map[string]float64
 }
 
-// Best returns the attacker's best point, and false if it scored no model.
-func Best(points []Point) (best Point, ok bool) {
+// Best returns the point of least perplexity that is not a control, which is the attack's result.
+func Best(points []Point) (best Point) {
 	for _, p := range points {
-		if !p.Control && p.Perplexity > 0 && (!ok || p.Perplexity < best.Perplexity) {
-			best, ok = p, true
+		if !p.Control && p.Perplexity > 0 && (best.Perplexity == 0 || p.Perplexity < best.Perplexity) {
+			best = p
 		}
 	}
-	return best, ok
+	return best
 }

@@ -139,14 +139,25 @@ func (t *Trial) Audit(ctx context.Context) (finding audit.Finding, err error) {
 	return finding, err
 }
 
+// What audits can isolate.
+const (
+	nothing    = "nothing"
+	theCheat   = "the cheat"
+	itsLink    = "its link"
+	honestPeer = "an honest peer"
+	honestLink = "an honest link"
+)
+
 // An Outcome is what the audits made of one cheat.
 type Outcome struct {
 	Stage, Audits, Runs int
-	// Isolated is "the cheat", "its link", "an honest peer", "an honest link" or "nothing".
-	Isolated string
+	Isolated            string
 	// Distance is the median one in the first audit that disagreed, or 0.
 	Distance float64
 }
+
+// Unjust reports whether the audits blamed someone honest.
+func (o Outcome) Unjust() bool { return o.Isolated == honestPeer || o.Isolated == honestLink }
 
 // Run has a holder, chosen by the seed, cheat until the audits isolate something. It then restarts the entry with no memory of it.
 func (t *Trial) Run(ctx context.Context, kind Kind, maxAudits int, progress func(audits, most int)) (o Outcome, err error) {
@@ -165,7 +176,7 @@ func (t *Trial) Run(ctx context.Context, kind Kind, maxAudits int, progress func
 	if kind.steady {
 		maxAudits = min(maxAudits, maxSteadyAudits)
 	}
-	for o.Isolated = "nothing"; o.Isolated == "nothing" && o.Audits < maxAudits; o.Audits++ {
+	for o.Isolated = nothing; o.Isolated == nothing && o.Audits < maxAudits; o.Audits++ {
 		progress(o.Audits, maxAudits)
 		finding, err := t.Audit(ctx)
 		if err != nil {
@@ -189,15 +200,15 @@ func (t *Trial) set(cheat, victim string, act func(frame) error) {
 func describe(finding audit.Finding, cheat *swarm.Peer) string {
 	switch {
 	case finding.Holder.String() == cheat.ID:
-		return "the cheat"
+		return theCheat
 	case finding.Holder != "":
-		return "an honest peer"
+		return honestPeer
 	case finding.Link == transform.LinkID{}:
-		return "nothing"
+		return nothing
 	case slices.ContainsFunc(cheat.Status().Links, func(l node.LinkStatus) bool { return l.ID == finding.Link.String() }):
-		return "its link"
+		return itsLink
 	}
-	return "an honest link"
+	return honestLink
 }
 
 func (t *Trial) forget(ctx context.Context) error {

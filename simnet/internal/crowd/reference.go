@@ -1,17 +1,14 @@
 package crowd
 
 import (
-	"bytes"
 	"context"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/shard"
+	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/simnet/internal/whole"
 )
 
 const (
@@ -25,34 +22,21 @@ const (
 // A question has a known greedy answer.
 type question struct{ prompt, answer []int32 }
 
-// setQuestions answers random prompts with the whole model in one piece: no ports, links or network.
+// setQuestions answers random prompts with the tiny model in one piece.
 func setQuestions(ctx context.Context, dir string, random *rand.Rand) ([]question, error) {
-	checkpoint, err := model.Open(dir)
+	c := testmodel.Config()
+	reference, err := whole.Open(ctx, dir, model.F32, engine.NewPool(1), nil)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = checkpoint.Close() }()
-	c := checkpoint.Config
-	all, path := model.Range{End: c.Layers}, filepath.Join(dir, "..", "whole.gguf")
-	var file bytes.Buffer
-	if err := shard.Write(ctx, &file, checkpoint, all, haar.New([32]byte{}, c.Width), model.F32, nil); err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
-		return nil, err
-	}
-	whole, err := engine.Open(path, c, all, model.F32, engine.NewPool(1))
-	if err != nil {
-		return nil, err
-	}
-	defer whole.Close()
+	defer reference.Close()
 	var questions []question
 	for len(questions) < questionCount && ctx.Err() == nil {
 		prompt := make([]int32, promptTokens)
 		for i := range prompt {
 			prompt[i] = random.Int32N(int32(c.Vocab))
 		}
-		answer, err := greedy(whole, c, prompt)
+		answer, err := greedy(reference, c, prompt)
 		if err != nil {
 			return nil, err
 		}
@@ -64,18 +48,18 @@ func setQuestions(ctx context.Context, dir string, random *rand.Rand) ([]questio
 }
 
 // greedy stops short at a near tie.
-func greedy(whole *engine.Stage, c model.Config, fresh []int32) (answer []int32, err error) {
-	cache, logits := whole.NewCache(), make([]float32, c.Vocab)
+func greedy(m *engine.Stage, c model.Config, fresh []int32) (answer []int32, err error) {
+	cache, logits := m.NewCache(), make([]float32, c.Vocab)
 	defer cache.Free()
 	for len(answer) < answerTokens {
 		x := make([]float32, len(fresh)*c.Width)
-		if err := whole.Embed(fresh, x); err != nil {
+		if err := m.Embed(fresh, x); err != nil {
 			return nil, err
 		}
-		if err := whole.Forward([]engine.Span{{Cache: cache, Position: cache.Len(), Count: len(fresh)}}, x); err != nil {
+		if err := m.Forward([]engine.Span{{Cache: cache, Position: cache.Len(), Count: len(fresh)}}, x); err != nil {
 			return nil, err
 		}
-		if err := whole.Logits(x[len(x)-c.Width:], logits); err != nil {
+		if err := m.Logits(x[len(x)-c.Width:], logits); err != nil {
 			return nil, err
 		}
 		ranked := slices.Sorted(slices.Values(logits))

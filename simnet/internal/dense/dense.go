@@ -12,7 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/haar"
 )
 
-// A Matrix is row-major. Copies of the struct share their Data.
+// A Matrix is row-major. Shards of the struct share their Data.
 type Matrix struct {
 	Rows, Cols int
 	Data       []float32
@@ -100,6 +100,28 @@ func (m Matrix) UnitRows() Matrix {
 		}
 	}
 	return m
+}
+
+// AddNoise adds Gaussian noise to each row in place, of so many times the row's length, and returns m.
+func (m Matrix) AddNoise(level float64, random *rand.Rand) Matrix {
+	for i := range m.Rows {
+		row := m.Row(i)
+		spread := level * Norm(row) / math.Sqrt(float64(m.Cols))
+		for j := range row {
+			row[j] += float32(spread * random.NormFloat64())
+		}
+	}
+	return m
+}
+
+// LogSumExp returns the log of the sum of the values' exponentials: what softmax divides by.
+func LogSumExp(values []float32) float64 {
+	var sum float64
+	most := slices.Max(values)
+	for _, v := range values {
+		sum += math.Exp(float64(v - most))
+	}
+	return float64(most) + math.Log(sum)
 }
 
 // Dot returns the inner product of two vectors.

@@ -1,3 +1,4 @@
+// Package learn has the attacks that train stolen shards: only the bridges between them, or all their weights.
 package learn
 
 import (
@@ -19,7 +20,7 @@ const runTokens, batchTokens = 128, 256
 
 // bridgeLearner has every shard and some text, but no two ports that fit.
 type bridgeLearner struct {
-	*effort
+	*train.Effort
 	unknowns, stages string
 	matching         int
 	chain            bool
@@ -31,7 +32,7 @@ type bridgeLearner struct {
 
 // Bridges trains only the bridges, to predict text.
 func Bridges(flags *pflag.FlagSet) attack.Run {
-	b := &bridgeLearner{effort: newEffort(flags, 2, 0.06)}
+	b := &bridgeLearner{Effort: train.NewEffort(flags, 2, 0.06)}
 	flags.IntVar(&b.matching, "steps", align.DefaultSteps, "how many `STEPS` of the statistics attack to start from; 0 starts from random bridges")
 	flags.StringVar(&b.unknowns, "unknowns", "bridges", "`WHAT` to train: bridges, each by itself, or bases, one for each stage after the entry")
 	flags.StringVar(&b.stages, "add-stages", "together", "`HOW` stages join the ring: together, or singly, each trained against the head before the next is added")
@@ -50,53 +51,51 @@ func (b *bridgeLearner) check(lab *attack.Lab) error {
 	case b.chain && (b.unknowns == "bases" || b.stages == "singly"):
 		return errors.New("--chain keeps the way to the head fixed, so leave out --unknowns and --add-stages")
 	}
-	return b.settle(lab.Config, 0.5)
+	return b.Settle(lab.Config, 0.5)
 }
 
 func (b *bridgeLearner) run(ctx context.Context, lab *attack.Lab) (none attack.Outcome, err error) {
 	if err := b.check(lab); err != nil {
 		return none, err
 	}
-	network, err := lab.Start(ctx, attack.Layout{})
+	network, err := lab.Start(ctx, attack.Layout{Chain: b.chain})
 	if err != nil {
 		return none, err
 	}
-	copies, err := attack.Shards(network)
+	shards, err := network.Shards()
 	if err != nil {
 		return none, err
 	}
-	text, err := network.Training(ctx, b.tokens+1)
+	text, err := network.Training(ctx, b.Tokens+1)
 	if err != nil {
 		return none, err
 	}
-	b.lab, b.sheet, b.batches = lab, attack.NewSheet(lab, network), train.NewBatches(text, runTokens, lab.Rand)
-	guesses, err := b.guess(ctx, copies)
+	b.lab, b.sheet, b.batches = lab, &attack.Sheet{Judge: network}, train.NewBatches(text, runTokens, lab.Rand)
+	guesses, err := b.guess(ctx, shards)
 	if err != nil {
 		return none, err
 	}
-	p := attack.CloseRing(copies, guesses)
+	p := attack.CloseRing(shards, guesses)
 	if b.chain {
-		given, err := attack.StealAll(network)
-		if err != nil {
+		if p.Bridges[len(guesses)], err = network.ChainEnd(); err != nil {
 			return none, err
 		}
-		p.Bridges[len(guesses)], _ = attack.Bridge(given[len(guesses)], given[0])
 	}
 	if err := b.grow(ctx, p); err != nil {
 		return none, err
 	}
-	first, last := b.sheet.Points[0], b.sheet.Points[len(b.sheet.Points)-1]
+	first, last := b.sheet.Points[0], b.sheet.Last()
 	return b.sheet.Outcome(ctx, fmt.Sprintf(
 		"Training the %s on %s tokens takes the perplexity from %s to %s, and the bridges' agreement with the true ones from %.2f to %.2f (1 is exact, 0 is chance).",
-		last.Series, count(last.Tokens), attack.Figure(first.Perplexity), attack.Figure(last.Perplexity), first.Values["agreement"], last.Values["agreement"]))
+		last.Series, attack.Figure(last.Tokens), attack.Figure(first.Perplexity), attack.Figure(last.Perplexity), first.Values["agreement"], last.Values["agreement"]))
 }
 
 // guess returns a start for the bridge out of each stage but the last.
-func (b *bridgeLearner) guess(ctx context.Context, copies []*attack.Copy) (bridges []dense.Matrix, err error) {
+func (b *bridgeLearner) guess(ctx context.Context, shards []*attack.Shard) (bridges []dense.Matrix, err error) {
 	if b.matching > 0 {
-		return align.ByStatistics(ctx, b.lab, copies, b.matching)
+		return align.ByStatistics(ctx, b.lab, shards, b.matching)
 	}
-	for range copies[1:] {
+	for range shards[1:] {
 		bridges = append(bridges, dense.Haar(b.lab.Config.Width, b.lab.Rand))
 	}
 	return bridges, nil
@@ -104,24 +103,24 @@ func (b *bridgeLearner) guess(ctx context.Context, copies []*attack.Copy) (bridg
 
 // grow trains the whole ring, after each shorter one if stages are added singly. The shorter ones share half the tokens.
 func (b *bridgeLearner) grow(ctx context.Context, p attack.Pipeline) error {
-	copies, guesses, spent := p.Copies, p.Bridges, 0
+	shards, guesses, spent := p.Shards, p.Bridges, 0
 	if err := b.score(ctx, p, 0); err != nil {
 		return err
 	}
 	if b.stages == "singly" {
-		p = attack.CloseRing(copies[:2], guesses[:1])
-		for n := 2; n < len(copies); n++ {
-			tokens := b.tokens / 2 / (len(copies) - 2)
+		p = attack.CloseRing(shards[:2], guesses[:1])
+		for n := 2; n < len(shards); n++ {
+			tokens := b.Tokens / 2 / (len(shards) - 2)
 			if err := b.train(ctx, p, tokens, nil); err != nil {
 				return err
 			}
 			// The new stage goes before the head, and the way back to the head through it stays the same.
 			home := dense.TMul(guesses[n-1], p.Bridges[n-1])
-			p = attack.Pipeline{Copies: copies[:n+1], Bridges: append(slices.Clone(p.Bridges[:n-1]), guesses[n-1], home)}
+			p = attack.Pipeline{Shards: shards[:n+1], Bridges: append(slices.Clone(p.Bridges[:n-1]), guesses[n-1], home)}
 			spent += tokens
 		}
 	}
-	return b.train(ctx, p, b.tokens-spent, func(tokens int) error { return b.score(ctx, p, spent+tokens) })
+	return b.train(ctx, p, b.Tokens-spent, func(tokens int) error { return b.score(ctx, p, spent+tokens) })
 }
 
 // train changes the pipeline's bridges in place.
@@ -132,27 +131,26 @@ func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int
 	}
 	turner := train.NewTurner(ring, unknowns, bases)
 	return train.Run{
-		Name: fmt.Sprintf("training the bridges of %d stages", len(p.Copies)), Progress: b.lab.Progress,
-		Batches: b.batches, Tokens: tokens, BatchTokens: batchTokens, Checks: b.checks, Check: check,
+		Name: fmt.Sprintf("training the bridges of %d stages", len(p.Shards)), Progress: b.lab.Progress,
+		Batches: b.batches, Tokens: tokens, BatchTokens: batchTokens, Checks: b.Checks, Check: check,
 		Step: func(batch train.Batch, done float64) error {
 			if _, err := ring.Learn(batch); err != nil {
 				return err
 			}
-			turner.Step(b.rate * train.Cooling(done))
+			turner.Step(b.Rate * train.Cooling(done))
 			return nil
 		},
 	}.Do(ctx)
 }
 
 func (b *bridgeLearner) score(ctx context.Context, p attack.Pipeline, tokens int) error {
-	point := attack.Point{Series: fmt.Sprintf("%s of %d stages", b.unknowns, len(p.Copies)), Tokens: tokens}
+	point := attack.Point{Series: fmt.Sprintf("%s of %d stages", b.unknowns, len(p.Shards)), Tokens: tokens}
 	if b.chain {
-		point.Series, point.Values = point.Series+" in a chain", map[string]float64{"agreement": b.sheet.Agreement(p.Bridges[:len(p.Bridges)-1])}
+		point.Series += " in a chain"
 	}
 	err := b.sheet.Score(ctx, point, p)
 	if err == nil { // a long run that is interrupted has still shown its curve
-		perplexity := b.sheet.Points[len(b.sheet.Points)-1].Perplexity
-		b.lab.Progress(fmt.Sprintf("perplexity %s after %s tokens", attack.Figure(perplexity), count(tokens)), 0, 0)
+		b.lab.Progress(fmt.Sprintf("perplexity %s after %s tokens", attack.Figure(b.sheet.Last().Perplexity), attack.Figure(tokens)), 0, 0)
 	}
 	return err
 }

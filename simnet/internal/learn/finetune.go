@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -26,20 +27,20 @@ type arm struct {
 }
 
 type fineTuner struct {
-	*effort
+	*train.Effort
 	lab    *attack.Lab
 	sheet  *attack.Sheet
-	copies []*attack.Copy
+	shards []*attack.Shard
 	text   []int32
 	seed   uint64
 }
 
 // FineTune is the paper's experiment: how many tokens does a thief save by training stitched weights, and not new ones?
 func FineTune(flags *pflag.FlagSet) attack.Run {
-	f := &fineTuner{effort: newEffort(flags, 10, 0.02)}
+	f := &fineTuner{Effort: train.NewEffort(flags, 10, 0.02)}
 	everyLayer := flags.Bool("every-layer", true, "make every layer a stage, as the paper does; false follows --stages")
 	return func(ctx context.Context, lab *attack.Lab) (none attack.Outcome, err error) {
-		if err := f.settle(lab.Config, 0.35); err != nil {
+		if err := f.Settle(lab.Config, 0.35); err != nil {
 			return none, err
 		}
 		var layout attack.Layout
@@ -50,13 +51,13 @@ func FineTune(flags *pflag.FlagSet) attack.Run {
 		if err != nil {
 			return none, err
 		}
-		if f.copies, err = attack.Shards(network); err != nil {
+		if f.shards, err = network.Shards(); err != nil {
 			return none, err
 		}
-		if f.text, err = network.Training(ctx, f.tokens+1); err != nil {
+		if f.text, err = network.Training(ctx, f.Tokens+1); err != nil {
 			return none, err
 		}
-		f.lab, f.sheet, f.seed = lab, attack.NewSheet(lab, network), lab.Rand.Uint64()
+		f.lab, f.sheet, f.seed = lab, &attack.Sheet{Judge: network}, lab.Rand.Uint64()
 		return f.compare(ctx)
 	}
 }
@@ -76,7 +77,7 @@ func (f *fineTuner) compare(ctx context.Context) (attack.Outcome, error) {
 			target = curve[len(curve)/2] // halfway, which leaves the others room to be slower
 			target.Tokens, _ = tokensToReach(curve, target.Perplexity)
 			findings = append(findings, fmt.Sprintf("With %d stages: training from scratch reaches a perplexity of %s in %s tokens.",
-				len(f.copies), attack.Figure(target.Perplexity), count(target.Tokens)))
+				len(f.shards), attack.Figure(target.Perplexity), attack.Figure(target.Tokens)))
 			continue
 		}
 		findings = append(findings, relativeCost(curve, target))
@@ -89,11 +90,11 @@ func relativeCost(curve []attack.Point, target attack.Point) string {
 	last := &curve[len(curve)-1]
 	tokens, reached := tokensToReach(curve, target.Perplexity)
 	if !reached {
-		return fmt.Sprintf("Training %s does not reach it in %s.", last.Series, count(last.Tokens))
+		return fmt.Sprintf("Training %s does not reach it in %s.", last.Series, attack.Figure(last.Tokens))
 	}
 	share := float64(tokens) / float64(max(target.Tokens, 1))
 	last.Values = map[string]float64{"tokens_to_target": float64(tokens), "share_of_scratch": share}
-	return fmt.Sprintf("Training %s takes %s, or %.0f%% as many.", last.Series, count(tokens), 100*share)
+	return fmt.Sprintf("Training %s takes %s, or %.0f%% as many.", last.Series, attack.Figure(tokens), 100*share)
 }
 
 // tokensToReach interpolates the loss to find where a curve first comes down to a perplexity.
@@ -118,7 +119,7 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 	const steadySteps, bridgeRate = 50, 2
 	var p attack.Pipeline
 	defer func() {
-		for _, c := range p.Copies {
+		for _, c := range p.Shards {
 			c.Engine.Close()
 		}
 	}()
@@ -126,7 +127,7 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 		return err
 	}
 	ring := train.NewRing(p)
-	for stage := range p.Copies {
+	for stage := range p.Shards {
 		if err := ring.Unfreeze(stage); err != nil {
 			return err
 		}
@@ -140,11 +141,11 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 		return err
 	}
 	return train.Run{
-		Name: "training " + a.series, Progress: f.lab.Progress, Checks: f.checks, Check: score,
-		Batches: train.NewBatches(f.text, f.lab.Window, seeded(f.seed)), Tokens: f.tokens, BatchTokens: f.lab.Window,
+		Name: "training " + a.series, Progress: f.lab.Progress, Checks: f.Checks, Check: score,
+		Batches: train.NewBatches(f.text, f.lab.Window, rand.New(rand.NewPCG(f.seed, 0))), Tokens: f.Tokens, BatchTokens: f.lab.Window,
 		Step: func(b train.Batch, _ float64) error {
 			steps++
-			rate := f.rate * min(1, math.Sqrt(steadySteps/steps))
+			rate := f.Rate * min(1, math.Sqrt(steadySteps/steps))
 			err := ring.Step(b, rate)
 			if a.bridges && err == nil {
 				turner.Step(bridgeRate * rate)
@@ -164,7 +165,7 @@ func (f *fineTuner) assemble(p *attack.Pipeline, a arm) error {
 		}
 		return err
 	}
-	for _, stolen := range f.copies {
+	for _, stolen := range f.shards {
 		stage, err := train.NewStage(c, stolen.Layers, f.lab.Pool, func(weights engine.Tensors) error {
 			published, err := stolen.Engine.Tensors()
 			maps.Copy(weights, published)
@@ -173,7 +174,7 @@ func (f *fineTuner) assemble(p *attack.Pipeline, a arm) error {
 		if err != nil {
 			return err
 		}
-		p.Copies, p.Bridges = append(p.Copies, stage), append(p.Bridges, dense.Haar(c.Width, f.lab.Rand))
+		p.Shards, p.Bridges = append(p.Shards, stage), append(p.Bridges, dense.Haar(c.Width, f.lab.Rand))
 	}
 	return nil
 }

@@ -13,14 +13,14 @@ import (
 
 // Cost is what ports and their rotation cost. simnet.PaperCost documents the fields.
 type Cost struct {
-	Quant              string  `json:"quant"`
-	RotationCPUSeconds float64 `json:"rotation_cpu_seconds"`
-	RotationBytes      int     `json:"rotation_bytes"`
-	TokenBytes         int     `json:"token_bytes"`
-	PortBytes          int64   `json:"port_bytes"`
-	ShardBytes         int64   `json:"shard_bytes"`
-	DecodeShare        float64 `json:"decode_share"`
-	PrefillShare       float64 `json:"prefill_share"`
+	Quant              string
+	RotationCPUSeconds float64
+	RotationBytes      int
+	TokenBytes         int
+	PortBytes          int64
+	ShardBytes         int64
+	DecodeShare        float64
+	PrefillShare       float64
 }
 
 // measureCost times a holder's two ports against its layers, in the format that the user would publish.
@@ -40,7 +40,7 @@ func measureCost(ctx context.Context, lab *attack.Lab, link rotated) (Cost, erro
 	}
 	c := Cost{
 		Quant: string(lab.Quant), RotationCPUSeconds: link.cpu.Seconds(), RotationBytes: link.bytes, TokenBytes: served * d,
-		PortBytes: int64(4+served) * int64(d*d), ShardBytes: held.Manifest.Stages[1].Shard.Bytes,
+		PortBytes: int64(4+served) * int64(d*d), ShardBytes: network.Manifest().Stages[1].Shard.Bytes,
 	}
 	var errDecode, errPrefill error
 	c.DecodeShare, errDecode = portShare(lab, held, link.bridge, 1, 50)

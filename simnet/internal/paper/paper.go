@@ -29,13 +29,13 @@ const (
 
 // A Drift is how far repeated transforms at one boundary move the model. simnet.PaperDrift documents the fields.
 type Drift struct {
-	Method           string  `json:"method"`
-	Format           string  `json:"format"`
-	Transforms       int     `json:"transforms"`
-	Estimated        bool    `json:"estimated"`
-	RelativeError    float64 `json:"relative_error"`
-	PerplexityChange float64 `json:"perplexity_change"`
-	JensenShannon    float64 `json:"jensen_shannon"`
+	Method           string
+	Format           string
+	Transforms       int
+	Estimated        bool
+	RelativeError    float64
+	PerplexityChange float64
+	JensenShannon    float64
 }
 
 // Findings is all that Measure measures.
@@ -52,7 +52,7 @@ func Measure(ctx context.Context, lab *attack.Lab, rotations, transforms int) (f
 	if err != nil {
 		return f, err
 	}
-	copies, err := attack.StealAll(network)
+	copies, err := attack.StealFrom(network, 0)
 	if err != nil {
 		return f, err
 	}
@@ -70,7 +70,7 @@ func Measure(ctx context.Context, lab *attack.Lab, rotations, transforms int) (f
 	f.Drift = append([]Drift{{Method: Ports, Format: "f32", Transforms: rotations, RelativeError: moved}}, estimates...)
 	models := make([]attack.Model, len(f.Drift))
 	for i, drift := range f.Drift {
-		drifted := attack.Pipeline{Copies: copies, Bridges: slices.Clone(intact.Bridges)}
+		drifted := attack.Pipeline{Shards: intact.Shards, Bridges: slices.Clone(intact.Bridges)}
 		if drifted.Bridges[boundary] = link.bridge; drift.Estimated {
 			drifted.Bridges[boundary] = disturb(lab, truth, drift.RelativeError)
 		}

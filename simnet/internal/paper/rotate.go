@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/gimbal/gimbal/simnet/internal/attack"
@@ -25,8 +26,8 @@ type rotated struct {
 func rotate(ctx context.Context, lab *attack.Lab, from, to *attack.Copy, rotations int) (r rotated, err error) {
 	save := func(transform.End) error { return nil }
 	ends := [2]*transform.Link{
-		transform.Resume(from.End(transform.Out), rand.Reader, save),
-		transform.Resume(to.End(transform.In), rand.Reader, save),
+		transform.Resume(from.Ends[transform.Out], rand.Reader, save),
+		transform.Resume(to.Ends[transform.In], rand.Reader, save),
 	}
 	// The nodes may have stopped in mid-rotation.
 	if _, err := converse(ends, 1, ends[1].Ask()); err != nil {
@@ -53,26 +54,49 @@ func rotate(ctx context.Context, lab *attack.Lab, from, to *attack.Copy, rotatio
 }
 
 // converse delivers one end's message and all that follow from it, and returns their size.
-func converse(ends [2]*transform.Link, sender int, message transform.Message) (bytes int, err error) {
-	encoded, err := json.Marshal(message)
-	if err != nil {
-		return 0, err
+// When none is on its way, the ends do their work, side by side as two peers would.
+func converse(ends [2]*transform.Link, sender int, first transform.Message) (bytes int, err error) {
+	type letter struct {
+		to int
+		transform.Message
 	}
-	receiver := ends[1-sender]
-	result, err := receiver.Receive(message)
-	replies := []*transform.Message{result.Reply}
-	if work := receiver.Work(); err == nil && work != nil {
-		work.Run()
-		result, err = receiver.Finish(work)
-		replies = append(replies, result.Reply)
-	}
-	bytes = len(encoded) + len(message.Vectors)
-	for _, reply := range replies {
-		if err == nil && reply != nil {
-			var more int
-			more, err = converse(ends, 1-sender, *reply)
-			bytes += more
+	post := []letter{{1 - sender, first}}
+	reply := func(from int, result transform.Result) {
+		if result.Reply != nil {
+			post = append(post, letter{1 - from, *result.Reply})
 		}
 	}
-	return bytes, err
+	for ; len(post) > 0; post = post[1:] {
+		next := post[0]
+		encoded, errEncode := json.Marshal(next.Message)
+		result, err := ends[next.to].Receive(next.Message)
+		if err := errors.Join(errEncode, err); err != nil {
+			return 0, err
+		}
+		bytes += len(encoded) + len(next.Vectors)
+		if reply(next.to, result); len(post) > 1 {
+			continue
+		}
+		for end, work := range workTogether(ends) {
+			if result, err = ends[end].Finish(work); err != nil {
+				return 0, err
+			}
+			reply(end, result)
+		}
+	}
+	return bytes, nil
+}
+
+// workTogether runs the work that the ends need, and returns it by end.
+func workTogether(ends [2]*transform.Link) map[int]*transform.Work {
+	var running sync.WaitGroup
+	defer running.Wait()
+	works := map[int]*transform.Work{}
+	for end, link := range ends {
+		if work := link.Work(); work != nil {
+			works[end] = work
+			running.Go(work.Run)
+		}
+	}
+	return works
 }

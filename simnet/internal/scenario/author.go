@@ -3,15 +3,13 @@ package scenario
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/sample"
-	"github.com/gimbal/gimbal/internal/shard"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
+	"github.com/gimbal/gimbal/simnet/internal/whole"
 )
 
 // Windows are sampled this many at a time, which is far cheaper than one by one.
@@ -22,40 +20,18 @@ const sampleBatch = 16
 type author struct {
 	Options
 	dir     string
+	config  model.Config
 	window  int
 	pool    *engine.Pool
 	opening []int32
-
-	config model.Config
-	model  *engine.Stage
-}
-
-func (a *author) load(ctx context.Context) error {
-	checkpoint, err := model.Open(a.dir)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = checkpoint.Close() }()
-	file, err := os.CreateTemp("", "simnet-author-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(file.Name()) }()
-	a.config = checkpoint.Config
-	all := model.Range{End: a.config.Layers}
-	err = shard.Write(ctx, file, checkpoint, all, haar.New([32]byte{}, a.config.Width), model.Q8_0,
-		func(done, total int64) { a.Progress("loading the model to write text", done, total) })
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	a.model, err = engine.Open(file.Name(), a.config, all, model.Q8_0, a.pool)
-	return err
+	model   *engine.Stage // nil until it is needed
 }
 
 // write returns so many windows, numbered from first, end to end.
 func (a *author) write(ctx context.Context, first, count int) (tokens []int32, err error) {
 	if a.model == nil {
-		if err := a.load(ctx); err != nil {
+		a.model, err = whole.Open(ctx, a.dir, model.Q8_0, a.pool, func(done, total int64) { a.Progress("loading the model to write text", done, total) })
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/text"
 )
 
@@ -28,7 +29,7 @@ type corpus struct {
 	scored, train []int32
 }
 
-func openCorpus(o Options, modelDir string, window int, pool *engine.Pool) (*corpus, error) {
+func openCorpus(o Options, modelDir string, config model.Config, window int, pool *engine.Pool) (*corpus, error) {
 	assets, err := text.ReadAssets(modelDir)
 	if err != nil {
 		return nil, err
@@ -39,7 +40,7 @@ func openCorpus(o Options, modelDir string, window int, pool *engine.Pool) (*cor
 	}
 	c := &corpus{Options: o, window: window}
 	if o.TextFile == "" {
-		c.author = &author{Options: o, dir: modelDir, window: window, pool: pool}
+		c.author = &author{Options: o, dir: modelDir, config: config, window: window, pool: pool}
 		c.author.opening, err = codec.Encode("The")
 		return c, err
 	}

@@ -1,8 +1,11 @@
 package scenario
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
@@ -15,12 +18,32 @@ const worstLoss = 200
 
 func (n *network) Intact(ctx context.Context) (_ float64, err error) {
 	if n.intact == 0 {
-		n.intact, err = n.Perplexity(ctx, n.truth)
+		n.intact, err = n.perplexity(ctx, n.truth)
 	}
 	return n.intact, err
 }
 
-func (n *network) Perplexity(ctx context.Context, m attack.Model) (float64, error) {
+func (n *network) Score(ctx context.Context, point attack.Point, m attack.Model) (_ attack.Point, err error) {
+	if n.conceded && !point.Control {
+		return point, errors.New("the attack has gone beyond its Reach, so only controls are scored")
+	}
+	n.options.Progress(fmt.Sprintf("scoring %s, %s", point.Series, cmp.Or(point.Label, attack.Figure(point.Tokens)+" tokens")), 0, 0)
+	if pipeline, ok := m.(attack.Pipeline); ok {
+		secret, values := pipeline.Bridges, map[string]float64{}
+		if n.chain {
+			secret = secret[:len(secret)-1]
+		}
+		for from, bridge := range secret {
+			values["agreement"] += n.Agreement(from, bridge) / float64(len(secret))
+		}
+		maps.Copy(values, point.Values)
+		point.Values = values
+	}
+	point.Perplexity, err = n.perplexity(ctx, m)
+	return point, err
+}
+
+func (n *network) perplexity(ctx context.Context, m attack.Model) (float64, error) {
 	defer n.excuse()()
 	windows, err := n.corpus.scoring(ctx)
 	if err != nil {
@@ -50,12 +73,7 @@ func (n *network) Perplexity(ctx context.Context, m attack.Model) (float64, erro
 
 // surprise is the negative log of the probability that the logits give a token.
 func surprise(logits []float32, token int32) float64 {
-	var sum float64
-	most := slices.Max(logits)
-	for _, logit := range logits {
-		sum += math.Exp(float64(logit - most))
-	}
-	if loss := math.Log(sum) + float64(most-logits[token]); loss < worstLoss {
+	if loss := dense.LogSumExp(logits) - float64(logits[token]); loss < worstLoss {
 		return loss
 	}
 	return worstLoss

@@ -37,6 +37,10 @@ type network struct {
 	engines  map[int]*engine.Stage
 	thefts   int
 	clients  int
+	chain    bool
+	// held has the stages that the attacker has had in this epoch.
+	held     map[int]bool
+	conceded bool
 
 	truth  attack.Pipeline
 	intact float64
@@ -48,7 +52,7 @@ func (s *Scenario) start(ctx context.Context, layout attack.Layout) (attack.Netw
 	if err != nil {
 		return nil, err
 	}
-	n := &network{Scenario: s, root: root, engines: map[int]*engine.Stage{}}
+	n := &network{Scenario: s, root: root, engines: map[int]*engine.Stage{}, chain: layout.Chain, held: map[int]bool{}}
 	s.networks = append(s.networks, n)
 	asked := s.options.Layout
 	if layout.Stages == 0 {
@@ -62,9 +66,12 @@ func (s *Scenario) start(ctx context.Context, layout attack.Layout) (attack.Netw
 		return nil, err
 	}
 	s.Published = n.manifest
-	founding, err := attack.StealAll(n)
-	if err != nil {
-		return nil, err
+	s.options.Progress("starting the nodes", 0, 0)
+	founding := make([]*attack.Copy, len(n.manifest.Stages))
+	for stage := range founding {
+		if founding[stage], err = n.copyFolder(stage); err != nil {
+			return nil, err
+		}
 	}
 	n.truth = attack.Stitch(founding)
 	return n, n.run(ctx, rotationOff, nil, func(running *swarm.Swarm) error { return awaitRotations(ctx, running, nil, 1) })
@@ -112,10 +119,14 @@ func (n *network) tapped(tap attack.Tap) rig.Rig {
 
 func (n *network) Rotate(ctx context.Context) error {
 	defer n.excuse()()
-	return n.run(ctx, rotationOn*time.Duration(len(n.manifest.Stages)), nil, func(running *swarm.Swarm) error {
+	err := n.run(ctx, rotationOn*time.Duration(len(n.manifest.Stages)), nil, func(running *swarm.Swarm) error {
 		// Two, because a folder may already have held the next epoch.
 		return awaitRotations(ctx, running, rotations(running), 2)
 	})
+	if err == nil {
+		clear(n.held)
+	}
+	return err
 }
 
 // rotations counts them for each end of each link.
@@ -153,6 +164,9 @@ func (n *network) Serve(ctx context.Context, taps map[int]attack.Tap, use func(a
 		if stage == 0 || !n.manifest.HasStage(stage) {
 			return fmt.Errorf("stage %d cannot be watched; choose one from 1 to %d", stage, len(n.manifest.Stages)-1)
 		}
+		if err := n.hold(stage); err != nil {
+			return err
+		}
 	}
 	return n.run(ctx, rotationOff, taps, func(running *swarm.Swarm) error {
 		asker, err := running.Client(ctx, n.newClientName())
@@ -180,27 +194,6 @@ func (n *network) Serve(ctx context.Context, taps map[int]attack.Tap, use func(a
 func (n *network) newClientName() string {
 	n.clients++
 	return fmt.Sprint("client-", n.clients)
-}
-
-func (n *network) Steal(stage int) (*attack.Copy, error) {
-	defer n.excuse()()
-	n.thefts++
-	from, to := publisher.StageDir(n.out(), stage), filepath.Join(n.root, fmt.Sprint("copy-", n.thefts))
-	if err := swarm.CopyFolder(from, to); err != nil {
-		return nil, fmt.Errorf("copying the folder of stage %d: %w", stage, err)
-	}
-	return attack.ReadCopy(to, n.openShard)
-}
-
-func (n *network) openShard(stage int, path string) (*engine.Stage, error) {
-	if n.engines[stage] == nil {
-		opened, err := engine.Open(path, n.manifest.Config, n.manifest.Stages[stage].Layers, n.manifest.Quant, n.Lab.Pool)
-		if err != nil {
-			return nil, err
-		}
-		n.engines[stage] = opened
-	}
-	return n.engines[stage], nil
 }
 
 func (n *network) Close() error {

@@ -19,10 +19,10 @@ func (n *network) Noisy(level float64) attack.NoisyRing {
 }
 
 func (r *noisyRing) Arrivals(prompt []int32) (arrivals []dense.Matrix, err error) {
-	x, err := r.truth.Copies[0].Embed(prompt)
-	for from := 0; from < len(r.truth.Copies) && err == nil; from++ {
-		err = r.truth.Copies[from].Forward(x)
-		x = r.cross(from, x)
+	x, err := r.truth.Shards[0].Embed(prompt)
+	for from := 0; from < len(r.truth.Shards) && err == nil; from++ {
+		err = r.truth.Shards[from].Forward(x)
+		x = dense.Mul(x, r.truth.Bridges[from]).AddNoise(r.level, r.random)
 		arrivals = append(arrivals, x.Clone())
 	}
 	return arrivals, err
@@ -33,17 +33,5 @@ func (r *noisyRing) Predict(tokens []int32, each func(int, []float32)) error {
 	if err != nil {
 		return err
 	}
-	return r.truth.Copies[0].Logits(arrivals[len(arrivals)-1], each)
-}
-
-func (r *noisyRing) cross(from int, x dense.Matrix) dense.Matrix {
-	x = dense.Mul(x, r.truth.Bridges[from])
-	for i := range x.Rows {
-		row := x.Row(i)
-		spread := r.level * dense.Norm(row) / math.Sqrt(float64(x.Cols))
-		for j := range row {
-			row[j] += float32(spread * r.random.NormFloat64())
-		}
-	}
-	return x
+	return r.truth.Shards[0].Logits(arrivals[len(arrivals)-1], each)
 }

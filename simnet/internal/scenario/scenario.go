@@ -29,7 +29,7 @@ const (
 	windowTokens   = 512
 )
 
-// Options describes what is attacked. Every field has a default.
+// Options describes what is attacked. Every field but Progress has a default.
 type Options struct {
 	Model string
 	// TextFile is empty for text sampled from the model.
@@ -37,6 +37,7 @@ type Options struct {
 	Seed     uint64
 	Windows  int
 	Layout   attack.Layout
+	Reach    attack.Reach
 	Progress func(step string, done, total int64)
 }
 
@@ -65,9 +66,6 @@ func Open(ctx context.Context, o Options) (*Scenario, error) {
 	if o.Windows < 1 || o.Windows > maxWindows {
 		return nil, fmt.Errorf("--windows must be from 1 to %d", maxWindows)
 	}
-	if o.Progress == nil {
-		o.Progress = func(string, int64, int64) {}
-	}
 	if tokens, err := small.Parse(o.Model); err != nil {
 		return nil, err
 	} else if tokens > 0 {
@@ -91,7 +89,7 @@ func Open(ctx context.Context, o Options) (*Scenario, error) {
 	s := &Scenario{options: o, dir: dir}
 	window := min(windowTokens, config.Context-1) // A prompt must leave room for an answer.
 	pool := engine.NewPool(0)
-	if s.corpus, err = openCorpus(o, dir, window, pool); err != nil {
+	if s.corpus, err = openCorpus(o, dir, config, window, pool); err != nil {
 		pool.Close()
 		return nil, err
 	}

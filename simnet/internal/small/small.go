@@ -18,10 +18,9 @@ import (
 )
 
 const (
-	prefix    = "small:"
-	maxTokens = 1 << 30
-	rate      = 0.02
-	window    = 512
+	prefix = "small:"
+	rate   = 0.02
+	window = 512
 )
 
 // Parse reads a model's name of the form small:TOKENS. It returns 0 for a name of any other form.
@@ -30,8 +29,8 @@ func Parse(name string) (tokens int, err error) {
 	if !ok {
 		return 0, nil
 	}
-	if tokens, err = strconv.Atoi(count); err != nil || tokens < 1 || tokens > maxTokens {
-		return 0, fmt.Errorf("%q does not say how long to train: write %sTOKENS, with a whole number from 1 to %d", name, prefix, maxTokens)
+	if tokens, err = strconv.Atoi(count); err != nil || tokens < 1 || tokens > train.MaxTokens {
+		return 0, fmt.Errorf("%q does not say how long to train: write %sTOKENS, with a whole number from 1 to %d", name, prefix, train.MaxTokens)
 	}
 	return tokens, nil
 }

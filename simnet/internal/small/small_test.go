@@ -3,6 +3,8 @@ package small
 import (
 	"strings"
 	"testing"
+
+	"github.com/gimbal/gimbal/simnet/internal/train"
 )
 
 func TestParse(t *testing.T) {
@@ -21,7 +23,7 @@ func TestParse(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add("small:12")
 	f.Fuzz(func(t *testing.T, name string) {
-		if tokens, err := Parse(name); tokens < 0 || tokens > maxTokens || err != nil && tokens != 0 {
+		if tokens, err := Parse(name); tokens < 0 || tokens > train.MaxTokens || err != nil && tokens != 0 {
 			t.Errorf("got %d, %v", tokens, err)
 		}
 	})

@@ -41,7 +41,7 @@ func ReadPrompt(flags *pflag.FlagSet) attack.Run {
 		intact, err := network.Intact(ctx)
 		return attack.Outcome{Intact: intact, Points: points, Finding: fmt.Sprintf(
 			"After sending %s tokens of its own, the holder of stage %d, from layer %d, reads %.0f%% of another client's tokens, with a perplexity of %s. Going by frequency alone gets %.0f%%, and %s.",
-			attack.Figure(float64(best.Tokens)), *stage, network.Manifest().Stages[*stage].Layers.First,
+			attack.Figure(best.Tokens), *stage, network.Manifest().Stages[*stage].Layers.First,
 			100*best.Values[shareRead], attack.Figure(best.Perplexity), 100*points[0].Values[shareRead], attack.Figure(points[0].Perplexity))}, err
 	}
 }

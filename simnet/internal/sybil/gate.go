@@ -14,10 +14,11 @@ import (
 	"github.com/gimbal/gimbal/internal/manifest"
 )
 
-// A kind is a way of running custody. The first two fields are the manifest's, and the last is the publisher's skill.
+// A kind is a way of running custody.
 type kind struct {
-	name           string
-	open, shielded bool
+	name string
+	// open is said of every stage after the entry, and attested of the last.
+	open, attested, shielded bool
 	// knowsPeople means that the publisher sees through a false name, and so invites the attacker once at most.
 	knowsPeople bool
 }
@@ -29,6 +30,7 @@ func kinds() []kind {
 		{name: "invited, names checked, entry unshielded", knowsPeople: true},
 		{name: "open, entry unshielded", open: true},
 		{name: "open, entry shielded", open: true, shielded: true},
+		{name: "last stage attested, false names work, entry unshielded", attested: true},
 	}
 }
 
@@ -67,6 +69,9 @@ func newGate(k kind, stages int, random *rand.Rand) (_ *gate, err error) {
 			g.manifest.Stages[stage].Custody = manifest.Open
 		}
 	}
+	if k.attested {
+		g.manifest.Stages[stages-1].Custody = manifest.Attested
+	}
 	return g, nil
 }
 
@@ -95,7 +100,11 @@ func (g *gate) apply(stage int) error {
 	if stage == 0 && g.shielded || g.knowsPeople && g.invited || g.manifest.Stages[stage].Custody == manifest.Open {
 		return nil
 	}
-	ticket, err := g.invite(custody.Holder, stage)
+	role := custody.Holder
+	if g.manifest.IsAttested(stage) {
+		role = custody.AttestedHolder
+	}
+	ticket, err := g.invite(role, stage)
 	g.invited, g.tickets = true, append(g.tickets, ticket)
 	return err
 }
@@ -123,10 +132,10 @@ func (g *gate) collect() (held []int, err error) {
 	return append(held, g.openStages...), nil
 }
 
-// exploit claims every stage with one invite, each under a new key, and returns those that the entry grants.
+// exploit claims every stage with one invite, each under a new key, and returns those that it can then read.
 func (g *gate) exploit(ticket *custody.Ticket) (granted []int, err error) {
 	for stage := range g.manifest.Stages {
-		_, id, err := g.newKey()
+		key, id, err := g.newKey()
 		if err != nil {
 			return nil, err
 		}
@@ -135,10 +144,21 @@ func (g *gate) exploit(ticket *custody.Ticket) (granted []int, err error) {
 		if err != nil {
 			return nil, err
 		}
-		neverRevoked, save := func(custody.Member) bool { return false }, func(custody.Binding) error { return nil }
-		if _, refusal := g.admission.Redeem(application, id, g.now, neverRevoked, save); refusal == nil {
+		if g.admits(ticket.Invite.Role, application, key, id) {
 			granted = append(granted, stage)
 		}
 	}
 	return granted, nil
+}
+
+// admits reports whether an application earns a shard on a machine of the attacker's own, which can make no report.
+func (g *gate) admits(role custody.Role, application custody.Application, key crypto.PrivKey, id peer.ID) bool {
+	if role == custody.AttestedHolder {
+		grant, errBind := application.BindOwn(g.manifest, key)
+		member, err := grant.Verify(g.manifest)
+		return errBind == nil && err == nil && !member.Attested
+	}
+	neverRevoked, save := func(custody.Member) bool { return false }, func(custody.Binding) error { return nil }
+	_, refusal := g.admission.Redeem(application, id, g.now, neverRevoked, save)
+	return refusal == nil
 }

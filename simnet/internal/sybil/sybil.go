@@ -14,12 +14,15 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/gimbal/gimbal/simnet/internal/align"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/known"
 )
 
 // window is how many consecutive steps the paper's protected attacker has in which to hold every stage.
 const window = 3
+
+// maxSeatings bounds one trial, which cannot be interrupted.
+const maxSeatings = 100_000
 
 type parameters struct {
 	stages, replicas, trials int
@@ -38,6 +41,9 @@ func Attack(flags *pflag.FlagSet) attack.Run {
 		p.stages = lab.Stages
 		if !(p.share >= 0 && p.share <= 1) || len(p.steps) == 0 || min(p.replicas, p.trials, slices.Min(p.steps)) < 1 {
 			return attack.Outcome{}, errors.New("--share must be from 0 to 1, and --replicas, --trials and --steps at least 1")
+		}
+		if float64(p.replicas)*float64(slices.Max(p.steps)) > maxSeatings {
+			return attack.Outcome{}, fmt.Errorf("--replicas times --steps must be at most %s", attack.Figure(maxSeatings))
 		}
 		slices.Sort(p.steps)
 		outcome := attack.Outcome{Points: p.formulas(), Finding: fmt.Sprintf(
@@ -65,12 +71,12 @@ func cashIn(ctx context.Context, lab *attack.Lab, trials attack.Outcome, succeed
 	if err != nil {
 		return none, err
 	}
-	sheet := attack.NewSheet(lab, network)
+	sheet := &attack.Sheet{Judge: network}
 	sheet.Points = trials.Points
 	point := attack.Point{Series: "the model that it takes home", Label: "with every stage and known prompts", Tokens: 2 * lab.Config.Width}
 	var model attack.Model
 	if succeeded {
-		model, err = align.ByKnownPrompts(ctx, lab, network, point.Tokens)
+		model, err = known.Solve(ctx, lab, network, point.Tokens)
 	} else {
 		var text []int32
 		text, err = network.Training(ctx, point.Tokens)
@@ -83,7 +89,7 @@ func cashIn(ctx context.Context, lab *attack.Lab, trials attack.Outcome, succeed
 		return none, err
 	}
 	return sheet.Outcome(ctx, fmt.Sprintf("%s At its luckiest, %s, its model has a perplexity of %s.",
-		trials.Finding, point.Label, attack.Figure(sheet.Points[len(sheet.Points)-1].Perplexity)))
+		trials.Finding, point.Label, attack.Figure(sheet.Last().Perplexity)))
 }
 
 // formulas are the paper's approximations, which hold only while they are small.

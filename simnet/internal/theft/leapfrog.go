@@ -2,6 +2,7 @@ package theft
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/pflag"
@@ -19,22 +20,22 @@ func Leapfrog(*pflag.FlagSet) attack.Run {
 			return attack.Outcome{}, err
 		}
 		stages := len(network.Manifest().Stages)
-		copies, bridges := make([]*attack.Copy, stages), make([]dense.Matrix, stages-1)
+		shards, bridges := make([]*attack.Shard, stages), make([]dense.Matrix, stages-1)
 		for from := range bridges {
 			lab.Progress("stealing pairs", int64(from), int64(len(bridges)))
 			if err := network.Rotate(ctx); err != nil {
 				return attack.Outcome{}, err
 			}
-			for _, stage := range []int{from, from + 1} {
-				if copies[stage], err = network.Steal(stage); err != nil {
-					return attack.Outcome{}, err
-				}
+			before, errBefore := network.Steal(from)
+			after, errAfter := network.Steal(from + 1)
+			if err := errors.Join(errBefore, errAfter); err != nil {
+				return attack.Outcome{}, err
 			}
-			bridges[from], _ = attack.Bridge(copies[from], copies[from+1])
+			shards[from], shards[from+1], bridges[from] = before.Shard, after.Shard, attack.Bridge(before, after)
 		}
 		lab.Progress("stealing pairs", 1, 1)
-		sheet := attack.NewSheet(lab, network)
-		if err := sheet.Score(ctx, attack.Point{Series: "leapfrog", Label: "a pair at a time"}, attack.CloseRing(copies, bridges)); err != nil {
+		sheet := &attack.Sheet{Judge: network}
+		if err := sheet.Score(ctx, attack.Point{Series: "leapfrog", Label: "a pair at a time"}, attack.CloseRing(shards, bridges)); err != nil {
 			return attack.Outcome{}, err
 		}
 		return sheet.Outcome(ctx, fmt.Sprintf("Holding neighbours together at %d of the %d boundaries, each in another epoch, gives a perplexity of %s. Rotation does not stop this.",

@@ -24,7 +24,7 @@ func Stitch(*pflag.FlagSet) attack.Run {
 				return err
 			})
 		}
-		sheet := attack.NewSheet(lab, network)
+		sheet := &attack.Sheet{Judge: network}
 		for _, theft := range []struct {
 			attack.Point
 			between func(context.Context) error
@@ -34,6 +34,9 @@ func Stitch(*pflag.FlagSet) attack.Run {
 			{attack.Point{Label: "different times, rotation off", Control: true}, answer},
 		} {
 			lab.Progress("stealing: "+theft.Label, 0, 0)
+			if theft.Control {
+				network.Concede()
+			}
 			copies, err := stealInTurn(ctx, network, theft.between)
 			if err != nil {
 				return attack.Outcome{}, err

@@ -27,9 +27,9 @@ type Flow struct{ States, Gradient dense.Matrix }
 
 // NewRing returns a ring with every stage frozen.
 func NewRing(p attack.Pipeline) *Ring {
-	n := len(p.Copies)
+	n := len(p.Shards)
 	r := &Ring{Pipeline: p, grads: make([]engine.Tensors, n), Leaving: make([]Flow, n), Arriving: make([]Flow, n)}
-	for _, c := range p.Copies {
+	for _, c := range p.Shards {
 		r.tapes = append(r.tapes, c.Engine.NewTape())
 	}
 	return r
@@ -37,7 +37,7 @@ func NewRing(p attack.Pipeline) *Ring {
 
 // Learn takes a batch round the ring and back, and returns its mean loss. The gradients are of the sum.
 func (r *Ring) Learn(b Batch) (float64, error) {
-	x, err := r.Copies[0].Embed(b.Tokens)
+	x, err := r.Shards[0].Embed(b.Tokens)
 	if err != nil {
 		return 0, err
 	}
@@ -74,7 +74,7 @@ func (r *Ring) backward(b Batch, gradient dense.Matrix) error {
 
 // Unfreeze makes Step train every weight of a stage.
 func (r *Ring) Unfreeze(stage int) error {
-	o, err := NewOptimiser(r.Copies[stage].Engine)
+	o, err := NewOptimiser(r.Shards[stage].Engine)
 	r.grads[stage], r.optimisers = o.Grads, append(r.optimisers, o)
 	return err
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
@@ -22,7 +21,7 @@ const (
 )
 
 // NewStage returns an f32 stage that no swarm has published. The caller closes its Engine.
-func NewStage(c model.Config, layers model.Range, pool *engine.Pool, fill func(engine.Tensors) error) (*attack.Copy, error) {
+func NewStage(c model.Config, layers model.Range, pool *engine.Pool, fill func(engine.Tensors) error) (*attack.Shard, error) {
 	stage, err := engine.New(c, layers, model.F32, pool)
 	if err != nil {
 		return nil, err
@@ -35,8 +34,7 @@ func NewStage(c model.Config, layers model.Range, pool *engine.Pool, fill func(e
 		stage.Close()
 		return nil, err
 	}
-	described := &manifest.Manifest{Description: manifest.Description{Config: c, Quant: model.F32}}
-	return &attack.Copy{Manifest: described, Layers: layers, Engine: stage}, nil
+	return &attack.Shard{Config: c, Layers: layers, Engine: stage}, nil
 }
 
 // Untrained returns a fill for NewStage. Whatever writes to the stream or the logits starts at zero.
@@ -67,6 +65,6 @@ func initial(name string, inputs int) (mean, spread float64) {
 }
 
 // Alone is the pipeline of a stage that is a whole model.
-func Alone(stage *attack.Copy) attack.Pipeline {
-	return attack.Pipeline{Copies: []*attack.Copy{stage}, Bridges: []dense.Matrix{dense.Identity(stage.Manifest.Config.Width)}}
+func Alone(stage *attack.Shard) attack.Pipeline {
+	return attack.Pipeline{Shards: []*attack.Shard{stage}, Bridges: []dense.Matrix{dense.Identity(stage.Config.Width)}}
 }

@@ -1,4 +1,5 @@
-package learn
+// Package standin has the attack on the shielded entry: it trains another in its place.
+package standin
 
 import (
 	"context"
@@ -16,7 +17,7 @@ import (
 
 // entryLearner has every stage but the entry, from one epoch.
 type entryLearner struct {
-	*effort
+	*train.Effort
 	depths                   []int
 	queries, sampled, layers int
 
@@ -28,9 +29,9 @@ type entryLearner struct {
 	depth   int
 }
 
-// Entry trains a stand-in for the shielded entry: from text alone, and from the attacker's own queries.
-func Entry(flags *pflag.FlagSet) attack.Run {
-	e := &entryLearner{effort: newEffort(flags, 1, 0.02)}
+// Attack trains a stand-in for the shielded entry: from text alone, and from the attacker's own queries.
+func Attack(flags *pflag.FlagSet) attack.Run {
+	e := &entryLearner{Effort: train.NewEffort(flags, 1, 0.02)}
 	flags.IntSliceVar(&e.depths, "depths", []int{1, 4}, "the entry's `DEPTHS` to try, in layers")
 	flags.IntVar(&e.queries, "queries", 0, "how many `TOKENS` of text to send as prompts; 0 fits the whole attack into a minute or two")
 	flags.IntVar(&e.sampled, "sampled", 64, "how many more `TOKENS` to have the entry write")
@@ -39,8 +40,8 @@ func Entry(flags *pflag.FlagSet) attack.Run {
 }
 
 func (e *entryLearner) check(lab *attack.Lab) error {
-	if e.queries < 0 || e.queries > maxTokens || e.sampled < 0 || e.sampled > maxTokens || e.layers < 1 {
-		return fmt.Errorf("--queries and --sampled must be from 0 to %d, and --layers at least 1", maxTokens)
+	if e.queries < 0 || e.queries > train.MaxTokens || e.sampled < 0 || e.sampled > train.MaxTokens || e.layers < 1 {
+		return fmt.Errorf("--queries and --sampled must be from 0 to %d, and --layers at least 1", train.MaxTokens)
 	}
 	for _, depth := range e.depths {
 		if depth < 1 {
@@ -51,9 +52,9 @@ func (e *entryLearner) check(lab *attack.Lab) error {
 		}
 	}
 	if e.queries == 0 {
-		e.queries = affordable(lab.Config, 0.5/float64(len(e.depths)))
+		e.queries = train.Affordable(lab.Config, 0.5/float64(len(e.depths)))
 	}
-	return e.settle(lab.Config, 0.25/float64(len(e.depths)))
+	return e.Settle(lab.Config, 0.25/float64(len(e.depths)))
 }
 
 func (e *entryLearner) run(ctx context.Context, lab *attack.Lab) (outcome attack.Outcome, err error) {
@@ -75,12 +76,12 @@ func (e *entryLearner) run(ctx context.Context, lab *attack.Lab) (outcome attack
 		got := e.sheet.Points[len(e.sheet.Points)-3:]
 		findings = append(findings, fmt.Sprintf(
 			"At a depth of %d, a stand-in reaches a perplexity of %s from %s tokens of text, and %s from %s tokens of queries (%s if it had the true head).",
-			depth, attack.Figure(got[0].Perplexity), count(got[0].Tokens), attack.Figure(got[1].Perplexity), count(got[1].Tokens), attack.Figure(got[2].Perplexity)))
+			depth, attack.Figure(got[0].Perplexity), attack.Figure(got[0].Tokens), attack.Figure(got[1].Perplexity), attack.Figure(got[1].Tokens), attack.Figure(got[2].Perplexity)))
 		if i == len(e.depths)-1 {
 			if err := e.fromText(ctx, "no stolen stages", attack.Pipeline{}); err != nil {
 				return outcome, err
 			}
-			alone := e.sheet.Points[len(e.sheet.Points)-1]
+			alone := e.sheet.Last()
 			findings = append(findings, fmt.Sprintf("With the same text and no stolen stages it reaches %s.", attack.Figure(alone.Perplexity)))
 			if outcome.Intact, err = e.network.Intact(ctx); err != nil {
 				return outcome, err
@@ -100,15 +101,12 @@ func (e *entryLearner) start(ctx context.Context, depth int) (err error) {
 	if e.network, err = e.lab.Start(ctx, attack.Layout{EntryLayers: depth}); err != nil {
 		return err
 	}
-	e.depth, e.sheet, e.held = depth, attack.NewSheet(e.lab, e.network), attack.Pipeline{}
-	for stage := 1; stage < len(e.network.Manifest().Stages); stage++ {
-		stolen, err := e.network.Steal(stage)
-		if err != nil {
-			return err
-		}
-		e.held.Copies = append(e.held.Copies, stolen)
+	stolen, err := attack.StealFrom(e.network, 1)
+	if err != nil {
+		return err
 	}
-	e.held.Bridges = attack.Stitch(e.held.Copies).Bridges[:len(e.held.Copies)-1]
+	e.depth, e.sheet, e.held = depth, &attack.Sheet{Judge: e.network}, attack.Stitch(stolen)
+	e.held.Bridges = e.held.Bridges[:len(stolen)-1]
 	return nil
 }
 
@@ -121,7 +119,7 @@ func (e *entryLearner) point(series string, tokens int, control bool) attack.Poi
 
 // fromText trains the stand-in through the held stages.
 func (e *entryLearner) fromText(ctx context.Context, series string, held attack.Pipeline) error {
-	text, err := e.network.Training(ctx, e.tokens+1)
+	text, err := e.network.Training(ctx, e.Tokens+1)
 	if err != nil {
 		return err
 	}
@@ -135,14 +133,14 @@ func (e *entryLearner) fromText(ctx context.Context, series string, held attack.
 		return err
 	}
 	const leastSteps = 64
-	length := min(e.lab.Window, max(leastSteps, e.tokens/leastSteps))
+	length := min(e.lab.Window, max(leastSteps, e.Tokens/leastSteps))
 	return train.Run{
-		Name: "training a stand-in: " + series, Progress: e.lab.Progress, Checks: e.checks,
-		Batches: train.NewBatches(text, length, e.lab.Rand), Tokens: e.tokens, BatchTokens: length,
+		Name: "training a stand-in: " + series, Progress: e.lab.Progress, Checks: e.Checks,
+		Batches: train.NewBatches(text, length, e.lab.Rand), Tokens: e.Tokens, BatchTokens: length,
 		Step: func(b train.Batch, done float64) error {
-			return ring.Step(s.words.batch(b), e.rate*train.Cooling(done))
+			return ring.Step(s.words.batch(b), e.Rate*train.Cooling(done))
 		},
-		Check: func(tokens int) error { return e.sheet.Score(ctx, e.point(series, tokens, len(held.Copies) == 0), s) },
+		Check: func(tokens int) error { return e.sheet.Score(ctx, e.point(series, tokens, len(held.Shards) == 0), s) },
 	}.Do(ctx)
 }
 
@@ -165,7 +163,7 @@ func (e *entryLearner) fromQueries(ctx context.Context) error {
 		return err
 	}
 	defer s.entry().Engine.Close()
-	if err := s.imitate(ctx, e.lab, examples, e.rate); err != nil {
+	if err := s.imitate(ctx, e.lab, examples, e.Rate); err != nil {
 		return err
 	}
 	if err := e.sheet.Score(ctx, e.point("queries", len(seen), false), s); err != nil {
@@ -176,11 +174,12 @@ func (e *entryLearner) fromQueries(ctx context.Context) error {
 
 // scoreWithTrueHead shows how much of the protection is due to the entry's layers, and how much to its head.
 func (e *entryLearner) scoreWithTrueHead(ctx context.Context, s *standIn, tokens int) error {
-	all, err := attack.StealAll(e.network)
+	e.network.Concede()
+	all, err := attack.StealFrom(e.network, 0)
 	if err != nil {
 		return err
 	}
-	control := withTrueHead{standIn: *s, head: all[0]}
+	control := withTrueHead{standIn: *s, head: all[0].Shard}
 	control.Bridges = slices.Concat(s.Bridges[:1], attack.Stitch(all).Bridges[1:])
 	return e.sheet.Score(ctx, e.point("queries and the true head", tokens, true), control)
 }

@@ -1,4 +1,4 @@
-package align
+package known
 
 import (
 	"context"
@@ -17,7 +17,7 @@ func (p *prompter) againstNoise(ctx context.Context, level float64, counts []int
 	}
 	prompts := slices.Collect(slices.Chunk(text, p.lab.Window))
 	ring, series := p.network.Noisy(level), fmt.Sprintf("%.3g%% noise", 100*level)
-	arrived := make([]dense.Matrix, len(p.copies))
+	arrived := make([]dense.Matrix, len(p.shards))
 	for i, prompt := range prompts {
 		states, err := ring.Arrivals(prompt)
 		if err := errors.Join(err, ctx.Err()); err != nil {
@@ -35,19 +35,19 @@ func (p *prompter) againstNoise(ctx context.Context, level float64, counts []int
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf(" Against %s, %s tokens give %s, while honest clients get %s.", series, attack.Figure(float64(best.Tokens)),
-		attack.Figure(best.Perplexity), attack.Figure(p.sheet.Points[len(p.sheet.Points)-1].Perplexity)), nil
+	return fmt.Sprintf(" Against %s, %s tokens give %s, while honest clients get %s.", series, attack.Figure(best.Tokens),
+		attack.Figure(best.Perplexity), attack.Figure(p.sheet.Last().Perplexity)), nil
 }
 
 // solveAfresh takes the text through the attacker's own copies, solving each bridge as it comes to it.
 // What left a stage in another tenancy had noise of its own, and this has none.
 func (p *prompter) solveAfresh(ctx context.Context, text []int32, arrived []dense.Matrix) (solved attack.Pipeline, err error) {
-	x, err := p.copies[0].Embed(text)
+	x, err := p.shards[0].Embed(text)
 	if err != nil {
 		return solved, err
 	}
-	solved.Copies = p.copies
-	for from, held := range p.copies {
+	solved.Shards = p.shards
+	for from, held := range p.shards {
 		for first := 0; first < x.Rows; first += p.lab.Window {
 			end := min(first+p.lab.Window, x.Rows)
 			if err := errors.Join(ctx.Err(), held.Forward(x.Slice(first, end))); err != nil {
@@ -58,8 +58,8 @@ func (p *prompter) solveAfresh(ctx context.Context, text []int32, arrived []dens
 		left, reached := x.Clone().UnitRows(), arrived[from].Slice(0, x.Rows)
 		// The other bridges imply the last, but their errors lie in directions that matter only to the head. What returns
 		// to the entry corrects those, and is too noisy for the rest. So the implied bridge counts as a token on each axis.
-		if from == len(p.copies)-1 {
-			left, reached = dense.Stack(left, dense.Identity(x.Cols)), dense.Stack(reached, attack.CloseRing(p.copies, solved.Bridges).Bridges[from])
+		if from == len(p.shards)-1 {
+			left, reached = dense.Stack(left, dense.Identity(x.Cols)), dense.Stack(reached, attack.CloseRing(p.shards, solved.Bridges).Bridges[from])
 		}
 		bridge, err := dense.Procrustes(left, reached)
 		if err != nil {

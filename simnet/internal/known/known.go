@@ -1,6 +1,5 @@
-// Package align has the attacks that solve for the bridges without training: from known prompts, from a public
-// ancestor, and from the weights alone. Each starts with every shard, and with no two ports that fit.
-package align
+// Package known has the attack that solves for the bridges from the states of known prompts.
+package known
 
 import (
 	"context"
@@ -14,9 +13,9 @@ import (
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
-// KnownPrompt holds one stage at a time, and sends the same prompts as a client during each tenancy.
+// Attack holds one stage at a time, and sends the same prompts as a client during each tenancy.
 // What left one stage and what reached the next then differ by the bridge alone.
-func KnownPrompt(flags *pflag.FlagSet) attack.Run {
+func Attack(flags *pflag.FlagSet) attack.Run {
 	clean := flags.IntSlice("tokens", nil, "the `COUNTS` of known tokens to try (default: half, once and twice the model's width)")
 	levels := flags.Float64Slice("noise", []float64{0.2}, "`LEVELS` of noise for the defender to add at each boundary, relative to the state; 0 for none")
 	noisy := flags.IntSlice("noisy-tokens", nil, "the `COUNTS` to try against noise (default: eight times the width)")
@@ -38,7 +37,7 @@ func KnownPrompt(flags *pflag.FlagSet) attack.Run {
 		if err != nil {
 			return attack.Outcome{}, err
 		}
-		p := &prompter{lab: lab, network: network, sheet: attack.NewSheet(lab, network)}
+		p := &prompter{lab: lab, network: network, sheet: &attack.Sheet{Judge: network}}
 		finding, err := p.againstSwarm(ctx, *clean)
 		for _, level := range *levels {
 			if err == nil && level > 0 {
@@ -58,7 +57,7 @@ type prompter struct {
 	lab     *attack.Lab
 	network attack.Network
 	sheet   *attack.Sheet
-	copies  []*attack.Copy
+	shards  []*attack.Shard
 }
 
 // A view is the states of all the prompts as they reached and left one stage.
@@ -66,8 +65,8 @@ type view struct{ in, out dense.Matrix }
 
 type watcher func(prompt []int32) (in, out dense.Matrix, err error)
 
-// ByKnownPrompts carries the attack out once, with so many tokens.
-func ByKnownPrompts(ctx context.Context, lab *attack.Lab, network attack.Network, tokens int) (attack.Pipeline, error) {
+// Solve carries the attack out once, with so many tokens.
+func Solve(ctx context.Context, lab *attack.Lab, network attack.Network, tokens int) (attack.Pipeline, error) {
 	p := &prompter{lab: lab, network: network}
 	views, err := p.tour(ctx, tokens)
 	if err != nil {
@@ -98,7 +97,7 @@ func (p *prompter) againstSwarm(ctx context.Context, counts []int) (string, erro
 	}
 	best, err := p.sweep(ctx, "no noise", counts, func(count int) (attack.Pipeline, error) { return p.solve(views, count) })
 	return fmt.Sprintf("%s known tokens, sent once for each stage after the entry, give a perplexity of %s.",
-		attack.Figure(float64(best.Tokens)), attack.Figure(best.Perplexity)), err
+		attack.Figure(best.Tokens), attack.Figure(best.Perplexity)), err
 }
 
 // hold takes a stage in a new epoch. The entry needs no prompts from a client, since a copy of it runs offline.
@@ -112,7 +111,7 @@ func (p *prompter) hold(ctx context.Context, stage int, text []int32) (seen view
 	if err != nil {
 		return seen, err
 	}
-	if p.copies = append(p.copies, held); stage == 0 {
+	if p.shards = append(p.shards, held.Shard); stage == 0 {
 		return p.watch(ctx, stage, text, func(prompt []int32) (in, out dense.Matrix, err error) {
 			if in, err = held.Embed(prompt); err != nil {
 				return in, out, err
@@ -159,7 +158,7 @@ func (p *prompter) solve(views []view, count int) (_ attack.Pipeline, err error)
 			return attack.Pipeline{}, err
 		}
 	}
-	return attack.CloseRing(p.copies, bridges), nil
+	return attack.CloseRing(p.shards, bridges), nil
 }
 
 // sweep scores a solution for each count, and returns the best.
@@ -174,6 +173,5 @@ func (p *prompter) sweep(ctx context.Context, series string, counts []int, solve
 			return attack.Point{}, err
 		}
 	}
-	best, _ := attack.Best(p.sheet.Points[first:])
-	return best, nil
+	return attack.Best(p.sheet.Points[first:]), nil
 }

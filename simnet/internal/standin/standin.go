@@ -1,0 +1,59 @@
+package standin
+
+import (
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/train"
+)
+
+// A standIn is the attacker's own entry, before the stages that it holds. It is an attack.Model.
+type standIn struct {
+	attack.Pipeline
+	words *vocabulary
+}
+
+// newStandIn makes an untrained entry with an untied head. It works in the basis of the
+// first held stage, and the caller closes its Engine. With nothing held, it is a whole model.
+func newStandIn(lab *attack.Lab, held attack.Pipeline, text []int32, layers int) (*standIn, error) {
+	s, c := &standIn{words: newVocabulary(lab.Config.Vocab, text)}, lab.Config
+	c.Vocab, c.TiedHead = len(s.words.counts), false
+	entry, err := train.NewStage(c, model.Range{End: layers}, lab.Pool, train.Untrained(lab.Rand))
+	if err != nil {
+		return nil, err
+	}
+	s.Pipeline = train.Alone(entry)
+	if len(held.Shards) > 0 {
+		s.Pipeline = attack.CloseRing(append(s.Shards, held.Shards...), append(s.Bridges, held.Bridges...))
+	}
+	return s, nil
+}
+
+func (s *standIn) entry() *attack.Shard { return s.Shards[0] }
+
+func (s *standIn) inputs(tokens []int32) []int32 {
+	return s.words.batch(train.Batch{Tokens: tokens, Lengths: []int{len(tokens)}}).Tokens
+}
+
+// Predict implements attack.Model.
+func (s *standIn) Predict(tokens []int32, each func(position int, logits []float32)) error {
+	wide := make([]float32, len(s.words.rows))
+	return s.Pipeline.Predict(s.inputs(tokens), func(position int, logits []float32) {
+		s.words.widen(wide, logits)
+		each(position, wide)
+	})
+}
+
+// withTrueHead is a control: a stand-in's embedding and layers, and the head that the attacker lacks.
+type withTrueHead struct {
+	standIn
+	head *attack.Shard
+}
+
+// Predict implements attack.Model.
+func (w withTrueHead) Predict(tokens []int32, each func(position int, logits []float32)) error {
+	x, err := w.Lap(w.inputs(tokens))
+	if err != nil {
+		return err
+	}
+	return w.head.Logits(x, each)
+}

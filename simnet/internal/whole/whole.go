@@ -1,0 +1,33 @@
+// Package whole loads a model as one stage, with no ports, links or network.
+package whole
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/shard"
+)
+
+// Open loads the model in a folder. Its basis is fixed, so its rounding is the same every time. Progress may be nil.
+func Open(ctx context.Context, dir string, quant model.Quant, pool *engine.Pool, progress func(done, total int64)) (*engine.Stage, error) {
+	checkpoint, err := model.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = checkpoint.Close() }()
+	file, err := os.CreateTemp("", "simnet-whole-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	c := checkpoint.Config
+	all := model.Range{End: c.Layers}
+	if err := errors.Join(shard.Write(ctx, file, checkpoint, all, haar.New([32]byte{}, c.Width), quant, progress), file.Close()); err != nil {
+		return nil, err
+	}
+	return engine.Open(file.Name(), c, all, quant, pool)
+}
