@@ -159,11 +159,12 @@ func TestSybilsGetWhatCustodyAllows(t *testing.T) {
 	r := runAttack(t, "sybil", writeTinyModel(t), settings{"share": "0.1", "replicas": "2", "steps": "6", "trials": fmt.Sprint(trials)})
 	oneStage := 1 - math.Pow(0.9, 2*6)
 	want := map[string][2]float64{
-		"invited, false names work, entry unshielded": {oneStage * oneStage * oneStage, oneStage * oneStage},
-		"invited, false names work, entry shielded":   {0, oneStage * oneStage},
-		"invited, names checked, entry unshielded":    {0, 0},
-		"open, entry unshielded":                      {oneStage, 1},
-		"open, entry shielded":                        {0, 1},
+		"invited, false names work, entry unshielded":             {oneStage * oneStage * oneStage, oneStage * oneStage},
+		"invited, false names work, entry shielded":               {0, oneStage * oneStage},
+		"invited, names checked, entry unshielded":                {0, 0},
+		"open, entry unshielded":                                  {oneStage, 1},
+		"open, entry shielded":                                    {0, 1},
+		"last stage attested, false names work, entry unshielded": {0, 0},
 	}
 	wantRecovered(t, "holding every stage", r.AttackedPerplexity, r.IntactPerplexity)
 	if len(r.Points) != len(want)+2 {

@@ -12,7 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/haar"
 )
 
-// A Matrix is row-major. Shards of the struct share their Data.
+// A Matrix is row-major. Copies of the struct share their Data.
 type Matrix struct {
 	Rows, Cols int
 	Data       []float32
