@@ -12,7 +12,8 @@ import (
 const PageTokens = 64
 
 type pagedCache struct {
-	stage *Stage
+	stage   *Stage
+	adapter *Adapter // or nil
 
 	mu     sync.Mutex
 	table  *pageTable // the pass's alone while the cache is pinned
@@ -23,8 +24,13 @@ type pagedCache struct {
 
 // NewCache returns an empty cache, which takes memory only as it fills. One that is dropped
 // without Free keeps its memory until the garbage collector finds it.
-func (s *Stage) NewCache() Cache {
-	c := &pagedCache{stage: s, table: &pageTable{store: s.pages}}
+func (s *Stage) NewCache() Cache { return s.newCache(nil) }
+
+// NewCache returns an empty cache of the adapter's stage, whose tokens are all computed with it.
+func (a *Adapter) NewCache() Cache { return a.stage.newCache(a) }
+
+func (s *Stage) newCache(adapter *Adapter) Cache {
+	c := &pagedCache{stage: s, adapter: adapter, table: &pageTable{store: s.pages}}
 	runtime.AddCleanup(c, func(t *pageTable) { t.shrink(0) }, c.table)
 	return c
 }
@@ -148,3 +154,6 @@ func (l *pageLayout) keys(memory []byte) kernel.Matrix {
 func (l *pageLayout) values(memory []byte) kernel.Matrix {
 	return kernel.NewMatrix(l.format, l.headDim, PageTokens, memory)
 }
+
+// WholePages rounds a number of tokens up to what a cache takes for them.
+func WholePages(tokens int) int { return roundUp(tokens, PageTokens) }

@@ -45,13 +45,12 @@ func (t *Tape) backwardHead(x []float32, grads Tensors) {
 	s, w := t.stage, t.stage.weights
 	t.dNormed = resized(t.dNormed, len(x))
 	if !s.config.TiedHead {
-		t.throughNorm(x, grads, flow{&w.head, t.loss.logits})
+		t.throughNorm(inHead, x, grads, flow{&w.head, t.loss.logits})
 		return
 	}
 	t.dMixed = resized(t.dMixed, len(x))
-	t.learn(grads, func() []float32 { return s.head.mixed }, flow{&w.embedding, t.loss.logits})
-	t.carry(t.dMixed, flow{&w.embedding, t.loss.logits})
-	t.throughNorm(x, grads, flow{&w.headMix, t.dMixed})
+	t.through(inHead, t.dMixed, grads, func() []float32 { return s.head.mixed }, flow{&w.embedding, t.loss.logits})
+	t.throughNorm(inHead, x, grads, flow{&w.headMix, t.dMixed})
 }
 
 // EmbedBackward takes the gradient of what Stage.Embed made of the tokens.

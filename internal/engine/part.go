@@ -2,11 +2,9 @@ package engine
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -27,7 +25,7 @@ func OpenLayer(path string, c model.Config, layers model.Range, index int, quant
 // OpenEnds is like Open, but loads only the entry's embedding and head.
 func OpenEnds(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
 	if !layers.Entry() {
-		return nil, errNotEntry
+		return nil, ErrNotEntry
 	}
 	s, err := openPart(path, c, layers, quant, pool, func(name string) bool { return strings.HasPrefix(name, "blk.") })
 	if err == nil {
@@ -37,25 +35,8 @@ func OpenEnds(path string, c model.Config, layers model.Range, quant model.Quant
 }
 
 func openPart(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool, skip func(name string) bool) (*Stage, error) {
-	data, err := mapFile(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = data.Unmap() }()
-	file, err := gguf.Parse(data)
-	if err != nil {
-		return nil, err
-	}
 	return newStage(c, model.Range{End: 1}, quant, pool, func(quant model.Quant) (*weights, error) {
-		l := loader{unread: file.Tensors, quant: quant}
-		w := l.read(c, layers)
-		if l.err != nil {
-			return nil, fmt.Errorf("shard %s: %w", path, l.err)
-		}
-		l.matrices = slices.DeleteFunc(l.matrices, func(m pendingMatrix) bool { return skip(m.src.Name) })
-		maps.DeleteFunc(w.matrices, func(name string, _ *linear) bool { return skip(name) })
-		w.memory, err = l.pack()
-		return w, err
+		return loadWeights(path, c, layers, quant, skip)
 	})
 }
 
@@ -69,7 +50,7 @@ func (t *Tape) Inputs(index int) [4]Dense {
 	}
 	return [...]Dense{
 		AsRows(t.input[:len(r.start)], c.Width), AsRows(r.attended, c.Heads*c.HeadDim),
-		AsRows(t.input[len(r.start):], c.Width), AsRows(t.gating.forward(pool, r), c.FFN),
+		AsRows(t.input[len(r.start):], c.Width), AsRows(t.pass.gating.forward(pool, r), c.FFN),
 	}
 }
 

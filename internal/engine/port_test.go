@@ -43,7 +43,7 @@ func TestErasedPortKeepsNothing(t *testing.T) {
 	rows := port.spare
 	port.Erase()
 	port.Erase()
-	if port.memory != nil || slices.Max(rows) != 0 {
+	if port.forth.memory != nil || slices.Max(rows) != 0 {
 		t.Error("the matrix, or what it last multiplied, is still in memory")
 	}
 	port.Apply(newPool(t, 1), x, x)

@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"maps"
 
 	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/model"
@@ -11,28 +10,12 @@ import (
 
 // This file is what another Runner needs to share a shard with this engine, and to keep its rules.
 
-// ErrNotEntry reports a call that only the entry can answer.
-var ErrNotEntry = errNotEntry
-
 // ReadShard checks a shard as Open does, and lends its tensors to use.
 func ReadShard(path string, c model.Config, layers model.Range, quant model.Quant, use func(map[string]gguf.Tensor) error) error {
 	if err := errors.Join(c.Validate(), layers.Validate(c)); err != nil {
 		return err
 	}
-	data, err := mapFile(path)
-	if err != nil {
-		return fmt.Errorf("shard %s: %w", path, err)
-	}
-	defer func() { _ = data.Unmap() }()
-	file, err := gguf.Parse(data)
-	if err != nil {
-		return fmt.Errorf("shard %s: %w: fetch or publish it again", path, err)
-	}
-	l := loader{unread: maps.Clone(file.Tensors), quant: quant}
-	if l.read(c, layers); l.err != nil {
-		return fmt.Errorf("shard %s: %w: it is not the %s shard of this model's layers %d to %d", path, l.err, quant, layers.First, layers.End-1)
-	}
-	return use(file.Tensors)
+	return readShard(path, c, layers, quant, func(_ *loader, tensors map[string]gguf.Tensor) error { return use(tensors) })
 }
 
 // OpenFirst loads only a shard's first count layers, and an entry's embedding and head. In an entry count may be 0.

@@ -15,7 +15,8 @@ import (
 // ErrClosed reports the use of a stage after Close.
 var ErrClosed = errors.New("the stage is closed")
 
-var errNotEntry = errors.New("only the entry stage has the embedding and the head")
+// ErrNotEntry reports a call that only the entry can answer.
+var ErrNotEntry = errors.New("only the entry stage has the embedding and the head")
 
 // Stage is an open shard. Its methods are safe for concurrent use; calls of Forward take turns.
 type Stage struct {
@@ -25,7 +26,7 @@ type Stage struct {
 	pool   *Pool
 	entry  bool
 
-	life    sync.RWMutex // read-locked while weights are in use
+	life    sync.RWMutex // read-locked while weights are in use, and before any other lock
 	weights *weights     // nil once closed
 
 	passMu sync.Mutex
@@ -45,11 +46,7 @@ type Stage struct {
 // Open loads a shard, and checks each of its tensors against the model. It keeps no hold on the file.
 func Open(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
 	return newStage(c, layers, quant, pool, func(quant model.Quant) (*weights, error) {
-		w, err := loadWeights(path, c, layers, quant)
-		if err != nil {
-			return nil, fmt.Errorf("shard %s: %w", path, err)
-		}
-		return w, nil
+		return loadWeights(path, c, layers, quant, nil)
 	})
 }
 
@@ -95,10 +92,10 @@ func (s *Stage) Close() {
 // Forward runs the stage's layers over x in place. The rows of x are the spans' tokens, in order.
 // After an error, x and the caches are as they were.
 func (s *Stage) Forward(batch []Span, x []float32) error {
-	s.passMu.Lock()
-	defer s.passMu.Unlock()
 	s.life.RLock()
 	defer s.life.RUnlock()
+	s.passMu.Lock()
+	defer s.passMu.Unlock()
 	if s.weights == nil {
 		return ErrClosed
 	}
@@ -160,10 +157,10 @@ func (s *Stage) checkTokens(tokens []int32, least int32) error {
 
 // Logits applies the final norm and the head to each row of x. Only the entry has them.
 func (s *Stage) Logits(x []float32, logits []float32) error {
-	s.headMu.Lock()
-	defer s.headMu.Unlock()
 	s.life.RLock()
 	defer s.life.RUnlock()
+	s.headMu.Lock()
+	defer s.headMu.Unlock()
 	width, vocab := s.config.Width, s.config.Vocab
 	rows := len(x) / width
 	if err := errors.Join(s.checkEntry(x, rows), checkSize("logits", logits, rows, vocab)); err != nil {
@@ -194,7 +191,7 @@ func (s *Stage) checkEntry(x []float32, rows int) error {
 		return ErrClosed
 	}
 	if !s.entry {
-		return errNotEntry
+		return ErrNotEntry
 	}
 	return checkSize("hidden states", x, rows, s.config.Width)
 }

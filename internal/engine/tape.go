@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 // Tape runs a stage for training: Forward keeps what Backward needs. It reuses its memory, and
@@ -16,9 +17,11 @@ type Tape struct {
 	pass     pass
 	layers   []record
 	recorded bool
+	adapter  *Adapter // or nil
+	// adapterGrads has the sums of its gradients, site by site.
+	adapterGrads []Factors
 
 	attention attentionBackward
-	gating    gating
 	loss      crossEntropy
 	// input is a matrix's input, made again for its gradient. The others are gradients on their way back.
 	input, dNormed, dAttended, dMixed []float32
@@ -30,6 +33,7 @@ type record struct {
 	queries, keys, values []float32 // before their norms and RoPE
 	attended              []float32
 	gate, up              []float32
+	narrow                [sitesPerLayer][]float32 // inside the adapter
 }
 
 // NewTape returns an empty tape.
@@ -37,6 +41,18 @@ func (s *Stage) NewTape() *Tape {
 	t := &Tape{stage: s, layers: make([]record, s.layout.layers)}
 	t.pass.init(s)
 	return t
+}
+
+// NewTape returns an empty tape that runs the adapter's stage with it. Backward adds the gradient of its values to sums.
+func (a *Adapter) NewTape(sums []float32) *Tape {
+	t := a.stage.NewTape()
+	t.adapter, t.adapterGrads = a, SplitAdapter(a.stage.config, a.rank, sums)
+	return t
+}
+
+// TapeBytes is about what a token costs on a tape of so many layers.
+func TapeBytes(c model.Config, layers int) int64 {
+	return int64(4 * (layers + 2) * (2*c.Width + 2*c.FFN + 2*(c.Heads+c.KVHeads)*c.HeadDim))
 }
 
 // use runs a call's work while the weights cannot change, unless grads does not fit them.
@@ -57,7 +73,7 @@ func (t *Tape) Forward(x []float32, lengths []int) error {
 	return t.use(nil, func() error {
 		batch := make([]Span, len(lengths))
 		for i, n := range lengths {
-			batch[i] = Span{Cache: t.stage.NewCache(), Count: n}
+			batch[i] = Span{Cache: t.stage.newCache(t.adapter), Count: n}
 			defer batch[i].Cache.Free()
 		}
 		if err := t.stage.check(batch, x); err != nil {
@@ -71,7 +87,7 @@ func (t *Tape) Forward(x []float32, lengths []int) error {
 		}
 		defer unpinAll(batch)
 		t.pass.place(batch)
-		t.pass.attention.plan(t.pass.tokens)
+		t.pass.plan(t.pass.tokens)
 		t.attention.plan(&t.pass.attention, lengths)
 		for index := range t.layers {
 			t.forwardLayer(index, x)
@@ -82,21 +98,29 @@ func (t *Tape) Forward(x []float32, lengths []int) error {
 }
 
 func (t *Tape) forwardLayer(index int, x []float32) {
-	pool, c, p := t.stage.pool, &t.stage.config, &t.pass
-	l, r, a := &t.stage.weights.layers[index], &t.layers[index], &p.attention
+	t.stage.letServe()
+	p, r, a := &t.pass, &t.layers[index], &t.pass.attention
+	keepNarrow := func(at int) { r.narrow[at] = append(r.narrow[at][:0], p.detour.narrow...) }
 
 	r.start = append(r.start[:0], x...)
-	p.product.compute(pool, p.intake.normalised(pool, x, c.NormEps, &l.query),
-		target{weights: &l.query, dst: a.queries}, target{weights: &l.key, dst: a.keys}, target{weights: &l.value, dst: a.values})
+	p.project(index, x)
+	keepNarrow(atQueries)
 	r.queries, r.keys, r.values = append(r.queries[:0], a.queries...), append(r.keys[:0], a.keys...), append(r.values[:0], a.values...)
 	r.attended = append(r.attended[:0], a.compute(index)...)
-	p.product.compute(pool, p.intake.unchanged(pool, r.attended, &l.output), target{weights: &l.output, dst: x, add: true})
+	p.write(index, atOutput, r.attended, x)
+	keepNarrow(atOutput)
 
 	r.middle = append(r.middle[:0], x...)
-	r.gate, r.up = resized(r.gate, len(x)/c.Width*c.FFN), resized(r.up, len(x)/c.Width*c.FFN)
-	p.product.compute(pool, p.intake.normalised(pool, x, c.NormEps, &l.gate),
-		target{weights: &l.gate, dst: r.gate}, target{weights: &l.up, dst: r.up})
-	p.product.compute(pool, p.intake.unchanged(pool, t.gating.forward(pool, r), &l.down), target{weights: &l.down, dst: x, add: true})
+	hidden := p.widen(index, x, r)
+	keepNarrow(atGate)
+	p.write(index, atDown, hidden, x)
+	keepNarrow(atDown)
+}
+
+// letServe waits for a serving pass in progress, whose many small jobs would each wait behind one of a tape's large ones.
+func (s *Stage) letServe() {
+	s.passMu.Lock()
+	defer s.passMu.Unlock()
 }
 
 // Backward replaces the gradient of the last Forward's output by that of its input. It uses the recording up.
@@ -118,20 +142,36 @@ func (t *Tape) Backward(gradient []float32, grads Tensors) error {
 }
 
 func (t *Tape) backwardLayer(index int, dx []float32, grads Tensors) {
-	pool, l, r := t.stage.pool, &t.stage.weights.layers[index], &t.layers[index]
+	t.stage.letServe()
+	pool, l, r, gating := t.stage.pool, &t.stage.weights.layers[index], &t.layers[index], &t.pass.gating
+	first := index * sitesPerLayer
 
-	t.learn(grads, func() []float32 { return t.gating.forward(pool, r) }, flow{&l.down, dx})
-	t.carry(t.gating.hidden, flow{&l.down, dx})
-	t.gating.backward(pool, r)
-	t.throughNorm(r.middle, grads, flow{&l.gate, r.gate}, flow{&l.up, r.up})
+	t.through(first+atDown, gating.hidden, grads, func() []float32 { return gating.forward(pool, r) }, flow{&l.down, dx})
+	gating.backward(pool, r)
+	t.throughNorm(first+atGate, r.middle, grads, flow{&l.gate, r.gate}, flow{&l.up, r.up})
 	addTo(dx, t.dNormed)
 
 	t.dAttended = resized(t.dAttended, len(r.attended))
-	t.learn(grads, func() []float32 { return r.attended }, flow{&l.output, dx})
-	t.carry(t.dAttended, flow{&l.output, dx})
+	t.through(first+atOutput, t.dAttended, grads, func() []float32 { return r.attended }, flow{&l.output, dx})
 	t.attention.compute(l, r, t.dAttended, grads)
-	t.throughNorm(r.start, grads, flow{&l.query, r.queries}, flow{&l.key, r.keys}, flow{&l.value, r.values})
+	t.throughNorm(first+atQueries, r.start, grads, flow{&l.query, r.queries}, flow{&l.key, r.keys}, flow{&l.value, r.values})
 	addTo(dx, t.dNormed)
+}
+
+// inHead stands for the site of a matrix that no adapter changes.
+const inHead = -1
+
+// through goes back through a site's matrices, and sets dst to the gradient of their input, which may be in the same memory.
+func (t *Tape) through(site int, dst []float32, grads Tensors, makeInput func() []float32, flows ...flow) {
+	t.learn(grads, makeInput, flows...)
+	if t.adapter == nil || site == inHead {
+		t.carry(dst, flows...)
+		return
+	}
+	packed, narrow := &t.adapter.sites[site], t.layers[site/sitesPerLayer].narrow[site%sitesPerLayer]
+	t.pass.detour.learn(t.adapter, packed, t.adapterGrads[site], makeInput(), narrow, flows)
+	t.carry(dst, flows...)
+	t.pass.detour.carry(t.stage.pool, packed, dst)
 }
 
 // flow is a matrix and the gradient of its output.
@@ -169,49 +209,13 @@ func (t *Tape) learn(grads Tensors, makeInput func() []float32, flows ...flow) {
 }
 
 // throughNorm goes back through matrices that read the normalised x, and leaves the gradient of x in t.dNormed.
-func (t *Tape) throughNorm(x []float32, grads Tensors, flows ...flow) {
+func (t *Tape) throughNorm(site int, x []float32, grads Tensors, flows ...flow) {
 	width, epsilon := t.stage.config.Width, t.stage.config.NormEps
-	t.learn(grads, func() []float32 {
-		t.input = resized(t.input, len(x))
-		for at := 0; at < len(x); at += width {
-			t.stage.pool.tier.Normalise(t.input[at:], x[at:at+width], epsilon)
-		}
+	t.through(site, t.dNormed, grads, func() []float32 {
+		t.input = t.stage.normalised(t.input, x)
 		return t.input
 	}, flows...)
-	t.carry(t.dNormed, flows...)
 	for at := 0; at < len(x); at += width {
 		kernel.NormaliseBackward(t.dNormed[at:], x[at:at+width], epsilon)
 	}
-}
-
-// gating is the job of SwiGLU, in either direction, on a record.
-type gating struct {
-	tier    kernel.Tier
-	record  *record
-	hidden  []float32 // the result, or on the way back its gradient
-	reverse bool
-}
-
-const gatingChunk = 1 << 14
-
-func (g *gating) forward(pool *Pool, r *record) []float32 {
-	g.tier, g.record, g.reverse, g.hidden = pool.tier, r, false, resized(g.hidden, len(r.gate))
-	pool.run(g, ceilDiv(len(r.gate), gatingChunk))
-	return g.hidden
-}
-
-func (g *gating) backward(pool *Pool, r *record) {
-	g.record, g.reverse = r, true
-	pool.run(g, ceilDiv(len(r.gate), gatingChunk))
-}
-
-func (g *gating) run(chunk, _ int) {
-	first, end := chunk*gatingChunk, min((chunk+1)*gatingChunk, len(g.hidden))
-	gate, up, hidden := g.record.gate[first:end], g.record.up[first:end], g.hidden[first:end]
-	if g.reverse {
-		g.tier.SwiGLUBackward(gate, up, hidden)
-		return
-	}
-	copy(hidden, gate)
-	g.tier.SwiGLU(hidden, up)
 }

@@ -109,3 +109,16 @@ func (s *Stage) transposeOf(l *linear) *linear {
 	}
 	return l.transpose
 }
+
+// DropTransposes lets go of the copies that backward passes made. A later one makes them again.
+func (s *Stage) DropTransposes() {
+	s.life.RLock()
+	defer s.life.RUnlock()
+	s.transposeMu.Lock()
+	defer s.transposeMu.Unlock()
+	if s.weights != nil {
+		for _, l := range s.weights.matrices {
+			l.transpose, l.transposeFresh = nil, false
+		}
+	}
+}

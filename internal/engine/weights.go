@@ -36,25 +36,35 @@ type layer struct {
 
 func (w *weights) free() { release(w.memory) }
 
-func loadWeights(path string, c model.Config, layers model.Range, quant model.Quant) (*weights, error) {
+// loadWeights packs a shard's matrices, less those that skip names. It may be nil.
+func loadWeights(path string, c model.Config, layers model.Range, quant model.Quant, skip func(name string) bool) (w *weights, err error) {
+	err = readShard(path, c, layers, quant, func(l *loader, _ map[string]gguf.Tensor) error {
+		if w = l.weights; skip != nil {
+			l.matrices = slices.DeleteFunc(l.matrices, func(m pendingMatrix) bool { return skip(m.src.Name) })
+			maps.DeleteFunc(w.matrices, func(name string, _ *linear) bool { return skip(name) })
+		}
+		w.memory, err = l.pack()
+		return err
+	})
+	return w, err
+}
+
+// readShard checks each of a shard's tensors against the model, and lends them to use.
+func readShard(path string, c model.Config, layers model.Range, quant model.Quant, use func(*loader, map[string]gguf.Tensor) error) error {
 	data, err := mapFile(path)
 	if err != nil {
-		return nil, err
+		return fmt.Errorf("shard %s: %w", path, err)
 	}
 	defer func() { _ = data.Unmap() }()
 	file, err := gguf.Parse(data)
 	if err != nil {
-		return nil, fmt.Errorf("%w: fetch or publish it again", err)
+		return fmt.Errorf("shard %s: %w: fetch or publish it again", path, err)
 	}
-	l := loader{unread: file.Tensors, quant: quant}
-	w := l.read(c, layers)
-	if l.err != nil {
-		return nil, fmt.Errorf("%w: it is not the %s shard of this model's layers %d to %d", l.err, quant, layers.First, layers.End-1)
+	l := loader{unread: maps.Clone(file.Tensors), quant: quant}
+	if l.read(c, layers); l.err != nil {
+		return fmt.Errorf("shard %s: %w: it is not the %s shard of this model's layers %d to %d", path, l.err, quant, layers.First, layers.End-1)
 	}
-	if w.memory, err = l.pack(); err != nil {
-		return nil, err
-	}
-	return w, nil
+	return use(&l, file.Tensors)
 }
 
 func mapFile(path string) (mmap.MMap, error) {
