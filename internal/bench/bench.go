@@ -7,15 +7,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/query"
@@ -168,19 +165,6 @@ func (o Options) check() (chosen []Row, err error) {
 		err = os.MkdirAll(o.Keep, 0o700)
 	}
 	return chosen, err
-}
-
-// publication returns folders that have never run, for rings to copy.
-func (b *bench) publication(ctx context.Context, quant model.Quant) (out string, m *manifest.Manifest, err error) {
-	if out = filepath.Join(b.scratch, string(quant)); b.Keep != "" {
-		out = filepath.Join(b.Keep, fmt.Sprint(filepath.Base(b.Model), "-", quant))
-	}
-	if dir := folder.Dir(publisher.Dir(out)); dir.Has(folder.Book) {
-		m, err = dir.Manifest()
-	} else {
-		m, err = publisher.Publish(ctx, publisher.Options{Model: b.Model, Out: out, Stages: stages, Quant: quant, Progress: b.Progress})
-	}
-	return out, m, err
 }
 
 func (b *bench) progress(step string, done, total int) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/testmodel"
 )
 
@@ -114,6 +115,23 @@ func TestALineDelaysBothWaysAndLosesNothing(t *testing.T) {
 	got, err := io.ReadAll(conn)
 	if took := time.Since(began); err != nil || !bytes.Equal(got, sent) || took < 2*delay || l.carried.Load() != 2*int64(len(sent)) {
 		t.Errorf("%d of %d bytes came back after %s, with %d counted: %v", len(got), len(sent), took, l.carried.Load(), err)
+	}
+}
+
+func TestAKeptPublicationServesOnlyItsOwnModel(t *testing.T) {
+	b := &bench{Options: tinyOptions(t)}
+	b.Keep = t.TempDir()
+	_, first, err := b.publication(t.Context(), model.F32)
+	if err != nil {
+		t.Fatal(err)
+	}
+	b.Model += string(filepath.Separator)
+	if _, again, err := b.publication(t.Context(), model.F32); err != nil || again.Entry != first.Entry {
+		t.Errorf("the same model was not kept: %v", err)
+	}
+	b.Model = filepath.Join(t.TempDir(), filepath.Base(b.Model))
+	if _, _, err := b.publication(t.Context(), model.F32); err == nil || !strings.Contains(err.Error(), "give --keep another folder") {
+		t.Errorf("another model of the same name: got %v", err)
 	}
 }
 

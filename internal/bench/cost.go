@@ -13,6 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/node"
 )
@@ -185,6 +186,6 @@ func (b *bench) growth(ctx context.Context) (figures []Figure, err error) {
 // prefillWork counts one layer's multiplications. Those of attention grow with the square of the prompt.
 func (b *bench) prefillWork(tokens int) float64 {
 	c, n := b.config, float64(tokens)
-	matrices := c.Width * (2*(c.Heads+c.KVHeads)*c.HeadDim + 3*c.FFN)
+	matrices := model.Range{First: 1, End: 2}.Cost(c)
 	return n*float64(matrices) + n*n*float64(c.Heads*c.HeadDim)
 }
