@@ -3,10 +3,10 @@ package calibrate
 import (
 	"errors"
 	"math"
-	"slices"
 
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 const (
@@ -45,7 +45,7 @@ func rows(d engine.Dense, first, end int) engine.Dense {
 }
 
 func (m *moments) scratch(rows, cols int) engine.Dense {
-	m.spare = slices.Grow(m.spare[:0], rows*cols)[:rows*cols]
+	m.spare = xslices.Resize(m.spare, rows*cols)
 	return engine.AsRows(m.spare, cols)
 }
 

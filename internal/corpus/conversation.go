@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gimbal/gimbal/internal/speculate"
 	"github.com/gimbal/gimbal/internal/text"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // conversation puts each answer after the prompt that the model would be served for it. With most templates every
@@ -37,7 +37,7 @@ func (r reader) conversation(chat text.Chat, learn []bool) (examples []Example, 
 
 // extends reports whether the tokens before e's first target begin with all of earlier's.
 func extends(e, earlier Example) bool {
-	return speculate.CommonPrefix(e.Tokens[:slices.Index(e.Learn, true)], earlier.Tokens) == len(earlier.Tokens)
+	return xslices.CommonPrefix(e.Tokens[:slices.Index(e.Learn, true)], earlier.Tokens) == len(earlier.Tokens)
 }
 
 // answer returns an example whose targets are one reply, up to the token that ends it.
@@ -63,7 +63,7 @@ func (r reader) answer(before []text.Message, reply text.Message, tools []json.R
 	if err != nil {
 		return Example{}, err
 	}
-	first := max(speculate.CommonPrefix(given, tokens), 1) // a token that straddles the seam is a target
+	first := max(xslices.CommonPrefix(given, tokens), 1) // a token that straddles the seam is a target
 	if first >= len(tokens) {
 		return Example{}, errors.New(`the model's chat template leaves it out: use {"text": "..."} lines`)
 	}
@@ -101,7 +101,7 @@ func (r reader) render(before []text.Message, reply text.Message, tools []json.R
 	if err != nil {
 		return "", "", err
 	}
-	opening := whole[:speculate.CommonPrefix([]byte(whole), []byte(other))]
+	opening := whole[:xslices.CommonPrefix([]byte(whole), []byte(other))]
 	if strings.HasPrefix(prompt, opening) { // DeepSeek's prompt opens a thought that its answers lack
 		return opening, whole[len(opening):], nil
 	}

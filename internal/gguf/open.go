@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	maxHeader = 128 << 20 // Llama 3's has 8 MB
-	maxParts  = 1000
-	maxDims   = 4
+	maxHeader    = 128 << 20 // Llama 3's has 8 MB
+	maxParts     = 1000
+	maxModelDims = 4
 )
 
 // Model is a model's open file, or all the parts of a split one.
@@ -133,7 +133,7 @@ func (m *Model) index(lead []byte, file io.ReaderAt, size int64) (*Settings, err
 	settings := r.settings(r.bounded("number of metadata keys", maxMetadata))
 	infos, offsets := make([]Info, count), make([]uint64, count)
 	for i := range count {
-		infos[i], offsets[i] = r.anyInfo(), r.uint64()
+		infos[i], offsets[i] = r.info(maxModelDims), r.uint64()
 	}
 	alignment := int64(Get(settings, alignmentKey, usualAlignment))
 	if bits.OnesCount64(uint64(alignment)) != 1 || uint64(alignment) > maxHeader {
@@ -157,19 +157,4 @@ func (m *Model) index(lead []byte, file io.ReaderAt, size int64) (*Settings, err
 		return nil, fmt.Errorf("%w; download it again", r.err)
 	}
 	return settings, nil
-}
-
-func (r *reader) anyInfo() Info {
-	info := Info{Name: r.string(), Rows: 1}
-	dims := r.uint32()
-	if dims < 1 || dims > maxDims {
-		r.fail(fmt.Errorf("tensor %.80q has %d dimensions", info.Name, dims))
-		return info
-	}
-	info.Cols = r.bounded("number of columns", maxDim)
-	for range dims - 1 {
-		info.Rows = min(info.Rows*r.bounded("number of rows", maxDim), maxDim)
-	}
-	info.Type = Type(r.uint32())
-	return info
 }

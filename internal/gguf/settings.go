@@ -40,10 +40,7 @@ func Need[T any](s *Settings, key string) (zero T) {
 func (r *reader) settings(count int) *Settings {
 	values := map[string]any{}
 	for i := 0; i < count && r.err == nil; i++ {
-		key := r.string()
-		if _, seen := values[key]; seen {
-			r.fail(fmt.Errorf("metadata %.80q appears twice", key))
-		}
+		key := r.newKey(values)
 		code, length := r.uint32(), -1
 		if code == valueArray {
 			code, length = r.uint32(), r.bounded("length of an array", maxArray)
@@ -83,13 +80,6 @@ func (r *reader) longString() string {
 func (r *reader) decimal() float64 {
 	f, _ := strconv.ParseFloat(strconv.FormatFloat(float64(math.Float32frombits(r.uint32())), 'g', -1, 32), 64)
 	return f
-}
-
-func (r *reader) unsigned(size int64) (n uint64) {
-	for i, b := range r.take(size) {
-		n |= uint64(b) << (8 * i)
-	}
-	return n
 }
 
 func (r *reader) integer(key string, code uint32) int {

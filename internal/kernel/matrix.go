@@ -167,39 +167,6 @@ func (m *Matrix) Row(r int, dst []float32) {
 	}
 }
 
-// StoreRow sets row r of a float matrix. Values too large for f16 saturate.
-func (t Tier) StoreRow(m *Matrix, r int, values []float32) {
-	start := r/PanelRows*m.panelBytes/m.format.RowBytes(1) + r%PanelRows
-	if m.format == F32 {
-		scatter(view[float32](m.data)[start:], values[:m.cols])
-		return
-	}
-	var halves [64]float16.Float16
-	for c := 0; c < m.cols; c += len(halves) {
-		n := min(len(halves), m.cols-c)
-		t.halve(halves[:n], values[c:c+n])
-		scatter(view[float16.Float16](m.data)[start+c*PanelRows:], halves[:n])
-	}
-}
-
-// StoreColumn sets column c of a float matrix. Values too large for f16 saturate.
-func (t Tier) StoreColumn(m *Matrix, c int, values []float32) {
-	for r := 0; r < m.rows; r += PanelRows {
-		panel, part := m.data[r/PanelRows*m.panelBytes:], values[r:min(r+PanelRows, m.rows)]
-		if m.format == F32 {
-			copy(view[float32](panel)[c*PanelRows:], part)
-		} else {
-			t.halve(view[float16.Float16](panel)[c*PanelRows:], part)
-		}
-	}
-}
-
-func scatter[T any](dst, src []T) {
-	for i, v := range src {
-		dst[i*PanelRows] = v
-	}
-}
-
 // view reinterprets bytes as numbers in the machine's own order.
 func view[T uint16 | uint32 | float16.Float16 | float32](b []byte) []T {
 	var element T

@@ -90,34 +90,3 @@ func copyGroup(dst, src []byte, flip uint32) {
 func asBytes(quants *[BlockSize]int8) *[BlockSize]byte {
 	return (*[BlockSize]byte)(unsafe.Pointer(quants))
 }
-
-// storeBlock quantises block b of row r.
-func (t Tier) storeBlock(m *Matrix, r, b int, values []float32) {
-	var file [scaleBytes + BlockSize]byte
-	var scale float32
-	if m.format == Q4 {
-		scale = roundToNibbles(file[scaleBytes:], values)
-	} else {
-		var rounded [1]Block
-		t.Quantise(rounded[:], values)
-		scale = rounded[0].scale
-		copy(file[scaleBytes:], asBytes(&rounded[0].quants)[:])
-	}
-	binary.LittleEndian.PutUint16(file[:], float16.Fromfloat32(scale).Bits())
-	m.setBlock(r, b, file[:])
-}
-
-// roundToNibbles takes the value furthest from zero to -8, and returns the scale.
-func roundToNibbles(dst []byte, values []float32) float32 {
-	peak := float32(leastPeak)
-	for _, v := range values {
-		if abs(v) > abs(peak) {
-			peak = v
-		}
-	}
-	scale := peak / -8
-	for i, v := range values {
-		dst[i%(BlockSize/2)] |= byte(min(15, v/scale+8.5)) << (i / (BlockSize / 2) * 4)
-	}
-	return scale
-}

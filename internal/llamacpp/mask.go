@@ -24,7 +24,7 @@ func (a *attentionInputs) plan(spans []span) shape {
 		low, high = min(low, slices.Min(s.Pages)), max(high, slices.Max(s.Pages))
 	}
 	window := shape{rows: rowsOf(spans), first: low * engine.PageTokens / windowStep * windowStep}
-	window.cells = roundUp((high+1)*engine.PageTokens, windowStep) - window.first
+	window.cells = wholeWindows((high+1)*engine.PageTokens) - window.first
 	a.positions, a.cells, a.mask = a.positions[:0], a.cells[:0], a.mask[:0]
 	for _, s := range spans {
 		row := slices.Repeat([]uint16{hidden}, window.cells)

@@ -82,7 +82,7 @@ func (c costs) perToken(layers int) int64 {
 }
 
 func (c costs) of(p Placement) int64 {
-	bytes := c.fixed + int64(p.Layers)*c.layer + int64(roundUp(p.Room, windowStep))*c.perToken(p.Layers)
+	bytes := c.fixed + int64(p.Layers)*c.layer + int64(wholeWindows(p.Room))*c.perToken(p.Layers)
 	if p.Head {
 		bytes += c.head
 	}

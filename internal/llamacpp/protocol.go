@@ -90,4 +90,4 @@ func bytesOf[T float32 | uint16 | int32 | int64](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(T(0))))
 }
 
-func roundUp(n, step int) int { return (n + step - 1) / step * step }
+func wholeWindows(cells int) int { return (cells + windowStep - 1) / windowStep * windowStep }

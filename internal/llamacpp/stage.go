@@ -12,6 +12,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // Stage is an engine.Runner. Unlike the Go engine's, its results depend on batching by rounding, and its caches
@@ -157,7 +158,7 @@ func rowsOf(spans []span) (rows int) {
 // pass keeps every cell finite. Sessions share the cells, and a mask does not hide a NaN: one would spoil them all, for good.
 // So a pass that gives one is overwritten by a pass of zeros, and its sessions are run apart to find the culprit.
 func (s *Stage) pass(spans []span, x []float32) error {
-	s.results = slices.Grow(s.results[:0], len(x))[:len(x)]
+	s.results = xslices.Resize(s.results, len(x))
 	r := &request{Spans: spans}
 	if _, err := s.worker.call(passTimeout, r, x, s.results); err != nil {
 		return err

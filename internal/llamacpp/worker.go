@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
+
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // Built says whether this program has the engine.
@@ -75,6 +76,6 @@ func (w *worker) do(r request) (err error) {
 }
 
 func (w *worker) receive(states, results int) error {
-	w.states, w.results = slices.Grow(w.states[:0], states)[:states], slices.Grow(w.results[:0], results)[:results]
+	w.states, w.results = xslices.Resize(w.states, states), xslices.Resize(w.results, results)
 	return w.pipe.readValues(w.states)
 }

@@ -14,15 +14,6 @@ import (
 
 const ropeDivisors = "rope_freqs.weight"
 
-// ggufNames turns transformers' name for a weight into llama.cpp's.
-var ggufNames = strings.NewReplacer(
-	"model.embed_tokens", "token_embd", "model.norm", "output_norm", "lm_head", "output", "model.layers", "blk",
-	"input_layernorm", "attn_norm", "post_attention_layernorm", "ffn_norm",
-	"self_attn.q_proj", "attn_q", "self_attn.k_proj", "attn_k", "self_attn.v_proj", "attn_v", "self_attn.o_proj", "attn_output",
-	"self_attn.q_norm", "attn_q_norm", "self_attn.k_norm", "attn_k_norm",
-	"mlp.gate_proj", "ffn_gate", "mlp.up_proj", "ffn_up", "mlp.down_proj", "ffn_down",
-)
-
 func openGGUF(path string) (*Checkpoint, error) {
 	file, err := gguf.Open(path)
 	if err != nil {
@@ -123,13 +114,13 @@ func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
 		return stored{shape: shape, format: t.Type, data: t.Data}, nil
 	}
 	for _, weight := range c.Config.Weights() {
-		name := ggufNames.Replace(weight.Name)
+		name := GGUFName(weight.Name)
 		t, err := take(name, weight.Shape...)
 		if err != nil {
 			return err
 		}
 		if c.Config.Architecture == Llama && (strings.Contains(name, ".attn_q.") || strings.Contains(name, ".attn_k.")) {
-			t.interleaved = int64(c.Config.HeadDim)
+			t.interleaved = c.Config.HeadDim
 		}
 		c.tensors[weight.Name] = t
 	}

@@ -19,7 +19,7 @@ type stored struct {
 	unsupported string // the name of its type, if format cannot stand for it
 	data        *io.SectionReader
 	// interleaved is the size of a head, if the file alternates the rows of each head's two halves.
-	interleaved int64
+	interleaved int
 }
 
 func (t stored) check(want Weight) error {
@@ -45,11 +45,10 @@ func (t stored) read(offset int64, dst []float32) error {
 	if t.interleaved == 0 {
 		return t.readRun(offset, dst)
 	}
-	cols, half := Weight{Shape: t.shape[1:]}.Len(), t.interleaved/2
+	cols := Weight{Shape: t.shape[1:]}.Len()
 	for len(dst) > 0 {
-		row, col := offset/cols, offset%cols
-		inHead, n := row%t.interleaved, min(cols-col, int64(len(dst)))
-		row += inHead%half*2 + inHead/half - inHead
+		row, col := int64(GGUFRow(int(offset/cols), t.interleaved)), offset%cols
+		n := min(cols-col, int64(len(dst)))
 		if err := t.readRun(row*cols+col, dst[:n]); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // pieceLen is the number of rows or columns that a worker takes at once: a whole panel for haar.
@@ -32,7 +33,7 @@ func (b *builder) build(ctx context.Context, r recipe, emit func([]byte) error) 
 	}
 	step := b.slabRows(r)
 	for first := 0; first < r.rows; first += step {
-		b.slab = resize(b.slab, min(step, r.rows-first)*r.cols)
+		b.slab = xslices.Resize(b.slab, min(step, r.rows-first)*r.cols)
 		if err := b.load(ctx, r, first, scale); err != nil {
 			return err
 		}
@@ -74,7 +75,7 @@ func (b *builder) load(ctx context.Context, r recipe, first int, scale []float32
 		if err := b.readRows(r, first+from, piece); err != nil || !r.reads {
 			return err
 		}
-		*scratch = resize(*scratch, len(piece))
+		*scratch = xslices.Resize(*scratch, len(piece))
 		wide := *scratch
 		for at := 0; at < len(piece); at += r.cols {
 			for j, g := range scale {
@@ -106,7 +107,7 @@ func (b *builder) readRows(r recipe, first int, dst []float32) error {
 func (b *builder) turnColumns(ctx context.Context, r recipe) error {
 	return b.inPieces(ctx, r.cols, func(from, to int, scratch *[]float64) error {
 		width := to - from
-		*scratch = resize(*scratch, r.rows*width)
+		*scratch = xslices.Resize(*scratch, r.rows*width)
 		wide := *scratch
 		for i := range r.rows {
 			convert(wide[i*width:][:width], b.slab[i*r.cols+from:])
@@ -121,7 +122,7 @@ func (b *builder) turnColumns(ctx context.Context, r recipe) error {
 
 func (b *builder) encode(ctx context.Context, r recipe) error {
 	rows, rowBytes := len(b.slab)/r.cols, r.Type.RowBytes(r.cols)
-	b.encoded = resize(b.encoded, rows*rowBytes)
+	b.encoded = xslices.Resize(b.encoded, rows*rowBytes)
 	return b.inPieces(ctx, rows, func(from, to int, _ *[]float64) error {
 		for i := from; i < to; i++ {
 			if err := encodeRow(r.Type, b.encoded[r.destination(i)*rowBytes:], b.slab[i*r.cols:][:r.cols]); err != nil {
@@ -152,8 +153,6 @@ func (b *builder) inPieces(ctx context.Context, count int, work func(from, to in
 	}
 	return group.Wait()
 }
-
-func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 
 func convert[To, From float32 | float64](dst []To, src []From) {
 	for i, v := range src[:len(dst)] {

@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/gguf"
@@ -100,13 +99,14 @@ func (l layout) embeddingAndHead() []recipe {
 }
 
 func (l layout) layer(index int) []recipe {
-	to, from := fmt.Sprintf("blk.%d.", index), model.LayerPrefix(l.layers.First+index)
+	from := model.LayerPrefix(l.layers.First + index)
+	to := func(name string) string { return model.GGUFName(model.LayerPrefix(index) + name) }
 	var recipes []recipe
-	linear := func(name, source string, biased bool, r recipe) {
-		r.source, r.layer, r.role = from+source+".weight", index, name
-		recipes = append(recipes, l.matrix(to+name+".weight", r))
+	linear := func(name string, biased bool, r recipe) {
+		r.source, r.layer, r.role = from+name+".weight", index, model.GGUFName(name)
+		recipes = append(recipes, l.matrix(to(name+".weight"), r))
 		if biased {
-			bias := vector(to+name+".bias", from+source+".bias", r.rows)
+			bias := vector(to(name+".bias"), from+name+".bias", r.rows)
 			bias.writes, bias.pairRows = r.writes, r.pairRows
 			recipes = append(recipes, bias)
 		}
@@ -120,20 +120,20 @@ func (l layout) layer(index int) []recipe {
 		pairRows = l.HeadDim
 	}
 
-	recipes = append(recipes, l.unitNorm(to+"attn_norm.weight"))
-	linear("attn_q", "self_attn.q_proj", l.QKVBias, reader("input_layernorm", l.Heads*l.HeadDim, pairRows))
-	linear("attn_k", "self_attn.k_proj", l.QKVBias, reader("input_layernorm", l.KVHeads*l.HeadDim, pairRows))
-	linear("attn_v", "self_attn.v_proj", l.QKVBias, reader("input_layernorm", l.KVHeads*l.HeadDim, 0))
+	recipes = append(recipes, l.unitNorm(to("input_layernorm.weight")))
+	linear("self_attn.q_proj", l.QKVBias, reader("input_layernorm", l.Heads*l.HeadDim, pairRows))
+	linear("self_attn.k_proj", l.QKVBias, reader("input_layernorm", l.KVHeads*l.HeadDim, pairRows))
+	linear("self_attn.v_proj", l.QKVBias, reader("input_layernorm", l.KVHeads*l.HeadDim, 0))
 	if l.QKNorm {
-		recipes = append(recipes,
-			vector(to+"attn_q_norm.weight", from+"self_attn.q_norm.weight", l.HeadDim),
-			vector(to+"attn_k_norm.weight", from+"self_attn.k_norm.weight", l.HeadDim))
+		for _, name := range []string{"self_attn.q_norm.weight", "self_attn.k_norm.weight"} {
+			recipes = append(recipes, vector(to(name), from+name, l.HeadDim))
+		}
 	}
-	linear("attn_output", "self_attn.o_proj", l.OutBias, writer(l.Heads*l.HeadDim))
-	recipes = append(recipes, l.unitNorm(to+"ffn_norm.weight"))
-	linear("ffn_gate", "mlp.gate_proj", l.MLPBias, reader("post_attention_layernorm", l.FFN, 0))
-	linear("ffn_up", "mlp.up_proj", l.MLPBias, reader("post_attention_layernorm", l.FFN, 0))
-	linear("ffn_down", "mlp.down_proj", l.MLPBias, writer(l.FFN))
+	linear("self_attn.o_proj", l.OutBias, writer(l.Heads*l.HeadDim))
+	recipes = append(recipes, l.unitNorm(to("post_attention_layernorm.weight")))
+	linear("mlp.gate_proj", l.MLPBias, reader("post_attention_layernorm", l.FFN, 0))
+	linear("mlp.up_proj", l.MLPBias, reader("post_attention_layernorm", l.FFN, 0))
+	linear("mlp.down_proj", l.MLPBias, writer(l.FFN))
 	return recipes
 }
 
@@ -177,12 +177,10 @@ func (l layout) ropeDivisors() []float32 {
 	return divisors
 }
 
-// destination returns where a row of W goes. transformers' RoPE pairs row i of a head
-// with row i + size/2, whereas llama.cpp's pairs neighbours in a llama model.
+// destination returns where a row of W goes.
 func (r recipe) destination(row int) int {
 	if r.pairRows == 0 {
 		return row
 	}
-	within, half := row%r.pairRows, r.pairRows/2
-	return row - within + 2*(within%half) + within/half
+	return model.GGUFRow(row, r.pairRows)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // A Narrowing is a layer's matrix on its way from q8_0 to q4_0. Its rows may be worked on at the same time.
@@ -46,7 +47,7 @@ func Narrow(w io.Writer, path string, c model.Config, layers model.Range, round 
 		}
 		return withTensor(wide, want, func(data []byte) error {
 			if r.Type == gguf.Q4_0 {
-				narrow = resize(narrow, int(r.Size()))
+				narrow = xslices.Resize(narrow, int(r.Size()))
 				if err := round(&Narrowing{r.layer, r.role, r.Rows, r.Cols, data, narrow}); err != nil {
 					return err
 				}

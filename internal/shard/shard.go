@@ -3,8 +3,10 @@ package shard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 
 	"github.com/gimbal/gimbal/internal/gguf"
@@ -20,6 +22,16 @@ func Write(ctx context.Context, w io.Writer, ckpt *model.Checkpoint, layers mode
 ) error {
 	b := &builder{ckpt: ckpt, basis: basis, slabLen: 1 << 22, workers: make([][]float64, runtime.GOMAXPROCS(0))}
 	return b.write(ctx, w, layers, quant, progress)
+}
+
+// WriteWhole writes every layer to path as one shard, for a caller that runs the model by itself. Its basis is no secret.
+func WriteWhole(ctx context.Context, path string, ckpt *model.Checkpoint, quant model.Quant, progress func(done, total int64)) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	c := ckpt.Config
+	return errors.Join(Write(ctx, file, ckpt, model.Range{End: c.Layers}, haar.New([32]byte{}, c.Width), quant, progress), file.Close())
 }
 
 func (b *builder) write(ctx context.Context, w io.Writer, layers model.Range, quant model.Quant, progress func(done, total int64)) error {

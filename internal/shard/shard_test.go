@@ -16,6 +16,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gimbal/gimbal/internal/audit"
+	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/model"
@@ -107,6 +109,24 @@ func TestOnlyTheEntryHoldsTheEmbeddingAndHead(t *testing.T) {
 		if !bytes.Equal(last["token_embd.weight"].Data, make([]byte, 4*64)) || last[head].Data != nil {
 			t.Errorf("%s: the last stage has an embedding or a head", name)
 		}
+	}
+}
+
+func TestAWholeModelGivesTransformersLogits(t *testing.T) {
+	ckpt, _ := open(t, testmodel.Dir("llama"))
+	want, err := testmodel.LoadReference("llama")
+	must(t, err)
+	c, path := ckpt.Config, filepath.Join(t.TempDir(), "whole.gguf")
+	must(t, WriteWhole(t.Context(), path, ckpt, model.F32, nil))
+	whole, err := engine.Open(path, c, model.Range{End: c.Layers}, model.F32, engine.NewPool(1))
+	must(t, err)
+	defer whole.Close()
+	x, got := make([]float32, len(want.IDs)*c.Width), make([]float32, len(want.Logits))
+	must(t, whole.Embed(want.IDs, x))
+	must(t, whole.Forward([]engine.Span{{Cache: whole.NewCache(), Count: len(want.IDs)}}, x))
+	must(t, whole.Logits(x, got))
+	if distance := audit.Distance(got, want.Logits); distance > 1e-4 {
+		t.Errorf("the logits differ by %g", distance)
 	}
 }
 

@@ -1,5 +1,7 @@
 package speculate
 
+import "github.com/gimbal/gimbal/internal/xslices"
+
 const (
 	// A match is of the last two tokens at least, and is not followed back further than longestMatch.
 	longestMatch  = 12
@@ -55,10 +57,4 @@ func (e *echoes) find(text []int32, last echo) (best echo) {
 }
 
 // CommonPrefix counts the tokens with which two texts begin alike.
-func CommonPrefix[T comparable](a, b []T) int {
-	n := 0
-	for n < min(len(a), len(b)) && a[n] == b[n] {
-		n++
-	}
-	return n
-}
+func CommonPrefix(a, b []int32) int { return xslices.CommonPrefix(a, b) }

@@ -2,14 +2,10 @@ package gguf
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 )
-
-// errTruncated reports a file that ends before its header says it does.
-var errTruncated = errors.New("the GGUF file is truncated")
 
 // File is a parsed file.
 type File struct {
@@ -55,62 +51,10 @@ func Parse(data []byte) (*File, error) {
 	return file, nil
 }
 
-// reader keeps its first error, after which every read gives zero.
-type reader struct {
-	rest []byte
-	err  error
-}
-
-func (r *reader) fail(err error) {
-	if r.err == nil {
-		r.rest, r.err = nil, err
-	}
-}
-
-func (r *reader) take(n int64) []byte {
-	if n > int64(len(r.rest)) {
-		r.fail(errTruncated)
-		return nil
-	}
-	taken := r.rest[:n:n]
-	r.rest = r.rest[n:]
-	return taken
-}
-
-func (r *reader) uint32() uint32 {
-	if b := r.take(4); b != nil {
-		return binary.LittleEndian.Uint32(b)
-	}
-	return 0
-}
-
-func (r *reader) uint64() uint64 {
-	if b := r.take(8); b != nil {
-		return binary.LittleEndian.Uint64(b)
-	}
-	return 0
-}
-
-func (r *reader) bounded(what string, limit uint64) int {
-	n := r.uint64()
-	if n > limit {
-		r.fail(fmt.Errorf("the %s is %d, over the limit of %d", what, n, limit))
-		return 0
-	}
-	return int(n)
-}
-
-func (r *reader) string() string {
-	return string(r.take(int64(r.bounded("length of a string", maxString))))
-}
-
 func (r *reader) metadata(count int) Metadata {
 	metadata := Metadata{}
 	for i := 0; i < count && r.err == nil; i++ {
-		key := r.string()
-		if _, seen := metadata[key]; seen {
-			r.fail(fmt.Errorf("metadata %.80q appears twice", key))
-		}
+		key := r.newKey(metadata)
 		switch code := r.uint32(); code {
 		case valueUint32:
 			metadata[key] = r.uint32()
@@ -132,7 +76,10 @@ func (r *reader) infos(count int) []Info {
 	var infos []Info
 	var offset uint64
 	for range count {
-		info := r.info()
+		info := r.info(2)
+		if err := info.validate(); err != nil {
+			r.fail(err)
+		}
 		if r.uint64() != offset {
 			r.fail(fmt.Errorf("tensor %q does not start where the one before it ends", info.Name))
 		}
@@ -143,21 +90,4 @@ func (r *reader) infos(count int) []Info {
 		offset += uint64(info.Size() + padding(info.Size()))
 	}
 	return infos
-}
-
-func (r *reader) info() Info {
-	info := Info{Name: r.string(), Rows: 1}
-	dims := r.uint32()
-	if dims != 1 && dims != 2 {
-		r.fail(fmt.Errorf("tensor %.80q has %d dimensions; shards use 1 or 2", info.Name, dims))
-	}
-	info.Cols = r.bounded("number of columns", maxDim)
-	if dims == 2 {
-		info.Rows = r.bounded("number of rows", maxDim)
-	}
-	info.Type = Type(r.uint32())
-	if err := info.validate(); err != nil {
-		r.fail(err)
-	}
-	return info
 }
