@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 )
 
@@ -24,7 +23,8 @@ type target struct{ os, arch string }
 func (t target) goTool(args ...string) ([]byte, error) {
 	cmd := exec.Command("go", args...)
 	cmd.Env = append(os.Environ(), "GOOS="+t.os, "GOARCH="+t.arch, "GOAMD64=v1", "GOARM64=v8.0",
-		"CGO_ENABLED=0", "GOFLAGS=-mod=readonly", "GOWORK=off", "GOFIPS140=off")
+		"CGO_ENABLED=0", "GOFLAGS=-mod=readonly", "GOWORK=off", "GOFIPS140=off",
+		"GOGC=off", "GOMEMLIMIT=1GiB") // A compiler ends before it has much to collect.
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	if err != nil {
@@ -64,11 +64,11 @@ func (t target) build(optimise bool) (binaries []file, err error) {
 		return nil, err
 	}
 	defer func() { _ = os.RemoveAll(work) }()
-	flags := []string{"build", "-trimpath", "-buildvcs=auto", "-ldflags=-s -w"}
-	// This machine's packages are likely in the cache already, and other flags would compile them again.
-	if !optimise && t != (target{runtime.GOOS, runtime.GOARCH}) {
-		flags = append(flags, "-gcflags=all=-N -l -dwarf=false")
+	compiler := "-dwarf=false"
+	if !optimise {
+		compiler += " -N -l -c=1"
 	}
+	flags := []string{"build", "-trimpath", "-buildvcs=auto", "-ldflags=-s -w", "-gcflags=all=" + compiler}
 	for _, binary := range []struct{ name, tags string }{{"peernode", ""}, {"peernode-gpu", gpuTag}} {
 		if t.os == "windows" {
 			binary.name += ".exe"
