@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/hub"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publisher"
@@ -35,9 +36,9 @@ func (b *bench) publication(ctx context.Context, quant model.Quant) (out string,
 
 // sourceOf names a model in the same way from any working folder.
 func sourceOf(name string) string {
-	if path, err := filepath.Abs(name); err == nil {
-		if _, err := os.Stat(path); err == nil {
-			return path
+	if path, ok := hub.Local(name); ok {
+		if absolute, err := filepath.Abs(path); err == nil {
+			return absolute
 		}
 	}
 	return name
