@@ -116,10 +116,10 @@ func (b *bench) strain(ctx context.Context, sessions, prompt, answer int) (took 
 	finish()
 	err = errors.Join(err, <-watched)
 	const links, bytesPerCell = 2, 4 + 2 // a stored copy and a serving one
-	pages := (prompt + answer - 1 + engine.PageTokens - 1) / engine.PageTokens
+	cached := sessions * engine.WholePages(prompt+answer-1)
 	for i, stage := range r.manifest.Stages {
 		peers[i].shard, peers[i].ports = float64(stage.Shard.Bytes), float64(links*bytesPerCell*b.config.Width*b.config.Width)
-		peers[i].cache = float64(int64(sessions*pages*engine.PageTokens) * engine.CacheBytesPerToken(b.config, stage.Layers, r.manifest.Quant))
+		peers[i].cache = float64(int64(cached) * engine.CacheBytesPerToken(b.config, stage.Layers, r.manifest.Quant))
 	}
 	return took, peers, err
 }

@@ -63,7 +63,7 @@ func (c *cache) carryNaN(position int, x []float32, width int) {
 	}
 }
 
-func pagesFor(tokens int) int { return (tokens + engine.PageTokens - 1) / engine.PageTokens }
+func pagesFor(tokens int) int { return engine.WholePages(tokens) / engine.PageTokens }
 
 func (c *cache) shrink(length int) {
 	keep := pagesFor(length)
