@@ -69,6 +69,9 @@ func TestAnInviteAdmitsOneKeyWithThePublisherOffline(t *testing.T) {
 	if route := r.ask().Route; route[1] != id {
 		t.Errorf("the route is %v, and the joiner %s", route, id)
 	}
+
+	// A mistaken --peer does not hide the address at which the invite found the entry.
+	r.ask("--dir", "misled", "--join", client, "--peer", occupy(t).Addr().String())
 }
 
 func TestInvitesAndOpenJoinersGoWhereTheRingIsWeakest(t *testing.T) {

@@ -100,11 +100,20 @@ func enter(ctx context.Context, dir folder.Dir, ticket *custody.Ticket, request 
 	if err != nil {
 		return self, nil, err
 	}
-	entry := homeEntry(self, book)
-	given, err := p2p.ParsePeers(request.Peers, entry)
-	book.Give(given...)
+	return self, book, notePeers(book, request.Peers, homeEntry(self, book), ticket)
+}
+
+// notePeers replaces the addresses given earlier for these peers, but only adds to those of the ticket, which may be nil.
+func notePeers(book *p2p.Book, peers []string, entry peer.ID, ticket *custody.Ticket) error {
+	given, err := p2p.ParsePeers(peers, entry)
+	for _, contact := range given {
+		if ticket != nil && contact.ID == ticket.Invite.Entry {
+			contact.Addrs = append(contact.Addrs, ticket.Addrs...)
+		}
+		book.Give(contact)
+	}
 	book.AddEntry(entry)
-	return self, book, err
+	return err
 }
 
 // checkRole comes before any invite is redeemed, since a new grant replaces the folder's own, and a founder cannot get that again.
@@ -155,13 +164,10 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 		return fmt.Errorf("%s belongs to another model (%s); join with a new --dir", dir, held.Name)
 	}
 	entry := ticket.Invite.Entry
-	// The invite may also have addresses that only a later release can read.
-	given, err := p2p.ParsePeers(slices.Concat(request.Peers, p2p.Contact{ID: entry, Addrs: ticket.Addrs}.Dialable()), entry)
-	if err != nil {
+	book.Give(p2p.Contact{ID: entry, Addrs: ticket.Addrs})
+	if err := notePeers(book, request.Peers, entry, ticket); err != nil {
 		return err
 	}
-	book.Give(given...)
-	book.AddEntry(entry)
 	h, err := p2p.New(ctx, p2p.Config{Key: key, Book: book})
 	if err != nil {
 		return err
