@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -50,7 +49,7 @@ func newDoctorCommand() *cobra.Command {
 }
 
 func writeFindings(out io.Writer, findings []doctor.Finding) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := console.NewTable(out)
 	for _, finding := range findings {
 		level := string(finding.Level)
 		if finding.Level == doctor.Problem {

@@ -5,8 +5,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
+	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/printable"
 	public "github.com/gimbal/gimbal/ledger"
@@ -70,9 +70,8 @@ func balanceRows(party string, lines []ledger.Line) []string {
 	return rows
 }
 
-// writeLedgerRows aligns tab-separated cells. An empty row starts a new table.
 func writeLedgerRows(w io.Writer, rows []string) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := console.NewTable(w)
 	if _, err := io.WriteString(table, strings.Join(rows, "\n")+"\n"); err != nil {
 		return err
 	}

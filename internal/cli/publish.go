@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 	"unicode"
 
 	"github.com/dustin/go-humanize"
@@ -94,7 +93,7 @@ func newPublishCommand() *cobra.Command {
 }
 
 func writePublication(out io.Writer, o publisher.Options, m *manifest.Manifest) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := console.NewTable(out)
 	console.Printf(w, "Published %s in %s as %s\n\nSTAGE\tLAYERS\tSIZE\tCUSTODY\tFOLDER\n", m.Name, m.Quant, m.CID)
 	for i, stage := range m.Stages {
 		custody := string(stage.Custody)

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"io"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,7 +31,7 @@ func newStatusCommand() *cobra.Command {
 }
 
 func writeStatus(out io.Writer, s node.Status) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := console.NewTable(out)
 	console.Printf(w, "Model\t%s (%s)\nPeer\t%s\nHolds\tstage %d (of stages 0-%d), layers %d-%d\n", s.Model, s.ModelCID, s.Peer, s.Stage, s.Stages-1, s.Layers[0], s.Layers[1])
 	if s.Serving {
 		console.Printf(w, "Serving\tyes: %d sessions now, %.0f tokens a second through this stage\n", s.Sessions, s.Speed)

@@ -168,7 +168,7 @@ func TestADroppedPeerThatStaysConnectedIsTakenBack(t *testing.T) {
 	other := p.serve(p.member(custody.Holder, 0), nil, "")
 	d := p.serve(p.member(custody.Holder, 1), other, "")
 	for range 20 { // At first the DHT's own checks may put it back.
-		must(t, d.Connect(t.Context()))
+		must(t, d.connect(t.Context()))
 		d.dht.RoutingTable().RemovePeer(other.host.ID())
 	}
 }
