@@ -52,6 +52,15 @@ func (c *Client) Close() error { return c.ring.Close() }
 // Model is the model's name.
 func (c *Client) Model() string { return c.ring.Manifest.Name }
 
+// Models asks the ring for the names that a request may give: the model's own, and then those of its tuned versions.
+func (c *Client) Models(ctx context.Context) ([]string, error) {
+	catalogue, err := c.ring.Versions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return catalogue.Names(), nil
+}
+
 // A Message is one turn of a chat.
 type Message struct {
 	// Role is "system", "user" or "assistant".
@@ -72,6 +81,8 @@ type Request struct {
 	Stop []string
 	// Schema, unless empty, is a JSON Schema that the answer follows. Only the messages tell the model what to put in it.
 	Schema json.RawMessage
+	// Model, unless empty, names a tuned version.
+	Model string
 }
 
 // An Answer is the assistant's turn.
@@ -89,6 +100,11 @@ func (c *Client) Chat(ctx context.Context, request Request, onText func(string))
 	if err != nil {
 		return Answer{}, err
 	}
+	version, err := c.ring.Resolve(ctx, request.Model)
+	if err != nil {
+		return Answer{}, err
+	}
+	q.Version = version.CID
 	reply, err := c.ring.Complete(ctx, q, func(piece client.Piece) error {
 		if onText != nil && piece.Text != "" {
 			onText(piece.Text)

@@ -36,12 +36,15 @@ func TestMain(m *testing.M) {
 
 type layersHook func(name string, position int, x []float32, run func() error) error
 
+type lessonHook func(name string, back bool, x []float32, run func() error) error
+
 // ring is a swarm of the tiny model in f32, whose peers can be slowed, silenced or made to misbehave.
 type ring struct {
 	*swarm.Swarm
 	t      *testing.T
 	client *client.Client
 	layers atomic.Pointer[layersHook]
+	lesson atomic.Pointer[lessonHook]
 	// delays holds, by a peer's name and by its address, how long each read and write on its connections waits.
 	delays sync.Map
 }
@@ -79,7 +82,7 @@ func startRing(t *testing.T, replicas int, change func(*swarm.Options)) *ring {
 	return r
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -100,8 +103,16 @@ func (r *ring) prepare(ctx context.Context, name string, config *node.Config) co
 			}
 			return run()
 		},
+		Lesson: func(back bool, _ []int, x []float32, run func() error) error {
+			if hook := r.lesson.Load(); hook != nil {
+				return (*hook)(name, back, x, run)
+			}
+			return run()
+		},
 	})
 }
+
+func (r *ring) onLesson(hook lessonHook) { r.lesson.Store(&hook) }
 
 func (r *ring) onLayers(hook layersHook) { r.layers.Store(&hook) }
 

@@ -18,6 +18,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/adapters"
+	"github.com/gimbal/gimbal/internal/pieces"
+	"github.com/gimbal/gimbal/internal/versions"
+
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/gimbal/gimbal/internal/attest"
@@ -97,6 +101,8 @@ type Node struct {
 	members   *roster.Roster
 	directory *directory.Directory
 	ledger    *ledger.Service
+	versions  *versions.Service
+	pieces    *pieces.Store
 	holder    *holder.Holder // nil in an entry
 
 	ctx     context.Context
@@ -116,6 +122,7 @@ type Node struct {
 type serving struct {
 	stage *stage.Stage
 	links *links.Links
+	shelf *adapters.Shelf
 	entry *entry.Entry // nil in other holders
 }
 
@@ -201,6 +208,10 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 			}
 		})
 	}
+	if n.self.IsEntry() {
+		n.running.Go(func() { n.versions.Spread(n.ctx, n.config.Log) })
+	}
+	n.running.Go(func() { n.pieces.Tend(n.ctx, n.sponsors) })
 	n.running.Go(n.meetEntries)
 	n.running.Go(func() { n.directory.Advertise(n.ctx, n.self, n.capacity) })
 	n.running.Go(n.keepStatus)
@@ -245,7 +256,14 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	n.opened.Push(n.ledger.Close)
 	clock.Serve(n.host, time.Now)
 	join.ServeManifest(n.host, m)
-	transfer.Serve(n.host, n.dir, n.self, n.members)
+	if n.versions, err = versions.Open(n.dir, n.self, n.host, n.members); err != nil {
+		return err
+	}
+	n.pieces, err = pieces.Open(pieces.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Versions: n.versions.Catalogue, Log: n.config.Log})
+	if err != nil {
+		return err
+	}
+	transfer.Serve(n.host, n.dir, n.self, n.members, n.pieces.Find)
 	if n.self.IsEntry() {
 		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.config.Log)
 	}

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/adapters"
+	"github.com/gimbal/gimbal/internal/coach"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/backoff"
@@ -17,29 +20,23 @@ import (
 	"github.com/gimbal/gimbal/internal/entry"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/links"
-	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/routing"
 )
 
-type file struct {
-	name    folder.Name
-	content manifest.Content
-}
-
 // checkFiles returns the files that are yet to be downloaded, and fails if one that is there is damaged.
-func (n *Node) checkFiles() (missing []file, err error) {
+func (n *Node) checkFiles() (missing []transfer.File, err error) {
 	m := n.self.Manifest
 	if _, err := stage.CacheTokens(m, n.self.Stage, n.config.Memory); err != nil {
 		return nil, err
 	}
-	files := []file{{folder.Shard, m.Stages[n.self.Stage].Shard}}
+	files := []transfer.File{{Name: folder.Shard, Content: m.Stages[n.self.Stage].Shard}}
 	if n.self.IsEntry() {
-		files = append(files, file{folder.Text, m.Text})
+		files = append(files, transfer.File{Name: folder.Text, Content: m.Text})
 	}
 	for _, f := range files {
-		if err := transfer.Check(n.dir.Path(f.name), f.content); errors.Is(err, fs.ErrNotExist) {
+		if err := transfer.Check(n.dir.Path(f.Name), f.Content); errors.Is(err, fs.ErrNotExist) {
 			missing = append(missing, f)
 		} else if err != nil {
 			return nil, err
@@ -54,7 +51,7 @@ func (n *Node) setStarting(stalled bool, format string, args ...any) {
 	n.starting, n.stalled = fmt.Sprintf(format, args...), stalled
 }
 
-func (n *Node) downloadAndServe(files []file) error {
+func (n *Node) downloadAndServe(files []transfer.File) error {
 	for _, f := range files {
 		if err := n.download(f); err != nil {
 			return err
@@ -65,13 +62,13 @@ func (n *Node) downloadAndServe(files []file) error {
 }
 
 // download waits for sponsors as long as it takes, and says so.
-func (n *Node) download(f file) error {
+func (n *Node) download(f transfer.File) error {
 	download := transfer.Download{
-		Host: n.host, Path: n.dir.Path(f.name), Content: f.content,
+		Host: n.host, Path: n.dir.Path(f.Name), Content: f.Content,
 		Credential: func() custody.Credential { return n.members.Credential(n.self.ID) },
 		Progress: func(done, total int64) {
-			n.setStarting(false, "downloading %s: %d%%", f.name, 100*done/total)
-			if n.config.Progress != nil && f.name == folder.Shard {
+			n.setStarting(false, "downloading %s: %d%%", f.Name, 100*done/total)
+			if n.config.Progress != nil && f.Name == folder.Shard {
 				n.config.Progress(done, total)
 			}
 		},
@@ -84,9 +81,9 @@ func (n *Node) download(f file) error {
 		} else if err := download.Fetch(n.ctx, n.sponsors()); !errors.Is(err, transfer.ErrNoSponsor) {
 			return err
 		} else if n.ctx.Err() == nil {
-			n.setStarting(true, "waiting for another holder of stage %d to give it %s (%v)", n.self.Stage, f.name, err)
+			n.setStarting(true, "waiting for another holder of stage %d to give it %s (%v)", n.self.Stage, f.Name, err)
 			if !warned {
-				n.config.Log.Warn("waiting for another holder of this stage; if none is left, the publisher must run `peernode recover`", "file", f.name, "error", err)
+				n.config.Log.Warn("waiting for another holder of this stage; if none is left, the publisher must run `peernode recover`", "file", f.Name, "error", err)
 			}
 			warned = true
 		}
@@ -124,13 +121,14 @@ func (n *Node) serve() (err error) {
 		return err
 	}
 	n.opened.PushFunc(parts.stage.Close)
+	parts.shelf = adapters.New(n.pieces, parts.stage, n.config.Memory > 0)
 	parts.links, err = links.Start(n.ctx, links.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log})
 	if err != nil {
 		return err
 	}
 	n.opened.PushFunc(parts.links.Close)
 	if n.holder != nil {
-		n.holder.Serve(parts.stage, parts.links)
+		n.holder.Serve(parts.stage, parts.links, parts.shelf)
 	} else if parts.entry, err = n.startEntry(parts, pool); err != nil {
 		return err
 	}
@@ -144,7 +142,7 @@ func (n *Node) serve() (err error) {
 func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err error) {
 	config := entry.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log,
-		NoSpeculation: n.config.NoSpeculation,
+		Shelf: parts.shelf, NoSpeculation: n.config.NoSpeculation,
 	}
 	if n.config.Draft != "" {
 		n.config.Log.Info("loading the draft model")
@@ -156,6 +154,7 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 	e, err := entry.Start(n.ctx, config)
 	if err == nil {
 		n.opened.PushFunc(e.Close)
+		n.opened.PushFunc(coach.Serve(n.ctx, e))
 	}
 	return e, err
 }

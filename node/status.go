@@ -72,6 +72,8 @@ type Status struct {
 	Tokens uint64 `json:"tokens"`
 	Earned uint64 `json:"earned"`
 	Spent  uint64 `json:"spent"`
+	// Versions names the tuned versions that it can serve.
+	Versions []string `json:"versions,omitempty"`
 }
 
 // LinkStatus is one of a peer's links.
@@ -134,6 +136,9 @@ func (n *Node) Status() Status {
 		capacity := parts.stage.Capacity()
 		s.Device, s.CacheTokens = n.deviceInUse(), parts.stage.Room()
 		s.Speed, s.CacheTokensUsed = capacity.Speed, s.CacheTokens-capacity.FreeTokens
+		for _, v := range parts.shelf.Served() {
+			s.Versions = append(s.Versions, v.Name)
+		}
 	}
 	totals := n.ledger.Totals()
 	s.Tokens, s.Earned, s.Spent = totals.Served, totals.Earned, totals.Spent

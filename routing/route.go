@@ -49,6 +49,15 @@ type Hop struct {
 // A Route has one hop for each stage. It starts at the entry, and its last link leads back there.
 type Route []Hop
 
+// Holders lists the peers after the entry.
+func (r Route) Holders() []peer.ID {
+	var ids []peer.ID
+	for _, hop := range r[min(1, len(r)):] {
+		ids = append(ids, hop.Peer)
+	}
+	return ids
+}
+
 // A Gap is the reason why there is no route.
 type Gap struct {
 	Stage int

@@ -5,6 +5,7 @@
 package audit
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -37,6 +38,8 @@ type Ring struct {
 	Stages    int
 	Holders   []routing.Holder
 	Operators Operators
+	// Suspect, unless empty, is on the first route.
+	Suspect peer.ID
 	// Run sends this audit's tokens round a route. An error, such as a lost connection, is no evidence and ends the audit.
 	Run func(routing.Route) (Trace, error)
 	// Canary reports whether a route gives the publisher's answer to the manifest's prompt. It settles a tie between routes.
@@ -80,11 +83,11 @@ func (a *Auditor) Audit(ring Ring) (Finding, error) {
 	a.forget(ring.Holders)
 	q := &inquiry{Ring: ring, tolerance: a.tolerance}
 	first, second := a.firstRoutes(q)
-	if first == nil || second == nil || slices.Equal(holdersOf(first), holdersOf(second)) {
+	if first == nil || second == nil || slices.Equal(first.Holders(), second.Holders()) {
 		return Finding{}, ErrOneRoute
 	}
 	for _, route := range []routing.Route{first, second} {
-		for _, id := range holdersOf(route) {
+		for _, id := range route.Holders() {
 			a.lastAudited[id] = a.audits
 		}
 		if err := q.compare(route); err != nil {
@@ -121,13 +124,13 @@ func (a *Auditor) forget(present []routing.Holder) {
 // firstRoutes sends the first route through the chief suspect, if there is one, with peers that it has not yet failed beside.
 func (a *Auditor) firstRoutes(q *inquiry) (first, second routing.Route) {
 	recency := func(id peer.ID) int { return max(1000-(a.audits-a.lastAudited[id]), 0) * min(a.lastAudited[id], 1) }
-	if suspect := a.chiefSuspect(); suspect != "" {
+	if suspect := cmp.Or(q.Suspect, a.chiefSuspect()); suspect != "" {
 		first = q.route(suspect, nil, func(id peer.ID) int { return recency(id) + 1000*a.strikes(suspect, id) })
 	}
 	if first == nil {
 		first = q.route("", nil, recency)
 	}
-	used := q.kin(holdersOf(first))
+	used := q.kin(first.Holders())
 	second = q.route("", nil, func(id peer.ID) int {
 		if slices.Contains(used, id) {
 			return 1_000_000
@@ -162,10 +165,10 @@ func (a *Auditor) chiefSuspect() (chief peer.ID) {
 // on three bad routes that no two other peers could account for.
 func (a *Auditor) accumulate(ring Ring, bad []routing.Route) peer.ID {
 	for _, route := range bad {
-		a.unexplained = append(a.unexplained, evidence{holdersOf(route), a.audits})
+		a.unexplained = append(a.unexplained, evidence{route.Holders(), a.audits})
 	}
 	for _, route := range bad {
-		for _, id := range holdersOf(route) {
+		for _, id := range route.Holders() {
 			var companies [][]peer.ID
 			for _, e := range a.unexplained {
 				if slices.Contains(e.holders, id) {
@@ -188,15 +191,6 @@ func coverable(groups [][]peer.ID, n int) bool {
 	return n > 0 && slices.ContainsFunc(groups[0], func(id peer.ID) bool {
 		return coverable(slices.DeleteFunc(slices.Clone(groups), func(group []peer.ID) bool { return slices.Contains(group, id) }), n-1)
 	})
-}
-
-// holdersOf leaves out the entry, which trusts itself.
-func holdersOf(route routing.Route) []peer.ID {
-	var ids []peer.ID
-	for _, hop := range route[min(1, len(route)):] {
-		ids = append(ids, hop.Peer)
-	}
-	return ids
 }
 
 func without(ids []peer.ID, id peer.ID) []peer.ID {

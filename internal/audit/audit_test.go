@@ -55,7 +55,7 @@ func world(stages, replicas int, spoil func(routing.Route) float32) Ring {
 	return ring
 }
 
-func on(route routing.Route, id peer.ID) bool { return slices.Contains(holdersOf(route), id) }
+func on(route routing.Route, id peer.ID) bool { return slices.Contains(route.Holders(), id) }
 
 func newAuditor() *Auditor { return New(ToleranceFor(model.Q8_0)) }
 

@@ -59,7 +59,7 @@ func (q *inquiry) investigate() (holder peer.ID, link transform.LinkID, err erro
 	if len(bad) == 0 {
 		return "", link, nil
 	}
-	for _, id := range holdersOf(bad[0]) {
+	for _, id := range bad[0].Holders() {
 		if err := q.examine(id, bad[0]); err != nil {
 			return "", link, err
 		}
@@ -74,7 +74,7 @@ func (q *inquiry) investigate() (holder peer.ID, link transform.LinkID, err erro
 // vote looks for two routes that share no operator and agree. One cheat cannot be on both, so they are right.
 func (q *inquiry) vote() error {
 	for i := 0; i < len(q.runs) && len(q.runs) < maxVotes; i++ {
-		rival := q.route("", holdersOf(q.runs[i].route), q.uses)
+		rival := q.route("", q.runs[i].route.Holders(), q.uses)
 		if q.runs[i].trace == nil || rival == nil || slices.ContainsFunc(q.runs, func(r run) bool { return slices.Equal(r.route, rival) }) {
 			continue
 		}
@@ -83,7 +83,7 @@ func (q *inquiry) vote() error {
 		}
 		newest := q.runs[len(q.runs)-1]
 		for _, other := range q.runs {
-			if !overlap(q.kin(holdersOf(other.route)), holdersOf(rival)) && q.tolerance.agree(other.trace, newest.trace) {
+			if !overlap(q.kin(other.route.Holders()), rival.Holders()) && q.tolerance.agree(other.trace, newest.trace) {
 				q.trust(other.trace, newest.trace)
 				return nil
 			}
@@ -119,7 +119,7 @@ func (q *inquiry) askCanary() error {
 
 func (q *inquiry) uses(id peer.ID) (n int) {
 	for _, r := range q.runs {
-		if slices.Contains(holdersOf(r.route), id) {
+		if slices.Contains(r.route.Holders(), id) {
 			n++
 		}
 	}
@@ -127,7 +127,7 @@ func (q *inquiry) uses(id peer.ID) (n int) {
 }
 
 func (q *inquiry) cleared(id peer.ID) bool {
-	return slices.ContainsFunc(q.runs, func(r run) bool { return r.good && slices.Contains(holdersOf(r.route), id) })
+	return slices.ContainsFunc(q.runs, func(r run) bool { return r.good && slices.Contains(r.route.Holders(), id) })
 }
 
 func (q *inquiry) preferCleared(id peer.ID) int {
@@ -149,14 +149,14 @@ func (q *inquiry) badRoutes() []routing.Route {
 
 // examine tries a holder of a bad route in other company. If that fails too, it tries the company without the holder.
 func (q *inquiry) examine(id peer.ID, bad routing.Route) error {
-	route := q.route(id, without(holdersOf(bad), id), q.preferCleared)
+	route := q.route(id, without(bad.Holders(), id), q.preferCleared)
 	if q.cleared(id) || route == nil {
 		return nil
 	}
 	if good, err := q.test(route); good || err != nil {
 		return err
 	}
-	for _, other := range without(holdersOf(route), id) {
+	for _, other := range without(route.Holders(), id) {
 		if control := q.route(other, []peer.ID{id}, q.preferCleared); control != nil && !q.cleared(other) {
 			if _, err := q.test(control); err != nil {
 				return err
@@ -170,12 +170,12 @@ func (q *inquiry) examine(id peer.ID, bad routing.Route) error {
 func (q *inquiry) culprit() peer.ID {
 	companies := map[peer.ID][][]peer.ID{}
 	for _, route := range q.badRoutes() {
-		suspects := slices.DeleteFunc(holdersOf(route), q.cleared)
+		suspects := slices.DeleteFunc(route.Holders(), q.cleared)
 		if len(suspects) != 1 {
 			continue
 		}
 		id := suspects[0]
-		company := without(holdersOf(route), id)
+		company := without(route.Holders(), id)
 		if slices.ContainsFunc(companies[id], func(earlier []peer.ID) bool { return !overlap(q.kin(earlier), company) }) {
 			return id
 		}

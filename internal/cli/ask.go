@@ -27,7 +27,7 @@ const maxTypedLine = 8 << 20
 // asker is the flags that chat and demo share, and the conversation that they describe.
 type asker struct {
 	cmd                    *cobra.Command
-	prompt, system         string
+	prompt, system, model  string
 	raw, ignoreEOS, asJSON bool
 	noSpeculation          bool
 	maxTokens, routes      int
@@ -80,11 +80,15 @@ func (a *asker) run(ctx context.Context, c *client.Client) error {
 }
 
 func (a *asker) converse(ctx context.Context, c *client.Client) error {
+	version, err := c.Resolve(ctx, a.model)
+	if err != nil {
+		return err
+	}
 	var history []text.Message
 	quit := false
 	a.commands["/new"], a.commands["/quit"] = func() { history = nil }, func() { quit = true }
 	stderr, typing := a.cmd.ErrOrStderr(), console.IsTerminal(a.cmd.InOrStdin())
-	console.Printf(stderr, "Chatting with %s. Commands: %s\n", c.Manifest.Name, strings.Join(slices.Sorted(maps.Keys(a.commands)), " "))
+	console.Printf(stderr, "Chatting with %s. Commands: %s\n", version.Name, strings.Join(slices.Sorted(maps.Keys(a.commands)), " "))
 	lines, readErr := readLines(ctx, a.cmd.InOrStdin())
 	for !quit {
 		if typing {
@@ -156,7 +160,8 @@ func (a *asker) request(c *client.Client, history []text.Message, prompt string)
 
 // answerJSON is what --json prints.
 type answerJSON struct {
-	Text string `json:"text"`
+	Text  string `json:"text"`
+	Model string `json:"model"`
 	// TokenIDs ends with the stop token if there was one, as transformers' do. Text leaves it out.
 	TokenIDs          []int32   `json:"token_ids"`
 	PromptTokens      int       `json:"prompt_tokens"`
@@ -177,6 +182,11 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 	if err != nil {
 		return "", err
 	}
+	version, err := c.Resolve(ctx, a.model)
+	if err != nil {
+		return "", err
+	}
+	request.Version = version.CID
 	stdout := a.cmd.OutOrStdout()
 	terminal := console.IsTerminal(stdout)
 	reply, err := c.Complete(ctx, client.Question{Request: request, Raw: a.raw}, func(piece client.Piece) error {
@@ -196,7 +206,7 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 	}
 	if err == nil && a.asJSON {
 		err = console.JSON(stdout, answerJSON{
-			Text: reply.Text, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route,
+			Text: reply.Text, Model: version.Name, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route,
 			Rotations: reply.Rotations, Failovers: reply.Failovers, Outvoted: reply.Outvoted,
 			Cached: reply.Cached, Drafted: reply.Drafted, Guessed: reply.Guessed,
 			FirstTokenSeconds: reply.FirstToken.Seconds(), Seconds: reply.Total.Seconds(),

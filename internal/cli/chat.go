@@ -9,6 +9,7 @@ import (
 func newChatCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "chat", Short: "Chat with a model, or ask it once with --prompt"}
 	withClient, asker := clientFlags(cmd), newAsker(cmd)
+	cmd.Flags().StringVar(&asker.model, "model", "", "the tuned `VERSION` to ask, by a name that 'peernode models' lists (default: the base model)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := asker.check(); err != nil {
 			return err

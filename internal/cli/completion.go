@@ -38,7 +38,7 @@ func completeFlag(flag *pflag.Flag) cobra.CompletionFunc {
 		return completeWords("auto", "cpu", "gpu")
 	case flag.Name == "routes":
 		return completeWords("1", "2", "3")
-	case flag.Name == "model" && placeholder != "CID":
+	case flag.Name == "model" && placeholder != "CID" && placeholder != "VERSION":
 		placeholder = "MODEL"
 	}
 	return completeKind(placeholder)

@@ -30,21 +30,22 @@ func newInviteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "invite",
 		Short: "Print one line with which a holder or a client can join",
-		Long:  "Without --stage or --client, it invites a holder to the stage where the ring is weakest.\nThe line is a secret until it has been used.",
+		Long:  "Without --stage, --client or --tune, it invites a holder to the stage where the ring is weakest.\nThe line is a secret until it has been used.",
 		Args:  cobra.NoArgs,
 	}
 	var offer publisher.Offer
 	flags := cmd.Flags()
 	stage := flags.Int("stage", 0, "invite a holder of stage `K`; 0 is another entry")
 	asClient := flags.Bool("client", false, "invite a client")
+	flags.BoolVar(&offer.Tune, "tune", false, "invite a client that may also train, and publish or remove versions")
 	open := flags.Bool("open", false, "invite any number of holders, each of whom picks an open stage")
 	credit := flags.Uint64("credit", 0, "the `CREDITS` that a client may spend at each entry (default: ten million tokens' worth)")
 	flags.StringVar(&offer.Operator, "operator", "", "the `NAME` of the person, who keeps one stage for good")
 	flags.DurationVar(&offer.Life, "expires", publisher.DefaultInviteLife, "how long the invite may wait to be used")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		switch {
+		switch *asClient = *asClient || offer.Tune; {
 		case *asClient && *open, flags.Changed("stage") && (*asClient || *open):
-			return errors.New("an invite is of one kind; give only one of --stage, --client and --open")
+			return errors.New("an invite is of one kind; give only one of --stage, --client, --tune and --open")
 		case flags.Changed("credit") && !*asClient:
 			return errors.New("--credit is for a client; add --client")
 		case offer.Life <= 0:
@@ -88,6 +89,9 @@ func newInviteCommand() *cobra.Command {
 func describeInvite(invite custody.Invite) string {
 	switch invite.Role {
 	case custody.Client:
+		if invite.Tune {
+			return fmt.Sprintf("One tuner may use this with `peernode tune --join`, for %d credits at each entry", invite.Credit)
+		}
 		return fmt.Sprintf("One client may use this with `peernode chat --join`, for %d credits at each entry", invite.Credit)
 	case custody.OpenHolder:
 		return "Anyone may use this with `peernode serve --join`, to hold an open stage"

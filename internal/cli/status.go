@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -40,6 +41,9 @@ func writeStatus(out io.Writer, s node.Status) error {
 	}
 	if s.Device != "" {
 		console.Printf(w, "Device\t%s\n", s.Device)
+	}
+	if len(s.Versions) > 0 {
+		console.Printf(w, "Versions\t%s\n", strings.Join(s.Versions, ", "))
 	}
 	if a := s.Audits; a != nil {
 		console.Printf(w, "Audits\t%d, with %d disagreements; isolated: %d holders, %d links\n", a.Audits, a.Disagreements, a.IsolatedHolders, a.IsolatedLinks)

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/versions"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/custody"
@@ -45,6 +47,7 @@ type Config struct {
 
 // A Client is safe for concurrent use.
 type Client struct {
+	Dir      folder.Dir
 	Manifest *manifest.Manifest
 	Codec    *text.Codec
 	// Stops are the tokens that end the model's turn.
@@ -56,6 +59,7 @@ type Client struct {
 	members   *roster.Roster
 	directory *directory.Directory
 	ledger    *ledger.Service
+	versions  *versions.Catalogue
 	ctx       context.Context // ends at Close
 	scouts    sync.WaitGroup
 	opened    undo.Stack
@@ -72,7 +76,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{Manifest: self.Manifest, self: self, insists: config.AttestedEntry}
+	c := &Client{Dir: dir, Manifest: self.Manifest, self: self, insists: config.AttestedEntry, versions: versions.NewCatalogue(self.Manifest)}
 	c.opened.Push(unlock)
 	defer c.opened.UnwindOn(&err)
 	if c.insists && !c.Manifest.IsAttested(0) {
@@ -128,12 +132,9 @@ func (c *Client) loadText(ctx context.Context, dir folder.Dir) (err error) {
 			return fmt.Errorf("fetching the tokenizer: %w", err)
 		}
 	}
-	var assets text.Assets
-	if err := dir.Read(folder.Text, &assets); err != nil {
-		return err
+	if c.Codec, err = dir.Codec(); err == nil {
+		c.Stops = c.Codec.Stops()
 	}
-	c.Stops = assets.Stops
-	c.Codec, err = text.New(assets)
 	return err
 }
 

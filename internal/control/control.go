@@ -4,11 +4,13 @@ package control
 import (
 	"time"
 
+	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/ratchet"
+	"github.com/gimbal/gimbal/internal/training"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
@@ -35,6 +37,8 @@ const (
 	KindOpen                            // entry: Open
 	KindClose                           // entry: Close
 	KindRevoked                         // entry: up to MaxRevoked signed revocations
+	KindOrder                           // entry: Order
+	KindResult                          // holder: Result, for each Order
 )
 
 // Limits on the lists in packets.
@@ -60,6 +64,9 @@ type Report struct {
 	// Others counts the sessions of other entries.
 	Others int            `json:"others"`
 	Links  []routing.Link `json:"links"`
+	// Trains says that it takes training sessions, and Versions which tuned ones it can serve.
+	Trains   bool      `json:"trains,omitempty"`
+	Versions []cid.Cid `json:"versions,omitempty"`
 }
 
 // Advice tells a holder where it stands.
@@ -89,6 +96,10 @@ type Open struct {
 	Resume links.Session `json:"resume,omitzero"`
 	// Convoy says that the route is on one machine, so that its sessions go round as one batch.
 	Convoy bool `json:"convoy,omitempty"`
+	// Version is undefined for the base model.
+	Version cid.Cid `json:"version,omitzero"`
+	// Training makes it a session of orders, which has no cache or seals.
+	Training *training.Settings `json:"training,omitempty"`
 }
 
 // Close ends a session, or frees the cache that one left.

@@ -56,6 +56,8 @@ type Member struct {
 	Credit   uint64
 	// Attested says that the grant is worth nothing without a report. A founder is never attested: the publisher runs it.
 	Attested bool
+	// Tune is set in a client that may train.
+	Tune bool
 }
 
 // IsEntry reports whether the member holds stage 0.
@@ -63,6 +65,9 @@ func (m Member) IsEntry() bool { return m.Stage == 0 }
 
 // IsClient reports whether the member holds no stage.
 func (m Member) IsClient() bool { return m.Stage == NoStage }
+
+// ErrNoTuning is why most clients may not train.
+var ErrNoTuning = errors.New("tuning needs a grant from the publisher, since whoever trains can probe the model; ask for a line from `peernode invite --tune`, and pass it to --join")
 
 // Apply claims the ticket for a key. Only an open invite leaves the stage to the joiner.
 func (t *Ticket) Apply(subject peer.ID, openStage int) (Application, error) {
@@ -96,7 +101,10 @@ func (a Application) open(m *manifest.Manifest) (Invite, Member, error) {
 	if claim.Subject.Validate() != nil || !invite.allows(m, claim.Stage) {
 		return invite, Member{}, fmt.Errorf("the invite does not cover stage %d", claim.Stage)
 	}
-	return invite, Member{ID: claim.Subject, Stage: claim.Stage, Operator: printable.Line(invite.Operator), Invite: invite.ID, Credit: invite.Credit, Attested: invite.Role == AttestedHolder}, nil
+	return invite, Member{
+		ID: claim.Subject, Stage: claim.Stage, Operator: printable.Line(invite.Operator), Invite: invite.ID, Credit: invite.Credit,
+		Attested: invite.Role == AttestedHolder, Tune: invite.Tune && invite.Role == Client,
+	}, nil
 }
 
 func (i Invite) allows(m *manifest.Manifest, stage int) bool {

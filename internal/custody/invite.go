@@ -42,6 +42,8 @@ type Invite struct {
 	Operator string    `json:"operator,omitempty"`
 	Credit   uint64    `json:"credit,omitempty"`
 	Expires  time.Time `json:"expires"`
+	// Tune lets a client train, and publish or remove versions.
+	Tune bool `json:"tune,omitempty"`
 }
 
 // Domain implements signed.Statement.

@@ -64,13 +64,8 @@ func Open(ctx context.Context, name string, dir folder.Dir, target model.Config,
 
 // checkTokenizer allows a few tokens to differ, as the special ones do within a family.
 func (m *Model) checkTokenizer(source string, dir folder.Dir) error {
-	var served text.Assets
-	own, err := text.ReadAssets(source)
-	if err := errors.Join(err, dir.Read(folder.Text, &served)); err != nil {
-		return err
-	}
-	a, errA := text.New(own)
-	b, errB := text.New(served)
+	a, errA := text.Open(source)
+	b, errB := dir.Codec()
 	if err := errors.Join(errA, errB); err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ func (m *Model) Begin(tokens int, sampling sample.Params, earlier *Session) *Ses
 	if earlier == nil {
 		earlier = &Session{}
 	}
-	slot, err := m.stage.Reserve(min(tokens, m.config.Context), earlier.key)
+	slot, err := m.stage.Reserve(min(tokens, m.config.Context), earlier.key, nil)
 	if err != nil {
 		return nil
 	}

@@ -3,6 +3,8 @@ package engine
 import (
 	"math"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/kernel"
 )
 
@@ -78,10 +80,10 @@ func (a *attention) plan(tokens []token) {
 	c := &a.stage.config
 	a.tokens, a.groups = tokens, a.groups[:0]
 	a.rope.plan(tokens)
-	a.queries = resized(a.queries, len(tokens)*c.Heads*c.HeadDim)
-	a.placed = resized(a.placed, len(a.queries))
-	a.keys = resized(a.keys, len(tokens)*c.KVHeads*c.HeadDim)
-	a.values = resized(a.values, len(a.keys))
+	a.queries = xslices.Resize(a.queries, len(tokens)*c.Heads*c.HeadDim)
+	a.placed = xslices.Resize(a.placed, len(a.queries))
+	a.keys = xslices.Resize(a.keys, len(tokens)*c.KVHeads*c.HeadDim)
+	a.values = xslices.Resize(a.values, len(a.keys))
 
 	for first, end := 0, 0; first < len(tokens); first = end {
 		limit := min(a.groupTokens(), segmentTokens-tokens[first].position%segmentTokens)

@@ -3,6 +3,8 @@ package engine
 import (
 	"math"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/kernel"
 )
 
@@ -33,7 +35,7 @@ type backwardBuffers struct {
 }
 
 func (a *attentionBackward) plan(forward *attention, lengths []int) {
-	a.forward, a.sequences, a.workers = forward, a.sequences[:0], resized(a.workers, len(forward.spare))
+	a.forward, a.sequences, a.workers = forward, a.sequences[:0], xslices.Resize(a.workers, len(forward.spare))
 	first := 0
 	for _, n := range lengths {
 		if n > 0 {
@@ -66,7 +68,7 @@ func (a *attentionBackward) run(chunk, worker int) {
 	}
 	keys, values := headOf(r.keys, c.KVHeads, kvHead), headOf(r.values, c.KVHeads, kvHead)
 	b.keys = a.placed(b.keys, keys, sequence.first, a.layer.keyNorm)
-	b.dKeys, b.dValues, b.dQueries = zeroed(b.dKeys, n*dim), zeroed(b.dValues, n*dim), resized(b.dQueries, n*dim)
+	b.dKeys, b.dValues, b.dQueries = zeroed(b.dKeys, n*dim), zeroed(b.dValues, n*dim), xslices.Resize(b.dQueries, n*dim)
 	for head := kvHead * sharing; head < (kvHead+1)*sharing; head++ {
 		queries := headOf(r.queries, c.Heads, head)
 		b.queries = a.placed(b.queries, queries, sequence.first, a.layer.queryNorm)
@@ -85,7 +87,7 @@ func (a *attentionBackward) run(chunk, worker int) {
 func (b *backwardBuffers) attend(tier kernel.Tier, first, end int, values, dAttended Dense) {
 	rows, dim, stride := end-first, values.Cols, roundUp(end, kernel.PanelRows)
 	part := func(values []float32, first int) Dense { return AsRows(values[first*dim:end*dim], dim) }
-	b.weights, b.dWeights = resized(b.weights, rows*stride), resized(b.dWeights, rows*stride)
+	b.weights, b.dWeights = xslices.Resize(b.weights, rows*stride), xslices.Resize(b.dWeights, rows*stride)
 	weights, dWeights := AsRows(b.weights, stride).block(0, 0, rows, end), AsRows(b.dWeights, stride).block(0, 0, rows, end)
 	dAttended, values = dAttended.block(first, 0, rows, dim), values.block(0, 0, end, dim)
 
@@ -122,7 +124,7 @@ func (a *attentionBackward) placed(dst []float32, head Dense, firstRow int, norm
 // unplace replaces one head's queries or keys by their gradients, given those of the placed ones.
 func (a *attentionBackward) unplace(b *backwardBuffers, head Dense, gradients []float32, firstRow int, norm, dNorm []float32) {
 	s := a.forward.stage
-	b.normed = resized(b.normed, head.Cols)
+	b.normed = xslices.Resize(b.normed, head.Cols)
 	for row := range head.Rows {
 		gradient := gradients[row*head.Cols:][:head.Cols]
 		a.forward.rope.undo(gradient, firstRow+row)
@@ -139,7 +141,7 @@ func (a *attentionBackward) unplace(b *backwardBuffers, head Dense, gradients []
 }
 
 func zeroed(s []float32, n int) []float32 {
-	s = resized(s, n)
+	s = xslices.Resize(s, n)
 	clear(s)
 	return s
 }

@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/gimbal/gimbal/internal/kernel"
+import (
+	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/xslices"
+)
 
 // waveBytes is about the most memory that segments' results take while they wait to be merged.
 const waveBytes = 2 << 20
@@ -66,7 +69,7 @@ func (a *attention) planWave(groups []group) []group {
 			next.peaksAt += partials * peaks
 		}
 	}
-	w.mixed, w.peaks, w.sums = resized(w.mixed, next.mixedAt), resized(w.peaks, next.peaksAt), resized(w.sums, next.peaksAt)
+	w.mixed, w.peaks, w.sums = xslices.Resize(w.mixed, next.mixedAt), xslices.Resize(w.peaks, next.peaksAt), xslices.Resize(w.sums, next.peaksAt)
 	return groups
 }
 

@@ -3,6 +3,8 @@ package engine
 import (
 	"sync"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/kernel"
 )
 
@@ -49,7 +51,7 @@ func (p *Pool) multiply(dst, a, b Dense, add bool) {
 	}
 	job, _ := denseProducts.Get().(*denseProduct)
 	defer denseProducts.Put(job)
-	job.workers = resized(job.workers, len(p.workers))
+	job.workers = xslices.Resize(job.workers, len(p.workers))
 	job.tier, job.dst, job.a, job.b, job.add = p.tier, dst, job.workers[0].byRows(a), b, add
 	p.run(job, ceilDiv(b.Cols, kernel.PanelRows))
 	job.dst, job.a, job.b = Dense{}, Dense{}, Dense{}
@@ -76,7 +78,7 @@ type multiplier struct {
 }
 
 func (m *multiplier) multiply(tier kernel.Tier, dst, a, b Dense, add bool) {
-	m.right = resized(m.right, kernel.F32.PackedBytes(b.Cols, b.Rows))
+	m.right = xslices.Resize(m.right, kernel.F32.PackedBytes(b.Cols, b.Rows))
 	packed := kernel.NewMatrix(kernel.F32, b.Cols, b.Rows, m.right)
 	if b.colStep == 1 {
 		for r := range b.Rows {
@@ -99,7 +101,7 @@ func (m *multiplier) byRows(a Dense) Dense {
 		return a
 	}
 	const band = 16 // rows written together: one cache line of each column
-	m.left = resized(m.left, a.Rows*a.Cols)
+	m.left = xslices.Resize(m.left, a.Rows*a.Cols)
 	for first := 0; first < a.Rows; first += band {
 		dst := m.left[first*a.Cols:]
 		for c := range a.Cols {

@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/gimbal/gimbal/internal/kernel"
+import (
+	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/xslices"
+)
 
 // detour takes rows through adapters, beside the matrices that they change.
 type detour struct {
@@ -41,7 +44,7 @@ func (d *detour) add(layer, at int, input []float32, outputs ...[]float32) {
 			d.normed = a.stage.normalised(d.normed, src.Values)
 			src.Values = d.normed
 		}
-		d.narrow = resized(d.narrow, rows*s.down.Rows())
+		d.narrow = xslices.Resize(d.narrow, rows*s.down.Rows())
 		narrow := AsRows(d.narrow, s.down.Rows())
 		d.thin.queue(&s.down, src, narrow, false)
 		for i := range s.ups {
@@ -54,7 +57,7 @@ func (d *detour) add(layer, at int, input []float32, outputs ...[]float32) {
 // learn adds a site's gradients to sums, and leaves that of the narrow rows for carry. before is those rows as add made them.
 func (d *detour) learn(a *Adapter, s *site, sums Factors, input, before []float32, flows []flow) {
 	pool, narrow := a.stage.pool, AsRows(before, s.down.Rows())
-	d.narrow = resized(d.narrow, len(before))
+	d.narrow = xslices.Resize(d.narrow, len(before))
 	dNarrow := AsRows(d.narrow, narrow.Cols)
 	for i, f := range flows {
 		output := AsRows(f.gradient, f.weights.Rows())

@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/gimbal/gimbal/internal/kernel"
+import (
+	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/xslices"
+)
 
 // feedForward is the job of the gate and up products. SwiGLU and quantisation follow while the
 // results are still in the worker's cache.
@@ -52,7 +55,7 @@ type gating struct {
 const gatingChunk = 1 << 14
 
 func (g *gating) forward(pool *Pool, r *record) []float32 {
-	g.tier, g.record, g.reverse, g.hidden = pool.tier, r, false, resized(g.hidden, len(r.gate))
+	g.tier, g.record, g.reverse, g.hidden = pool.tier, r, false, xslices.Resize(g.hidden, len(r.gate))
 	pool.run(g, ceilDiv(len(r.gate), gatingChunk))
 	return g.hidden
 }

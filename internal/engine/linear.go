@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/gimbal/gimbal/internal/kernel"
+import (
+	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/xslices"
+)
 
 // chunkBytes is about how many bytes of weights a worker takes at a time: they stay in its L2
 // cache while all the rows of a batch pass over them.
@@ -57,9 +60,9 @@ func (a *activations) resize(count int, reader *linear) {
 	a.count, a.width = count, reader.Cols()
 	a.values, a.blocks = a.values[:0], a.blocks[:0]
 	if reader.Format().Quantised() {
-		a.blocks = resized(a.blocks, count*a.width/kernel.BlockSize)
+		a.blocks = xslices.Resize(a.blocks, count*a.width/kernel.BlockSize)
 	} else {
-		a.values = resized(a.values, count*a.width)
+		a.values = xslices.Resize(a.values, count*a.width)
 	}
 }
 
@@ -131,7 +134,7 @@ type intake struct {
 }
 
 func (in *intake) normalised(pool *Pool, src []float32, epsilon float64, reader *linear) activations {
-	in.normalise, in.epsilon, in.spare = true, epsilon, resized(in.spare, len(pool.workers))
+	in.normalise, in.epsilon, in.spare = true, epsilon, xslices.Resize(in.spare, len(pool.workers))
 	return in.compute(pool, src, reader)
 }
 
@@ -155,7 +158,7 @@ func (in *intake) run(chunk, worker int) {
 	for row := chunk * rowsPerChunk; row < min((chunk+1)*rowsPerChunk, in.count); row++ {
 		values := in.src[row*in.width:][:in.width]
 		if in.normalise {
-			in.spare[worker] = resized(in.spare[worker], in.width)
+			in.spare[worker] = xslices.Resize(in.spare[worker], in.width)
 			in.tier.Normalise(in.spare[worker], values, in.epsilon)
 			values = in.spare[worker]
 		}
@@ -163,14 +166,6 @@ func (in *intake) run(chunk, worker int) {
 	}
 }
 
-// resized returns s with length n, and any contents. It allocates only to grow.
-func resized[T any](s []T, n int) []T {
-	if cap(s) < n {
-		return make([]T, n, max(n, cap(s)*5/4))
-	}
-	return s[:n]
-}
+func ceilDiv(n, unit int) int { return (n + unit - 1) / unit }
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
-func roundUp(a, step int) int { return ceilDiv(a, step) * step }
+func roundUp(n, unit int) int { return ceilDiv(n, unit) * unit }

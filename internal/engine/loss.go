@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/kernel"
 )
 
@@ -27,7 +29,7 @@ func (t *Tape) Loss(x []float32, targets []int32, gradient []float32, grads Tens
 		defer s.headMu.Unlock()
 		for first := 0; first < len(targets); first += passRows {
 			end := min(first+passRows, len(targets))
-			t.loss.logits = resized(t.loss.logits, (end-first)*s.config.Vocab)
+			t.loss.logits = xslices.Resize(t.loss.logits, (end-first)*s.config.Vocab)
 			s.applyHead(x[first*width:end*width], t.loss.logits)
 			loss += t.loss.compute(s.pool, targets[first:end])
 			if gradient != nil {
@@ -43,12 +45,12 @@ func (t *Tape) Loss(x []float32, targets []int32, gradient []float32, grads Tens
 // backwardHead goes from the logits' gradient to that of x, which it leaves in t.dNormed.
 func (t *Tape) backwardHead(x []float32, grads Tensors) {
 	s, w := t.stage, t.stage.weights
-	t.dNormed = resized(t.dNormed, len(x))
+	t.dNormed = xslices.Resize(t.dNormed, len(x))
 	if !s.config.TiedHead {
 		t.throughNorm(inHead, x, grads, flow{&w.head, t.loss.logits})
 		return
 	}
-	t.dMixed = resized(t.dMixed, len(x))
+	t.dMixed = xslices.Resize(t.dMixed, len(x))
 	t.through(inHead, t.dMixed, grads, func() []float32 { return s.head.mixed }, flow{&w.embedding, t.loss.logits})
 	t.throughNorm(inHead, x, grads, flow{&w.headMix, t.dMixed})
 }
@@ -79,7 +81,7 @@ type crossEntropy struct {
 }
 
 func (c *crossEntropy) compute(pool *Pool, targets []int32) (sum float64) {
-	c.tier, c.targets, c.losses, c.spare = pool.tier, targets, resized(c.losses, len(targets)), resized(c.spare, len(pool.workers))
+	c.tier, c.targets, c.losses, c.spare = pool.tier, targets, xslices.Resize(c.losses, len(targets)), xslices.Resize(c.spare, len(pool.workers))
 	pool.run(c, len(targets))
 	for _, loss := range c.losses {
 		sum += loss
@@ -94,7 +96,7 @@ func (c *crossEntropy) run(row, worker int) {
 		clear(logits)
 		return
 	}
-	c.spare[worker] = resized(c.spare[worker], roundUp(vocab, kernel.Lanes))
+	c.spare[worker] = xslices.Resize(c.spare[worker], roundUp(vocab, kernel.Lanes))
 	weights := c.spare[worker]
 	copy(weights, logits)
 	sum := c.tier.Softmax(weights, vocab)

@@ -1,5 +1,9 @@
 package engine
 
+import (
+	"github.com/gimbal/gimbal/internal/xslices"
+)
+
 // passRows is the most tokens that go through the layers together. It bounds the buffers, and is
 // a multiple of every tile's height.
 const passRows = 288
@@ -83,7 +87,7 @@ func (p *pass) project(index int, x []float32) {
 // widen returns the feed-forward network's hidden rows, and leaves its gate and up in r.
 func (p *pass) widen(index int, x []float32, r *record) []float32 {
 	pool, c, l := p.stage.pool, &p.stage.config, &p.stage.weights.layers[index]
-	r.gate, r.up = resized(r.gate, len(x)/c.Width*c.FFN), resized(r.up, len(x)/c.Width*c.FFN)
+	r.gate, r.up = xslices.Resize(r.gate, len(x)/c.Width*c.FFN), xslices.Resize(r.up, len(x)/c.Width*c.FFN)
 	p.product.compute(pool, p.intake.normalised(pool, x, c.NormEps, &l.gate),
 		target{weights: &l.gate, dst: r.gate}, target{weights: &l.up, dst: r.up})
 	p.detour.add(index, atGate, x, r.gate, r.up)
@@ -102,7 +106,7 @@ func (p *pass) write(index, at int, input, x []float32) {
 
 // normalised returns the rows of x, each divided by its root mean square, in the memory of spare.
 func (s *Stage) normalised(spare, x []float32) []float32 {
-	spare = resized(spare, len(x))
+	spare = xslices.Resize(spare, len(x))
 	for at := 0; at < len(x); at += s.config.Width {
 		s.pool.tier.Normalise(spare[at:], x[at:at+s.config.Width], s.config.NormEps)
 	}

@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/model"
 )
@@ -58,7 +60,7 @@ func (p *Port) ApplyBack(pool *Pool, dst, src []float32) {
 	defer p.mu.Unlock()
 	if p.back.memory == nil && p.forth.memory != nil {
 		p.allocate(&p.back, p.forth.Format(), p.forth.Cols())
-		p.spare = resized(p.spare, p.forth.Cols())
+		p.spare = xslices.Resize(p.spare, p.forth.Cols())
 		pool.tier.Transpose(&p.back.Matrix, &p.forth.Matrix, p.spare)
 	}
 	p.apply(&p.back, pool, dst, src)

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -181,7 +183,7 @@ func (s *Stage) applyHead(x, logits []float32) {
 		h.product.compute(s.pool, h.intake.normalised(s.pool, x, s.config.NormEps, &w.head), target{weights: &w.head, dst: logits})
 		return
 	}
-	h.mixed = resized(h.mixed, len(x))
+	h.mixed = xslices.Resize(h.mixed, len(x))
 	h.product.compute(s.pool, h.intake.normalised(s.pool, x, s.config.NormEps, &w.headMix), target{weights: &w.headMix, dst: h.mixed})
 	h.product.compute(s.pool, h.intake.unchanged(s.pool, h.mixed, &w.embedding), target{weights: &w.embedding, dst: logits})
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/model"
 )
@@ -133,7 +135,7 @@ func (t *Tape) Backward(gradient []float32, grads Tensors) error {
 			return fmt.Errorf("the gradient has %d values, but the forward pass had %d", len(gradient), want)
 		}
 		t.recorded = false
-		t.dNormed = resized(t.dNormed, len(gradient))
+		t.dNormed = xslices.Resize(t.dNormed, len(gradient))
 		for index := len(t.layers) - 1; index >= 0; index-- {
 			t.backwardLayer(index, gradient, grads)
 		}
@@ -151,7 +153,7 @@ func (t *Tape) backwardLayer(index int, dx []float32, grads Tensors) {
 	t.throughNorm(first+atGate, r.middle, grads, flow{&l.gate, r.gate}, flow{&l.up, r.up})
 	addTo(dx, t.dNormed)
 
-	t.dAttended = resized(t.dAttended, len(r.attended))
+	t.dAttended = xslices.Resize(t.dAttended, len(r.attended))
 	t.through(first+atOutput, t.dAttended, grads, func() []float32 { return r.attended }, flow{&l.output, dx})
 	t.attention.compute(l, r, t.dAttended, grads)
 	t.throughNorm(first+atQueries, r.start, grads, flow{&l.query, r.queries}, flow{&l.key, r.keys}, flow{&l.value, r.values})

@@ -3,6 +3,8 @@ package engine
 import (
 	"fmt"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/model"
 )
@@ -103,7 +105,7 @@ func (s *Stage) transposeOf(l *linear) *linear {
 		l.transpose = &linear{Matrix: kernel.NewMatrix(format, l.Cols(), l.Rows(), make([]byte, format.PackedBytes(l.Cols(), l.Rows())))}
 	}
 	if !l.transposeFresh {
-		s.transposeSpare = resized(s.transposeSpare, kernel.BlockSize*l.Cols())
+		s.transposeSpare = xslices.Resize(s.transposeSpare, kernel.BlockSize*l.Cols())
 		s.pool.tier.Transpose(&l.transpose.Matrix, &l.Matrix, s.transposeSpare)
 		l.transposeFresh = true
 	}

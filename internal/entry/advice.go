@@ -39,7 +39,7 @@ func (e *Entry) advise() {
 }
 
 func (e *Entry) adviseOnce(told map[*wire.Channel]advised) map[*wire.Channel]advised {
-	onCycle, _ := e.ring(nil).Cycles()
+	onCycle, _ := e.ring(need{}, nil).Cycles()
 	entries := otherEntries(e.Members)
 	slices.Sort(entries)
 	entries = entries[:min(len(entries), p2p.MaxEntries)]

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/query"
@@ -19,7 +21,7 @@ func (e *Entry) serveClient(channel *wire.Channel) {
 	ctx, cancel := context.WithCancel(e.ctx)
 	defer cancel()
 	var request query.Request
-	err := readFirst(channel, query.KindRequest, &request)
+	err := channel.Expect(query.KindRequest, requestTimeout, &request)
 	if err == nil {
 		go func() {
 			defer cancel() // The client has hung up, or the answer is over.
@@ -35,32 +37,12 @@ func (e *Entry) serveClient(channel *wire.Channel) {
 	channel.Close(err)
 }
 
-// readFirst reads the packet with which a channel must begin.
-func readFirst(channel *wire.Channel, kind wire.Kind, message any) error {
-	late := time.AfterFunc(requestTimeout, func() { channel.Close(wire.Refuse(wire.Invalid, "no request came within %s", requestTimeout)) })
-	defer late.Stop()
-	packet, err := channel.Receive()
-	if err != nil {
-		return err
-	}
-	if packet.Kind != kind {
-		return wire.Refuse(wire.Invalid, "the first packet must be of kind %d", kind)
-	}
-	return packet.Decode(message)
-}
-
 func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query.Request) error {
 	client, config := channel.Peer(), e.Self.Manifest.Config
 	if err := request.Validate(config); err != nil {
 		return err
 	}
-	if e.Links.View().Stale {
-		return errStale
-	}
-	if err := charge(ctx, func() error { return e.Ledger.Admit(client, len(request.Prompt)*request.Copies()) }); err != nil {
-		return err
-	}
-	leave, err := e.gate.enter(ctx, client)
+	leave, err := e.admit(ctx, client, len(request.Prompt)*request.Copies())
 	if err != nil {
 		return err
 	}
@@ -70,7 +52,7 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 		return err
 	}
 	var earlier *prefix
-	asker := owner{client, request.CacheScope}
+	asker := owner{client, request.CacheScope, request.Version}
 	if request.Copies() == 1 {
 		earlier = e.prefixes.take(asker, request.Prompt)
 	}
@@ -89,7 +71,7 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 		kept.owner, kept.draft = asker, decoder.draft
 		e.prefixes.add(kept)
 	}
-	e.audits.noteSession(max(charged-done.Cached, 0), capacity)
+	e.audits.noteSession(max(charged-done.Cached, 0), capacity, request.Version)
 	if err == nil {
 		done.Drafted, done.Guessed = decoder.guesser.Sent, decoder.guesser.Right
 		channel.Send(query.KindDone, done)
@@ -97,11 +79,27 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 	return err
 }
 
+// admit lets a client begin a session with so many tokens, once it has had its turn.
+func (e *Entry) admit(ctx context.Context, client peer.ID, tokens int) (leave func(), err error) {
+	if e.Links.View().Stale {
+		return nil, errStale
+	}
+	if err := charge(ctx, func() error { return e.Ledger.Admit(client, tokens) }); err != nil {
+		return nil, err
+	}
+	return e.gate.enter(ctx, client)
+}
+
+// Charge bills a client for tokens that are about to be computed.
+func (e *Entry) Charge(ctx context.Context, client peer.ID, tokens int) error {
+	return charge(ctx, func() error { return e.Ledger.Earn(client, tokens, 0) })
+}
+
 // generate returns how many tokens the client was charged for.
 func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request query.Request, decoder *decoder) (charged int, err error) {
 	earn := func(tokens int) error {
 		tokens *= request.Copies()
-		err := charge(ctx, func() error { return e.Ledger.Earn(channel.Peer(), tokens, 0) })
+		err := e.Charge(ctx, channel.Peer(), tokens)
 		if err == nil {
 			charged += tokens
 		}

@@ -19,7 +19,7 @@ func (e *Entry) admitHolder(channel *wire.Channel) (*holder, error) {
 		return nil, err
 	}
 	var arrival control.Arrival
-	if err := readFirst(channel, control.KindArrive, &arrival); err != nil {
+	if err := channel.Expect(control.KindArrive, requestTimeout, &arrival); err != nil {
 		return nil, err
 	}
 	if e.Links.View().Stale {

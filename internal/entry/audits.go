@@ -9,6 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/training"
+
 	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/links"
@@ -29,7 +34,9 @@ type audits struct {
 	// traffic and spent are in tokens. An audit that finds a fault overdraws, and later ones wait until that is made up.
 	traffic, spent atomic.Int64
 	// capacity is the room that the latest client's session asked for, which an audit asks for too.
-	capacity            atomic.Int64
+	capacity atomic.Int64
+	// version is that session's too, so that versions are audited as often as they are used.
+	version             atomic.Pointer[cid.Cid]
 	done, disagreements atomic.Int64
 	urgent              atomic.Bool
 	wake                backoff.Nudge
@@ -41,10 +48,11 @@ type audits struct {
 
 func newAudits(e *Entry) *audits {
 	m := e.Self.Manifest
-	return &audits{entry: e, wake: backoff.NewNudge(), auditor: audit.New(audit.ToleranceFor(m.Quant)), decoys: decoys{dir: e.Dir, config: m.Config}}
+	return &audits{entry: e, wake: backoff.NewNudge(), auditor: audit.New(audit.ToleranceFor(m.Quant)), decoys: decoys{codec: e.codec, config: m.Config}}
 }
 
-func (a *audits) noteSession(tokens, capacity int) {
+func (a *audits) noteSession(tokens, capacity int, version cid.Cid) {
+	a.version.Store(&version)
 	a.traffic.Add(int64(tokens))
 	a.capacity.Store(int64(capacity))
 	a.wake.Send()
@@ -87,20 +95,35 @@ func (a *audits) run(ctx context.Context) {
 
 func (a *audits) allowance() int64 { return a.traffic.Load()/trafficPerAuditToken - a.spent.Load() }
 
+// once audits the base model if the latest session's version has no second route.
 func (a *audits) once(ctx context.Context) (audit.Finding, error) {
+	if version := a.version.Load(); version != nil && version.Defined() {
+		if finding, err := a.answers(ctx, *version); finding.Compared {
+			return finding, err
+		}
+	}
+	return a.answers(ctx, cid.Undef)
+}
+
+func (a *audits) answers(ctx context.Context, version cid.Cid) (audit.Finding, error) {
+	return a.compare(ctx, need{version: version}, "", func(route routing.Route, d *decoy) (audit.Trace, error) { return a.trace(ctx, route, version, d) })
+}
+
+// compare runs one decoy on two routes, and on more if they differ. suspect may be empty.
+func (a *audits) compare(ctx context.Context, n need, suspect peer.ID, run func(routing.Route, *decoy) (audit.Trace, error)) (audit.Finding, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e := a.entry
-	self, holders := e.usable(nil)
+	self, holders := e.usable(n, nil)
 	var decoy *decoy
 	finding, err := a.auditor.Audit(audit.Ring{
-		Entry: self, Stages: len(e.Self.Manifest.Stages), Holders: holders, Operators: e.holders.operators(),
+		Entry: self, Stages: len(e.Self.Manifest.Stages), Holders: holders, Operators: e.holders.operators(), Suspect: suspect,
 		Run: func(route routing.Route) (audit.Trace, error) {
 			if decoy == nil {
 				decoy = a.decoys.next()
 			}
 			a.spent.Add(int64(len(decoy.prompt) + decoy.steps))
-			trace, err := a.trace(ctx, route, decoy)
+			trace, err := run(route, decoy)
 			if errors.Is(err, links.ErrNotFinite) {
 				return nil, nil
 			}
@@ -129,9 +152,9 @@ func (a *audits) once(ctx context.Context) (audit.Finding, error) {
 }
 
 // trace is a session like any other: a prefill, then a few tokens at a time. The first route to finish fixes the answer for the rest.
-func (a *audits) trace(ctx context.Context, route routing.Route, d *decoy) (audit.Trace, error) {
+func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid, d *decoy) (audit.Trace, error) {
 	e := a.entry
-	l, err := e.openLap(ctx, route, a.disguise(len(d.prompt)+d.steps), nil)
+	l, err := e.openLap(ctx, route, version, a.disguise(len(d.prompt)+d.steps), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -162,4 +185,25 @@ func (a *audits) trace(ctx context.Context, route routing.Route, d *decoy) (audi
 		}
 		text = append(text, frames[sent]...)
 	}
+}
+
+// gradients is a lesson like any other, on a new adapter. Its trace is the length of the gradient that comes back for each
+// token, since in quantised shards the directions differ too much between honest routes.
+func (a *audits) gradients(ctx context.Context, route routing.Route, settings training.Settings, d *decoy) (trace audit.Trace, err error) {
+	c, err := a.entry.openCircuit(ctx, route, settings)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	c.onGradient = func(x []float32) {
+		for row := range slices.Chunk(x, a.entry.Self.Manifest.Config.Width) {
+			trace = append(trace, []float32{float32(training.Norm(training.Squares(row)))})
+		}
+	}
+	tokens := d.prompt[:min(len(d.prompt), settings.Window)]
+	outcome, err := c.teach(training.Lesson{Sequences: []training.Sequence{{Tokens: tokens[:len(tokens)-1], Targets: tokens[1:]}}, Rate: 1})
+	if err == nil && !outcome.IsFinite() {
+		err = links.ErrNotFinite
+	}
+	return trace, err
 }

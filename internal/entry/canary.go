@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ipfs/go-cid"
+
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/links"
@@ -46,7 +48,7 @@ func (c *canaries) run(ctx context.Context) {
 	defer running.Wait()
 	for {
 		changed, began := c.entry.holders.next(), time.Now()
-		for _, route := range c.due(c.entry.ring(nil)) {
+		for _, route := range c.due(c.entry.ring(need{}, nil)) {
 			running.Go(func() { c.try(ctx, route) })
 		}
 		if !backoff.Sleep(ctx, max(5*time.Millisecond, 20*time.Since(began)), nil) || !backoff.Sleep(ctx, canaryRetry, changed) {
@@ -99,7 +101,7 @@ func (c *canaries) try(ctx context.Context, route canaryRoute) {
 	wrong := err == nil && !passed
 	if wrong {
 		err = errors.New("it came back wrong")
-		e.suspicion.strike(peersOf(route.Route)[1:], time.Now())
+		e.suspicion.strike(route.Holders(), time.Now())
 	}
 	var judged []transform.LinkID
 	c.mu.Lock()
@@ -134,9 +136,9 @@ func (c *canaries) annotate(err error) error {
 
 func (e *Entry) runCanary(ctx context.Context, route routing.Route) (passed bool, err error) {
 	m := e.Self.Manifest
-	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &hopError{suspects: peersOf(route)[1:], cause: errors.New("nothing came back in time")})
+	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &hopError{suspects: route.Holders(), cause: errors.New("nothing came back in time")})
 	defer cancel()
-	l, err := e.openLap(ctx, route, e.audits.disguise(len(m.Canary.Prompt)), nil)
+	l, err := e.openLap(ctx, route, cid.Undef, e.audits.disguise(len(m.Canary.Prompt)), nil)
 	if err != nil {
 		return false, err
 	}

@@ -13,28 +13,20 @@ import (
 	"github.com/gimbal/gimbal/routing"
 )
 
-const (
-	// How long a session waits for a route to appear. Holders take a few seconds to find an entry that has just started.
-	routePatience   = 3 * time.Second
-	startUpPatience = 8 * time.Second
-	// Routes that may fail in a row, with no token between them.
-	maxFailures = 12
-)
+// Routes that may fail in a row, with no token between them.
+const maxFailures = 12
 
 // A course is a session's tokens on whatever route works. When a lap fails, it prefills them all on another.
 type course struct {
-	entry    *Entry
-	capacity int  // tokens
-	noWait   bool // for a missing stage
+	search
+	capacity int // tokens
 	// text is the tokens so far, guesses included, and wanted the position of the next state to give out.
 	text    []int32
 	wanted  int
 	earlier *prefix // for the first lap to resume
 	lap     *lap
-	choose  func() (routing.Route, error)
-	// refusals holds the holders that have no room for this session, and failed counts the failed routes that each was on.
-	refusals map[peer.ID]*hopError
-	failed   map[peer.ID]int
+	// failed counts the failed routes that each holder was on.
+	failed map[peer.ID]int
 
 	cached    int
 	failovers int
@@ -49,7 +41,7 @@ func (c *course) weigh(h *routing.Holder) bool {
 		const prefillSpeedUp, usualAnswer = 6, 50
 		h.Penalty += tokenTime(h.Speed) * time.Duration(len(c.earlier.tokens)) / (prefillSpeedUp * usualAnswer)
 	}
-	return c.refusals[h.ID] == nil
+	return c.hasRoom(h)
 }
 
 // put replaces the text from position on. At position 0 it is the prompt, of which only the last state is wanted.
@@ -102,9 +94,7 @@ func (c *course) persist(ctx context.Context, work func() error) error {
 		if failures == maxFailures {
 			return wire.Refuse(wire.Unavailable, "%d routes failed in a row, the last %v; `peernode status` on the entry shows the holders", failures, err)
 		}
-		c.entry.Log.Info("a route failed; trying another", "cause", err)
-		c.entry.failovers.Add(1)
-		c.entry.suspicion.strike(hop.suspects, time.Now())
+		c.entry.noteFailure(hop)
 		for _, hop := range route {
 			c.failed[hop.Peer]++
 		}
@@ -112,71 +102,17 @@ func (c *course) persist(ctx context.Context, work func() error) error {
 	}
 }
 
-// open makes sure that there is a lap, and returns the route that it has or tried. It waits a little for a missing stage, and longer for a full one.
+// open makes sure that there is a lap, and returns the route that it has or tried.
 func (c *course) open(ctx context.Context) (routing.Route, error) {
-	began := time.Now()
-	for c.lap == nil {
-		changed := c.entry.holders.next()
-		route, err := c.choose()
-		if err == nil {
-			c.lap, err = c.entry.openLap(ctx, route, c.capacity, c.earlier)
-			if err == nil {
-				c.cached, c.earlier = max(c.cached, c.lap.cached), nil
-			}
-			if hop, ok := errors.AsType[*hopError](err); ok && isNoRoom(err) && len(hop.suspects) > 0 {
-				c.refusals[hop.suspects[0]] = hop
-				continue
-			}
-			if wire.CodeOf(err) != wire.Busy {
-				return route, err
-			}
-		} else {
-			err = c.explain(err)
+	if c.lap != nil {
+		return c.lap.route, nil
+	}
+	return c.find(ctx, func(route routing.Route) (err error) {
+		if c.lap, err = c.entry.openLap(ctx, route, c.need.version, c.capacity, c.earlier); err == nil {
+			c.cached, c.earlier = max(c.cached, c.lap.cached), nil
 		}
-		if time.Since(began) >= c.patience(err) {
-			return nil, err
-		}
-		if !backoff.Sleep(ctx, 200*time.Millisecond, changed) {
-			return nil, context.Cause(ctx)
-		}
-		clear(c.refusals)
-	}
-	return c.lap.route, nil
-}
-
-func isNoRoom(err error) bool {
-	return slices.Contains([]wire.Code{wire.Busy, wire.Invalid}, wire.CodeOf(err))
-}
-
-// explain gives a holder's own reason if the gap is only where that holder was left out.
-func (c *course) explain(err error) error {
-	gap, _ := errors.AsType[*routing.Gap](err)
-	var reason error
-	for _, refusal := range c.refusals {
-		if gap != nil && (gap.Unlinked || gap.Stage == refusal.stage) && (reason == nil || wire.CodeOf(refusal) == wire.Busy) {
-			reason = refusal.cause
-		}
-	}
-	if reason == nil {
-		return wire.Refuse(wire.Unavailable, "%v", c.entry.canaries.annotate(err))
-	}
-	return reason
-}
-
-func (c *course) patience(err error) time.Duration {
-	switch wire.CodeOf(err) {
-	case wire.Busy:
-		return maxQueueWait
-	case wire.Invalid:
-		return 0
-	}
-	if c.noWait {
-		return 0
-	}
-	if time.Since(c.entry.started) < startUpPatience {
-		return startUpPatience
-	}
-	return routePatience
+		return err
+	})
 }
 
 func (c *course) close(keep bool) {

@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/text"
 )
@@ -29,7 +28,7 @@ type decoy struct {
 // decoys makes prompts that begin as real ones do, with the chat template, and go on with the model's own earlier words.
 // No client's text is ever used.
 type decoys struct {
-	dir    folder.Dir
+	codec  func() (*text.Codec, error)
 	config model.Config
 
 	framed         bool
@@ -39,7 +38,9 @@ type decoys struct {
 
 func (d *decoys) next() *decoy {
 	if !d.framed {
-		d.prefix, d.suffix = chatFrame(d.dir, d.config.Vocab)
+		if codec, err := d.codec(); err == nil {
+			d.prefix, d.suffix = chatFrame(codec, d.config.Vocab)
+		}
 		d.framed = true
 	}
 	length := maxDecoyQuestion/2 + rand.N(maxDecoyQuestion/2)
@@ -65,15 +66,7 @@ func (d *decoys) keep(frames [][]int32) {
 }
 
 // chatFrame returns the tokens that the template puts before and after a user's message, or none if there is no template.
-func chatFrame(dir folder.Dir, vocab int) (prefix, suffix []int32) {
-	var assets text.Assets
-	if dir.Read(folder.Text, &assets) != nil {
-		return nil, nil
-	}
-	codec, err := text.New(assets)
-	if err != nil {
-		return nil, nil
-	}
+func chatFrame(codec *text.Codec, vocab int) (prefix, suffix []int32) {
 	a, errA := codec.EncodeChat([]text.Message{{Role: "user", Content: "a"}})
 	b, errB := codec.EncodeChat([]text.Message{{Role: "user", Content: "b"}})
 	if errA != nil || errB != nil || len(a) != len(b) || slices.ContainsFunc(a, func(id int32) bool { return int(id) >= vocab }) {

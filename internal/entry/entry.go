@@ -8,6 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/adapters"
+	"github.com/gimbal/gimbal/internal/grammar"
+	"github.com/gimbal/gimbal/internal/text"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/backoff"
@@ -35,6 +39,7 @@ type Config struct {
 	Ledger  *ledger.Service
 	Stage   *stage.Stage
 	Links   *links.Links
+	Shelf   *adapters.Shelf
 	Log     *slog.Logger
 
 	Draft         *draft.Model
@@ -61,13 +66,20 @@ type Entry struct {
 	isolation *isolation
 	failovers atomic.Int64
 
-	vocabulary vocabulary
+	// Both are read when first needed: by an audit, or by a grammar.
+	codec func() (*text.Codec, error)
+	words func() *grammar.Vocabulary
 }
 
 // Start begins to serve holders and clients. ctx gives only its values.
 func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 	e := &Entry{Config: c, started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient)}
 	e.prefixes.forget = e.forgetPrefix
+	e.codec = sync.OnceValues(c.Dir.Codec)
+	e.words = sync.OnceValue(func() *grammar.Vocabulary {
+		codec, _ := e.codec() // The caller has checked.
+		return grammar.NewVocabulary(codec, c.Self.Manifest.Config.Vocab)
+	})
 	e.tokens, e.stepRate = ratchet.New(c.Dir), wire.NewLimiter(stepRate)
 	if e.isolation, err = openIsolation(c, e.holders.touch); err != nil {
 		return nil, err
@@ -133,7 +145,7 @@ type HolderState struct {
 
 // Ring returns the holders that report here, and why there is no route if there is none.
 func (e *Entry) Ring() ([]HolderState, error) {
-	ring := e.ring(nil)
+	ring := e.ring(need{}, nil)
 	onCycle, _ := ring.Cycles()
 	var states []HolderState
 	for _, h := range e.holders.snapshot() {

@@ -6,6 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ipfs/go-cid"
+
+	"github.com/gimbal/gimbal/internal/versions"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 	manet "github.com/multiformats/go-multiaddr/net"
 
@@ -35,16 +39,16 @@ func (h *holder) isElsewhere() bool {
 	return err != nil || !remote.IsLoopback() && !remote.Equal(local)
 }
 
-// holders is the entry's table of them, and of the laps that wait for their answers.
+// holders is the entry's table of them, and of the bookings that wait for their answers.
 type holders struct {
-	mu      sync.Mutex
-	byID    map[peer.ID]*holder
-	laps    map[links.Session]*lap
-	changed chan struct{} // closed and replaced whenever routes may have changed
+	mu       sync.Mutex
+	byID     map[peer.ID]*holder
+	bookings map[links.Session]*booking
+	changed  chan struct{} // closed and replaced whenever routes may have changed
 }
 
 func newHolders() *holders {
-	return &holders{byID: map[peer.ID]*holder{}, laps: map[links.Session]*lap{}, changed: make(chan struct{})}
+	return &holders{byID: map[peer.ID]*holder{}, bookings: map[links.Session]*booking{}, changed: make(chan struct{})}
 }
 
 // next returns a channel that closes at the next change.
@@ -108,9 +112,9 @@ func (t *holders) remove(h *holder, cause error) {
 		if t.byID[h.ID] == h {
 			delete(t.byID, h.ID)
 		}
-		for _, l := range t.laps {
-			if slices.Contains(l.holders, h) {
-				l.cancel(&hopError{stage: h.Stage, suspects: []peer.ID{h.ID}, cause: cause})
+		for _, b := range t.bookings {
+			if slices.Contains(b.holders, h) {
+				b.cancel(&hopError{stage: h.Stage, suspects: []peer.ID{h.ID}, cause: cause})
 			}
 		}
 	})
@@ -130,8 +134,8 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 	switch packet.Kind {
 	case control.KindReport:
 		return wire.On(packet, func(report control.Report) error {
-			if len(report.Links) > control.MaxLinks {
-				return wire.Refuse(wire.Invalid, "a report has at most %d links", control.MaxLinks)
+			if len(report.Links) > control.MaxLinks || len(report.Versions) > versions.MaxKept {
+				return wire.Refuse(wire.Invalid, "a report has at most %d links and %d versions", control.MaxLinks, versions.MaxKept)
 			}
 			t.update(func() { h.report = report })
 			return nil
@@ -140,13 +144,32 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 		return wire.On(packet, func(outcome control.Outcome) error {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			if l := t.laps[outcome.Session]; l != nil && slices.Contains(l.holders, h) {
-				l.hear(h, outcome, packet.Kind == control.KindLost)
+			if b := t.bookings[outcome.Session]; b != nil && slices.Contains(b.holders, h) {
+				b.hear(h, outcome, packet.Kind == control.KindLost)
+			}
+			return nil
+		})
+	case control.KindResult:
+		return wire.On(packet, func(r control.Result) error {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			if b := t.bookings[r.Session]; b != nil && slices.Contains(b.holders, h) {
+				b.deliver(result{h, r})
 			}
 			return nil
 		})
 	}
 	return nil
+}
+
+// A need is what a session asks of its holders. Every holder meets the zero one.
+type need struct {
+	version cid.Cid
+	trains  bool
+}
+
+func (n need) isMetBy(report control.Report) bool {
+	return (!n.trains || report.Trains) && (!n.version.Defined() || slices.Contains(report.Versions, n.version))
 }
 
 // unusable says why a holder can have no sessions, whatever its links.
@@ -162,19 +185,19 @@ func (e *Entry) unusable(h holder) string {
 	return ""
 }
 
-// ring joins up the usable holders. weigh, which may be nil, can add to a holder's penalty or leave it out.
-func (e *Entry) ring(weigh func(*routing.Holder) bool) *routing.Ring {
-	self, usable := e.usable(weigh)
+// ring joins up the usable holders that meet a need. weigh, which may be nil, can add to a holder's penalty or leave it out.
+func (e *Entry) ring(n need, weigh func(*routing.Holder) bool) *routing.Ring {
+	self, usable := e.usable(n, weigh)
 	return routing.NewRing(self, len(e.Self.Manifest.Stages), usable)
 }
 
-func (e *Entry) usable(weigh func(*routing.Holder) bool) (self routing.Holder, usable []routing.Holder) {
+func (e *Entry) usable(n need, weigh func(*routing.Holder) bool) (self routing.Holder, usable []routing.Holder) {
 	_, isolatedLinks := e.isolation.counts()
 	for _, h := range e.holders.snapshot() {
 		candidate := routing.Holder{
 			ID: h.ID, Stage: h.Stage, Speed: h.report.Speed, Sessions: h.sessions, Links: h.report.Links, Penalty: e.suspicion.penalty(h.ID, time.Now()),
 		}
-		if e.unusable(h) != "" || weigh != nil && !weigh(&candidate) {
+		if e.unusable(h) != "" || !n.isMetBy(h.report) || weigh != nil && !weigh(&candidate) {
 			continue
 		}
 		if isolatedLinks > 0 {

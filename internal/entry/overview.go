@@ -22,14 +22,14 @@ func (e *Entry) Overview() Overview {
 	}
 	e.holders.mu.Lock()
 	defer e.holders.mu.Unlock()
-	for _, l := range e.holders.laps {
-		o.Routes = append(o.Routes, l.route)
+	for _, b := range e.holders.bookings {
+		o.Routes = append(o.Routes, b.route)
 	}
 	return o
 }
 
 // RouteAmong returns the fastest route through the holders that allowed accepts, or an error that wraps a *routing.Gap.
 func (e *Entry) RouteAmong(allowed func(peer.ID) bool) (routing.Route, error) {
-	route, err := e.ring(func(h *routing.Holder) bool { return allowed(h.ID) }).Fastest()
+	route, err := e.ring(need{}, func(h *routing.Holder) bool { return allowed(h.ID) }).Fastest()
 	return route, e.canaries.annotate(err)
 }

@@ -35,8 +35,8 @@ func (e *Entry) newPanel(request query.Request, capacity int, earlier *prefix) *
 	p := &panel{entry: e, pairs: map[[2]*course]*audit.Comparison{}, routes: map[*course]routing.Route{}}
 	for range request.Copies() {
 		c := &course{
-			entry: e, capacity: capacity, noWait: request.NoWait, text: make([]int32, 0, capacity), earlier: earlier,
-			refusals: map[peer.ID]*hopError{}, failed: map[peer.ID]int{},
+			search:   search{entry: e, need: need{version: request.Version}, noWait: request.NoWait},
+			capacity: capacity, text: make([]int32, 0, capacity), earlier: earlier, failed: map[peer.ID]int{},
 		}
 		c.choose = func() (routing.Route, error) { return p.choose(c) }
 		for _, other := range p.courses {
@@ -50,15 +50,15 @@ func (e *Entry) newPanel(request query.Request, capacity int, earlier *prefix) *
 // choose finds a course a fast route that avoids the other courses' operators, and leaves room for those that have no route yet.
 func (p *panel) choose(c *course) (routing.Route, error) {
 	if len(p.courses) == 1 {
-		return p.entry.ring(c.weigh).Fastest()
+		return p.entry.ring(c.need, c.weigh).Fastest()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.routes, c)
-	plan := plan{p.entry, c.weigh, p.entry.holders.operators()}
+	plan := plan{p.entry, c.need, c.weigh, p.entry.holders.operators()}
 	route, err := plan.first(slices.Concat(slices.Collect(maps.Values(p.routes))...), len(p.courses)-len(p.routes))
 	if gap, ok := errors.AsType[*routing.Gap](err); ok {
-		if _, err := p.entry.ring(c.weigh).Fastest(); err != nil {
+		if _, err := p.entry.ring(c.need, c.weigh).Fastest(); err != nil {
 			return nil, err
 		}
 		return nil, fmt.Errorf("there are not %d routes that share no operator: stage %d has too few; ask for fewer --routes", len(p.courses), gap.Stage)
@@ -69,6 +69,7 @@ func (p *panel) choose(c *course) (routing.Route, error) {
 
 type plan struct {
 	entry     *Entry
+	need      need
 	weigh     func(*routing.Holder) bool
 	operators audit.Operators
 }
@@ -77,7 +78,7 @@ type plan struct {
 // that route without each of its holders in turn.
 func (p plan) first(taken routing.Route, n int) (routing.Route, error) {
 	fastest := func(except peer.ID) (routing.Route, error) {
-		return p.entry.ring(func(h *routing.Holder) bool {
+		return p.entry.ring(p.need, func(h *routing.Holder) bool {
 			return h.ID != except && !slices.ContainsFunc(taken, func(hop routing.Hop) bool { return p.operators.Same(hop.Peer, h.ID) }) && p.weigh(h)
 		}).Fastest()
 	}
@@ -166,7 +167,7 @@ func (p *panel) vote(states [][]float32) (agreed []float32, err error) {
 			return false
 		}
 		if c.lap != nil {
-			p.entry.suspicion.strike(c.lap.peers()[1:], time.Now())
+			p.entry.suspicion.strike(c.lap.route.Holders(), time.Now())
 			p.done.Outvoted++
 		}
 		p.retire(c, false)
@@ -193,7 +194,7 @@ func (p *panel) retire(c *course, keep bool) {
 func (p *panel) close(known []int32) (done query.Done, kept *prefix) {
 	for i, c := range p.courses {
 		if i == 0 && c.lap != nil {
-			p.done.Route = c.lap.peers()
+			p.done.Route = append([]peer.ID{p.entry.Self.ID}, c.lap.route.Holders()...)
 			if n := min(c.lap.computed, len(known)); len(p.courses) == 1 && n >= minPrefix {
 				kept = &prefix{session: c.lap.session, route: p.done.Route, tokens: slices.Clone(known[:n])}
 			}

@@ -3,13 +3,10 @@ package entry
 import (
 	"errors"
 	"slices"
-	"sync"
 
-	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/grammar"
 	"github.com/gimbal/gimbal/internal/query"
 	"github.com/gimbal/gimbal/internal/sample"
-	"github.com/gimbal/gimbal/internal/text"
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
@@ -35,12 +32,12 @@ func (e *Entry) newPicker(request query.Request) (*picker, error) {
 	if request.Grammar == nil {
 		return p, nil
 	}
-	words, err := e.vocabulary.load(e.Dir, e.Self.Manifest.Config.Vocab)
+	_, err := e.codec()
 	if err != nil {
 		e.Log.Warn("cannot enforce grammars", "error", err)
 		return nil, wire.Refuse(wire.Unavailable, "the entry cannot read its tokenizer")
 	}
-	if p.matcher, err = grammar.NewMatcher(request.Grammar, words, request.Stops, answered); err != nil {
+	if p.matcher, err = grammar.NewMatcher(request.Grammar, e.words(), request.Stops, answered); err != nil {
 		return nil, wire.Refuse(wire.Invalid, "%v", err)
 	}
 	return p, nil
@@ -78,27 +75,4 @@ func refuseGrammar(err error) error {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}
 	return err
-}
-
-// A vocabulary is read when the first grammar needs it.
-type vocabulary struct {
-	mu    sync.Mutex
-	words *grammar.Vocabulary
-}
-
-func (v *vocabulary) load(dir folder.Dir, size int) (*grammar.Vocabulary, error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.words == nil {
-		var assets text.Assets
-		if err := dir.Read(folder.Text, &assets); err != nil {
-			return nil, err
-		}
-		codec, err := text.New(assets)
-		if err != nil {
-			return nil, err
-		}
-		v.words = grammar.NewVocabulary(codec, size)
-	}
-	return v.words, nil
 }

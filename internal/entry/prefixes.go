@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ipfs/go-cid"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/control"
@@ -20,10 +22,11 @@ const (
 	maxPrefixes      = stage.MaxSessions - maxActive
 )
 
-// An owner is a client, or one of the users whom a client keeps apart.
+// An owner is a client, or one of the users whom a client keeps apart. Each version has caches of its own.
 type owner struct {
-	client peer.ID
-	scope  string
+	client  peer.ID
+	scope   string
+	version cid.Cid
 }
 
 // A prefix is a finished session whose caches its route has been asked to keep.

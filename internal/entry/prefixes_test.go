@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/gimbal/gimbal/internal/manifest"
 )
 
 func TestPrefixesStayWithTheirOwnerAndOneClientCannotPushOutAnother(t *testing.T) {
@@ -13,12 +15,12 @@ func TestPrefixesStayWithTheirOwnerAndOneClientCannotPushOutAnother(t *testing.T
 	ada := owner{client: "ada"}
 	c.add(&prefix{owner: ada, tokens: chat})
 	for i := range 100 {
-		c.add(&prefix{owner: owner{"bob", fmt.Sprint(i)}, tokens: chat})
+		c.add(&prefix{owner: owner{client: "bob", scope: fmt.Sprint(i)}, tokens: chat})
 	}
 	if len(c.all) != maxPrefixes || forgotten != 101-maxPrefixes {
 		t.Errorf("%d are kept, and %d were forgotten", len(c.all), forgotten)
 	}
-	for _, stranger := range []owner{{client: "bob"}, {"ada", "99"}} {
+	for _, stranger := range []owner{{client: "bob"}, {client: "ada", scope: "99"}, {client: "ada", version: manifest.DescribeBytes(nil).CID}} {
 		if c.take(stranger, chat) != nil {
 			t.Errorf("%v was given another's prefix", stranger)
 		}

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/text"
+
 	"github.com/gofrs/flock"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -48,6 +50,10 @@ const (
 	Bindings    Name = "bindings"
 	Tokens      Name = "tokens"
 	Isolated    Name = "isolated.json"
+	Versions    Name = "versions.json"
+	Pieces      Name = "pieces"
+	Runs        Name = "runs.json"
+	Tuning      Name = "tuning.json"
 	Book        Name = "book.json"
 	Status      Name = "status.json"
 )
@@ -101,7 +107,7 @@ func (d Dir) Damaged(name Name, cause error) error {
 		advice = "copy it from any other folder of this model, or run the command again with --join and your invite"
 	case Grant:
 		advice = "run the command again with --join and your invite, or a new one for the same stage"
-	case Peers, Neighbours, Revocations, Status, Text:
+	case Peers, Neighbours, Revocations, Status, Text, Versions:
 		advice = "delete it, and it will be made again"
 	case identityFile, Book:
 		advice = "restore it from a backup, or start afresh in a new --dir"
@@ -160,6 +166,15 @@ func (d Dir) Manifest() (*manifest.Manifest, error) {
 		return nil, d.Damaged(Manifest, err)
 	}
 	return m, nil
+}
+
+// Codec returns the folder's tokenizer and chat template.
+func (d Dir) Codec() (*text.Codec, error) {
+	data, err := os.ReadFile(d.Path(Text))
+	if err != nil {
+		return nil, err
+	}
+	return text.Load(data)
 }
 
 // Membership is who a folder's owner is in which model.

@@ -30,11 +30,8 @@ func newHandler(c *client.Client, keepAlive time.Duration) http.Handler {
 			writeError(w, newError(http.StatusMethodNotAllowed, "method_not_allowed", "", "this path takes only %s", method))
 		})
 	}
-	route(http.MethodGet, "/v1/models", func(w http.ResponseWriter, _ *http.Request) {
-		writeJSON(w, http.StatusOK, object{"object": "list", "data": []object{g.model()}})
-	})
-	// Any name means the one model, so that a program need not change the name that it has.
-	route(http.MethodGet, "/v1/models/{name...}", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, g.model()) })
+	route(http.MethodGet, "/v1/models", g.listModels)
+	route(http.MethodGet, "/v1/models/{name...}", g.showModel)
 	route(http.MethodPost, "/v1/chat/completions", g.answer(g.readChat))
 	route(http.MethodPost, "/v1/completions", g.answer(g.readCompletion))
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -44,18 +41,15 @@ func newHandler(c *client.Client, keepAlive time.Duration) http.Handler {
 	return mux
 }
 
-func (g *gateway) model() object {
-	return object{
-		"id": g.Manifest.Name, "object": "model", "created": g.started.Unix(), "owned_by": g.Manifest.Publisher,
-		"max_model_len": g.Manifest.Config.Context,
-	}
-}
-
 func (g *gateway) answer(read func(*fields) *job) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body := readBody(r)
 		j := read(body)
-		switch err := body.finish(); {
+		err := body.finish()
+		if err == nil {
+			j.model, err = g.resolve(r.Context(), j.model.Name)
+		}
+		switch {
 		case err != nil:
 			writeError(w, err)
 		case j.stream:

@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/gimbal/gimbal/internal/versions"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/sync/errgroup"
@@ -20,7 +23,8 @@ const choicesAtOnce = 4
 // A job is a checked request: n choices for each prompt.
 type job struct {
 	shape               shape
-	question            client.Question // without its prompt
+	model               versions.Version // has only the name that was sent, until it is resolved
+	question            client.Question  // without its prompt
 	prompts             []prompt
 	n                   int
 	stream, streamUsage bool
@@ -108,7 +112,7 @@ func (g *gateway) run(ctx context.Context, j *job, emit func(index int, d delta)
 
 func (g *gateway) runChoice(ctx context.Context, j *job, index int, emit func(delta) error) (client.Reply, error) {
 	p, q := j.prompts[index/j.n], j.question
-	q.Prompt = p.ids
+	q.Prompt, q.Version = p.ids, j.model.CID
 	q.Sampling.Seed += uint64(index%j.n) << 32 // Apart from the seeds that a caller counts up through.
 	q.OnAccept = sync.OnceFunc(func() {
 		first := delta{first: true}
@@ -165,7 +169,7 @@ func (g *gateway) envelope(j *job) func(choices []object, t *trip) object {
 	prefix, kind := j.shape.names(j.stream)
 	id, created := prefix+rand.Text(), time.Now().Unix()
 	return func(choices []object, t *trip) object {
-		body := object{"id": id, "object": kind, "created": created, "model": g.Manifest.Name, "system_fingerprint": g.Manifest.CID.String(), "choices": choices}
+		body := object{"id": id, "object": kind, "created": created, "model": j.model.Name, "system_fingerprint": cmp.Or(j.model.CID, g.Manifest.CID).String(), "choices": choices}
 		if t != nil {
 			body["gimbal"] = t
 		}

@@ -19,11 +19,11 @@ const (
 
 // readOptions takes the options that both kinds of completion have.
 func (g *gateway) readOptions(f *fields, maxTokens int) *job {
-	f.take("model", new(string))
 	// These label a request or tune OpenAI's own service, and cannot change the answer.
 	f.ignore("safety_identifier", "metadata", "service_tier", "prompt_cache_retention", "prompt_cache_options")
 
 	j := &job{n: within(f, "n", 1, 1, maxChoices)}
+	f.take("model", &j.model.Name)
 	f.take("stream", &j.stream)
 	var stream struct {
 		Usage       bool `json:"include_usage"`

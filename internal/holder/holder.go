@@ -10,6 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/adapters"
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/folder"
@@ -46,6 +47,7 @@ type Holder struct {
 	mu       sync.Mutex
 	stage    *stage.Stage // nil until Serve
 	links    *links.Links
+	shelf    *adapters.Shelf
 	draining bool
 	uplinks  map[peer.ID]*uplink
 	sessions int
@@ -69,16 +71,18 @@ func Start(ctx context.Context, c Config) *Holder {
 }
 
 // Serve starts to take sessions.
-func (h *Holder) Serve(s *stage.Stage, l *links.Links) {
+func (h *Holder) Serve(s *stage.Stage, l *links.Links, shelf *adapters.Shelf) {
 	h.mu.Lock()
-	h.stage, h.links = s, l
+	h.stage, h.links, h.shelf = s, l, shelf
 	h.mu.Unlock()
 	h.advise()
-	h.running.Go(func() {
-		for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Hour, l.Changed) {
-			h.changed.Send()
-		}
-	})
+	for _, news := range []backoff.Nudge{l.Changed, shelf.Pieces.Changed} {
+		h.running.Go(func() {
+			for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Hour, news) {
+				h.changed.Send()
+			}
+		})
+	}
 }
 
 // Drain takes no new sessions, and waits until those in progress or ctx end.
@@ -158,7 +162,10 @@ func (h *Holder) report() {
 	defer h.mu.Unlock()
 	var report control.Report
 	if h.stage != nil {
-		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report()}
+		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Trains: h.shelf.Trains()}
+		for _, v := range h.shelf.Served() {
+			report.Versions = append(report.Versions, v.CID)
+		}
 	}
 	for _, u := range h.uplinks {
 		report.Others = h.sessions - len(u.sessions)
@@ -172,7 +179,7 @@ func (h *Holder) report() {
 // differs ignores the jitter in measurements, so that a steady holder sends nothing.
 func differs(a, b control.Report) bool {
 	far := func(x, y, slack float64) bool { return max(x, y) > 1.3*min(x, y)+slack }
-	return a.Ready != b.Ready || a.Others != b.Others || far(a.Speed, b.Speed, 0) ||
+	return a.Ready != b.Ready || a.Others != b.Others || !slices.Equal(a.Versions, b.Versions) || far(a.Speed, b.Speed, 0) ||
 		!slices.EqualFunc(a.Links, b.Links, func(x, y routing.Link) bool {
 			return x.ID == y.ID && x.Verified == y.Verified && !far(x.RTT.Seconds(), y.RTT.Seconds(), 0.005)
 		})

@@ -22,8 +22,9 @@ var (
 )
 
 type session struct {
-	end   context.CancelCauseFunc
-	ended chan struct{}
+	end    context.CancelCauseFunc
+	ended  chan struct{}
+	orders chan control.Order // nil unless it trains
 }
 
 // open answers the entry, and serves the session until the entry closes it or ctx ends.
@@ -35,7 +36,13 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 		return
 	}
 	ctx, end := context.WithCancelCause(ctx)
-	s, earlier := &session{end, make(chan struct{})}, u.sessions[open.Resume]
+	s, earlier, serve := &session{end: end, ended: make(chan struct{})}, u.sessions[open.Resume], h.serve
+	if open.Training != nil {
+		s.orders = make(chan control.Order, 1)
+		serve = func(ctx context.Context, channel *wire.Channel, open control.Open) (wire.Kind, error) {
+			return h.train(ctx, channel, open, s.orders)
+		}
+	}
 	u.sessions[open.Session] = s
 	h.sessions++
 	h.running.Go(func() {
@@ -46,7 +53,7 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 			case <-ctx.Done():
 			}
 		}
-		kind, err := h.serve(ctx, channel, open)
+		kind, err := serve(ctx, channel, open)
 		h.mu.Lock()
 		delete(u.sessions, open.Session)
 		h.sessions--
@@ -98,15 +105,14 @@ func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Pa
 	if limit := h.Self.Manifest.Config.Context; open.Tokens < 1 || open.Tokens > limit {
 		return nil, nil, wire.Refuse(wire.Invalid, "a session has from 1 to %d tokens", limit)
 	}
-	if err := errors.Join(h.mayServe(entry), h.Ledger.Admit(entry, 1)); err != nil {
+	if err := h.mayOpen(entry); err != nil {
 		return nil, nil, err
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.stage == nil || h.draining {
-		return nil, nil, wire.Refuse(wire.Unavailable, "the holder is starting or stopping")
+	adapter, err := h.shelf.Adapter(open.Version)
+	if err != nil {
+		return nil, nil, err
 	}
-	slot, err := h.stage.Reserve(open.Tokens, open.Resume.CacheKey(entry))
+	slot, err := h.stage.Reserve(open.Tokens, open.Resume.CacheKey(entry), adapter)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -119,6 +125,27 @@ func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Pa
 		return nil, nil, err
 	}
 	return slot, passage, nil
+}
+
+// mayOpen says why the holder takes no session from an entry now. After nil, the parts that Serve set may be read without the lock.
+func (h *Holder) mayOpen(entry peer.ID) error {
+	if err := errors.Join(h.mayServe(entry), h.Ledger.Admit(entry, 1)); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.stage == nil || h.draining {
+		return wire.Refuse(wire.Unavailable, "the holder is starting or stopping")
+	}
+	return nil
+}
+
+// earn comes before the work on so many tokens.
+func (h *Holder) earn(entry peer.ID, tokens int) error {
+	if err := h.mayServe(entry); err != nil {
+		return err
+	}
+	return h.Ledger.Earn(entry, tokens, h.Self.Manifest.Stages[h.Self.Stage].Layers.Len())
 }
 
 func (h *Holder) mayServe(entry peer.ID) error {
@@ -152,10 +179,7 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, sl
 		if err := slot.Fits(position, tokens); err != nil || len(x) != tokens*width {
 			return passage.Upstream(errors.Join(errors.New("a frame does not fit its session"), err))
 		}
-		if err := h.mayServe(entry); err != nil {
-			return err
-		}
-		if err := h.Ledger.Earn(entry, tokens, m.Stages[h.Self.Stage].Layers.Len()); err != nil {
+		if err := h.earn(entry, tokens); err != nil {
 			return err
 		}
 		if wrap == nil {

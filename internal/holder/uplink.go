@@ -196,6 +196,8 @@ func (h *Holder) obey(ctx context.Context, u *uplink, channel *wire.Channel, pac
 			h.open(ctx, u, channel, open)
 			return nil
 		})
+	case control.KindOrder:
+		return wire.On(packet, func(order control.Order) error { return h.order(u, order) })
 	case control.KindClose:
 		return wire.On(packet, func(closing control.Close) error {
 			h.close(u, channel.Peer(), closing)

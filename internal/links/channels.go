@@ -17,6 +17,7 @@ import (
 const (
 	kindMesh = wire.FirstKind + iota
 	kindFrame
+	kindGradient
 )
 
 const (
@@ -83,7 +84,7 @@ func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) erro
 		packet, err := channel.Receive()
 		switch {
 		case err != nil:
-		case packet.Kind == kindFrame:
+		case packet.Kind == kindFrame, packet.Kind == kindGradient:
 			err = l.deliver(channel.Peer(), packet)
 		case packet.Kind == kindMesh:
 			var message meshPacket

@@ -46,20 +46,26 @@ type Passage struct {
 	in, out  side
 	servedAt uint32
 	arrivals chan arrival
-	faults   chan error
-	states   stage.Scratch
-	seals    []byte
+	// gradients is nil except in a Duplex.
+	gradients chan arrival
+	faults    chan error
+	states    stage.Scratch
+	seals     []byte
 }
 
 // Open starts to accept a session's frames. Both links must be live.
 func (l *Links) Open(session Session, in, out transform.LinkID) (*Passage, error) {
-	p := &Passage{links: l, session: session, arrivals: make(chan arrival, MaxInFlight), faults: make(chan error, 1)}
+	return l.open(&Passage{session: session, arrivals: make(chan arrival, MaxInFlight)}, in, out)
+}
+
+func (l *Links) open(p *Passage, in, out transform.LinkID) (*Passage, error) {
+	p.links, p.faults = l, make(chan error, 1)
 	l.mu.Lock()
 	p.in = side{link: l.links[in], id: in, channel: l.live[in]}
 	p.out = side{link: l.links[out], id: out, channel: l.live[out]}
-	usable := p.in.usable(transform.In) && p.out.usable(transform.Out) && l.passages[session] == nil
+	usable := p.in.usable(transform.In) && p.out.usable(transform.Out) && l.passages[p.session] == nil
 	if usable {
-		l.passages[session] = p
+		l.passages[p.session] = p
 	}
 	l.mu.Unlock()
 	if !usable {
@@ -85,19 +91,27 @@ func (l *Links) deliver(from peer.ID, packet wire.Packet) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.passages[header.Session]
-	if p == nil || p.in.id != header.Link || p.in.neighbour != from {
+	if p == nil {
 		return nil // It is left over from an attempt that has ended.
 	}
-	port := p.in.borrow(header.Epoch)
-	if port == nil {
-		p.fail(errors.New("a frame names an epoch that this end does not have"))
+	a, by, queue := arrival{header: header, packet: packet}, p.in, p.arrivals
+	if packet.Kind == kindGradient {
+		by, queue = p.out, p.gradients
+	}
+	if by.id != header.Link || by.neighbour != from {
 		return nil
 	}
+	if packet.Kind == kindFrame {
+		if a.port = by.borrow(header.Epoch); a.port == nil {
+			p.fail(&Break{from, errors.New("a frame names an epoch that this end does not have")})
+			return nil
+		}
+	}
 	select {
-	case p.arrivals <- arrival{header, packet, port}:
+	case queue <- a:
 	default:
-		port.release()
-		p.fail(fmt.Errorf("a session has more than %d frames in flight", MaxInFlight))
+		a.port.release()
+		p.fail(&Break{from, fmt.Errorf("a session has more than %d frames in flight", cap(queue))})
 	}
 	return nil
 }
@@ -115,59 +129,83 @@ func (p *Passage) Next() peer.ID { return p.out.neighbour }
 // Upstream wraps a fault in what the previous peer sent.
 func (p *Passage) Upstream(cause error) error { return &Break{p.in.neighbour, cause} }
 
+func (p *Passage) downstream(cause error) error { return &Break{p.out.neighbour, cause} }
+
+// Rotations counts those of the link out since the session opened.
+func (p *Passage) Rotations() int {
+	p.out.mu.Lock()
+	defer p.out.mu.Unlock()
+	return int(p.out.served - p.servedAt)
+}
+
 // Waiting counts the frames that Receive would return at once.
 func (p *Passage) Waiting() int { return len(p.arrivals) }
 
 // Receive returns the next frame and its states, in this stage's basis. They last until the next call.
 // Its error is a *Break, or the cause of ctx's end.
 func (p *Passage) Receive(ctx context.Context) (Frame, []float32, error) {
-	select {
-	case a := <-p.arrivals:
-		defer a.port.release()
-		defer a.packet.Release()
-		rows, err := a.header.Format.countRows(a.packet.Body, p.links.width)
-		if err != nil {
-			return Frame{}, nil, p.Upstream(err)
-		}
-		x := p.states.Rows(rows, p.links.width)
-		if err := a.header.Format.decode(x, a.packet.Body, p.links.width); err != nil {
-			return Frame{}, nil, p.Upstream(err)
-		}
-		if len(x) > 0 {
-			a.port.Apply(p.links.Pool, x, x)
-		}
-		p.seals = append(p.seals[:0], a.header.Seals...)
-		return Frame{Run: a.header.Run, Rotations: a.header.Rotations, Seals: p.seals}, x, nil
-	case err := <-p.faults:
+	a, err := p.await(ctx, p.arrivals)
+	if err != nil {
+		return Frame{}, nil, err
+	}
+	defer a.port.release()
+	defer a.packet.Release()
+	rows, err := a.header.Format.countRows(a.packet.Body, p.links.width)
+	if err != nil {
 		return Frame{}, nil, p.Upstream(err)
+	}
+	x := p.states.Rows(rows, p.links.width)
+	if err := a.header.Format.decode(x, a.packet.Body, p.links.width); err != nil {
+		return Frame{}, nil, p.Upstream(err)
+	}
+	if len(x) > 0 {
+		a.port.Apply(p.links.Pool, x, x)
+	}
+	p.seals = append(p.seals[:0], a.header.Seals...)
+	return Frame{Run: a.header.Run, Rotations: a.header.Rotations, Seals: p.seals}, x, nil
+}
+
+func (p *Passage) await(ctx context.Context, queue <-chan arrival) (arrival, error) {
+	select {
+	case a := <-queue:
+		return a, nil
+	case err := <-p.faults:
+		return arrival{}, err
 	case <-p.in.channel.Done():
-		return Frame{}, nil, p.Upstream(p.in.channel.Err())
+		return arrival{}, p.Upstream(p.in.channel.Err())
 	case <-p.out.channel.Done():
-		return Frame{}, nil, &Break{p.out.neighbour, p.out.channel.Err()}
+		return arrival{}, p.downstream(p.out.channel.Err())
 	case <-ctx.Done():
-		return Frame{}, nil, context.Cause(ctx)
+		return arrival{}, context.Cause(ctx)
 	}
 }
 
 // Send passes states in this stage's basis to the next stage, and overwrites x.
-func (p *Passage) Send(frame Frame, x []float32) error {
+func (p *Passage) Send(frame Frame, x []float32) error { return p.send(frame, x, func(*port) {}) }
+
+// send calls use with the port that it applies, while that cannot be retired.
+func (p *Passage) send(frame Frame, x []float32, use func(*port)) error {
 	p.out.mu.Lock()
 	defer p.out.mu.Unlock()
 	port := p.out.newest
 	if port == nil {
-		return &Break{p.out.neighbour, errors.New("the link has been erased")}
+		return p.downstream(errors.New("the link has been erased"))
 	}
-	if len(x) > 0 {
+	if use(port); len(x) > 0 {
 		port.Apply(p.links.Pool, x, x)
 	}
-	format, width := p.links.format, p.links.width
 	frame.Rotations += p.out.served - p.servedAt
-	header := frameHeader{Session: p.session, Link: p.out.id, Epoch: port.epoch, Frame: frame, Format: format}
-	packet := wire.Borrow(kindFrame, fixedHeaderBytes+len(frame.Seals), len(x)/width*format.rowBytes(width))
-	header.appendTo(packet.Header[:0])
-	format.appendRows(packet.Body[:0], x, width)
-	p.out.channel.SendPacket(packet)
+	p.write(p.out, kindFrame, frameHeader{Epoch: port.epoch, Frame: frame, Format: p.links.format}, x)
 	return nil
+}
+
+func (p *Passage) write(by side, kind wire.Kind, header frameHeader, x []float32) {
+	header.Session, header.Link = p.session, by.id
+	width := p.links.width
+	packet := wire.Borrow(kind, fixedHeaderBytes+len(header.Seals), len(x)/width*header.Format.rowBytes(width))
+	header.appendTo(packet.Header[:0])
+	header.Format.appendRows(packet.Body[:0], x, width)
+	by.channel.SendPacket(packet)
 }
 
 // Close drops the frames that are still queued. Call it once.

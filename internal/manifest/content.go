@@ -43,6 +43,12 @@ func Describe(r io.Reader) (Content, error) {
 	}
 }
 
+// DescribeBytes is Describe for a file in memory.
+func DescribeBytes(data []byte) Content {
+	content, _ := Describe(bytes.NewReader(data)) // Such a reader never fails.
+	return content
+}
+
 // Chunks is the number of chunks.
 func (c Content) Chunks() int { return len(c.ChunkHashes) / sha256.Size }
 
@@ -75,7 +81,8 @@ func (c Content) Missing(file io.ReaderAt) ([]int, error) {
 	return missing, nil
 }
 
-func (c Content) validate() error {
+// Validate checks a description that a stranger gave.
+func (c Content) Validate() error {
 	if !c.CID.Defined() || c.Bytes <= 0 || int64(len(c.ChunkHashes)) != ((c.Bytes-1)/ChunkBytes+1)*sha256.Size {
 		return fmt.Errorf("a file of %d bytes has no CID, or the wrong number of chunk hashes", c.Bytes)
 	}

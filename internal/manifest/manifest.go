@@ -135,7 +135,7 @@ func (d Description) validate() error {
 	if d.Text.Bytes > MaxTextBytes {
 		return fmt.Errorf("its tokenizer is over the limit of %d bytes", MaxTextBytes)
 	}
-	return errors.Join(d.validateStages(), d.Text.validate(), d.Canary.validate(d.Config))
+	return errors.Join(d.validateStages(), d.Text.Validate(), d.Canary.validate(d.Config))
 }
 
 func (d Description) validateStages() error {
@@ -154,7 +154,7 @@ func (d Description) validateStages() error {
 		} else if stage.Custody != Invited && stage.Custody != Open {
 			return fmt.Errorf("stage %d has custody %q; upgrade peernode", i, stage.Custody)
 		}
-		if err := stage.Shard.validate(); err != nil {
+		if err := stage.Shard.Validate(); err != nil {
 			return fmt.Errorf("stage %d: %w", i, err)
 		}
 		next = stage.Layers.End

@@ -37,6 +37,8 @@ type Offer struct {
 	Operator string
 	// Credit, for a client, is nil for ten million tokens' worth.
 	Credit *uint64
+	// Tune lets a client train.
+	Tune bool
 	// Life is 0 for DefaultInviteLife.
 	Life time.Duration
 	// Entry, unless empty, is the entry to name, whether or not it is running.
@@ -73,6 +75,9 @@ func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error)
 			result.Notes = append(result.Notes, "This invite gives out the shielded entry, which sees prompts and admits peers. Use it only on your own machines.")
 		}
 	}
+	if invite.Tune {
+		result.Notes = append(result.Notes, "Whoever trains can probe the model, and can replace or remove any version. Give this only to someone you trust.")
+	}
 	entry := offer.Entry
 	if entry.ID == "" {
 		var note string
@@ -107,6 +112,7 @@ func (p *Publisher) draft(offer Offer) (invite custody.Invite, err error) {
 	invite = custody.Invite{Model: m.CID, Role: offer.Role, Expires: time.Now().Add(cmp.Or(offer.Life, DefaultInviteLife)).Round(time.Millisecond)}
 	if offer.Role == custody.Client {
 		invite.Credit = *cmp.Or(offer.Credit, new(min(m.Prices.Token, 1<<39)*defaultCreditTokens))
+		invite.Tune = offer.Tune
 	}
 	invite.Operator, err = cleanOperator(offer.Operator)
 	return invite, err

@@ -2,6 +2,7 @@ package publisher
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -55,7 +56,9 @@ type Options struct {
 	// AllowLogprobs lets clients read log-probabilities.
 	AllowLogprobs bool
 	// Recovery is where to save the seed of the bases. Without it the seed is forgotten.
-	Recovery          string
+	Recovery string
+	// Bases, unless nil, gives that seed in place of the system's randomness, for a test that needs known shards.
+	Bases             io.Reader
 	Lease, LinkExpiry time.Duration
 	// Prices default to 1 for each layer, and as much for a token as the model has layers.
 	Prices   *manifest.Prices

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 
@@ -60,7 +61,9 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	defer site.abandon()
 	var seed transform.Secret
 	defer clear(seed[:])
-	_, _ = rand.Read(seed[:]) // It never fails.
+	if _, err := io.ReadFull(cmp.Or(o.Bases, rand.Reader), seed[:]); err != nil {
+		return nil, err
+	}
 	m, err := found(ctx, o, site, source, description, &seed)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/ipfs/go-cid"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/grammar"
@@ -56,6 +58,8 @@ type Request struct {
 	CacheScope string `json:"cache_scope,omitempty"`
 	// Answered counts the tokens at the end of Prompt that are part of the answer. Penalties and Grammar go on from them.
 	Answered int `json:"answered,omitempty"`
+	// Version is the CID of a tuned version, or undefined for the base model.
+	Version cid.Cid `json:"version,omitzero"`
 	Shaping
 }
 
@@ -97,12 +101,18 @@ func (r Request) Room(c model.Config) int { return min(r.MaxTokens, c.Context-le
 // know, so it repeats here any that a client relies on for its safety.
 type Accepted struct {
 	Routes int `json:"routes"`
-	// Honours names the parts of the request's Shaping that the entry applies.
+	// Honours names the parts of the request's Shaping that the entry applies, and its version.
 	Honours []string `json:"honours,omitempty"`
 }
 
 // Accepted is the reply of an entry that knows every option of the request.
-func (r Request) Accepted() Accepted { return Accepted{Routes: r.Copies(), Honours: r.used()} }
+func (r Request) Accepted() Accepted {
+	honours := r.used()
+	if r.Version.Defined() {
+		honours = append(honours, "version")
+	}
+	return Accepted{Routes: r.Copies(), Honours: honours}
+}
 
 // Done follows the last token.
 type Done struct {

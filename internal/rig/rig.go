@@ -25,6 +25,8 @@ type Rig struct {
 	Patience time.Duration
 	// Layers wraps a holder's work on one frame of a session: run turns x, in the stage's basis, into its output.
 	Layers func(session [16]byte, position int, x []float32, run func() error) error
+	// Lesson wraps a stage's work on one batch of training, forwards or back: run changes the rows of x in place.
+	Lesson func(back bool, lengths []int, x []float32, run func() error) error
 	// Opened hears of each session that a holder takes, and to which peer its frames go.
 	Opened func(session [16]byte, next peer.ID)
 	// GPU names the device of llama.cpp that is taken for the GPU, even if it is the CPU.

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/engine"
 )
 
@@ -116,7 +118,7 @@ func (s *Stage) head(x []float32) error {
 	if len(b.parts) == 1 {
 		return s.engine.Logits(x, b.parts[0].logits)
 	}
-	b.logits = resize(b.logits, len(x)/s.width*s.vocab)
+	b.logits = xslices.Resize(b.logits, len(x)/s.width*s.vocab)
 	err := s.engine.Logits(x, b.logits)
 	rest := b.logits
 	for _, p := range b.parts {

@@ -1,5 +1,9 @@
 package stage
 
+import (
+	"github.com/gimbal/gimbal/internal/xslices"
+)
+
 // DecodeTokens is the most tokens in a step of decoding, guesses included. A longer run is a prefill.
 const DecodeTokens = 16
 
@@ -11,6 +15,6 @@ func (s *Scratch) Rows(rows, width int) []float32 {
 	if rows > DecodeTokens {
 		return make([]float32, rows*width)
 	}
-	s.values = resize(s.values, rows*width)
+	s.values = xslices.Resize(s.values, rows*width)
 	return s.values
 }

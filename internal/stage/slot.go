@@ -16,6 +16,7 @@ const KeepFor = 10 * time.Minute
 type Slot struct {
 	stage    *Stage
 	cache    engine.Cache
+	adapter  *engine.Adapter // or nil
 	tokens   int
 	job      job
 	embedded Scratch
@@ -25,20 +26,17 @@ type Slot struct {
 
 // kept is the cache of a finished session.
 type kept struct {
-	key    string
-	cache  engine.Cache
-	tokens int // whole pages
-	expiry *time.Timer
-}
-
-func wholePages(tokens int) int {
-	return (tokens + engine.PageTokens - 1) / engine.PageTokens * engine.PageTokens
+	key     string
+	cache   engine.Cache
+	adapter *engine.Adapter
+	tokens  int // whole pages
+	expiry  *time.Timer
 }
 
 // Reserve sets aside room for a session of so many tokens, so that it cannot run out in mid-answer.
-// If a cache is still kept under the key resume, the slot begins with it.
-func (s *Stage) Reserve(tokens int, resume string) (*Slot, error) {
-	slot, need := &Slot{stage: s, tokens: tokens}, wholePages(tokens)
+// If a cache is still kept under the key resume, and was made with the same adapter or none, the slot begins with it.
+func (s *Stage) Reserve(tokens int, resume string, adapter *engine.Adapter) (*Slot, error) {
+	slot, need := &Slot{stage: s, adapter: adapter, tokens: tokens}, engine.WholePages(tokens)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -49,11 +47,15 @@ func (s *Stage) Reserve(tokens int, resume string) (*Slot, error) {
 	}
 	s.sessions++
 	s.reserved += need
-	if at := s.find(resume); at >= 0 {
+	if at := s.find(resume); at >= 0 && s.kept[at].adapter == adapter {
 		slot.cache = s.take(at)
 	}
 	s.evict()
-	if slot.cache == nil {
+	switch {
+	case slot.cache != nil:
+	case adapter != nil:
+		slot.cache = adapter.NewCache()
+	default:
 		slot.cache = s.engine.NewCache()
 	}
 	return slot, nil
@@ -108,7 +110,7 @@ func (t *Slot) Release() {
 
 // Keep ends the slot, and leaves its cache to a later Reserve with the same key, for as long as no session needs the room.
 func (t *Slot) Keep(key string) {
-	s, k := t.stage, &kept{key: key, cache: t.cache, tokens: wholePages(t.cache.Len())}
+	s, k := t.stage, &kept{key: key, cache: t.cache, adapter: t.adapter, tokens: engine.WholePages(t.cache.Len())}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.vacate()
@@ -119,7 +121,7 @@ func (t *Slot) Keep(key string) {
 
 func (t *Slot) vacate() {
 	t.stage.sessions--
-	t.stage.reserved -= wholePages(t.tokens)
+	t.stage.reserved -= engine.WholePages(t.tokens)
 	t.setDecoding(false)
 }
 

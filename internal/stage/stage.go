@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/xslices"
+
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/model"
@@ -76,6 +78,12 @@ func (s *Stage) measure() error {
 	return nil
 }
 
+// GoEngine returns the stage's engine, or nil if it is the GPU's.
+func (s *Stage) GoEngine() *engine.Stage {
+	inner, _ := s.engine.(*engine.Stage)
+	return inner
+}
+
 // Room is how many tokens the caches may hold together.
 func (s *Stage) Room() int { return s.room }
 
@@ -122,9 +130,7 @@ func (h *Head) Logits(states []float32) ([]float32, error) {
 	if rows < 1 || rows > HeadRows || len(states) != rows*s.width {
 		return nil, errors.New("the head takes a few whole states")
 	}
-	h.logits = resize(h.logits, rows*s.vocab)
+	h.logits = xslices.Resize(h.logits, rows*s.vocab)
 	h.job.span.Count, h.job.x, h.job.logits = rows, states, h.logits
 	return h.logits, s.run(&h.job)
 }
-
-func resize(values []float32, n int) []float32 { return slices.Grow(values[:0], n)[:n] }

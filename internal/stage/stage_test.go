@@ -71,7 +71,7 @@ func newSummer(t *testing.T, room int) (*Stage, *summer) {
 
 func reserve(t *testing.T, s *Stage, tokens int, resume string, fill int) *Slot {
 	t.Helper()
-	slot, err := s.Reserve(tokens, resume)
+	slot, err := s.Reserve(tokens, resume, nil)
 	if err == nil && fill > 0 {
 		err = slot.Forward(0, make([]float32, fill))
 	}
@@ -184,7 +184,7 @@ func TestKeptCachesAreResumedOnceAndGiveWayOldestFirst(t *testing.T) {
 	if b.Len() != 10 || e.live.Load() != 2 {
 		t.Fatalf("resumed %d tokens, with %d caches alive", b.Len(), e.live.Load())
 	}
-	if _, err := s.Reserve(2*engine.PageTokens, "c"); wire.CodeOf(err) != wire.Busy {
+	if _, err := s.Reserve(2*engine.PageTokens, "c", nil); wire.CodeOf(err) != wire.Busy {
 		t.Errorf("got %v", err)
 	}
 	b.Release()

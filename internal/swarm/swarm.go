@@ -174,11 +174,11 @@ func (s *Swarm) Join(ctx context.Context, name string, stage int) (*Peer, error)
 	return s.Run(ctx, name, invite)
 }
 
-// Client opens a client, which joins with ample credit the first time. The caller closes it.
+// Client opens a client, which joins with ample credit and leave to tune the first time. The caller closes it.
 func (s *Swarm) Client(ctx context.Context, name string) (_ *client.Client, err error) {
 	config := client.Config{Dir: s.Dir(name), Peers: s.Addrs(), Log: s.options.Peer.Log}
 	if !folder.Dir(config.Dir).Has(folder.Grant) {
-		if config.Invite, err = s.Invite(ctx, publisher.Offer{Role: custody.Client, Credit: new(uint64(math.MaxInt64 >> 10))}); err != nil {
+		if config.Invite, err = s.Invite(ctx, publisher.Offer{Role: custody.Client, Tune: true, Credit: new(uint64(math.MaxInt64 >> 10))}); err != nil {
 			return nil, err
 		}
 	}

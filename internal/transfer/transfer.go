@@ -1,4 +1,4 @@
-// Package transfer moves shards and tokenizers between members, in chunks that are checked against the manifest.
+// Package transfer moves shards, adapters and tokenizers between members, in chunks that are each checked.
 package transfer
 
 import (
@@ -33,17 +33,23 @@ var chunkCall = wire.Call[chunkRequest, chunkReply]{
 	Timeout: 3 * time.Minute, Rate: wire.Rate{PerSecond: 200, Burst: 1000}, MaxAtOnce: 16,
 }
 
-// Serve gives a holder's shard to the leased holders of its stage, and an entry's tokenizer to any member.
-func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster) {
+// A File is content, and where it is in a folder.
+type File struct {
+	Name    folder.Name
+	Content manifest.Content
+}
+
+// Serve gives a holder's shard, and the pieces that find knows, to the leased holders of its stage. It gives an entry's tokenizer to any member.
+func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, find func(cid.Cid) (File, bool)) {
 	chunkCall.Serve(h, nil, func(ctx context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
-		content, name, err := authorise(ctx, self, members, from, request)
+		file, err := authorise(ctx, self, members, from, request, find)
 		if err != nil {
 			return chunkReply{}, wire.Refuse(wire.Denied, "%v", err)
 		}
-		if request.Chunk < 0 || request.Chunk >= content.Chunks() {
+		if request.Chunk < 0 || request.Chunk >= file.Content.Chunks() {
 			return chunkReply{}, wire.Refuse(wire.Invalid, "there is no chunk %d", request.Chunk)
 		}
-		data, err := readChunk(dir.Path(name), content, request.Chunk)
+		data, err := readChunk(dir.Path(file.Name), file.Content, request.Chunk)
 		if err != nil { // The cause would tell a stranger our paths.
 			return chunkReply{}, wire.Refuse(wire.Unavailable, "this peer cannot read that file now")
 		}
@@ -51,24 +57,25 @@ func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.
 	})
 }
 
-func authorise(ctx context.Context, self folder.Membership, members *roster.Roster, from peer.ID, request chunkRequest) (manifest.Content, folder.Name, error) {
-	shard := self.Manifest.Stages[self.Stage].Shard
+func authorise(ctx context.Context, self folder.Membership, members *roster.Roster, from peer.ID, request chunkRequest, find func(cid.Cid) (File, bool)) (File, error) {
 	standing, err := members.Admit(ctx, from, request.Credential)
-	switch {
-	case err != nil:
-	case request.Content.Equals(self.Manifest.Text.CID):
-		return self.Manifest.Text, folder.Text, nil
-	case !request.Content.Equals(shard.CID):
-		err = fmt.Errorf("this peer holds only stage %d", self.Stage)
-	default:
-		err = members.WithRevocations(func(revoked *custody.Revocations) error {
-			return standing.MayFetchShard(self.Stage, time.Now(), revoked)
-		})
-		if err == nil && !members.IsLeased(standing) {
-			err = errors.New("this peer has no recent report from the entry that gave your lease; try again")
-		}
+	if err != nil || request.Content.Equals(self.Manifest.Text.CID) {
+		return File{folder.Text, self.Manifest.Text}, err
 	}
-	return shard, folder.Shard, err
+	file, found := find(request.Content)
+	if shard := self.Manifest.Stages[self.Stage].Shard; request.Content.Equals(shard.CID) {
+		file, found = File{folder.Shard, shard}, true
+	}
+	if !found {
+		return file, fmt.Errorf("this peer holds only stage %d, and has no such file", self.Stage)
+	}
+	err = members.WithRevocations(func(revoked *custody.Revocations) error {
+		return standing.MayFetchShard(self.Stage, time.Now(), revoked)
+	})
+	if err == nil && !members.IsLeased(standing) {
+		err = errors.New("this peer has no recent report from the entry that gave your lease; try again")
+	}
+	return file, err
 }
 
 func readChunk(path string, content manifest.Content, chunk int) ([]byte, error) {

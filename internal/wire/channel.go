@@ -234,3 +234,17 @@ func (c *Channel) writeQueued() {
 		c.queued.Add(-int64(packet.size()))
 	}
 }
+
+// Expect reads the next packet, which must be of that kind and come within so long.
+func (c *Channel) Expect(kind Kind, within time.Duration, message any) error {
+	late := time.AfterFunc(within, func() { c.Close(Refuse(Invalid, "no request came within %s", within)) })
+	defer late.Stop()
+	packet, err := c.Receive()
+	if err != nil {
+		return err
+	}
+	if packet.Kind != kind {
+		return Refuse(Invalid, "the first packet must be of kind %d", kind)
+	}
+	return packet.Decode(message)
+}

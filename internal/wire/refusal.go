@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/multiformats/go-multistream"
+
 	"github.com/gimbal/gimbal/internal/printable"
 )
 
@@ -88,3 +91,6 @@ func (p Packet) refusal() error {
 	refusal.Code = cmp.Or(refusal.Code, Failed)
 	return refusal
 }
+
+// IsUnsupported reports whether a peer does not speak a protocol at all.
+func IsUnsupported(err error) bool { return errors.Is(err, multistream.ErrNotSupported[protocol.ID]{}) }

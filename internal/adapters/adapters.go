@@ -1,0 +1,98 @@
+// Package adapters puts adapters on a peer's stage: those of the versions that it serves, and those that it is training.
+package adapters
+
+import (
+	"maps"
+	"sync"
+	"weak"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/pieces"
+	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/training"
+	"github.com/gimbal/gimbal/internal/versions"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// A Shelf is safe for concurrent use.
+type Shelf struct {
+	Pieces *pieces.Store
+	stage  *stage.Stage
+	engine *engine.Stage // nil on a GPU
+	// bounded says that training counts against the stage's memory.
+	bounded bool
+
+	mu sync.Mutex
+	// An adapter is in memory while a cache uses it, or it was the last to be asked for.
+	loaded map[cid.Cid]weak.Pointer[engine.Adapter]
+	last   *engine.Adapter
+	runs   int
+}
+
+// New returns the shelf of a stage. bounded says that its operator has limited its memory.
+func New(store *pieces.Store, s *stage.Stage, bounded bool) *Shelf {
+	return &Shelf{Pieces: store, stage: s, engine: s.GoEngine(), bounded: bounded, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
+}
+
+// Trains reports whether the stage's engine takes adapters at all.
+func (s *Shelf) Trains() bool { return s.engine != nil }
+
+// Served lists the versions that the stage can serve now.
+func (s *Shelf) Served() []versions.Version {
+	if !s.Trains() {
+		return nil
+	}
+	return s.Pieces.Complete()
+}
+
+func (s *Shelf) place() training.Place {
+	self := s.Pieces.Self
+	m := self.Manifest
+	return training.Place{Config: m.Config, Layers: m.Stages[self.Stage].Layers, Number: self.Stage, Stages: len(m.Stages)}
+}
+
+func (s *Shelf) refuseGPU() error {
+	return wire.Refuse(wire.Unavailable, "this peer of stage %d computes on a GPU, which neither trains nor serves tuned versions; run one with --device cpu", s.Pieces.Self.Stage)
+}
+
+// Adapter returns a version's, or nil for the base model, whose CID is undefined.
+func (s *Shelf) Adapter(id cid.Cid) (*engine.Adapter, error) {
+	if !id.Defined() {
+		return nil, nil
+	}
+	if !s.Trains() {
+		return nil, s.refuseGPU()
+	}
+	v, served := s.Pieces.Versions.Get(id)
+	if !served {
+		return nil, wire.Refuse(wire.Unavailable, "that version has been replaced or removed, or has not reached this peer yet; ask again")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	adapter := s.loaded[id].Value()
+	if adapter == nil {
+		var err error
+		if adapter, err = s.load(v); err != nil {
+			return nil, wire.Refuse(wire.Unavailable, "version %s: %v", v.Name, err)
+		}
+		maps.DeleteFunc(s.loaded, func(_ cid.Cid, p weak.Pointer[engine.Adapter]) bool { return p.Value() == nil })
+		s.loaded[id] = weak.Make(adapter)
+	}
+	s.last = adapter
+	return adapter, nil
+}
+
+func (s *Shelf) load(v versions.Version) (*engine.Adapter, error) {
+	place := s.place()
+	piece, err := s.Pieces.Read(v.Pieces[place.Number].CID)
+	if err != nil {
+		return nil, err
+	}
+	values, err := training.Values(piece, place.Config, place.Layers, v.Rank)
+	if err != nil {
+		return nil, err
+	}
+	return s.engine.NewAdapter(v.Rank, values)
+}

@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/corpus"
+	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/tuner"
+	"github.com/gimbal/gimbal/internal/versions"
+)
+
+const defaultWindow = 512
+
+func newTuneCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "tune --data FILE",
+		Short: "Fine-tune the model through the ring, and publish the result as a named version",
+		Long: "Train low-rank adapters on every stage. The data is plain text, or JSON Lines of {\"messages\": [...]} or {\"text\": \"...\"}.\n" +
+			"It needs an invite from `peernode invite --tune`. After an interruption, the same command goes on from the last checkpoint.",
+	}
+	withClient, flags := clientFlags(cmd), cmd.Flags()
+	var job tuner.Job
+	path := flags.String("data", "", "the `FILE` to train on")
+	flags.StringVar(&job.Name, "name", "", "the `NAME` by which clients choose the version (default: the file's)")
+	flags.IntVar(&job.Steps, "steps", 0, "how many steps to take (default: three passes over the data, and at least 30)")
+	flags.IntVar(&job.Batch, "batch", 8, "the examples in a step")
+	flags.IntVar(&job.Window, "window", 0, "the most tokens in an example (default: 512, or the model's context)")
+	flags.Float64Var(&job.Rate, "rate", 1e-3, "AdamW's highest learning rate")
+	flags.IntVar(&job.Rank, "rank", 8, "the rank of the adapters")
+	flags.IntVar(&job.CheckpointEvery, "checkpoint-every", 10, "the `STEPS` between checkpoints, at which the held-out loss is measured")
+	flags.Uint64Var(&job.Seed, "seed", 1, "fixes the adapters' first values, the held-out examples, and the order of the others")
+	flags.BoolVar(&job.Replace, "replace", false, "replace a version of the same name")
+	flags.BoolVar(&job.Restart, "restart", false, "forget an unfinished run of the same name")
+	asJSON := flags.Bool("json", false, "print the result as JSON, with every step's loss")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if flags.Changed("steps") && job.Steps < 1 {
+			return errors.New("--steps must be at least 1")
+		}
+		data, err := readData(*path)
+		if err != nil {
+			return err
+		}
+		job.Name = versions.Clean(cmp.Or(job.Name, nameFor(*path)))
+		return withClient(args, func(c *client.Client) error {
+			if !flags.Changed("window") {
+				job.Window = min(defaultWindow, c.Manifest.Config.Context)
+			}
+			if err := cmp.Or(c.MayTune(), job.Check(c.Manifest.Config)); err != nil {
+				return err
+			}
+			examples, err := corpus.Read(*path, data, c.Codec, job.Window)
+			if err != nil {
+				return err
+			}
+			job.Train, job.HeldOut = corpus.Split(examples, job.Seed)
+			return tune(cmd, c, job, *asJSON)
+		})
+	}
+	return cmd
+}
+
+// readData reads one byte too many of a file that is too large, which corpus then refuses.
+func readData(path string) ([]byte, error) {
+	if path == "" {
+		return nil, errors.New("give --data a file of plain text or of chat JSON Lines")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("--data: %w", err)
+	}
+	data, err := io.ReadAll(io.LimitReader(file, corpus.MaxFileBytes+1))
+	return data, errors.Join(err, file.Close())
+}
+
+var notInName = regexp.MustCompile(`[^a-z0-9._]+`)
+
+func nameFor(path string) string {
+	stem := versions.Clean(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)))
+	return cmp.Or(strings.Trim(notInName.ReplaceAllString(stem, "-"), "-._"), "tuned")
+}
+
+// tuneJSON is what --json prints.
+type tuneJSON struct {
+	versionJSON
+	// Losses has one for each step that this command took, in nats a target, before the step.
+	Losses          []float64 `json:"losses"`
+	HeldOutBefore   float64   `json:"held_out_before"`
+	HeldOutAfter    float64   `json:"held_out_after"`
+	Dropped         int       `json:"dropped"`
+	Failovers       int       `json:"failovers"`
+	Rotations       int       `json:"rotations"`
+	Tokens          int       `json:"tokens"`
+	TokensPerSecond float64   `json:"tokens_per_second"`
+	Seconds         float64   `json:"seconds"`
+}
+
+func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, asJSON bool) error {
+	progress := tuneProgress{w: cmd.ErrOrStderr(), steps: job.TotalSteps(), losses: []float64{}, since: time.Now()}
+	console.Printf(progress.w, "Tuning %s on %d examples, with %d held out, in %d steps.\n", c.Manifest.Name, len(job.Train), len(job.HeldOut), progress.steps)
+	began := time.Now()
+	result, err := tuner.Run(cmd.Context(), c, job, progress.show)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return console.JSON(cmd.OutOrStdout(), tuneJSON{
+			versionJSON: describeVersion(result.Version), Losses: progress.losses, HeldOutBefore: result.First, HeldOutAfter: result.Last,
+			Dropped: result.Dropped, Failovers: result.Failovers, Rotations: result.Rotations,
+			Tokens: result.Tokens, TokensPerSecond: float64(result.Tokens) / max(result.Busy.Seconds(), 1e-9), Seconds: time.Since(began).Seconds(),
+		})
+	}
+	console.Printf(cmd.OutOrStdout(), "Published %s (%s). The held-out loss went from %.3f to %.3f.\nAsk it with `peernode chat --model %[1]s`, or by that name in the API.\n",
+		job.Name, result.Version.CID, result.First, result.Last)
+	return nil
+}
+
+type tuneProgress struct {
+	w      io.Writer
+	steps  int
+	losses []float64
+	// last is the step of the last loss. The time of the last step is counted from since.
+	last    int
+	since   time.Time
+	warned  string
+	failure string
+}
+
+func (p *tuneProgress) show(e tuner.Event) {
+	switch {
+	case e.Failure != nil:
+		p.losses, p.last = p.losses[:max(len(p.losses)-(p.last-e.Step), 0)], e.Step
+		if cause := printable.Line(e.Failure.Error()); cause != p.failure {
+			console.Printf(p.w, "Going back to step %d, and trying again: %s\n", e.Step, cause)
+			p.failure = cause
+		}
+	case e.Mark != nil:
+		p.losses, p.last, p.failure = append(p.losses, e.Mark.Loss), e.Step, ""
+		note := fmt.Sprintf("%.0f tokens/s", float64(e.Tokens)/time.Since(p.since).Seconds())
+		if e.Mark.Dropped != "" {
+			note = "dropped: " + e.Mark.Dropped
+		}
+		console.Printf(p.w, "step %d/%d  loss %.3f  %s\n", e.Step, p.steps, e.Mark.Loss, note)
+	case e.Step == 0:
+		console.Printf(p.w, "held-out loss %.3f\n", *e.HeldOut)
+	default:
+		console.Printf(p.w, "held-out loss %.3f  (checkpoint at step %d)\n", *e.HeldOut, e.Step)
+		if alone := fmt.Sprint(e.Alone); len(e.Alone) > 0 && alone != p.warned {
+			console.Printf(p.w, "No second holder has a copy at stages %s, so the run cannot go on without those peers.\n", alone)
+			p.warned = alone
+		}
+	}
+	p.since = time.Now()
+}

@@ -1,0 +1,103 @@
+package coach
+
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/pieces"
+	"github.com/gimbal/gimbal/internal/training"
+	"github.com/gimbal/gimbal/internal/tuning"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// So many spare holders are asked for a second copy before a stage is reported as alone.
+const maxSpares = 3
+
+// misfit returns a stage whose piece cannot be right, or -1.
+func (s *session) misfit(all []manifest.Content, final bool) int {
+	m := s.entry.Self.Manifest
+	for stage, held := range m.Stages {
+		if len(all) != len(m.Stages) || all[stage].Validate() != nil || all[stage].Bytes != training.PieceBytes(m.Config, held.Layers, s.settings.Rank, final) {
+			return stage
+		}
+	}
+	return -1
+}
+
+func (s *session) claim(stage int) pieces.Claim {
+	claim := pieces.Claim{Run: s.run}
+	if len(s.kept.Pieces) > 0 {
+		claim.Keep = s.kept.Pieces[stage].CID
+	}
+	return claim
+}
+
+// save is consistent because no stage takes a step between the orders.
+func (s *session) save(ctx context.Context, final bool) error {
+	results, err := s.circuit.Order(func(stage int) control.Order {
+		return control.Order{Save: &control.Save{Claim: s.claim(stage), Final: final}}
+	})
+	if err != nil {
+		return err
+	}
+	saved := tuning.Saved{Checkpoint: tuning.Checkpoint{Judge: s.judge}}
+	for _, result := range results {
+		saved.Pieces = append(saved.Pieces, result.Piece)
+	}
+	if stage := s.misfit(saved.Pieces, final); stage >= 0 {
+		if stage > 0 {
+			s.circuit.Suspect(stage)
+		}
+		return wire.Refuse(wire.Unavailable, "the holder of stage %d saved a piece that does not fit", stage)
+	}
+	if saved.Alone = s.copy(ctx, saved.Pieces); !final {
+		s.kept = saved.Checkpoint
+	}
+	s.channel.Send(tuning.KindSaved, saved)
+	return nil
+}
+
+// copy has a second holder of each stage fetch its piece from the route's, and returns the stages where none did.
+func (s *session) copy(ctx context.Context, all []manifest.Content) (alone []int) {
+	e, copied := s.entry, make([]bool, len(all))
+	var copies errgroup.Group
+	for stage, source := range s.circuit.Route() {
+		request := pieces.Request{Claim: s.claim(stage), Piece: all[stage], From: []p2p.Contact{e.Host.ContactOf(source)}}
+		spares := s.circuit.Spares(stage)
+		copies.Go(func() error {
+			copied[stage] = slices.ContainsFunc(spares[:min(len(spares), maxSpares)], func(spare p2p.Contact) bool {
+				return e.Shelf.Pieces.Hold(ctx, spare.ID, request) == nil
+			})
+			return nil
+		})
+	}
+	_ = copies.Wait() // None fails.
+	for stage, done := range copied {
+		if !done {
+			alone = append(alone, stage)
+		}
+	}
+	return alone
+}
+
+// load brings a checkpoint to the route, and replaces any second copy that was lost with a peer.
+func (s *session) load(ctx context.Context, from tuning.Checkpoint) error {
+	s.kept = from
+	fetches, fetching := errgroup.WithContext(ctx)
+	for stage, holder := range s.circuit.Route() {
+		spares := s.circuit.Spares(stage)
+		request := pieces.Request{Claim: s.claim(stage), Piece: from.Pieces[stage], From: spares[:min(len(spares), pieces.MaxSources)]}
+		fetches.Go(func() error { return s.entry.Shelf.Pieces.Hold(fetching, holder, request) })
+	}
+	if err := fetches.Wait(); err != nil {
+		return wire.Refuse(wire.Unavailable, "%v", err)
+	}
+	s.copy(ctx, from.Pieces)
+	_, err := s.circuit.Order(func(stage int) control.Order { return control.Order{Load: from.Pieces[stage].CID} })
+	return err
+}

@@ -1,0 +1,185 @@
+// Package coach is the part of an entry that serves tuners: it runs their lessons round the ring, judges each step, and has checkpoints kept.
+package coach
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/p2p"
+
+	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/entry"
+	"github.com/gimbal/gimbal/internal/pieces"
+	"github.com/gimbal/gimbal/internal/training"
+	"github.com/gimbal/gimbal/internal/tuning"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+const (
+	// A tuner has this long for each request, since its route's memory is reserved meanwhile.
+	requestTimeout = time.Minute
+	// After so many dropped steps in a row, another route is tried.
+	maxDropped = 3
+)
+
+// Serve answers tuners at an entry until stop is called, which waits for their sessions to end. ctx gives only its values.
+func Serve(ctx context.Context, e *entry.Entry) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var serving sync.RWMutex
+	tuning.Line().Serve(e.Host, e.Members.Guard("clients", custody.Member.IsClient), func(channel *wire.Channel) {
+		serving.RLock()
+		defer serving.RUnlock()
+		err := ctx.Err()
+		if err == nil {
+			err = (&session{entry: e, channel: channel}).serve(ctx)
+		}
+		if ctx.Err() != nil {
+			err = wire.Refuse(wire.Unavailable, "the entry is stopping")
+		}
+		channel.Close(err)
+	})
+	return func() {
+		cancel()
+		serving.Lock()
+		defer serving.Unlock()
+	}
+}
+
+type session struct {
+	entry    *entry.Entry
+	channel  *wire.Channel
+	run      pieces.Run
+	settings training.Settings
+	circuit  *entry.Circuit
+	judge    training.Judge
+	// kept is the last whole checkpoint, which may be empty.
+	kept    tuning.Checkpoint
+	dropped int // in a row
+}
+
+func (s *session) serve(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := s.checkGrant(); err != nil {
+		return err
+	}
+	requests := make(chan wire.Packet, 1)
+	go func() {
+		defer cancel() // The tuner has hung up.
+		for packet, err := s.channel.Receive(); err == nil; packet, err = s.channel.Receive() {
+			select {
+			case requests <- packet:
+			default:
+				s.channel.Close(wire.Refuse(wire.Invalid, "a request must wait for the last one's reply"))
+			}
+		}
+	}()
+	defer func() {
+		if s.circuit != nil {
+			s.circuit.Close()
+		}
+	}()
+	for err == nil {
+		select {
+		case packet := <-requests:
+			err = s.handle(ctx, packet)
+		case <-time.After(requestTimeout):
+			err = wire.Refuse(wire.Unavailable, "no request came within %s", requestTimeout)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return err
+}
+
+func (s *session) checkGrant() error {
+	standing, err := s.entry.Members.Standing(s.channel.Peer())
+	if err == nil && !standing.Tune {
+		return wire.Refuse(wire.Denied, "%v", custody.ErrNoTuning)
+	}
+	return err
+}
+
+func (s *session) handle(ctx context.Context, packet wire.Packet) error {
+	if err := s.checkGrant(); err != nil { // A run can outlast it.
+		return err
+	}
+	switch {
+	case (packet.Kind == tuning.KindBegin) != (s.circuit == nil):
+		return wire.Refuse(wire.Invalid, "a channel begins once, with its first packet")
+	case packet.Kind == tuning.KindBegin:
+		return wire.On(packet, func(begin tuning.Begin) error { return s.begin(ctx, begin) })
+	case packet.Kind == tuning.KindLesson:
+		return wire.On(packet, func(lesson training.Lesson) error { return s.teach(ctx, lesson) })
+	case packet.Kind == tuning.KindSave:
+		return wire.On(packet, func(save tuning.Save) error { return s.save(ctx, save.Final) })
+	}
+	return nil
+}
+
+func (s *session) begin(ctx context.Context, begin tuning.Begin) (err error) {
+	s.run, s.settings, s.judge = pieces.Run{Tuner: s.channel.Peer(), ID: begin.Run}, begin.Settings, begin.From.Judge
+	if err := cmp.Or(s.run.Validate(), s.settings.Validate(s.entry.Self.Manifest.Config)); err != nil {
+		return wire.Refuse(wire.Invalid, "%v", err)
+	}
+	resuming := len(begin.From.Pieces) > 0
+	if resuming && s.misfit(begin.From.Pieces, false) >= 0 {
+		return wire.Refuse(wire.Invalid, "the checkpoint is not of this model and rank")
+	}
+	if s.circuit, err = s.entry.OpenCircuit(ctx, s.run.Tuner, s.settings); err != nil {
+		return err
+	}
+	if resuming {
+		if err := s.load(ctx, begin.From); err != nil {
+			return err
+		}
+	}
+	s.channel.Send(tuning.KindReady, tuning.Ready{Route: s.circuit.Route()})
+	return nil
+}
+
+func (s *session) teach(ctx context.Context, lesson training.Lesson) error {
+	if err := lesson.Validate(s.entry.Self.Manifest.Config, s.settings); err != nil {
+		return wire.Refuse(wire.Invalid, "%v", err)
+	}
+	if err := s.entry.Charge(ctx, s.run.Tuner, lesson.Price()); err != nil {
+		return err
+	}
+	s.channel.Send(tuning.KindCharged, struct{}{})
+	outcome, err := s.circuit.Teach(lesson)
+	if err != nil {
+		return err
+	}
+	var mark tuning.Mark
+	if loss := outcome.Loss / float64(lesson.Targets()); loss < math.MaxFloat32 {
+		mark.Loss = loss
+	}
+	if lesson.Rate > 0 {
+		if mark.Dropped, err = s.step(lesson, outcome); err != nil {
+			return err
+		}
+	}
+	mark.Rotations, mark.Move = s.circuit.Rotations(), s.dropped >= maxDropped || s.circuit.ShouldMove()
+	s.channel.Send(tuning.KindMark, mark)
+	return nil
+}
+
+// step returns why it was dropped, if it was.
+func (s *session) step(lesson training.Lesson, outcome training.Outcome) (dropped string, err error) {
+	step, fault := s.judge.Rule(lesson, outcome)
+	if fault == nil {
+		s.dropped = 0
+		_, err := s.circuit.Order(func(int) control.Order { return control.Order{Step: &step} })
+		return "", err
+	}
+	s.dropped++
+	s.entry.Log.Warn("dropped a training step", "cause", fault.Cause, "sender", p2p.Short(s.circuit.Route()[fault.Stage]))
+	if fault.Stage > 0 {
+		s.circuit.Suspect(fault.Stage)
+	}
+	return fault.Cause, nil
+}

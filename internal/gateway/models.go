@@ -1,0 +1,48 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/versions"
+)
+
+// resolve takes any name that no version has had for the base model, so that a program need not change the one that it sends.
+func (g *gateway) resolve(ctx context.Context, name string) (versions.Version, *apiError) {
+	v, err := g.Resolve(ctx, name)
+	switch {
+	case errors.Is(err, client.ErrRemovedModel):
+		return v, newError(http.StatusNotFound, "model_not_found", "model", "%v", err)
+	case err != nil && !errors.Is(err, client.ErrUnknownModel):
+		return v, ringError(err)
+	}
+	return v, nil
+}
+
+func (g *gateway) describe(v versions.Version) object {
+	model := object{"id": v.Name, "object": "model", "created": g.started.Unix(), "owned_by": g.Manifest.Publisher, "max_model_len": g.Manifest.Config.Context}
+	if v.CID.Defined() {
+		model["created"], model["owned_by"], model["parent"] = v.Created.Unix(), v.Tuner.ID, g.Manifest.Name
+	}
+	return model
+}
+
+func (g *gateway) listModels(w http.ResponseWriter, r *http.Request) {
+	base, _ := g.Resolve(r.Context(), "")   // That needs no entry.
+	catalogue, _ := g.Versions(r.Context()) // Programs ask this as they start, and a ring that is down is reported at the first answer.
+	models := []object{g.describe(base)}
+	for _, v := range catalogue.Served() {
+		models = append(models, g.describe(v))
+	}
+	writeJSON(w, http.StatusOK, object{"object": "list", "data": models})
+}
+
+func (g *gateway) showModel(w http.ResponseWriter, r *http.Request) {
+	if v, err := g.resolve(r.Context(), r.PathValue("name")); err != nil && err.status == http.StatusNotFound {
+		writeError(w, err)
+	} else {
+		writeJSON(w, http.StatusOK, g.describe(v))
+	}
+}

@@ -1,0 +1,113 @@
+package training
+
+import (
+	"fmt"
+	"math"
+	"slices"
+)
+
+const (
+	// notFinite stands for any norm from there up, since JSON has no NaN.
+	notFinite = 1e15
+	// A gain is outsized at so many times its recent median, or at firstLimit while there is none.
+	outsized, firstLimit = 20, 1e4
+	remembered           = 9
+	clipNorm             = 1
+)
+
+// Squares sums them.
+func Squares(x []float32) (sum float64) {
+	for _, v := range x {
+		sum += float64(v) * float64(v)
+	}
+	return sum
+}
+
+// Norm turns a sum of squares into a length that JSON can carry.
+func Norm(squares float64) float64 {
+	if norm := math.Sqrt(squares); norm < notFinite {
+		return norm
+	}
+	return notFinite
+}
+
+// Norms are a stage's report on a lesson: the lengths of the gradient that reached it, and of its adapter's. Neither depends on a basis.
+type Norms struct {
+	Received float64 `json:"received"`
+	Own      float64 `json:"own"`
+}
+
+// An Outcome is what came of a lesson.
+type Outcome struct {
+	// Loss is summed over the targets, and Sent is the length of its gradient as it left the entry.
+	Loss, Sent float64
+	Stages     []Norms
+}
+
+// IsFinite reports whether every gradient was.
+func (o Outcome) IsFinite() bool {
+	return o.Sent < notFinite && !slices.ContainsFunc(o.Stages, func(n Norms) bool { return n.Received >= notFinite })
+}
+
+// A Fault is why a step is dropped.
+type Fault struct {
+	// Stage is the one that sent the gradient. If it is 0, no holder is suspected.
+	Stage int
+	Cause string
+}
+
+// A Judge remembers by how much each stage has lately multiplied a gradient's length, which varies far less from
+// lesson to lesson than the length itself. The zero value has seen no step.
+type Judge struct {
+	// Gains has a row for each step.
+	Gains [][]float64 `json:"gains,omitempty"`
+}
+
+// Rule returns the step to take after a lesson that learns, or the first fault on the gradient's way back.
+func (j *Judge) Rule(lesson Lesson, o Outcome) (Step, *Fault) {
+	if !(o.Loss < notFinite && o.Sent < notFinite) {
+		return Step{}, &Fault{Cause: "the loss was not finite"}
+	}
+	var gains []float64
+	check := func(stage int, what string, from, to float64) *Fault {
+		gain, limit := to/max(from, 1e-30), j.limit(len(gains))
+		switch gains = append(gains, gain); {
+		case !(to >= 0 && to < notFinite):
+			return &Fault{stage, fmt.Sprintf("%s was not finite", what)}
+		case gain > limit:
+			return &Fault{stage, fmt.Sprintf("%s was outsized: %.3g times what it came from, where the limit is %.3g", what, gain, limit)}
+		}
+		return nil
+	}
+	var squares float64
+	sender, sent := 0, o.Sent
+	for stage, norms := range slices.Backward(o.Stages) {
+		if sender == 0 { // The entry knows what it sent, so a wrong report is the last stage's own.
+			sender = stage
+		}
+		if fault := check(sender, fmt.Sprintf("the gradient that reached stage %d", stage), sent, norms.Received); fault != nil {
+			return Step{}, fault
+		}
+		if fault := check(stage, fmt.Sprintf("the gradient of stage %d's adapter", stage), norms.Received, norms.Own); fault != nil {
+			return Step{}, fault
+		}
+		sender, sent, squares = stage, norms.Received, squares+norms.Own*norms.Own
+	}
+	j.Gains = append(j.Gains[max(len(j.Gains)-remembered+1, 0):], gains)
+	mean := 1 / float64(lesson.Targets())
+	return Step{Rate: lesson.Rate, Scale: mean * min(clipNorm/(mean*math.Sqrt(squares)+1e-6), 1)}, nil
+}
+
+func (j *Judge) limit(at int) float64 {
+	var seen []float64
+	for _, gains := range j.Gains {
+		if at < len(gains) && gains[at] > 0 {
+			seen = append(seen, gains[at])
+		}
+	}
+	if len(seen) == 0 {
+		return firstLimit
+	}
+	slices.Sort(seen)
+	return outsized * seen[len(seen)/2]
+}

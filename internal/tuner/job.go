@@ -1,0 +1,94 @@
+// Package tuner runs a training from a client: it orders the examples, keeps the checkpoints' names, and publishes the version.
+package tuner
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+
+	"github.com/gimbal/gimbal/internal/corpus"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/training"
+)
+
+const (
+	// Without a number of steps, a job makes so many passes over its examples, in no fewer steps than minSteps.
+	defaultPasses, minSteps = 3, 30
+	heldOutTokens           = 4096
+)
+
+// A Job is what to train. Every field but Steps, Replace and Restart is required.
+type Job struct {
+	// Name is the version's, and is clean.
+	Name string
+	training.Settings
+	Train, HeldOut []corpus.Example
+	Steps          int
+	// Batch is the examples in a step, and Rate the highest learning rate.
+	Batch int
+	Rate  float64
+	// CheckpointEvery is in steps. It and the fields below do not change the result.
+	CheckpointEvery int `json:"-"`
+	// Replace allows a name that is served. Restart forgets an unfinished run of the name.
+	Replace, Restart bool `json:"-"`
+}
+
+// Check finds mistakes in all but the examples.
+func (j *Job) Check(c model.Config) error {
+	if err := j.Settings.Validate(c); err != nil {
+		return err
+	}
+	switch most := min(training.MaxExamples, training.MaxLessonTokens/j.Window); {
+	case j.Batch < 1 || j.Batch > most:
+		return fmt.Errorf("with a --window of %d tokens, --batch is from 1 to %d examples", j.Window, most)
+	case j.Steps < 0:
+		return errors.New("--steps must be at least 1")
+	case !(j.Rate > 0 && j.Rate <= 1):
+		return errors.New("--rate is above 0, and at most 1")
+	case j.CheckpointEvery < 1:
+		return errors.New("--checkpoint-every must be at least 1")
+	}
+	return nil
+}
+
+// TotalSteps is Steps, or its default.
+func (j *Job) TotalSteps() int {
+	if j.Steps > 0 {
+		return j.Steps
+	}
+	return max((defaultPasses*len(j.Train)+j.Batch-1)/j.Batch, minSteps)
+}
+
+// Lesson returns that of a step, counted from 0. Each pass over the examples is in an order that the seed fixes,
+// so a run that goes back to a checkpoint repeats itself.
+func (j *Job) Lesson(step int) training.Lesson {
+	lesson, size := training.Lesson{Rate: j.rate(step)}, min(j.Batch, len(j.Train))
+	var order []int
+	for i := step * size; i < (step+1)*size; i++ {
+		pass, at := i/len(j.Train), i%len(j.Train)
+		if order == nil || at == 0 {
+			order = rand.New(rand.NewPCG(j.Seed, uint64(pass))).Perm(len(j.Train))
+		}
+		example := j.Train[order[at]]
+		lesson.Sequences = append(lesson.Sequences, training.NewSequence(example.Tokens, example.Learn))
+	}
+	return lesson
+}
+
+// rate rises over the first twentieth of the steps, and falls to a tenth along half a cosine.
+func (j *Job) rate(step int) float64 {
+	steps := float64(j.TotalSteps())
+	return j.Rate * min(float64(step+1)/math.Ceil(steps/20), 1) * (0.55 + 0.45*math.Cos(math.Pi*float64(step)/steps))
+}
+
+// exam is the lesson that measures the held-out loss. It is kept short, since it comes with every checkpoint.
+func (j *Job) exam() (lesson training.Lesson) {
+	for _, example := range j.HeldOut {
+		if len(lesson.Sequences) > 0 && lesson.Tokens()+len(example.Tokens) > heldOutTokens {
+			break
+		}
+		lesson.Sequences = append(lesson.Sequences, training.NewSequence(example.Tokens, example.Learn))
+	}
+	return lesson
+}

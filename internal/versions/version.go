@@ -1,0 +1,127 @@
+// Package versions is the tuned versions of a model: their signed manifests, and how members come to know them.
+package versions
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/signed"
+	"github.com/gimbal/gimbal/internal/training"
+)
+
+// A Description is the manifest of a version.
+type Description struct {
+	Model cid.Cid `json:"model"`
+	Name  string  `json:"name"`
+	// Sequence counts the descriptions that have had this name. The latest stands.
+	Sequence int       `json:"sequence"`
+	Created  time.Time `json:"created"`
+	// Run made it, and its checkpoints can now go.
+	Run   string `json:"run,omitempty"`
+	Steps int    `json:"steps,omitempty"`
+	Rank  int    `json:"rank,omitempty"`
+	// Pieces has each stage's adapter. With none, the name is removed.
+	Pieces []manifest.Content `json:"pieces,omitempty"`
+}
+
+// Domain implements signed.Statement.
+func (Description) Domain() string { return "gimbal/version/1" }
+
+// A Proof is a description signed by a tuner, and the publisher's grant to that tuner.
+type Proof struct {
+	Description signed.Value[Description] `json:"description"`
+	Grant       custody.Grant             `json:"grant"`
+}
+
+// A Version is what a proof says.
+type Version struct {
+	Description
+	// CID hashes the description, and so every piece.
+	CID   cid.Cid
+	Tuner custody.Member
+	proof Proof
+}
+
+// Removed reports whether it only says that its name is no longer served.
+func (v Version) Removed() bool { return len(v.Pieces) == 0 }
+
+var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,63}$`)
+
+// Clean returns a name as it is stored, from one as it was typed.
+func Clean(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
+// CheckName says why a clean name cannot be a version's.
+func CheckName(name string, m *manifest.Manifest) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%.80q cannot name a version; give --name up to 64 letters, digits, dots, dashes and underscores, the first a letter or a digit", name)
+	}
+	if name == Clean(m.Name) {
+		return fmt.Errorf("%q is the base model; give the version another --name", name)
+	}
+	return nil
+}
+
+// Sign makes the proof of a tuner's description.
+func Sign(tuner folder.Membership, d Description) (Proof, error) {
+	d.Model = tuner.Manifest.CID
+	value, err := signed.Sign(tuner.Key, d)
+	return Proof{Description: value, Grant: tuner.Grant}, err
+}
+
+// verify knows nothing of revocations: a version outlasts its tuner's grant.
+func (p Proof) verify(m *manifest.Manifest) (v Version, err error) {
+	if size(p) > maxProofBytes(m) {
+		return v, errors.New("a version's manifest is too large")
+	}
+	if v.Tuner, err = p.Grant.Verify(m); err != nil {
+		return v, err
+	}
+	if !v.Tuner.Tune {
+		return v, custody.ErrNoTuning
+	}
+	if v.Description, err = p.Description.Open(v.Tuner.ID); err != nil {
+		return v, err
+	}
+	v.CID, v.proof = manifest.DescribeBytes(p.Description.Payload).CID, p
+	return v, v.check(m)
+}
+
+func (v Version) check(m *manifest.Manifest) error {
+	if !v.Model.Equals(m.CID) {
+		return errors.New("the version is of another model")
+	}
+	if !v.Removed() && (len(v.Pieces) != len(m.Stages) || v.Rank < 1 || v.Rank > training.MaxRank) {
+		return fmt.Errorf("a version has a piece for each stage, of a rank from 1 to %d", training.MaxRank)
+	}
+	for stage, piece := range v.Pieces {
+		if err := piece.Validate(); err != nil || piece.Bytes != training.PieceBytes(m.Config, m.Stages[stage].Layers, v.Rank, true) {
+			return fmt.Errorf("the version's piece does not fit stage %d", stage)
+		}
+	}
+	return CheckName(v.Name, m)
+}
+
+func size(p Proof) (bytes int) {
+	g := p.Grant
+	for _, field := range [][]byte{p.Description.Payload, g.Invite.Payload, g.Claim.Payload, g.Binding.Payload} {
+		bytes += len(field)
+	}
+	return bytes
+}
+
+// maxProofBytes allows for the hashes of pieces of the highest rank.
+func maxProofBytes(m *manifest.Manifest) int {
+	bytes := 4 << 10
+	for _, stage := range m.Stages {
+		bytes += 256 + 48*int(training.PieceBytes(m.Config, stage.Layers, training.MaxRank, true)/manifest.ChunkBytes)
+	}
+	return bytes
+}

@@ -1,0 +1,271 @@
+package node_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/corpus"
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/swarm"
+	"github.com/gimbal/gimbal/internal/training"
+	"github.com/gimbal/gimbal/internal/tuner"
+	"github.com/gimbal/gimbal/internal/tuning"
+	"github.com/gimbal/gimbal/internal/versions"
+	"github.com/gimbal/gimbal/internal/wire"
+)
+
+// newJob teaches a few short answers, of different lengths, in two or three batches a step.
+func newJob(t testing.TB, c *client.Client, name string, steps int) tuner.Job {
+	var data []byte
+	for i := range 20 {
+		data = fmt.Appendf(data, `{"messages": [{"role": "user", "content": "%d?"}, {"role": "assistant", "content": "%s"}]}`+"\n", i, strings.Repeat("arr", 1+i%5))
+	}
+	job := tuner.Job{Name: name, Settings: training.Settings{Rank: 4, Window: 64, Seed: 3}, Steps: steps, Batch: 6, Rate: 0.01, CheckpointEvery: 4}
+	examples, err := corpus.Read("data.jsonl", data, c.Codec, job.Window)
+	must(t, err)
+	job.Train, job.HeldOut = corpus.Split(examples, job.Seed)
+	return job
+}
+
+// tune returns each step's last loss. watch may be nil.
+func tune(t testing.TB, c *client.Client, job tuner.Job, watch func(tuner.Event)) (tuner.Result, []float64) {
+	t.Helper()
+	losses := make([]float64, job.Steps)
+	result, err := tuner.Run(t.Context(), c, job, func(e tuner.Event) {
+		if e.Mark != nil {
+			losses[e.Step-1] = e.Mark.Loss
+		}
+		if watch != nil {
+			watch(e)
+		}
+	})
+	must(t, err)
+	return result, losses
+}
+
+// gap is the largest relative difference between two curves.
+func gap(got, want []float64) (worst float64) {
+	if len(got) != len(want) {
+		return math.Inf(1)
+	}
+	for i := range want {
+		worst = max(worst, math.Abs(got[i]/want[i]-1))
+	}
+	return worst
+}
+
+func (r *ring) pieces(name string) (cids []string) {
+	files, _ := os.ReadDir(folder.Dir(r.Dir(name)).Path(folder.Pieces))
+	for _, file := range files {
+		cids = append(cids, file.Name())
+	}
+	return cids
+}
+
+func (r *ring) waitPieces(all ...versions.Version) {
+	r.t.Helper()
+	for _, p := range r.Peers() {
+		var want []string
+		for _, v := range all {
+			want = append(want, v.Pieces[p.Stage].CID.String())
+		}
+		slices.Sort(want)
+		r.eventually(p.Name+" has its own stage's pieces, and no others", func() bool {
+			return slices.Equal(r.pieces(p.Name), want) && len(p.Status().Versions) == len(all)
+		})
+	}
+}
+
+func TestAVersionIsServedBesideTheBaseModelUntilItIsRemoved(t *testing.T) {
+	r := startRing(t, 2, nil)
+	request := r.request(12)
+	base := r.ask(request)
+	job := newJob(t, r.client, "pirate", 8)
+	result, _ := tune(t, r.client, job, func(e tuner.Event) {
+		if len(e.Alone) > 0 {
+			t.Errorf("stages %v have one copy of the checkpoint", e.Alone)
+		}
+	})
+	if result.Last > 0.8*result.First || result.Dropped != 0 || result.Failovers != 0 {
+		t.Errorf("got %+v", result)
+	}
+	v := result.Version
+	r.waitPieces(v)
+
+	tuned := request
+	tuned.Version = v.CID
+	first := r.ask(tuned)
+	if first.Cached != 0 || slices.Equal(first.Tokens, base.Tokens) {
+		t.Errorf("the version gave %v after %d cached tokens, and the base model %v", first.Tokens, first.Cached, base.Tokens)
+	}
+	r.eventually("the version's own prefix is cached", func() bool {
+		again := r.ask(tuned)
+		return again.Cached > 0 && slices.Equal(again.Tokens, first.Tokens)
+	})
+	if again := r.ask(request); !slices.Equal(again.Tokens, base.Tokens) {
+		t.Errorf("the base model now gives %v, not %v", again.Tokens, base.Tokens)
+	}
+
+	// A holder that joins later gets its piece, and so does without the holders that trained it.
+	_, err := r.Join(t.Context(), "late", 1)
+	must(t, err)
+	must(t, r.WaitServing(t.Context()))
+	r.waitPieces(v)
+	must(t, errors.Join(r.Stop("stage-1"), r.Stop("stage-1-2")))
+	if late := r.ask(tuned); !slices.Equal(late.Tokens, first.Tokens) {
+		t.Errorf("the new holder gives %v, not %v", late.Tokens, first.Tokens)
+	}
+
+	if _, err := tuner.Run(t.Context(), r.client, job, func(tuner.Event) {}); err == nil || !strings.Contains(err.Error(), "--replace") {
+		t.Errorf("a second run of the name gave %v", err)
+	}
+	_, err = r.client.Publish(t.Context(), versions.Description{Name: v.Name})
+	must(t, err)
+	r.waitPieces()
+	if _, err := r.client.Resolve(t.Context(), " Pirate "); !errors.Is(err, client.ErrRemovedModel) {
+		t.Errorf("the name gives %v", err)
+	}
+	if _, err := r.client.Generate(t.Context(), tuned, func(int32) {}); err == nil {
+		t.Error("the removed version still answers")
+	}
+}
+
+func TestKillingAnyPeerLosesOnlyTheStepsSinceTheCheckpoint(t *testing.T) {
+	r := startRing(t, 2, nil)
+	const steps = 16
+	_, want := tune(t, r.client, newJob(t, r.client, "calm", steps), nil)
+
+	var victim atomic.Pointer[swarm.Peer]
+	var killing sync.WaitGroup
+	defer killing.Wait()
+	r.onLesson(func(name string, back bool, _ []float32, run func() error) error {
+		if p := victim.Load(); back && p != nil && p.Name == name && victim.CompareAndSwap(p, nil) {
+			killing.Go(func() { _ = r.Stop(name) })
+			<-p.Done()
+		}
+		return run()
+	})
+	doomed, reached := map[int]int{6: 1, 10: 0, 14: 2}, 0
+	result, got := tune(t, r.client, newJob(t, r.client, "stormy", steps), func(e tuner.Event) {
+		if stage, due := doomed[e.Step]; due && e.Mark != nil {
+			delete(doomed, e.Step)
+			victim.Store(r.busy(stage))
+		}
+		if reached = max(reached, e.Step); e.Failure != nil && e.Step != reached/4*4 {
+			t.Errorf("went back from step %d to %d: %v", reached, e.Step, e.Failure)
+		}
+	})
+	if result.Failovers < 3 || len(r.Peers()) != 3 || gap(got, want) > 1e-3 {
+		t.Errorf("after %d failovers, with %d peers left, the losses are\n%v, not\n%v", result.Failovers, len(r.Peers()), got, want)
+	}
+}
+
+func TestAnInterruptedRunGoesOnAndIsPaidFor(t *testing.T) {
+	r := startRing(t, 1, nil)
+	job := newJob(t, r.client, "patient", 6)
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	_, err := tuner.Run(ctx, r.client, job, func(e tuner.Event) {
+		if e.Step == 4 && e.HeldOut != nil {
+			interrupt()
+			if len(e.Alone) != 3 {
+				t.Errorf("only stages %v are said to have one copy", e.Alone)
+			}
+		}
+	})
+	if err == nil || !strings.Contains(err.Error(), "goes on from step 4") {
+		t.Fatalf("got %v", err)
+	}
+	other := job
+	other.Rate /= 2
+	if _, err := tuner.Run(t.Context(), r.client, other, nil); err == nil || !strings.Contains(err.Error(), "--restart") {
+		t.Errorf("other settings gave %v", err)
+	}
+	must(t, r.Stop("stage-1"))
+	_, err = r.Run(t.Context(), "stage-1", "")
+	must(t, errors.Join(err, r.WaitServing(t.Context())))
+	if _, losses := tune(t, r.client, job, nil); slices.Max(losses[:4]) > 0 || slices.Min(losses[4:]) == 0 {
+		t.Errorf("the steps taken are %v", losses)
+	}
+
+	var price uint64
+	for step := range job.Steps {
+		price += uint64(job.Lesson(step).Price())
+	}
+	r.eventually("the tuner has paid, and every stage is credited", func() bool {
+		credited := 0
+		for _, c := range r.report("stage-0").Contributions {
+			if c.Tokens >= price {
+				credited++
+			}
+		}
+		return credited == 3 && r.report("client").Balance.Spent >= price*r.Manifest.Prices.Token
+	})
+}
+
+func TestABadGradientIsDroppedAndItsSenderIsolated(t *testing.T) {
+	for cause, factor := range map[string]float32{"not finite": float32(math.NaN()), "outsized": 1000} {
+		t.Run(cause, func(t *testing.T) {
+			r := startRing(t, 2, func(o *swarm.Options) { o.Peer.Rotate = 0 })
+			must(t, r.Stop("stage-0-2"))
+			var cheat *swarm.Peer
+			var dropped []string
+			result, _ := tune(t, r.client, newJob(t, r.client, "wary", 8), func(e tuner.Event) {
+				if e.Mark != nil && e.Mark.Dropped != "" {
+					dropped = append(dropped, e.Mark.Dropped)
+				}
+				if e.Step != 2 || cheat != nil {
+					return
+				}
+				cheat = r.busy(2)
+				r.onLesson(func(name string, back bool, x []float32, run func() error) error {
+					err := run()
+					for i := range x {
+						if back && name == cheat.Name {
+							x[i] *= factor
+						}
+					}
+					return err
+				})
+			})
+			if len(dropped) == 0 || !strings.Contains(dropped[0], cause) || result.Dropped != len(dropped) || result.Dropped > 3 || !(result.Last < result.First) {
+				t.Errorf("dropped %q, and got %+v", dropped, result)
+			}
+			if a := r.Peer("stage-0").Status().Audits; a.Audits == 0 || a.IsolatedHolders != 1 {
+				t.Errorf("the audits are %+v", a)
+			}
+			r.eventually("the sender is the one", func() bool { return strings.Contains(cheat.Status().Why, "audits have isolated it") })
+		})
+	}
+}
+
+func TestOnlyATunerMayTrainOrChangeVersions(t *testing.T) {
+	r := startRing(t, 1, nil)
+	result, _ := tune(t, r.client, newJob(t, r.client, "theirs", 1), nil)
+	invite, err := r.Invite(t.Context(), publisher.Offer{Role: custody.Client})
+	must(t, err)
+	plain, err := client.Open(t.Context(), client.Config{Dir: r.Dir("plain"), Invite: invite})
+	must(t, err)
+	defer func() { must(t, plain.Close()) }()
+	// These skip the client's own check, as a changed program would.
+	if _, err := plain.Tune(t.Context(), tuning.Begin{Run: "run", Settings: training.Settings{Rank: 1, Window: 8}}); wire.CodeOf(err) != wire.Denied || !strings.Contains(err.Error(), "--tune") {
+		t.Errorf("training gave %v", err)
+	}
+	if v, err := plain.Resolve(t.Context(), "theirs"); err != nil || v.CID != result.Version.CID {
+		t.Errorf("got %+v and %v", v, err)
+	}
+	if _, err := plain.Publish(t.Context(), versions.Description{Name: "theirs"}); err == nil || !strings.Contains(err.Error(), "--tune") {
+		t.Errorf("removing gave %v", err)
+	}
+}
