@@ -18,12 +18,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/adapters"
-	"github.com/gimbal/gimbal/internal/pieces"
-	"github.com/gimbal/gimbal/internal/versions"
-
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/gimbal/gimbal/internal/adapters"
 	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/clock"
 	"github.com/gimbal/gimbal/internal/directory"
@@ -36,10 +33,12 @@ import (
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/pieces"
 	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/internal/undo"
+	"github.com/gimbal/gimbal/internal/versions"
 )
 
 const (

@@ -7,12 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/adapters"
-	"github.com/gimbal/gimbal/internal/coach"
-
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/adapters"
 	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/coach"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/draft"

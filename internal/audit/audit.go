@@ -42,7 +42,7 @@ type Ring struct {
 	Suspect peer.ID
 	// Run sends this audit's tokens round a route. An error, such as a lost connection, is no evidence and ends the audit.
 	Run func(routing.Route) (Trace, error)
-	// Canary reports whether a route gives the publisher's answer to the manifest's prompt. It settles a tie between routes.
+	// Canary settles a tie between routes: it reports whether one passes a test whose result is known, such as the manifest's prompt.
 	Canary func(routing.Route) (bool, error)
 }
 

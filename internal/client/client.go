@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/versions"
-
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/custody"
@@ -25,6 +23,7 @@ import (
 	"github.com/gimbal/gimbal/internal/text"
 	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/internal/undo"
+	"github.com/gimbal/gimbal/internal/versions"
 )
 
 const (

@@ -51,7 +51,7 @@ func (s *session) save(ctx context.Context, final bool) error {
 	}
 	if stage := s.misfit(saved.Pieces, final); stage >= 0 {
 		if stage > 0 {
-			s.circuit.Suspect(stage)
+			s.circuit.Suspect(stage, s.judge)
 		}
 		return wire.Refuse(wire.Unavailable, "the holder of stage %d saved a piece that does not fit", stage)
 	}

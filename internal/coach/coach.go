@@ -8,11 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/p2p"
-
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/entry"
+	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/pieces"
 	"github.com/gimbal/gimbal/internal/training"
 	"github.com/gimbal/gimbal/internal/tuning"
@@ -179,7 +178,7 @@ func (s *session) step(lesson training.Lesson, outcome training.Outcome) (droppe
 	s.dropped++
 	s.entry.Log.Warn("dropped a training step", "cause", fault.Cause, "sender", p2p.Short(s.circuit.Route()[fault.Stage]))
 	if fault.Stage > 0 {
-		s.circuit.Suspect(fault.Stage)
+		s.circuit.Suspect(fault.Stage, s.judge)
 	}
 	return fault.Cause, nil
 }

@@ -3,9 +3,8 @@ package engine
 import (
 	"math"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // backwardQueries is how many tokens' queries go back together. Each such run meets only the keys up to its own end.

@@ -3,9 +3,8 @@ package engine
 import (
 	"sync"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // Dense is a view of a matrix of floats. Make one with NewDense or AsRows: its Values are then row-major.

@@ -6,9 +6,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // NoTarget marks a row that Loss leaves out.

@@ -5,10 +5,9 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // Port is the serving copy of one end of a link. It is safe for concurrent use; calls take turns.

@@ -9,9 +9,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // ErrClosed reports the use of a stage after Close.

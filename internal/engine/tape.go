@@ -4,10 +4,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // Tape runs a stage for training: Forward keeps what Backward needs. It reuses its memory, and

@@ -3,10 +3,9 @@ package engine
 import (
 	"fmt"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // Tensors holds weights, or their gradients, under the names that a shard gives them. A matrix

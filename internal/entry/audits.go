@@ -12,8 +12,6 @@ import (
 	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/training"
-
 	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/links"
@@ -106,33 +104,47 @@ func (a *audits) once(ctx context.Context) (audit.Finding, error) {
 }
 
 func (a *audits) answers(ctx context.Context, version cid.Cid) (audit.Finding, error) {
-	return a.compare(ctx, need{version: version}, "", func(route routing.Route, d *decoy) (audit.Trace, error) { return a.trace(ctx, route, version, d) })
+	return a.compare(probe{
+		need: need{version: version},
+		run:  func(route routing.Route, d *decoy) (audit.Trace, error) { return a.trace(ctx, route, version, d) },
+		settle: func(route routing.Route, _ *decoy) (bool, error) {
+			a.spent.Add(int64(len(a.entry.Self.Manifest.Canary.Prompt)))
+			return a.entry.runCanary(ctx, route)
+		},
+	})
 }
 
-// compare runs one decoy on two routes, and on more if they differ. suspect may be empty.
-func (a *audits) compare(ctx context.Context, n need, suspect peer.ID, run func(routing.Route, *decoy) (audit.Trace, error)) (audit.Finding, error) {
+// A probe is one kind of audit.
+type probe struct {
+	need
+	// suspect may be empty.
+	suspect peer.ID
+	run     func(routing.Route, *decoy) (audit.Trace, error)
+	// settle judges a route by itself, where no two agree.
+	settle func(routing.Route, *decoy) (bool, error)
+}
+
+// compare runs one decoy on two routes, and on more if they differ.
+func (a *audits) compare(p probe) (audit.Finding, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e := a.entry
-	self, holders := e.usable(n, nil)
+	self, holders := e.usable(p.need, nil)
 	var decoy *decoy
 	finding, err := a.auditor.Audit(audit.Ring{
-		Entry: self, Stages: len(e.Self.Manifest.Stages), Holders: holders, Operators: e.holders.operators(), Suspect: suspect,
+		Entry: self, Stages: len(e.Self.Manifest.Stages), Holders: holders, Operators: e.holders.operators(), Suspect: p.suspect,
 		Run: func(route routing.Route) (audit.Trace, error) {
 			if decoy == nil {
 				decoy = a.decoys.next()
 			}
 			a.spent.Add(int64(len(decoy.prompt) + decoy.steps))
-			trace, err := run(route, decoy)
+			trace, err := p.run(route, decoy)
 			if errors.Is(err, links.ErrNotFinite) {
 				return nil, nil
 			}
 			return trace, err
 		},
-		Canary: func(route routing.Route) (bool, error) {
-			a.spent.Add(int64(len(e.Self.Manifest.Canary.Prompt)))
-			return e.runCanary(ctx, route)
-		},
+		Canary: func(route routing.Route) (bool, error) { return p.settle(route, decoy) },
 	})
 	// A holder that hangs up on every audit is never blamed, but it loses its traffic.
 	if hop, ok := errors.AsType[*hopError](err); ok {
@@ -185,25 +197,4 @@ func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid
 		}
 		text = append(text, frames[sent]...)
 	}
-}
-
-// gradients is a lesson like any other, on a new adapter. Its trace is the length of the gradient that comes back for each
-// token, since in quantised shards the directions differ too much between honest routes.
-func (a *audits) gradients(ctx context.Context, route routing.Route, settings training.Settings, d *decoy) (trace audit.Trace, err error) {
-	c, err := a.entry.openCircuit(ctx, route, settings)
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close()
-	c.onGradient = func(x []float32) {
-		for row := range slices.Chunk(x, a.entry.Self.Manifest.Config.Width) {
-			trace = append(trace, []float32{float32(training.Norm(training.Squares(row)))})
-		}
-	}
-	tokens := d.prompt[:min(len(d.prompt), settings.Window)]
-	outcome, err := c.teach(training.Lesson{Sequences: []training.Sequence{{Tokens: tokens[:len(tokens)-1], Targets: tokens[1:]}}, Rate: 1})
-	if err == nil && !outcome.IsFinite() {
-		err = links.ErrNotFinite
-	}
-	return trace, err
 }

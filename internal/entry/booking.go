@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/transform"
-
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/control"
@@ -18,6 +16,7 @@ import (
 	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/transform"
 )
 
 const (

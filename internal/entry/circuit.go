@@ -9,7 +9,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/adapters"
-	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/p2p"
@@ -129,18 +128,6 @@ func (c *Circuit) Spares(stage int) []p2p.Contact {
 		}
 	}
 	return e.contacts(append(others, kin...))
-}
-
-// Suspect makes a stage's holder a last resort, and audits the gradients that it sends.
-func (c *Circuit) Suspect(stage int) {
-	e, id := c.entry, c.route[stage].Peer
-	e.suspicion.strike([]peer.ID{id}, time.Now())
-	_, err := e.audits.compare(c.ctx, need{trains: true}, id, func(route routing.Route, d *decoy) (audit.Trace, error) {
-		return e.audits.gradients(c.ctx, route, c.settings, d)
-	})
-	if err != nil {
-		e.Log.Info("cannot audit the sender of a bad gradient", "peer", p2p.Short(id), "error", err)
-	}
 }
 
 // Order has every stage do something other than a lesson, and returns their results.

@@ -8,17 +8,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/adapters"
-	"github.com/gimbal/gimbal/internal/grammar"
-	"github.com/gimbal/gimbal/internal/text"
-
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/adapters"
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/draft"
 	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/grammar"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/p2p"
@@ -26,6 +24,7 @@ import (
 	"github.com/gimbal/gimbal/internal/ratchet"
 	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/text"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/transform"
 )

@@ -7,9 +7,6 @@ import (
 	"time"
 
 	"github.com/ipfs/go-cid"
-
-	"github.com/gimbal/gimbal/internal/versions"
-
 	"github.com/libp2p/go-libp2p/core/peer"
 	manet "github.com/multiformats/go-multiaddr/net"
 
@@ -17,6 +14,7 @@ import (
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/versions"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
 )

@@ -11,10 +11,9 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/gimbal/gimbal/internal/control"
-	"github.com/gimbal/gimbal/routing"
-
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/routing"
 )
 
 const (

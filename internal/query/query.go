@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/ipfs/go-cid"
-
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/grammar"

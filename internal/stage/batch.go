@@ -4,9 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // batch is the memory of the work in hand.

@@ -7,11 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/xslices"
-
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/xslices"
 	"github.com/gimbal/gimbal/routing"
 )
 

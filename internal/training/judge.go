@@ -65,10 +65,29 @@ type Judge struct {
 
 // Rule returns the step to take after a lesson that learns, or the first fault on the gradient's way back.
 func (j *Judge) Rule(lesson Lesson, o Outcome) (Step, *Fault) {
-	if !(o.Loss < notFinite && o.Sent < notFinite) {
-		return Step{}, &Fault{Cause: "the loss was not finite"}
+	gains, fault := j.examine(o)
+	if fault != nil {
+		return Step{}, fault
 	}
-	var gains []float64
+	j.Gains = append(j.Gains[max(len(j.Gains)-remembered+1, 0):], gains)
+	var squares float64
+	for _, norms := range o.Stages {
+		squares += norms.Own * norms.Own
+	}
+	mean := 1 / float64(lesson.Targets())
+	return Step{Rate: lesson.Rate, Scale: mean * min(clipNorm/(mean*math.Sqrt(squares)+1e-6), 1)}, nil
+}
+
+// Accepts reports whether a step would be taken, and remembers nothing.
+func (j *Judge) Accepts(o Outcome) bool {
+	_, fault := j.examine(o)
+	return fault == nil
+}
+
+func (j *Judge) examine(o Outcome) (gains []float64, _ *Fault) {
+	if !(o.Loss < notFinite && o.Sent < notFinite) {
+		return nil, &Fault{Cause: "the loss was not finite"}
+	}
 	check := func(stage int, what string, from, to float64) *Fault {
 		gain, limit := to/max(from, 1e-30), j.limit(len(gains))
 		switch gains = append(gains, gain); {
@@ -79,23 +98,20 @@ func (j *Judge) Rule(lesson Lesson, o Outcome) (Step, *Fault) {
 		}
 		return nil
 	}
-	var squares float64
 	sender, sent := 0, o.Sent
 	for stage, norms := range slices.Backward(o.Stages) {
 		if sender == 0 { // The entry knows what it sent, so a wrong report is the last stage's own.
 			sender = stage
 		}
 		if fault := check(sender, fmt.Sprintf("the gradient that reached stage %d", stage), sent, norms.Received); fault != nil {
-			return Step{}, fault
+			return nil, fault
 		}
 		if fault := check(stage, fmt.Sprintf("the gradient of stage %d's adapter", stage), norms.Received, norms.Own); fault != nil {
-			return Step{}, fault
+			return nil, fault
 		}
-		sender, sent, squares = stage, norms.Received, squares+norms.Own*norms.Own
+		sender, sent = stage, norms.Received
 	}
-	j.Gains = append(j.Gains[max(len(j.Gains)-remembered+1, 0):], gains)
-	mean := 1 / float64(lesson.Targets())
-	return Step{Rate: lesson.Rate, Scale: mean * min(clipNorm/(mean*math.Sqrt(squares)+1e-6), 1)}, nil
+	return gains, nil
 }
 
 func (j *Judge) limit(at int) float64 {
