@@ -15,18 +15,29 @@ func (n normals) erase() { *n.bits = rand.ChaCha8{} }
 
 // fill draws in pairs, and drops the spare when len(x) is odd.
 func (n normals) fill(x []float64) {
-	for i := 0; i < len(x); {
+	var batch [128]float64
+	defer clear(batch[:])
+	for len(x) > 0 {
+		// Rejection comes first, so that no branch that the CPU cannot predict stands between the logarithms.
+		pairs := batch[:min(len(x)+len(x)%2, len(batch))]
+		n.inDisc(pairs)
+		for i := 0; i < len(pairs); i += 2 {
+			u, v := pairs[i], pairs[i+1]
+			s := float64(u*u) + float64(v*v)
+			scale := math.Sqrt(-2 * log(s) / s)
+			pairs[i], pairs[i+1] = u*scale, v*scale
+		}
+		x = x[copy(x, pairs):]
+	}
+}
+
+// inDisc draws points from the unit disc.
+func (n normals) inDisc(pairs []float64) {
+	for i := 0; i < len(pairs); {
 		u, v := n.uniform(), n.uniform()
+		pairs[i], pairs[i+1] = u, v
 		s := float64(u*u) + float64(v*v)
-		if s >= 1 {
-			continue
-		}
-		scale := math.Sqrt(-2 * log(s) / s)
-		x[i] = u * scale
-		if i+1 < len(x) {
-			x[i+1] = v * scale
-		}
-		i += 2
+		i += 2 * int(math.Float64bits(s-1)>>63) // if s < 1
 	}
 }
 
