@@ -131,6 +131,18 @@ func TestRotationKeepsTheBridgeAndErasesTheOldPorts(t *testing.T) {
 	}
 }
 
+func TestTimesMatchesGonum(t *testing.T) {
+	for width := 2; width < 12; width++ {
+		out, in := newEnds(width)
+		var product mat.Dense
+		product.Mul(dense(out.Current.Port), dense(in.Current.Port))
+		got := times(out.Current.Port.Matrix()[:width], in.Current.Port.Matrix())
+		if !mat.EqualApprox(mat.NewVecDense(width, got), product.RowView(0), 1e-14) {
+			t.Errorf("width %d: got %v, want %v", width, got, product.RawRowView(0))
+		}
+	}
+}
+
 func TestAWrongTransformIsDeclined(t *testing.T) {
 	out, in := newPair(8)
 	verdict := exchange(out, in, must(out.Start()), func(m *Message) {

@@ -84,8 +84,16 @@ func narrow(width int, wide []float64) *Port {
 // times returns the row vector x multiplied by the square matrix m.
 func times(x, m []float32) []float64 {
 	y := make([]float64, len(x))
+	// Four rows at a time, because loading and storing y costs more than the arithmetic.
+	for ; len(x) >= 4; x, m = x[4:], m[4*len(y):] {
+		x0, x1, x2, x3 := float64(x[0]), float64(x[1]), float64(x[2]), float64(x[3])
+		m0, m1, m2, m3 := m[:len(y)], m[len(y):][:len(y)], m[2*len(y):][:len(y)], m[3*len(y):][:len(y)]
+		for j := range y {
+			y[j] = y[j] + x0*float64(m0[j]) + x1*float64(m1[j]) + x2*float64(m2[j]) + x3*float64(m3[j])
+		}
+	}
 	for i, xi := range x {
-		for j, v := range m[i*len(x):][:len(x)] {
+		for j, v := range m[i*len(y):][:len(y)] {
 			y[j] += float64(xi) * float64(v)
 		}
 	}

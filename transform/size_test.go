@@ -28,7 +28,7 @@ func cpuSeconds(b *testing.B, work func()) float64 {
 
 // BenchmarkWideRotation times everything that the two ends compute, and credits each with the 2 d^3 operations of one product.
 func BenchmarkWideRotation(b *testing.B) {
-	for _, width := range []int{960, 4096, 8192} {
+	for _, width := range []int{576, 960, 4096, 8192} {
 		b.Run(fmt.Sprint(width), func(b *testing.B) {
 			// Real ports would take two rotations' time to make, and the values do not affect the speed.
 			end := func(side Side) *Link {
