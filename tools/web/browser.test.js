@@ -13,6 +13,7 @@ import { patience, startBrowser, startPeernode } from "./harness.js";
 const hostile = "<img src=x onerror=alert(1)>";
 const key = "sesame";
 const endless = "60000";
+const longestName = "w".repeat(64);
 const loopback = ["--listen", "/ip4/127.0.0.1/tcp/0"];
 const scratch = mkdtempSync(join(tmpdir(), "gimbal-web-"));
 const running = [];
@@ -45,7 +46,8 @@ async function until(what, holds) {
 }
 
 const published = (name) => join(scratch, "demo", readdirSync(join(scratch, "demo"))[0], name);
-const invite = (...args) => execFileSync("peernode", ["invite", "--dir", published("publisher"), ...args], { encoding: "utf8", stdio: "pipe" }).trim();
+const peernode = (...args) => execFileSync("peernode", args, { encoding: "utf8", stdio: "pipe", timeout: patience }).trim();
+const invite = (...args) => peernode("invite", "--dir", published("publisher"), ...args);
 const ring = async () => (await (await fetch(`${demo.url}/ui/v1/state`)).json()).ring;
 const button = (name, on = page) => on.getByRole("button", { name, exact: true });
 const shows = (selector, hasText, on = page) => on.locator(selector, { hasText }).first().waitFor();
@@ -89,7 +91,7 @@ afterEach(() => assert.deepEqual(mishaps.splice(0), []));
 
 after(async () => {
   await browser?.close();
-  await Promise.all(running.map((peernode) => peernode.stop()));
+  await Promise.all(running.map(({ stop }) => stop()));
   rmSync(scratch, { recursive: true });
 });
 
@@ -166,6 +168,33 @@ test("copies from different epochs give another answer than the ring's, and copi
   assert.equal(await page.locator('[data-model="together"] li', { hasText: " = " }).count(), 3);
 });
 
+test("a tuned version appears and answers, and a removed one is not replaced in silence", async () => {
+  const chooser = page.getByLabel("Model", { exact: true });
+  const reply = async () => {
+    await ask("Ho", "6");
+    await shows(".answer .note", "6 tokens");
+    return answerText();
+  };
+  assert.ok(await chooser.isHidden());
+  const fromBase = await reply();
+
+  const [tuner, data] = [["--dir", join(scratch, "tuner")], join(scratch, "data.jsonl")];
+  writeFileSync(data, `${JSON.stringify({ messages: [{ role: "user", content: "Ho" }, { role: "assistant", content: "yo-ho-ho" }] })}\n`.repeat(2));
+  const tune = (name, ...flags) => peernode("tune", ...tuner, "--data", data, "--name", name, "--batch", "1", "--rate", "0.02", ...flags);
+  tune("pirate", "--steps", "30", "--join", invite("--tune"));
+  tune(longestName, "--steps", "1");
+  await chooser.selectOption("pirate");
+  assert.equal(await reply(), "yo-ho-");
+  await shows(".answer .note", /^pirate/);
+
+  peernode("models", ...tuner, "--remove", "pirate");
+  await page.waitForResponse(async (response) => response.url().endsWith("/v1/models") && !(await response.text()).includes("pirate"));
+  await ask("Ho", "6");
+  await shows(".answer .problem", /"pirate".*removed/);
+  await chooser.selectOption({ label: hostile });
+  assert.equal(await reply(), fromBase);
+});
+
 // No model can be made to write a given text, so the stream is stood in for.
 async function withStream(events, check) {
   const body = events.map((event) => `data: ${event === "[DONE]" ? event : JSON.stringify(event)}\n\n`).join("");
@@ -207,6 +236,8 @@ test("the keyboard reaches everything", async () => {
     }
   };
   await page.getByLabel("Most tokens").fill(endless);
+  await button("New chat").press("Shift+Tab");
+  assert.equal(await focused(), "Model");
   await button("New chat").press("Enter");
   assert.equal(await focused(), "Message");
   for (const key of ["ControlOrMeta+a", "a", "Shift+Enter", "b", "Enter"]) await page.keyboard.press(key);
@@ -245,6 +276,7 @@ test("an operator sees their peer, and a hostile name stays text", async () => {
 
 test("a phone in the dark needs no sideways scrolling", async () => {
   await visit(phone, demo.url);
+  await phone.getByLabel("Model", { exact: true }).selectOption(longestName);
   await ask("x".repeat(200), "200", phone);
   await answer(phone).locator(".note").waitFor();
   const overflowing = await phone.locator("html, .card, .scroll, #conversation").evaluateAll((all) => all.filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.id || e.parentElement?.id || e.localName));

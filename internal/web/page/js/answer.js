@@ -35,6 +35,12 @@ export class Answer {
   #cutShort = false;
   /** @type {Chunk["gimbal"]} */
   #trip;
+  #version;
+
+  /** @param {string} version The tuned version that answers, if any. */
+  constructor(version) {
+    this.#version = version;
+  }
 
   /** @param {Chunk} chunk */
   take(chunk) {
@@ -53,6 +59,7 @@ export class Answer {
   /** @param {Labeller} label */
   summary(label) {
     const parts = [plural(this.#tokens, "token") + (this.#cutShort ? ", the limit" : "")];
+    if (this.#version) parts.unshift(this.#version);
     if (this.#firstText) parts.push(`first in ${duration((this.#firstText - this.#began) / 1000)}`);
     if (this.#firstText && this.#tokens > 1) parts.push(`${speed((this.#tokens - 1) / ((performance.now() - this.#firstText) / 1000))} a second`);
     if (this.#trip?.route?.length) parts.push(routeText(this.#trip.route, label));

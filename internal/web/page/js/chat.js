@@ -4,6 +4,7 @@
 import { Answer } from "./answer.js";
 import { find, html, say } from "./dom.js";
 import { labeller } from "./format.js";
+import { chosenVersion } from "./models.js";
 import { events, messageOf, post } from "./server.js";
 
 const drawPause = 50; // ms
@@ -38,7 +39,7 @@ function setting(selector) {
 function requestFor(question) {
   const system = setting("#system") ? [{ role: "system", content: setting("#system") }] : [];
   return {
-    model: state?.model.name,
+    model: chosenVersion() || state?.model.name,
     messages: [...system, ...history, { role: "user", content: question }],
     temperature: Number(setting("#temperature")),
     max_completion_tokens: Number(setting("#max-tokens")),
@@ -66,7 +67,7 @@ function setAnswering(controller) {
 
 /** @param {string} question */
 async function ask(question) {
-  const [answer, controller, asked] = [new Answer(), new AbortController(), history];
+  const [answer, controller, asked] = [new Answer(chosenVersion()), new AbortController(), history];
   find("#welcome").hidden = true;
   turns.append(html("p", { class: "question", dir: "auto" }, html("span", { class: "unseen" }, "You: "), question), answer.element);
   conversation.scrollTop = conversation.scrollHeight;

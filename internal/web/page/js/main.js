@@ -7,6 +7,7 @@ import { modelText } from "./format.js";
 import { showHealth } from "./health.js";
 import { showLedger } from "./ledger.js";
 import { showLinks } from "./links.js";
+import { listModels } from "./models.js";
 import { showPeers } from "./peers.js";
 import { showRing } from "./ring.js";
 import { get, messageOf } from "./server.js";
@@ -15,6 +16,7 @@ import "./theft.js";
 // Polling, unlike a stream, takes none of the six connections that a browser shares among all its tabs.
 const pauses = { demo: 300, peer: 1000, client: 2000 };
 const ledgerPause = 2000;
+const modelsPause = 10_000;
 const retryPause = 2000;
 
 /** @type {State | undefined} */
@@ -65,6 +67,12 @@ async function pollLedger() {
   return ledgerPause;
 }
 
+async function pollModels() {
+  // The last list stands after a failure, which pollState or the next answer reports.
+  if (state && state.mode !== "peer") await listModels().catch(() => {});
+  return modelsPause;
+}
+
 /** @param {() => Promise<number>} poll It returns the pause before the next. A hidden page waits until it is shown. */
 function repeat(poll) {
   if (document.hidden) document.addEventListener("visibilitychange", () => repeat(poll), { once: true });
@@ -74,3 +82,4 @@ function repeat(poll) {
 await pollState();
 repeat(pollState);
 repeat(pollLedger);
+repeat(pollModels);
