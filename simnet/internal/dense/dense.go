@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"gonum.org/v1/gonum/blas/blas32"
+
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/haar"
 )
@@ -35,13 +37,17 @@ func Identity(d int) Matrix {
 
 // Haar returns a uniformly random orthogonal matrix.
 func Haar(d int, random *rand.Rand) Matrix {
-	var seed [32]byte
+	m := Identity(d)
+	haar.Right(haar.New(Seed(random), d), m.Data)
+	return m
+}
+
+// Seed draws the seed of a transform or a key.
+func Seed(random *rand.Rand) (seed [32]byte) {
 	for i := range seed {
 		seed[i] = byte(random.Uint32())
 	}
-	wide := convert[float64](Identity(d).Data)
-	haar.New(seed, d).MulRight(wide)
-	return Of(d, convert[float32](wide))
+	return seed
 }
 
 // Stack puts matrices one above another.
@@ -86,8 +92,23 @@ func (m Matrix) Scale(factor float64) Matrix {
 
 // Add adds a multiple of other to m in place, and returns m.
 func (m Matrix) Add(factor float64, other Matrix) Matrix {
-	for i, v := range other.Data[:len(m.Data)] {
-		m.Data[i] += float32(factor) * v
+	blas32.Axpy(float32(factor), other.vector(), m.vector())
+	return m
+}
+
+// Mean returns the mean of the rows, as one row.
+func (m Matrix) Mean() Matrix {
+	mean := New(1, m.Cols)
+	for i := range m.Rows {
+		mean.Add(1/float64(m.Rows), m.Slice(i, i+1))
+	}
+	return mean
+}
+
+// Centre takes a row from each of m's in place, and returns m.
+func (m Matrix) Centre(row Matrix) Matrix {
+	for i := range m.Rows {
+		m.Slice(i, i+1).Add(-1, row)
 	}
 	return m
 }
@@ -125,12 +146,7 @@ func LogSumExp(values []float32) float64 {
 }
 
 // Dot returns the inner product of two vectors.
-func Dot(a, b []float32) (sum float64) {
-	for i, v := range b[:len(a)] {
-		sum += float64(a[i]) * float64(v)
-	}
-	return sum
-}
+func Dot(a, b []float32) float64 { return blas32.Implementation().Dsdot(len(a), a, 1, b, 1) }
 
 // Norm returns a vector's length.
 func Norm(v []float32) float64 { return math.Sqrt(Dot(v, v)) }
@@ -154,6 +170,8 @@ func MulT(a, b Matrix) Matrix { return multiply(a.view(), b.view().T()) }
 
 // pool lasts as long as the process. Its workers sleep while it is idle.
 var pool = sync.OnceValue(func() *engine.Pool { return engine.NewPool(0) })
+
+func (m Matrix) vector() blas32.Vector { return blas32.Vector{N: len(m.Data), Inc: 1, Data: m.Data} }
 
 func (m Matrix) view() engine.Dense { return engine.AsRows(m.Data, m.Cols) }
 

@@ -2,17 +2,21 @@ package paper
 
 import (
 	"context"
-	"encoding/binary"
 	"math"
 	"math/rand/v2"
 
 	"github.com/x448/float16"
 
 	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
-// stretch is the paper's epsilon: a transform that is not orthogonal has singular values within exp(+-stretch).
-const stretch = 0.01
+const (
+	// stretch is the paper's epsilon: a transform that is not orthogonal has singular values within exp(+-stretch).
+	stretch = 0.01
+	// Each step picks one of so many transforms. It rounds afresh whichever it picks, and drawing one costs more than the step.
+	stockSize = 16
+)
 
 // A lane is one way of folding transforms into the weights on the two sides of a boundary.
 type lane struct {
@@ -41,6 +45,7 @@ type folding struct {
 	// so that they round independently and their products should stay 0.
 	values []float64
 	scales []float64
+	stock  [stockSize]*haar.Transform
 	random *rand.Rand
 	done   int
 }
@@ -50,6 +55,9 @@ func newFolding(lanes []lane, width, rows int, random *rand.Rand) *folding {
 	f.values = make([]float64, len(lanes)*2*f.rows*width)
 	for row := range len(lanes) * 2 * f.rows {
 		f.values[row*width+row%(2*f.rows)] = 1
+	}
+	for i := range f.stock {
+		f.stock[i] = haar.New(dense.Seed(random), width)
 	}
 	return f
 }
@@ -75,9 +83,7 @@ func (f *folding) runTo(ctx context.Context, transforms int, progress func(done 
 
 // step applies U D, for a Haar-random U. The paper's U D V' is no different, since V' merges with the next U.
 func (f *folding) step() {
-	var seed [32]byte
-	binary.LittleEndian.PutUint64(seed[:], f.random.Uint64())
-	haar.New(seed, f.width).MulRight(f.values)
+	f.stock[f.random.IntN(stockSize)].MulRight(f.values)
 	drawn := false
 	for at, l := range f.lanes {
 		if !l.orthogonal && !drawn {

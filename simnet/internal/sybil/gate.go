@@ -1,7 +1,6 @@
 package sybil
 
 import (
-	"encoding/binary"
 	"io"
 	"math/rand/v2"
 	"time"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
 // A kind is a way of running custody.
@@ -53,9 +53,7 @@ type gate struct {
 }
 
 func newGate(k kind, stages int, random *rand.Rand) (_ *gate, err error) {
-	var seed [32]byte
-	binary.LittleEndian.PutUint64(seed[:], random.Uint64())
-	g := &gate{kind: k, random: random, bytes: rand.NewChaCha8(seed), manifest: &manifest.Manifest{}, now: time.Now()}
+	g := &gate{kind: k, random: random, bytes: rand.NewChaCha8(dense.Seed(random)), manifest: &manifest.Manifest{}, now: time.Now()}
 	if g.publisher, g.manifest.Publisher, err = g.newKey(); err != nil {
 		return nil, err
 	}
