@@ -48,8 +48,10 @@ func (b *bridgeLearner) check(lab *attack.Lab) error {
 		return fmt.Errorf("--unknowns must be bases or bridges, not %q", b.unknowns)
 	case b.stages != "together" && b.stages != "singly":
 		return fmt.Errorf("--add-stages must be together or singly, not %q", b.stages)
-	case b.chain && (b.unknowns == "bases" || b.stages == "singly"):
-		return errors.New("--chain keeps the way to the head fixed, so leave out --unknowns and --add-stages")
+	case b.chain && b.stages == "singly":
+		return errors.New("--chain keeps the way to the head fixed, so leave out --add-stages")
+	case b.chain && b.unknowns == "bases" && (!lab.Config.TiedHead || lab.Stages < 3):
+		return errors.New("--unknowns bases with --chain needs a tied embedding, which gives the last stage's basis away, and at least 3 --stages")
 	}
 	return b.Settle(lab.Config, 0.5)
 }
@@ -80,6 +82,9 @@ func (b *bridgeLearner) run(ctx context.Context, lab *attack.Lab) (none attack.O
 		if p.Bridges[len(guesses)], err = network.ChainEnd(); err != nil {
 			return none, err
 		}
+		if b.unknowns == "bases" {
+			reconcile(p.Bridges)
+		}
 	}
 	if err := b.grow(ctx, p); err != nil {
 		return none, err
@@ -99,6 +104,17 @@ func (b *bridgeLearner) guess(ctx context.Context, shards []*attack.Shard) (brid
 		bridges = append(bridges, dense.Haar(b.lab.Config.Width, b.lab.Rand))
 	}
 	return bridges, nil
+}
+
+// reconcile moves the two guesses before the last bridge, which is known, as little as makes all multiply to the identity.
+func reconcile(bridges []dense.Matrix) {
+	at := len(bridges) - 3
+	rest := bridges[at+2]
+	for _, bridge := range bridges[:at] {
+		rest = dense.Mul(rest, bridge)
+	}
+	bridges[at] = dense.Polar(dense.Mul(bridges[at+1], rest).T().Add(1, bridges[at]))
+	bridges[at+1] = dense.Mul(rest, bridges[at]).T()
 }
 
 // grow trains the whole ring, after each shorter one if stages are added singly. The shorter ones share half the tokens.
@@ -126,7 +142,10 @@ func (b *bridgeLearner) grow(ctx context.Context, p attack.Pipeline) error {
 // train changes the pipeline's bridges in place.
 func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int, check func(tokens int) error) error {
 	ring, unknowns, bases := train.NewRing(p), len(p.Bridges), b.unknowns == "bases"
-	if bases || b.chain {
+	if bases {
+		unknowns--
+	}
+	if b.chain {
 		unknowns--
 	}
 	turner := train.NewTurner(ring, unknowns, bases)
