@@ -35,6 +35,8 @@ func attackTable() []attack.Attack {
 			Attacker: "keeps rejoining under new keys, to hold every stage"},
 		{Name: "read-prompt", Setup: snoop.ReadPrompt, Reach: attack.Reach{AtOnce: 1},
 			Attacker: "holds one stage after the entry, and reads other clients' tokens"},
+		{Name: "gradients", Setup: snoop.Gradients, Reach: attack.Reach{Entry: true, AtOnce: 1, Tuner: true},
+			Attacker: "holds one stage at a time while someone fine-tunes, reads the text, and solves for the bridges"},
 	}
 }
 

@@ -122,6 +122,13 @@ func TestKnownPromptsNeedAboutAWidthOfTokensAndOutlastNoise(t *testing.T) {
 	}
 }
 
+func TestKnownPromptsOutlastNoiseInAChain(t *testing.T) {
+	t.Parallel()
+	r := runAttack(t, "known-prompt", writeTinyModel(t), settings{"chain": "true", "tokens": "128", "noisy-tokens": "512"})
+	wantRecovered(t, "a chain", r.Points[0].Perplexity, r.IntactPerplexity)
+	wantRising(t, "the attacker to do better than honest clients", r.Points[1].Perplexity, 1.2*r.IntactPerplexity, r.Points[2].Perplexity)
+}
+
 func TestOnlyATrueAncestorGivesTheBridges(t *testing.T) {
 	t.Parallel()
 	model := writeTinyModel(t)
@@ -151,6 +158,28 @@ func TestAHolderReadsPrompts(t *testing.T) {
 		t.Errorf("guessing got %.2f of the tokens, and reading %.2f", guessed, read)
 	}
 	wantRising(t, "the states to say more than frequencies do", 1, r.AttackedPerplexity, r.Points[0].Perplexity/4)
+}
+
+func TestHoldersReadATunersTextAndSolveForTheBridges(t *testing.T) {
+	t.Parallel()
+	r := runAttack(t, "gradients", writeTinyModel(t), settings{"tokens": "256", "prompts": "96", "base": alteredModel(t, 1, 0.05, sameName)})
+	last := map[string]simnet.AttackPoint{}
+	for _, p := range r.Points {
+		last[p.Series] = p
+	}
+	share := func(series, of string) float64 { return last[series].Values["share_"+of] }
+	wantRising(t, "states to say more than frequencies do", share("by frequency alone", "read"), 0.2, 0.4, share("stage 1, states", "read"))
+	if states, both := share("stage 2, states", "of_turns_told"), share("stage 2, states and gradients", "of_turns_told"); states > 0.9 || both != 1 {
+		t.Errorf("states tell %.2f of the turns, and gradients %.2f", states, both)
+	}
+	for _, source := range []string{"probes", "a public ancestor"} {
+		wantRising(t, "the head from "+source+" to read more than states do",
+			share("stage 2, states", "of_answers_read"), 0.97, share("stage 2, states and gradients, and "+source, "of_answers_read"))
+	}
+	wantRising(t, "repeated examples, and only those, to give the bridges",
+		last["no example repeats"].Values["agreement"], 0.4, 0.98, last["bridges from states and gradients"].Values["agreement"])
+	wantRuined(t, "a run without repeats", last["no example repeats"].Perplexity, r.IntactPerplexity)
+	wantRecovered(t, "a run with repeats", r.AttackedPerplexity, r.IntactPerplexity)
 }
 
 func TestSybilsGetWhatCustodyAllows(t *testing.T) {
@@ -207,6 +236,10 @@ func TestAttacksRefuseBadOptions(t *testing.T) {
 	if err := os.WriteFile(short, []byte("\ufeffToo short.\r\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	modest := filepath.Join(t.TempDir(), "modest.txt")
+	if err := os.WriteFile(modest, []byte(strings.Repeat("Some text. ", 150)), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	for _, c := range []struct {
 		name, want string
 		simnet.AttackOptions
@@ -221,6 +254,10 @@ func TestAttacksRefuseBadOptions(t *testing.T) {
 		{"known-prompt", "at least 1", simnet.AttackOptions{Settings: settings{"tokens": "0"}}},
 		{"known-prompt", "--noise", simnet.AttackOptions{Settings: settings{"noise": "NaN"}}},
 		{"read-prompt", "from 1 to 2", simnet.AttackOptions{Settings: settings{"stage": "0", "tokens": "1"}}},
+		{"learn-bridges", "tied embedding", simnet.AttackOptions{Settings: settings{"chain": "true", "unknowns": "bases"}}},
+		{"gradients", "--prompts", simnet.AttackOptions{Settings: settings{"prompts": "0"}}},
+		{"gradients", "--probes", simnet.AttackOptions{Settings: settings{"probes": "-1"}}},
+		{"gradients", "to spare for the tuner", simnet.AttackOptions{Text: modest, Windows: 1, Settings: settings{"tokens": "1024"}}},
 		{"sybil", "--share", simnet.AttackOptions{Settings: settings{"share": "2"}}},
 	} {
 		c.Model = model

@@ -141,7 +141,7 @@ func (p AttackPoint) label() string {
 func attackFigures(r *AttackReport) []page.Figure {
 	const tokens = "the attacker's tokens"
 	perplexity := page.Plot{Title: "Perplexity", XTitle: tokens, LogY: true, Level: page.Bar{Name: "intact", Value: r.IntactPerplexity}}
-	read := page.Plot{Title: "Share of another client's tokens read", XTitle: tokens}
+	read := page.Plot{Title: "Share of someone else's tokens read", XTitle: tokens}
 	held := page.Plot{Title: "Share of trials in which the attacker has held every stage", XTitle: "steps"}
 	bars := page.Bars{Title: "Perplexity", Bars: []page.Bar{{Name: "intact", Value: r.IntactPerplexity, Muted: true}}}
 	for _, p := range r.Points {

@@ -55,6 +55,31 @@ func Ancestor(flags *pflag.FlagSet) attack.Run {
 	}
 }
 
+// AncestorsHead returns a public base model's head, with its norm's scale, in the basis of one shard.
+func AncestorsHead(ctx context.Context, lab *attack.Lab, name string, held *attack.Shard) (none dense.Matrix, err error) {
+	base, err := openBase(ctx, lab, name)
+	if err != nil {
+		return none, err
+	}
+	defer func() { _ = base.Close() }()
+	basis, err := findBasis(ctx, lab, base, held)
+	if err != nil {
+		return none, err
+	}
+	tensor := model.Head
+	if base.Config.TiedHead {
+		tensor = model.Embedding
+	}
+	head, scales := dense.New(min(base.Config.Vocab, lab.Config.Vocab), basis.Rows), make([]float32, basis.Rows)
+	if err := errors.Join(base.Read(tensor, 0, head.Data), base.Read(model.FinalNorm, 0, scales)); err != nil {
+		return none, err
+	}
+	for i, scale := range scales {
+		basis.Slice(i, i+1).Scale(float64(scale))
+	}
+	return dense.Mul(head, basis), nil
+}
+
 func openBase(ctx context.Context, lab *attack.Lab, name string) (*model.Checkpoint, error) {
 	if name == "" {
 		return nil, ErrNoBase

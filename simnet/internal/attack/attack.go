@@ -37,6 +37,8 @@ type Reach struct {
 	AtOnce int
 	// Entry says that the entry's shard can be had.
 	Entry bool
+	// Tuner says that it has a grant to tune.
+	Tuner bool
 }
 
 // AllStages is a Reach's AtOnce with no limit.
@@ -73,10 +75,11 @@ type Layout struct {
 	Chain bool
 }
 
-// A Network is a swarm of real nodes, one for each stage. They run only during Rotate and Serve, so thefts with
-// neither in between are from one instant. It is for one goroutine.
+// A Network is a swarm of real nodes, one for each stage. They run only during Rotate, Serve and Tuning, so thefts with
+// none in between are from one instant. It is for one goroutine.
 type Network interface {
 	Judge
+	Tuning
 	Manifest() *manifest.Manifest
 	// Shards returns every stage's weights, for an attacker whose copies are all from different epochs.
 	// Such ports are uniformly random, so nothing is lost with them, and the swarm need not be run for each stage.

@@ -19,6 +19,7 @@ func Attack(flags *pflag.FlagSet) attack.Run {
 	clean := flags.IntSlice("tokens", nil, "the `COUNTS` of known tokens to try (default: half, once and twice the model's width)")
 	levels := flags.Float64Slice("noise", []float64{0.2}, "`LEVELS` of noise for the defender to add at each boundary, relative to the state; 0 for none")
 	noisy := flags.IntSlice("noisy-tokens", nil, "the `COUNTS` to try against noise (default: eight times the width)")
+	chain := flags.Bool("chain", false, "for comparison, attack a chain: the head is given in the last stage's basis, and no noise comes between them")
 	return func(ctx context.Context, lab *attack.Lab) (attack.Outcome, error) {
 		d := lab.Config.Width
 		if len(*clean) == 0 {
@@ -33,11 +34,11 @@ func Attack(flags *pflag.FlagSet) attack.Run {
 		if slices.ContainsFunc(*levels, func(level float64) bool { return !(level >= 0 && level <= 10) }) {
 			return attack.Outcome{}, errors.New("--noise takes levels from 0 to 10, such as 0.2 for 20%")
 		}
-		network, err := lab.Start(ctx, attack.Layout{})
+		network, err := lab.Start(ctx, attack.Layout{Chain: *chain})
 		if err != nil {
 			return attack.Outcome{}, err
 		}
-		p := &prompter{lab: lab, network: network, sheet: &attack.Sheet{Judge: network}}
+		p := &prompter{lab: lab, network: network, sheet: &attack.Sheet{Judge: network}, chain: *chain}
 		finding, err := p.againstSwarm(ctx, *clean)
 		for _, level := range *levels {
 			if err == nil && level > 0 {
@@ -58,6 +59,7 @@ type prompter struct {
 	network attack.Network
 	sheet   *attack.Sheet
 	shards  []*attack.Shard
+	chain   bool
 }
 
 // A view is the states of all the prompts as they reached and left one stage.
@@ -158,7 +160,11 @@ func (p *prompter) solve(views []view, count int) (_ attack.Pipeline, err error)
 			return attack.Pipeline{}, err
 		}
 	}
-	return attack.CloseRing(p.shards, bridges), nil
+	solved := attack.CloseRing(p.shards, bridges)
+	if p.chain {
+		solved.Bridges[len(bridges)], err = p.network.ChainEnd()
+	}
+	return solved, err
 }
 
 // sweep scores a solution for each count, and returns the best.

@@ -4,27 +4,40 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
+const (
+	// A first token's state is unlike any other, and short prompts give more of them to average.
+	shortPrompt = 128
+	// impliedWeight is how much the implied last bridge counts, against all the states that return to the entry.
+	impliedWeight = 4
+)
+
+func (p *prompter) promptLength() int { return min(shortPrompt, p.lab.Window) }
+
 func (p *prompter) againstNoise(ctx context.Context, level float64, counts []int) (string, error) {
 	text, err := p.text(ctx, slices.Max(counts))
 	if err != nil {
 		return "", err
 	}
-	prompts := slices.Collect(slices.Chunk(text, p.lab.Window))
+	prompts := slices.Collect(slices.Chunk(text, p.promptLength()))
 	ring, series := p.network.Noisy(level), fmt.Sprintf("%.3g%% noise", 100*level)
 	arrived := make([]dense.Matrix, len(p.shards))
+	for from := range arrived {
+		arrived[from] = dense.New(len(text), p.lab.Config.Width)
+	}
 	for i, prompt := range prompts {
 		states, err := ring.Arrivals(prompt)
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return "", err
 		}
 		for from := range arrived {
-			arrived[from] = dense.Stack(dense.Of(p.lab.Config.Width, arrived[from].Data), states[from].UnitRows())
+			copy(arrived[from].Slice(i*p.promptLength(), len(text)).Data, states[from].UnitRows().Data)
 		}
 		p.lab.Progress("watching through "+series, int64(i+1), int64(len(prompts)))
 	}
@@ -48,18 +61,25 @@ func (p *prompter) solveAfresh(ctx context.Context, text []int32, arrived []dens
 	}
 	solved.Shards = p.shards
 	for from, held := range p.shards {
-		for first := 0; first < x.Rows; first += p.lab.Window {
-			end := min(first+p.lab.Window, x.Rows)
+		if p.chain && from == len(p.shards)-1 {
+			end, err := p.network.ChainEnd()
+			solved.Bridges = append(solved.Bridges, end)
+			return solved, err
+		}
+		for first := 0; first < x.Rows; first += p.promptLength() {
+			end := min(first+p.promptLength(), x.Rows)
 			if err := errors.Join(ctx.Err(), held.Forward(x.Slice(first, end))); err != nil {
 				return solved, err
 			}
 			p.lab.Progress(fmt.Sprintf("solving the bridge out of stage %d", from), int64(end), int64(x.Rows))
 		}
 		left, reached := x.Clone().UnitRows(), arrived[from].Slice(0, x.Rows)
-		// The other bridges imply the last, but their errors lie in directions that matter only to the head. What returns
-		// to the entry corrects those, and is too noisy for the rest. So the implied bridge counts as a token on each axis.
+		// The other bridges imply the last, but their errors let the few longest directions leak into those that the head reads.
+		// What returns to the entry corrects those few. In the rest it is mostly the stages' response to noise, so the implied bridge stands.
 		if from == len(p.shards)-1 {
-			left, reached = dense.Stack(left, dense.Identity(x.Cols)), dense.Stack(reached, attack.CloseRing(p.shards, solved.Bridges).Bridges[from])
+			length := math.Sqrt(impliedWeight * float64(x.Rows) / float64(x.Cols))
+			implied := attack.CloseRing(p.shards, solved.Bridges).Bridges[from]
+			left, reached = dense.Stack(left, dense.Identity(x.Cols).Scale(length)), dense.Stack(reached, implied.Scale(length))
 		}
 		bridge, err := dense.Procrustes(left, reached)
 		if err != nil {

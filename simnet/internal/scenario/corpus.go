@@ -27,6 +27,8 @@ type corpus struct {
 	// author is nil if the text is from a file.
 	author        *author
 	scored, train []int32
+	// given is how much of train the attacker has had.
+	given int
 }
 
 func openCorpus(o Options, modelDir string, config model.Config, window int, pool *engine.Pool) (*corpus, error) {
@@ -101,5 +103,23 @@ func (c *corpus) training(ctx context.Context, tokens int) ([]int32, error) {
 		}
 		c.train = append(c.train, more...)
 	}
-	return slices.Clone(c.train[:min(tokens, len(c.train))]), nil
+	tokens = min(tokens, len(c.train))
+	c.given = max(c.given, tokens)
+	return slices.Clone(c.train[:tokens]), nil
+}
+
+// private returns a third party's text, which is not scored and which the attacker never gets.
+func (c *corpus) private(ctx context.Context, tokens int) ([]int32, error) {
+	if c.author != nil {
+		const firstWindow = 1 << 23 // beyond any that the attacker asks for
+		text, err := c.author.write(ctx, firstWindow, (tokens+c.window-1)/c.window)
+		return text[:min(tokens, len(text))], err
+	}
+	first, kept := len(c.train)-tokens, max(c.given, c.window)
+	if first < kept {
+		return nil, fmt.Errorf("the text has %d tokens to spare for the tuner, who needs %d; give a longer --text, or fewer --tokens", len(c.train)-kept, tokens)
+	}
+	text := c.train[first:]
+	c.train = c.train[:first]
+	return text, nil
 }

@@ -81,16 +81,16 @@ func (n *network) out() string { return filepath.Join(n.root, "swarm") }
 
 func (n *network) Manifest() *manifest.Manifest { return n.manifest }
 
-// run starts every node, and stops them after the task.
-func (n *network) run(ctx context.Context, period time.Duration, taps map[int]attack.Tap, task func(*swarm.Swarm) error) error {
+// run starts every node, and stops them after the task. A period of 0 is the nodes' default.
+func (n *network) run(ctx context.Context, period time.Duration, rigs map[int]rig.Rig, task func(*swarm.Swarm) error) error {
 	resume := n.excuse()
 	running, err := swarm.Start(ctx, swarm.Options{
 		Publish: publisher.Options{Out: n.out()},
 		Peer:    node.Config{Rotate: period},
 		Prepare: func(ctx context.Context, name string, _ *node.Config) context.Context {
-			for stage, tap := range taps {
+			for stage, r := range rigs {
 				if name == swarm.Name(stage, 1) {
-					return rig.With(ctx, n.tapped(tap))
+					return rig.With(ctx, r)
 				}
 			}
 			return ctx
@@ -160,15 +160,17 @@ func awaitRotations(ctx context.Context, running *swarm.Swarm, before map[string
 }
 
 func (n *network) Serve(ctx context.Context, taps map[int]attack.Tap, use func(attack.Ask) error) error {
-	for stage := range taps {
+	rigs := map[int]rig.Rig{}
+	for stage, tap := range taps {
 		if stage == 0 || !n.manifest.HasStage(stage) {
 			return fmt.Errorf("stage %d cannot be watched; choose one from 1 to %d", stage, len(n.manifest.Stages)-1)
 		}
 		if err := n.hold(stage); err != nil {
 			return err
 		}
+		rigs[stage] = n.tapped(tap)
 	}
-	return n.run(ctx, rotationOff, taps, func(running *swarm.Swarm) error {
+	return n.run(ctx, rotationOff, rigs, func(running *swarm.Swarm) error {
 		asker, err := running.Client(ctx, n.newClientName())
 		if err != nil {
 			return err

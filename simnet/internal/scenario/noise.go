@@ -11,18 +11,21 @@ import (
 type noisyRing struct {
 	truth  attack.Pipeline
 	level  float64
+	chain  bool
 	random *rand.Rand
 }
 
 func (n *network) Noisy(level float64) attack.NoisyRing {
-	return &noisyRing{truth: n.truth, level: level, random: rand.New(rand.NewPCG(n.options.Seed, math.Float64bits(level)))}
+	return &noisyRing{truth: n.truth, level: level, chain: n.chain, random: rand.New(rand.NewPCG(n.options.Seed, math.Float64bits(level)))}
 }
 
 func (r *noisyRing) Arrivals(prompt []int32) (arrivals []dense.Matrix, err error) {
 	x, err := r.truth.Shards[0].Embed(prompt)
 	for from := 0; from < len(r.truth.Shards) && err == nil; from++ {
 		err = r.truth.Shards[from].Forward(x)
-		x = dense.Mul(x, r.truth.Bridges[from]).AddNoise(r.level, r.random)
+		if x = dense.Mul(x, r.truth.Bridges[from]); !r.chain || from < len(r.truth.Shards)-1 {
+			x.AddNoise(r.level, r.random)
+		}
 		arrivals = append(arrivals, x.Clone())
 	}
 	return arrivals, err

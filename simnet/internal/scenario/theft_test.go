@@ -1,11 +1,27 @@
 package scenario
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/testmodel"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 )
+
+func TestATunersTextIsNeverTheAttackers(t *testing.T) {
+	c := &corpus{window: 2, train: []int32{0, 1, 2, 3, 4, 5, 6}}
+	if _, err := c.training(t.Context(), 4); err != nil {
+		t.Fatal(err)
+	}
+	if text, err := c.private(t.Context(), 4); err == nil {
+		t.Errorf("the tuner got %v, and the attacker has had 3", text)
+	}
+	private, _ := c.private(t.Context(), 2)
+	rest, _ := c.training(t.Context(), 100)
+	if !slices.Equal(private, []int32{5, 6}) || !slices.Equal(rest, []int32{0, 1, 2, 3, 4}) {
+		t.Errorf("the tuner got %v, and the attacker %v", private, rest)
+	}
+}
 
 func TestAnAttackGetsNothingBeyondItsReach(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
@@ -34,6 +50,10 @@ func TestAnAttackGetsNothingBeyondItsReach(t *testing.T) {
 	refused("the entry's shard", err)
 	_, err = n.ChainEnd()
 	refused("the bridge to the head", err)
+	_, err = n.Overhear(ctx, 1, 0, 1)
+	refused("the entry's lessons", err)
+	_, err = n.Probe(ctx, 2, 0, []int32{0})
+	refused("a grant to tune", err)
 	_, err = n.Steal(1)
 	must(err)
 	_, err = n.Steal(2)

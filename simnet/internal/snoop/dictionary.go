@@ -19,13 +19,9 @@ type dictionary struct {
 }
 
 func newDictionary(vocab int, text []int32, states dense.Matrix) (_ *dictionary, err error) {
-	d := &dictionary{vocab: vocab, mean: dense.New(1, states.Cols)}
-	for i := range states.Rows {
-		d.mean.Add(1/float64(states.Rows), states.Slice(i, i+1))
-	}
+	d := &dictionary{vocab: vocab, mean: states.Mean()}
 	centred := d.centre(states)
-	meanEigenvalue := math.Pow(dense.Norm(centred.Data), 2) / float64(states.Cols)
-	if d.whitener, err = dense.InverseRoot(dense.TMul(centred, centred), meanEigenvalue/4+1e-9); err != nil {
+	if d.whitener, err = whitening(centred); err != nil {
 		return nil, err
 	}
 	const mostHeldOut = 256
@@ -38,12 +34,14 @@ func newDictionary(vocab int, text []int32, states dense.Matrix) (_ *dictionary,
 	return d, nil
 }
 
+// whitening returns the symmetric matrix that evens out the directions of some centred rows, but for the shortest.
+func whitening(rows dense.Matrix) (dense.Matrix, error) {
+	meanEigenvalue := math.Pow(dense.Norm(rows.Data), 2) / float64(rows.Cols)
+	return dense.InverseRoot(dense.TMul(rows, rows), meanEigenvalue/4+1e-9)
+}
+
 func (d *dictionary) centre(states dense.Matrix) dense.Matrix {
-	states = states.Clone().UnitRows()
-	for i := range states.Rows {
-		states.Slice(i, i+1).Add(-1, d.mean)
-	}
-	return states
+	return states.Clone().UnitRows().Centre(d.mean)
 }
 
 func (d *dictionary) learn(text []int32, white dense.Matrix) {

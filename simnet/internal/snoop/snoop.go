@@ -1,4 +1,4 @@
-// Package snoop has the attack on other clients' prompts.
+// Package snoop has the attacks on what passes through a holder: other clients' prompts, and a tuner's examples.
 package snoop
 
 import (
@@ -70,14 +70,18 @@ func study(ctx context.Context, lab *attack.Lab, network attack.Network, stage, 
 	return text, states, err
 }
 
+func byFrequency(vocab int, text []int32) attack.Reader {
+	frequencies := attack.NewUnigram(vocab, text)
+	return func(states dense.Matrix, each func(int, []float32)) {
+		_ = frequencies.Predict(make([]int32, states.Rows), each) // It never fails.
+	}
+}
+
 // eavesdrop returns the control, and then a point for each count.
 func eavesdrop(ctx context.Context, lab *attack.Lab, judge attack.Judge, stage int, text []int32, states dense.Matrix, counts []int) ([]attack.Point, error) {
 	series := fmt.Sprintf("stage %d", stage)
 	points := []attack.Point{{Series: series, Label: "by frequency alone", Control: true}}
-	frequencies := attack.NewUnigram(lab.Config.Vocab, text)
-	readers := []attack.Reader{func(states dense.Matrix, each func(int, []float32)) {
-		_ = frequencies.Predict(make([]int32, states.Rows), each) // It never fails.
-	}}
+	readers := []attack.Reader{byFrequency(lab.Config.Vocab, text)}
 	for _, count := range counts {
 		count = min(count, len(text))
 		d, err := newDictionary(lab.Config.Vocab, text[:count], states.Slice(0, count))

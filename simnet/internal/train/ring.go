@@ -15,20 +15,17 @@ import (
 type Ring struct {
 	attack.Pipeline
 	// Leaving[i] and Arriving[i] are the last batch on either side of bridge i.
-	Leaving, Arriving []Flow
+	Leaving, Arriving []attack.Flow
 
 	tapes      []*engine.Tape
 	grads      []engine.Tensors // nil for a frozen stage
 	optimisers []*Optimiser
 }
 
-// A Flow is the states at one place, and the loss's gradient with respect to them.
-type Flow struct{ States, Gradient dense.Matrix }
-
 // NewRing returns a ring with every stage frozen.
 func NewRing(p attack.Pipeline) *Ring {
 	n := len(p.Shards)
-	r := &Ring{Pipeline: p, grads: make([]engine.Tensors, n), Leaving: make([]Flow, n), Arriving: make([]Flow, n)}
+	r := &Ring{Pipeline: p, grads: make([]engine.Tensors, n), Leaving: make([]attack.Flow, n), Arriving: make([]attack.Flow, n)}
 	for _, c := range p.Shards {
 		r.tapes = append(r.tapes, c.Engine.NewTape())
 	}

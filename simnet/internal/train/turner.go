@@ -1,6 +1,9 @@
 package train
 
-import "github.com/gimbal/gimbal/simnet/internal/dense"
+import (
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+)
 
 // A Turner trains a ring's bridges, and keeps them orthogonal.
 type Turner struct {
@@ -23,9 +26,9 @@ func NewTurner(r *Ring, unknowns int, bases bool) *Turner {
 func (t *Turner) Step(angle float64) {
 	r := t.ring
 	for i, momentum := range t.momentum {
-		gradient := r.Arriving[i].torque()
+		gradient := torque(r.Arriving[i])
 		if t.bases {
-			gradient.Add(-1, r.Leaving[i+1].torque())
+			gradient.Add(-1, torque(r.Leaving[i+1]))
 		}
 		turn := rotation(orthogonalStep(momentum, gradient).Scale(-angle))
 		r.Bridges[i] = straighten(dense.Mul(r.Bridges[i], turn))
@@ -39,7 +42,7 @@ func (t *Turner) Step(angle float64) {
 }
 
 // torque is the loss's gradient with respect to a small rotation of the states. It is antisymmetric.
-func (f Flow) torque() dense.Matrix {
+func torque(f attack.Flow) dense.Matrix {
 	moment := dense.TMul(f.States, f.Gradient)
 	return moment.Add(-1, moment.T())
 }

@@ -1,0 +1,58 @@
+package snoop
+
+import (
+	"context"
+	"slices"
+
+	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/dense"
+)
+
+// A head reads targets from the gradients that reach the last stage. Such a gradient is the mean of the head's rows
+// under the model's prediction, less the target's row, so its opposite points at the target.
+type head struct{ whitener, rows dense.Matrix }
+
+// newHead takes the rows of the first tokens, in the last stage's basis. A vector that is added to all does not matter.
+func newHead(rows dense.Matrix) (head, error) {
+	rows.Centre(rows.Mean())
+	rows.Scale(1 / dense.Norm(rows.Data))
+	whitener, err := whitening(rows)
+	if err != nil {
+		return head{}, err
+	}
+	return head{whitener, dense.MulT(rows, whitener).UnitRows()}, nil
+}
+
+// probeHead teaches each of the first tokens as the target of one and the same state. The gradients differ only by the head's rows.
+// Most tokenizers number the common tokens first.
+func probeHead(ctx context.Context, tuning attack.Tuning, stage, tokens int) (dense.Matrix, error) {
+	targets := make([]int32, tokens)
+	for i := range targets {
+		targets[i] = int32(i)
+	}
+	seen, err := tuning.Probe(ctx, stage, targets[tokens/2], targets)
+	if err != nil {
+		return dense.Matrix{}, err
+	}
+	gradients := make([]dense.Matrix, len(seen))
+	for i, e := range seen {
+		gradients[i] = e.Out.Gradient
+	}
+	return dense.Stack(gradients...).Scale(-1), nil
+}
+
+// readAnswers returns the transcripts with their learnt tokens read afresh.
+func (h head) readAnswers(examples []attack.Example, transcripts []attack.Transcript) []attack.Transcript {
+	transcripts = slices.Clone(transcripts)
+	for i, e := range examples {
+		t := &transcripts[i]
+		t.Tokens = slices.Clone(t.Tokens)
+		likeness := dense.MulT(dense.MulT(e.Out.Gradient, h.whitener).Scale(-1), h.rows)
+		for row := range likeness.Rows {
+			if t.Learnt[row+1] {
+				t.Tokens[row+1] = int32(firstChoice(likeness.Row(row)))
+			}
+		}
+	}
+	return transcripts
+}
