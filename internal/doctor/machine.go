@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/gimbal/gimbal/internal/kernel"
 )
@@ -72,12 +73,12 @@ func judgeCPU(f Facts) (findings []Finding) {
 		findings = found(Warning, "in a virtual machine, pass the host's CPU through; on an Arm machine, use the arm64 build",
 			"there are no fast kernels for this CPU, and plain Go is dozens of times slower")
 	default:
-		findings = found(OK, "", "%d cores, with the %s kernels", c.Cores, c.Chosen)
+		findings = found(OK, "", "%s, with the %s kernels", english.Plural(c.Cores, "core", ""), c.Chosen)
 	}
 	// A busy peer alone keeps the load at about its number of cores.
 	if c.Load > 2*float64(c.MachineCores) {
 		findings = append(findings, found(Warning, "stop other work, or lower --threads; entries route round a slow holder",
-			"the load is %.1f on %d cores", c.Load, c.MachineCores)...)
+			"the load is %.1f on %s", c.Load, english.Plural(c.MachineCores, "core", ""))...)
 	}
 	return findings
 }

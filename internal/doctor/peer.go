@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/gimbal/gimbal/internal/p2p"
@@ -46,7 +47,7 @@ func judgePeer(f Facts) (findings []Finding) {
 	case !s.Running:
 		return found(Warning, "start it with `peernode serve`", "it is not running")
 	case s.Serving:
-		findings = found(OK, "", "it is serving, with %d sessions, at %.0f tokens a second", s.Sessions, s.Speed)
+		findings = found(OK, "", "it is serving, with %s, at %.0f tokens a second", english.Plural(s.Sessions, "session", ""), s.Speed)
 	case s.Passing:
 		findings = found(Warning, "wait, and run doctor again", "it is not serving yet: %s", s.Why)
 	default:
