@@ -17,7 +17,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/corpus"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/inside"
@@ -117,10 +116,7 @@ func BenchmarkTune(b *testing.B) {
 		CheckpointEvery: *steps, Replace: true, Restart: true,
 	}
 	data, err := os.ReadFile(*tuneData)
-	must(b, err)
-	examples, err := corpus.Read(*tuneData, data, c.Codec, job.Window)
-	must(b, err)
-	job.Train, job.HeldOut = corpus.Split(examples, job.Seed)
+	must(b, errors.Join(err, job.Load(*tuneData, data, c.Codec)))
 	for b.Loop() {
 		result, got := tune(b, c, job, nil)
 		want, speed := trainInTorch(b, s, job), float64(result.Tokens)/result.Busy.Seconds()

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/gimbal/gimbal/internal/client"
-	"github.com/gimbal/gimbal/internal/corpus"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/publisher"
@@ -32,9 +32,7 @@ func newJob(t testing.TB, c *client.Client, name string, steps int) tuner.Job {
 		data = fmt.Appendf(data, `{"messages": [{"role": "user", "content": "%d?"}, {"role": "assistant", "content": "%s"}]}`+"\n", i, strings.Repeat("arr", 1+i%5))
 	}
 	job := tuner.Job{Name: name, Settings: training.Settings{Rank: 4, Window: 64, Seed: 3}, Steps: steps, Batch: 6, Rate: 0.01, CheckpointEvery: 4}
-	examples, err := corpus.Read("data.jsonl", data, c.Codec, job.Window)
-	must(t, err)
-	job.Train, job.HeldOut = corpus.Split(examples, job.Seed)
+	must(t, job.Load("data.jsonl", data, c.Codec))
 	return job
 }
 
@@ -169,6 +167,49 @@ func TestKillingAnyPeerLosesOnlyTheStepsSinceTheCheckpoint(t *testing.T) {
 	if result.Failovers < 3 || len(r.Peers()) != 3 || gap(got, want) > 1e-3 {
 		t.Errorf("after %d failovers, with %d peers left, the losses are\n%v, not\n%v", result.Failovers, len(r.Peers()), got, want)
 	}
+}
+
+func TestACheckpointWhoseOnlyCopyDiesDoesNotReplaceTheLast(t *testing.T) {
+	r := startRing(t, 2, nil)
+	var killing sync.WaitGroup
+	defer killing.Wait()
+	var back []int
+	result, _ := tune(t, r.client, newJob(t, r.client, "wary", 12), func(e tuner.Event) {
+		if e.Failure != nil {
+			back = append(back, e.Step)
+		}
+		if e.Mark == nil || e.Step != 8 || back != nil {
+			return
+		}
+		// The spare is held up until the route's holder has saved its piece, answered, and died.
+		source, spare := r.busy(1), r.Peer("stage-1")
+		if spare == source {
+			spare = r.Peer("stage-1-2")
+		}
+		before := r.pieces(source.Name)
+		r.delay(spare, 300*time.Millisecond)
+		killing.Go(func() {
+			for slices.Equal(r.pieces(source.Name), before) && t.Context().Err() == nil {
+				time.Sleep(5 * time.Millisecond)
+			}
+			time.Sleep(150 * time.Millisecond)
+			_ = r.Stop(source.Name)
+			r.delays.Clear()
+		})
+	})
+	if result.Failovers == 0 || back[0] != 4 && back[0] != 8 {
+		t.Errorf("went back to %v, and got %+v", back, result)
+	}
+}
+
+func TestAnEntryRelearnsTheVersionsFromItsHolders(t *testing.T) {
+	r := startRing(t, 1, nil)
+	result, _ := tune(t, r.client, newJob(t, r.client, "lasting", 1), nil)
+	r.waitPieces(result.Version)
+	must(t, errors.Join(r.Stop("stage-0"), os.Remove(folder.Dir(r.Dir("stage-0")).Path(folder.Versions))))
+	_, err := r.Run(t.Context(), "stage-0", "")
+	must(t, err)
+	r.waitPieces(result.Version)
 }
 
 func TestAnInterruptedRunGoesOnAndIsPaidFor(t *testing.T) {

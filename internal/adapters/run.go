@@ -45,19 +45,22 @@ func (s *Shelf) Train(ctx context.Context, settings training.Settings) (_ *Run, 
 }
 
 func (s *Shelf) reserve(place training.Place, settings training.Settings) (*stage.Slot, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.runs == maxRuns {
+		return nil, wire.RefuseBusy(time.Minute, "stage %d is already training %d runs", place.Number, maxRuns)
+	}
 	m, tokens := s.Pieces.Self.Manifest, 1
 	if s.bounded {
-		need := training.Memory(place, m.Stages[place.Number].Shard.Bytes, m.Quant, settings)
+		need := training.Memory(place, settings)
+		if s.runs == 0 { // The others share its transposes.
+			need += training.TransposeBytes(m.Stages[place.Number].Shard.Bytes, m.Quant)
+		}
 		perToken := engine.CacheBytesPerToken(m.Config, place.Layers, m.Quant)
 		if tokens = int(need / perToken); engine.WholePages(tokens) > s.stage.Room() {
 			return nil, wire.Refuse(wire.Invalid, "tuning needs about %s at stage %d, and its holder's --memory leaves %s; lower --window or --rank",
 				humanize.Bytes(uint64(need)), place.Number, humanize.Bytes(uint64(int64(s.stage.Room())*perToken)))
 		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.runs == maxRuns {
-		return nil, wire.RefuseBusy(time.Minute, "stage %d is already training %d runs", place.Number, maxRuns)
 	}
 	slot, err := s.stage.Reserve(tokens, "", nil)
 	if err == nil {

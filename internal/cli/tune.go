@@ -5,18 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/corpus"
-	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/internal/tuner"
 	"github.com/gimbal/gimbal/internal/versions"
 )
@@ -60,11 +61,9 @@ func newTuneCommand() *cobra.Command {
 			if err := cmp.Or(c.MayTune(), job.Check(c.Manifest.Config)); err != nil {
 				return err
 			}
-			examples, err := corpus.Read(*path, data, c.Codec, job.Window)
-			if err != nil {
+			if err := job.Load(*path, data, c.Codec); err != nil {
 				return err
 			}
-			job.Train, job.HeldOut = corpus.Split(examples, job.Seed)
 			return tune(cmd, c, job, *asJSON)
 		})
 	}
@@ -108,7 +107,8 @@ type tuneJSON struct {
 
 func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, asJSON bool) error {
 	progress := tuneProgress{w: cmd.ErrOrStderr(), steps: job.TotalSteps(), losses: []float64{}, since: time.Now()}
-	console.Printf(progress.w, "Tuning %s on %d examples, with %d held out, in %d steps.\n", c.Manifest.Name, len(job.Train), len(job.HeldOut), progress.steps)
+	console.Printf(progress.w, "Tuning %s on %d examples, with %d held out, in %d steps, for about %s credits.\n",
+		c.Manifest.Name, len(job.Train), len(job.HeldOut), progress.steps, humanize.Commaf(math.Round(job.Price()*float64(c.Manifest.Prices.Token))))
 	began := time.Now()
 	result, err := tuner.Run(cmd.Context(), c, job, progress.show)
 	if err != nil {
@@ -124,42 +124,4 @@ func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, asJSON bool) erro
 	console.Printf(cmd.OutOrStdout(), "Published %s (%s). The held-out loss went from %.3f to %.3f.\nAsk it with `peernode chat --model %[1]s`, or by that name in the API.\n",
 		job.Name, result.Version.CID, result.First, result.Last)
 	return nil
-}
-
-type tuneProgress struct {
-	w      io.Writer
-	steps  int
-	losses []float64
-	// last is the step of the last loss. The time of the last step is counted from since.
-	last    int
-	since   time.Time
-	warned  string
-	failure string
-}
-
-func (p *tuneProgress) show(e tuner.Event) {
-	switch {
-	case e.Failure != nil:
-		p.losses, p.last = p.losses[:max(len(p.losses)-(p.last-e.Step), 0)], e.Step
-		if cause := printable.Line(e.Failure.Error()); cause != p.failure {
-			console.Printf(p.w, "Going back to step %d, and trying again: %s\n", e.Step, cause)
-			p.failure = cause
-		}
-	case e.Mark != nil:
-		p.losses, p.last, p.failure = append(p.losses, e.Mark.Loss), e.Step, ""
-		note := fmt.Sprintf("%.0f tokens/s", float64(e.Tokens)/time.Since(p.since).Seconds())
-		if e.Mark.Dropped != "" {
-			note = "dropped: " + e.Mark.Dropped
-		}
-		console.Printf(p.w, "step %d/%d  loss %.3f  %s\n", e.Step, p.steps, e.Mark.Loss, note)
-	case e.Step == 0:
-		console.Printf(p.w, "held-out loss %.3f\n", *e.HeldOut)
-	default:
-		console.Printf(p.w, "held-out loss %.3f  (checkpoint at step %d)\n", *e.HeldOut, e.Step)
-		if alone := fmt.Sprint(e.Alone); len(e.Alone) > 0 && alone != p.warned {
-			console.Printf(p.w, "No second holder has a copy at stages %s, so the run cannot go on without those peers.\n", alone)
-			p.warned = alone
-		}
-	}
-	p.since = time.Now()
 }

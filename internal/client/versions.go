@@ -10,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/versions"
+	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // Why a name is of no model that is served.
@@ -24,11 +25,28 @@ func (c *Client) Versions(ctx context.Context) (*versions.Catalogue, error) {
 }
 
 func (c *Client) exchangeVersions(ctx context.Context, publish ...versions.Proof) error {
-	entry, err := c.findEntry(ctx, nil)
-	if err != nil {
-		return err
+	// This comes before many answers, so it first tries the entries that need no greeting.
+	connected, old := c.connectedEntries(), 0
+	for _, entry := range connected {
+		brief, cancel := context.WithTimeout(ctx, favouriteHeadStart)
+		err := c.versions.Pull(brief, c.host, entry, publish...)
+		if cancel(); err == nil {
+			return nil
+		} else if wire.IsUnsupported(err) {
+			old++
+		}
 	}
-	return c.versions.Pull(ctx, c.host, entry, publish...)
+	if old > 0 && old == len(connected) { // An entry of an earlier release has no versions.
+		return nil
+	}
+	entry, err := c.findEntry(ctx, nil)
+	if err == nil {
+		err = c.versions.Pull(ctx, c.host, entry, publish...)
+	}
+	if wire.IsUnsupported(err) {
+		return nil
+	}
+	return err
 }
 
 // Resolve returns what a name means now. For the base model, which an empty name means too, only Name is set.

@@ -1,6 +1,7 @@
 package coach
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -55,7 +56,14 @@ func (s *session) save(ctx context.Context, final bool) error {
 		}
 		return wire.Refuse(wire.Unavailable, "the holder of stage %d saved a piece that does not fit", stage)
 	}
-	if saved.Alone = s.copy(ctx, saved.Pieces); !final {
+	saved.Alone = s.copy(ctx, saved.Pieces)
+	for _, stage := range saved.Alone { // If the copy failed because its source died, the last checkpoint must stand.
+		request := pieces.Request{Claim: s.claim(stage), Piece: saved.Pieces[stage]}
+		if err := cmp.Or(ctx.Err(), s.entry.Shelf.Pieces.Hold(ctx, s.circuit.Route()[stage], request)); err != nil {
+			return wire.Refuse(wire.Unavailable, "the holder of stage %d was lost before its piece was copied", stage)
+		}
+	}
+	if !final {
 		s.kept = saved.Checkpoint
 	}
 	s.channel.Send(tuning.KindSaved, saved)

@@ -321,6 +321,16 @@ func TestSplitCutsASingleExample(t *testing.T) {
 	}
 }
 
+func TestSplitLeavesMostOfASmallFileToTrainOn(t *testing.T) {
+	window, rest := learning(make([]int32, 101), 1), learning(make([]int32, 4), 1)
+	for seed := range uint64(4) {
+		train, heldOut := Split([]Example{window, rest}, seed)
+		if len(train) != 2 || len(train[0].targets()) != 90 || len(heldOut) != 1 || len(heldOut[0].targets()) != 10 {
+			t.Errorf("got %v and %v", train, heldOut)
+		}
+	}
+}
+
 func FuzzRead(f *testing.F) {
 	codecs := []*text.Codec{chatML(f), codecOf(f, "qwen", "families/qwen3"), codecOf(f, "mistral", "families/mistral-v3"), codecOf(f, "llama3", "families/r1-qwen")}
 	call := `{"role": "assistant", "weight": 1, "tool_calls": [{"id": "call00001", "function": {"name": "f", "arguments": {}}}]}`

@@ -7,11 +7,19 @@ import (
 
 const maxHeldOut = 64
 
-// Split shuffles what Read returned, and holds out a tenth: at least 1 example, and at most 64.
-// Of a single example, it holds out the last tenth of the targets.
+// Split shuffles what Read returned, and holds out a tenth, of at most 64 examples.
+// Of fewer than ten, it holds out the last tenth of the longest one's targets.
 func Split(examples []Example, seed uint64) (train, heldOut []Example) {
-	if len(examples) == 1 {
-		return splitTargets(examples[0])
+	if len(examples) > 0 && len(examples) < 10 {
+		longest := 0
+		for i, e := range examples {
+			if len(e.targets()) >= len(examples[longest].targets()) {
+				longest = i
+			}
+		}
+		if kept, held := splitTargets(examples[longest]); len(held) > 0 {
+			return slices.Concat(examples[:longest], kept, examples[longest+1:]), held
+		}
 	}
 	shuffled := slices.Clone(examples)
 	rand.New(rand.NewPCG(seed, 0)).Shuffle(len(shuffled), func(i, j int) { shuffled[i], shuffled[j] = shuffled[j], shuffled[i] })

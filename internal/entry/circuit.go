@@ -17,6 +17,9 @@ import (
 	"github.com/gimbal/gimbal/routing"
 )
 
+// So many routes may fail to open before the tuner is told.
+const maxCircuitAttempts = 4
+
 // A Circuit is a training session on one route. One goroutine uses it, and after an error only closes it.
 type Circuit struct {
 	*booking
@@ -46,16 +49,21 @@ func (e *Entry) OpenCircuit(ctx context.Context, client peer.ID, settings traini
 	}
 	s := search{entry: e, need: need{trains: true}}
 	s.choose = func() (routing.Route, error) { return e.ring(s.need, s.hasRoom).Fastest() }
-	_, err = s.find(ctx, func(route routing.Route) error {
-		c, err = e.openCircuit(ctx, route, settings)
-		return err
-	})
-	if err != nil {
-		leave()
-		return nil, e.abandon(err)
+	for attempt := 1; ; attempt++ {
+		_, err = s.find(ctx, func(route routing.Route) error {
+			c, err = e.openCircuit(ctx, route, settings)
+			return err
+		})
+		if err == nil {
+			c.cleanup = append(c.cleanup, leave)
+			return c, nil
+		}
+		_, routeFailed := errors.AsType[*hopError](err)
+		if err = e.abandon(err); !routeFailed || attempt == maxCircuitAttempts {
+			leave()
+			return nil, err
+		}
 	}
-	c.cleanup = append(c.cleanup, leave)
-	return c, nil
 }
 
 func (e *Entry) openCircuit(ctx context.Context, route routing.Route, settings training.Settings) (_ *Circuit, err error) {

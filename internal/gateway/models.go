@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/versions"
 )
+
+// After this long, the list of models is the one that was heard last.
+const listPatience = 2 * time.Second
 
 // resolve takes any name that no version has had for the base model, so that a program need not change the one that it sends.
 func (g *gateway) resolve(ctx context.Context, name string) (versions.Version, *apiError) {
@@ -30,8 +34,10 @@ func (g *gateway) describe(v versions.Version) object {
 }
 
 func (g *gateway) listModels(w http.ResponseWriter, r *http.Request) {
-	base, _ := g.Resolve(r.Context(), "")   // That needs no entry.
-	catalogue, _ := g.Versions(r.Context()) // Programs ask this as they start, and a ring that is down is reported at the first answer.
+	ctx, cancel := context.WithTimeout(r.Context(), listPatience)
+	defer cancel()
+	base, _ := g.Resolve(ctx, "")   // That needs no entry.
+	catalogue, _ := g.Versions(ctx) // Programs ask this as they start, and a ring that is down is reported at the first answer.
 	models := []object{g.describe(base)}
 	for _, v := range catalogue.Served() {
 		models = append(models, g.describe(v))

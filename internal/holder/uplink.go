@@ -3,7 +3,6 @@ package holder
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -79,12 +78,8 @@ func (h *Holder) keepUplink(ctx context.Context, entry peer.ID, u *uplink) {
 }
 
 func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, error) {
-	standing, err := h.Members.Greet(ctx, entry)
-	if err != nil {
+	if _, err := h.Members.GreetEntry(ctx, entry); err != nil {
 		return nil, err
-	}
-	if !standing.IsEntry() {
-		return nil, fmt.Errorf("peer %s is not an entry", p2p.Short(entry))
 	}
 	if err := h.Members.Sync(ctx, entry); err != nil {
 		h.Log.Warn("cannot exchange revocations", "entry", p2p.Short(entry), "error", err)

@@ -49,6 +49,15 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	return standing, err
 }
 
+// GreetEntry is Greet for a peer that must be an entry.
+func (r *Roster) GreetEntry(ctx context.Context, id peer.ID) (custody.Standing, error) {
+	standing, err := r.Greet(ctx, id)
+	if err == nil && !standing.IsEntry() {
+		err = fmt.Errorf("peer %s is not an entry", p2p.Short(id))
+	}
+	return standing, err
+}
+
 func (r *Roster) answerHello(ctx context.Context, from peer.ID, request greeting) (greeting, error) {
 	standing, err := r.meet(ctx, from, request.Credential)
 	if errors.Is(err, custody.ErrRevoked) {

@@ -64,15 +64,20 @@ func (s Settings) BatchTokens() int { return max(s.Window, maxBatchTokens) }
 // stage from it to the loss, so that none is idle.
 func Depth(number, stages int) int { return min(stages+1-number, maxDepth) }
 
-// Memory is about what a run takes at a stage, in bytes.
-func Memory(p Place, shardBytes int64, quant model.Quant, s Settings) int64 {
-	c, transposes := p.Config, shardBytes
+// TransposeBytes is about what a stage takes while it has any run.
+func TransposeBytes(shardBytes int64, quant model.Quant) int64 {
 	if quant == model.Q4_0 { // Its transposes are in q8_0.
-		transposes *= 2
+		return 2 * shardBytes
 	}
+	return shardBytes
+}
+
+// Memory is about what each run takes besides, in bytes.
+func Memory(p Place, s Settings) int64 {
+	c := p.Config
 	// A value has a gradient, two means and two packed copies. Each batch in flight can keep two ports and their transposes.
 	values, ports := 6*4*int64(engine.AdapterSize(c, p.Layers.Len(), s.Rank)), 4*4*int64(c.Width)*int64(c.Width)
-	return transposes + values + int64(Depth(p.Number, p.Stages))*(ports+int64(s.BatchTokens())*engine.TapeBytes(c, p.Layers.Len()))
+	return values + int64(Depth(p.Number, p.Stages))*(ports+int64(s.BatchTokens())*engine.TapeBytes(c, p.Layers.Len()))
 }
 
 // A Plan is all that a holder is told of a lesson.

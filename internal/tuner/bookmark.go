@@ -9,13 +9,14 @@ import (
 
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/training"
 	"github.com/gimbal/gimbal/internal/tuning"
 )
 
 // A bookmark is how far a run has come. The tuner's folder has one for each name, so that the same command goes on from it.
 type bookmark struct {
 	Run string `json:"run"`
-	// Job hashes the examples and the settings.
+	// Job hashes the data and the settings.
 	Job        cid.Cid           `json:"job"`
 	Step       int               `json:"step"`
 	Dropped    int               `json:"dropped"`
@@ -38,6 +39,7 @@ func readBookmark(dir folder.Dir, job *Job) (bookmark, error) {
 	case !saved.Job.Equals(id) || saved.Step < 0 || saved.Step > job.TotalSteps():
 		return saved, fmt.Errorf("an unfinished run of %q, at step %d, had other data or settings; give the same ones to go on, or add --restart", job.Name, saved.Step)
 	default:
+		saved.Checkpoint.Judge = training.Judge{} // Limits that a faulty holder has taught must not stop every later try.
 		return saved, nil
 	}
 }

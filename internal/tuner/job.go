@@ -7,8 +7,12 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"github.com/ipfs/go-cid"
+
 	"github.com/gimbal/gimbal/internal/corpus"
+	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/text"
 	"github.com/gimbal/gimbal/internal/training"
 )
 
@@ -18,12 +22,14 @@ const (
 	heldOutTokens           = 4096
 )
 
-// A Job is what to train. Every field but Steps, Replace and Restart is required.
+// A Job is what to train. Load sets Data, Train and HeldOut, and every other field but Steps, Replace and Restart is required.
 type Job struct {
 	// Name is the version's, and is clean.
 	Name string
 	training.Settings
-	Train, HeldOut []corpus.Example
+	// Data names the file that the examples come from. They can differ from day to day, since some templates print the date.
+	Data           cid.Cid
+	Train, HeldOut []corpus.Example `json:"-"`
 	Steps          int
 	// Batch is the examples in a step, and Rate the highest learning rate.
 	Batch int
@@ -50,6 +56,27 @@ func (j *Job) Check(c model.Config) error {
 		return errors.New("--checkpoint-every must be at least 1")
 	}
 	return nil
+}
+
+// Load takes the examples from a file. Its name is for errors, and can say that it is JSON Lines.
+func (j *Job) Load(name string, data []byte, codec *text.Codec) error {
+	examples, err := corpus.Read(name, data, codec, j.Window)
+	if err == nil {
+		j.Data = manifest.DescribeBytes(data).CID
+		j.Train, j.HeldOut = corpus.Split(examples, j.Seed)
+	}
+	return err
+}
+
+// Price is about how many tokens the whole job is charged as.
+func (j *Job) Price() float64 {
+	var tokens float64
+	for _, example := range j.Train {
+		tokens += float64(len(example.Tokens) - 1)
+	}
+	steps := float64(j.TotalSteps())
+	passes, exams := steps*float64(min(j.Batch, len(j.Train)))/float64(len(j.Train)), 1+math.Ceil(steps/float64(j.CheckpointEvery))
+	return 2*passes*tokens + exams*float64(j.exam().Tokens())
 }
 
 // TotalSteps is Steps, or its default.

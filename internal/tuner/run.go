@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// A run that has begun gives up when it has made no checkpoint for this long after a failure, or in this many stretches.
+	// A run that has begun gives up when it has had no route for this long, or has made no checkpoint in this many stretches.
 	patience     = 10 * time.Minute
 	maxStretches = 12
 	// So many dropped steps in a row, on several routes, are the run's own fault.
@@ -100,11 +100,11 @@ func (r *run) persist(ctx context.Context) error {
 	for stretches, from := 0, -1; !r.result.Version.CID.Defined(); {
 		began, err := r.stretch(ctx)
 		if r.saved.Step != from {
-			from, stretches, since = r.saved.Step, 0, time.Now()
+			from, stretches = r.saved.Step, 0
 			pause.Reset()
 		}
 		if began {
-			r.begun, stretches = true, stretches+1
+			r.begun, stretches, since = true, stretches+1, time.Now()
 		}
 		if err == nil {
 			continue

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,15 +38,13 @@ func call(m *manifest.Manifest) wire.Call[exchange, exchange] {
 func (c *Catalogue) Pull(ctx context.Context, h host.Host, entry peer.ID, publish ...Proof) error {
 	_, digest := c.list()
 	reply, err := call(c.model).Do(ctx, h, entry, exchange{Digest: digest, Proofs: publish})
-	if wire.IsUnsupported(err) { // An entry of an earlier release has none.
-		return nil
-	} else if err == nil {
+	if err == nil {
 		_, err = c.merge(reply.Proofs)
 	}
 	return err
 }
 
-// A Service keeps a holder's catalogue. Tuners tell entries, which check that their grants still stand, and entries tell everyone else.
+// A Service keeps a holder's catalogue. Tuners tell entries, which check that their grants still stand, and entries tell everyone else and learn from them.
 type Service struct {
 	*Catalogue
 	dir     folder.Dir
@@ -76,7 +75,7 @@ func (s *Service) answer(_ context.Context, from peer.ID, request exchange) (rep
 			return reply, err
 		}
 	}
-	if reply.Proofs, reply.Digest = s.list(); bytes.Equal(reply.Digest, request.Digest) || !s.self.IsEntry() {
+	if reply.Proofs, reply.Digest = s.list(); bytes.Equal(reply.Digest, request.Digest) {
 		reply.Proofs = nil
 	}
 	return reply, nil
@@ -94,6 +93,11 @@ func (s *Service) take(from peer.ID, proofs []Proof) error {
 			return wire.Refuse(wire.Denied, "a tuner publishes one version at a time, under the grant that it has shown")
 		}
 	}
+	return s.keep(proofs)
+}
+
+// keep runs under taking.
+func (s *Service) keep(proofs []Proof) error {
 	_, fault := s.merge(proofs)
 	all, _ := s.list()
 	if err := s.dir.Write(folder.Versions, all); err != nil { // The cause would tell a stranger our paths.
@@ -114,10 +118,7 @@ func (s *Service) Spread(ctx context.Context, log *slog.Logger) {
 	var last []byte
 	var due map[peer.ID]*time.Time
 	for ok := true; ok; ok = backoff.Sleep(ctx, 500*time.Millisecond, changed) {
-		proofs, digest := s.list()
-		if len(proofs) == 0 {
-			continue
-		}
+		_, digest := s.list()
 		if !bytes.Equal(digest, last) {
 			last, due = digest, nil
 		}
@@ -133,7 +134,7 @@ func (s *Service) Spread(ctx context.Context, log *slog.Logger) {
 			next = new(time.Now().Add(afterSuccess))
 			due[id] = next
 			telling.Go(func() error {
-				if err := s.tell(ctx, id, exchange{digest, proofs}); err != nil {
+				if err := s.tell(ctx, id); err != nil && !wire.IsUnsupported(err) {
 					log.Debug("cannot tell a peer of the versions", "peer", p2p.Short(id), "error", err)
 					*next = time.Now().Add(afterFailure)
 				}
@@ -144,13 +145,34 @@ func (s *Service) Spread(ctx context.Context, log *slog.Logger) {
 	}
 }
 
-// tell is brief, so that a silent peer holds up the next change for little.
-func (s *Service) tell(ctx context.Context, id peer.ID, ours exchange) error {
+// tell also learns what this entry has lost, or missed while it was away. It is brief, so that a silent peer holds up the next change for little.
+func (s *Service) tell(ctx context.Context, id peer.ID) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	reply, err := call(s.model).Do(ctx, s.host, id, exchange{Digest: ours.Digest})
-	if err == nil && !bytes.Equal(reply.Digest, ours.Digest) {
-		_, err = call(s.model).Do(ctx, s.host, id, ours)
+	_, digest := s.list()
+	reply, err := call(s.model).Do(ctx, s.host, id, exchange{Digest: digest})
+	if err != nil || bytes.Equal(reply.Digest, digest) {
+		return err
+	}
+	if err := s.relearn(reply.Proofs); err != nil {
+		return err
+	}
+	if proofs, digest := s.list(); !bytes.Equal(reply.Digest, digest) {
+		_, err = call(s.model).Do(ctx, s.host, id, exchange{digest, proofs})
 	}
 	return err
+}
+
+// relearn leaves out revoked tuners, who could otherwise publish through a holder.
+func (s *Service) relearn(proofs []Proof) error {
+	s.taking.Lock()
+	defer s.taking.Unlock()
+	proofs = slices.DeleteFunc(proofs[:min(len(proofs), 2*maxNames)], func(p Proof) bool {
+		v, err := p.verify(s.model)
+		return err != nil || s.members.Revoked(v.Tuner)
+	})
+	if len(proofs) == 0 {
+		return nil
+	}
+	return s.keep(proofs)
 }
