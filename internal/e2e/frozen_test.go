@@ -36,6 +36,8 @@ type frozenFacts struct {
 	Absent string `json:"absent"`
 	// Unused are other publications, of which only the publisher's folder and the recovery file are kept.
 	Unused []string `json:"unused"`
+	// Tuned is a version's answer. It is empty before v3, which also has an unfinished run.
+	Tuned []int32 `json:"tuned"`
 }
 
 const (
@@ -71,6 +73,7 @@ func TestFreeze(t *testing.T) {
 	for range 30 {
 		r.ask("--max-tokens", "4")
 	}
+	facts.Tuned = r.tuneTwice()
 	revoked := r.invite("--client")
 	r.ask("--dir", "revoked", "--join", revoked)
 	r.run("revoke", "--dir", "publisher", revoked)
@@ -78,6 +81,10 @@ func TestFreeze(t *testing.T) {
 	r.stop("s0", "s1")
 	r.run("ledger", "export", "--dir", "s0", exportFile)
 
+	for _, name := range []string{"s0", "s1"} { // A run is kept for a week.
+		runs := r.read(name, string(folder.Runs))
+		r.replace(regexp.MustCompile(`"touched": "\d{4}`).ReplaceAll(runs, []byte(`"touched": "2200`)), name, string(folder.Runs))
+	}
 	for _, name := range append([]string{"."}, facts.Unused...) {
 		book := r.read(name, "publisher", "book.json")
 		r.replace(regexp.MustCompile(`"source": ".*"`).ReplaceAll(book, []byte(`"source": "model"`)), name, "publisher", "book.json")
@@ -87,6 +94,36 @@ func TestFreeze(t *testing.T) {
 	must(t, err)
 	archive := zip.NewWriter(file)
 	must(t, errors.Join(archive.AddFS(os.DirFS(r.dir)), archive.Close(), file.Close()))
+}
+
+func unfinishedRun(flags ...string) []string {
+	return tuning(append([]string{"--name", "unfinished", "--rank", "1", "--steps", "48"}, flags...)...)
+}
+
+func (r *ring) askTuned() []int32 {
+	return decode[answer](r.t, r.run(question("--model", "sea-talk", "--max-tokens", "4", "--json")...)).TokenIDs
+}
+
+// tuneTwice leaves a version and an unfinished run, and returns the version's answer.
+func (r *ring) tuneTwice() []int32 {
+	r.writeData("Sea Talk.jsonl")
+	r.run(tuning("--join", r.invite("--tune"), "--rank", "1")...)
+	run := r.start(unfinishedRun()...)
+	eventually(r.t, "there is a checkpoint", func() bool { return strings.Contains(run.stderr.String(), "checkpoint at step") })
+	must(r.t, run.cmd.Process.Signal(os.Interrupt))
+	run.fails("goes on from step")
+	return r.askTuned()
+}
+
+// wantTuned checks the pieces, the list of versions and the tuner's bookmark.
+func (r *ring) wantTuned(facts frozenFacts, entry string) {
+	r.until("s1", "has the version", func(s node.Status) bool { return len(s.Versions) == 1 })
+	if got := r.askTuned(); !slices.Equal(got, facts.Tuned) || slices.Equal(got, facts.Answer) {
+		r.t.Errorf("the version's answer is %v, and was %v", got, facts.Tuned)
+	}
+	if losses := decode[struct{ Losses []float64 }](r.t, r.run(unfinishedRun("--peer", entry, "--json")...)).Losses; len(losses) == 0 || len(losses) >= 48 {
+		r.t.Errorf("the unfinished run took %d more steps", len(losses))
+	}
 }
 
 // publishUnused covers the other shard formats, and every optional part of a manifest.
@@ -132,7 +169,10 @@ func thaw(r *ring, frozen string) {
 	must(t, errors.Join(os.CopyFS(r.dir, archive), archive.Close()))
 	// The remembered ports may be somebody else's by now.
 	nobody := occupy(t).Addr().(*net.TCPAddr).Port
-	for _, name := range []string{"publisher", "s0", "s1", "client", "revoked"} {
+	for _, name := range []string{"publisher", "s0", "s1", "client", "revoked", "tuner"} {
+		if !r.folder(name).Has(folder.Peers) {
+			continue
+		}
 		r.replace(regexp.MustCompile(`/tcp/\d+`).ReplaceAll(r.read(name, "peers.json"), fmt.Append(nil, "/tcp/", nobody)), name, "peers.json")
 	}
 	facts := decode[frozenFacts](t, string(r.read(factsFile)))
@@ -149,6 +189,9 @@ func thaw(r *ring, frozen string) {
 		r.wantRemembered(facts, entry)
 	}
 	r.ask("--peer", entry)
+	if facts.Tuned != nil {
+		r.wantTuned(facts, entry)
+	}
 	r.start(question("--dir", "revoked", "--peer", entry)...).fails("revoked")
 	r.serve("joiner", "--join", facts.Invite, "--peer", entry)
 	r.waitServing()

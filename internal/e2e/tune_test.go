@@ -9,7 +9,7 @@ import (
 
 // writeData saves a file as a Windows editor does.
 func (r *ring) writeData(name string, more ...string) {
-	lines := slices.Repeat([]string{fmt.Sprintf(`{"messages": [{"role": "user", "content": %q}, {"role": "assistant", "content": "arr arr"}]}`, prompt)}, 4)
+	lines := slices.Repeat([]string{fmt.Sprintf(`{"messages": [{"role": "user", "content": %q}, {"role": "assistant", "content": "arr arr"}]}`, prompt)}, 10)
 	r.replace([]byte("\ufeff"+strings.Join(append(lines, more...), "\r\n")), name)
 }
 
@@ -23,7 +23,7 @@ func TestTuneOutlivesAKilledHolderAndPublishesAVersionThatChatChooses(t *testing
 	r.writeData("Sea Talk.jsonl")
 	r.writeData("bad.jsonl", `{"messages": [`)
 	r.start(tuning("--dir", "client")...).fails("invite --tune")
-	r.start(tuning("--join", r.invite("--tune"), "--data", "bad.jsonl")...).fails("bad.jsonl", "line 5")
+	r.start(tuning("--join", r.invite("--tune"), "--data", "bad.jsonl")...).fails("bad.jsonl", "line 11")
 
 	run := r.start(tuning("--steps", "40", "--json")...)
 	eventually(t, "there is a checkpoint", func() bool { return strings.Contains(run.stderr.String(), "checkpoint at step 4") })
