@@ -31,22 +31,20 @@ type page struct {
 	Records []*record.Record `json:"records"`
 }
 
-func (s *Service) catchUpCall() wire.Call[summary, page] {
-	return wire.Call[summary, page]{
-		Protocol: s.protocol("catchup"), MaxRequest: record.MaxSummary + 1024, MaxReply: catchUpPage * maxRecordBytes,
-		Timeout: time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 20},
-	}
+var catchUpCall = wire.Call[summary, page]{
+	Protocol: "/gimbal/ledger/catchup/1", MaxRequest: record.MaxSummary + 1024, MaxReply: catchUpPage * maxRecordBytes,
+	Timeout: time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 20},
 }
 
-func (s *Service) guardMembers(_ context.Context, from peer.ID) error {
-	if _, ok := s.config.Member(from); !ok {
+func (p *publicRecord) guardMembers(_ context.Context, from peer.ID) error {
+	if _, ok := p.member(from); !ok {
 		return wire.Refuse(wire.Denied, "only members may read the ledger")
 	}
 	return nil
 }
 
-func (s *Service) handleCatchUp(_ context.Context, _ peer.ID, theirs summary) (page, error) {
-	records, err := s.board.Newer(theirs.Bytes, catchUpPage)
+func (p *publicRecord) handleCatchUp(_ context.Context, _ peer.ID, theirs summary) (page, error) {
+	records, err := p.board.Newer(theirs.Bytes, catchUpPage)
 	if err != nil {
 		return page{}, wire.Refuse(wire.Invalid, "%v", err)
 	}
@@ -54,41 +52,41 @@ func (s *Service) handleCatchUp(_ context.Context, _ peer.ID, theirs summary) (p
 }
 
 // catchUp fetches one page of what a peer has and we lack, and reports whether there is more.
-func (s *Service) catchUp(ctx context.Context, from peer.ID) (more bool, err error) {
-	got, err := s.catchUpCall().Do(ctx, s.config.Host, from, summary{wire.Body{Bytes: s.board.Summary()}})
+func (p *publicRecord) catchUp(ctx context.Context, from peer.ID) (more bool, err error) {
+	got, err := catchUpCall.Do(ctx, p.host, from, summary{wire.Body{Bytes: p.board.Summary()}})
 	if err != nil {
 		return false, err
 	}
 	if len(got.Records) > catchUpPage {
 		return false, fmt.Errorf("a page of %d records is over the limit of %d", len(got.Records), catchUpPage)
 	}
-	before := s.board.Len()
+	before := p.board.Len()
 	for _, r := range got.Records {
-		if _, err := s.merge(r); err != nil && !errors.Is(err, record.ErrBoardFull) {
+		if err := p.merge(r); err != nil && !errors.Is(err, record.ErrBoardFull) {
 			return false, err
 		}
 	}
 	// Mere updates never run out on a busy network, so only a page of new pairs calls for another at once.
-	return s.board.Len()-before >= catchUpPage/2, nil
+	return p.board.Len()-before >= catchUpPage/2, nil
 }
 
 // glance lets a client that is about to exit see the contributions, if that is quick.
-func (s *Service) glance(ctx context.Context, entry peer.ID) {
+func (p *publicRecord) glance(ctx context.Context, entry peer.ID) {
 	ctx, cancel := context.WithTimeout(ctx, glanceTimeout)
 	defer cancel()
-	_, _ = s.catchUp(ctx, entry) // The next run tries again.
+	_, _ = p.catchUp(ctx, entry) // The next run tries again.
 }
 
 // keepUp repairs what gossip missed, by asking a member at random: soon after meeting one, and then ever less often.
-func (s *Service) keepUp() {
+func (p *publicRecord) keepUp(ctx context.Context) {
 	var known []peer.ID
 	var next, rested time.Time
 	pause := firstCatchUpPause
-	for backoff.Sleep(s.ctx, time.Second, nil) {
+	for backoff.Sleep(ctx, time.Second, nil) {
 		if time.Now().Before(rested) {
 			continue
 		}
-		members := slices.DeleteFunc(s.config.Host.Network().Peers(), func(id peer.ID) bool { return !s.gossips(id) })
+		members := slices.DeleteFunc(p.host.Network().Peers(), func(id peer.ID) bool { return !p.gossips(id) })
 		slices.Sort(members)
 		choices := slices.DeleteFunc(slices.Clone(members), func(id peer.ID) bool {
 			_, found := slices.BinarySearch(known, id)
@@ -100,11 +98,11 @@ func (s *Service) keepUp() {
 			continue
 		}
 		from := choices[rand.N(len(choices))]
-		more, err := s.catchUp(s.ctx, from)
+		more, err := p.catchUp(ctx, from)
 		if err != nil {
-			s.config.Logger.Debug("ledger: catching up", "peer", from, "error", err)
+			p.log.Debug("ledger: catching up", "peer", from, "error", err)
 		} else if !more {
-			rested = time.Now().Add(time.Duration(s.board.Len()) * restPerRecord)
+			rested = time.Now().Add(time.Duration(p.board.Len()) * restPerRecord)
 		}
 		if next = time.Now(); !more {
 			next, pause = next.Add(pause), min(2*pause, lastCatchUpPause)

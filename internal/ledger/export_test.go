@@ -14,14 +14,14 @@ import (
 const GossipBatch = gossipBatch
 
 func (s *Service) CatchUp(ctx context.Context, from peer.ID) (bool, error) {
-	return s.catchUp(ctx, from)
+	return s.public.catchUp(ctx, from)
 }
-func (s *Service) Records() []*record.Record { return s.board.Records() }
-func (s *Service) GossipPeers() []peer.ID    { return s.gossip.topic.ListPeers() }
-func (s *Service) NextBatch() []record.Key   { return s.gossip.nextBatch() }
+func (s *Service) Records() []*record.Record { return s.public.board.Records() }
+func (s *Service) GossipPeers() []peer.ID    { return s.public.gossip.topic.ListPeers() }
+func (s *Service) NextBatch() []record.Key   { return s.public.gossip.nextBatch() }
 
-func (s *Service) StopCatchUps() { s.config.Host.RemoveStreamHandler(s.catchUpCall().Protocol) }
+func (s *Service) StopCatchUps() { s.config.Host.RemoveStreamHandler(catchUpCall.Protocol) }
 
 func (s *Service) Validate(ctx context.Context, from peer.ID, m *pubsub.Message) pubsub.ValidationResult {
-	return s.validate(ctx, from, m)
+	return s.public.validate(ctx, from, m)
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -23,10 +24,8 @@ import (
 
 // Open starts a peer's ledger. ctx bounds only the start. Close it before the host.
 func Open(ctx context.Context, c Config) (_ *Service, err error) {
-	s := &Service{
-		config: c.withDefaults(), wake: backoff.NewNudge(),
-		payees: map[peer.ID]*payee{}, unsavedRecords: map[record.Key]bool{},
-	}
+	s := &Service{config: c.withDefaults(), wake: backoff.NewNudge(), payees: map[peer.ID]*payee{}}
+	s.snapshots = &snapshots{path: store.SnapshotPath(c.Dir), take: s.snapshot}
 	s.sessions = wire.NewLimiter(s.config.Sessions)
 	if err := s.readGrant(); err != nil {
 		return nil, err
@@ -74,26 +73,26 @@ func (s *Service) start(ctx context.Context, network record.Network, key *ecdsa.
 		return err
 	}
 	if s.role != Client {
-		if err := s.joinGossip(); err != nil {
+		if err := s.public.joinGossip(s.ctx, network.Model); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(s.announceRows(s.book.State()), s.save(), s.writeSnapshot(s.snapshot())); err != nil {
+	if err := errors.Join(s.announceRows(s.book.State()), s.save(), s.snapshots.write(s.snapshot())); err != nil {
 		return err
 	}
 	if s.role != Client {
-		s.payCall().Serve(s.config.Host, s.guardPayers, s.handlePayment)
-		s.catchUpCall().Serve(s.config.Host, s.guardMembers, s.handleCatchUp)
+		payCall.Serve(s.config.Host, s.guardPayers, s.handlePayment)
+		catchUpCall.Serve(s.config.Host, s.public.guardMembers, s.public.handleCatchUp)
 	}
 	if s.role == Entry {
-		s.tasks.Go(s.publishRecords)
+		s.tasks.Go(func() { s.public.publish(s.ctx) })
 	}
 	if s.watcher != nil {
 		s.tasks.Go(s.watchChannels)
 	}
 	s.tasks.Go(s.payAndSave)
-	s.tasks.Go(s.keepUp)
-	s.tasks.Go(s.keepSnapshot)
+	s.tasks.Go(func() { s.public.keepUp(s.ctx) })
+	s.tasks.Go(func() { s.snapshots.keep(s.ctx, s.config.Logger) })
 	return nil
 }
 
@@ -112,11 +111,8 @@ func (s *Service) load(network record.Network, key *ecdsa.PrivateKey) error {
 		}
 	}
 	verifier := record.NewVerifier(network, export.EntryChecker(m))
-	s.board = record.NewBoard(verifier)
-	for _, r := range saved.Records {
-		if _, err := s.board.Restore(r); err != nil {
-			return err
-		}
+	if s.public, err = newPublicRecord(s.config, verifier, saved.Records, s.snapshots.markStale); err != nil {
+		return err
 	}
 	s.book = book.New(book.Config{
 		Terms: s.config.Terms, TopPrice: s.price(s.payeeRole(), m.Config.Layers), Signer: s.signer, Verifier: verifier,
@@ -142,28 +138,31 @@ func (s *Service) connectChain(ctx context.Context, domain record.Domain, key *e
 func (s *Service) Close() error { return s.closing() }
 
 func (s *Service) close() error {
-	s.config.Host.RemoveStreamHandler(s.payCall().Protocol)
-	s.config.Host.RemoveStreamHandler(s.catchUpCall().Protocol)
+	s.config.Host.RemoveStreamHandler(payCall.Protocol)
+	s.config.Host.RemoveStreamHandler(catchUpCall.Protocol)
 	s.cancel()
 	s.tasks.Wait()
 	s.hangUp()
 	s.mu.Lock()
 	s.book.Close()
 	s.mu.Unlock()
-	return errors.Join(s.save(), s.writeSnapshot(s.snapshot()), s.store.Close())
+	return errors.Join(s.save(), s.snapshots.write(s.snapshot()), s.store.Close())
 }
 
 func (s *Service) hangUp() {
-	if s.gossip != nil {
-		s.config.Host.RemoveStreamHandler(s.protocol("gossip"))
+	if s.public != nil && s.public.gossip != nil {
+		s.config.Host.RemoveStreamHandler(gossipProtocol)
 	}
 	if s.watcher != nil {
 		s.watcher.Close()
 	}
 }
 
-func (s *Service) warn(doing string, err error) {
-	if err != nil && s.ctx.Err() == nil {
-		s.config.Logger.Warn("ledger: "+doing, "error", err)
+func (s *Service) warn(doing string, err error) { warn(s.ctx, s.config.Logger, doing, err) }
+
+// warn is silent once ctx has ended, since stopping makes work fail.
+func warn(ctx context.Context, log *slog.Logger, doing string, err error) {
+	if err != nil && ctx.Err() == nil {
+		log.Warn("ledger: "+doing, "error", err)
 	}
 }

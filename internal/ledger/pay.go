@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/record"
@@ -42,15 +41,9 @@ type payee struct {
 	retryAt  time.Time
 }
 
-func (s *Service) protocol(name string) protocol.ID {
-	return protocol.ID("/gimbal/ledger/" + name + "/1")
-}
-
-func (s *Service) payCall() wire.Call[payment, book.Reply] {
-	return wire.Call[payment, book.Reply]{
-		Protocol: s.protocol("pay"), MaxRequest: 16 << 10, MaxReply: 4 << 10,
-		Timeout: 30 * time.Second, Rate: wire.Rate{PerSecond: 50, Burst: 200},
-	}
+var payCall = wire.Call[payment, book.Reply]{
+	Protocol: "/gimbal/ledger/pay/1", MaxRequest: 16 << 10, MaxReply: 4 << 10,
+	Timeout: 30 * time.Second, Rate: wire.Rate{PerSecond: 50, Burst: 200},
 }
 
 // Greet brings our count into step with a payee's and pays what is outstanding, so that a session is not refused
@@ -80,7 +73,7 @@ func (s *Service) Flush(ctx context.Context) error {
 	}
 	all.Wait()
 	if s.role == Client && len(pending) > 0 {
-		s.glance(ctx, pending[0])
+		s.public.glance(ctx, pending[0])
 	}
 	return errors.Join(append(errs, s.save())...)
 }
@@ -117,7 +110,7 @@ func (s *Service) exchange(ctx context.Context, id peer.ID, greeting bool) (err 
 	if err := s.save(); err != nil {
 		return err
 	}
-	reply, err := s.payCall().Do(ctx, s.config.Host, id, payment{Request: request, Proof: s.proof, Greeting: greeting})
+	reply, err := payCall.Do(ctx, s.config.Host, id, payment{Request: request, Proof: s.proof, Greeting: greeting})
 	if err != nil {
 		return err
 	}
@@ -236,7 +229,7 @@ func (s *Service) handlePayment(ctx context.Context, from peer.ID, p payment) (b
 	}
 	if s.role == Holder && reply.Held != nil {
 		// It fails only for a bad proof or a former payout address, and the receipt is good either way.
-		_, _ = s.merge(&record.Record{Entry: p.Payer, Proof: p.Proof, Holder: &s.signer.Statement, Receipt: reply.Held})
+		_ = s.public.merge(&record.Record{Entry: p.Payer, Proof: p.Proof, Holder: &s.signer.Statement, Receipt: reply.Held})
 	}
 	if s.watcher != nil && p.Greeting {
 		s.warn("reading a deposit", s.watcher.Refresh(ctx, time.Now(), from, s.channelFrom(&p.Payer)))

@@ -1,7 +1,7 @@
 package ledger
 
 import (
-	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/store"
 )
 
@@ -10,28 +10,35 @@ func (s *Service) save() error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	s.mu.Lock()
-	rows, keys := store.Rows{State: s.book.Unsaved()}, s.unsavedRecords
-	s.unsavedRecords = map[record.Key]bool{}
+	state := s.book.Unsaved()
 	s.mu.Unlock()
-	if rows.Empty() && len(keys) == 0 {
+	rows := store.Rows{State: state, Records: s.public.takeUnsaved()}
+	if state.Empty() && len(rows.Records) == 0 {
 		return nil
 	}
-	for key := range keys {
-		rows.Records = append(rows.Records, s.board.Get(key))
-	}
 	err := s.store.Save(rows)
-
-	s.mu.Lock()
-	s.staleSnapshot = true
+	s.snapshots.markStale()
 	if err != nil {
-		s.book.SaveFailed(rows.State)
-		for key := range keys {
-			s.unsavedRecords[key] = true
-		}
+		s.mu.Lock()
+		s.book.SaveFailed(state)
+		s.mu.Unlock()
+		s.public.markUnsaved(rows.Records...)
+		return err
 	}
-	s.mu.Unlock()
-	if err == nil {
-		s.warn("publishing receipts", s.announceRows(rows.State))
+	s.warn("publishing receipts", s.announceRows(state))
+	return nil
+}
+
+// announceRows makes public what an entry has stored.
+func (s *Service) announceRows(stored book.State) error {
+	if s.role != Entry {
+		return nil
+	}
+	records, err := stored.Records(s.signer, s.proof)
+	for _, r := range records {
+		if err := s.public.announce(r); err != nil {
+			s.config.Logger.Debug("ledger: a receipt stays unpublished", "error", err)
+		}
 	}
 	return err
 }

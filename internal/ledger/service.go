@@ -50,11 +50,12 @@ type Service struct {
 	role     Role
 	proof    []byte
 	signer   *record.Signer
-	board    *record.Board
 	store    *store.Store
 	watcher  *chain.Watcher // nil for a client, and with no chain
-	gossip   *gossip        // nil for a client
 	sessions *wire.Limiter
+
+	public    *publicRecord
+	snapshots *snapshots
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -64,11 +65,9 @@ type Service struct {
 
 	saving sync.Mutex // orders writes to the store; taken before mu
 
-	mu             sync.Mutex // never held across I/O or a signature check
-	book           *book.Book
-	payees         map[peer.ID]*payee
-	unsavedRecords map[record.Key]bool
-	staleSnapshot  bool
+	mu     sync.Mutex // never held across I/O or a signature check
+	book   *book.Book
+	payees map[peer.ID]*payee
 }
 
 // Admit says whether a payer may start a session with a prompt of so many tokens. It counts no tokens.
@@ -128,14 +127,14 @@ func (s *Service) Flag(holder peer.ID, reason string) error {
 		return errors.New("only an entry can flag a holder")
 	}
 	next := record.Flag{Holder: holder, Reason: reason, Time: uint64(time.Now().Unix())}
-	if last := s.board.Get(record.FlagKey(s.config.Host.ID(), holder)); last != nil {
+	if last := s.public.board.Get(record.FlagKey(s.config.Host.ID(), holder)); last != nil {
 		next.Time = max(next.Time, last.Flag.Time+1)
 	}
 	flag, err := s.signer.Flag(next)
 	if err != nil {
 		return err
 	}
-	if err := s.announce(&record.Record{Entry: s.signer.Statement, Proof: s.proof, Flag: flag}); err != nil {
+	if err := s.public.announce(&record.Record{Entry: s.signer.Statement, Proof: s.proof, Flag: flag}); err != nil {
 		return err
 	}
 	return s.save()

@@ -1,11 +1,14 @@
 package ledger
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/atomicfile"
@@ -61,31 +64,36 @@ func (s *Service) snapshot() Snapshot {
 	s.mu.Lock()
 	state := s.book.State()
 	s.mu.Unlock()
-	return Snapshot{Version: snapshotVersion, Self: s.signer.Statement, Debts: state.Debts, Accounts: state.Accounts, Records: s.board.Records()}
+	return Snapshot{Version: snapshotVersion, Self: s.signer.Statement, Debts: state.Debts, Accounts: state.Accounts, Records: s.public.board.Records()}
 }
 
-func (s *Service) writeSnapshot(snapshot Snapshot) error {
+// snapshots keeps a folder's snapshot current.
+type snapshots struct {
+	path  string
+	take  func() Snapshot
+	stale atomic.Bool
+}
+
+func (s *snapshots) markStale() { s.stale.Store(true) }
+
+func (s *snapshots) write(snapshot Snapshot) error {
 	data, err := json.Marshal(snapshot)
 	if err != nil {
 		return err
 	}
-	return atomicfile.WriteUnsynced(store.SnapshotPath(s.config.Dir), data, 0o600)
+	return atomicfile.WriteUnsynced(s.path, data, 0o600)
 }
 
-// keepSnapshot repeats a write that failed, since `ledger redeem` would otherwise go on using an old receipt.
-func (s *Service) keepSnapshot() {
+// keep repeats a write that failed, since `ledger redeem` would otherwise go on using an old receipt.
+func (s *snapshots) keep(ctx context.Context, log *slog.Logger) {
 	var failure error
-	for pause := minSnapshotPause; backoff.Sleep(s.ctx, pause, nil); {
-		s.mu.Lock()
-		stale := s.staleSnapshot
-		s.staleSnapshot = false
-		s.mu.Unlock()
-		if pause = minSnapshotPause; !stale && failure == nil {
+	for pause := minSnapshotPause; backoff.Sleep(ctx, pause, nil); {
+		if pause = minSnapshotPause; !s.stale.Swap(false) && failure == nil {
 			continue
 		}
-		snapshot, warned := s.snapshot(), failure != nil
-		if failure = s.writeSnapshot(snapshot); !warned {
-			s.warn("writing the snapshot", failure)
+		snapshot, warned := s.take(), failure != nil
+		if failure = s.write(snapshot); !warned {
+			warn(ctx, log, "writing the snapshot", failure)
 		}
 		rows := len(snapshot.Debts) + len(snapshot.Accounts) + len(snapshot.Records)
 		pause = min(max(minSnapshotPause, time.Duration(rows-smallLedger)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
