@@ -16,7 +16,6 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
-	"github.com/gimbal/gimbal/internal/ledger/export"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/ledger/store"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -30,7 +29,7 @@ func Open(ctx context.Context, c Config) (_ *Service, err error) {
 	if err := s.readGrant(); err != nil {
 		return nil, err
 	}
-	network, err := export.Network(c.Manifest)
+	network, err := record.NetworkOf(c.Manifest)
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +109,7 @@ func (s *Service) load(network record.Network, key *ecdsa.PrivateKey) error {
 			return err
 		}
 	}
-	verifier := record.NewVerifier(network, export.EntryChecker(m))
+	verifier := record.NewVerifier(network, record.EntryChecker(m))
 	if s.public, err = newPublicRecord(s.config, verifier, saved.Records, s.snapshots.markStale); err != nil {
 		return err
 	}

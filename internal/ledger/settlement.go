@@ -15,7 +15,6 @@ import (
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
-	"github.com/gimbal/gimbal/internal/ledger/export"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/ledger/store"
 )
@@ -38,7 +37,7 @@ func OpenSettlement(ctx context.Context, dir, rpc string) (*Settlement, error) {
 	if self.Manifest.Chain == nil {
 		return nil, errors.New("this model has no chain, and a client's credit comes with its invite; `publish --chain-id --contract` sets one")
 	}
-	network, err := export.Network(self.Manifest)
+	network, err := record.NetworkOf(self.Manifest)
 	if err != nil {
 		return nil, err
 	}
