@@ -1,13 +1,13 @@
 package entry
 
 import (
+	"context"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -24,21 +24,19 @@ type advised struct {
 	at       time.Time
 }
 
-// advise tells each holder whether it is on a cycle and whom to ask for links. A holder hears nothing while what it
+// adviser tells each holder whether it is on a cycle and whom to ask for links. A holder hears nothing while what it
 // was last told still serves, so a join costs the same in a ring of any size.
-func (e *Entry) advise() {
-	told := map[*wire.Channel]advised{}
-	for {
-		changed, began := e.holders.next(), time.Now()
-		told = e.adviseOnce(told)
-		// A large ring changes all the time, so this takes at most a twentieth of a core.
-		if !backoff.Sleep(e.ctx, max(20*time.Millisecond, 20*time.Since(began)), nil) || !backoff.Sleep(e.ctx, 2*time.Second, changed) {
-			return
-		}
-	}
+type adviser struct {
+	entry *Entry
+	told  map[*wire.Channel]advised
 }
 
-func (e *Entry) adviseOnce(told map[*wire.Channel]advised) map[*wire.Channel]advised {
+func (a *adviser) run(ctx context.Context) {
+	a.entry.holders.follow(ctx, 20*time.Millisecond, 2*time.Second, a.advise)
+}
+
+func (a *adviser) advise() {
+	e := a.entry
 	onCycle, _ := e.ring(need{}, nil).Cycles()
 	entries := otherEntries(e.Members)
 	slices.Sort(entries)
@@ -54,7 +52,7 @@ func (e *Entry) adviseOnce(told map[*wire.Channel]advised) map[*wire.Channel]adv
 	}
 	next := make(map[*wire.Channel]advised, len(holders))
 	for _, h := range holders {
-		last := told[h.channel]
+		last := a.told[h.channel]
 		now := advised{onCycle: onCycle[h.ID], entries: entries, at: time.Now()}
 		if h.report.Ready {
 			now.unused = e.unusable(h)
@@ -73,7 +71,7 @@ func (e *Entry) adviseOnce(told map[*wire.Channel]advised) map[*wire.Channel]adv
 		next[h.channel] = now
 		h.channel.Send(control.KindAdvice, control.Advice{OnCycle: now.onCycle, Unused: now.unused, Sponsors: e.contacts(now.sponsors), Entries: e.contacts(entries)})
 	}
-	return next
+	a.told = next
 }
 
 func drawSponsors(ids []peer.ID, except peer.ID) []peer.ID {

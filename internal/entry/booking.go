@@ -175,6 +175,17 @@ func (b *booking) hear(h *holder, outcome control.Outcome, lost bool) {
 	}
 }
 
+var errUnasked = errors.New("the holder answered an order that it was not given")
+
+// deliver runs under holders.mu.
+func (b *booking) deliver(r result) {
+	select {
+	case b.results <- r:
+	default:
+		b.cancel(blame([]*holder{r.from}, errUnasked))
+	}
+}
+
 func (b *booking) layers(stage int) int { return b.entry.Self.Manifest.Stages[stage].Layers.Len() }
 
 // locate blames the neighbour of a link that has broken.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/ipfs/go-cid"
 
-	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/routing"
@@ -46,15 +45,11 @@ type canaries struct {
 func (c *canaries) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	for {
-		changed, began := c.entry.holders.next(), time.Now()
+	c.entry.holders.follow(ctx, 5*time.Millisecond, canaryRetry, func() {
 		for _, route := range c.due(c.entry.ring(need{}, nil)) {
 			running.Go(func() { c.try(ctx, route) })
 		}
-		if !backoff.Sleep(ctx, max(5*time.Millisecond, 20*time.Since(began)), nil) || !backoff.Sleep(ctx, canaryRetry, changed) {
-			return
-		}
-	}
+	})
 }
 
 // A canaryRoute is a route and the unverified links on it.

@@ -170,14 +170,3 @@ func (c *Circuit) order(orderFor func(stage int) control.Order, ends training.En
 	}
 	return results, nil
 }
-
-var errUnasked = errors.New("the holder answered an order that it was not given")
-
-// deliver runs under holders.mu.
-func (b *booking) deliver(r result) {
-	select {
-	case b.results <- r:
-	default:
-		b.cancel(blame([]*holder{r.from}, errUnasked))
-	}
-}

@@ -88,7 +88,7 @@ func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 	e.leases, e.audits = newLeases(c, e.holders), newAudits(e)
 	e.running.Go(func() { e.leases.run(e.ctx) })
 	e.running.Go(func() { e.audits.run(e.ctx) })
-	e.running.Go(e.advise)
+	e.running.Go(func() { (&adviser{entry: e}).run(e.ctx) })
 	e.running.Go(func() { e.canaries.run(e.ctx) })
 	e.running.Go(func() {
 		for backoff.Sleep(e.ctx, time.Hour, c.Links.Changed) {
@@ -115,48 +115,6 @@ func (e *Entry) Sessions() int { return e.gate.busy() }
 
 // Failovers counts the routes that have failed under a session.
 func (e *Entry) Failovers() int64 { return e.failovers.Load() }
-
-// AuditState sums up an entry's audits since it started.
-type AuditState struct {
-	// Disagreements also counts those in answers that clients had computed on several routes.
-	Audits, Disagreements          int
-	Tokens, Traffic                int64
-	IsolatedHolders, IsolatedLinks int
-}
-
-// Audits returns the audits so far.
-func (e *Entry) Audits() AuditState {
-	a := e.audits
-	state := AuditState{Audits: int(a.done.Load()), Disagreements: int(a.disagreements.Load()), Tokens: a.spent.Load(), Traffic: a.traffic.Load()}
-	state.IsolatedHolders, state.IsolatedLinks = e.isolation.counts()
-	return state
-}
-
-// A HolderState is a holder as this entry sees it.
-type HolderState struct {
-	custody.Member
-	Speed    float64
-	Sessions int
-	Links    int
-	// Unused says why no route can go through it.
-	Unused string
-}
-
-// Ring returns the holders that report here, and why there is no route if there is none.
-func (e *Entry) Ring() ([]HolderState, error) {
-	ring := e.ring(need{}, nil)
-	onCycle, _ := ring.Cycles()
-	var states []HolderState
-	for _, h := range e.holders.snapshot() {
-		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: e.unusable(h)}
-		if state.Unused == "" && !onCycle[h.ID] {
-			state.Unused = "its links make no cycle through this entry"
-		}
-		states = append(states, state)
-	}
-	_, err := ring.Fastest()
-	return states, e.canaries.annotate(err)
-}
 
 // otherEntries returns those that are connected.
 func otherEntries(members *roster.Roster) []peer.ID {

@@ -2,21 +2,21 @@ package entry
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/gimbal/gimbal/internal/audit"
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/versions"
 	"github.com/gimbal/gimbal/internal/wire"
-	"github.com/gimbal/gimbal/routing"
 )
 
 const maxHolders = 2048
@@ -54,6 +54,18 @@ func (t *holders) next() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.changed
+}
+
+// follow runs work now, after each change, and at least every period, until ctx ends. A large ring changes all the time,
+// so it rests between runs, for long enough to take at most a twentieth of a core.
+func (t *holders) follow(ctx context.Context, leastRest, period time.Duration, work func()) {
+	for {
+		changed, began := t.next(), time.Now()
+		work()
+		if !backoff.Sleep(ctx, max(leastRest, 20*time.Since(began)), nil) || !backoff.Sleep(ctx, period, changed) {
+			return
+		}
+	}
 }
 
 func (t *holders) touch() { t.update(func() {}) }
@@ -158,50 +170,4 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 		})
 	}
 	return nil
-}
-
-// A need is what a session asks of its holders. Every holder meets the zero one.
-type need struct {
-	version cid.Cid
-	trains  bool
-}
-
-func (n need) isMetBy(report control.Report) bool {
-	return (!n.trains || report.Trains) && (!n.version.Defined() || slices.Contains(report.Versions, n.version))
-}
-
-// unusable says why a holder can have no sessions, whatever its links.
-func (e *Entry) unusable(h holder) string {
-	switch {
-	case !e.Members.Leased(h.ID):
-		return "it has no current lease"
-	case e.isolation.hasHolder(h.ID):
-		return isolatedReason
-	case !h.report.Ready:
-		return "it is downloading its shard, or draining"
-	}
-	return ""
-}
-
-// ring joins up the usable holders that meet a need. weigh, which may be nil, can add to a holder's penalty or leave it out.
-func (e *Entry) ring(n need, weigh func(*routing.Holder) bool) *routing.Ring {
-	self, usable := e.usable(n, weigh)
-	return routing.NewRing(self, len(e.Self.Manifest.Stages), usable)
-}
-
-func (e *Entry) usable(n need, weigh func(*routing.Holder) bool) (self routing.Holder, usable []routing.Holder) {
-	_, isolatedLinks := e.isolation.counts()
-	for _, h := range e.holders.snapshot() {
-		candidate := routing.Holder{
-			ID: h.ID, Stage: h.Stage, Speed: h.report.Speed, Sessions: h.sessions, Links: h.report.Links, Penalty: e.suspicion.penalty(h.ID, time.Now()),
-		}
-		if e.unusable(h) != "" || !n.isMetBy(h.report) || weigh != nil && !weigh(&candidate) {
-			continue
-		}
-		if isolatedLinks > 0 {
-			candidate.Links = slices.DeleteFunc(slices.Clone(candidate.Links), func(l routing.Link) bool { return e.isolation.hasLink(l.ID) })
-		}
-		usable = append(usable, candidate)
-	}
-	return routing.Holder{ID: e.Self.ID, Speed: e.Stage.Capacity().Speed, Links: e.Links.Report()}, usable
 }
