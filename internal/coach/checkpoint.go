@@ -21,7 +21,7 @@ const maxSpares = 3
 
 // misfit returns a stage whose piece cannot be right, or -1.
 func (s *session) misfit(all []manifest.Content, final bool) int {
-	m := s.entry.Self.Manifest
+	m := s.Self.Manifest
 	for stage, held := range m.Stages {
 		if len(all) != len(m.Stages) || all[stage].Validate() != nil || all[stage].Bytes != training.PieceBytes(m.Config, held.Layers, s.settings.Rank, final) {
 			return stage
@@ -59,7 +59,7 @@ func (s *session) save(ctx context.Context, final bool) error {
 	saved.Alone = s.copy(ctx, saved.Pieces)
 	for _, stage := range saved.Alone { // If the copy failed because its source died, the last checkpoint must stand.
 		request := pieces.Request{Claim: s.claim(stage), Piece: saved.Pieces[stage]}
-		if err := cmp.Or(ctx.Err(), s.entry.Shelf.Pieces.Hold(ctx, s.circuit.Route()[stage], request)); err != nil {
+		if err := cmp.Or(ctx.Err(), s.Pieces.Hold(ctx, s.circuit.Route()[stage], request)); err != nil {
 			return wire.Refuse(wire.Unavailable, "the holder of stage %d was lost before its piece was copied", stage)
 		}
 	}
@@ -72,14 +72,14 @@ func (s *session) save(ctx context.Context, final bool) error {
 
 // copy has a second holder of each stage fetch its piece from the route's, and returns the stages where none did.
 func (s *session) copy(ctx context.Context, all []manifest.Content) (alone []int) {
-	e, copied := s.entry, make([]bool, len(all))
+	copied := make([]bool, len(all))
 	var copies errgroup.Group
 	for stage, source := range s.circuit.Route() {
-		request := pieces.Request{Claim: s.claim(stage), Piece: all[stage], From: []p2p.Contact{e.Host.ContactOf(source)}}
+		request := pieces.Request{Claim: s.claim(stage), Piece: all[stage], From: []p2p.Contact{s.Host.ContactOf(source)}}
 		spares := s.circuit.Spares(stage)
 		copies.Go(func() error {
 			copied[stage] = slices.ContainsFunc(spares[:min(len(spares), maxSpares)], func(spare p2p.Contact) bool {
-				return e.Shelf.Pieces.Hold(ctx, spare.ID, request) == nil
+				return s.Pieces.Hold(ctx, spare.ID, request) == nil
 			})
 			return nil
 		})
@@ -100,7 +100,7 @@ func (s *session) load(ctx context.Context, from tuning.Checkpoint) error {
 	for stage, holder := range s.circuit.Route() {
 		spares := s.circuit.Spares(stage)
 		request := pieces.Request{Claim: s.claim(stage), Piece: from.Pieces[stage], From: spares[:min(len(spares), pieces.MaxSources)]}
-		fetches.Go(func() error { return s.entry.Shelf.Pieces.Hold(fetching, holder, request) })
+		fetches.Go(func() error { return s.Pieces.Hold(fetching, holder, request) })
 	}
 	if err := fetches.Wait(); err != nil {
 		return wire.Refuse(wire.Unavailable, "%v", err)

@@ -4,6 +4,7 @@ package coach
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"math"
 	"sync"
 	"time"
@@ -11,8 +12,10 @@ import (
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/entry"
+	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/pieces"
+	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/training"
 	"github.com/gimbal/gimbal/internal/tuning"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -25,16 +28,26 @@ const (
 	maxDropped = 3
 )
 
+// Config describes a coach. Every field is required.
+type Config struct {
+	Entry   *entry.Entry
+	Self    folder.Membership
+	Host    *p2p.Host
+	Members *roster.Roster
+	Pieces  *pieces.Store
+	Log     *slog.Logger
+}
+
 // Serve answers tuners at an entry until stop is called, which waits for their sessions to end. ctx gives only its values.
-func Serve(ctx context.Context, e *entry.Entry) (stop func()) {
+func Serve(ctx context.Context, c Config) (stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var serving sync.RWMutex
-	tuning.Line().Serve(e.Host, e.Members.Guard("clients", custody.Member.IsClient), func(channel *wire.Channel) {
+	tuning.Line().Serve(c.Host, c.Members.Guard("clients", custody.Member.IsClient), func(channel *wire.Channel) {
 		serving.RLock()
 		defer serving.RUnlock()
 		err := ctx.Err()
 		if err == nil {
-			err = (&session{entry: e, channel: channel}).serve(ctx)
+			err = (&session{Config: c, channel: channel}).serve(ctx)
 		}
 		if ctx.Err() != nil {
 			err = wire.Refuse(wire.Unavailable, "the entry is stopping")
@@ -49,7 +62,7 @@ func Serve(ctx context.Context, e *entry.Entry) (stop func()) {
 }
 
 type session struct {
-	entry    *entry.Entry
+	Config
 	channel  *wire.Channel
 	run      pieces.Run
 	settings training.Settings
@@ -96,7 +109,7 @@ func (s *session) serve(ctx context.Context) (err error) {
 }
 
 func (s *session) checkGrant() error {
-	standing, err := s.entry.Members.Standing(s.channel.Peer())
+	standing, err := s.Members.Standing(s.channel.Peer())
 	if err == nil && !standing.Tune {
 		return wire.Refuse(wire.Denied, "%v", custody.ErrNoTuning)
 	}
@@ -122,14 +135,14 @@ func (s *session) handle(ctx context.Context, packet wire.Packet) error {
 
 func (s *session) begin(ctx context.Context, begin tuning.Begin) (err error) {
 	s.run, s.settings, s.judge = pieces.Run{Tuner: s.channel.Peer(), ID: begin.Run}, begin.Settings, begin.From.Judge
-	if err := cmp.Or(s.run.Validate(), s.settings.Validate(s.entry.Self.Manifest.Config)); err != nil {
+	if err := cmp.Or(s.run.Validate(), s.settings.Validate(s.Self.Manifest.Config)); err != nil {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}
 	resuming := len(begin.From.Pieces) > 0
 	if resuming && s.misfit(begin.From.Pieces, false) >= 0 {
 		return wire.Refuse(wire.Invalid, "the checkpoint is not of this model and rank")
 	}
-	if s.circuit, err = s.entry.OpenCircuit(ctx, s.run.Tuner, s.settings); err != nil {
+	if s.circuit, err = s.Entry.OpenCircuit(ctx, s.run.Tuner, s.settings); err != nil {
 		return err
 	}
 	if resuming {
@@ -142,10 +155,10 @@ func (s *session) begin(ctx context.Context, begin tuning.Begin) (err error) {
 }
 
 func (s *session) teach(ctx context.Context, lesson training.Lesson) error {
-	if err := lesson.Validate(s.entry.Self.Manifest.Config, s.settings); err != nil {
+	if err := lesson.Validate(s.Self.Manifest.Config, s.settings); err != nil {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}
-	if err := s.entry.Charge(ctx, s.run.Tuner, lesson.Price()); err != nil {
+	if err := s.Entry.Charge(ctx, s.run.Tuner, lesson.Price()); err != nil {
 		return err
 	}
 	s.channel.Send(tuning.KindCharged, struct{}{})
@@ -176,7 +189,7 @@ func (s *session) step(lesson training.Lesson, outcome training.Outcome) (droppe
 		return "", err
 	}
 	s.dropped++
-	s.entry.Log.Warn("dropped a training step", "cause", fault.Cause, "sender", p2p.Short(s.circuit.Route()[fault.Stage]))
+	s.Log.Warn("dropped a training step", "cause", fault.Cause, "sender", p2p.Short(s.circuit.Route()[fault.Stage]))
 	if fault.Stage > 0 {
 		s.circuit.Suspect(fault.Stage, s.judge)
 	}

@@ -38,10 +38,10 @@ func (a *adviser) run(ctx context.Context) {
 func (a *adviser) advise() {
 	e := a.entry
 	onCycle, _ := e.ring(need{}, nil).Cycles()
-	entries := otherEntries(e.Members)
+	entries := otherEntries(e.members)
 	slices.Sort(entries)
 	entries = entries[:min(len(entries), p2p.MaxEntries)]
-	e.Links.Advise(entries, onCycle[e.Self.ID])
+	e.links.Advise(entries, onCycle[e.self.ID])
 
 	holders := e.holders.snapshot()
 	sponsors, isSponsor := map[int][]peer.ID{}, map[peer.ID]bool{}
@@ -83,7 +83,7 @@ func drawSponsors(ids []peer.ID, except peer.ID) []peer.ID {
 func (e *Entry) contacts(ids []peer.ID) []p2p.Contact {
 	contacts := make([]p2p.Contact, len(ids))
 	for i, id := range ids {
-		contacts[i] = e.Host.ContactOf(id)
+		contacts[i] = e.host.ContactOf(id)
 	}
 	return contacts
 }

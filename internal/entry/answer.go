@@ -38,7 +38,7 @@ func (e *Entry) serveClient(channel *wire.Channel) {
 }
 
 func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query.Request) error {
-	client, config := channel.Peer(), e.Self.Manifest.Config
+	client, config := channel.Peer(), e.self.Manifest.Config
 	if err := request.Validate(config); err != nil {
 		return err
 	}
@@ -81,10 +81,10 @@ func (e *Entry) answer(ctx context.Context, channel *wire.Channel, request query
 
 // admit lets a client begin a session with so many tokens, once it has had its turn.
 func (e *Entry) admit(ctx context.Context, client peer.ID, tokens int) (leave func(), err error) {
-	if e.Links.View().Stale {
+	if e.links.View().Stale {
 		return nil, errStale
 	}
-	if err := charge(ctx, func() error { return e.Ledger.Admit(client, tokens) }); err != nil {
+	if err := charge(ctx, func() error { return e.ledger.Admit(client, tokens) }); err != nil {
 		return nil, err
 	}
 	return e.gate.enter(ctx, client)
@@ -92,7 +92,7 @@ func (e *Entry) admit(ctx context.Context, client peer.ID, tokens int) (leave fu
 
 // Charge bills a client for tokens that are about to be computed.
 func (e *Entry) Charge(ctx context.Context, client peer.ID, tokens int) error {
-	return charge(ctx, func() error { return e.Ledger.Earn(client, tokens, 0) })
+	return charge(ctx, func() error { return e.ledger.Earn(client, tokens, 0) })
 }
 
 // generate returns how many tokens the client was charged for.

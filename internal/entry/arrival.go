@@ -14,7 +14,7 @@ import (
 var stepRate = wire.Rate{PerSecond: 1, Burst: 5}
 
 func (e *Entry) admitHolder(channel *wire.Channel) (*holder, error) {
-	standing, err := e.Members.Standing(channel.Peer())
+	standing, err := e.members.Standing(channel.Peer())
 	if err != nil {
 		return nil, err
 	}
@@ -22,14 +22,14 @@ func (e *Entry) admitHolder(channel *wire.Channel) (*holder, error) {
 	if err := channel.Expect(control.KindArrive, requestTimeout, &arrival); err != nil {
 		return nil, err
 	}
-	if e.Links.View().Stale {
+	if e.links.View().Stale {
 		return nil, errStale
 	}
 	if err := e.tokens.Check(standing.Member, arrival.Tokens); wire.CodeOf(err) == wire.Denied {
-		e.Log.Warn("refused a stale copy of a holder's folder", "peer", standing.ID)
+		e.log.Warn("refused a stale copy of a holder's folder", "peer", standing.ID)
 		return nil, err
 	} else if err != nil {
-		e.Log.Error("cannot check a holder", "error", err)
+		e.log.Error("cannot check a holder", "error", err)
 		return nil, wire.Refuse(wire.Unavailable, "the entry cannot read its disk")
 	}
 	h := &holder{Member: standing.Member, channel: channel, runKey: arrival.RunKey}
@@ -45,7 +45,7 @@ func (e *Entry) step(h *holder, tokens ratchet.Tokens) error {
 	if err == nil {
 		h.channel.Send(control.KindStep, tokens)
 	} else if wire.CodeOf(err) == "" {
-		e.Log.Warn("cannot save a holder's token", "error", err)
+		e.log.Warn("cannot save a holder's token", "error", err)
 		return nil
 	}
 	return err
@@ -59,9 +59,9 @@ func (e *Entry) serveHolder(channel *wire.Channel) {
 		return
 	}
 	defer context.AfterFunc(e.ctx, func() { channel.Close(nil) })()
-	e.Log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
+	e.log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
 	e.leases.wake.Send()
-	go func() { _ = e.Ledger.Greet(e.ctx, h.ID) }() // It pays what a crash left owing; the ledger retries by itself.
+	go func() { _ = e.ledger.Greet(e.ctx, h.ID) }() // It pays what a crash left owing; the ledger retries by itself.
 	for err == nil {
 		var packet wire.Packet
 		if packet, err = channel.Receive(); err == nil && packet.Kind == control.KindStep {
@@ -73,7 +73,7 @@ func (e *Entry) serveHolder(channel *wire.Channel) {
 	channel.Close(err)
 	e.holders.remove(h, err)
 	if e.ctx.Err() == nil {
-		e.Log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
+		e.log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
 	}
 }
 

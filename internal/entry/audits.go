@@ -45,7 +45,7 @@ type audits struct {
 }
 
 func newAudits(e *Entry) *audits {
-	m := e.Self.Manifest
+	m := e.self.Manifest
 	return &audits{entry: e, wake: backoff.NewNudge(), auditor: audit.New(audit.ToleranceFor(m.Quant)), decoys: decoys{codec: e.codec, config: m.Config}}
 }
 
@@ -84,7 +84,7 @@ func (a *audits) run(ctx context.Context) {
 				return
 			}
 			if _, err := a.once(ctx); err != nil {
-				a.entry.Log.Debug("an audit was not completed", "error", err)
+				a.entry.log.Debug("an audit was not completed", "error", err)
 				break
 			}
 		}
@@ -108,7 +108,7 @@ func (a *audits) answers(ctx context.Context, version cid.Cid) (audit.Finding, e
 		need: need{version: version},
 		run:  func(route routing.Route, d *decoy) (audit.Trace, error) { return a.trace(ctx, route, version, d) },
 		settle: func(route routing.Route, _ *decoy) (bool, error) {
-			a.spent.Add(int64(len(a.entry.Self.Manifest.Canary.Prompt)))
+			a.spent.Add(int64(len(a.entry.self.Manifest.Canary.Prompt)))
 			return a.entry.runCanary(ctx, route)
 		},
 	})
@@ -132,7 +132,7 @@ func (a *audits) compare(p probe) (audit.Finding, error) {
 	self, holders := e.usable(p.need, nil)
 	var decoy *decoy
 	finding, err := a.auditor.Audit(audit.Ring{
-		Entry: self, Stages: len(e.Self.Manifest.Stages), Holders: holders, Operators: e.holders.operators(), Suspect: p.suspect,
+		Entry: self, Stages: len(e.self.Manifest.Stages), Holders: holders, Operators: e.holders.operators(), Suspect: p.suspect,
 		Run: func(route routing.Route) (audit.Trace, error) {
 			if decoy == nil {
 				decoy = a.decoys.next()
@@ -172,14 +172,14 @@ func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid
 	}
 	defer l.close(false)
 	text, frames := slices.Clone(d.prompt), slices.Clone(d.frames)
-	sampler, head := sample.New(sample.Params{Temperature: 1, TopK: 20, Seed: rand.Uint64()}), e.Stage.NewHead()
+	sampler, head := sample.New(sample.Params{Temperature: 1, TopK: 20, Seed: rand.Uint64()}), e.stage.NewHead()
 	var trace audit.Trace
 	for sent := 0; ; sent++ {
 		states, err := l.await(text, len(d.prompt)-1+len(trace))
 		if err != nil {
 			return nil, err
 		}
-		trace = slices.AppendSeq(trace, slices.Chunk(slices.Clone(states), e.Self.Manifest.Config.Width))
+		trace = slices.AppendSeq(trace, slices.Chunk(slices.Clone(states), e.self.Manifest.Config.Width))
 		if len(trace) > d.steps {
 			d.frames = frames
 			return trace, nil

@@ -65,7 +65,7 @@ func (e *Entry) newBooking(ctx context.Context, route routing.Route) *booking {
 	b := &booking{entry: e, route: route, opened: make(chan struct{})}
 	b.tab = newTab(func(tokens int) {
 		for _, h := range b.holders {
-			e.Ledger.Owe(h.ID, tokens, b.layers(h.Stage))
+			e.ledger.Owe(h.ID, tokens, b.layers(h.Stage))
 		}
 	})
 	_, _ = rand.Read(b.session[:]) // It never fails.
@@ -113,7 +113,7 @@ func blame(holders []*holder, cause error) *hopError {
 }
 
 func (b *booking) enrol(describe func(*holder, *control.Open)) error {
-	b.costs.Travel = oneWay(b.entry.Links.Report(), b.route[0])
+	b.costs.Travel = oneWay(b.entry.links.Report(), b.route[0])
 	t := b.entry.holders
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -186,7 +186,7 @@ func (b *booking) deliver(r result) {
 	}
 }
 
-func (b *booking) layers(stage int) int { return b.entry.Self.Manifest.Stages[stage].Layers.Len() }
+func (b *booking) layers(stage int) int { return b.entry.self.Manifest.Stages[stage].Layers.Len() }
 
 // locate blames the neighbour of a link that has broken.
 func (b *booking) locate(err error) error {
@@ -210,7 +210,7 @@ func (b *booking) end(keep bool) {
 	t.mu.Unlock()
 	if unpaid := b.tab.close(); unpaid > 0 {
 		for _, h := range b.holders {
-			b.entry.Ledger.Doubt(h.ID, unpaid)
+			b.entry.ledger.Doubt(h.ID, unpaid)
 		}
 	}
 	for _, undo := range b.cleanup {

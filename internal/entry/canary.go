@@ -113,7 +113,7 @@ func (c *canaries) try(ctx context.Context, route canaryRoute) {
 	}
 	c.mu.Unlock()
 	if err != nil && ctx.Err() == nil {
-		e.Log.Info("a canary failed, so its links are not used yet", "cause", err)
+		e.log.Info("a canary failed, so its links are not used yet", "cause", err)
 	}
 	e.sendVerdict(route.Route, judged, passed)
 	e.holders.touch()
@@ -130,7 +130,7 @@ func (c *canaries) annotate(err error) error {
 }
 
 func (e *Entry) runCanary(ctx context.Context, route routing.Route) (passed bool, err error) {
-	m := e.Self.Manifest
+	m := e.self.Manifest
 	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &hopError{suspects: route.Holders(), cause: errors.New("nothing came back in time")})
 	defer cancel()
 	l, err := e.openLap(ctx, route, cid.Undef, e.audits.disguise(len(m.Canary.Prompt)), nil)
@@ -144,7 +144,7 @@ func (e *Entry) runCanary(ctx context.Context, route routing.Route) (passed bool
 	} else if err != nil {
 		return false, err
 	}
-	logits, err := e.Stage.NewHead().Logits(state)
+	logits, err := e.stage.NewHead().Logits(state)
 	if err != nil {
 		return false, err
 	}
@@ -160,7 +160,7 @@ func (e *Entry) sendVerdict(route routing.Route, judged []transform.LinkID, pass
 		switch h := e.holders.get(hop.Peer); {
 		case len(ends) == 0:
 		case i == 0:
-			e.Links.Judge(ends, passed)
+			e.links.Judge(ends, passed)
 		case h != nil:
 			h.channel.Send(control.KindVerdict, control.Verdict{Links: ends, Passed: passed})
 		}

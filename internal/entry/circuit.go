@@ -73,12 +73,12 @@ func (e *Entry) openCircuit(ctx context.Context, route routing.Route, settings t
 			c.Close()
 		}
 	}()
-	if c.run, err = e.Shelf.Train(ctx, settings); err != nil {
+	if c.run, err = e.shelf.Train(ctx, settings); err != nil {
 		return nil, err
 	}
 	c.cleanup, c.head, c.results = append(c.cleanup, c.run.Close), c.run.NewHead(), make(chan result, len(route))
 	in, out := c.ends()
-	if c.duplex, err = e.Links.OpenDuplex(c.session, in, out, training.Depth(0, len(route)), settings.BatchTokens()); err != nil {
+	if c.duplex, err = e.links.OpenDuplex(c.session, in, out, training.Depth(0, len(route)), settings.BatchTokens()); err != nil {
 		return nil, &hopError{cause: err}
 	}
 	c.cleanup = append(c.cleanup, c.duplex.Close)
@@ -102,7 +102,7 @@ func (e *Entry) abandon(err error) error {
 func (c *Circuit) Close() { c.end(false) }
 
 // Route has a peer for each stage.
-func (c *Circuit) Route() []peer.ID { return append([]peer.ID{c.entry.Self.ID}, c.route.Holders()...) }
+func (c *Circuit) Route() []peer.ID { return append([]peer.ID{c.entry.self.ID}, c.route.Holders()...) }
 
 // Rotations counts those of the route's links since it opened.
 func (c *Circuit) Rotations() (n int) {
@@ -123,12 +123,12 @@ func (c *Circuit) ShouldMove() bool {
 func (c *Circuit) Spares(stage int) []p2p.Contact {
 	e, operators := c.entry, c.entry.holders.operators()
 	if stage == 0 {
-		return e.contacts(slices.Sorted(slices.Values(otherEntries(e.Members))))
+		return e.contacts(slices.Sorted(slices.Values(otherEntries(e.members))))
 	}
 	var others, kin []peer.ID
 	for _, h := range e.holders.snapshot() {
 		switch own := c.route[stage].Peer; {
-		case h.Stage != stage || h.ID == own || !e.Members.Leased(h.ID):
+		case h.Stage != stage || h.ID == own || !e.members.Leased(h.ID):
 		case operators.Same(h.ID, own) || e.unusable(h) != "":
 			kin = append(kin, h.ID)
 		default:

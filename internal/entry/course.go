@@ -68,7 +68,7 @@ func (c *course) receive(ctx context.Context) (states []float32, err error) {
 		states, err = c.lap.await(c.text, c.wanted)
 		return err
 	})
-	c.wanted += len(states) / c.entry.Self.Manifest.Config.Width
+	c.wanted += len(states) / c.entry.self.Manifest.Config.Width
 	return states, err
 }
 

@@ -21,19 +21,19 @@ type decoder struct {
 }
 
 func (e *Entry) newDecoder(request query.Request, panel *panel, picker *picker, earlier *prefix) *decoder {
-	c := e.Self.Manifest.Config
-	d := &decoder{panel: panel, picker: picker, head: e.Stage.NewHead(), end: len(request.Prompt) + request.Room(c), width: c.Width, vocab: c.Vocab}
+	c := e.self.Manifest.Config
+	d := &decoder{panel: panel, picker: picker, head: e.stage.NewHead(), end: len(request.Prompt) + request.Room(c), width: c.Width, vocab: c.Vocab}
 	frameTokens := stage.DecodeTokens
-	if e.NoSpeculation || request.NoSpeculation || request.Copies() > 1 {
+	if e.noSpeculation || request.NoSpeculation || request.Copies() > 1 {
 		frameTokens = 1
 	}
 	var model speculate.Model
-	if e.Draft != nil && frameTokens > 1 {
+	if e.draft != nil && frameTokens > 1 {
 		var before *draft.Session
 		if earlier != nil {
 			before = earlier.draft
 		}
-		if d.draft = e.Draft.Begin(d.end, request.Sampling, before); d.draft != nil {
+		if d.draft = e.draft.Begin(d.end, request.Sampling, before); d.draft != nil {
 			model = d.draft
 		}
 	}

@@ -47,7 +47,17 @@ type Config struct {
 
 // An Entry is safe for concurrent use.
 type Entry struct {
-	Config
+	self          folder.Membership
+	host          *p2p.Host
+	members       *roster.Roster
+	ledger        *ledger.Service
+	stage         *stage.Stage
+	links         *links.Links
+	shelf         *adapters.Shelf
+	log           *slog.Logger
+	draft         *draft.Model // or nil
+	noSpeculation bool
+
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -72,7 +82,11 @@ type Entry struct {
 
 // Start begins to serve holders and clients. ctx gives only its values.
 func Start(ctx context.Context, c Config) (_ *Entry, err error) {
-	e := &Entry{Config: c, started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient)}
+	e := &Entry{
+		self: c.Self, host: c.Host, members: c.Members, ledger: c.Ledger, stage: c.Stage, links: c.Links, shelf: c.Shelf, log: c.Log,
+		draft: c.Draft, noSpeculation: c.NoSpeculation,
+		started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient),
+	}
 	e.prefixes.forget = e.forgetPrefix
 	e.codec = sync.OnceValues(c.Dir.Codec)
 	e.words = sync.OnceValue(func() *grammar.Vocabulary {

@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"log/slog"
 	"maps"
 	"sync"
 	"time"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/transform"
 )
@@ -27,7 +29,9 @@ type isolated struct {
 
 // isolation is the holders and links that an entry's audits have taken out of its routes. It outlasts a restart.
 type isolation struct {
-	Config
+	dir     folder.Dir
+	ledger  *ledger.Service
+	log     *slog.Logger
 	changed func()
 
 	mu    sync.Mutex
@@ -37,7 +41,7 @@ type isolation struct {
 func openIsolation(c Config, changed func()) (*isolation, error) {
 	var saved isolated
 	err := c.Dir.ReadIfPresent(folder.Isolated, &saved)
-	i := &isolation{Config: c, changed: changed, until: isolated{map[string]time.Time{}, map[transform.LinkID]time.Time{}}}
+	i := &isolation{dir: c.Dir, ledger: c.Ledger, log: c.Log, changed: changed, until: isolated{map[string]time.Time{}, map[transform.LinkID]time.Time{}}}
 	maps.Copy(i.until.Holders, saved.Holders)
 	maps.Copy(i.until.Links, saved.Links)
 	return i, err
@@ -65,14 +69,14 @@ func (i *isolation) act(finding audit.Finding) {
 	until := time.Now().Add(isolationTerm).UTC()
 	switch {
 	case finding.Holder != "":
-		i.Log.Warn("audits have isolated a holder; the publisher can revoke it", "peer", finding.Holder)
+		i.log.Warn("audits have isolated a holder; the publisher can revoke it", "peer", finding.Holder)
 		i.update(func() { i.until.Holders[finding.Holder.String()] = until })
 		i.flag(finding.Holder, isolatedReason)
 	case finding.Link != transform.LinkID{}:
-		i.Log.Warn("audits have isolated a link, and cannot tell which end is at fault", "link", finding.Link)
+		i.log.Warn("audits have isolated a link, and cannot tell which end is at fault", "link", finding.Link)
 		i.update(func() { i.until.Links[finding.Link] = until })
 	default:
-		i.Log.Warn("two routes disagreed, and further routes could not say why; nobody is blamed")
+		i.log.Warn("two routes disagreed, and further routes could not say why; nobody is blamed")
 	}
 }
 
@@ -109,13 +113,13 @@ func (i *isolation) update(change func()) {
 		return
 	}
 	i.changed()
-	if err := i.Dir.Write(folder.Isolated, saved); err != nil {
-		i.Log.Warn("an isolation will not outlast a restart", "error", err)
+	if err := i.dir.Write(folder.Isolated, saved); err != nil {
+		i.log.Warn("an isolation will not outlast a restart", "error", err)
 	}
 }
 
 func (i *isolation) flag(id peer.ID, reason string) {
-	if err := i.Ledger.Flag(id, reason); err != nil {
-		i.Log.Warn("cannot record an audit in the ledger", "peer", p2p.Short(id), "error", err)
+	if err := i.ledger.Flag(id, reason); err != nil {
+		i.log.Warn("cannot record an audit in the ledger", "peer", p2p.Short(id), "error", err)
 	}
 }

@@ -44,7 +44,7 @@ type lap struct {
 
 // openLap reserves room for so many tokens on every stage of the route. It resumes earlier, which may be nil, as far as every stage can.
 func (e *Entry) openLap(ctx context.Context, route routing.Route, version cid.Cid, tokens int, earlier *prefix) (_ *lap, err error) {
-	adapter, err := e.Shelf.Adapter(version)
+	adapter, err := e.shelf.Adapter(version)
 	if err != nil {
 		return nil, err
 	}
@@ -57,12 +57,12 @@ func (e *Entry) openLap(ctx context.Context, route routing.Route, version cid.Ci
 			l.close(false)
 		}
 	}()
-	if l.slot, err = e.Stage.Reserve(tokens, earlier.session.CacheKey(e.Self.ID), adapter); err != nil {
+	if l.slot, err = e.stage.Reserve(tokens, earlier.session.CacheKey(e.self.ID), adapter); err != nil {
 		return nil, err
 	}
 	l.cached = min(len(earlier.tokens), l.slot.Len())
 	in, out := l.ends()
-	if l.passage, err = e.Links.Open(l.session, in, out); err != nil {
+	if l.passage, err = e.links.Open(l.session, in, out); err != nil {
 		return nil, &hopError{cause: err}
 	}
 	l.cleanup = append(l.cleanup, l.passage.Close)
@@ -91,7 +91,7 @@ func (e *Entry) openLap(ctx context.Context, route routing.Route, version cid.Ci
 func (l *lap) close(keep bool) {
 	l.end(keep)
 	if keep {
-		l.slot.Keep(l.session.CacheKey(l.entry.Self.ID))
+		l.slot.Keep(l.session.CacheKey(l.entry.self.ID))
 	} else if l.slot != nil {
 		l.slot.Release()
 	}
@@ -173,7 +173,7 @@ func (l *lap) send(tokens []int32, keep int) error {
 	l.position, l.seals = l.position+len(tokens), frame.Seals
 	l.inFlight = append(l.inFlight, flight{Run: frame.Run, sent: time.Now()})
 	l.tab.send(len(tokens))
-	l.entry.Ledger.OwnWork(len(tokens), l.layers(0))
+	l.entry.ledger.OwnWork(len(tokens), l.layers(0))
 	return l.passage.Send(frame, x)
 }
 
@@ -185,7 +185,7 @@ func (l *lap) receive() ([]float32, error) {
 		return nil, err
 	}
 	landed := l.inFlight[0]
-	if frame.Run != landed.Run || len(states) != int(frame.Keep)*l.entry.Self.Manifest.Config.Width {
+	if frame.Run != landed.Run || len(states) != int(frame.Keep)*l.entry.self.Manifest.Config.Width {
 		return nil, l.passage.Upstream(errors.New("a frame came back that was not sent"))
 	}
 	l.inFlight, l.rotations = slices.Delete(l.inFlight, 0, 1), int(min(frame.Rotations, 1<<24))

@@ -3,6 +3,7 @@ package entry
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +12,9 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
@@ -23,7 +27,10 @@ const (
 
 // leases renews the holders' leases, and passes revocations on.
 type leases struct {
-	Config
+	self    folder.Membership
+	book    *p2p.Book
+	members *roster.Roster
+	log     *slog.Logger
 	holders *holders
 	wake    backoff.Nudge
 
@@ -33,13 +40,16 @@ type leases struct {
 }
 
 func newLeases(c Config, t *holders) *leases {
-	l := &leases{Config: c, holders: t, wake: backoff.NewNudge(), passedOn: len(c.Members.Revocations())}
+	l := &leases{
+		self: c.Self, book: c.Host.Book, members: c.Members, log: c.Log, holders: t,
+		wake: backoff.NewNudge(), passedOn: len(c.Members.Revocations()),
+	}
 	c.Members.Watch(l.wake.Send)
 	return l
 }
 
 func (l *leases) run(ctx context.Context) {
-	term, heard := l.Self.Manifest.Lease, l.passedOn
+	term, heard := l.self.Manifest.Lease, l.passedOn
 	var challenges sync.WaitGroup
 	defer challenges.Wait()
 	for ok := true; ok; ok = backoff.Sleep(ctx, min(term/10, exchangeFresh), l.wake) {
@@ -56,7 +66,7 @@ func (l *leases) run(ctx context.Context) {
 		renewed := make(map[*wire.Channel]time.Time, len(holders))
 		for _, h := range holders {
 			switch {
-			case l.Members.Revoked(h.Member):
+			case l.members.Revoked(h.Member):
 				l.passOn(holders) // The holder hears it before its channel closes.
 				h.channel.Close(wire.Refuse(wire.Denied, "%v", custody.ErrRevoked))
 			case due(h) && h.Attested: // A slow VM must not hold up the others.
@@ -77,8 +87,8 @@ func (l *leases) run(ctx context.Context) {
 // and is asked again until the next renewal takes over.
 func (l *leases) renewOnReport(ctx context.Context, h holder) {
 	retry := backoff.Backoff{Min: time.Second, Max: 30 * time.Second}
-	for began := time.Now(); time.Since(began) < l.Self.Manifest.Lease/3 && h.channel.Err() == nil; {
-		switch err := l.Members.Challenge(ctx, h.ID); {
+	for began := time.Now(); time.Since(began) < l.self.Manifest.Lease/3 && h.channel.Err() == nil; {
+		switch err := l.members.Challenge(ctx, h.ID); {
 		case err == nil:
 			l.renew(h)
 			return
@@ -91,9 +101,9 @@ func (l *leases) renewOnReport(ctx context.Context, h holder) {
 }
 
 func (l *leases) renew(h holder) {
-	tenancy, err := custody.NewTenancy(l.Self.Key, l.Self.Grant, h.Member, h.runKey, time.Now().Add(l.Self.Manifest.Lease))
+	tenancy, err := custody.NewTenancy(l.self.Key, l.self.Grant, h.Member, h.runKey, time.Now().Add(l.self.Manifest.Lease))
 	if err == nil {
-		err = l.Members.Lease(h.ID, tenancy)
+		err = l.members.Lease(h.ID, tenancy)
 	}
 	if err != nil {
 		h.channel.Close(err)
@@ -105,7 +115,7 @@ func (l *leases) renew(h holder) {
 
 // passOn sends new revocations to the holders, and reports whether there were any. Each holder caught up as it connected.
 func (l *leases) passOn(holders []holder) bool {
-	news := l.Members.Revocations()[l.passedOn:]
+	news := l.members.Revocations()[l.passedOn:]
 	l.passedOn += len(news)
 	for batch := range slices.Chunk(news, control.MaxRevoked) {
 		for _, h := range holders {
@@ -120,17 +130,17 @@ func (l *leases) exchange(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
 	var exchanges sync.WaitGroup
-	for _, id := range l.Host.Book.Entries() {
-		if id == l.Self.ID || l.Members.IsRevoked(id) {
+	for _, id := range l.book.Entries() {
+		if id == l.self.ID || l.members.IsRevoked(id) {
 			continue
 		}
 		exchanges.Go(func() {
-			_, err := l.Members.Greet(ctx, id)
+			_, err := l.members.Greet(ctx, id)
 			if err == nil {
-				err = l.Members.Sync(ctx, id)
+				err = l.members.Sync(ctx, id)
 			}
 			if err != nil {
-				l.Log.Debug("cannot exchange revocations with another entry", "error", err)
+				l.log.Debug("cannot exchange revocations with another entry", "error", err)
 			}
 		})
 	}

@@ -52,7 +52,7 @@ type entryEnds struct {
 	room chan struct{}
 }
 
-func (e *entryEnds) tokens(x []float32) int { return len(x) / e.entry.Self.Manifest.Config.Width }
+func (e *entryEnds) tokens(x []float32) int { return len(x) / e.entry.self.Manifest.Config.Width }
 
 func (e *entryEnds) ReceiveStates(x []float32) error {
 	select {
@@ -84,7 +84,7 @@ func (*entryEnds) SendGradient([]float32) error { return nil }
 // leave and land count a batch's way round, in either direction.
 func (e *entryEnds) leave(x []float32) {
 	e.tab.send(e.tokens(x))
-	e.entry.Ledger.OwnWork(e.tokens(x), e.layers(0))
+	e.entry.ledger.OwnWork(e.tokens(x), e.layers(0))
 }
 
 func (e *entryEnds) land(x []float32, err error) error {
@@ -99,7 +99,7 @@ func (e *entryEnds) score(batches []training.Sequence, outcome *training.Outcome
 	var x []float32
 	var squares float64
 	for _, batch := range batches {
-		x = xslices.Resize(x, len(batch.Tokens)*e.entry.Self.Manifest.Config.Width)
+		x = xslices.Resize(x, len(batch.Tokens)*e.entry.self.Manifest.Config.Width)
 		if err := e.land(x, e.duplex.ReceiveStates(e.ctx, x)); err != nil {
 			return err
 		}

@@ -40,7 +40,7 @@ func (e *Entry) newPanel(request query.Request, capacity int, earlier *prefix) *
 		}
 		c.choose = func() (routing.Route, error) { return p.choose(c) }
 		for _, other := range p.courses {
-			p.pairs[[2]*course{other, c}] = &audit.Comparison{Tolerance: audit.ToleranceFor(e.Self.Manifest.Quant)}
+			p.pairs[[2]*course{other, c}] = &audit.Comparison{Tolerance: audit.ToleranceFor(e.self.Manifest.Quant)}
 		}
 		p.courses = append(p.courses, c)
 	}
@@ -125,7 +125,7 @@ func (p *panel) isDue() bool {
 
 func (p *panel) costs() speculate.Costs {
 	costs := p.courses[0].lap.costs
-	own, _ := p.entry.Stage.TokenTime()
+	own, _ := p.entry.stage.TokenTime()
 	costs.Compute += own
 	costs.Sessions += p.entry.gate.running()
 	return costs
@@ -194,7 +194,7 @@ func (p *panel) retire(c *course, keep bool) {
 func (p *panel) close(known []int32) (done query.Done, kept *prefix) {
 	for i, c := range p.courses {
 		if i == 0 && c.lap != nil {
-			p.done.Route = append([]peer.ID{p.entry.Self.ID}, c.lap.route.Holders()...)
+			p.done.Route = append([]peer.ID{p.entry.self.ID}, c.lap.route.Holders()...)
 			if n := min(c.lap.computed, len(known)); len(p.courses) == 1 && n >= minPrefix {
 				kept = &prefix{session: c.lap.session, route: p.done.Route, tokens: slices.Clone(known[:n])}
 			}

@@ -21,7 +21,7 @@ type picker struct {
 }
 
 func (e *Entry) newPicker(request query.Request) (*picker, error) {
-	if err := request.Permitted(e.Self.Manifest.Logprobs); err != nil {
+	if err := request.Permitted(e.self.Manifest.Logprobs); err != nil {
 		return nil, err
 	}
 	p := &picker{Shaping: request.Shaping, sampler: sample.New(request.Sampling), stops: request.Stops, counts: map[int32]int{}}
@@ -34,7 +34,7 @@ func (e *Entry) newPicker(request query.Request) (*picker, error) {
 	}
 	_, err := e.codec()
 	if err != nil {
-		e.Log.Warn("cannot enforce grammars", "error", err)
+		e.log.Warn("cannot enforce grammars", "error", err)
 		return nil, wire.Refuse(wire.Unavailable, "the entry cannot read its tokenizer")
 	}
 	if p.matcher, err = grammar.NewMatcher(request.Grammar, e.words(), request.Stops, answered); err != nil {

@@ -48,7 +48,7 @@ type prefixes struct {
 
 // forgetPrefix frees what is left of a prefix on every stage.
 func (e *Entry) forgetPrefix(p *prefix) {
-	e.Stage.Forget(p.session.CacheKey(e.Self.ID))
+	e.stage.Forget(p.session.CacheKey(e.self.ID))
 	if p.draft != nil {
 		p.draft.Forget()
 	}

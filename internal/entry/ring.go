@@ -23,7 +23,7 @@ func (n need) isMetBy(report control.Report) bool {
 // unusable says why a holder can have no sessions, whatever its links.
 func (e *Entry) unusable(h holder) string {
 	switch {
-	case !e.Members.Leased(h.ID):
+	case !e.members.Leased(h.ID):
 		return "it has no current lease"
 	case e.isolation.hasHolder(h.ID):
 		return isolatedReason
@@ -36,7 +36,7 @@ func (e *Entry) unusable(h holder) string {
 // ring joins up the usable holders that meet a need. weigh, which may be nil, can add to a holder's penalty or leave it out.
 func (e *Entry) ring(n need, weigh func(*routing.Holder) bool) *routing.Ring {
 	self, usable := e.usable(n, weigh)
-	return routing.NewRing(self, len(e.Self.Manifest.Stages), usable)
+	return routing.NewRing(self, len(e.self.Manifest.Stages), usable)
 }
 
 func (e *Entry) usable(n need, weigh func(*routing.Holder) bool) (self routing.Holder, usable []routing.Holder) {
@@ -53,5 +53,5 @@ func (e *Entry) usable(n need, weigh func(*routing.Holder) bool) (self routing.H
 		}
 		usable = append(usable, candidate)
 	}
-	return routing.Holder{ID: e.Self.ID, Speed: e.Stage.Capacity().Speed, Links: e.Links.Report()}, usable
+	return routing.Holder{ID: e.self.ID, Speed: e.stage.Capacity().Speed, Links: e.links.Report()}, usable
 }

@@ -104,7 +104,7 @@ func (s *search) patience(err error) time.Duration {
 }
 
 func (e *Entry) noteFailure(hop *hopError) {
-	e.Log.Info("a route failed; trying another", "cause", hop)
+	e.log.Info("a route failed; trying another", "cause", hop)
 	e.failovers.Add(1)
 	e.suspicion.strike(hop.suspects, time.Now())
 }

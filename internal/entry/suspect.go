@@ -34,7 +34,7 @@ func (c *Circuit) Suspect(stage int, judge training.Judge) {
 		},
 	})
 	if err != nil {
-		e.Log.Info("cannot audit the sender of a bad gradient", "peer", p2p.Short(id), "error", err)
+		e.log.Info("cannot audit the sender of a bad gradient", "peer", p2p.Short(id), "error", err)
 	}
 }
 
@@ -47,7 +47,7 @@ func (c *Circuit) rehearse(route routing.Route, d *decoy) (trace audit.Trace, ou
 	}
 	defer other.Close()
 	other.onGradient = func(x []float32) {
-		for row := range slices.Chunk(x, c.entry.Self.Manifest.Config.Width) {
+		for row := range slices.Chunk(x, c.entry.self.Manifest.Config.Width) {
 			trace = append(trace, []float32{float32(training.Norm(training.Squares(row)))})
 		}
 	}
