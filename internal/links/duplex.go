@@ -29,8 +29,8 @@ func (l *Links) OpenDuplex(session Session, in, out transform.LinkID, batches, r
 }
 
 func (d *Duplex) eachFrame(x []float32, do func(frame Frame, rows []float32) error) error {
-	for rows := range slices.Chunk(x, MaxFrameTokens*d.links.width) {
-		if err := do(Frame{Run: Run{Tokens: uint32(len(rows) / d.links.width)}}, rows); err != nil {
+	for rows := range slices.Chunk(x, MaxFrameTokens*d.path.width) {
+		if err := do(Frame{Run: Run{Tokens: uint32(len(rows) / d.path.width)}}, rows); err != nil {
 			return err
 		}
 	}
@@ -40,10 +40,10 @@ func (d *Duplex) eachFrame(x []float32, do func(frame Frame, rows []float32) err
 // fill decodes a frame that must have just so many rows.
 func (d *Duplex) fill(rows []float32, a arrival) error {
 	defer a.packet.Release()
-	if n, err := a.header.Format.countRows(a.packet.Body, d.links.width); err != nil || n*d.links.width != len(rows) {
+	if n, err := a.header.Format.countRows(a.packet.Body, d.path.width); err != nil || n*d.path.width != len(rows) {
 		return errors.Join(errors.New("a frame came that the entry did not order"), err)
 	}
-	return a.header.Format.decode(rows, a.packet.Body, d.links.width)
+	return a.header.Format.decode(rows, a.packet.Body, d.path.width)
 }
 
 // ReceiveStates fills x with the next batch, in this stage's basis.
@@ -61,7 +61,7 @@ func (d *Duplex) ReceiveStates(ctx context.Context, x []float32) error {
 		if err := d.fill(rows, a); err != nil {
 			return d.Upstream(err)
 		}
-		a.port.Apply(d.links.Pool, rows, rows)
+		a.port.Apply(d.path.pool, rows, rows)
 		return nil
 	})
 }
@@ -96,7 +96,7 @@ func (d *Duplex) ReceiveGradient(ctx context.Context, x []float32) error {
 		case a.header.Epoch != port.epoch:
 			return d.downstream(errors.New("a gradient names another epoch than its states did"))
 		default:
-			port.ApplyBack(d.links.Pool, rows, rows)
+			port.ApplyBack(d.path.pool, rows, rows)
 		}
 		d.pinnedOut = unpin(d.pinnedOut)
 		return nil
@@ -105,10 +105,10 @@ func (d *Duplex) ReceiveGradient(ctx context.Context, x []float32) error {
 
 // SendGradient passes back the gradient of the oldest batch that was received and has had none. It overwrites x.
 func (d *Duplex) SendGradient(x []float32) error {
-	format := min(d.links.format, rowsScaledF16) // Eight bits would drown a gradient's small values.
+	format := min(d.path.format, rowsScaledF16) // Eight bits would drown a gradient's small values.
 	return d.eachFrame(x, func(frame Frame, rows []float32) error {
 		port := d.pinnedIn[0]
-		port.ApplyBack(d.links.Pool, rows, rows)
+		port.ApplyBack(d.path.pool, rows, rows)
 		d.write(d.in, kindGradient, frameHeader{Epoch: port.epoch, Frame: frame, Format: format}, rows)
 		d.pinnedIn = unpin(d.pinnedIn)
 		return nil

@@ -52,27 +52,10 @@ func (h meshHost) Compute(work, done func()) {
 }
 
 func (h meshHost) Serve(id transform.LinkID, side transform.Side, neighbour peer.ID, epoch transform.EpochID, p *transform.Port) {
-	matrix := engine.NewPort(p.Matrix(), h.width, h.Self.Manifest.Quant)
-	h.mu.Lock()
-	k := h.links[id]
-	if k == nil {
-		k = &link{side: side, neighbour: neighbour, ports: map[transform.EpochID]*port{}}
-		h.links[id] = k
-	}
-	h.mu.Unlock()
-	k.serve(epoch, matrix)
+	h.path.serve(id, side, neighbour, epoch, engine.NewPort(p.Matrix(), h.width, h.Self.Manifest.Quant))
 }
 
-func (h meshHost) Retire(id transform.LinkID, epoch transform.EpochID) {
-	h.mu.Lock()
-	k := h.links[id]
-	h.mu.Unlock()
-	if k != nil && k.retire(epoch) {
-		h.mu.Lock()
-		delete(h.links, id)
-		h.mu.Unlock()
-	}
-}
+func (h meshHost) Retire(id transform.LinkID, epoch transform.EpochID) { h.path.retire(id, epoch) }
 
 func (h meshHost) Leased(id peer.ID) bool { return h.Members.Leased(id) }
 

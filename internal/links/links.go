@@ -46,6 +46,8 @@ type View struct {
 	Warnings []string
 	// Stale says that this folder is a backup or a clone, and must not serve.
 	Stale bool
+
+	live map[transform.LinkID]*wire.Channel
 }
 
 // Links is safe for concurrent use.
@@ -55,7 +57,7 @@ type Links struct {
 	Changed backoff.Nudge
 
 	width   int
-	format  rowFormat
+	path    *dataPath
 	line    wire.Line
 	damaged []string
 	ctx     context.Context
@@ -70,11 +72,8 @@ type Links struct {
 	dialers  map[peer.ID]*dialer
 	invites  map[string]peer.ID // by neighbour
 
-	mu       sync.Mutex
-	view     View
-	links    map[transform.LinkID]*link
-	live     map[transform.LinkID]*wire.Channel
-	passages map[Session]*Passage
+	mu   sync.Mutex
+	view View
 }
 
 // Start loads the folder's links and begins to rotate them. ctx gives only its values.
@@ -87,11 +86,12 @@ func Start(ctx context.Context, c Config) (*Links, error) {
 	l := &Links{
 		Config: c, Changed: backoff.NewNudge(), width: m.Config.Width, line: lineFor(m.Config.Width), tasks: make(chan func(), maxTasks),
 		channels: map[mesh.Conn]*wire.Channel{}, dialers: map[peer.ID]*dialer{},
-		links: map[transform.LinkID]*link{}, passages: map[Session]*Passage{},
 	}
-	if l.format, err = formatFor(c.Wire, m.Quant); err != nil {
+	format, err := formatFor(c.Wire, m.Quant)
+	if err != nil {
 		return nil, err
 	}
+	l.path = newDataPath(l.width, format, c.Pool)
 	if err := c.Dir.ReadIfPresent(folder.Neighbours, &l.invites); err != nil {
 		return nil, err
 	}
@@ -124,11 +124,7 @@ func (l *Links) Close() {
 		channel.Close(nil)
 	}
 	l.mesh.Close()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, k := range l.links {
-		k.erase()
-	}
+	l.path.erase()
 }
 
 // do runs a task on the loop, and reports false if the links have closed.
@@ -178,15 +174,15 @@ func (l *Links) loop() {
 
 func (l *Links) publish() {
 	view := View{Links: l.mesh.Links(), Warnings: slices.Concat(l.mesh.Warnings(), l.damaged), Stale: l.mesh.Stale()}
-	live := map[transform.LinkID]*wire.Channel{}
+	view.live = map[transform.LinkID]*wire.Channel{}
 	for _, info := range view.Links {
 		if channel := l.channels[info.Conn]; info.State == mesh.Live && channel != nil {
-			live[info.ID] = channel
+			view.live[info.ID] = channel
 		}
 	}
 	l.mu.Lock()
 	before := l.view
-	l.view, l.live = view, live
+	l.view = view
 	l.mu.Unlock()
 	if view.Stale != before.Stale || !slices.EqualFunc(view.Links, before.Links, func(a, b mesh.LinkInfo) bool {
 		return a.ID == b.ID && a.State == b.State && a.Verified == b.Verified && a.Conn == b.Conn
@@ -204,11 +200,10 @@ func (l *Links) View() View {
 
 // Report lists the links that can carry frames now.
 func (l *Links) Report() []routing.Link {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	view := l.View()
 	var report []routing.Link
-	for _, info := range l.view.Links {
-		if channel := l.live[info.ID]; channel != nil && channel.Err() == nil {
+	for _, info := range view.Links {
+		if channel := view.live[info.ID]; channel != nil && channel.Err() == nil {
 			report = append(report, routing.Link{ID: info.ID, Side: info.Side, Neighbour: info.Neighbour, Verified: info.Verified, RTT: channel.RTT()})
 		}
 	}
@@ -235,3 +230,6 @@ func (l *Links) Advise(sponsors []peer.ID, onCycle bool) {
 		l.mesh.SetOnCycle(onCycle)
 	})
 }
+
+// Hurry rotates each outgoing link now, or as soon as its neighbour allows.
+func (l *Links) Hurry() { l.do(l.mesh.Hurry) }

@@ -41,7 +41,7 @@ type side struct {
 // A Passage is one session's way through this peer: in by one link and out by another.
 // One goroutine uses it. While it is open, a silent neighbour is noticed within seconds.
 type Passage struct {
-	links    *Links
+	path     *dataPath
 	session  Session
 	in, out  side
 	servedAt uint32
@@ -59,16 +59,10 @@ func (l *Links) Open(session Session, in, out transform.LinkID) (*Passage, error
 }
 
 func (l *Links) open(p *Passage, in, out transform.LinkID) (*Passage, error) {
-	p.links, p.faults = l, make(chan error, 1)
-	l.mu.Lock()
-	p.in = side{link: l.links[in], id: in, channel: l.live[in]}
-	p.out = side{link: l.links[out], id: out, channel: l.live[out]}
-	usable := p.in.usable(transform.In) && p.out.usable(transform.Out) && l.passages[p.session] == nil
-	if usable {
-		l.passages[p.session] = p
-	}
-	l.mu.Unlock()
-	if !usable {
+	live := l.View().live
+	p.path, p.faults = l.path, make(chan error, 1)
+	p.in, p.out = side{id: in, channel: live[in]}, side{id: out, channel: live[out]}
+	if !l.path.add(p) {
 		return nil, wire.Refuse(wire.Unavailable, "a link of the route is not live")
 	}
 	p.in.unwatch, p.out.unwatch = p.in.channel.Watch(), p.out.channel.Watch()
@@ -80,40 +74,6 @@ func (l *Links) open(p *Passage, in, out transform.LinkID) (*Passage, error) {
 
 func (s side) usable(want transform.Side) bool {
 	return s.link != nil && s.side == want && s.channel != nil && s.channel.Err() == nil
-}
-
-// deliver runs on a channel's reader, so it does no arithmetic and never waits for the session.
-func (l *Links) deliver(from peer.ID, packet wire.Packet) error {
-	header, err := decodeHeader(packet.Header)
-	if err != nil {
-		return err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	p := l.passages[header.Session]
-	if p == nil {
-		return nil // It is left over from an attempt that has ended.
-	}
-	a, by, queue := arrival{header: header, packet: packet}, p.in, p.arrivals
-	if packet.Kind == kindGradient {
-		by, queue = p.out, p.gradients
-	}
-	if by.id != header.Link || by.neighbour != from {
-		return nil
-	}
-	if packet.Kind == kindFrame {
-		if a.port = by.borrow(header.Epoch); a.port == nil {
-			p.fail(&Break{from, errors.New("a frame names an epoch that this end does not have")})
-			return nil
-		}
-	}
-	select {
-	case queue <- a:
-	default:
-		a.port.release()
-		p.fail(&Break{from, fmt.Errorf("a session has more than %d frames in flight", cap(queue))})
-	}
-	return nil
 }
 
 func (p *Passage) fail(err error) {
@@ -150,16 +110,16 @@ func (p *Passage) Receive(ctx context.Context) (Frame, []float32, error) {
 	}
 	defer a.port.release()
 	defer a.packet.Release()
-	rows, err := a.header.Format.countRows(a.packet.Body, p.links.width)
+	rows, err := a.header.Format.countRows(a.packet.Body, p.path.width)
 	if err != nil {
 		return Frame{}, nil, p.Upstream(err)
 	}
-	x := p.states.Rows(rows, p.links.width)
-	if err := a.header.Format.decode(x, a.packet.Body, p.links.width); err != nil {
+	x := p.states.Rows(rows, p.path.width)
+	if err := a.header.Format.decode(x, a.packet.Body, p.path.width); err != nil {
 		return Frame{}, nil, p.Upstream(err)
 	}
 	if len(x) > 0 {
-		a.port.Apply(p.links.Pool, x, x)
+		a.port.Apply(p.path.pool, x, x)
 	}
 	p.seals = append(p.seals[:0], a.header.Seals...)
 	return Frame{Run: a.header.Run, Rotations: a.header.Rotations, Seals: p.seals}, x, nil
@@ -192,16 +152,16 @@ func (p *Passage) send(frame Frame, x []float32, use func(*port)) error {
 		return p.downstream(errors.New("the link has been erased"))
 	}
 	if use(port); len(x) > 0 {
-		port.Apply(p.links.Pool, x, x)
+		port.Apply(p.path.pool, x, x)
 	}
 	frame.Rotations += p.out.served - p.servedAt
-	p.write(p.out, kindFrame, frameHeader{Epoch: port.epoch, Frame: frame, Format: p.links.format}, x)
+	p.write(p.out, kindFrame, frameHeader{Epoch: port.epoch, Frame: frame, Format: p.path.format}, x)
 	return nil
 }
 
 func (p *Passage) write(by side, kind wire.Kind, header frameHeader, x []float32) {
 	header.Session, header.Link = p.session, by.id
-	width := p.links.width
+	width := p.path.width
 	packet := wire.Borrow(kind, fixedHeaderBytes+len(header.Seals), len(x)/width*header.Format.rowBytes(width))
 	header.appendTo(packet.Header[:0])
 	header.Format.appendRows(packet.Body[:0], x, width)
@@ -210,9 +170,7 @@ func (p *Passage) write(by side, kind wire.Kind, header frameHeader, x []float32
 
 // Close drops the frames that are still queued. Call it once.
 func (p *Passage) Close() {
-	p.links.mu.Lock()
-	delete(p.links.passages, p.session)
-	p.links.mu.Unlock()
+	p.path.remove(p)
 	p.in.unwatch()
 	p.out.unwatch()
 	for len(p.arrivals) > 0 {

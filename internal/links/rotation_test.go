@@ -97,7 +97,7 @@ func (p *linkedPair) newEnd(channel *wire.Channel, stage int, side transform.Sid
 	}
 	port, err := transform.ParsePort(width, identity)
 	p.must(err)
-	l := &Links{width: width, tasks: make(chan func(), maxTasks), channels: map[mesh.Conn]*wire.Channel{1: channel}, links: map[transform.LinkID]*link{}}
+	l := &Links{width: width, tasks: make(chan func(), maxTasks), channels: map[mesh.Conn]*wire.Channel{1: channel}, path: newDataPath(width, rowsF32, nil)}
 	l.Log, l.Self.Manifest = slog.New(slog.DiscardHandler), &manifest.Manifest{}
 	l.ctx, l.stop = context.WithCancel(p.Context())
 	end := transform.End{Link: transform.LinkID{1}, Side: side, Current: transform.Epoch{ID: transform.EpochID{1}, Port: port}}
