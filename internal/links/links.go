@@ -70,7 +70,7 @@ type Links struct {
 	channels map[mesh.Conn]*wire.Channel
 	lastConn mesh.Conn
 	dialers  map[peer.ID]*dialer
-	invites  map[string]peer.ID // by neighbour
+	invites  savedInvites
 
 	mu   sync.Mutex
 	view View
@@ -85,14 +85,14 @@ func Start(ctx context.Context, c Config) (*Links, error) {
 	m := c.Self.Manifest
 	l := &Links{
 		Config: c, Changed: backoff.NewNudge(), width: m.Config.Width, line: lineFor(m.Config.Width), tasks: make(chan func(), maxTasks),
-		channels: map[mesh.Conn]*wire.Channel{}, dialers: map[peer.ID]*dialer{},
+		channels: map[mesh.Conn]*wire.Channel{}, dialers: map[peer.ID]*dialer{}, invites: savedInvites{dir: c.Dir, log: c.Log},
 	}
 	format, err := formatFor(c.Wire, m.Quant)
 	if err != nil {
 		return nil, err
 	}
 	l.path = newDataPath(l.width, format, c.Pool)
-	if err := c.Dir.ReadIfPresent(folder.Neighbours, &l.invites); err != nil {
+	if err := c.Dir.ReadIfPresent(folder.Neighbours, &l.invites.byNeighbour); err != nil {
 		return nil, err
 	}
 	for _, damage := range contents.Damaged {

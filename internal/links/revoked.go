@@ -1,7 +1,9 @@
 package links
 
 import (
+	"log/slog"
 	"maps"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -13,7 +15,7 @@ import (
 func (l *Links) dropRevoked() {
 	l.noteInvites()
 	for _, info := range l.View().Links {
-		if l.Members.Revoked(custody.Member{ID: info.Neighbour, Invite: l.invites[info.Neighbour.String()]}) {
+		if l.Members.Revoked(custody.Member{ID: info.Neighbour, Invite: l.invites.byNeighbour[info.Neighbour.String()]}) {
 			l.mesh.Revoke(info.Neighbour)
 		}
 	}
@@ -30,7 +32,7 @@ func (l *Links) noteInvites() {
 	invites := map[string]peer.ID{}
 	for _, info := range l.mesh.Links() {
 		key := info.Neighbour.String()
-		invite := l.invites[key]
+		invite := l.invites.byNeighbour[key]
 		if standing, _ := l.Members.Standing(info.Neighbour); standing.Invite != "" {
 			invite = standing.Invite
 		}
@@ -38,11 +40,29 @@ func (l *Links) noteInvites() {
 			invites[key] = invite
 		}
 	}
-	if maps.Equal(invites, l.invites) {
+	l.invites.set(invites, time.Now())
+}
+
+// The loop turns for every message, so a write that failed waits this long to be tried again.
+const inviteRetry = time.Second
+
+// savedInvites holds the neighbours' invites. They are in force even while they cannot be saved.
+type savedInvites struct {
+	dir         folder.Dir
+	log         *slog.Logger
+	byNeighbour map[string]peer.ID
+	failed      time.Time // zero if the last write succeeded
+}
+
+func (s *savedInvites) set(invites map[string]peer.ID, now time.Time) {
+	failing := !s.failed.IsZero()
+	if maps.Equal(invites, s.byNeighbour) && (!failing || now.Sub(s.failed) < inviteRetry) {
 		return
 	}
-	l.invites = invites
-	if err := l.Dir.Write(folder.Neighbours, invites); err != nil {
-		l.Log.Warn("the neighbours' invites are not saved", "error", err)
+	s.byNeighbour, s.failed = invites, time.Time{}
+	if err := s.dir.Write(folder.Neighbours, invites); err != nil {
+		if s.failed = now; !failing {
+			s.log.Warn("the neighbours' invites are not saved", "error", err)
+		}
 	}
 }
