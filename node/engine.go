@@ -22,8 +22,7 @@ const (
 )
 
 // checkDevice fails before an invite is spent or a shard downloaded.
-func (n *Node) checkDevice(ctx context.Context) error {
-	c := &n.config
+func (c *Config) checkDevice(ctx context.Context) error {
 	switch c.Device = strings.ToLower(strings.TrimSpace(c.Device)); c.Device {
 	case "":
 		c.Device = deviceCPU
@@ -39,13 +38,13 @@ func (n *Node) checkDevice(ctx context.Context) error {
 	case c.Device != deviceGPU:
 		return nil
 	}
-	if _, err := n.findGPU(ctx); err != nil {
+	if _, err := c.findGPU(ctx); err != nil {
 		return fmt.Errorf("--device gpu: %w", err)
 	}
 	return nil
 }
 
-func (n *Node) findGPU(ctx context.Context) (llamacpp.Device, error) {
+func (c *Config) findGPU(ctx context.Context) (llamacpp.Device, error) {
 	library, err := llamacpp.Probe(ctx)
 	if err != nil {
 		return llamacpp.Device{}, err
@@ -56,42 +55,43 @@ func (n *Node) findGPU(ctx context.Context) (llamacpp.Device, error) {
 		}
 	}
 	gpu, err := library.BestGPU()
-	if err == nil && gpu.Kind == llamacpp.IntegratedGPU && n.config.Device == deviceAuto {
+	if err == nil && gpu.Kind == llamacpp.IntegratedGPU && c.Device == deviceAuto {
 		err = fmt.Errorf("%s is integrated, and may be the slower; pass --device gpu to use it", gpu)
 	}
 	return gpu, err
 }
 
-func (n *Node) openStage(pool *engine.Pool) (*stage.Stage, error) {
+// openStage also says what the stage computes on.
+func (n *Node) openStage(pool *engine.Pool) (_ *stage.Stage, device string, err error) {
 	m, number := n.self.Manifest, n.self.Stage
 	room, err := stage.CacheTokens(m, number, n.config.Memory)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	shard := llamacpp.Shard{Path: n.dir.Path(folder.Shard), Config: m.Config, Layers: m.Stages[number].Layers, Quant: m.Quant}
-	device := "CPU"
+	device = "CPU"
 	if n.config.Device != deviceCPU {
 		gpu, err := n.openOnGPU(shard, room, pool)
 		if err == nil {
-			n.setDevice(gpu.String())
-			return stage.New(gpu, m.Config, number, n.config.Threads, gpu.Room())
+			s, err := stage.New(gpu, m.Config, number, n.config.Threads, gpu.Room())
+			return s, gpu.String(), err
 		}
 		if n.config.Device == deviceGPU || n.ctx.Err() != nil {
-			return nil, fmt.Errorf("--device %s: %w", n.config.Device, err)
+			return nil, "", fmt.Errorf("--device %s: %w", n.config.Device, err)
 		}
 		device = "CPU (" + printable.Line(err.Error()) + ")"
 	}
 	runner, err := engine.Open(shard.Path, shard.Config, shard.Layers, shard.Quant, pool)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	n.setDevice(device)
-	return stage.New(runner, m.Config, number, n.config.Threads, room)
+	s, err := stage.New(runner, m.Config, number, n.config.Threads, room)
+	return s, device, err
 }
 
 // openOnGPU also stops the peer if the GPU fails later: its caches are gone, and other holders can do better.
 func (n *Node) openOnGPU(shard llamacpp.Shard, room int, pool *engine.Pool) (*llamacpp.Stage, error) {
-	device, err := n.findGPU(n.ctx)
+	device, err := n.config.findGPU(n.ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -112,17 +112,4 @@ func (n *Node) openOnGPU(shard llamacpp.Shard, room int, pool *engine.Pool) (*ll
 		}
 	})
 	return gpu, nil
-}
-
-func (n *Node) setDevice(device string) {
-	n.config.Log.Info("computing on " + device)
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.device = device
-}
-
-func (n *Node) deviceInUse() string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.device
 }

@@ -9,12 +9,9 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"runtime"
 	"sync"
 	"time"
 
@@ -29,7 +26,6 @@ import (
 	"github.com/gimbal/gimbal/internal/holder"
 	"github.com/gimbal/gimbal/internal/join"
 	"github.com/gimbal/gimbal/internal/ledger"
-	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/p2p"
@@ -41,53 +37,8 @@ import (
 	"github.com/gimbal/gimbal/internal/versions"
 )
 
-const (
-	minRotate  = 10 * time.Millisecond
-	maxThreads = 1024
-	// How long a peer that leaves in order spends on its last payments and its DHT record.
-	farewellTimeout = 2 * time.Second
-)
-
-// Config describes a peer. Only Dir is required. Addresses are multiaddrs or HOST:PORT.
-type Config struct {
-	// Dir is the data folder: one that `peernode publish` wrote, or a new one together with Invite.
-	// With an invite to an attested stage it is left alone, and the peer works in memory.
-	Dir string
-	// Invite is a line from `peernode invite`. Giving it again at later starts is harmless.
-	Invite string
-	// Listen defaults to TCP and QUIC on every interface, or only on loopback if every given peer is there.
-	// Port 0 means last time's port if it is free, and otherwise any.
-	Listen []string
-	// Announce adds addresses that the machine cannot see for itself, such as a forwarded port.
-	Announce []string
-	// Peers are where to find the network. One without /p2p/ID is taken to be the entry.
-	Peers []string
-	// Rotate is the time between a link's rotations. Zero means 30 seconds, stretched to stay within a budget.
-	Rotate time.Duration
-	// Threads for computing; zero means all cores.
-	Threads int
-	// Device is "cpu" (or empty), "gpu", or "auto" for a GPU if one can be used. A GPU needs the build tag llamacpp,
-	// and the node then runs this program a second time, as a worker that never reaches main.
-	Device string
-	// GPULayers is how many of the stage's layers go on the GPU; zero means as many as fit.
-	GPULayers int
-	// Memory bounds the shard, ports and caches, in bytes. Zero allows the caches 2 GiB.
-	Memory int64
-	// Wire is "q8" to send states in 8 bits, for a slow uplink. The default is "f16", or f32 with f32 shards.
-	Wire string
-	// Draft, in an entry, is a small model with the same tokenizer that guesses tokens: a Hugging Face name or a folder.
-	Draft string
-	// NoSpeculation stops an entry from guessing. It pays holders for its wrong guesses too.
-	NoSpeculation bool
-	// RPC is the URL of an Ethereum node, for a model that is paid for on a chain.
-	RPC string
-	// Payout is the Ethereum address to which earnings go. Empty keeps the last one.
-	Payout string
-	// Log defaults to none.
-	Log *slog.Logger
-	// Progress, unless nil, hears how many bytes of a download have arrived.
-	Progress func(done, total int64)
-}
+// How long a peer that leaves in order spends on its last payments and its DHT record.
+const farewellTimeout = 2 * time.Second
 
 // A Node is a running peer. Its methods are safe for concurrent use.
 type Node struct {
@@ -114,15 +65,15 @@ type Node struct {
 	starting string // what the peer is doing until it has a stage
 	stalled  bool   // that waits for another peer
 	draining bool
-	device   string // what it computes on, once it has a stage
 }
 
 // serving is the parts that need the shard, and so come later in a joiner.
 type serving struct {
-	stage *stage.Stage
-	links *links.Links
-	shelf *adapters.Shelf
-	entry *entry.Entry // nil in other holders
+	stage  *stage.Stage
+	device string // what the stage computes on
+	links  *links.Links
+	shelf  *adapters.Shelf
+	entry  *entry.Entry // nil in other holders
 }
 
 // Start joins if there is an invite, checks the folder, and begins to listen. A joiner then downloads its shard in the
@@ -135,7 +86,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	if err := n.confine(ctx); err != nil {
 		return nil, err
 	}
-	if err := n.checkDevice(ctx); err != nil {
+	if err := n.config.checkDevice(ctx); err != nil {
 		return nil, errors.Join(err, n.opened.Unwind())
 	}
 	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
@@ -157,31 +108,6 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	return n, nil
 }
 
-func (c Config) checked() (Config, error) {
-	switch {
-	case c.Dir == "":
-		return c, errors.New("no data folder is given; pass --dir")
-	case c.Rotate != 0 && c.Rotate < minRotate:
-		return c, fmt.Errorf("--rotate must be at least %s", minRotate)
-	case c.Threads < 0 || c.Threads > maxThreads:
-		return c, fmt.Errorf("--threads must be from 1 to %d, or 0 for all cores", maxThreads)
-	case c.Draft != "" && c.NoSpeculation:
-		return c, errors.New("--draft is for speculation; leave out it or --no-speculation")
-	case c.Payout != "":
-		payout, err := record.ParseAddress(c.Payout)
-		if err != nil {
-			return c, fmt.Errorf("--payout: %w", err)
-		}
-		c.Payout = payout.Hex()
-	}
-	c.Threads = cmp.Or(c.Threads, runtime.GOMAXPROCS(0))
-	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
-	_, listenErr := p2p.ParseAddrs(c.Listen)
-	_, announceErr := p2p.ParseAddrs(c.Announce)
-	_, peersErr := p2p.ParsePeers(c.Peers, "")
-	return c, errors.Join(listenErr, announceErr, peersErr)
-}
-
 func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	if err := links.CheckWire(n.config.Wire, n.self.Manifest.Quant); err != nil {
 		return err
@@ -194,6 +120,9 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 		return err
 	}
 	if err := n.connect(ctx, book); err != nil {
+		return err
+	}
+	if err := n.serveProtocols(ctx); err != nil {
 		return err
 	}
 	if len(missing) == 0 {
@@ -217,7 +146,7 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	return n.saveStatus(n.Status())
 }
 
-// connect starts everything that needs no shard.
+// connect opens the host, the roster, the DHT and the ledger.
 func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	m := n.self.Manifest
 	listen, _ := p2p.ParseAddrs(n.config.Listen) // checked has read both.
@@ -253,8 +182,13 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 		return err
 	}
 	n.opened.Push(n.ledger.Close)
+	return nil
+}
+
+// serveProtocols begins to answer the requests that need no shard.
+func (n *Node) serveProtocols(ctx context.Context) (err error) {
 	clock.Serve(n.host, time.Now)
-	join.ServeManifest(n.host, m)
+	join.ServeManifest(n.host, n.self.Manifest)
 	if n.versions, err = versions.Open(n.dir, n.self, n.host, n.members); err != nil {
 		return err
 	}

@@ -1,0 +1,133 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/transform"
+)
+
+// Status describes the peer now.
+func (n *Node) Status() Status {
+	s := stoppedStatus(n.self)
+	s.Updated, s.Addrs = time.Now().UTC(), n.host.Contact().Dialable()
+	s.Reach = string(n.host.Reach())
+	parts := n.parts()
+	if parts.links != nil {
+		n.describeLinks(&s, parts)
+		capacity := parts.stage.Capacity()
+		s.Device, s.CacheTokens = parts.device, parts.stage.Room()
+		s.Speed, s.CacheTokensUsed = capacity.Speed, s.CacheTokens-capacity.FreeTokens
+		for _, v := range parts.shelf.Served() {
+			s.Versions = append(s.Versions, v.Name)
+		}
+	}
+	totals := n.ledger.Totals()
+	s.Tokens, s.Earned, s.Spent = totals.Served, totals.Earned, totals.Spent
+	if n.ctx.Err() != nil {
+		if err := n.Err(); err != nil {
+			s.Why, s.Failed = "it stopped: "+printable.Line(err.Error()), true
+		}
+		return s.stopped()
+	}
+	if standing, err := n.members.Standing(n.self.ID); err == nil {
+		s.LeaseEnds = standing.LeaseEnds
+	}
+	for _, id := range n.members.Connected(custody.Member.IsEntry) {
+		s.Entries = append(s.Entries, id.String())
+	}
+	slices.Sort(s.Entries)
+	if n.holder != nil {
+		s.Why, s.Passing = n.describeHolder(&s, parts)
+	} else {
+		s.Why, s.Passing = n.describeEntry(&s, parts)
+	}
+	s.Running, s.Serving = true, s.Why == ""
+	return s
+}
+
+func (n *Node) describeLinks(s *Status, parts serving) {
+	view, rtts := parts.links.View(), map[transform.LinkID]time.Duration{}
+	for _, link := range parts.links.Report() {
+		rtts[link.ID] = link.RTT
+	}
+	s.Warnings = append(s.Warnings, view.Warnings...)
+	for _, link := range view.Links {
+		s.Links = append(s.Links, LinkStatus{
+			ID: link.ID.String(), Side: string(link.Side), Peer: link.Neighbour.String(), State: string(link.State), Verified: link.Verified,
+			Rotations: link.Rotations, Epoch: link.Epoch.String(), PeriodSeconds: link.Period.Seconds(), RTTSeconds: rtts[link.ID].Seconds(),
+		})
+	}
+}
+
+// ownReason is why a peer is not serving, as far as that lies with itself.
+func (n *Node) ownReason(parts serving) (why string, passing bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case n.draining:
+		return "it is finishing its sessions before it leaves", true
+	case parts.links == nil:
+		return "it is " + n.starting, !n.stalled
+	case parts.links.View().Stale:
+		return "this folder is a stale copy (a backup or a clone), which its neighbours refuse; run the newest copy, or join with a new invite and a new --dir", false
+	}
+	return "", false
+}
+
+func (n *Node) describeEntry(s *Status, parts serving) (why string, passing bool) {
+	if why, passing = n.ownReason(parts); parts.entry == nil {
+		return why, passing
+	}
+	holders, gap := parts.entry.Ring()
+	s.Failovers = parts.entry.Failovers()
+	s.Sessions, s.Audits = parts.entry.Sessions(), new(AuditStatus(parts.entry.Audits()))
+	if a := s.Audits; a.Disagreements > 0 && a.IsolatedHolders+a.IsolatedLinks == 0 {
+		s.Warnings = append(s.Warnings, "routes have disagreed and nobody could be blamed; audits need three operators at the faulty stage, and two at each other")
+	}
+	for _, h := range holders {
+		s.Holders = append(s.Holders, HolderStatus{Peer: h.ID.String(), Operator: h.Operator, Stage: h.Stage, Speed: h.Speed, Sessions: h.Sessions, Links: h.Links, Unused: h.Unused})
+	}
+	if why == "" && gap != nil {
+		why = gap.Error()
+	}
+	return why, passing
+}
+
+func (n *Node) describeHolder(s *Status, parts serving) (why string, passing bool) {
+	s.Sessions = n.holder.Sessions()
+	standing := n.holder.Standing()
+	own, passing := n.ownReason(parts)
+	isLive := func(side transform.Side) bool {
+		return slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.Side == string(side) && l.State == string(mesh.Live) })
+	}
+	lacks := func(side transform.Side) bool {
+		return !slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.Side == string(side) && l.State == string(mesh.Live) && l.Verified })
+	}
+	switch {
+	case own != "" && (parts.links != nil || len(standing.Entries) > 0):
+		return own, passing
+	case len(standing.Entries) == 0 && standing.Trouble != nil:
+		why = "it has no entry (stage 0): " + printable.Line(standing.Trouble.Error())
+	case len(standing.Entries) == 0:
+		why = "it is looking for an entry (stage 0)"
+	case !n.members.Leased(n.self.ID):
+		why = "it has no current lease; if this lasts, check this machine's clock and the entry's"
+	case len(standing.Unused) == len(standing.Entries):
+		why = "the entry does not use it: " + strings.Join(standing.Unused, "; ")
+	case lacks(transform.In) && !standing.OnCycle && (!isLive(transform.In) || isLive(transform.Out)): // Nothing is verified while the other side has a gap.
+		why = fmt.Sprintf("it has no live, verified link from stage %d; check that a holder of that stage, and of every other, is running", s.Stage-1)
+	case lacks(transform.Out) && !standing.OnCycle:
+		why = fmt.Sprintf("it has no live, verified link to stage %d; check that a holder of that stage, and of every other, is running", (s.Stage+1)%s.Stages)
+	case !standing.OnCycle:
+		why = "its links make no cycle through an entry; `peernode status` on the entry names the gap"
+	case lacks(transform.In) || lacks(transform.Out):
+		return "an entry is verifying its links", true
+	}
+	return why, false
+}
