@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"time"
 
@@ -80,8 +81,7 @@ func ReadStatus(ctx context.Context, dir string) (Status, error) {
 	}
 	stopped := stoppedStatus(self)
 	for {
-		var s Status
-		err := folder.Dir(dir).Read(folder.Status, &s)
+		s, err := loadStatus(folder.Dir(dir))
 		switch age := time.Since(s.Updated).Abs(); {
 		case errors.Is(err, fs.ErrNotExist):
 			return stopped, nil
@@ -95,4 +95,13 @@ func ReadStatus(ctx context.Context, dir string) (Status, error) {
 			return Status{}, ctx.Err()
 		}
 	}
+}
+
+// loadStatus takes an empty file for none: the file is never synced, so a power cut can leave it empty.
+func loadStatus(dir folder.Dir) (s Status, err error) {
+	if info, err := os.Stat(dir.Path(folder.Status)); err == nil && info.Size() == 0 {
+		return s, fs.ErrNotExist
+	}
+	err = dir.Read(folder.Status, &s)
+	return s, err
 }
