@@ -113,7 +113,8 @@ func (l *leases) renew(h holder) {
 	l.holders.touch()
 }
 
-// passOn sends new revocations to the holders, and reports whether there were any. Each holder caught up as it connected.
+// passOn sends new revocations to the holders, and reports whether there were any. It sends each once, since a holder
+// catches up by itself as it connects and at each lease.
 func (l *leases) passOn(holders []holder) bool {
 	news := l.members.Revocations()[l.passedOn:]
 	l.passedOn += len(news)
