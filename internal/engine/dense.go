@@ -31,6 +31,9 @@ func (d Dense) T() Dense {
 	return Dense{Rows: d.Cols, Cols: d.Rows, Values: d.Values, rowStep: d.colStep, colStep: d.rowStep}
 }
 
+// ColumnsFrom returns a view of the columns from first on.
+func (d Dense) ColumnsFrom(first int) Dense { return d.block(0, first, d.Rows, d.Cols-first) }
+
 func (d Dense) block(row, col, rows, cols int) Dense {
 	d.Rows, d.Cols, d.Values = rows, cols, d.Values[row*d.rowStep+col*d.colStep:]
 	return d

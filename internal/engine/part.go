@@ -1,10 +1,11 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -34,25 +35,26 @@ func OpenEnds(path string, c model.Config, layers model.Range, quant model.Quant
 	return s, err
 }
 
+// OpenFirst loads only a shard's first count layers, and an entry's embedding and head. In an entry count may be 0.
+func OpenFirst(path string, c model.Config, layers model.Range, quant model.Quant, count int, pool *Pool) (*Stage, error) {
+	s, err := openPart(path, c, layers, quant, pool, func(name string) bool { return LayerOf(name) >= count })
+	if err == nil {
+		s.entry, s.weights.layers = layers.Entry(), s.weights.layers[:count]
+		s.setLayout(newPageLayout(c, model.Range{End: count}, quant))
+	}
+	return s, err
+}
+
 func openPart(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool, skip func(name string) bool) (*Stage, error) {
 	return newStage(c, model.Range{End: 1}, quant, pool, func(quant model.Quant) (*weights, error) {
 		return loadWeights(path, c, layers, quant, skip)
 	})
 }
 
-// Inputs returns what a layer's matrices read in the last Forward: query, key and value; then output; then gate
-// and up; then down. They have a row for each token, and last until the tape is used again.
-func (t *Tape) Inputs(index int) [4]Dense {
-	c, pool, r := &t.stage.config, t.stage.pool, &t.layers[index]
-	t.input = append(append(t.input[:0], r.start...), r.middle...)
-	for row := range slices.Chunk(t.input, c.Width) {
-		pool.tier.Normalise(row, row, c.NormEps)
+// ReadShard checks a shard as Open does, and lends its tensors to use.
+func ReadShard(path string, c model.Config, layers model.Range, quant model.Quant, use func(map[string]gguf.Tensor) error) error {
+	if err := errors.Join(c.Validate(), layers.Validate(c)); err != nil {
+		return err
 	}
-	return [...]Dense{
-		AsRows(t.input[:len(r.start)], c.Width), AsRows(r.attended, c.Heads*c.HeadDim),
-		AsRows(t.input[len(r.start):], c.Width), AsRows(t.pass.gating.forward(pool, r), c.FFN),
-	}
+	return readShard(path, c, layers, quant, func(_ *loader, tensors map[string]gguf.Tensor) error { return use(tensors) })
 }
-
-// ColumnsFrom returns a view of the columns from first on.
-func (d Dense) ColumnsFrom(first int) Dense { return d.block(0, first, d.Rows, d.Cols-first) }

@@ -1,5 +1,12 @@
 package engine
 
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gimbal/gimbal/internal/model"
+)
+
 // A Runner is what serving needs of an engine. Stage is the one in Go, and its methods state the rules.
 type Runner interface {
 	NewCache() Cache
@@ -22,4 +29,33 @@ type Span struct {
 	Cache Cache
 	// Position is that of the first token. It is at most Cache.Len(); a lower one rolls the cache back.
 	Position, Count int
+}
+
+// CheckBatch says why Forward must refuse a batch. owns recognises the runner's caches.
+func CheckBatch(c model.Config, batch []Span, x []float32, owns func(Cache) bool) error {
+	tokens := 0
+	for i, span := range batch {
+		if !owns(span.Cache) {
+			return errors.New("a span needs a cache from this stage's NewCache")
+		}
+		if err := checkPosition(span.Position, span.Cache.Len()); err != nil {
+			return err
+		}
+		if span.Count < 0 || span.Count > c.Context-span.Position {
+			return fmt.Errorf("%d tokens from position %d do not fit the model's context of %d", span.Count, span.Position, c.Context)
+		}
+		for _, earlier := range batch[:i] {
+			if earlier.Cache == span.Cache {
+				return errors.New("a cache appears twice in one batch: join its spans, or send them in turn")
+			}
+		}
+		tokens += span.Count
+	}
+	return checkSize("hidden states", x, tokens, c.Width)
+}
+
+// CheckLogits says why Logits must refuse its arguments.
+func CheckLogits(c model.Config, x, logits []float32) error {
+	rows := len(x) / c.Width
+	return errors.Join(checkSize("hidden states", x, rows, c.Width), checkSize("logits", logits, rows, c.Vocab))
 }

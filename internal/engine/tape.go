@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/model"
@@ -116,6 +117,20 @@ func (t *Tape) forwardLayer(index int, x []float32) {
 	keepNarrow(atGate)
 	p.write(index, atDown, hidden, x)
 	keepNarrow(atDown)
+}
+
+// Inputs returns what a layer's matrices read in the last Forward: query, key and value; then output; then gate
+// and up; then down. They have a row for each token, and last until the tape is used again.
+func (t *Tape) Inputs(index int) [4]Dense {
+	c, pool, r := &t.stage.config, t.stage.pool, &t.layers[index]
+	t.input = append(append(t.input[:0], r.start...), r.middle...)
+	for row := range slices.Chunk(t.input, c.Width) {
+		pool.tier.Normalise(row, row, c.NormEps)
+	}
+	return [...]Dense{
+		AsRows(t.input[:len(r.start)], c.Width), AsRows(r.attended, c.Heads*c.HeadDim),
+		AsRows(t.input[len(r.start):], c.Width), AsRows(t.pass.gating.forward(pool, r), c.FFN),
+	}
 }
 
 // letServe waits for a serving pass in progress, whose many small jobs would each wait behind one of a tape's large ones.

@@ -234,3 +234,10 @@ func (l *loader) pack() (mmap.MMap, error) {
 	}
 	return memory, nil
 }
+
+// LayerOf returns the number, within its shard, of the layer that a tensor belongs to, or -1.
+func LayerOf(name string) int {
+	layer := -1
+	_, _ = fmt.Sscanf(name, "blk.%d.", &layer) // Any other name leaves it.
+	return layer
+}

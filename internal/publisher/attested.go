@@ -2,7 +2,6 @@ package publisher
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/attest"
-	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
 )
@@ -57,10 +54,4 @@ func parsePolicy(data []byte) (*manifest.Policy, error) {
 		return nil, err
 	}
 	return policy, policy.Validate()
-}
-
-// answers reports whether a holder can be reached and, if it claims to be a VM, proves it.
-func (p *Publisher) answers(ctx context.Context, holder custody.Member) bool {
-	verifier := attest.Verifier{Manifest: p.Manifest, Roots: p.roots}
-	return p.host.Dial(ctx, holder.ID) == nil && (!holder.Attested || verifier.Challenge(ctx, p.host, holder.ID) == nil)
 }

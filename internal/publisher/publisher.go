@@ -7,15 +7,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/text/cases"
-	"golang.org/x/text/runes"
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/gimbal/gimbal/internal/attest"
 	"github.com/gimbal/gimbal/internal/custody"
@@ -23,17 +18,13 @@ import (
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/p2p"
-	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/signed"
 	"github.com/gimbal/gimbal/internal/undo"
 )
 
-const (
-	// Several invites may be written at once, and they take turns.
-	lockPatience = 30 * time.Second
-	maxOperator  = 64 // bytes
-)
+// Several invites may be written at once, and they take turns.
+const lockPatience = 30 * time.Second
 
 // book is the publisher's memory.
 type book struct {
@@ -154,49 +145,8 @@ func (p *Publisher) survey(ctx context.Context) ([]directory.Holder, error) {
 	return holders, err
 }
 
-// cleanOperator gives one spelling to the ways in which a name may be typed.
-func cleanOperator(name string) (string, error) {
-	visible := runes.Remove(runes.In(unicode.Cf)).String(name)
-	clean := cases.Fold().String(norm.NFKC.String(printable.Line(visible)))
-	if len(clean) > maxOperator || clean == "" && strings.TrimSpace(name) != "" {
-		return "", fmt.Errorf("an operator's name must be printable and at most %d bytes", maxOperator)
-	}
-	return clean, nil
+// answers reports whether a holder can be reached and, if it claims to be a VM, proves it.
+func (p *Publisher) answers(ctx context.Context, holder custody.Member) bool {
+	verifier := attest.Verifier{Manifest: p.Manifest, Roots: p.roots}
+	return p.host.Dial(ctx, holder.ID) == nil && (!holder.Attested || verifier.Challenge(ctx, p.host, holder.ID) == nil)
 }
-
-// stageOf returns the stage that an operator has ever been offered.
-func (p *Publisher) stageOf(operator string) (stage int, ok bool) {
-	for _, invite := range p.book.Invites {
-		if operator != "" && invite.Operator == operator && invite.Role == custody.Holder {
-			return invite.Stage, true
-		}
-	}
-	return 0, false
-}
-
-func (p *Publisher) checkStage(operator string, stage int) error {
-	m := p.Manifest
-	if !m.HasStage(stage) {
-		return fmt.Errorf("there is no stage %d; this model has stages 0 to %d", stage, len(m.Stages)-1)
-	}
-	if m.IsAttested(stage) { // Its operator sees nothing of it.
-		return nil
-	}
-	if held, ok := p.stageOf(operator); ok && held != stage {
-		return fmt.Errorf("operator %q has stage %d and keeps it for good, since whoever holds two stages can join them; use --stage %d", operator, held, held)
-	}
-	if stage == 0 && m.Shielded && operator != "" && operator != ownOperator {
-		return errors.New("the entry is shielded, so only the publisher's own machines may hold it; leave out --operator")
-	}
-	return nil
-}
-
-func founderName(stage int) string {
-	if stage == 0 {
-		return ownOperator
-	}
-	return fmt.Sprintf("founder-%d", stage)
-}
-
-// ownOperator is the operator of a shielded entry.
-const ownOperator = "publisher"

@@ -1,11 +1,9 @@
 package publisher
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -13,7 +11,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/atomicfile"
 	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/manifest"
 )
 
 const siteName = ".unfinished"
@@ -61,21 +58,4 @@ func (s *site) finish() error {
 func (s *site) abandon() {
 	_ = s.unlock()
 	_ = os.RemoveAll(s.work)
-}
-
-// createFile makes a new private file, and describes what has reached the disk.
-func createFile(path string, write func(io.Writer) error) (manifest.Content, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return manifest.Content{}, err
-	}
-	defer func() { _ = file.Close() }()
-	buffered := bufio.NewWriterSize(file, 1<<20)
-	if err = write(buffered); err == nil {
-		err = errors.Join(buffered.Flush(), file.Sync())
-	}
-	if err != nil {
-		return manifest.Content{}, err
-	}
-	return manifest.Describe(io.NewSectionReader(file, 0, 1<<62))
 }

@@ -1,10 +1,13 @@
 package publisher
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -77,4 +80,21 @@ func (s *source) writeShard(ctx context.Context, dir folder.Dir, d manifest.Desc
 			progress.report(fmt.Sprintf("writing stage %d", stage), done, total)
 		})
 	})
+}
+
+// createFile makes a new private file, and describes what has reached the disk.
+func createFile(path string, write func(io.Writer) error) (manifest.Content, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return manifest.Content{}, err
+	}
+	defer func() { _ = file.Close() }()
+	buffered := bufio.NewWriterSize(file, 1<<20)
+	if err = write(buffered); err == nil {
+		err = errors.Join(buffered.Flush(), file.Sync())
+	}
+	if err != nil {
+		return manifest.Content{}, err
+	}
+	return manifest.Describe(io.NewSectionReader(file, 0, 1<<62))
 }

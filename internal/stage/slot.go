@@ -164,3 +164,9 @@ func (t *Slot) Forward(position int, x []float32) error {
 	t.job.prefill = !t.decoding
 	return s.run(&t.job)
 }
+
+// Embed returns the tokens' embeddings, which last until the slot's next Embed. Only the entry has them.
+func (t *Slot) Embed(tokens []int32) ([]float32, error) {
+	x := t.embedded.Rows(len(tokens), t.stage.width)
+	return x, t.stage.engine.Embed(tokens, x)
+}

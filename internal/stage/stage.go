@@ -2,7 +2,6 @@
 package stage
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -10,7 +9,6 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/xslices"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -101,35 +99,4 @@ func (s *Stage) TokenTime() (usual, least time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.queue.pace.token + s.queue.pace.head, s.queue.pace.fastest
-}
-
-// Embed returns the tokens' embeddings, which last until the slot's next Embed. Only the entry has them.
-func (t *Slot) Embed(tokens []int32) ([]float32, error) {
-	x := t.embedded.Rows(len(tokens), t.stage.width)
-	return x, t.stage.engine.Embed(tokens, x)
-}
-
-// A Head applies the entry's head for one goroutine.
-type Head struct {
-	stage  *Stage
-	job    job
-	logits []float32
-}
-
-// HeadRows is the most states that a Head takes at once. So many cost little more than one.
-const HeadRows = 4
-
-// NewHead returns a Head, which needs no closing.
-func (s *Stage) NewHead() *Head { return &Head{stage: s} }
-
-// Logits returns a row for each state. They last until the next call.
-func (h *Head) Logits(states []float32) ([]float32, error) {
-	s := h.stage
-	rows := len(states) / s.width
-	if rows < 1 || rows > HeadRows || len(states) != rows*s.width {
-		return nil, errors.New("the head takes a few whole states")
-	}
-	h.logits = xslices.Resize(h.logits, rows*s.vocab)
-	h.job.span.Count, h.job.x, h.job.logits = rows, states, h.logits
-	return h.logits, s.run(&h.job)
 }
