@@ -58,6 +58,13 @@ func (t Tolerance) agree(a, b Trace) bool {
 	return each != nil && median(each) <= t.Typical
 }
 
+// Check holds two traces of one length, which is not zero, to both bounds. It returns their largest distance too.
+func (t Tolerance) Check(a, b Trace) (worst float64, ok bool) {
+	each := distances(a, b)
+	worst = slices.Max(each)
+	return worst, median(each) <= t.Typical && worst <= t.Worst
+}
+
 // A Comparison follows two routes through an answer, a token at a time.
 type Comparison struct {
 	Tolerance

@@ -2,7 +2,6 @@
 package draft
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/hub"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/shard"
@@ -83,14 +81,8 @@ func (m *Model) checkTokenizer(source string, dir folder.Dir) error {
 
 // load goes through a shard at path, which it removes.
 func load(ctx context.Context, checkpoint *model.Checkpoint, layers model.Range, path string, pool *engine.Pool) (*engine.Stage, error) {
-	file, err := os.Create(path)
-	if err != nil {
-		return nil, err
-	}
 	defer func() { _ = os.Remove(path) }()
-	buffered := bufio.NewWriterSize(file, 1<<20)
-	basis := haar.New([32]byte{}, checkpoint.Config.Width) // The model is public, so any will do.
-	if err := errors.Join(shard.Write(ctx, buffered, checkpoint, layers, basis, model.Q8_0, nil), buffered.Flush(), file.Close()); err != nil {
+	if err := shard.WriteWhole(ctx, path, checkpoint, model.Q8_0, nil); err != nil {
 		return nil, err
 	}
 	return engine.Open(path, checkpoint.Config, layers, model.Q8_0, pool)

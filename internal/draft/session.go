@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/sample"
-	"github.com/gimbal/gimbal/internal/speculate"
 	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 // A Session is the speculate.Model of one answer.
@@ -49,7 +49,7 @@ func (s *Session) Forget() { s.model.stage.Forget(s.key) }
 
 // Unread implements speculate.Model. The last token is always read again, for its state.
 func (s *Session) Unread(text []int32) int {
-	return len(text) - speculate.CommonPrefix(s.read, text[:len(text)-1])
+	return len(text) - xslices.CommonPrefix(s.read, text[:len(text)-1])
 }
 
 // Read implements speculate.Model.

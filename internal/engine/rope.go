@@ -17,7 +17,7 @@ type rope struct {
 }
 
 func newRope(c model.Config) rope {
-	return rope{frequencies: c.RopeFrequencies(), halves: c.Architecture == model.Qwen2 || c.Architecture == model.Qwen3}
+	return rope{frequencies: c.RopeFrequencies(), halves: c.RopeHalves()}
 }
 
 func (r *rope) plan(tokens []token) {

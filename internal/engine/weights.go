@@ -1,11 +1,9 @@
 package engine
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"os"
 	"slices"
 	"strings"
@@ -177,9 +175,7 @@ func (l *loader) vector(name string, n int) []float32 {
 func (l *loader) floats(name string, n int) []float32 {
 	data := l.take(gguf.Info{Name: name, Type: gguf.F32, Rows: 1, Cols: n}).Data
 	values := make([]float32, len(data)/4)
-	for i := range values {
-		values[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
-	}
+	gguf.F32.Decode(values, data)
 	return values
 }
 

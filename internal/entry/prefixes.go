@@ -11,8 +11,8 @@ import (
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/draft"
 	"github.com/gimbal/gimbal/internal/links"
-	"github.com/gimbal/gimbal/internal/speculate"
 	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 const (
@@ -118,7 +118,7 @@ func (c *prefixes) take(o owner, prompt []int32) *prefix {
 			continue
 		}
 		// The last token is computed again, for its state.
-		if shared := speculate.CommonPrefix(p.tokens, prompt[:len(prompt)-1]); shared > most && (doomed || 2*shared >= len(p.tokens)) {
+		if shared := xslices.CommonPrefix(p.tokens, prompt[:len(prompt)-1]); shared > most && (doomed || 2*shared >= len(p.tokens)) {
 			best, most = at, shared
 		}
 		doomed = false

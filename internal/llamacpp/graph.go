@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"github.com/gimbal/gimbal/internal/gguf"
-	"github.com/gimbal/gimbal/internal/model"
 )
 
 // The operations and their order are those that llama.cpp uses for these models, since its back ends look for them
@@ -53,7 +52,7 @@ func (p *part) turned(g *program, l layer, name string, heads int, x tensor) ten
 		x = ggml.Mul(a, ggml.RMSNorm(a, x, float32(c.NormEps)), l.weights[name+"_norm.weight"])
 	}
 	mode := int32(ropeAdjacent)
-	if c.Architecture == model.Qwen2 || c.Architecture == model.Qwen3 {
+	if c.RopeHalves() {
 		mode = ropeHalves
 	}
 	// The last five turn YaRN off.

@@ -65,12 +65,7 @@ func feed(r engine.Runner, x []float32, width int) error {
 
 // compare allows what audits do.
 func compare(what string, got, want []float32, width int, tolerance audit.Tolerance) error {
-	var each []float64
-	for at := 0; at < len(want); at += width {
-		each = append(each, audit.Distance(got[at:][:width], want[at:][:width]))
-	}
-	slices.Sort(each)
-	if worst := each[len(each)-1]; each[len(each)/2] > tolerance.Typical || worst > tolerance.Worst {
+	if worst, ok := tolerance.Check(slices.Collect(slices.Chunk(got, width)), slices.Collect(slices.Chunk(want, width))); !ok {
 		return fmt.Errorf("its results for the %s are wrong, by a relative error of up to %.2g; %s", what, worst, driverAdvice)
 	}
 	return nil

@@ -80,6 +80,10 @@ func (c Config) Validate() error {
 	return nil
 }
 
+// RopeHalves reports whether, in a GGUF file of this family, RoPE pairs a value from each half of a head.
+// Otherwise it pairs neighbours, and the rows of Q and K are interleaved to suit.
+func (c Config) RopeHalves() bool { return c.Architecture == Qwen2 || c.Architecture == Qwen3 }
+
 func unsupportedArchitecture(name string) error {
 	return fmt.Errorf("architecture %.60q is not supported; choose a llama, mistral, qwen2 or qwen3 model", name)
 }

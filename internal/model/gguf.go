@@ -119,7 +119,7 @@ func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
 		if err != nil {
 			return err
 		}
-		if c.Config.Architecture == Llama && (strings.Contains(name, ".attn_q.") || strings.Contains(name, ".attn_k.")) {
+		if !c.Config.RopeHalves() && (strings.Contains(name, ".attn_q.") || strings.Contains(name, ".attn_k.")) {
 			t.interleaved = c.Config.HeadDim
 		}
 		c.tensors[weight.Name] = t

@@ -116,7 +116,7 @@ func (l layout) layer(index int) []recipe {
 	}
 	writer := func(cols int) recipe { return recipe{rows: l.Width, cols: cols, writes: true} }
 	pairRows := 0
-	if l.architecture() == model.Llama {
+	if !l.RopeHalves() {
 		pairRows = l.HeadDim
 	}
 

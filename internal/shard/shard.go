@@ -2,6 +2,7 @@
 package shard
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -30,8 +31,9 @@ func WriteWhole(ctx context.Context, path string, ckpt *model.Checkpoint, quant 
 	if err != nil {
 		return err
 	}
-	c := ckpt.Config
-	return errors.Join(Write(ctx, file, ckpt, model.Range{End: c.Layers}, haar.New([32]byte{}, c.Width), quant, progress), file.Close())
+	c, buffered := ckpt.Config, bufio.NewWriterSize(file, 1<<20)
+	err = Write(ctx, buffered, ckpt, model.Range{End: c.Layers}, haar.New([32]byte{}, c.Width), quant, progress)
+	return errors.Join(err, buffered.Flush(), file.Close())
 }
 
 func (b *builder) write(ctx context.Context, w io.Writer, layers model.Range, quant model.Quant, progress func(done, total int64)) error {

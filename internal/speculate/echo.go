@@ -1,7 +1,5 @@
 package speculate
 
-import "github.com/gimbal/gimbal/internal/xslices"
-
 const (
 	// A match is of the last two tokens at least, and is not followed back further than longestMatch.
 	longestMatch  = 12
@@ -55,6 +53,3 @@ func (e *echoes) find(text []int32, last echo) (best echo) {
 	}
 	return best
 }
-
-// CommonPrefix counts the tokens with which two texts begin alike.
-func CommonPrefix(a, b []int32) int { return xslices.CommonPrefix(a, b) }

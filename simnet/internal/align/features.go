@@ -85,7 +85,7 @@ func splitByFrequency(c model.Config, m dense.Matrix) (slow, fast dense.Matrix) 
 	slow, fast = m.Clone(), m.Clone()
 	for row := range m.Rows {
 		pair := row % (c.HeadDim / 2)
-		if c.Architecture == model.Llama || c.Architecture == model.Mistral {
+		if !c.RopeHalves() {
 			pair = row % c.HeadDim / 2
 		}
 		if pair < c.HeadDim/4 {

@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/shard"
 )
@@ -26,7 +25,7 @@ func Open(ctx context.Context, dir string, quant model.Quant, pool *engine.Pool,
 	defer func() { _ = os.Remove(file.Name()) }()
 	c := checkpoint.Config
 	all := model.Range{End: c.Layers}
-	if err := errors.Join(shard.Write(ctx, file, checkpoint, all, haar.New([32]byte{}, c.Width), quant, progress), file.Close()); err != nil {
+	if err := errors.Join(file.Close(), shard.WriteWhole(ctx, file.Name(), checkpoint, quant, progress)); err != nil {
 		return nil, err
 	}
 	return engine.Open(file.Name(), c, all, quant, pool)
