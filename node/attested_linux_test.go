@@ -197,7 +197,7 @@ func TestASponsorChecksTheReportItself(t *testing.T) {
 		tenancy, err := custody.NewTenancy(entry.Key, entry.Grant, self.Member, "", time.Now().Add(time.Hour))
 		must(t, err)
 		download := transfer.Download{
-			Host: host, Path: filepath.Join(t.TempDir(), "shard"), Content: a.Manifest.Stages[2].Shard, Progress: func(int64, int64) {},
+			Host: host, Path: filepath.Join(t.TempDir(), "shard"), Content: a.Manifest.Stages[2].Shard,
 			Credential: func() custody.Credential { return custody.Credential{Grant: self.Grant, Tenancy: &tenancy} },
 		}
 		return download.Fetch(t.Context(), []peer.ID{sponsor[0].ID})

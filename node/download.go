@@ -23,7 +23,7 @@ func (n *Node) checkFiles() (missing []transfer.File, err error) {
 	if _, err := stage.CacheTokens(m, n.self.Stage, n.config.Memory); err != nil {
 		return nil, err
 	}
-	files := []transfer.File{{Name: folder.Shard, Content: m.Stages[n.self.Stage].Shard}}
+	files := []transfer.File{{Name: folder.Shard, Content: n.self.Held().Shard}}
 	if n.self.IsEntry() {
 		files = append(files, transfer.File{Name: folder.Text, Content: m.Text})
 	}
@@ -57,7 +57,7 @@ func (n *Node) downloadAndServe(files []transfer.File) error {
 func (n *Node) download(f transfer.File) error {
 	download := transfer.Download{
 		Host: n.host, Path: n.dir.Path(f.Name), Content: f.Content,
-		Credential: func() custody.Credential { return n.members.Credential(n.self.ID) },
+		Credential: n.members.OwnCredential,
 		Progress: func(done, total int64) {
 			n.setStarting(false, "downloading %s: %d%%", f.Name, 100*done/total)
 			if n.config.Progress != nil && f.Name == folder.Shard {

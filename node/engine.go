@@ -68,7 +68,7 @@ func (n *Node) openStage(pool *engine.Pool) (_ *stage.Stage, device string, err 
 	if err != nil {
 		return nil, "", err
 	}
-	shard := llamacpp.Shard{Path: n.dir.Path(folder.Shard), Config: m.Config, Layers: m.Stages[number].Layers, Quant: m.Quant}
+	shard := llamacpp.Shard{Path: n.dir.Path(folder.Shard), Config: m.Config, Layers: n.self.Held().Layers, Quant: m.Quant}
 	device = "CPU"
 	if n.config.Device != deviceCPU {
 		gpu, err := n.openOnGPU(shard, room, pool)

@@ -96,8 +96,7 @@ type AuditStatus struct {
 }
 
 func stoppedStatus(self folder.Membership) Status {
-	m := self.Manifest
-	held := m.Stages[self.Stage]
+	m, held := self.Manifest, self.Held()
 	return Status{
 		Peer: self.ID.String(), Model: m.Name, ModelCID: m.CID.String(), Operator: self.Operator,
 		Stage: self.Stage, Stages: len(m.Stages), ShardCID: held.Shard.CID.String(), Layers: [2]int{held.Layers.First, held.Layers.End - 1},

@@ -50,7 +50,7 @@ func (s *Shelf) Served() []versions.Version {
 func (s *Shelf) place() training.Place {
 	self := s.Pieces.Self
 	m := self.Manifest
-	return training.Place{Config: m.Config, Layers: m.Stages[self.Stage].Layers, Number: self.Stage, Stages: len(m.Stages)}
+	return training.Place{Config: m.Config, Layers: self.Held().Layers, Number: self.Stage, Stages: len(m.Stages)}
 }
 
 func (s *Shelf) refuseGPU() error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -106,7 +105,7 @@ func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
 	if err := r.waitServing(ctx, 2); err != nil {
 		return nil, err
 	}
-	invite, err := r.invite(ctx, publisher.Offer{Role: custody.Client, Credit: new(uint64(math.MaxInt64 >> 10))})
+	invite, err := r.invite(ctx, publisher.Offer{Role: custody.Client, Credit: new(swarm.AmpleCredit)})
 	if err != nil {
 		return nil, err
 	}

@@ -6,8 +6,6 @@ import (
 	"io"
 	"strings"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/printable"
@@ -35,7 +33,7 @@ func writeRing(out io.Writer, s *swarm.Swarm) {
 				links, period = append(links, fmt.Sprintf("%s (%d)", to.Name, link.Rotations)), max(period, link.PeriodSeconds)
 			}
 		}
-		console.Printf(w, "%s\t%s\t%s\t%s\t%.0f\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, humanize.Bytes(uint64(m.Stages[peer.Stage].Shard.Bytes)), status.Speed, strings.Join(links, ", "))
+		console.Printf(w, "%s\t%s\t%s\t%s\t%.0f\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, printable.Size(m.Stages[peer.Stage].Shard.Bytes), status.Speed, strings.Join(links, ", "))
 	}
 	console.Printf(w, "\nEach link's two ends change their secret every %.3g s.\n\n", period)
 	_ = w.Flush()

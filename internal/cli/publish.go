@@ -7,13 +7,13 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/internal/publisher"
 )
 
@@ -100,7 +100,7 @@ func writePublication(out io.Writer, o publisher.Options, m *manifest.Manifest) 
 		if i == 0 && m.Shielded && !m.IsAttested(0) {
 			custody = "shielded"
 		}
-		console.Printf(w, "%d\t%d-%d\t%s\t%s\t%s\n", i, stage.Layers.First, stage.Layers.End-1, humanize.Bytes(uint64(stage.Shard.Bytes)), custody, publisher.StageDir(o.Out, i))
+		console.Printf(w, "%d\t%d-%d\t%s\t%s\t%s\n", i, stage.Layers.First, stage.Layers.End-1, printable.Size(stage.Shard.Bytes), custody, publisher.StageDir(o.Out, i))
 	}
 	writeFounders(w, m)
 	if o.Recovery == "" {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/directory"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/join"
@@ -120,10 +119,7 @@ func (c *Client) loadText(ctx context.Context, dir folder.Dir) (err error) {
 		if err != nil {
 			return err
 		}
-		download := transfer.Download{
-			Host: c.host, Path: path, Content: c.Manifest.Text, Progress: func(int64, int64) {},
-			Credential: func() custody.Credential { return c.members.Credential(c.self.ID) },
-		}
+		download := transfer.Download{Host: c.host, Path: path, Content: c.Manifest.Text, Credential: c.members.OwnCredential}
 		if err := download.Fetch(ctx, []peer.ID{entry}); err != nil {
 			return fmt.Errorf("fetching the tokenizer: %w", err)
 		}

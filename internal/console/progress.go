@@ -27,9 +27,9 @@ func NewMeter(w io.Writer) *Meter { return &Meter{w: w, terminal: IsTerminal(w)}
 
 // Bytes reports on a step that is measured in bytes. The total is 0 if it is unknown.
 func (m *Meter) Bytes(step string, done, total int64) {
-	size := humanize.Bytes(uint64(max(done, 0)))
+	size := printable.Size(done)
 	if total > 0 {
-		size = "of " + humanize.Bytes(uint64(total))
+		size = "of " + printable.Size(total)
 	}
 	m.show(step, done, total, " "+size)
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/gimbal/gimbal/internal/llamacpp"
 )
 
@@ -40,5 +38,5 @@ func judgeDevice(f Facts) []Finding {
 	case gpu.Device.Name == "":
 		return nil
 	}
-	return found(OK, "", "%s can be used, with %s free", gpu.Device, humanize.Bytes(uint64(max(gpu.Device.Free, 0))))
+	return found(OK, "", "%s can be used, with %s free", gpu.Device, size(gpu.Device.Free))
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/node"
 )
@@ -31,9 +32,9 @@ type Role string
 // The roles. A folder that has not joined, or cannot be read, has none.
 const (
 	NoRole    Role = ""
-	Entry     Role = "entry"
-	Holder    Role = "holder"
-	Client    Role = "client"
+	Entry          = Role(ledger.Entry)
+	Holder         = Role(ledger.Holder)
+	Client         = Role(ledger.Client)
 	Publisher Role = "publisher"
 )
 

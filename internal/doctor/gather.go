@@ -20,6 +20,7 @@ import (
 	"github.com/gimbal/gimbal/internal/clock"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/transfer"
@@ -75,15 +76,8 @@ func readMembership(dir folder.Dir, about *Folder) (self folder.Membership, err 
 		if _, self.ID, err = dir.Key(); err == nil {
 			self.Manifest, err = dir.Manifest()
 		}
-	} else {
-		switch self, err = dir.Membership(); {
-		case self.IsClient():
-			role = Client
-		case self.IsEntry():
-			role = Entry
-		default:
-			role = Holder
-		}
+	} else if self, err = dir.Membership(); err == nil {
+		role = Role(ledger.RoleOf(self.Member))
 	}
 	if err == nil {
 		about.Role, about.Model, about.Stage, about.Lease = role, self.Manifest.Name, self.Stage, self.Manifest.Lease
@@ -94,7 +88,7 @@ func readMembership(dir folder.Dir, about *Folder) (self folder.Membership, err 
 // readStage returns what is damaged.
 func readStage(ctx context.Context, dir folder.Dir, self folder.Membership, f *Facts) error {
 	m := self.Manifest
-	shard, width := m.Stages[self.Stage].Shard, int64(m.Config.Width)
+	shard, width := self.Held().Shard, int64(m.Config.Width)
 	f.Memory.Least, f.Memory.Unlimited = stage.Memory(m, self.Stage)
 	f.Disk.Ports = portBytesPerCell * width * width
 	var statusErr error
@@ -102,7 +96,7 @@ func readStage(ctx context.Context, dir folder.Dir, self folder.Membership, f *F
 	err := transfer.Check(dir.Path(folder.Shard), shard)
 	if errors.Is(err, fs.ErrNotExist) {
 		err, f.Disk.Download = nil, shard.Bytes
-		if part, err := os.Stat(dir.Path(folder.Shard) + ".part"); err == nil {
+		if part, err := os.Stat(transfer.PartPath(dir.Path(folder.Shard))); err == nil {
 			f.Disk.Download -= min(part.Size(), shard.Bytes)
 		}
 	}

@@ -3,26 +3,25 @@ package doctor
 import (
 	"fmt"
 
-	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/ledger/store"
+	"github.com/gimbal/gimbal/internal/printable"
 )
 
 const (
-	// With less to spare, the ledger saves nothing.
-	leastDisk = 4 << 20
 	spareDisk = 200e6
 	// Even a stage of the demo's model is tight in less.
 	smallMemory = 500e6
 )
 
-func size(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
+func size(bytes int64) string { return printable.Size(bytes) }
 
 func judgeDisk(f Facts) []Finding {
 	const makeRoom = "free some space, or stop the peer and move its whole folder to a larger disk"
 	d := f.Disk
-	switch need := d.Download + d.Ports + leastDisk; {
+	switch need := d.Download + d.Ports + store.MinRoom; {
 	case d.Unwritable != nil:
 		return found(Problem, "run as the user who owns the folder, on a writable disk with room; or choose another --dir", "this user cannot write there: %v", d.Unwritable)
 	case d.Unknown != nil:

@@ -112,7 +112,7 @@ func TestNothingThatABadSponsorSendsReachesTheFile(t *testing.T) {
 	}
 	download := transfer.Download{
 		Host: joiner, Path: filepath.Join(t.TempDir(), "shard"), Content: content,
-		Credential: func() custody.Credential { return custody.Credential{} }, Progress: func(int64, int64) {},
+		Credential: func() custody.Credential { return custody.Credential{} },
 	}
 	bad := []peer.ID{
 		sponsor("always the first", func(int, []byte) ([]byte, error) { return data[:manifest.ChunkBytes], nil }),

@@ -91,7 +91,7 @@ func (g *guest) fetchShard(from string, stage int) string {
 	g.t.Helper()
 	download := transfer.Download{
 		Host: g.host, Path: g.t.TempDir() + "/shard", Content: g.Manifest.Stages[stage].Shard,
-		Credential: func() custody.Credential { return g.credential }, Progress: func(int64, int64) {},
+		Credential: func() custody.Credential { return g.credential },
 	}
 	err := download.Fetch(g.t.Context(), []peer.ID{g.locate(from)})
 	if err == nil {

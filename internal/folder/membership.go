@@ -96,6 +96,9 @@ type Membership struct {
 	Grant    custody.Grant
 }
 
+// Held returns the stage that a holder has. A client has none, and must not ask.
+func (m Membership) Held() manifest.Stage { return m.Manifest.Stages[m.Stage] }
+
 // Membership reads and checks the key, the manifest and the grant.
 func (d Dir) Membership() (Membership, error) {
 	key, id, err := d.Key()

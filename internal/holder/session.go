@@ -145,7 +145,7 @@ func (h *Holder) earn(entry peer.ID, tokens int) error {
 	if err := h.mayServe(entry); err != nil {
 		return err
 	}
-	return h.Ledger.Earn(entry, tokens, h.Self.Manifest.Stages[h.Self.Stage].Layers.Len())
+	return h.Ledger.Earn(entry, tokens, h.Self.Held().Layers.Len())
 }
 
 func (h *Holder) mayServe(entry peer.ID) error {

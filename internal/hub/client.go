@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/gimbal/gimbal/internal/backoff"
 )
 
 const (
@@ -72,8 +74,8 @@ func (r refusal) Error() string {
 	return fmt.Sprintf("HTTP %d %s", r.status, http.StatusText(r.status))
 }
 
-func refusalIn(err error) (r refusal) {
-	errors.As(err, &r)
+func refusalIn(err error) refusal {
+	r, _ := errors.AsType[refusal](err)
 	return r
 }
 
@@ -135,10 +137,8 @@ func (c *client) retry(ctx context.Context, attempt func() (advanced bool, err e
 		if !isTransient(err) || failures == maxAttempts || total == maxResumes {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, c.firstRetry*time.Duration(failures*failures), nil) {
 			return ctx.Err()
-		case <-time.After(c.firstRetry * time.Duration(failures*failures)):
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/gimbal/gimbal/internal/backoff"
 )
 
 const (
@@ -140,10 +142,8 @@ func (j job) await(ctx context.Context, lock *flock.Flock, file remoteFile, part
 			return err
 		}
 		j.progress(file.name, sizeOf(partial), max(file.size, 0))
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, lockPoll, nil) {
 			return ctx.Err()
-		case <-time.After(lockPoll):
 		}
 	}
 	return fmt.Errorf("another program has held %s for %v: stop it and try again", lock.Path(), maxLockWait)

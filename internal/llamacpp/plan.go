@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/printable"
 )
 
 const (
@@ -100,13 +99,12 @@ func (c costs) place(free int64, layers, room int) (Placement, error) {
 	for p.Layers > 0 && c.of(p) > free {
 		p.Layers--
 	}
-	size := func(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
 	switch {
 	case p.Layers == 0:
 		p.Layers = 1
-		return p, fmt.Errorf("one layer needs %s, and %s is free; stop other programs that use the GPU, or pass --device cpu", size(c.of(p)), size(free))
+		return p, fmt.Errorf("one layer needs %s, and %s is free; stop other programs that use the GPU, or pass --device cpu", printable.Size(c.of(p)), printable.Size(free))
 	case layers > 0 && p.Layers < asked.Layers:
-		return p, fmt.Errorf("%d layers need %s, and %s is free; pass --gpu-layers %d, or leave it out", asked.Layers, size(c.of(asked)), size(free), p.Layers)
+		return p, fmt.Errorf("%d layers need %s, and %s is free; pass --gpu-layers %d, or leave it out", asked.Layers, printable.Size(c.of(asked)), printable.Size(free), p.Layers)
 	}
 	p.Head = c.head > 0 && p.Layers == c.layers && c.of(p)+c.head <= free
 	spare := (free - c.of(p)) / c.perToken(p.Layers) / windowStep * windowStep

@@ -41,7 +41,7 @@ func (s *Store) Hold(ctx context.Context, holder peer.ID, request Request) (err 
 
 func (s *Store) answerHold(ctx context.Context, _ peer.ID, request Request) (none struct{}, err error) {
 	m := s.Self.Manifest
-	most := training.PieceBytes(m.Config, m.Stages[s.Self.Stage].Layers, training.MaxRank, false)
+	most := training.PieceBytes(m.Config, s.Self.Held().Layers, training.MaxRank, false)
 	if request.Piece.Validate() != nil || request.Piece.Bytes > most || len(request.From) > MaxSources {
 		return none, wire.Refuse(wire.Invalid, "a piece has at most %d bytes, and %d sources", most, MaxSources)
 	}

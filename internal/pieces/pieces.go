@@ -136,10 +136,7 @@ func (s *Store) Put(ctx context.Context, claim Claim, data []byte) (manifest.Con
 // fetch checks the whole as well as the chunks, since one stranger may have given both the CID and their hashes.
 func (s *Store) fetch(ctx context.Context, piece manifest.Content, sponsors []peer.ID) error {
 	return s.write(ctx, piece, func(path string) error {
-		download := transfer.Download{
-			Host: s.Host, Path: path + ".new", Content: piece, Progress: func(int64, int64) {},
-			Credential: func() custody.Credential { return s.Members.Credential(s.Self.ID) },
-		}
+		download := transfer.Download{Host: s.Host, Path: path + ".new", Content: piece, Credential: s.Members.OwnCredential}
 		if err := download.Fetch(ctx, sponsors); err != nil {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/atomicfile"
 	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/p2p"
 )
@@ -23,7 +24,7 @@ const (
 	DefaultModel      = "HuggingFaceTB/SmolLM2-135M-Instruct"
 	DefaultStages     = 3
 	DefaultLease      = time.Hour
-	DefaultLinkExpiry = 24 * time.Hour
+	DefaultLinkExpiry = mesh.DefaultLinkExpiry
 )
 
 // Progress hears how far a step has come. The total is 0 if it is unknown.

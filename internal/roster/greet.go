@@ -30,7 +30,7 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	if err := r.host.Dial(ctx, id); err != nil {
 		return custody.Standing{}, err
 	}
-	shown := r.Credential(r.self.ID)
+	shown := r.OwnCredential()
 	reply, err := helloCall.Do(ctx, r.host, id, greeting{Credential: shown})
 	if err != nil {
 		return custody.Standing{}, fmt.Errorf("greeting peer %s: %w", p2p.Short(id), err)
@@ -43,7 +43,7 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 		err = fmt.Errorf("peer %s has been revoked", p2p.Short(id))
 	}
 	// Renew passes over a peer that has not answered yet, which would then take us for unleased until the next renewal.
-	if err == nil && shown.Tenancy != r.Credential(r.self.ID).Tenancy {
+	if err == nil && shown.Tenancy != r.OwnCredential().Tenancy {
 		return r.Greet(ctx, id)
 	}
 	return standing, err
@@ -68,7 +68,7 @@ func (r *Roster) answerHello(ctx context.Context, from peer.ID, request greeting
 	if err != nil {
 		return greeting{}, wire.Refuse(wire.Denied, "%v", err)
 	}
-	return greeting{Credential: r.Credential(r.self.ID)}, nil
+	return greeting{Credential: r.OwnCredential()}, nil
 }
 
 // Check verifies a credential, whoever brought it.

@@ -183,3 +183,6 @@ func (r *Roster) Credential(id peer.ID) custody.Credential {
 	defer r.mu.Unlock()
 	return r.known[id].credential
 }
+
+// OwnCredential returns what this peer shows now.
+func (r *Roster) OwnCredential() custody.Credential { return r.Credential(r.self.ID) }

@@ -3,10 +3,9 @@ package stage
 import (
 	"fmt"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/printable"
 )
 
 const (
@@ -39,7 +38,7 @@ func CacheTokens(m *manifest.Manifest, number int, memory int64) (int, error) {
 	}
 	if memory < fixed+least {
 		return 0, fmt.Errorf("stage %d needs about %s of memory, and --memory allows %s; raise it, or ask for another stage",
-			number, humanize.Bytes(uint64(fixed+least)), humanize.Bytes(uint64(max(memory, 0))))
+			number, printable.Size(fixed+least), printable.Size(memory))
 	}
 	return int((memory - fixed) / perToken), nil
 }

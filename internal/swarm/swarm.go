@@ -38,6 +38,9 @@ type Options struct {
 	Prepare func(ctx context.Context, name string, config *node.Config) context.Context
 }
 
+// AmpleCredit is more than any demo or benchmark can spend.
+const AmpleCredit uint64 = math.MaxInt64 >> 10
+
 // A Peer is one of a swarm's running peers.
 type Peer struct {
 	*node.Node
@@ -178,7 +181,7 @@ func (s *Swarm) Join(ctx context.Context, name string, stage int) (*Peer, error)
 func (s *Swarm) Client(ctx context.Context, name string) (_ *client.Client, err error) {
 	config := client.Config{Dir: s.Dir(name), Peers: s.Addrs(), Log: s.options.Peer.Log}
 	if !folder.Dir(config.Dir).Has(folder.Grant) {
-		if config.Invite, err = s.Invite(ctx, publisher.Offer{Role: custody.Client, Tune: true, Credit: new(uint64(math.MaxInt64 >> 10))}); err != nil {
+		if config.Invite, err = s.Invite(ctx, publisher.Offer{Role: custody.Client, Tune: true, Credit: new(AmpleCredit)}); err != nil {
 			return nil, err
 		}
 	}

@@ -34,7 +34,10 @@ const (
 // ErrNoSponsor says that no peer gave the rest of a file. What has arrived is kept, so Fetch can be called again.
 var ErrNoSponsor = errors.New("no peer gave it")
 
-// A Download fetches one file. Every field is required.
+// PartPath is where a download to path stays until it is whole.
+func PartPath(path string) string { return path + partSuffix }
+
+// A Download fetches one file. Every field but Progress is required.
 type Download struct {
 	Host       *p2p.Host
 	Path       string
@@ -49,7 +52,7 @@ type Download struct {
 
 // Fetch gets the missing chunks from the sponsors, and gives the file its name once all have been checked.
 func (d *Download) Fetch(ctx context.Context, sponsors []peer.ID) error {
-	part, err := os.OpenFile(d.Path+partSuffix, os.O_RDWR|os.O_CREATE, 0o600)
+	part, err := os.OpenFile(PartPath(d.Path), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -172,6 +175,9 @@ func (d *Download) finish(chunk int, written bool) {
 }
 
 func (d *Download) report() {
+	if d.Progress == nil {
+		return
+	}
 	have := int64(d.Content.Chunks() - len(d.missing) - d.requested)
 	d.Progress(min(have*manifest.ChunkBytes, d.Content.Bytes), d.Content.Bytes)
 }

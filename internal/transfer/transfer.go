@@ -63,7 +63,7 @@ func authorise(ctx context.Context, self folder.Membership, members *roster.Rost
 		return File{folder.Text, self.Manifest.Text}, err
 	}
 	file, found := find(request.Content)
-	if shard := self.Manifest.Stages[self.Stage].Shard; request.Content.Equals(shard.CID) {
+	if shard := self.Held().Shard; request.Content.Equals(shard.CID) {
 		file, found = File{folder.Shard, shard}, true
 	}
 	if !found {

@@ -18,6 +18,9 @@ import (
 	"github.com/gimbal/gimbal/internal/ledger/record"
 )
 
+// MinRoom is the free space without which nothing is saved. It covers a memtable, its log and a small compaction.
+const MinRoom = 4 << 20
+
 const version = 1
 
 // A row's key starts with its kind. Values are JSON.
