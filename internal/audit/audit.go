@@ -23,8 +23,8 @@ const (
 	maxEvidence  = 64
 )
 
-// ErrOneRoute says that there is nothing to compare.
-var ErrOneRoute = errors.New("an audit needs two different routes")
+// errOneRoute says that there is nothing to compare.
+var errOneRoute = errors.New("an audit needs two different routes")
 
 // Operators names each holder's operator, or has "" if it is unknown. One operator's holders count as one peer.
 type Operators map[peer.ID]string
@@ -84,7 +84,7 @@ func (a *Auditor) Audit(ring Ring) (Finding, error) {
 	q := &inquiry{Ring: ring, tolerance: a.tolerance}
 	first, second := a.firstRoutes(q)
 	if first == nil || second == nil || slices.Equal(first.Holders(), second.Holders()) {
-		return Finding{}, ErrOneRoute
+		return Finding{}, errOneRoute
 	}
 	for _, route := range []routing.Route{first, second} {
 		for _, id := range route.Holders() {

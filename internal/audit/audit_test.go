@@ -187,7 +187,7 @@ func TestALostConnectionAndALoneRouteBlameNobody(t *testing.T) {
 	if finding, err := newAuditor().Audit(ring); !errors.Is(err, lost) || finding.Holder != "" {
 		t.Errorf("got %+v, %v", finding, err)
 	}
-	if _, err := newAuditor().Audit(world(3, 1, nil)); !errors.Is(err, ErrOneRoute) {
+	if _, err := newAuditor().Audit(world(3, 1, nil)); !errors.Is(err, errOneRoute) {
 		t.Errorf("got %v", err)
 	}
 }

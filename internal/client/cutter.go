@@ -21,15 +21,15 @@ func (c *Cutter) Push(piece string) (before string, mark int, after string) {
 	if mark >= 0 {
 		return text[:start], mark, text[end:]
 	}
-	for start < len(text) && !c.MayStart(text[start:]) {
+	for start < len(text) && !c.mayStart(text[start:]) {
 		start++
 	}
 	c.held = text[start:]
 	return text[:start], -1, ""
 }
 
-// MayStart reports whether some mark starts with text.
-func (c *Cutter) MayStart(text string) bool {
+// mayStart reports whether some mark starts with text.
+func (c *Cutter) mayStart(text string) bool {
 	for _, m := range c.Marks {
 		if strings.HasPrefix(m, text) {
 			return true

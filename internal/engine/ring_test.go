@@ -24,7 +24,7 @@ func publish(tb testing.TB, dir string, stages int, quant model.Quant, pool *Poo
 	must(tb, err)
 	defer func() { must(tb, checkpoint.Close()) }()
 	r := &ring{config: checkpoint.Config, pool: pool}
-	ranges, err := model.Cut(r.config, stages)
+	ranges, err := model.Cut(r.config, stages, 0)
 	must(tb, err)
 	d := r.config.Width
 	transform := func(label string, index int) *haar.Transform {

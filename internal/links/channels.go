@@ -28,7 +28,7 @@ type meshPacket struct {
 var meshRate = wire.Rate{PerSecond: 1000, Burst: 2000}
 
 func lineFor(width int) wire.Line {
-	frame := MaxFrameTokens*rowsF32.rowBytes(width) + 32<<10
+	frame := maxFrameTokens*rowsF32.rowBytes(width) + 32<<10
 	port := mesh.MaxBody(width, true) + mesh.MaxJSON
 	return wire.Line{
 		Protocol: "/gimbal/link/1", MaxPacket: max(frame, port), MaxQueue: 2*port + 64*frame,

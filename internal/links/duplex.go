@@ -23,13 +23,13 @@ type Duplex struct {
 
 // OpenDuplex is Open for a session with so many batches in flight, each of up to so many rows.
 func (l *Links) OpenDuplex(session Session, in, out transform.LinkID, batches, rows int) (*Duplex, error) {
-	frames := batches * ((rows + MaxFrameTokens - 1) / MaxFrameTokens)
+	frames := batches * ((rows + maxFrameTokens - 1) / maxFrameTokens)
 	p, err := l.open(&Passage{session: session, arrivals: make(chan arrival, frames), gradients: make(chan arrival, frames)}, in, out)
 	return &Duplex{Passage: p}, err
 }
 
 func (d *Duplex) eachFrame(x []float32, do func(frame Frame, rows []float32) error) error {
-	for rows := range slices.Chunk(x, MaxFrameTokens*d.path.width) {
+	for rows := range slices.Chunk(x, maxFrameTokens*d.path.width) {
 		if err := do(Frame{Run: Run{Tokens: uint32(len(rows) / d.path.width)}}, rows); err != nil {
 			return err
 		}

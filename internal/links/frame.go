@@ -12,7 +12,7 @@ import (
 
 // Limits on a session's frames.
 const (
-	MaxFrameTokens = 256
+	maxFrameTokens = 256
 	MaxInFlight    = 8
 )
 
@@ -88,7 +88,7 @@ func decodeHeader(data []byte) (h frameHeader, err error) {
 	field := func(i int) uint32 { return binary.LittleEndian.Uint32(data[48+4*i:]) }
 	h.Run, h.Rotations, h.Format = Run{field(0), field(1), field(2)}, field(3), rowFormat(data[64])
 	end := fixedHeaderBytes + int(binary.LittleEndian.Uint16(data[65:]))*sealBytes
-	if h.Tokens == 0 || h.Tokens > MaxFrameTokens || h.Keep > h.Tokens || end > len(data) {
+	if h.Tokens == 0 || h.Tokens > maxFrameTokens || h.Keep > h.Tokens || end > len(data) {
 		return h, errMalformed
 	}
 	h.Seals = data[fixedHeaderBytes:end]

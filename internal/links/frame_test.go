@@ -113,7 +113,7 @@ func FuzzFrame(f *testing.F) {
 		rows, err := header.Format.countRows(body, 2)
 		x := make([]float32, 2*rows)
 		if err == nil && header.Format.decode(x, body, 2) == nil &&
-			(rows > MaxFrameTokens || header.Keep > header.Tokens || slices.ContainsFunc(x, func(v float32) bool { return v != v })) {
+			(rows > maxFrameTokens || header.Keep > header.Tokens || slices.ContainsFunc(x, func(v float32) bool { return v != v })) {
 			t.Errorf("accepted %+v with %v", header, x)
 		}
 	})

@@ -98,7 +98,7 @@ func appendBlock(body []byte, block []float32) []byte {
 
 func (f rowFormat) countRows(body []byte, width int) (int, error) {
 	size := f.rowBytes(width)
-	if size == 0 || len(body)%size != 0 || len(body)/size > MaxFrameTokens {
+	if size == 0 || len(body)%size != 0 || len(body)/size > maxFrameTokens {
 		return 0, errors.New("a frame's body has an unknown format or the wrong size")
 	}
 	return len(body) / size, nil

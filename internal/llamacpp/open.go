@@ -51,7 +51,7 @@ func Open(ctx context.Context, shard Shard, o Options) (*Stage, error) {
 	}
 }
 
-func open(ctx context.Context, shard Shard, o Options, placed Placement) (*Stage, error) {
+func open(ctx context.Context, shard Shard, o Options, placed placement) (*Stage, error) {
 	worker, _, err := startProcess(ctx)
 	if err != nil {
 		return nil, err

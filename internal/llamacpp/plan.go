@@ -18,8 +18,8 @@ const (
 	driverBytes = 384 << 20
 )
 
-// A Placement is what a device holds of a stage. The Go engine runs the rest.
-type Placement struct {
+// A placement is what a device holds of a stage. The Go engine runs the rest.
+type placement struct {
 	// Layers counts the stage's last layers.
 	Layers int
 	Head   bool
@@ -80,7 +80,7 @@ func (c costs) perToken(layers int) int64 {
 	return int64(layers)*c.tokenInLayer + mask
 }
 
-func (c costs) of(p Placement) int64 {
+func (c costs) of(p placement) int64 {
 	bytes := c.fixed + int64(p.Layers)*c.layer + int64(wholeWindows(p.Room))*c.perToken(p.Layers)
 	if p.Head {
 		bytes += c.head
@@ -89,9 +89,9 @@ func (c costs) of(p Placement) int64 {
 }
 
 // place fills free bytes with layers (so many, or if 0 as many as fit), then the head, then up to room tokens of cache.
-func (c costs) place(free int64, layers, room int) (Placement, error) {
+func (c costs) place(free int64, layers, room int) (placement, error) {
 	room = min(room, mostRoom) / engine.PageTokens * engine.PageTokens
-	p := Placement{Layers: c.layers, Room: min(room, leastRoom)}
+	p := placement{Layers: c.layers, Room: min(room, leastRoom)}
 	if layers > 0 {
 		p.Layers = min(layers, c.layers)
 	}

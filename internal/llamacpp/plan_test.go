@@ -25,7 +25,7 @@ func TestAPlacementFitsAndWastesNothing(t *testing.T) {
 		p, err := c.place(free, 0, room)
 		least := min(room/engine.PageTokens*engine.PageTokens, leastRoom)
 		if err != nil {
-			if kinds["none"]++; c.of(Placement{Layers: 1, Room: least}) <= free {
+			if kinds["none"]++; c.of(placement{Layers: 1, Room: least}) <= free {
 				t.Fatalf("%+v in %d: %v", c, free, err)
 			}
 			continue
@@ -33,9 +33,9 @@ func TestAPlacementFitsAndWastesNothing(t *testing.T) {
 		switch {
 		case c.of(p) > free, p.Room > min(room, mostRoom), p.Room < least, p.Room%engine.PageTokens != 0, p.Head && p.Layers < c.layers:
 			t.Fatalf("%+v in %d: %+v is too much", c, free, p)
-		case p.Layers < c.layers && c.of(Placement{Layers: p.Layers + 1, Room: least}) <= free,
-			p.Layers == c.layers && c.head > 0 && !p.Head && c.of(Placement{Layers: p.Layers, Head: true, Room: least}) <= free,
-			p.Room+windowStep <= min(room, mostRoom) && c.of(Placement{Layers: p.Layers, Head: p.Head, Room: p.Room + windowStep}) <= free:
+		case p.Layers < c.layers && c.of(placement{Layers: p.Layers + 1, Room: least}) <= free,
+			p.Layers == c.layers && c.head > 0 && !p.Head && c.of(placement{Layers: p.Layers, Head: true, Room: least}) <= free,
+			p.Room+windowStep <= min(room, mostRoom) && c.of(placement{Layers: p.Layers, Head: p.Head, Room: p.Room + windowStep}) <= free:
 			t.Fatalf("%+v in %d: %+v is too little", c, free, p)
 		case p.Head:
 			kinds["all"]++

@@ -39,7 +39,7 @@ type load struct {
 	Shard   Shard
 	Device  string
 	Threads int
-	Placed  Placement
+	Placed  placement
 }
 
 // A Shard is a file, and what it must hold.

@@ -21,7 +21,7 @@ type Stage struct {
 	config   model.Config
 	entry    bool
 	device   Device
-	placed   Placement
+	placed   placement
 	passRows int
 
 	host       *engine.Stage // nil if it would hold nothing

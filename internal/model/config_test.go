@@ -147,11 +147,11 @@ func TestCutCountsTheHead(t *testing.T) {
 	// SmolLM2-135M's head costs as much as eight layers.
 	c := mustParse(t, `{"model_type":"llama","hidden_size":576,"intermediate_size":1536,"num_hidden_layers":30,
 		"num_attention_heads":9,"num_key_value_heads":3,"vocab_size":49152,"tie_word_embeddings":true}`)
-	if got, err := Cut(c, 3); !slices.Equal(got, []Range{{0, 4}, {4, 17}, {17, 30}}) {
+	if got, err := Cut(c, 3, 0); !slices.Equal(got, []Range{{0, 4}, {4, 17}, {17, 30}}) {
 		t.Errorf("got %v, %v", got, err)
 	}
 	for _, stages := range []int{-1, 1, 31} {
-		if _, err := Cut(c, stages); err == nil {
+		if _, err := Cut(c, stages, 0); err == nil {
 			t.Errorf("%d stages were accepted", stages)
 		}
 	}
@@ -174,7 +174,7 @@ func TestCutIsOptimal(t *testing.T) {
 	for range 500 {
 		c.Layers, c.Vocab = 2+r.IntN(14), 1+r.IntN(400_000)
 		stages := 2 + r.IntN(c.Layers-1)
-		ranges, err := Cut(c, stages)
+		ranges, err := Cut(c, stages, 0)
 		if err != nil || len(ranges) != stages || ranges[stages-1].End != c.Layers {
 			t.Fatalf("got %v, %v", ranges, err)
 		}

@@ -22,12 +22,9 @@ func (r Range) Validate(c Config) error {
 	return nil
 }
 
-// Cut divides the layers into stages so that the dearest stage is as cheap as it can be.
-// Cost is the number of weights that a token reads; the entry's includes the head.
-func Cut(c Config, stages int) ([]Range, error) { return CutAt(c, stages, 0) }
-
-// CutAt is Cut with so many layers in the entry. Zero leaves the choice to Cut.
-func CutAt(c Config, stages, entry int) ([]Range, error) {
+// Cut divides the layers into stages so that the dearest stage is as cheap as it can be. Cost is the number of weights
+// that a token reads; the entry's includes the head. Unless it is 0, entry fixes how many layers the entry has.
+func Cut(c Config, stages, entry int) ([]Range, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}

@@ -83,7 +83,7 @@ func (o Options) describe(s *source) (manifest.Description, error) {
 		Lease: o.Lease, LinkExpiry: o.LinkExpiry, Chain: o.Chain, Logprobs: o.AllowLogprobs,
 		Prices: *cmp.Or(o.Prices, &manifest.Prices{Token: uint64(config.Layers), LayerToken: 1}),
 	}
-	ranges, err := model.CutAt(config, o.Stages, o.EntryLayers)
+	ranges, err := model.Cut(config, o.Stages, o.EntryLayers)
 	if err != nil {
 		return d, err
 	}

@@ -13,8 +13,8 @@ import (
 // Limits on Shaping.
 const (
 	MaxPenalty     = 2
-	MaxBias        = 100
-	MaxBiased      = 1024
+	maxBias        = 100
+	maxBiased      = 1024
 	MaxTopLogprobs = 20
 )
 
@@ -55,12 +55,12 @@ func (s Shaping) checkRanges(c model.Config) error {
 
 // CheckBias says what is out of range in a bias.
 func CheckBias(bias map[int32]float32, c model.Config) error {
-	if len(bias) > MaxBiased {
-		return fmt.Errorf("logit_bias has at most %d tokens", MaxBiased)
+	if len(bias) > maxBiased {
+		return fmt.Errorf("logit_bias has at most %d tokens", maxBiased)
 	}
 	for id, amount := range bias {
-		if id < 0 || int(id) >= c.Vocab || !(amount >= -MaxBias && amount <= MaxBias) {
-			return fmt.Errorf("logit_bias maps this model's token ids, from 0 to %d, to numbers from -%d to %[2]d", c.Vocab-1, MaxBias)
+		if id < 0 || int(id) >= c.Vocab || !(amount >= -maxBias && amount <= maxBias) {
+			return fmt.Errorf("logit_bias maps this model's token ids, from 0 to %d, to numbers from -%d to %[2]d", c.Vocab-1, maxBias)
 		}
 	}
 	return nil
@@ -77,8 +77,8 @@ func (s Shaping) Permitted(allowLogprobs bool) error {
 		return wire.Refuse(wire.Invalid, "logprobs %s", why)
 	}
 	for _, amount := range s.Bias {
-		if amount != 0 && amount != MaxBias && amount != -MaxBias {
-			return wire.Refuse(wire.Invalid, "a logit_bias other than -%d or %[1]d %s", MaxBias, why)
+		if amount != 0 && amount != maxBias && amount != -maxBias {
+			return wire.Refuse(wire.Invalid, "a logit_bias other than -%d or %[1]d %s", maxBias, why)
 		}
 	}
 	return nil

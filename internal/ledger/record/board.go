@@ -48,7 +48,7 @@ func NewBoard(v *Verifier) *Board {
 // Merge verifies a record and keeps it if it is news. Old news costs no signature check.
 func (b *Board) Merge(r *Record) (news bool, err error) {
 	if r.Shaped() {
-		if held := b.Get(r.Key()); held != nil && !r.Rank().Above(held.Rank()) {
+		if held := b.Get(r.Key()); held != nil && !r.Rank().above(held.Rank()) {
 			return false, nil
 		}
 	}
@@ -67,7 +67,7 @@ func (b *Board) Restore(r *Record) (news bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch held, ok := b.places[next.key]; {
-	case ok && !next.rank.Above(held.rank):
+	case ok && !next.rank.above(held.rank):
 		return false, nil
 	case !ok && (len(b.places) >= MaxRecords || b.perEntry[r.Entry.Peer] >= maxRecordsPerEntry):
 		return false, ErrBoardFull
@@ -118,7 +118,7 @@ func (b *Board) Newer(summary []byte, limit int) ([]*Record, error) {
 	for _, p := range b.sorted() {
 		if rank, ok := theirs[p.key]; !ok {
 			absent = append(absent, p.record)
-		} else if p.rank.Above(rank) {
+		} else if p.rank.above(rank) {
 			stale = append(stale, p.record)
 		}
 	}

@@ -61,8 +61,8 @@ type Key [16]byte
 // signature, so that every peer breaks a tie the same way.
 type Rank [32]byte
 
-// Above reports whether r displaces o.
-func (r Rank) Above(o Rank) bool { return bytes.Compare(r[:], o[:]) > 0 }
+// above reports whether r displaces o.
+func (r Rank) above(o Rank) bool { return bytes.Compare(r[:], o[:]) > 0 }
 
 // Shaped reports whether the record has exactly one of its two forms. Key and Rank need that.
 func (r *Record) Shaped() bool {

@@ -83,7 +83,7 @@ func Open(ctx context.Context, o Options) (*Scenario, error) {
 	if err := checkpoint.Close(); err != nil {
 		return nil, err
 	}
-	if _, err := model.CutAt(config, o.Layout.Stages, o.Layout.EntryLayers); err != nil {
+	if _, err := model.Cut(config, o.Layout.Stages, o.Layout.EntryLayers); err != nil {
 		return nil, err
 	}
 	s := &Scenario{options: o, dir: dir}

@@ -47,7 +47,7 @@ func (e *entryLearner) check(lab *attack.Lab) error {
 		if depth < 1 {
 			return errors.New("--depths must each be at least 1")
 		}
-		if _, err := model.CutAt(lab.Config, lab.Stages, depth); err != nil {
+		if _, err := model.Cut(lab.Config, lab.Stages, depth); err != nil {
 			return fmt.Errorf("--depths: %w", err)
 		}
 	}
