@@ -8,40 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/client"
-	"github.com/gimbal/gimbal/internal/gateway"
 )
-
-// httpFlags adds --http and --api-key. listen takes the address, and returns nil if it is empty.
-func httpFlags(cmd *cobra.Command, fallback, usage string) (listen func() (*gateway.Server, error)) {
-	address := cmd.Flags().String("http", fallback, usage)
-	key := cmd.Flags().String("api-key", "", "the `KEY` that HTTP requests must carry, needed on any address but loopback; the variable keeps it out of the process list")
-	return func() (*gateway.Server, error) {
-		if *address == "" {
-			return nil, nil
-		}
-		return gateway.Listen(*address, *key)
-	}
-}
-
-// clientFlags adds the flags of a command that is a client. run gets it open.
-func clientFlags(cmd *cobra.Command) (with func(args []string, run func(*client.Client) error) error) {
-	var config client.Config
-	dirFlag(cmd, &config.Dir, clientDir())
-	invite := joinFlag(cmd)
-	peerFlag(cmd, &config.Peers, "the `ADDRESS` of the entry, or of any peer if it ends in /p2p/ID")
-	cmd.Flags().BoolVar(&config.AttestedEntry, "attested-entry", false, "send prompts only to an entry that proves that it runs in a confidential VM")
-	return func(args []string, run func(*client.Client) error) (err error) {
-		if config.Invite, err = invite(args); err != nil {
-			return err
-		}
-		config.Log = newLogger(cmd, slog.LevelWarn)
-		c, err := client.Open(cmd.Context(), config)
-		if err != nil {
-			return err
-		}
-		return errors.Join(run(c), c.Close())
-	}
-}
 
 func newAPICommand() *cobra.Command {
 	cmd := &cobra.Command{

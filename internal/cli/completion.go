@@ -34,8 +34,6 @@ func completeFlag(flag *pflag.Flag) cobra.CompletionFunc {
 	switch {
 	case flag.Name == "quant":
 		return completeWords(string(model.F32), string(model.F16), string(model.Q8_0), string(model.Q4_0))
-	case flag.Name == "device":
-		return completeWords("auto", "cpu", "gpu")
 	case flag.Name == "routes":
 		return completeWords("1", "2", "3")
 	case flag.Name == "model" && placeholder != "CID" && placeholder != "VERSION":

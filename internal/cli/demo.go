@@ -2,12 +2,10 @@ package cli
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,7 +15,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
-	"github.com/gimbal/gimbal/internal/hub"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/node"
@@ -55,7 +52,7 @@ func newDemoCommand() *cobra.Command {
 		if err := errors.Join(checkLayout(), asker.check()); err != nil {
 			return err
 		}
-		o.Publish.Out = filepath.Join(dir, demoName(o.Publish))
+		o.Publish.Out = filepath.Join(dir, swarm.PublicationName(o.Publish))
 		o.Peer.Log = newLogger(cmd, slog.LevelError)
 		server, err := listen()
 		if err != nil {
@@ -103,30 +100,6 @@ func chatInDemo(cmd *cobra.Command, asker *asker) func(*swarm.Swarm, *client.Cli
 		asker.after = func(answer client.Answer) { writeTrip(w, s, answer) }
 		return asker.run(cmd.Context(), c)
 	}
-}
-
-// demoName is the same for the same model and layout. A model on disk is known by its files' sizes and times.
-func demoName(o publisher.Options) string {
-	identity := sha256.New()
-	name := o.Model
-	if path, ok := hub.Local(o.Model); ok {
-		name, _ = filepath.Abs(path) // Without it, the files still tell models apart.
-		files, _ := os.ReadDir(path) // A GGUF file has none.
-		paths := []string{path}
-		for _, file := range files {
-			paths = append(paths, filepath.Join(path, file.Name()))
-		}
-		for _, path := range paths {
-			if info, err := os.Stat(path); err == nil && !info.IsDir() {
-				console.Printf(identity, "%s %d %d\n", info.Name(), info.Size(), info.ModTime().UnixNano())
-			}
-		}
-	}
-	console.Printf(identity, "%s", name)
-	if o.EntryLayers != 0 {
-		console.Printf(identity, "\n%d", o.EntryLayers)
-	}
-	return fmt.Sprintf("%x-%s-%d-stages", identity.Sum(nil)[:6], o.Quant, o.Stages)
 }
 
 func runDemo(ctx context.Context, w io.Writer, o swarm.Options, use func(*swarm.Swarm, *client.Client) error) error {

@@ -21,20 +21,14 @@ func newDoctorCommand() *cobra.Command {
 	}
 	var dir string
 	dirFlag(cmd, &dir, peerDir())
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	show := jsonFlag(cmd, writeFindings)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		facts := doctor.Gather(cmd.Context(), dir)
 		if err := cmd.Context().Err(); err != nil {
 			return err
 		}
 		report := doctor.Judge(facts)
-		var err error
-		if *asJSON {
-			err = console.JSON(cmd.OutOrStdout(), report)
-		} else {
-			err = writeFindings(cmd.OutOrStdout(), report.Findings)
-		}
-		if err != nil || report.Healthy {
+		if err := show(report); err != nil || report.Healthy {
 			return err
 		}
 		var checks []string
@@ -48,9 +42,9 @@ func newDoctorCommand() *cobra.Command {
 	return cmd
 }
 
-func writeFindings(out io.Writer, findings []doctor.Finding) error {
+func writeFindings(out io.Writer, report doctor.Report) error {
 	w := console.NewTable(out)
-	for _, finding := range findings {
+	for _, finding := range report.Findings {
 		level := string(finding.Level)
 		if finding.Level == doctor.Problem {
 			level = strings.ToUpper(level)

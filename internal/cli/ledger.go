@@ -12,7 +12,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/ledger/export"
@@ -40,16 +39,13 @@ func newLedgerCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	dir := ledgerDirFlag(cmd)
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	show := jsonFlag(cmd, writeLedgerTables)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		view, err := readLedger(*dir)
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			return console.JSON(cmd.OutOrStdout(), view)
-		}
-		return writeLedgerTables(cmd.OutOrStdout(), view)
+		return show(view)
 	}
 	cmd.AddCommand(newLedgerExportCommand(), newLedgerVerifyCommand(),
 		newLedgerDeployCommand(), newLedgerDepositCommand(), newLedgerRedeemCommand(), newLedgerWithdrawCommand())
@@ -112,7 +108,7 @@ func newLedgerVerifyCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 	}
 	model := cmd.Flags().String("model", "", "fail unless the export is of the model with this `CID`")
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	show := jsonFlag(cmd, writeVerifiedLedger)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		verified, err := verifyLedgerFile(cmd.InOrStdin(), args[0])
 		if err != nil {
@@ -121,10 +117,7 @@ func newLedgerVerifyCommand() *cobra.Command {
 		if want := strings.TrimSpace(*model); want != "" && !strings.EqualFold(want, verified.Model) {
 			return fmt.Errorf("%s is an export of another model, %s", args[0], verified.Model)
 		}
-		if *asJSON {
-			return console.JSON(cmd.OutOrStdout(), verified)
-		}
-		return writeVerifiedLedger(cmd.OutOrStdout(), verified)
+		return show(verified)
 	}
 	return cmd
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,7 +36,7 @@ func newModelsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "models", Short: "List the model and its tuned versions, or remove a version"}
 	withClient := clientFlags(cmd)
 	remove := cmd.Flags().String("remove", "", "stop serving this `VERSION` and delete its pieces, for good; it needs a tuner's grant")
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	show := jsonFlag(cmd, writeModels)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return withClient(args, func(c *client.Client) error {
 			if cmd.Flags().Changed("remove") {
@@ -43,7 +44,7 @@ func newModelsCommand() *cobra.Command {
 					return err
 				}
 			}
-			return listModels(cmd, c, *asJSON)
+			return listModels(cmd, c, show)
 		})
 	}
 	return cmd
@@ -61,7 +62,7 @@ func removeVersion(cmd *cobra.Command, c *client.Client, name string) error {
 	return err
 }
 
-func listModels(cmd *cobra.Command, c *client.Client, asJSON bool) error {
+func listModels(cmd *cobra.Command, c *client.Client, show func([]versionJSON) error) error {
 	catalogue, err := c.Versions(cmd.Context())
 	if err != nil {
 		return err
@@ -70,10 +71,11 @@ func listModels(cmd *cobra.Command, c *client.Client, asJSON bool) error {
 	for _, v := range catalogue.Served() {
 		models = append(models, describeVersion(v))
 	}
-	if asJSON {
-		return console.JSON(cmd.OutOrStdout(), models)
-	}
-	w := console.NewTable(cmd.OutOrStdout())
+	return show(models)
+}
+
+func writeModels(out io.Writer, models []versionJSON) error {
+	w := console.NewTable(out)
 	console.Printf(w, "NAME\tCID\tTUNED\n%s\t%s\t-\n", models[0].Name, models[0].CID)
 	for _, v := range models[1:] {
 		console.Printf(w, "%s\t%s\t%s, in %d steps, by %s\n", v.Name, v.CID, v.Created.Local().Format(time.DateTime), v.Steps, v.Tuner)

@@ -17,16 +17,13 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show a peer's addresses and links, and why it is not serving if it is not", Args: cobra.NoArgs}
 	var dir string
 	dirFlag(cmd, &dir, peerDir())
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	show := jsonFlag(cmd, writeStatus)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		status, err := node.ReadStatus(cmd.Context(), dir)
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			return console.JSON(cmd.OutOrStdout(), status)
-		}
-		return writeStatus(cmd.OutOrStdout(), status)
+		return show(status)
 	}
 	return cmd
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -10,13 +11,10 @@ import (
 
 func newVersionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print the release, and what it was built with", Args: cobra.NoArgs}
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *asJSON {
-			return console.JSON(cmd.OutOrStdout(), console.ThisBuild())
-		}
-		_, err := fmt.Fprintln(cmd.OutOrStdout(), cmd.Root().Name(), "version", console.ThisBuild())
+	show := jsonFlag(cmd, func(w io.Writer, build console.Build) error {
+		_, err := fmt.Fprintln(w, cmd.Root().Name(), "version", build)
 		return err
-	}
+	})
+	cmd.RunE = func(*cobra.Command, []string) error { return show(console.ThisBuild()) }
 	return cmd
 }

@@ -1,4 +1,4 @@
-package cli
+package swarm
 
 import (
 	"os"
@@ -16,7 +16,7 @@ func TestTheDemoPublishesAgainWhenAModelOnDiskChanges(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, typed := range []string{file, " " + file, dir} {
-			names[demoName(publisher.Options{Model: typed})] = true
+			names[PublicationName(publisher.Options{Model: typed})] = true
 		}
 	}
 	if len(names) != 4 {

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/publisher"
+)
+
+func newRevokeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "revoke [PEER-ID | INVITE]...",
+		Short: "End the membership of a peer, a client or an operator, for good",
+		Long:  "Its neighbours erase their links with it. With no argument, earlier revocations are delivered again.",
+	}
+	operator := cmd.Flags().String("operator", "", "revoke every invite written for this `NAME`, used or not")
+	force := cmd.Flags().Bool("force", false, "revoke even the last running holder of a stage")
+	return withPublisher(cmd, func(p *publisher.Publisher, names []string) error {
+		ids, err := p.Targets(names, *operator)
+		if err != nil {
+			return err
+		}
+		delivery, err := p.Revoke(cmd.Context(), ids, *force)
+		if err == nil {
+			writeDelivery(cmd.OutOrStdout(), len(ids), delivery)
+		}
+		return err
+	})
+}
+
+func writeDelivery(w io.Writer, revoked int, d publisher.Delivery) {
+	console.Printf(w, "Keys and invites revoked: %d. Running holders among them: %d. Entries told: %d.\n", revoked, d.Running, d.Entries)
+	switch {
+	case d.Entries == 0:
+		console.Printf(w, "No remaining entry answered, so the holders were told directly. An entry hears from them when it is back.\n")
+	case d.Missed > 0:
+		console.Printf(w, "Entries that did not answer: %d. They hear from the other peers when they are back.\n", d.Missed)
+	}
+}
