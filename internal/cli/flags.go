@@ -13,7 +13,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
-	"github.com/gimbal/gimbal/internal/gateway"
+	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/node"
 )
@@ -60,14 +60,14 @@ func joinFlag(cmd *cobra.Command) func(args []string) (string, error) {
 }
 
 // httpFlags adds --http and --api-key. listen takes the address, and returns nil if it is empty.
-func httpFlags(cmd *cobra.Command, fallback, usage string) (listen func() (*gateway.Server, error)) {
+func httpFlags(cmd *cobra.Command, fallback, usage string) (listen func() (*httpserver.Server, error)) {
 	address := cmd.Flags().String("http", fallback, usage)
 	key := cmd.Flags().String("api-key", "", "the `KEY` that HTTP requests must carry, needed on any address but loopback; the variable keeps it out of the process list")
-	return func() (*gateway.Server, error) {
+	return func() (*httpserver.Server, error) {
 		if *address == "" {
 			return nil, nil
 		}
-		return gateway.Listen(*address, *key)
+		return httpserver.Listen(*address, *key)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/gateway"
+	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/metrics"
 	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/internal/web"
@@ -61,7 +62,7 @@ func (p *peerPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // serve runs in the background until stop is called. The peer goes on if that fails.
-func (p *peerPage) serve(server *gateway.Server, log *slog.Logger) (stop func()) {
+func (p *peerPage) serve(server *httpserver.Server, log *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {

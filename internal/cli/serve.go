@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/console"
-	"github.com/gimbal/gimbal/internal/gateway"
+	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -79,7 +79,7 @@ func parseMemory(size string) (int64, error) {
 	return int64(bytes), nil
 }
 
-func serve(ctx context.Context, config node.Config, drain time.Duration, server *gateway.Server) error {
+func serve(ctx context.Context, config node.Config, drain time.Duration, server *httpserver.Server) error {
 	var page peerPage
 	if server != nil {
 		defer page.serve(server, config.Log)()

@@ -10,20 +10,22 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+
+	"github.com/gimbal/gimbal/internal/httpserver"
 )
 
 // fields are a request's options. Each is taken once, null is the same as absent, and any that is left over is refused.
 // The first error is kept, so that readers need not check.
 type fields struct {
 	left map[string]json.RawMessage
-	err  *apiError
+	err  *httpserver.Error
 }
 
 func readBody(r *http.Request) *fields {
 	f := &fields{}
 	data, err := io.ReadAll(r.Body)
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		f.err = newError(http.StatusRequestEntityTooLarge, "request_too_large", "", "the body is over the limit of %d bytes; send less", tooLarge.Limit)
+		f.err = httpserver.NewError(http.StatusRequestEntityTooLarge, "request_too_large", "", "the body is over the limit of %d bytes; send less", tooLarge.Limit)
 		return f
 	}
 	if err == nil {
@@ -42,7 +44,7 @@ func isAbsent(value json.RawMessage) bool { return len(value) == 0 || string(val
 
 func (f *fields) fail(code, param, format string, args ...any) {
 	if f.err == nil {
-		f.err = newError(http.StatusBadRequest, code, param, format, args...)
+		f.err = httpserver.NewError(http.StatusBadRequest, code, param, format, args...)
 	}
 }
 
@@ -120,7 +122,7 @@ func (f *fields) ignore(names ...string) {
 	}
 }
 
-func (f *fields) finish() *apiError {
+func (f *fields) finish() *httpserver.Error {
 	for _, name := range slices.Sorted(maps.Keys(f.left)) {
 		name = fmt.Sprintf("%.60s", name)
 		f.fail("unknown_parameter", name, "%q is not an option that this server knows; remove it", name)

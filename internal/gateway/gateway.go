@@ -1,4 +1,4 @@
-// Package gateway serves OpenAI's HTTP API from a client of the ring, and guards every HTTP server of a peernode.
+// Package gateway serves OpenAI's HTTP API from a client of the ring.
 package gateway
 
 import (
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/httpserver"
 )
 
 type gateway struct {
@@ -17,7 +18,7 @@ type gateway struct {
 	dialect func() *dialect
 }
 
-// New returns the handler of every path under /v1/. Only a Server may serve it, since it checks no key.
+// New returns the handler of every path under /v1/. Only an httpserver.Server may serve it, since it checks no key.
 func New(c *client.Client) http.Handler { return newHandler(c, 10*time.Second) }
 
 func newHandler(c *client.Client, keepAlive time.Duration) http.Handler {
@@ -27,7 +28,7 @@ func newHandler(c *client.Client, keepAlive time.Duration) http.Handler {
 		mux.HandleFunc(method+" "+path, handler)
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Allow", method)
-			writeError(w, newError(http.StatusMethodNotAllowed, "method_not_allowed", "", "this path takes only %s", method))
+			httpserver.WriteError(w, httpserver.NewError(http.StatusMethodNotAllowed, "method_not_allowed", "", "this path takes only %s", method))
 		})
 	}
 	route(http.MethodGet, "/v1/models", g.listModels)
@@ -35,7 +36,7 @@ func newHandler(c *client.Client, keepAlive time.Duration) http.Handler {
 	route(http.MethodPost, "/v1/chat/completions", g.answer(g.readChat))
 	route(http.MethodPost, "/v1/completions", g.answer(g.readCompletion))
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, newError(http.StatusNotFound, "unknown_url", "",
+		httpserver.WriteError(w, httpserver.NewError(http.StatusNotFound, "unknown_url", "",
 			"%.100q is not served: there are /v1/models, /v1/chat/completions and /v1/completions, so the base URL ends in /v1", r.URL.Path))
 	})
 	return mux
@@ -51,7 +52,7 @@ func (g *gateway) answer(read func(*fields) *job) http.HandlerFunc {
 		}
 		switch {
 		case err != nil:
-			writeError(w, err)
+			httpserver.WriteError(w, err)
 		case j.stream:
 			g.stream(r.Context(), w, j)
 		default:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/wire"
 )
@@ -206,7 +207,7 @@ func testRefusals(t *testing.T, r *ring) {
 	for path, want := range map[string]int{"/v1/embeddings": http.StatusNotFound, "/v1/models": http.StatusMethodNotAllowed, chatPath: http.StatusRequestEntityTooLarge} {
 		body := "{}"
 		if path == chatPath {
-			body += strings.Repeat(" ", maxBodyBytes)
+			body += strings.Repeat(" ", httpserver.MaxBodyBytes)
 		}
 		if response := post(t.Context(), t, r.url+path, body); response.StatusCode != want || readReply(t, response).Error == nil {
 			t.Errorf("%s gave %s", path, response.Status)
@@ -269,7 +270,7 @@ func TestTheRingsRefusals(t *testing.T) {
 
 func TestABusyRingSaysWhenToComeBack(t *testing.T) {
 	url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		writeError(w, ringError(wire.RefuseBusy(2500*time.Millisecond, "the entry is overloaded")))
+		httpserver.WriteError(w, ringError(wire.RefuseBusy(2500*time.Millisecond, "the entry is overloaded")))
 	}), "")
 	if response := post(t.Context(), t, url, ""); response.StatusCode != http.StatusTooManyRequests || response.Header.Get("Retry-After") != "3" {
 		t.Errorf("got %s and %v", response.Status, response.Header)

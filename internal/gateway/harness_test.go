@@ -17,6 +17,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/rig"
@@ -78,7 +79,7 @@ func startRing(t *testing.T, replicas int, allowLogprobs bool) *ring {
 }
 
 func serve(t *testing.T, handler http.Handler, key string) string {
-	server, err := Listen("127.0.0.1:0", key)
+	server, err := httpserver.Listen("127.0.0.1:0", key)
 	must(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	var serving sync.WaitGroup

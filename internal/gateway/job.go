@@ -8,13 +8,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/versions"
-
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/versions"
 )
 
 // One request's choices leave room at the entry for other requests.
@@ -179,7 +179,7 @@ func (g *gateway) envelope(j *job) func(choices []object, t *trip) object {
 
 func (j *job) choice(index int, d delta) object {
 	choice := j.shape.choice(d, j.stream)
-	choice["index"], choice["finish_reason"] = index, orNull(d.finish)
+	choice["index"], choice["finish_reason"] = index, httpserver.OrNull(d.finish)
 	return choice
 }
 
@@ -190,7 +190,7 @@ func (g *gateway) collect(ctx context.Context, w http.ResponseWriter, j *job) {
 		return nil
 	})
 	if err != nil {
-		writeError(w, ringError(err))
+		httpserver.WriteError(w, ringError(err))
 		return
 	}
 	choices := make([]object, len(sums))
@@ -199,5 +199,5 @@ func (g *gateway) collect(ctx context.Context, w http.ResponseWriter, j *job) {
 	}
 	body := g.envelope(j)(choices, sums[0].trip)
 	body["usage"] = usage
-	writeJSON(w, http.StatusOK, body)
+	httpserver.WriteJSON(w, http.StatusOK, body)
 }

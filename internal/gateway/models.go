@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/versions"
 )
 
@@ -14,11 +15,11 @@ import (
 const listPatience = 2 * time.Second
 
 // resolve takes any name that no version has had for the base model, so that a program need not change the one that it sends.
-func (g *gateway) resolve(ctx context.Context, name string) (versions.Version, *apiError) {
+func (g *gateway) resolve(ctx context.Context, name string) (versions.Version, *httpserver.Error) {
 	v, err := g.Resolve(ctx, name)
 	switch {
 	case errors.Is(err, client.ErrRemovedModel):
-		return v, newError(http.StatusNotFound, "model_not_found", "model", "%v", err)
+		return v, httpserver.NewError(http.StatusNotFound, "model_not_found", "model", "%v", err)
 	case err != nil && !errors.Is(err, client.ErrUnknownModel):
 		return v, ringError(err)
 	}
@@ -42,13 +43,13 @@ func (g *gateway) listModels(w http.ResponseWriter, r *http.Request) {
 	for _, v := range catalogue.Served() {
 		models = append(models, g.describe(v))
 	}
-	writeJSON(w, http.StatusOK, object{"object": "list", "data": models})
+	httpserver.WriteJSON(w, http.StatusOK, object{"object": "list", "data": models})
 }
 
 func (g *gateway) showModel(w http.ResponseWriter, r *http.Request) {
-	if v, err := g.resolve(r.Context(), r.PathValue("name")); err != nil && err.status == http.StatusNotFound {
-		writeError(w, err)
+	if v, err := g.resolve(r.Context(), r.PathValue("name")); err != nil && err.Status == http.StatusNotFound {
+		httpserver.WriteError(w, err)
 	} else {
-		writeJSON(w, http.StatusOK, g.describe(v))
+		httpserver.WriteJSON(w, http.StatusOK, g.describe(v))
 	}
 }

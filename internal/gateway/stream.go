@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/httpserver"
 )
 
 // events writes server-sent events. The header waits for the first, so that a refusal still gets its own status.
@@ -68,7 +69,7 @@ func (g *gateway) stream(ctx context.Context, w http.ResponseWriter, j *job) {
 	// From here on, a write that fails changes nothing.
 	switch stop(); {
 	case err != nil && !out.begun:
-		writeError(w, ringError(err))
+		httpserver.WriteError(w, ringError(err))
 	case err != nil:
 		_ = out.send(object{"error": ringError(err)})
 	default:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/grammar"
+	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/testmodel"
 	"github.com/gimbal/gimbal/internal/text"
@@ -34,7 +35,7 @@ func offlineGateway(t testing.TB, template string) *gateway {
 	return &gateway{Client: c, dialect: func() *dialect { return findDialect(codec) }}
 }
 
-func readOffline(t *testing.T, read func(*fields) *job, options string) (*job, *apiError) {
+func readOffline(t *testing.T, read func(*fields) *job, options string) (*job, *httpserver.Error) {
 	body := readBody(httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader("{"+options+"}")))
 	j := read(body)
 	return j, body.finish()

@@ -1,5 +1,5 @@
 // Package web is the page that demo, serve and api show, and the JSON routes behind it. docs/web.md describes both.
-// Only a gateway.Server may serve its handlers, since they check no key or origin.
+// Only an httpserver.Server may serve its handlers, since they check no key or origin.
 package web
 
 import (

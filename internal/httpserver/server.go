@@ -1,4 +1,5 @@
-package gateway
+// Package httpserver listens for, limits and guards every HTTP request to a peernode.
+package httpserver
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package gateway
+package httpserver
 
 import (
 	"cmp"
@@ -31,7 +31,7 @@ func TestGuard(t *testing.T) {
 		{key: "k", header: "Authorization: Basic dTpr", want: 200},
 		{key: "k", method: "GET", path: "/healthz", want: 200},
 	} {
-		request := httptest.NewRequestWithContext(t.Context(), cmp.Or(c.method, "POST"), cmp.Or(c.path, chatPath), nil)
+		request := httptest.NewRequestWithContext(t.Context(), cmp.Or(c.method, "POST"), cmp.Or(c.path, "/v1/chat/completions"), nil)
 		request.Host = cmp.Or(c.host, "127.0.0.1:8080")
 		if name, value, ok := strings.Cut(c.header, ": "); ok {
 			request.Header.Set(name, value)
@@ -47,7 +47,9 @@ func TestGuard(t *testing.T) {
 func TestOnlyLoopbackNeedsNoKey(t *testing.T) {
 	for _, address := range []string{"0", ":0", " http://localhost:0/"} {
 		server, err := Listen(address, "")
-		must(t, err)
+		if err != nil {
+			t.Fatal(err)
+		}
 		if server.Close(); !namesLoopback(server.listener.Addr().String()) {
 			t.Errorf("%q listens on %s", address, server.listener.Addr())
 		}

@@ -1,4 +1,4 @@
-package gateway
+package httpserver
 
 import (
 	"crypto/sha256"
@@ -9,24 +9,25 @@ import (
 	"strings"
 )
 
-const maxBodyBytes = 8 << 20
+// MaxBodyBytes bounds a request's body.
+const MaxBodyBytes = 8 << 20
 
 // guard keeps out web pages of other sites and, if key is not empty, everyone who lacks it. It limits bodies too.
 // A browser asks for the key as a password. /healthz needs none. A GET must change nothing.
 func guard(next http.Handler, key string) http.Handler {
-	next = http.MaxBytesHandler(next, maxBodyBytes)
+	next = http.MaxBytesHandler(next, MaxBodyBytes)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("X-Frame-Options", "DENY")
 		switch {
 		case key == "" && !namesLoopback(r.Host): // A page that rebinds its own name to this address has no key.
-			writeError(w, newError(http.StatusForbidden, "host_not_allowed", "",
+			WriteError(w, NewError(http.StatusForbidden, "host_not_allowed", "",
 				"the Host header does not name this machine: use localhost or 127.0.0.1, or set an API key to allow other names"))
 		case crossOrigin(r):
-			writeError(w, newError(http.StatusForbidden, "origin_not_allowed", "", "web pages from other origins may not use this server"))
+			WriteError(w, NewError(http.StatusForbidden, "origin_not_allowed", "", "web pages from other origins may not use this server"))
 		case key != "" && r.URL.Path != "/healthz" && !hasKey(r, key):
 			w.Header().Set("WWW-Authenticate", `Basic realm="Gimbal: any name, and the API key as the password"`)
-			writeError(w, newError(http.StatusUnauthorized, "invalid_api_key", "",
+			WriteError(w, NewError(http.StatusUnauthorized, "invalid_api_key", "",
 				"the API key is missing or wrong: send the server's key as `Authorization: Bearer KEY`"))
 		default:
 			next.ServeHTTP(w, r)
