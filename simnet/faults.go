@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gimbal/gimbal/internal/faults"
-	ledgerfaults "github.com/gimbal/gimbal/internal/ledger/faults"
+	"github.com/gimbal/gimbal/simnet/internal/ledgerfaults"
+	"github.com/gimbal/gimbal/simnet/internal/linkfaults"
 )
 
 const maxFaultSeeds = 10_000_000
@@ -66,7 +66,7 @@ func Faults(ctx context.Context, o FaultsOptions) (FaultsReport, error) {
 	seeds, progress := max(o.Seeds, 1), orSilent(o.Progress)
 	report := FaultsReport{Failures: []FaultsFailure{}}
 	var mu sync.Mutex
-	var c faults.Counts
+	var c linkfaults.Counts
 	var digest uint64
 	var runs errgroup.Group
 	runs.SetLimit(runtime.GOMAXPROCS(0))
@@ -92,7 +92,7 @@ func Faults(ctx context.Context, o FaultsOptions) (FaultsReport, error) {
 
 func (o FaultsOptions) check() error {
 	var names []string
-	for _, bug := range faults.Bugs() {
+	for _, bug := range linkfaults.Bugs() {
 		names = append(names, bug.Name)
 	}
 	switch {
@@ -106,9 +106,9 @@ func (o FaultsOptions) check() error {
 	return nil
 }
 
-func (o FaultsOptions) runSeed(seed uint64) (run faults.Report, failures []FaultsFailure) {
-	run, err := faults.Run(seed, faults.Options{Bug: o.Bug, Trace: o.Trace})
-	if broken, ok := errors.AsType[*faults.Failure](err); ok {
+func (o FaultsOptions) runSeed(seed uint64) (run linkfaults.Report, failures []FaultsFailure) {
+	run, err := linkfaults.Run(seed, linkfaults.Options{Bug: o.Bug, Trace: o.Trace})
+	if broken, ok := errors.AsType[*linkfaults.Failure](err); ok {
 		failures = append(failures, FaultsFailure{seed, string(broken.Check), fmt.Sprintf("at %s: %s", broken.At, broken.Detail)})
 	} else if err != nil {
 		failures = append(failures, FaultsFailure{seed, "links", err.Error()})

@@ -10,8 +10,8 @@ import (
 
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
-	"github.com/gimbal/gimbal/internal/faults"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/simnet/internal/linkfaults"
 	"github.com/gimbal/gimbal/simnet/internal/simquic"
 )
 
@@ -107,11 +107,11 @@ func (s Survey) ProtocolsAlone(ctx context.Context) (Loads, error) {
 		return loads, err
 	}
 	s.Progress("simulating links", 0, 1)
-	var links faults.ScaleReport
+	var links linkfaults.ScaleReport
 	simulated := make(chan error, 1)
 	go func() { // It cannot be interrupted, and takes minutes.
 		var err error
-		links, err = faults.Scale(s.Peers)
+		links, err = linkfaults.Scale(s.Peers)
 		simulated <- err
 	}()
 	select {
@@ -120,7 +120,7 @@ func (s Survey) ProtocolsAlone(ctx context.Context) (Loads, error) {
 		return loads, ctx.Err()
 	}
 	s.Progress("simulating links", 1, 1)
-	for load, cost := range map[*Load]faults.Load{&loads.Holder: links.Holder, &loads.Busiest: links.Busiest, &loads.Entry: links.Entry} {
+	for load, cost := range map[*Load]linkfaults.Load{&loads.Holder: links.Holder, &loads.Busiest: links.Busiest, &loads.Entry: links.Entry} {
 		load.Links, load.Rotations = cost.Bytes, cost.Rotations
 	}
 	return loads, err

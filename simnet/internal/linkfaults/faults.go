@@ -1,10 +1,10 @@
-// Package faults runs the production link protocol under seeded faults. A swarm of meshes with tiny
+// Package linkfaults runs the production link protocol under seeded faults. A swarm of meshes with tiny
 // ports shares one event loop, with a fake clock, disk and network, so a seed replays exactly.
 //
 // A run has two phases. In the first, peers crash, lose their disks' last space, are cut off, come
 // and go, are cloned and turn hostile, while the safety checks watch every step. Then everything is
 // healed, and the swarm must mend itself and answer requests.
-package faults
+package linkfaults
 
 import (
 	"fmt"

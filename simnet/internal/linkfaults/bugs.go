@@ -1,4 +1,4 @@
-package faults
+package linkfaults
 
 import (
 	"fmt"

@@ -1,11 +1,11 @@
-// Package faults runs the ledger's real accounting and merging code on a simulated clock, disk and network.
+// Package ledgerfaults runs the ledger's real accounting and merging code on a simulated clock, disk and network.
 // One seed fixes a run.
 //
 // A run has three phases. In the calm, links are slow and prompts come in bursts, but nothing fails. In the storm,
 // peers crash (in the middle of a write too), and messages are lost, duplicated, reordered and partitioned.
 // Then all heals, and everyone must agree. Throughout, one client never signs, one has little credit,
 // one holder pads its bills, and receipts and records are forged.
-package faults
+package ledgerfaults
 
 import (
 	"errors"

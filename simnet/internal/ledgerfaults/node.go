@@ -1,4 +1,4 @@
-package faults
+package ledgerfaults
 
 import (
 	"crypto/ed25519"
