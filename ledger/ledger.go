@@ -41,7 +41,7 @@ func Verify(r io.Reader) (Export, error) {
 	if err != nil {
 		return Export{}, err
 	}
-	network, err := record.NetworkOf(m)
+	network, err := export.Network(m)
 	if err != nil {
 		return Export{}, err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
+	"github.com/gimbal/gimbal/internal/ledger/export"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/ledger/store"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -29,7 +30,7 @@ func Open(ctx context.Context, c Config) (_ *Service, err error) {
 	if err := s.readGrant(); err != nil {
 		return nil, err
 	}
-	network, err := record.NetworkOf(c.Manifest)
+	network, err := export.Network(c.Manifest)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +110,7 @@ func (s *Service) load(network record.Network, key *ecdsa.PrivateKey) error {
 			return err
 		}
 	}
-	verifier := record.NewVerifier(network, record.EntryChecker(m))
+	verifier := record.NewVerifier(network, export.EntryChecker(m))
 	if s.public, err = newPublicRecord(s.config, verifier, saved.Records, s.snapshots.markStale); err != nil {
 		return err
 	}

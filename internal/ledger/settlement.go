@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
+	"github.com/gimbal/gimbal/internal/ledger/export"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/ledger/store"
 )
@@ -37,7 +38,7 @@ func OpenSettlement(ctx context.Context, dir, rpc string) (*Settlement, error) {
 	if self.Manifest.Chain == nil {
 		return nil, errors.New("this model has no chain, and a client's credit comes with its invite; `publish --chain-id --contract` sets one")
 	}
-	network, err := record.NetworkOf(self.Manifest)
+	network, err := export.Network(self.Manifest)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/manifest"
 	"github.com/gimbal/gimbal/internal/signed"
@@ -43,11 +46,11 @@ func Read(r io.Reader) (*manifest.Manifest, []*record.Record, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	network, err := record.NetworkOf(m)
+	network, err := Network(m)
 	if err != nil {
 		return nil, nil, err
 	}
-	verifier := record.NewVerifier(network, record.EntryChecker(m))
+	verifier := record.NewVerifier(network, EntryChecker(m))
 	board := record.NewBoard(verifier) // so that a repeated record counts once
 	for i, r := range f.Records {
 		if err = verifier.Record(r); err == nil {
@@ -78,4 +81,33 @@ func decode(r io.Reader) (f file, err error) {
 		return f, errors.New("it is not a file from `peernode ledger export`")
 	}
 	return f, nil
+}
+
+// Network returns what a model's signatures are bound to.
+func Network(m *manifest.Manifest) (record.Network, error) {
+	network := record.Network{Model: m.CID.String()}
+	if m.Chain == nil {
+		return network, nil
+	}
+	contract, err := record.ParseAddress(m.Chain.Contract)
+	if err != nil {
+		return network, fmt.Errorf("the manifest's contract: %w", err)
+	}
+	network.Domain = record.Domain{ChainID: m.Chain.ID, Contract: contract}
+	return network, nil
+}
+
+// EntryChecker returns the check on a record's proof, which is an entry's grant in JSON.
+func EntryChecker(m *manifest.Manifest) func(proof []byte) (peer.ID, error) {
+	return func(proof []byte) (peer.ID, error) {
+		var grant custody.Grant
+		if err := json.Unmarshal(proof, &grant); err != nil {
+			return "", err
+		}
+		member, err := grant.Verify(m)
+		if err == nil && !member.IsEntry() {
+			return "", errors.New("its grant is not for stage 0")
+		}
+		return member.ID, err
+	}
 }
