@@ -40,7 +40,7 @@ func newLedgerCommand() *cobra.Command {
 	}
 	dir := ledgerDirFlag(cmd)
 	show := jsonFlag(cmd, writeLedgerTables)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(*cobra.Command, []string) error {
 		view, err := readLedger(*dir)
 		if err != nil {
 			return err

@@ -147,7 +147,7 @@ func (a *audits) compare(p probe) (audit.Finding, error) {
 		Canary: func(route routing.Route) (bool, error) { return p.settle(route, decoy) },
 	})
 	// A holder that hangs up on every audit is never blamed, but it loses its traffic.
-	if hop, ok := errors.AsType[*hopError](err); ok && !(p.trains && isNoRoom(err)) { // A rehearsal needs room beside the run.
+	if hop, ok := errors.AsType[*hopError](err); ok && (!p.trains || !isNoRoom(err)) { // A rehearsal needs room beside the run.
 		e.suspicion.strike(hop.suspects, time.Now())
 	}
 	if !finding.Compared {
