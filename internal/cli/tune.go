@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/client"
@@ -107,8 +108,9 @@ type tuneJSON struct {
 
 func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, asJSON bool) error {
 	progress := tuneProgress{w: cmd.ErrOrStderr(), steps: job.TotalSteps(), losses: []float64{}, since: time.Now()}
-	console.Printf(progress.w, "Tuning %s on %d examples, with %d held out, in %d steps, for about %s credits.\n",
-		c.Manifest.Name, len(job.Train), len(job.HeldOut), progress.steps, humanize.Commaf(math.Round(job.Price()*float64(c.Manifest.Prices.Token))))
+	console.Printf(progress.w, "Tuning %s on %s, with %d held out, in %s, for about %s credits.\n",
+		c.Manifest.Name, english.Plural(len(job.Train), "example", ""), len(job.HeldOut), english.Plural(progress.steps, "step", ""),
+		humanize.Commaf(math.Round(job.Price()*float64(c.Manifest.Prices.Token))))
 	began := time.Now()
 	result, err := tuner.Run(cmd.Context(), c, job, progress.show)
 	if err != nil {
