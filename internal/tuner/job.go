@@ -42,7 +42,7 @@ type Job struct {
 
 // Check finds mistakes in all but the examples.
 func (j *Job) Check(c model.Config) error {
-	if err := j.Settings.Validate(c); err != nil {
+	if err := j.Validate(c); err != nil {
 		return err
 	}
 	switch most := min(training.MaxExamples, training.MaxLessonTokens/j.Window); {
