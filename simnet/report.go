@@ -94,12 +94,16 @@ func overviewSection(r results) page.Section {
 	bars := page.Bars{Title: "The attacker's perplexity over the intact model's (1 is a perfect copy)"}
 	s.Table.Head = []string{"Attack", "The attacker", "Intact", "Attacked", "Tokens", "CPU seconds"}
 	for _, a := range r.attacks {
+		name := a.Attack + a.flags()
+		if a.Model != r.attacks[0].Model {
+			name += " on " + a.Model
+		}
 		s.Table.Rows = append(s.Table.Rows, []string{
-			a.Attack + a.flags(), a.Attacker, perplexityCell(a.IntactPerplexity), perplexityCell(a.AttackedPerplexity),
+			name, a.Attacker, perplexityCell(a.IntactPerplexity), perplexityCell(a.AttackedPerplexity),
 			attack.Figure(a.Tokens), fmt.Sprintf("%.1f", a.CPUSeconds),
 		})
 		if a.AttackedPerplexity > 0 && a.IntactPerplexity > 0 && a.Attack != "read-prompt" { // which copies no model
-			bars.Bars = append(bars.Bars, page.Bar{Name: a.Attack + a.flags(), Value: a.AttackedPerplexity / a.IntactPerplexity})
+			bars.Bars = append(bars.Bars, page.Bar{Name: name, Value: a.AttackedPerplexity / a.IntactPerplexity})
 		}
 	}
 	s.Figures = []page.Figure{bars}

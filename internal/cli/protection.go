@@ -59,9 +59,12 @@ func writeProtection(w io.Writer, m *manifest.Manifest) {
 	if m.Logprobs {
 		say("Clients may read log-probabilities, from which they can work out the head.")
 	}
+	if !m.IsAttested(len(m.Stages) - 1) {
+		say("A tuner who also holds the last stage can work out the head from its gradients.")
+	}
 	if m.IsAttested(0) {
-		say("A holder of any stage that is not attested can learn to read most of a prompt.")
+		say("A holder of any stage that is not attested can learn to read most of a prompt, or of training data.")
 	} else {
-		say("Prompts are not private: the entry sees them, and another holder can learn to read most of them.")
+		say("Prompts and training data are not private: the entry sees them, and another holder can learn to\n    read most of them.")
 	}
 }
