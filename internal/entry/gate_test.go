@@ -42,6 +42,7 @@ func TestTheGateQueuesInOrderAndThenRefusesWithAHint(t *testing.T) {
 		if err := <-results; wire.CodeOf(err) != wire.Busy || time.Since(began) != maxQueueWait {
 			t.Errorf("the last in the queue got %v after %s", err, time.Since(began))
 		}
+		synctest.Wait()
 		if len(admitted) != 1 || admitted[0] != "a" || g.busy() != 1 {
 			t.Errorf("admitted %q, with %d present", admitted, g.busy())
 		}

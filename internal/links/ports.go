@@ -61,10 +61,12 @@ func (k *link) retire(epoch transform.EpochID) bool {
 		k.newest = nil
 	}
 	if k.side == transform.In && p != nil {
+		k.retired.release()
+		k.retired = p
 		time.AfterFunc(retiredGrace, func() { k.forget(p) })
-		p, k.retired = k.retired, p
+	} else {
+		p.release()
 	}
-	p.release()
 	return len(k.ports) == 0
 }
 
