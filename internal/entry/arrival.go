@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/ratchet"
@@ -61,7 +62,7 @@ func (e *Entry) serveHolder(channel *wire.Channel) {
 	defer context.AfterFunc(e.ctx, func() { channel.Close(nil) })()
 	e.log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
 	e.leases.wake.Send()
-	go func() { _ = e.ledger.Greet(e.ctx, h.ID) }() // It pays what a crash left owing; the ledger retries by itself.
+	go e.payArrears(h)
 	for err == nil {
 		var packet wire.Packet
 		if packet, err = channel.Receive(); err == nil && packet.Kind == control.KindStep {
@@ -74,6 +75,23 @@ func (e *Entry) serveHolder(channel *wire.Channel) {
 	e.holders.remove(h, err)
 	if e.ctx.Err() == nil {
 		e.log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
+	}
+}
+
+// payArrears pays what a crash left owing, without which the holder refuses sessions. The ledger's own retries can be
+// seconds away, and a payment can go astray to a stale copy that has the same key.
+func (e *Entry) payArrears(h *holder) {
+	const attempts = 8
+	pause := backoff.Backoff{Min: 25 * time.Millisecond, Max: time.Second}
+	for range attempts {
+		err := e.ledger.Greet(e.ctx, h.ID)
+		if err == nil {
+			return
+		}
+		e.log.Debug("cannot pay a holder yet", "peer", p2p.Short(h.ID), "error", err)
+		if h.channel.Err() != nil || !backoff.Sleep(e.ctx, pause.Next(), nil) {
+			return
+		}
 	}
 }
 
