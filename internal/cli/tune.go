@@ -39,13 +39,13 @@ func newTuneCommand() *cobra.Command {
 	flags.IntVar(&job.Steps, "steps", 0, "how many steps to take (default: three passes over the data, and at least 30)")
 	flags.IntVar(&job.Batch, "batch", 8, "the examples in a step")
 	flags.IntVar(&job.Window, "window", 0, "the most tokens in an example (default: 512, or the model's context)")
-	flags.Float64Var(&job.Rate, "rate", 1e-3, "AdamW's highest learning rate")
-	flags.IntVar(&job.Rank, "rank", 8, "the rank of the adapters")
+	flags.Float64Var(&job.Rate, "rate", tuner.DefaultRate, "AdamW's highest learning rate")
+	flags.IntVar(&job.Rank, "rank", tuner.DefaultRank, "the rank of the adapters")
 	flags.IntVar(&job.CheckpointEvery, "checkpoint-every", 10, "the `STEPS` between checkpoints, at which the held-out loss is measured")
 	flags.Uint64Var(&job.Seed, "seed", 1, "fixes the adapters' first values, the held-out examples, and the order of the others")
 	flags.BoolVar(&job.Replace, "replace", false, "replace a version of the same name")
 	flags.BoolVar(&job.Restart, "restart", false, "forget an unfinished run of the same name")
-	asJSON := flags.Bool("json", false, "print the result as JSON, with every step's loss")
+	show := jsonFlag(cmd, writeTuned)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Changed("steps") && job.Steps < 1 {
 			return errors.New("--steps must be at least 1")
@@ -65,7 +65,7 @@ func newTuneCommand() *cobra.Command {
 			if err := job.Load(*path, data, c.Codec); err != nil {
 				return err
 			}
-			return tune(cmd, c, job, *asJSON)
+			return tune(cmd, c, job, show)
 		})
 	}
 	return cmd
@@ -106,7 +106,7 @@ type tuneJSON struct {
 	Seconds         float64   `json:"seconds"`
 }
 
-func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, asJSON bool) error {
+func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, show func(tuneJSON) error) error {
 	progress := tuneProgress{w: cmd.ErrOrStderr(), steps: job.TotalSteps(), losses: []float64{}, since: time.Now()}
 	console.Printf(progress.w, "Tuning %s on %s, with %d held out, in %s, for about %s credits.\n",
 		c.Manifest.Name, english.Plural(len(job.Train), "example", ""), len(job.HeldOut), english.Plural(progress.steps, "step", ""),
@@ -116,14 +116,15 @@ func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, asJSON bool) erro
 	if err != nil {
 		return err
 	}
-	if asJSON {
-		return console.JSON(cmd.OutOrStdout(), tuneJSON{
-			versionJSON: describeVersion(result.Version), Losses: progress.losses, HeldOutBefore: result.First, HeldOutAfter: result.Last,
-			Dropped: result.Dropped, Failovers: result.Failovers, Rotations: result.Rotations,
-			Tokens: result.Tokens, TokensPerSecond: float64(result.Tokens) / max(result.Busy.Seconds(), 1e-9), Seconds: time.Since(began).Seconds(),
-		})
-	}
-	console.Printf(cmd.OutOrStdout(), "Published %s (%s). The held-out loss went from %.3f to %.3f.\nAsk it with `peernode chat --model %[1]s`, or by that name in the API.\n",
-		job.Name, result.Version.CID, result.First, result.Last)
+	return show(tuneJSON{
+		versionJSON: describeVersion(result.Version), Losses: progress.losses, HeldOutBefore: result.First, HeldOutAfter: result.Last,
+		Dropped: result.Dropped, Failovers: result.Failovers, Rotations: result.Rotations,
+		Tokens: result.Tokens, TokensPerSecond: float64(result.Tokens) / max(result.Busy.Seconds(), 1e-9), Seconds: time.Since(began).Seconds(),
+	})
+}
+
+func writeTuned(out io.Writer, t tuneJSON) error {
+	console.Printf(out, "Published %s (%s). The held-out loss went from %.3f to %.3f.\nAsk it with `peernode chat --model %[1]s`, or by that name in the API.\n",
+		t.Name, t.CID, t.HeldOutBefore, t.HeldOutAfter)
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -73,18 +74,17 @@ func (s *session) save(ctx context.Context, final bool) error {
 // copy has a second holder of each stage fetch its piece from the route's, and returns the stages where none did.
 func (s *session) copy(ctx context.Context, all []manifest.Content) (alone []int) {
 	copied := make([]bool, len(all))
-	var copies errgroup.Group
+	var copies sync.WaitGroup
 	for stage, source := range s.circuit.Route() {
 		request := pieces.Request{Claim: s.claim(stage), Piece: all[stage], From: []p2p.Contact{s.Host.ContactOf(source)}}
 		spares := s.circuit.Spares(stage)
-		copies.Go(func() error {
+		copies.Go(func() {
 			copied[stage] = slices.ContainsFunc(spares[:min(len(spares), maxSpares)], func(spare p2p.Contact) bool {
 				return s.Pieces.Hold(ctx, spare.ID, request) == nil
 			})
-			return nil
 		})
 	}
-	_ = copies.Wait() // None fails.
+	copies.Wait()
 	for stage, done := range copied {
 		if !done {
 			alone = append(alone, stage)

@@ -16,6 +16,12 @@ import (
 	"github.com/gimbal/gimbal/internal/training"
 )
 
+// The defaults of `peernode tune`.
+const (
+	DefaultRank = 8
+	DefaultRate = 1e-3
+)
+
 const (
 	// Without a number of steps, a job makes so many passes over its examples, in no fewer steps than minSteps.
 	defaultPasses, minSteps = 3, 30

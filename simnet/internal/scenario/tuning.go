@@ -22,8 +22,6 @@ const (
 	exampleTokens = 64
 	// Few examples make a step, so that the adapters move many times between one pass and the next.
 	stepExamples = 2
-	// These are the defaults of `peernode tune`.
-	tuneRank, tuneRate = 8, 0.001
 	// probeRate leaves the adapters as they are. At 0 there would be no gradient.
 	probeRate = 1e-20
 )
@@ -80,8 +78,8 @@ func (n *network) privateJob(ctx context.Context, tokens, passes int) (tuner.Job
 		return tuner.Job{}, err
 	}
 	job := tuner.Job{
-		Name: "private", Replace: true, Settings: training.Settings{Rank: tuneRank, Window: length + 1, Seed: n.options.Seed},
-		Steps: passes * passSteps, Batch: stepExamples, Rate: tuneRate, CheckpointEvery: passes * passSteps,
+		Name: "private", Replace: true, Settings: training.Settings{Rank: tuner.DefaultRank, Window: length + 1, Seed: n.options.Seed},
+		Steps: passes * passSteps, Batch: stepExamples, Rate: tuner.DefaultRate, CheckpointEvery: passes * passSteps,
 	}
 	random := rand.New(rand.NewPCG(n.options.Seed, 4))
 	for ; len(text) > length; text = text[length:] {
