@@ -32,7 +32,7 @@ func TestAPI(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *ring){
 		"stop strings": testStopStrings, "split characters": testSplitCharacters, "messages": testMessages, "usage chunk": testUsageChunk,
 		"keep-alive": testKeepAlive, "hang-up": testHangUp, "sampling": testSampling, "prompts": testPrompts, "refusals": testRefusals,
-		"Go SDK": testGoSDK, "Python SDK": testPythonSDK,
+		"chat logprobs": testChatLogprobs, "completion logprobs": testCompletionLogprobs, "Python SDK": testPythonSDK,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, r) })
 	}

@@ -132,7 +132,12 @@ func (r *ring) holdAt(t *testing.T, position int, act func(holder string)) (wait
 
 func post(ctx context.Context, t *testing.T, url, body string) *http.Response {
 	t.Helper()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
+	return send(ctx, t, http.MethodPost, url, body)
+}
+
+func send(ctx context.Context, t *testing.T, method, url, body string) *http.Response {
+	t.Helper()
+	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	must(t, err)
 	request.Header.Set("Authorization", "Bearer "+testKey)
 	response, err := http.DefaultClient.Do(request)

@@ -1,12 +1,10 @@
 package gateway
 
 import (
+	"encoding/json"
 	"net/http"
 	"strings"
 	"testing"
-
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
 
 	"github.com/gimbal/gimbal/internal/corpus"
 	"github.com/gimbal/gimbal/internal/training"
@@ -31,9 +29,8 @@ func TestAVersionIsChosenByNameWithoutARestart(t *testing.T) {
 	must(t, err)
 	r.await(t, "every stage serves it", func(s node.Status) bool { return len(s.Versions) == 1 })
 
-	models := openai.NewModelService(option.WithBaseURL(r.url+"/v1"), option.WithAPIKey(testKey))
-	list, err := models.List(t.Context())
-	must(t, err)
+	var list struct{ Data []struct{ ID string } }
+	must(t, json.NewDecoder(send(t.Context(), t, http.MethodGet, r.url+"/v1/models", "").Body).Decode(&list))
 	if len(list.Data) != 2 || list.Data[0].ID != r.Manifest.Name || list.Data[1].ID != "pirate" {
 		t.Errorf("got %+v", list.Data)
 	}

@@ -1,6 +1,6 @@
 """Uses a gateway through OpenAI's Python SDK, as set by OPENAI_BASE_URL and OPENAI_API_KEY.
 
-Every check holds for any model, even a random one.
+Every check holds for any model, even a random one, if its publisher allows logprobs.
 """
 
 import datetime
@@ -91,6 +91,39 @@ def check_tools(client: openai.OpenAI) -> None:
     client.chat.completions.create(model=MODEL, messages=messages, max_tokens=2)  # type: ignore[arg-type]
 
 
+def check_required_call(client: openai.OpenAI) -> None:
+    reply = client.chat.completions.parse(
+        model=MODEL,
+        messages=HELLO,
+        tools=[openai.pydantic_function_tool(Cat)],
+        tool_choice="required",
+        parallel_tool_calls=False,
+    )
+    message = reply.choices[0].message
+    assert reply.choices[0].finish_reason == "tool_calls" and not message.content
+    (call,) = message.tool_calls or []
+    assert call.id and isinstance(call.function.parsed_arguments, Cat)
+
+
+def check_logprobs(client: openai.OpenAI) -> None:
+    chat = client.chat.completions.create(
+        model=MODEL, messages=HELLO, max_tokens=1, logprobs=True, top_logprobs=20
+    ).choices[0]
+    assert chat.logprobs and chat.logprobs.content
+    assert len(chat.logprobs.content[0].top_logprobs) == 20
+    text = client.completions.create(model=MODEL, prompt="A", logprobs=1).choices[0]
+    assert text.logprobs and text.logprobs.tokens
+
+
+def check_key(client: openai.OpenAI) -> None:
+    try:
+        client.with_options(api_key="wrong").models.list()
+    except openai.AuthenticationError as error:
+        assert error.code == "invalid_api_key"
+    else:
+        raise AssertionError("a wrong key was taken")
+
+
 def check_refusal(client: openai.OpenAI) -> None:
     try:
         client.chat.completions.create(
@@ -105,5 +138,13 @@ def check_refusal(client: openai.OpenAI) -> None:
 if __name__ == "__main__":
     # Strict validation has the SDK check every reply against its own types.
     with openai.OpenAI(max_retries=0, _strict_response_validation=True) as sdk:
-        for check in (check_text, check_schema, check_tools, check_refusal):
+        for check in (
+            check_text,
+            check_schema,
+            check_tools,
+            check_required_call,
+            check_logprobs,
+            check_key,
+            check_refusal,
+        ):
             check(sdk)
