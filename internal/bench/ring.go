@@ -187,7 +187,7 @@ func (r *ring) invite(ctx context.Context, offer publisher.Offer) (string, error
 
 // join starts another holder of a stage.
 func (r *ring) join(ctx context.Context, name string, stage int) error {
-	invite, err := r.invite(ctx, publisher.Offer{Role: custody.Holder, Stage: &stage})
+	invite, err := r.invite(ctx, swarm.HolderOffer(name, stage))
 	if err != nil {
 		return err
 	}

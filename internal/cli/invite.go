@@ -23,10 +23,10 @@ func newInviteCommand() *cobra.Command {
 	flags := cmd.Flags()
 	stage := flags.Int("stage", 0, "invite a holder of stage `K`; 0 is another entry")
 	asClient := flags.Bool("client", false, "invite a client")
-	flags.BoolVar(&offer.Tune, "tune", false, "invite a client that may also train, and publish or remove versions")
+	flags.BoolVar(&offer.Tune, "tune", false, "invite a client that may also train, and publish versions of its own")
 	open := flags.Bool("open", false, "invite any number of holders, each of whom picks an open stage")
 	credit := flags.Uint64("credit", 0, "the `CREDITS` that a client may spend at each entry (default: ten million tokens' worth)")
-	flags.StringVar(&offer.Operator, "operator", "", "the `NAME` of the person, who keeps one stage for good")
+	flags.StringVar(&offer.Operator, "operator", "", "the `NAME` of the person, required for a holder or a tuner: each keeps one stage for good, and a tuner never gets the last")
 	flags.DurationVar(&offer.Life, "expires", publisher.DefaultInviteLife, "how long the invite may wait to be used")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		switch *asClient = *asClient || offer.Tune; {

@@ -2,23 +2,19 @@ package cli
 
 import (
 	"io"
-	"strings"
 
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/publisher"
 )
 
-// writeFounders says which of the founding folders must stay with the publisher.
-func writeFounders(w io.Writer, m *manifest.Manifest) {
-	kept := []string{publisher.StageDir("", 0)}
-	for stage := 1; stage < len(m.Stages); stage++ {
-		if m.IsAttested(stage) {
-			kept = append(kept, publisher.StageDir("", stage))
-		}
+// writeFounders says what to do with the founding folders.
+func writeFounders(w io.Writer, m *manifest.Manifest, named bool) {
+	console.Printf(w, "\nThe stage folders together are the whole model. ")
+	if named {
+		console.Printf(w, "Move each that you named in --operators to that operator alone, and\nleave no copy. They run `peernode serve --dir FOLDER`, with --peer ENTRY-ADDRESS if you gave none here.\n")
+	} else {
+		console.Printf(w, "Run them yourself, and give them to nobody: operators join by\ninvite, and `peernode leave --dir FOLDER` then retires a founder.\n")
 	}
-	console.Printf(w, "\nThe stage folders together are the whole model. Keep %s, move each of the others to a different\n"+
-		"operator, and leave no copy. Their links rotate as soon as they meet.\n", strings.Join(kept, " and "))
 	if m.Attestation != nil {
 		console.Printf(w, "An attested stage's folder is on disk and shows no report. Run it yourself, to sponsor the first VMs.\n")
 	}
@@ -58,9 +54,6 @@ func writeProtection(w io.Writer, m *manifest.Manifest) {
 	}
 	if m.Logprobs {
 		say("Clients may read log-probabilities, from which they can work out the head.")
-	}
-	if !m.IsAttested(len(m.Stages) - 1) {
-		say("A tuner who also holds the last stage can work out the head from its gradients.")
 	}
 	if m.IsAttested(0) {
 		say("A holder of any stage that is not attested can learn to read most of a prompt, or of training data.")

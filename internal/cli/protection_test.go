@@ -9,17 +9,6 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 )
 
-func TestOnlyAnAttestedLastStageKeepsTheHeadFromATuner(t *testing.T) {
-	m := &manifest.Manifest{Description: manifesttest.Description()}
-	for stage, warned := range []bool{true, true, false} {
-		m.Stages[stage].Custody = manifest.Attested
-		var out strings.Builder
-		if writeProtection(&out, m); strings.Contains(out.String(), "A tuner") != warned {
-			t.Errorf("with stages up to %d attested: %s", stage, &out)
-		}
-	}
-}
-
 func TestTheShieldedShareCountsTheHead(t *testing.T) {
 	m := &manifest.Manifest{Description: manifesttest.Description()}
 	// Each of the three stages has two layers of 10 weights, and the head has 40.

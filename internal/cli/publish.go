@@ -43,10 +43,12 @@ func newPublishCommand() *cobra.Command {
 	checkLayout := layoutFlags(cmd, &o)
 	flags.StringVar(&o.Out, "out", publishedDir(), "the `FOLDER` in which to write publisher, stage-0 and so on")
 	peerFlag(cmd, &o.Peers, "the `ADDRESS` at which the entry will listen")
-	flags.StringVar(&o.Recovery, "recovery", "", "save the secret that can replace a lost stage in this `FILE`, to keep offline")
+	flags.StringVar(&o.Recovery, "recovery", "", "the `FILE` for the secret that can replace a lost stage, to keep offline (default: recovery.json in --out)")
+	noRecovery := flags.Bool("no-recovery", false, "write no recovery file, so that losing every holder of one stage ends the publication")
+	flags.StringSliceVar(&o.Operators, "operators", nil, "the `NAMES` of those who will get stage-1, stage-2 and so on (default: you run every founder)")
 	flags.StringVar(&o.Calibration, "calibration", "", "calibrate q4_0 on this text `FILE`, like what the model will be asked (default: a built-in mixture)")
 	flags.IntSliceVar(&o.Open, "open", nil, "`STAGES` that anyone may hold, such as 1,2; the rest need an invite for each operator")
-	flags.IntSliceVar(&o.Attested, "attested", nil, "`STAGES` to release only into confidential VMs, such as 0,2; needs --policy and --recovery")
+	flags.IntSliceVar(&o.Attested, "attested", nil, "`STAGES` to release only into confidential VMs, such as 0,2; needs --policy")
 	flags.StringVar(&o.Policy, "policy", "", "the JSON `FILE` that lists the images and least firmware of those VMs")
 	flags.BoolVar(&o.Unshielded, "unshielded", false, "let other operators hold the entry, so that the community together holds the whole model")
 	flags.BoolVar(&o.AllowLogprobs, "allow-logprobs", false, "let clients ask for log-probabilities and any logit_bias, from which they can work out the head")
@@ -60,11 +62,17 @@ func newPublishCommand() *cobra.Command {
 		if o.Lease == 0 || o.LinkExpiry == 0 { // Options would take 0 for the default.
 			return fmt.Errorf("--lease and --link-expiry must each be at least %s", manifest.MinLease)
 		}
+		if *noRecovery && o.Recovery != "" {
+			return errors.New("--recovery names a file and --no-recovery wants none; give only one")
+		}
 		return errors.Join(together(cmd, "token-price", "layer-price"), together(cmd, "chain-id", "contract"))
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if o.Model = publisher.DefaultModel; len(args) == 1 {
 			o.Model = args[0]
+		}
+		if o.Recovery == "" && !*noRecovery {
+			o.Recovery = publisher.RecoveryPath(o.Out)
 		}
 		if flags.Changed("token-price") {
 			o.Prices = &prices

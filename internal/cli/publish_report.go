@@ -23,22 +23,18 @@ func writePublication(out io.Writer, o publisher.Options, m *manifest.Manifest) 
 		}
 		console.Printf(w, "%d\t%d-%d\t%s\t%s\t%s\n", i, stage.Layers.First, stage.Layers.End-1, printable.Size(stage.Shard.Bytes), custody, publisher.StageDir(o.Out, i))
 	}
-	writeFounders(w, m)
+	writeFounders(w, m, len(o.Operators) > 0)
 	if o.Recovery == "" {
 		console.Printf(w, "There is no recovery file: if every holder of a stage is lost, you must publish again.\n")
 	} else {
-		console.Printf(w, "Keep %s offline: with the shards, it is the whole model.\n", o.Recovery)
+		console.Printf(w, "Move %s offline now. It replaces a lost stage, and with the shards it is the whole model.\n", o.Recovery)
 		if m.Quant == model.Q4_0 {
 			console.Printf(w, "Back up %s too: its sealed copies of the shards are the only way to recover q4_0.\n", publisher.Dir(o.Out))
 		}
 	}
 	writeProtection(w, m)
-	peer := ""
-	if len(o.Peers) == 0 {
-		peer = " --peer ENTRY-ADDRESS"
-	}
-	console.Printf(w, "\nNext:\n  peernode serve --dir %s\n  peernode serve --dir %s%s   (and so on)\n  peernode invite --dir %s --client\n",
-		shellWord(publisher.StageDir(o.Out, 0)), shellWord(publisher.StageDir(o.Out, 1)), peer, shellWord(publisher.Dir(o.Out)))
+	console.Printf(w, "\nNext:\n  peernode serve --dir %s\n  peernode invite --dir %[2]s --operator NAME\n  peernode invite --dir %[2]s --client\n",
+		shellWord(o.Out), shellWord(publisher.Dir(o.Out)))
 	return w.Flush()
 }
 

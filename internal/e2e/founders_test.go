@@ -21,7 +21,7 @@ import (
 
 func TestFoundersServeAClient(t *testing.T) {
 	r := newRing(t)
-	wantWords(t, r.publish("--recovery", "recovery.json"), "together are the whole model", "Keep recovery.json offline", "--peer ENTRY-ADDRESS")
+	wantWords(t, r.publish("--operators", "ada,bob"), "together are the whole model", "Move "+filepath.Join("out", "recovery.json")+" offline", "--peer ENTRY-ADDRESS")
 	must(t, os.RemoveAll(r.path("model")))
 	wantWords(t, r.run("status", "--dir", "s1"), "it is not running; start it with `peernode serve`")
 	founding := r.ports("s1")
@@ -195,7 +195,9 @@ func TestMistakesGetAnErrorThatSaysWhatToDo(t *testing.T) {
 		"publish model --lease 0":                          {"at least 1s"},
 		"publish model --token-price 3":                    {"--token-price and --layer-price go together"},
 		"invite --dir s0":                                  {"not a publisher's folder", "OUT/publisher"},
-		"invite --dir publisher":                           {"start the entry", "--stage"},
+		"invite --dir publisher":                           {"--operator NAME"},
+		"invite --dir publisher --operator ada":            {"start the entry", "--stage"},
+		"publish model --no-recovery --recovery r":         {"only one"},
 		"invite --dir publisher --client --stage 1":        {"only one of"},
 		"invite --dir publisher --client --expires 0":      {"every invite expires"},
 		"recover --dir publisher --stage 1 --out x":        {"--recovery"},

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -90,8 +91,13 @@ func (r *ring) kill(names ...string) {
 	}
 }
 
+// invite gives a holder or a tuner an operator of its own, unless the flags name one.
 func (r *ring) invite(flags ...string) string {
 	r.t.Helper()
+	at := slices.Index(flags, "--stage")
+	if (at >= 0 && flags[at+1] != "0" || slices.Contains(flags, "--tune")) && !slices.Contains(flags, "--operator") {
+		flags = append(flags, "--operator", rand.Text())
+	}
 	return strings.TrimSuffix(r.run(append([]string{"invite", "--dir", "publisher", "--verbose"}, flags...)...), "\n")
 }
 

@@ -38,7 +38,7 @@ func relayCarriesALongAnswer(w *world) {
 
 	// The volunteer's sponsor and one neighbour are behind other NATs, so the shard and a port come through the relay too.
 	home := c.machine("home")
-	volunteer := home.serve("volunteer", "--join", entry.invite("--stage", "1"))
+	volunteer := home.serve("volunteer", "--join", entry.invite("--stage", "1", "--operator", "ada"))
 	w.waitServing(volunteer)
 	w.eventually("it has a relay", func() bool { return volunteer.status().Reach == "relayed" })
 	first.stop()
@@ -85,7 +85,7 @@ func mappedPortIsConfirmed(w *world) {
 	w.waitServing(entry, first, second)
 	router := w.router("home", symmetric)
 	router.serveNATPMP()
-	volunteer := router.machine("volunteer").serve("volunteer", "--join", entry.invite("--stage", "1"))
+	volunteer := router.machine("volunteer").serve("volunteer", "--join", entry.invite("--stage", "1", "--operator", "ada"))
 	w.waitServing(volunteer)
 	w.eventually("AutoNAT confirms the mapped port, and the relays are dropped", func() bool {
 		s := volunteer.status()

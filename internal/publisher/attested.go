@@ -21,7 +21,7 @@ func (o Options) readPolicy() (*manifest.Policy, error) {
 	case len(o.Attested) == 0 || o.Policy == "":
 		return nil, errors.New("--attested names stages and --policy the VMs that may hold them; give both")
 	case o.Recovery == "":
-		return nil, errors.New("--attested needs --recovery FILE: a VM keeps its stage only in memory, so one power cut can take every copy")
+		return nil, errors.New("--attested needs a recovery file, since a VM keeps its stage only in memory and one power cut can take every copy; leave out --no-recovery")
 	case o.Unshielded && slices.Contains(o.Attested, 0):
 		return nil, errors.New("an attested entry is shielded, whoever hosts it; leave out --unshielded")
 	}

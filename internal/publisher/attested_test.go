@@ -47,7 +47,7 @@ func TestPublishingAnAttestedStage(t *testing.T) {
 	o.Attested, o.Policy, o.Recovery = []int{0, 1}, filepath.Join(t.TempDir(), "policy"), filepath.Join(t.TempDir(), "recovery")
 	must(t, os.WriteFile(o.Policy, []byte(typedPolicy), 0o600))
 	for words, change := range map[string]func(*Options){
-		"needs --recovery":       func(o *Options) { o.Recovery = "" },
+		"out --no-recovery":      func(o *Options) { o.Recovery = "" },
 		"give both":              func(o *Options) { o.Policy = "" },
 		"not in --open":          func(o *Options) { o.Open = []int{1} },
 		"from 0 to 2":            func(o *Options) { o.Attested = []int{3} },

@@ -21,7 +21,7 @@ func (p *Publisher) chooseStage(ctx context.Context, wanted *int, operator strin
 	if wanted != nil {
 		return *wanted, p.checkStage(operator, *wanted)
 	}
-	if stage, ok := p.stageOf(operator); ok {
+	if stage, ok := p.book.stageOf(operator); ok {
 		return stage, nil
 	}
 	holders, err := p.survey(ctx)
@@ -38,6 +38,10 @@ func (p *Publisher) chooseStage(ctx context.Context, wanted *int, operator strin
 	if len(candidates) == 0 {
 		return 0, errors.New("no holder of a stage after the entry is running, so none can sponsor a joiner; start the founders, or choose a stage with --stage, which an attested one needs")
 	}
+	if len(candidates) == 1 {
+		return candidates[0], p.checkStage(operator, candidates[0])
+	}
+	candidates = slices.DeleteFunc(candidates, func(stage int) bool { return p.checkStage(operator, stage) != nil }) // At most the last, for a tuner.
 	return routing.Weakest(candidates, append(directory.Capacities(holders), p.expected(holders)...), 0), nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/custody"
@@ -26,7 +27,8 @@ const (
 type Offer struct {
 	Role custody.Role
 	// Stage, for a holder, is nil to choose the weakest.
-	Stage    *int
+	Stage *int
+	// Operator is required for a holder, but that of a shielded entry, and for a tuner.
 	Operator string
 	// Credit, for a client, is nil for ten million tokens' worth.
 	Credit *uint64
@@ -64,12 +66,11 @@ func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error)
 			}
 			invite.Role, invite.Expires = custody.AttestedHolder, time.Time{}
 		} else if invite.Stage == 0 && p.Manifest.Shielded {
-			invite.Operator = ownOperator
 			result.Notes = append(result.Notes, "This invite gives out the shielded entry, which sees prompts and admits peers. Use it only on your own machines.")
 		}
 	}
 	if invite.Tune {
-		result.Notes = append(result.Notes, "Whoever trains can probe the model, and can replace or remove any version. Give this only to someone you trust.")
+		result.Notes = append(result.Notes, "Whoever trains can probe the model. Give this only to someone you trust.")
 	}
 	entry := offer.Entry
 	if entry.ID == "" {
@@ -90,7 +91,11 @@ func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error)
 	if result.Line, err = ticket.Line(); err != nil {
 		return result, err
 	}
-	p.book.Invites = append(p.book.Invites, issued{ID: result.ID, Role: invite.Role, Stage: invite.Stage, Operator: invite.Operator, Expires: result.Expires})
+	record := issued{ID: result.ID, Role: invite.Role, Stage: invite.Stage, Operator: invite.Operator, Expires: result.Expires}
+	if invite.Role == custody.Client {
+		record.Tune = &invite.Tune
+	}
+	p.book.Invites = append(p.book.Invites, record)
 	return result, p.dir.Write(folder.Book, p.book)
 }
 
@@ -107,6 +112,18 @@ func (p *Publisher) draft(offer Offer) (invite custody.Invite, err error) {
 		invite.Credit = *cmp.Or(offer.Credit, new(min(m.Prices.Token, 1<<39)*defaultCreditTokens))
 		invite.Tune = offer.Tune
 	}
-	invite.Operator, err = cleanOperator(offer.Operator)
+	if invite.Operator, err = cleanOperator(offer.Operator); err != nil {
+		return invite, err
+	}
+	shieldedEntry := offer.Stage != nil && *offer.Stage == 0 && m.Shielded && !m.IsAttested(0)
+	switch {
+	case invite.Operator == "" && shieldedEntry:
+		invite.Operator = OwnOperator
+	case invite.Operator == "" && (invite.Role == custody.Holder || invite.Tune):
+		return invite, fmt.Errorf("say whom the invite is for with --operator NAME, so that nobody gets two parts of the model; "+
+			"always use one name for one person, and %s for yourself", OwnOperator)
+	case invite.Tune:
+		err = p.checkTuner(invite.Operator)
+	}
 	return invite, err
 }

@@ -27,6 +27,9 @@ const (
 	DefaultLinkExpiry = mesh.DefaultLinkExpiry
 )
 
+// maxStages is more than any model has layers.
+const maxStages = 1024
+
 // Progress hears how far a step has come. The total is 0 if it is unknown.
 type Progress func(step string, done, total int64)
 
@@ -47,6 +50,8 @@ type Options struct {
 	EntryLayers int
 	// Peers are the founding entry's addresses.
 	Peers []string
+	// Operators names who will run the founding folders: those after the entry, or all. Without it they are the publisher's own.
+	Operators []string
 	// Open lists the stages that anyone may hold.
 	Open []int
 	// Attested lists the stages that go only into confidential VMs, and Policy is the file that says which.
@@ -82,13 +87,16 @@ func (o Options) check() error {
 		}
 	}
 	taken := []string{Dir(o.Out)}
-	for stage := range min(o.Stages, 1024) {
+	if o.Recovery == RecoveryPath(o.Out) {
+		taken = append(taken, o.Recovery)
+	}
+	for stage := range min(o.Stages, maxStages) {
 		taken = append(taken, StageDir(o.Out, stage))
 	}
 	if err := mustBeNew(taken, "--out"); err != nil {
 		return err
 	}
-	if err := checkEntryAddrs(o.Peers); err != nil || o.Recovery == "" {
+	if err := checkEntryAddrs(o.Peers); err != nil || o.Recovery == "" || o.Recovery == RecoveryPath(o.Out) {
 		return err
 	}
 	return checkRecoveryPath(o.Recovery, append(taken, filepath.Join(o.Out, siteName)))

@@ -29,6 +29,9 @@ func StageDir(out string, stage int) string {
 	return filepath.Join(out, fmt.Sprintf("stage-%d", stage))
 }
 
+// RecoveryPath is where a publication's recovery file is until the publisher moves it offline.
+func RecoveryPath(out string) string { return filepath.Join(out, "recovery.json") }
+
 // Publish writes the publisher's folder and a founding folder for each stage. If it fails, it leaves none of them.
 func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	o.Stages, o.Quant = cmp.Or(o.Stages, DefaultStages), cmp.Or(o.Quant, model.Q8_0)
@@ -36,6 +39,11 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
+	operators, err := o.founderNames()
+	if err != nil {
+		return nil, err
+	}
+	o.Operators = operators
 	policy, err := o.readPolicy()
 	if err != nil {
 		return nil, err
@@ -144,7 +152,7 @@ func found(ctx context.Context, o Options, site *site, source *source, d manifes
 	}
 	p := &Publisher{Manifest: m, dir: dir, key: key, book: book{Source: source.origin}}
 	for _, f := range founders {
-		if err := p.equip(f, founderName(f.stage), source.text, entry, d.Entry); err != nil {
+		if err := p.equip(f, o.Operators[f.stage], source.text, entry, d.Entry); err != nil {
 			return nil, err
 		}
 	}

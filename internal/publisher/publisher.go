@@ -42,6 +42,8 @@ type issued struct {
 	Stage    int          `json:"stage,omitempty"`
 	Operator string       `json:"operator,omitempty"`
 	Expires  time.Time    `json:"expires,omitzero"`
+	// Tune says whether a client may train. It is nil in the first release's books, which did not record it.
+	Tune *bool `json:"tune,omitempty"`
 }
 
 // A Publisher is an open publisher's folder. It is for one goroutine.

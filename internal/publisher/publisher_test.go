@@ -135,7 +135,7 @@ func TestAnOperatorKeepsOneStageHoweverTheNameIsTyped(t *testing.T) {
 		t.Errorf("the operator has invites %v: %v", ids, err)
 	}
 	for want, offer := range map[string]Offer{
-		"stages 0 to 2": {Role: custody.Holder, Stage: new(3)},
+		"stages 0 to 2": {Role: custody.Holder, Stage: new(3), Operator: "bob"},
 		"at most 64":    {Role: custody.Client, Operator: strings.Repeat("a", 65)},
 		"printable":     {Role: custody.Client, Operator: "\x1b"},
 		"no open stage": {Role: custody.OpenHolder},
@@ -151,7 +151,7 @@ func TestOnlyAnUnshieldedEntryGoesToAnotherOperator(t *testing.T) {
 	_, err := shielded.Invite(t.Context(), offer)
 	wantError(t, err, "shielded")
 	own, err := shielded.Invite(t.Context(), Offer{Role: custody.Holder, Stage: new(0)})
-	if err != nil || own.Operator != ownOperator || !strings.Contains(own.Notes[0], "only on your own machines") {
+	if err != nil || own.Operator != OwnOperator || !strings.Contains(own.Notes[0], "only on your own machines") {
 		t.Errorf("got %+v: %v", own.Notes, err)
 	}
 	o.Out, o.Unshielded = t.TempDir(), true

@@ -168,9 +168,17 @@ func (s *Swarm) Invite(ctx context.Context, offer publisher.Offer) (line string,
 	return line, err
 }
 
+// HolderOffer invites a holder whose operator has the holder's name. Entries are the publisher's own.
+func HolderOffer(name string, stage int) publisher.Offer {
+	if stage == 0 {
+		name = publisher.OwnOperator
+	}
+	return publisher.Offer{Role: custody.Holder, Stage: &stage, Operator: name}
+}
+
 // Join invites a new holder and starts it. It does not wait for it to serve.
 func (s *Swarm) Join(ctx context.Context, name string, stage int) (*Peer, error) {
-	invite, err := s.Invite(ctx, publisher.Offer{Role: custody.Holder, Stage: &stage})
+	invite, err := s.Invite(ctx, HolderOffer(name, stage))
 	if err != nil {
 		return nil, err
 	}
@@ -181,7 +189,7 @@ func (s *Swarm) Join(ctx context.Context, name string, stage int) (*Peer, error)
 func (s *Swarm) Client(ctx context.Context, name string) (_ *client.Client, err error) {
 	config := client.Config{Dir: s.Dir(name), Peers: s.Addrs(), Log: s.options.Peer.Log}
 	if !folder.Dir(config.Dir).Has(folder.Grant) {
-		if config.Invite, err = s.Invite(ctx, publisher.Offer{Role: custody.Client, Tune: true, Credit: new(AmpleCredit)}); err != nil {
+		if config.Invite, err = s.Invite(ctx, publisher.Offer{Role: custody.Client, Operator: name, Tune: true, Credit: new(AmpleCredit)}); err != nil {
 			return nil, err
 		}
 	}

@@ -181,7 +181,7 @@ test("a tuned version appears and answers, and a removed one is not replaced in 
   const [tuner, data] = [["--dir", join(scratch, "tuner")], join(scratch, "data.jsonl")];
   writeFileSync(data, `${JSON.stringify({ messages: [{ role: "user", content: "Ho" }, { role: "assistant", content: "yo-ho-ho" }] })}\n`.repeat(2));
   const tune = (name, ...flags) => peernode("tune", ...tuner, "--data", data, "--name", name, "--batch", "1", "--rate", "0.02", ...flags);
-  tune("pirate", "--steps", "30", "--join", invite("--tune"));
+  tune("pirate", "--steps", "30", "--join", invite("--tune", "--operator", "ada"));
   tune(longestName, "--steps", "1");
   await chooser.selectOption("pirate");
   assert.equal(await reply(), "yo-ho-");

@@ -21,7 +21,7 @@ func InviteClient() (dir, invite string, stop func()) {
 
 // InviteHolder is InviteClient for a holder of stage 1.
 func InviteHolder() (dir, invite string, stop func()) {
-	return start(publisher.Offer{Role: custody.Holder, Stage: new(1)})
+	return start(swarm.HolderOffer("guest", 1))
 }
 
 func start(offer publisher.Offer) (dir, invite string, stop func()) {

@@ -3,6 +3,7 @@ package crowd
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,7 +15,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/publisher"
@@ -92,7 +92,9 @@ func (c *crowd) fill(ctx context.Context, peers, entries int, progress Progress)
 			if i-stages < entries-1 {
 				stage = 0
 			}
-			invitation, err := p.Invite(ctx, publisher.Offer{Role: custody.Holder, Stage: &stage, Entry: founder})
+			offer := swarm.HolderOffer(rand.Text(), stage)
+			offer.Entry = founder
+			invitation, err := p.Invite(ctx, offer)
 			if err != nil {
 				return err
 			}
@@ -115,7 +117,7 @@ func (c *crowd) machine(name string) *simquic.Machine {
 
 // join does what a publisher and a volunteer do: write an invite, and paste it.
 func (c *crowd) join(ctx context.Context, stage int) error {
-	invite, err := c.Invite(ctx, publisher.Offer{Role: custody.Holder, Stage: &stage})
+	invite, err := c.Invite(ctx, swarm.HolderOffer(rand.Text(), stage))
 	if err != nil {
 		return err
 	}
