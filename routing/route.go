@@ -139,14 +139,44 @@ func (h *Holder) cost() time.Duration {
 
 // Fastest returns the cheapest cycle of verified links, or a *Gap.
 func (r *Ring) Fastest() (Route, error) {
-	return r.cheapest(func(_ int, e edge) bool { return e.verified })
+	return r.cheapest(func(_ int, e edge) (time.Duration, bool) { return e.cost, e.verified })
+}
+
+// A Crossing is a verified link, from a peer of some stage to one of the next.
+type Crossing struct {
+	Link     transform.LinkID
+	Stage    int // From's
+	From, To peer.ID
+}
+
+// Crossing returns the link by which a route leaves a stage.
+func (r Route) Crossing(stage int) Crossing {
+	return Crossing{r[stage].Link, stage, r[stage].Peer, r[(stage+1)%len(r)].Peer}
+}
+
+func (e edge) crossing(stage int) Crossing { return Crossing{e.link, stage, e.from, e.to} }
+
+// Lightest is Fastest with the caller's weights in place of times, over the links that it allows.
+func (r *Ring) Lightest(weigh func(Crossing) (weight int64, allowed bool)) (Route, error) {
+	return r.cheapest(func(stage int, e edge) (time.Duration, bool) {
+		weight, allowed := weigh(e.crossing(stage))
+		return time.Duration(weight), allowed && e.verified
+	})
+}
+
+// Crossings returns every link that Fastest could take, whatever the speeds: those on some cycle of verified links.
+func (r *Ring) Crossings() (all []Crossing) {
+	r.onCycles(func(e edge) bool { return e.verified }, func(stage int, e edge) { all = append(all, e.crossing(stage)) })
+	return all
 }
 
 // Through returns a cycle that uses the link and as few unverified links as it can, or a *Gap.
 func (r *Ring) Through(link transform.LinkID) (Route, error) {
 	isLink := func(e edge) bool { return e.link == link }
 	boundary := slices.IndexFunc(r.edges, func(edges []edge) bool { return slices.ContainsFunc(edges, isLink) })
-	return r.cheapest(func(stage int, e edge) bool { return boundary >= 0 && (stage != boundary || isLink(e)) })
+	return r.cheapest(func(stage int, e edge) (time.Duration, bool) {
+		return e.cost, boundary >= 0 && (stage != boundary || isLink(e))
+	})
 }
 
 // A path is a route so far. Fewer unverified links beat any speed.
@@ -156,18 +186,18 @@ type path struct {
 	route      Route
 }
 
-func (p path) extend(e edge) path {
+func (p path) extend(e edge, cost time.Duration) path {
 	if !e.verified {
 		p.unverified++
 	}
-	return path{p.unverified, p.cost + e.cost, append(slices.Clip(p.route), Hop{e.from, e.link})}
+	return path{p.unverified, p.cost + cost, append(slices.Clip(p.route), Hop{e.from, e.link})}
 }
 
 func (p path) beats(other path) bool {
 	return cmp.Or(p.unverified-other.unverified, cmp.Compare(p.cost, other.cost)) < 0
 }
 
-func (r *Ring) cheapest(usable func(stage int, e edge) bool) (Route, error) {
+func (r *Ring) cheapest(price func(stage int, e edge) (cost time.Duration, usable bool)) (Route, error) {
 	if stage := slices.Index(r.held, false); stage >= 0 {
 		return nil, &Gap{Stage: stage}
 	}
@@ -176,10 +206,11 @@ func (r *Ring) cheapest(usable func(stage int, e edge) bool) (Route, error) {
 		next := map[peer.ID]path{}
 		for _, e := range edges {
 			before, ok := reached[e.from]
-			if !ok || !usable(stage, e) {
+			cost, usable := price(stage, e)
+			if !ok || !usable {
 				continue
 			}
-			after := before.extend(e)
+			after := before.extend(e, cost)
 			if best, seen := next[e.to]; !seen || after.beats(best) {
 				next[e.to] = after
 			}
@@ -194,22 +225,29 @@ func (r *Ring) cheapest(usable func(stage int, e edge) bool) (Route, error) {
 
 // Cycles returns the peers that lie on some cycle of confirmed links, and the links on those cycles that are not yet verified.
 func (r *Ring) Cycles() (on map[peer.ID]bool, unverified []transform.LinkID) {
-	fromEntry := map[peer.ID]bool{r.entry: true}
+	on = map[peer.ID]bool{}
+	r.onCycles(func(edge) bool { return true }, func(_ int, e edge) {
+		if on[e.from] = true; !e.verified {
+			unverified = append(unverified, e.link)
+		}
+	})
+	return on, unverified
+}
+
+// onCycles visits each edge that lies on a cycle of usable ones.
+func (r *Ring) onCycles(usable func(edge) bool, visit func(stage int, e edge)) {
+	fromEntry, toEntry := map[peer.ID]bool{r.entry: true}, map[peer.ID]bool{r.entry: true}
 	for _, edges := range r.edges {
 		for _, e := range edges {
-			fromEntry[e.to] = fromEntry[e.to] || fromEntry[e.from]
+			fromEntry[e.to] = fromEntry[e.to] || fromEntry[e.from] && usable(e)
 		}
 	}
-	on = map[peer.ID]bool{}
-	for _, edges := range slices.Backward(r.edges) {
+	for stage, edges := range slices.Backward(r.edges) {
 		for _, e := range edges {
-			if fromEntry[e.from] && (e.to == r.entry || on[e.to]) {
-				on[e.from] = true
-				if !e.verified {
-					unverified = append(unverified, e.link)
-				}
+			if usable(e) && fromEntry[e.from] && toEntry[e.to] {
+				toEntry[e.from] = true
+				visit(stage, e)
 			}
 		}
 	}
-	return on, unverified
 }

@@ -8,7 +8,7 @@ import (
 
 func TestAuditsIsolateSteadyCheatsAndNobodyHonest(t *testing.T) {
 	t.Parallel()
-	options := simnet.CheatOptions{Seed: 1, HonestAudits: 10, MaxAudits: 10, Model: writeTinyModel(t)}
+	options := simnet.CheatOptions{Seed: 1, HonestAudits: 10, MaxAudits: 15, Model: writeTinyModel(t)}
 	r, err := simnet.Cheat(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
@@ -17,6 +17,9 @@ func TestAuditsIsolateSteadyCheatsAndNobodyHonest(t *testing.T) {
 		t.Errorf("got %+v", r)
 	}
 	for _, c := range r.Cheats {
+		if c.Name == "frame" && c.Isolated != "its link" { // The swarm has 15 links.
+			t.Errorf("got %+v", c)
+		}
 		if steady := c.Name != "one-in-ten" && c.Name != "frame"; steady && (c.Isolated != "the cheat" || c.Audits > 5) {
 			t.Errorf("got %+v", c)
 		}

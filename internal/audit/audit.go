@@ -5,11 +5,8 @@
 package audit
 
 import (
-	"cmp"
 	"errors"
-	"maps"
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -67,32 +64,33 @@ type evidence struct {
 // An Auditor is one entry's memory of its audits. One goroutine uses it.
 type Auditor struct {
 	tolerance   Tolerance
-	audits      int
-	lastAudited map[peer.ID]int
+	rota        rota
 	unexplained []evidence
 }
 
 // New returns an auditor that has audited nobody.
 func New(tolerance Tolerance) *Auditor {
-	return &Auditor{tolerance: tolerance, lastAudited: map[peer.ID]int{}}
+	return &Auditor{tolerance: tolerance, rota: newRota()}
 }
 
-// Audit compares two routes through the holders audited longest ago, and if they differ, runs more to find out why.
+// Audit compares a route through the link whose turn it is with one that avoids it, and if they differ, runs more to find out why.
+// So a link that stays usable is compared within as many audits as there are links, whatever any holder reports or does.
 func (a *Auditor) Audit(ring Ring) (Finding, error) {
-	a.audits++
-	a.forget(ring.Holders)
-	q := &inquiry{Ring: ring, tolerance: a.tolerance}
+	q := &inquiry{Ring: ring, graph: routing.NewRing(ring.Entry, ring.Stages, ring.Holders), tolerance: a.tolerance}
+	a.rota.begin(q.graph.Crossings())
+	a.forget()
 	first, second := a.firstRoutes(q)
-	if first == nil || second == nil || slices.Equal(first.Holders(), second.Holders()) {
+	if first == nil || second == nil || slices.Equal(first, second) {
 		return Finding{}, errOneRoute
 	}
 	for _, route := range []routing.Route{first, second} {
-		for _, id := range route.Holders() {
-			a.lastAudited[id] = a.audits
-		}
+		a.rota.noteHolders(route)
 		if err := q.compare(route); err != nil {
 			return Finding{Runs: q.count}, err
 		}
+	}
+	if ring.Suspect == "" { // Gradients say little of what sessions get.
+		a.rota.noteCompared(first, second)
 	}
 	finding := Finding{Compared: true, Agreed: a.tolerance.agree(q.runs[0].trace, q.runs[1].trace)}
 	if each := distances(q.runs[0].trace, q.runs[1].trace); each != nil {
@@ -111,37 +109,61 @@ func (a *Auditor) Audit(ring Ring) (Finding, error) {
 	return finding, err
 }
 
-func (a *Auditor) forget(present []routing.Holder) {
-	here := map[peer.ID]bool{}
-	for _, h := range present {
-		here[h.ID] = true
-	}
-	maps.DeleteFunc(a.lastAudited, func(id peer.ID, _ int) bool { return !here[id] })
-	a.unexplained = slices.DeleteFunc(a.unexplained, func(e evidence) bool { return a.audits-e.audit > evidenceLife })
+func (a *Auditor) forget() {
+	a.unexplained = slices.DeleteFunc(a.unexplained, func(e evidence) bool { return a.rota.audit-e.audit > evidenceLife })
 	a.unexplained = a.unexplained[max(len(a.unexplained)-maxEvidence, 0):]
 }
 
-// firstRoutes sends the first route through the chief suspect, if there is one, with peers that it has not yet failed beside.
+// What the choice of a route minds, from least to most. Each outweighs the sum of those before it round a ring.
+const (
+	slight int64 = 1 << (18 * iota)
+	notable
+	serious
+	grave = serious << 12
+)
+
+// firstRoutes puts the chief suspect, if there is one, on one of the routes, with peers that it has not yet failed beside.
 func (a *Auditor) firstRoutes(q *inquiry) (first, second routing.Route) {
-	recency := func(id peer.ID) int { return max(1000-(a.audits-a.lastAudited[id]), 0) * min(a.lastAudited[id], 1) }
-	if suspect := cmp.Or(q.Suspect, a.chiefSuspect()); suspect != "" {
-		first = q.route(suspect, nil, func(id peer.ID) int { return recency(id) + 1000*a.strikes(suspect, id) })
+	chief := a.chiefSuspect()
+	var due routing.Crossing
+	if q.Suspect != "" {
+		first = q.route(q.Suspect, nil, func(id peer.ID) int64 { return a.rota.holderRecency(id) + notable*a.strikes(q.Suspect, id) })
 	}
 	if first == nil {
-		first = q.route("", nil, recency)
+		due = a.rota.takeTurn()
+		first = q.across(due, func(c routing.Crossing) int64 {
+			return serious*count(c.To == chief) + notable*a.rota.linkRecency(c) + slight*a.rota.holderRecency(c.To)
+		})
+	}
+	if first == nil {
+		return nil, nil
 	}
 	used := q.kin(first.Holders())
-	second = q.route("", nil, func(id peer.ID) int {
-		if slices.Contains(used, id) {
-			return 1_000_000
+	pursued := chief != "" && !slices.Contains(used, chief)
+	weigh := func(c routing.Crossing) int64 {
+		shared := count(slices.Contains(used, c.To)) + count(c == first.Crossing(c.Stage))
+		weight := grave*shared + notable*a.rota.holderRecency(c.To) + slight*a.rota.linkRecency(c)
+		if pursued && c.To == chief {
+			return weight - grave/2
 		}
-		return recency(id)
-	})
+		return weight + serious*count(pursued)*a.strikes(chief, c.To)
+	}
+	second, _ = q.graph.Lightest(func(c routing.Crossing) (int64, bool) { return weigh(c), c != due })
+	if second == nil { // Every route has that link.
+		second, _ = q.graph.Lightest(func(c routing.Crossing) (int64, bool) { return weigh(c), true })
+	}
 	return first, second
 }
 
+func count(holds bool) int64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
 // strikes counts the unexplained bad routes that both peers were on.
-func (a *Auditor) strikes(x, y peer.ID) (n int) {
+func (a *Auditor) strikes(x, y peer.ID) (n int64) {
 	for _, e := range a.unexplained {
 		if slices.Contains(e.holders, x) && slices.Contains(e.holders, y) {
 			n++
@@ -153,7 +175,7 @@ func (a *Auditor) strikes(x, y peer.ID) (n int) {
 func (a *Auditor) chiefSuspect() (chief peer.ID) {
 	for _, e := range a.unexplained {
 		for _, id := range e.holders {
-			if lead := a.strikes(id, id) - a.strikes(chief, chief); lead > 0 || lead == 0 && a.lastAudited[id] < a.lastAudited[chief] {
+			if lead := a.strikes(id, id) - a.strikes(chief, chief); lead > 0 || lead == 0 && a.rota.holderRecency(id) < a.rota.holderRecency(chief) {
 				chief = id
 			}
 		}
@@ -165,7 +187,7 @@ func (a *Auditor) chiefSuspect() (chief peer.ID) {
 // on three bad routes that no two other peers could account for.
 func (a *Auditor) accumulate(ring Ring, bad []routing.Route) peer.ID {
 	for _, route := range bad {
-		a.unexplained = append(a.unexplained, evidence{route.Holders(), a.audits})
+		a.unexplained = append(a.unexplained, evidence{route.Holders(), a.rota.audit})
 	}
 	for _, route := range bad {
 		for _, id := range route.Holders() {
@@ -210,23 +232,4 @@ func (r Ring) kin(ids []peer.ID) []peer.ID {
 		}
 	}
 	return all
-}
-
-// route returns the route of least reluctance through a holder, if one is named, that avoids some others. It is nil if there is none.
-func (r Ring) route(through peer.ID, avoid []peer.ID, reluctance func(peer.ID) int) routing.Route {
-	at := slices.IndexFunc(r.Holders, func(h routing.Holder) bool { return h.ID == through })
-	if through != "" && at < 0 {
-		return nil
-	}
-	var holders []routing.Holder
-	avoid = r.kin(avoid)
-	for _, h := range r.Holders {
-		if !slices.Contains(avoid, h.ID) && (at < 0 || h.ID == through || h.Stage != r.Holders[at].Stage) {
-			// Neither speed nor load counts, or a holder could report its way out of audits.
-			h.Speed, h.Sessions, h.Penalty = 1, 0, time.Duration(reluctance(h.ID))*time.Minute
-			holders = append(holders, h)
-		}
-	}
-	route, _ := routing.NewRing(r.Entry, r.Stages, holders).Fastest()
-	return route
 }

@@ -148,19 +148,6 @@ func TestOneOperatorsHoldersCannotOutvoteAnHonestOne(t *testing.T) {
 	}
 }
 
-func TestAFramerLosesOnlyItsOwnLink(t *testing.T) {
-	framer, victim := name(1, 0), name(2, 0)
-	ring := world(3, 3, func(r routing.Route) float32 {
-		if on(r, framer) && on(r, victim) {
-			return 1
-		}
-		return 0
-	})
-	if finding, _ := firstBlame(t, ring, 50); finding.Holder != "" || finding.Link != linkOf(framer, victim) {
-		t.Errorf("got %+v, want the link between them", finding)
-	}
-}
-
 func TestACheatInOneSessionOfTenIsCaughtInTheEnd(t *testing.T) {
 	for seed := range uint64(20) {
 		random, cheat := rand.New(rand.NewPCG(seed, 2)), name(1, 1)
@@ -210,5 +197,13 @@ func TestComparisonAllowsAnOddTokenButNotASteadyOrGrossDifference(t *testing.T) 
 	}
 	if fresh := (Comparison{Tolerance: tolerance}); fresh.Agree([]float32{1, 0}, []float32{0, 0}) {
 		t.Error("a state of zeros passed")
+	}
+}
+
+func TestARingWithAGapIsNotAudited(t *testing.T) {
+	ring := world(3, 2, nil)
+	ring.Holders = ring.Holders[:2]
+	if _, err := newAuditor().Audit(ring); !errors.Is(err, errOneRoute) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -21,11 +21,34 @@ type run struct {
 // An inquiry is one audit's runs.
 type inquiry struct {
 	Ring
+	graph     *routing.Ring
 	tolerance Tolerance
 	runs      []run
 	count     int
 	// judge runs a route and says whether it is right. It is nil until the right answer is known.
 	judge func(routing.Route) (bool, error)
+}
+
+// route returns the route of least reluctance through a holder, if one is named, that avoids some others. It is nil if there is none.
+// Neither speed nor load counts, or a holder could report its way out of audits.
+func (q *inquiry) route(through peer.ID, avoid []peer.ID, reluctance func(peer.ID) int64) routing.Route {
+	stage := -1
+	if at := slices.IndexFunc(q.Holders, func(h routing.Holder) bool { return h.ID == through }); at >= 0 {
+		stage = q.Holders[at].Stage
+	} else if through != "" {
+		return nil
+	}
+	avoid = q.kin(avoid)
+	route, _ := q.graph.Lightest(func(c routing.Crossing) (int64, bool) {
+		return reluctance(c.To), !slices.Contains(avoid, c.To) && (c.Stage != stage || c.From == through)
+	})
+	return route
+}
+
+// across returns the lightest route that takes a link, or nil.
+func (q *inquiry) across(link routing.Crossing, weigh func(routing.Crossing) int64) routing.Route {
+	route, _ := q.graph.Lightest(func(c routing.Crossing) (int64, bool) { return weigh(c), c.Stage != link.Stage || c == link })
+	return route
 }
 
 func (q *inquiry) compare(route routing.Route) error {
@@ -117,7 +140,7 @@ func (q *inquiry) askCanary() error {
 	return nil
 }
 
-func (q *inquiry) uses(id peer.ID) (n int) {
+func (q *inquiry) uses(id peer.ID) (n int64) {
 	for _, r := range q.runs {
 		if slices.Contains(r.route.Holders(), id) {
 			n++
@@ -130,12 +153,7 @@ func (q *inquiry) cleared(id peer.ID) bool {
 	return slices.ContainsFunc(q.runs, func(r run) bool { return r.good && slices.Contains(r.route.Holders(), id) })
 }
 
-func (q *inquiry) preferCleared(id peer.ID) int {
-	if q.cleared(id) {
-		return 0
-	}
-	return 1
-}
+func (q *inquiry) preferCleared(id peer.ID) int64 { return count(!q.cleared(id)) }
 
 func (q *inquiry) badRoutes() []routing.Route {
 	var bad []routing.Route
@@ -184,16 +202,35 @@ func (q *inquiry) culprit() peer.ID {
 	return ""
 }
 
-// faultyLink returns the one link of a bad route that was on no good one, if the route fails again. Either end may be at fault.
+func (q *inquiry) clearedHop(hop routing.Hop) bool {
+	return slices.ContainsFunc(q.runs, func(r run) bool { return r.good && slices.Contains(r.route, hop) })
+}
+
+// faultyLink tries each doubtful link of a bad route in other company. It returns the only one that is then on no good route,
+// if the route fails again. Either end may be at fault.
 func (q *inquiry) faultyLink(bad routing.Route) (transform.LinkID, error) {
-	untried := slices.DeleteFunc(slices.Clone(bad), func(hop routing.Hop) bool {
-		return slices.ContainsFunc(q.runs, func(r run) bool { return r.good && slices.Contains(r.route, hop) })
-	})
-	if len(untried) != 1 {
+	company := q.kin(bad.Holders())
+	for stage, hop := range bad {
+		if q.clearedHop(hop) {
+			continue
+		}
+		route := q.across(bad.Crossing(stage), func(c routing.Crossing) int64 {
+			other := routing.Hop{Peer: c.From, Link: c.Link}
+			doubtful := !q.clearedHop(other)
+			return serious*count(doubtful && slices.Contains(bad, other)) + notable*count(slices.Contains(company, c.To)) + slight*count(doubtful)
+		})
+		if !slices.Equal(route, bad) {
+			if _, err := q.test(route); err != nil {
+				return transform.LinkID{}, err
+			}
+		}
+	}
+	doubtful := slices.DeleteFunc(slices.Clone(bad), q.clearedHop)
+	if len(doubtful) != 1 {
 		return transform.LinkID{}, nil
 	}
 	if good, err := q.test(bad); good || err != nil {
 		return transform.LinkID{}, err
 	}
-	return untried[0].Link, nil
+	return doubtful[0].Link, nil
 }
