@@ -86,6 +86,9 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	if err := n.confine(ctx); err != nil {
 		return nil, err
 	}
+	if n.dir.IsRetired() { // Leave finishes an erasure that a crash cut short.
+		return nil, errors.Join(fmt.Errorf("%s: %w", n.dir, folder.ErrRetired), Leave(ctx, config.Dir, true))
+	}
 	if err := n.config.checkDevice(ctx); err != nil {
 		return nil, errors.Join(err, n.opened.Unwind())
 	}
@@ -102,6 +105,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	n.self = self
 	n.ctx, n.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	n.opened.Push(unlock)
+	n.opened.Push(n.eraseIfRetired)
 	if err := n.start(ctx, book); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
@@ -143,6 +147,7 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	n.running.Go(n.meetEntries)
 	n.running.Go(func() { n.directory.Advertise(n.ctx, n.self, n.capacity) })
 	n.running.Go(n.keepStatus)
+	n.running.Go(n.awaitLeave)
 	return n.saveStatus(n.Status())
 }
 
@@ -210,7 +215,7 @@ func (n *Node) parts() serving {
 	return n.serving
 }
 
-// Done is closed when the peer has been closed, or cannot go on: it is revoked, say, or its disk is too full for its shard.
+// Done is closed when the peer has been closed, has left for good, or cannot go on: it is revoked, say, or its disk is too full for its shard.
 // Close it in either case.
 func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
 

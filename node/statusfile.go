@@ -80,6 +80,10 @@ func ReadStatus(ctx context.Context, dir string) (Status, error) {
 		return Status{}, fmt.Errorf("%s is a client's folder, and has no peer to report on; `peernode ledger` shows its balance", dir)
 	}
 	stopped := stoppedStatus(self)
+	if folder.Dir(dir).IsRetired() {
+		stopped.Why = folder.ErrRetired.Error()
+		return stopped, nil
+	}
 	for {
 		s, err := loadStatus(folder.Dir(dir))
 		switch age := time.Since(s.Updated).Abs(); {

@@ -48,8 +48,13 @@ func demoRoutes(s *swarm.Swarm, c *client.Client) http.Handler {
 // A peerPage is an operator's page, with /metrics and /healthz. Until it has a peer, it says that one is starting.
 type peerPage struct{ routes atomic.Pointer[http.Handler] }
 
-func (p *peerPage) show(peer *node.Node) {
-	p.routes.Store(new(routes(web.ForPeer(peer), metrics.ForPeer(peer), nil)))
+// show gives the page to the first peer, since an entry's shows the whole ring.
+func (p *peerPage) show(peers []servedPeer) {
+	var nodes []*node.Node
+	for _, peer := range peers {
+		nodes = append(nodes, peer.Node)
+	}
+	p.routes.Store(new(routes(web.ForPeer(nodes[0]), metrics.ForPeers(nodes), nil)))
 }
 
 func (p *peerPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -11,7 +11,7 @@ func NewCommand() *cobra.Command {
 		Long:  "Serve a language model from a ring of peers that cannot take it home.\nStart with `peernode demo`.",
 	}
 	root.AddCommand(newDemoCommand(), newPublishCommand(), newInviteCommand(), newRevokeCommand(), newRecoverCommand(),
-		newServeCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newTuneCommand(), newModelsCommand(), newLedgerCommand())
+		newServeCommand(), newLeaveCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newTuneCommand(), newModelsCommand(), newLedgerCommand())
 	root.AddCommand(newDoctorCommand(), newVersionCommand())
 	addSettings(root)
 	addCompletions(root)

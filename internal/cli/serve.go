@@ -6,12 +6,17 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/node"
 )
@@ -22,7 +27,8 @@ func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Hold one stage of a model",
-		Long:  "Run it in a founder's folder, or with --join in a new one.\nCtrl-C lets sessions finish and leaves in order; a second one stops at once.",
+		Long:  "Run it with --join in a new folder, in a founder's folder, or in publish's --out to run every founder there.\n" +
+			"The folder remembers the flags that say how the peer runs, such as --listen, --threads and --memory.\nCtrl-C lets sessions finish and leaves in order; a second one stops at once.",
 	}
 	var config node.Config
 	flags := cmd.Flags()
@@ -43,13 +49,18 @@ func newServeCommand() *cobra.Command {
 	drain := flags.Duration("drain", time.Minute, "how long Ctrl-C waits for sessions, which otherwise go on elsewhere")
 	flags.StringVar(&config.RPC, "rpc", "", "the `URL` of an Ethereum node, if the model is paid for on a chain")
 	flags.StringVar(&config.Payout, "payout", "", "the Ethereum `ADDRESS` to which earnings go")
+	forget := flags.Bool("forget", false, "drop the flags that the folder remembers from earlier starts")
 	listen := httpFlags(cmd, "", "serve this peer's web page, /metrics and /healthz on this `ADDRESS`, such as 127.0.0.1:8080")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if config.Invite, err = invite(args); err != nil {
 			return err
 		}
-		if config.Memory, err = parseMemory(*memory); err != nil {
+		remembered, err := recall(flags, folder.Dir(config.Dir), *forget)
+		if err != nil {
 			return err
+		}
+		if config.Memory, err = parseMemory(*memory); err != nil {
+			return remembered.explain(err)
 		}
 		config.Device = device.Word
 		meter := console.NewMeter(cmd.ErrOrStderr())
@@ -63,7 +74,7 @@ func newServeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return serve(cmd.Context(), config, *drain, server)
+		return serve(cmd.Context(), config, remembered, *drain, server)
 	}
 	return cmd
 }
@@ -79,31 +90,96 @@ func parseMemory(size string) (int64, error) {
 	return int64(bytes), nil
 }
 
-func serve(ctx context.Context, config node.Config, drain time.Duration, server *httpserver.Server) error {
+func serve(ctx context.Context, config node.Config, remembered *settings, drain time.Duration, server *httpserver.Server) error {
 	var page peerPage
 	if server != nil {
 		defer page.serve(server, config.Log)()
 	}
-	peer, err := node.Start(ctx, config)
-	if err != nil {
-		return err
+	if len(remembered.recalled) > 0 {
+		config.Log.Info("using the flags that this folder remembers", "flags", strings.Join(remembered.recalled, " "))
 	}
-	status := peer.Status()
-	config.Log.Info("started", "model", status.Model, "stage", status.Stage, "peer", status.Peer)
-	for _, addr := range status.Addrs {
-		config.Log.Info("listening", "address", addr)
+	peers, err := startPeers(ctx, config)
+	if err != nil {
+		return remembered.explain(err)
+	}
+	if folder.Dir(peers[0].dir).Has(folder.Grant) { // An attested peer leaves --dir alone.
+		if err := remembered.save(); err != nil {
+			config.Log.Warn("the flags cannot be remembered; give them again at the next start", "error", err)
+		}
 	}
 	if server != nil {
-		page.show(peer)
+		page.show(peers)
 		config.Log.Info("showing this peer's page", "url", server.URL())
 	}
-	select {
-	case <-peer.Done():
-	case <-ctx.Done():
-		config.Log.Info("finishing sessions before leaving; press Ctrl-C again to stop at once", "sessions", peer.Status().Sessions)
-		draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drain)
-		defer cancel()
-		peer.Drain(draining)
+	return runPeers(ctx, peers, drain)
+}
+
+// A servedPeer is one of the peers of a `serve` process.
+type servedPeer struct {
+	*node.Node
+	dir string
+	log *slog.Logger
+}
+
+// startPeers starts all the peers in config.Dir, or none.
+func startPeers(ctx context.Context, config node.Config) (peers []servedPeer, err error) {
+	configs, err := peerConfigs(config)
+	if err != nil {
+		return nil, err
 	}
-	return errors.Join(peer.Err(), peer.Close())
+	for i, c := range configs {
+		if i > 0 {
+			c.Peers = append(slices.Clone(c.Peers), peers[0].Status().Addrs...)
+		}
+		peer, err := node.Start(ctx, c)
+		if err != nil {
+			for _, started := range peers {
+				err = errors.Join(err, started.Close())
+			}
+			return nil, err
+		}
+		peers = append(peers, servedPeer{peer, c.Dir, c.Log})
+		status := peer.Status()
+		c.Log.Info("started", "model", status.Model, "stage", status.Stage, "peer", status.Peer)
+		for _, addr := range status.Addrs {
+			c.Log.Info("listening", "address", addr)
+		}
+	}
+	if len(peers) > 1 && config.Threads > 0 { // Each may use all of them, since a lone session is at one stage at a time.
+		runtime.GOMAXPROCS(min(config.Threads, runtime.GOMAXPROCS(0)))
+	}
+	return peers, nil
+}
+
+// runPeers returns when every peer has ended. One that leaves or fails does not stop the others.
+func runPeers(ctx context.Context, peers []servedPeer, drain time.Duration) error {
+	failures := make([]error, len(peers))
+	var running sync.WaitGroup
+	// An entry's sessions need the other stages until they end, so the first peer drains alone.
+	firstDrained := make(chan struct{})
+	draining, stopDraining := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopDraining()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(drain, stopDraining) })()
+	for i, peer := range peers {
+		running.Go(func() {
+			select {
+			case <-peer.Done():
+				if err := peer.Err(); err != nil && len(peers) > 1 {
+					peer.log.Error("this peer has stopped", "error", err)
+				}
+			case <-ctx.Done():
+				if i > 0 {
+					<-firstDrained
+				}
+				peer.log.Info("finishing sessions before leaving; press Ctrl-C again to stop at once", "sessions", peer.Status().Sessions)
+				peer.Drain(draining)
+			}
+			if i == 0 {
+				close(firstDrained)
+			}
+			failures[i] = errors.Join(peer.Err(), peer.Close())
+		})
+	}
+	running.Wait()
+	return errors.Join(failures...)
 }

@@ -43,12 +43,12 @@ func eachFlag(root *cobra.Command, visit func(*cobra.Command, *pflag.Flag)) {
 	})
 }
 
-// variable puts the command's name in where a flag says what to revoke, recover, pay or train: a GIMBAL_OPERATOR that was meant
+// variable puts the command's name in where a flag says what to revoke, recover, erase, pay or train: a GIMBAL_OPERATOR that was meant
 // for `invite` must not revoke anyone. Nor may the GIMBAL_MODEL that was meant for `publish` choose the version to chat with.
 func variable(cmd *cobra.Command, flag *pflag.Flag) string {
 	words := strings.Fields(cmd.CommandPath())
 	words[0] = "gimbal"
-	scoped := len(words) > 1 && (slices.Contains([]string{"revoke", "recover", "ledger", "tune", "models"}, words[1]) || words[1] == "chat" && flag.Name == "model")
+	scoped := len(words) > 1 && (slices.Contains([]string{"revoke", "recover", "leave", "ledger", "tune", "models"}, words[1]) || words[1] == "chat" && flag.Name == "model")
 	if !scoped || slices.Contains([]string{"dir", "peer", "rpc", "json", "join", "attested-entry"}, flag.Name) {
 		words = words[:1]
 	}

@@ -19,11 +19,23 @@ func newStatusCommand() *cobra.Command {
 	dirFlag(cmd, &dir, peerDir())
 	show := jsonFlag(cmd, writeStatus)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		status, err := node.ReadStatus(cmd.Context(), dir)
-		if err != nil {
-			return err
+		dirs := founderDirs(dir)
+		if len(dirs) == 0 {
+			dirs = []string{dir}
 		}
-		return show(status)
+		for i, dir := range dirs {
+			status, err := node.ReadStatus(cmd.Context(), dir)
+			if err != nil {
+				return err
+			}
+			if i > 0 {
+				console.Printf(cmd.OutOrStdout(), "\n")
+			}
+			if err := show(status); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 	return cmd
 }

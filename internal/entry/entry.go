@@ -63,17 +63,18 @@ type Entry struct {
 	running sync.WaitGroup
 	started time.Time
 
-	holders   *holders
-	tokens    *ratchet.Store
-	stepRate  *wire.Limiter
-	suspicion suspicion
-	canaries  *canaries
-	leases    *leases
-	gate      *gate
-	prefixes  prefixes
-	audits    *audits
-	isolation *isolation
-	failovers atomic.Int64
+	holders    *holders
+	tokens     *ratchet.Store
+	stepRate   *wire.Limiter
+	suspicion  suspicion
+	canaries   *canaries
+	leases     *leases
+	gate       *gate
+	prefixes   prefixes
+	audits     *audits
+	isolation  *isolation
+	departures departures
+	failovers  atomic.Int64
 
 	// Both are read when first needed: by an audit, or by a grammar.
 	codec func() (*text.Codec, error)
@@ -87,6 +88,7 @@ func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 		draft: c.Draft, noSpeculation: c.NoSpeculation,
 		started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient),
 	}
+	e.departures.allowed = map[peer.ID]time.Time{}
 	e.prefixes.forget = e.forgetPrefix
 	e.codec = sync.OnceValues(c.Dir.Codec)
 	e.words = sync.OnceValue(func() *grammar.Vocabulary {
@@ -110,6 +112,7 @@ func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 		}
 	})
 	control.Line().Serve(c.Host, c.Members.Guard("holders of the other stages", func(m custody.Member) bool { return m.Stage > 0 }), e.serveHolder)
+	control.Departure().Serve(c.Host, c.Members.Guard("holders", func(m custody.Member) bool { return !m.IsClient() }), e.answerDeparture)
 	query.Line(c.Self.Manifest.Config).Serve(c.Host, c.Members.Guard("clients", custody.Member.IsClient), e.serveClient)
 	return e, nil
 }

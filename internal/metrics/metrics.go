@@ -39,11 +39,16 @@ type Monitor struct {
 	seconds  *prometheus.HistogramVec
 }
 
-// ForPeer reports on the only peer of a process.
-func ForPeer(peer *node.Node) *Monitor {
+// ForPeers reports on the peers of a `serve` process, less any that has left in order while the others go on.
+func ForPeers(peers []*node.Node) *Monitor {
 	return New(Config{Peers: func() map[string]node.Status {
-		s := peer.Status()
-		return map[string]node.Status{s.Peer: s}
+		statuses := map[string]node.Status{}
+		for _, peer := range peers {
+			if s := peer.Status(); s.Running || s.Failed {
+				statuses[s.Peer] = s
+			}
+		}
+		return statuses
 	}})
 }
 
