@@ -143,6 +143,7 @@ func (s *Service) close() error {
 	s.cancel()
 	s.tasks.Wait()
 	s.hangUp()
+	_ = s.save() // The next one repeats what fails.
 	s.mu.Lock()
 	s.book.Close()
 	s.mu.Unlock()

@@ -86,8 +86,9 @@ func New(c Config, saved State) *Book {
 	return b
 }
 
-// Close marks a clean stop. Store Unsaved after it.
-func (b *Book) Close() { b.meta.Running, b.metaChanged = false, true }
+// Close marks a clean stop. Store Unsaved before it and after it. While a debt is unsaved it marks nothing:
+// a torn write could keep the mark and lose the count, and the next start would not allow for the loss.
+func (b *Book) Close() { b.meta.Running, b.metaChanged = len(b.changedDebts) > 0, true }
 
 // AddOwnWork counts an entry's own work.
 func (b *Book) AddOwnWork(tokens, price uint64) {

@@ -228,3 +228,39 @@ func TestAFailedSaveIsTriedAgain(t *testing.T) {
 		t.Errorf("got %+v", again)
 	}
 }
+
+func TestAStopWhoseWriteIsTornCountsAsACrash(t *testing.T) {
+	d := newDeal(t)
+	d.settle(0)
+	stored := d.payer.Unsaved()
+	d.expect(d.earn(300), nil)
+	d.owe(300)
+	d.payer.Close()
+	stored.Meta = d.payer.Unsaved().Meta // The debt's row is lost.
+	d.restartPayer(stored)
+	d.settle(300)
+}
+
+func TestABackupMadeBeforeAReceiptPaysNoTokenTwice(t *testing.T) {
+	d := newDeal(t)
+	d.expect(d.earn(300), nil)
+	d.owe(300)
+	backup := d.payer.State()
+	d.expect(d.earn(100), nil)
+	d.owe(100)
+	d.settle(400)
+	d.restartPayer(backup)
+	d.expect(d.earn(7), nil)
+	d.owe(7)
+	d.settle(407)
+}
+
+func TestAReceiptRestoresTheCountOfAPayeeThatLostIt(t *testing.T) {
+	d := newDeal(t)
+	d.expect(d.earn(300), nil)
+	d.owe(300)
+	d.settle(300)
+	d.restartPayee(State{})
+	d.settle(300)
+	d.expect(d.payee.Admit(d.now, id(d.payer), 1, price, 300*price), ErrNoCredit)
+}

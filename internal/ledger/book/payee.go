@@ -131,7 +131,8 @@ func (b *Book) Accept(checked CheckedRequest) (Reply, error) {
 		switch {
 		case offered == held && a.Receipt != nil && a.Receipt.Payout == r.Payout:
 		case offered.Covers(held):
-			a.Receipt, b.changedAccounts[a.Payer] = r, true
+			// A receipt above our count shows work that we have forgotten, and that credit is spent all the same.
+			a.Receipt, a.Earned, b.changedAccounts[a.Payer] = r, a.Earned.Max(offered), true
 		case !held.Covers(offered):
 			return Reply{}, errLowered
 		}

@@ -28,6 +28,8 @@ type debt struct {
 	lastReply     time.Time
 	followUp      bool // the bill may still have been rising at the last exchange
 	active        bool // work was counted or doubted since the last reply
+	// sinceOpen is the part of Seen that no receipt of an earlier run can cover.
+	sinceOpen record.Count
 }
 
 func (b *Book) debt(payee peer.ID) *debt {
@@ -44,9 +46,9 @@ func (b *Book) debt(payee peer.ID) *debt {
 }
 
 // allowLostCount widens the doubt just enough to meet any honest bill: a payee never gets more than
-// a window ahead of our last receipt. Doubt that went unused counts towards it, so it does not pile up.
+// a window ahead of what we sign. Doubt that went unused counts towards it, so it does not pile up.
 func (b *Book) allowLostCount(d *debt) {
-	reach := record.Total(d.Receipt).Plus(record.Count{Tokens: b.config.Window})
+	reach := b.fair(d).Plus(record.Count{Tokens: b.config.Window})
 	d.Doubt = max(d.Doubt, reach.Minus(d.Seen).Tokens)
 	b.changedDebts[d.Payee] = true
 }
@@ -55,6 +57,7 @@ func (b *Book) allowLostCount(d *debt) {
 func (b *Book) Owe(payee peer.ID, tokens, price uint64) {
 	d := b.debt(payee)
 	d.Seen, d.Price = d.Seen.Plus(record.Priced(tokens, price)), max(d.Price, price)
+	d.sinceOpen = d.sinceOpen.Plus(record.Priced(tokens, price))
 	d.active, b.changedDebts[payee] = true, true
 	if d.Seen.Tokens-d.seenAtRequest >= b.urgentTokens() {
 		b.urgent, d.seenAtRequest = true, d.Seen.Tokens
@@ -116,6 +119,7 @@ func (b *Book) Request(payee peer.ID) (Request, error) {
 		if err != nil {
 			return Request{}, err
 		}
+		b.config.Verifier.Signed(receipt)
 		d.Receipt, d.Acked, b.changedDebts[payee] = receipt, false, true
 	}
 	return Request{Payer: b.config.Signer.Statement, Receipt: d.Receipt}, nil
@@ -132,13 +136,8 @@ func (b *Book) Conclude(now time.Time, checked CheckedReply) error {
 	if d.Statement == nil || d.Statement.Payout != reply.Payee.Payout {
 		d.Statement = &reply.Payee
 	}
-	held, signed := record.Total(reply.Held), record.Total(d.Receipt)
-	if !signed.Covers(held) {
-		// Our own signature on a total that we do not know: this folder was restored from a backup.
-		d.Seen, d.Receipt = d.Seen.Plus(held.Minus(signed)), reply.Held
-		b.allowLostCount(d)
-	}
-	d.Acked = reply.Held != nil && held == record.Total(d.Receipt) && reply.Held.Payout == d.Receipt.Payout
+	b.adopt(d, reply.Held)
+	d.Acked = reply.Held != nil && record.Total(reply.Held) == record.Total(d.Receipt) && reply.Held.Payout == d.Receipt.Payout
 	d.followUp = d.active || reply.Bill != d.Bill || d.followUp && b.Current(now, d.Payee)
 	d.active = false
 	d.Bill, d.Credit, d.lastReply = reply.Bill, reply.Credit, now
@@ -146,6 +145,15 @@ func (b *Book) Conclude(now time.Time, checked CheckedReply) error {
 		b.changedDebts[d.Payee] = true
 	}
 	return nil
+}
+
+// adopt takes our own signature on a total that we do not know: the ledger was rebuilt, or restored from a backup.
+// That total may cover all that we had counted before this run, so only what came since is added to it.
+func (b *Book) adopt(d *debt, receipt *record.Receipt) {
+	if total := record.Total(receipt); !record.Total(d.Receipt).Covers(total) {
+		d.Seen, d.Receipt = d.Seen.Max(total.Plus(d.sinceOpen)), receipt
+		b.allowLostCount(d)
+	}
 }
 
 // Hurry makes the book urgent if much is still not signed for, as when a burst came during an exchange.

@@ -58,6 +58,11 @@ func (v *Verifier) Receipt(r *Receipt, payer, payee *Statement) error {
 	return v.receipts.once(func() error { return r.Verify(v.network.Domain) }, r.hash().Bytes(), r.Signature)
 }
 
+// Signed spares the check of a receipt that this process has just signed, and that its payee will send back.
+func (v *Verifier) Signed(r *Receipt) {
+	_ = v.receipts.once(func() error { return nil }, r.hash().Bytes(), r.Signature)
+}
+
 // Record checks everything in a public record.
 func (v *Verifier) Record(r *Record) error {
 	if !r.Shaped() {

@@ -157,10 +157,7 @@ func (w *world) disturb(n *node) {
 	case n.up && w.chance(w.crashRate):
 		w.crash(n)
 	case n.up && w.chance(w.crashRate/2):
-		n.book.Close()
-		if w.save(n) {
-			w.boot(n)
-		}
+		w.restart(n)
 	case w.chance(0.01):
 		n.side = w.rand.IntN(2)
 	}

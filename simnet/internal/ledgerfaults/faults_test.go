@@ -6,8 +6,18 @@ import (
 	"testing"
 )
 
-func TestSeeds(t *testing.T) {
-	for seed := range uint64(8) {
+func TestTheSeedsOfTheFlaglessCommand(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(100) {
+		if err := Run(1 + seed); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+// In the first three a greeting came too late, in 415 a stopped payer was served, and in 857 a stop's write was torn.
+func TestSeedsThatOnceFailed(t *testing.T) {
+	for _, seed := range []uint64{35, 313, 457, 415, 857} {
 		if err := Run(seed); err != nil {
 			t.Error(err)
 		}

@@ -34,6 +34,7 @@ type node struct {
 	up      bool
 	side    int // of a partition
 	crashes uint64
+	runs    int // that have ended, in a crash or in order
 	book    *book.Book
 	board   *record.Board
 	disk    disk
@@ -117,15 +118,44 @@ func (w *world) boot(n *node) {
 		_, err := n.board.Restore(r)
 		w.must(err)
 	}
+	for _, p := range w.pairs {
+		if p.payer == n || p.payee == n {
+			p.greeted = false
+		}
+	}
 	if w.save(n) {
 		w.publish(n, n.book.State())
 	}
 }
 
+// restart stops a node in order, as the service does: its sessions end in doubt, it saves, and only then marks the stop.
+func (w *world) restart(n *node) {
+	n.runs++
+	for _, p := range w.pairs {
+		if p.payer == n && p.inFlight > 0 {
+			n.book.Doubt(p.payee.id, p.inFlight)
+			p.doubted, p.inFlight = p.doubted+p.inFlight, 0
+		}
+	}
+	if !w.save(n) {
+		return
+	}
+	if n.book.Close(); w.save(n) {
+		w.boot(n)
+	}
+}
+
+// stopped reports whether a node is down with its orderly stop complete, so that nobody is working for it.
+func (n *node) stopped() bool { return !n.up && !n.disk.meta.Running }
+
 func (w *world) crash(n *node) {
 	n.up = false
 	n.crashes++
+	n.runs++
 	for _, p := range w.pairs {
+		if p.payer == n {
+			p.inFlight = 0
+		}
 		if p.payee == n {
 			p.forgotten, p.unsaved = p.forgotten+p.unsaved, 0
 		}

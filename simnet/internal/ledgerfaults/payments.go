@@ -16,10 +16,12 @@ type pair struct {
 	price, credit uint64
 	freeloader    bool // the payer never signs
 	padded        bool // the payee bills for more than it did
+	greeted       bool // an exchange has ended since either of them last started
 
 	served    uint64
 	history   []served
 	seen      uint64 // reached the payer
+	inFlight  uint64 // on the way to it
 	doubted   uint64
 	unsaved   uint64 // served since the payee last saved
 	forgotten uint64 // served, but unsaved when the payee crashed
@@ -36,7 +38,7 @@ func (p *pair) paid() uint64 { return record.Total(p.payee.book.Account(p.payer.
 
 // work has the payee serve some tokens. It goes on for a payer that has crashed, as it cannot tell at once.
 func (w *world) work(p *pair) {
-	if !p.payee.up {
+	if !p.payee.up || p.payer.stopped() {
 		return
 	}
 	tokens, now, credit := 1+w.rand.Uint64N(8), w.now(), p.credit
@@ -61,23 +63,27 @@ func (w *world) work(p *pair) {
 	p.history = append(p.history, served{w.now(), p.served})
 	w.checkService(p)
 
-	alive, crashes := p.payer.up, p.payer.crashes
+	alive, run := p.payer.up, p.payer.runs
+	if alive {
+		p.inFlight += tokens
+	}
 	w.later(func() {
 		switch {
-		case !alive || p.payer.crashes != crashes:
+		case !alive || p.payer.runs != run:
 		case w.lost(p.payee, p.payer):
-			p.doubted += tokens
+			p.doubted, p.inFlight = p.doubted+tokens, p.inFlight-tokens
 			p.payer.book.Doubt(p.payee.id, tokens)
 		default:
-			p.seen += tokens
+			p.seen, p.inFlight = p.seen+tokens, p.inFlight-tokens
 			p.payer.book.Owe(p.payee.id, tokens, p.price)
 		}
 	})
 }
 
-// pay starts an exchange when the service would: if the book asks for one, or on meeting the payee again.
+// pay starts an exchange when the service would: if the book asks for one, on a new connection until one succeeds,
+// and now and then before a session.
 func (w *world) pay(p *pair) {
-	greet := !p.payer.book.Current(w.now(), p.payee.id) && w.chance(0.5)
+	greet := !p.payer.book.Current(w.now(), p.payee.id) && w.chance(0.5) || !p.greeted
 	if !p.payer.up || p.freeloader || !greet && !slices.Contains(p.payer.book.Pending(w.now()), p.payee.id) {
 		return
 	}
@@ -111,6 +117,7 @@ func (w *world) conclude(p *pair, reply book.Reply) {
 	if !w.must(err) || !w.must(p.payer.book.Conclude(w.now(), checked)) {
 		return
 	}
+	p.greeted = true
 	switch gap := reply.Bill.Minus(record.Total(reply.Held)).Tokens; {
 	case w.bug == addBillToOwnCount && !p.padded:
 		p.payer.book.Owe(p.payee.id, gap, p.price)
