@@ -198,9 +198,9 @@ func TestRoutesFollowLatency(t *testing.T) {
 	r.eventually("routes avoid the distant holder", func() bool { return !uses(r.ask(request).Route, far) })
 }
 
-func TestOverloadQueuesAndThenRefusesWithARetryHint(t *testing.T) {
+func TestMoreAnswersThanAnEntryTakesWaitTheirTurn(t *testing.T) {
 	r := startRing(t, 1, func(o *swarm.Options) { o.Peer = node.Config{Threads: 1} })
-	const asked, active, present = 60, 32, 48
+	const asked, active = 60, 32
 	request := r.request(4)
 	request.Prompt = request.Prompt[:8]
 	want := r.ask(request)
@@ -222,17 +222,12 @@ func TestOverloadQueuesAndThenRefusesWithARetryHint(t *testing.T) {
 			results <- err
 		}()
 	}
-	for range asked - present {
-		if err := <-results; wire.CodeOf(err) != wire.Busy || !strings.Contains(err.Error(), "try again in") {
-			t.Errorf("got %v", err)
-		}
-	}
+	r.eventually("the entry routes by the holders' load", func() bool { return r.Peer("stage-0").Status().Holders[0].Sessions == active })
 	if sessions := r.Peer("stage-1").Status().Sessions; sessions > active {
 		t.Errorf("a holder has %d sessions", sessions)
 	}
-	r.eventually("the entry routes by the holders' load", func() bool { return r.Peer("stage-0").Status().Holders[0].Sessions == active })
 	free()
-	for range present {
+	for range asked {
 		if err := <-results; err != nil {
 			t.Error(err)
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -56,7 +57,14 @@ type Client struct {
 	scouts    sync.WaitGroup
 	opened    undo.Stack
 
+	queue   queue
+	lookups *shared[[]peer.ID]
+	pulls   *shared[struct{}]
+	// pulled says that an entry has listed the versions at least once.
+	pulled atomic.Bool
+
 	mu        sync.Mutex
+	contacts  map[peer.ID]contact
 	favourite peer.ID
 	scouted   time.Time
 }
@@ -69,6 +77,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 		return nil, err
 	}
 	c := &Client{Dir: dir, Manifest: self.Manifest, self: self, insists: config.AttestedEntry, versions: versions.NewCatalogue(self.Manifest)}
+	c.queue, c.lookups, c.pulls, c.contacts = newQueue(), newShared[[]peer.ID](), newShared[struct{}](), map[peer.ID]contact{}
 	c.opened.Push(unlock)
 	defer c.opened.UnwindOn(&err)
 	if c.insists && !c.Manifest.IsAttested(0) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/wire"
 )
 
 const (
@@ -21,8 +22,10 @@ const (
 
 // Reachable says why no entry accepts this client, if none does. It spends no credit.
 func (c *Client) Reachable(ctx context.Context) error {
-	_, err := c.findEntry(ctx, nil)
-	return err
+	if _, err := c.findEntry(ctx, nil); wire.CodeOf(err) != wire.Busy {
+		return err
+	}
+	return nil
 }
 
 // connectedEntries lists those that have been greeted, the one that answered last first.
@@ -51,8 +54,8 @@ func (c *Client) findEntry(ctx context.Context, skip []peer.ID) (peer.ID, error)
 	}
 	entry, err := c.race(ctx, c.host.Book.Entries(), skip)
 	if err != nil && !errors.Is(err, custody.ErrRevoked) {
-		if found, findErr := c.race(ctx, c.advertisedEntries(ctx), skip); findErr == nil {
-			entry, err = found, nil
+		if found, findErr := c.race(ctx, c.advertisedEntries(ctx), skip); findErr == nil || wire.CodeOf(findErr) == wire.Busy {
+			entry, err = found, findErr
 		}
 	}
 	if err != nil {
@@ -83,27 +86,60 @@ func (c *Client) race(ctx context.Context, entries, skip []peer.ID) (peer.ID, er
 			return entries[i], results[i]
 		}
 	}
+	for _, err := range results {
+		if wire.CodeOf(err) == wire.Busy { // That entry is alive.
+			return "", err
+		}
+	}
 	if len(results) == 0 {
 		return "", errNoEntry
 	}
 	return "", fmt.Errorf("%w (%v)", errNoEntry, results[0]) //nolint:errorlint // An entry's refusal must not pass for this client's.
 }
 
+// A contact is the calls to one entry that come before each answer.
+type contact struct {
+	greetings *shared[custody.Standing]
+	payments  *shared[struct{}]
+}
+
+func (c *Client) contact(id peer.ID) contact {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, ok := c.contacts[id]; !ok {
+		c.contacts[id] = contact{newShared[custody.Standing](), newShared[struct{}]()}
+	}
+	return c.contacts[id]
+}
+
 func (c *Client) greet(ctx context.Context, id peer.ID) error {
-	standing, err := c.members.GreetEntry(ctx, id)
+	standing, err := c.contact(id).greetings.do(ctx, func(ctx context.Context) (standing custody.Standing, err error) {
+		err = patiently(ctx, func() error {
+			standing, err = c.members.GreetEntry(ctx, id)
+			return err
+		})
+		return standing, err
+	})
 	if err == nil && c.insists && !standing.Attested { // Greet has checked the report of one that is.
 		err = fmt.Errorf("entry %s is the publisher's own, and you insist on an attested one", p2p.Short(id))
 	}
 	return err
 }
 
+// payArrears reports nothing: if a debt matters, the entry says so.
+func (c *Client) payArrears(ctx context.Context, entry peer.ID) {
+	_, _ = c.contact(entry).payments.do(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, c.ledger.Greet(ctx, entry) })
+}
+
 func (c *Client) advertisedEntries(ctx context.Context) []peer.ID {
-	entries, _ := c.directory.Holders(ctx, 0, p2p.MaxEntries) // The book's failure is the one to report.
-	ids := make([]peer.ID, len(entries))
-	for i, entry := range entries {
-		ids[i] = entry.ID
-	}
-	return ids
+	ids, _ := c.lookups.do(ctx, func(ctx context.Context) (ids []peer.ID, _ error) {
+		entries, err := c.directory.Holders(ctx, 0, p2p.MaxEntries)
+		for _, entry := range entries {
+			ids = append(ids, entry.ID)
+		}
+		return ids, err
+	})
+	return slices.Clone(ids) // The book's failure is the one to report.
 }
 
 // scout meets the other entries while this one still works, and learns from them which entries are revoked.

@@ -38,13 +38,18 @@ func (c *Client) generate(ctx context.Context, request query.Request, onAccept f
 		return Answer{}, err
 	}
 	request.MaxTokens = request.Room(c.Manifest.Config)
+	began := time.Now()
+	leave, err := c.queue.enter(ctx)
+	if err != nil {
+		return Answer{}, err
+	}
 	// A caller that is slow to take tokens must not keep the client from its connection.
 	tokens := make(chan query.Token, request.MaxTokens)
-	g := generation{client: c, request: request, tokens: tokens, onAccept: onAccept, began: time.Now()}
-	var err error
+	g := generation{client: c, request: request, tokens: tokens, onAccept: onAccept, began: began, deadline: began.Add(answerPatience)}
 	go func() {
 		defer close(tokens)
-		err = g.run(ctx)
+		defer leave()
+		err = whileBusy(ctx, &g.deadline, func() error { return g.run(ctx) })
 		g.Total = time.Since(g.began)
 	}()
 	for token := range tokens {
@@ -63,11 +68,13 @@ type generation struct {
 	tokens   chan<- query.Token
 	onAccept func()
 	began    time.Time
+	deadline time.Time // for an entry to stop being busy
 }
 
 func (g *generation) complete() bool { return g.Stopped || len(g.Tokens) == g.request.MaxTokens }
 
-// run tries one entry after another. One that has refused is not asked again until another has given tokens, and the first refusal is the one reported.
+// run tries one entry after another. One that has refused is not asked again until another has given tokens.
+// The first refusal is the one reported, unless an entry was only busy.
 func (g *generation) run(ctx context.Context) error {
 	var refusal error
 	var refused, broken []peer.ID
@@ -89,11 +96,12 @@ func (g *generation) run(ctx context.Context) error {
 		}
 		if len(g.Tokens) > before {
 			g.Failovers++
+			g.deadline = time.Now().Add(answerPatience)
 			refusal, refused, broken, redials = nil, nil, nil, 0
 		}
 		if code := wire.CodeOf(err); code == "" || code == wire.Unavailable && g.request.NoWait {
 			broken = append(broken, entry)
-		} else if refused = append(refused, entry); refusal == nil {
+		} else if refused = append(refused, entry); refusal == nil || code == wire.Busy {
 			refusal = err
 		}
 	}
@@ -106,7 +114,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 	request.Prompt = slices.Concat(request.Prompt, g.Tokens)
 	request.MaxTokens -= len(g.Tokens)
 	request.Answered += len(g.Tokens)
-	_ = c.ledger.Greet(ctx, entry) // If a debt matters, the entry says so.
+	c.payArrears(ctx, entry)
 	channel, err := query.Line(c.Manifest.Config).Open(ctx, c.host, entry)
 	if err != nil {
 		return err

@@ -40,7 +40,7 @@ func (c *Client) Tune(ctx context.Context, begin tuning.Begin) (*Tuning, error) 
 }
 
 func (c *Client) tuneAt(ctx context.Context, entry peer.ID, begin tuning.Begin) (*Tuning, error) {
-	_ = c.ledger.Greet(ctx, entry) // If a debt matters, the entry says so.
+	c.payArrears(ctx, entry)
 	channel, err := tuning.Line().Open(ctx, c.host, entry)
 	if wire.IsUnsupported(err) {
 		return nil, wire.Refuse(wire.Unavailable, "the entry is still starting, or too old to train; if it stays so, ask the publisher to upgrade it")

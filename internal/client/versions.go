@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/versions"
@@ -19,48 +22,59 @@ var (
 	ErrRemovedModel = errors.New("that version has been removed")
 )
 
+// Any is a name for the base model, whatever it is called.
+const Any = "any"
+
 // Versions asks an entry for the model's tuned versions. With an error, it returns what this client heard last.
 func (c *Client) Versions(ctx context.Context) (*versions.Catalogue, error) {
-	return c.versions, c.exchangeVersions(ctx)
+	_, err := c.pulls.do(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, c.exchangeVersions(ctx) })
+	if err != nil {
+		return c.versions, fmt.Errorf("asking which versions are served: %w", err)
+	}
+	c.pulled.Store(true)
+	return c.versions, nil
 }
 
 func (c *Client) exchangeVersions(ctx context.Context, publish ...versions.Proof) error {
+	pull := func(ctx context.Context, entry peer.ID) error {
+		return patiently(ctx, func() error { return c.versions.Pull(ctx, c.host, entry, publish...) })
+	}
 	// This comes before many answers, so it first tries the entries that need no greeting.
-	connected, old := c.connectedEntries(), 0
-	for _, entry := range connected {
+	for _, entry := range c.connectedEntries() {
 		brief, cancel := context.WithTimeout(ctx, favouriteHeadStart)
-		err := c.versions.Pull(brief, c.host, entry, publish...)
+		err := pull(brief, entry)
 		if cancel(); err == nil {
 			return nil
-		} else if wire.IsUnsupported(err) {
-			old++
 		}
-	}
-	if old > 0 && old == len(connected) { // An entry of an earlier release has no versions.
-		return nil
 	}
 	entry, err := c.findEntry(ctx, nil)
 	if err == nil {
-		err = c.versions.Pull(ctx, c.host, entry, publish...)
+		err = pull(ctx, entry)
 	}
 	if wire.IsUnsupported(err) {
-		return nil
+		return wire.Refuse(wire.Unavailable, "the entry is still starting; try again")
 	}
 	return err
 }
 
-// Resolve returns what a name means now. For the base model, which an empty name means too, only Name is set.
+// Resolve returns what a name means now, in any letter case. For the base model, only Name is set.
+// An empty name means the base model. So do Any and the part of its name after a slash, unless a version is called so.
 func (c *Client) Resolve(ctx context.Context, name string) (base versions.Version, err error) {
 	base.Name = c.Manifest.Name
 	if name = versions.Clean(name); name == "" || name == versions.Clean(base.Name) {
 		return base, nil
 	}
-	err = c.exchangeVersions(ctx)
+	nickname := name == Any || name == versions.Clean(path.Base(base.Name))
 	v, known := c.versions.Named(name)
+	// No new version may take a nickname, so one list settles it.
+	if !nickname || !v.Removed() || !c.pulled.Load() {
+		_, err = c.Versions(ctx)
+		v, known = c.versions.Named(name)
+	}
 	switch {
 	case !v.Removed():
 		return v, nil
-	case err != nil:
+	case err != nil || nickname:
 		return base, err
 	case known:
 		err = ErrRemovedModel

@@ -133,6 +133,9 @@ func charge(ctx context.Context, attempt func() error) error {
 	for try := 1; errors.Is(err, ledger.ErrUnpaid) && try < tries && backoff.Sleep(ctx, pause, nil); try++ {
 		err = attempt()
 	}
+	if errors.Is(err, ledger.ErrUnpaid) { // The next receipt ends it.
+		return wire.RefuseBusy(time.Second, "%v", err)
+	}
 	if err == nil || wire.CodeOf(err) != "" {
 		return err
 	}

@@ -89,7 +89,8 @@ func (c Call[Request, Reply]) Do(ctx context.Context, h host.Host, to peer.ID, r
 }
 
 func newStream(ctx context.Context, h host.Host, to peer.ID, id protocol.ID) (network.Stream, error) {
-	return h.NewStream(network.WithAllowLimitedConn(ctx, "relayed peers are members too"), to, id)
+	stream, err := h.NewStream(network.WithAllowLimitedConn(ctx, "relayed peers are members too"), to, id)
+	return stream, busyIfLimited(err)
 }
 
 // serve is how every handler opens: deadline, rate, guard. If handle succeeds, it has taken over the stream.
@@ -134,7 +135,7 @@ func await(stream network.Stream, kind Kind, limit int) (Packet, error) {
 			err = packet.refusal()
 		}
 		if err != nil || packet.Kind == kind {
-			return packet, err
+			return packet, busyIfLimited(err)
 		}
 	}
 	return Packet{}, Refuse(Invalid, "%d messages in a row are of unknown kinds; upgrade peernode", maxSkipped)
