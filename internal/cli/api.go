@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/internal/gateway"
 )
 
 func newAPICommand() *cobra.Command {
@@ -18,17 +19,30 @@ func newAPICommand() *cobra.Command {
 	}
 	withClient := clientFlags(cmd)
 	listen := httpFlags(cmd, "127.0.0.1:8080", "the `ADDRESS` to serve on")
+	readAliases := aliasFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		aliases, err := readAliases()
+		if err != nil {
+			return err
+		}
 		server, err := listen()
 		if server == nil {
 			return cmp.Or(err, errors.New("--http is empty; give an address such as 127.0.0.1:8080"))
 		}
 		defer server.Close()
 		return withClient(args, func(c *client.Client) error {
+			if err := aliases.Check(cmd.Context(), c); err != nil {
+				return err
+			}
 			log := newLogger(cmd, slog.LevelInfo)
 			log.Info("serving OpenAI's API", "model", c.Manifest.Name, "base_url", server.URL()+"/v1", "page", server.URL())
-			return server.Serve(cmd.Context(), clientRoutes(c), log)
+			return server.Serve(cmd.Context(), clientRoutes(c, gateway.New(c, aliases)), log)
 		})
 	}
 	return cmd
+}
+
+func aliasFlag(cmd *cobra.Command) (read func() (gateway.Aliases, error)) {
+	written := cmd.Flags().StringSlice("alias", nil, "have the API answer to this `NAME` with the base model, or with a tuned version if it is NAME=VERSION (may be repeated)")
+	return func() (gateway.Aliases, error) { return gateway.ParseAliases(*written) }
 }

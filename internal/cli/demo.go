@@ -15,6 +15,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/gateway"
 	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/node"
@@ -44,12 +45,14 @@ func newDemoCommand() *cobra.Command {
 		return ctx
 	}
 	listen := httpFlags(cmd, "", "serve a web page and OpenAI's API on this `ADDRESS`, such as 127.0.0.1:8080, until stopped")
+	readAliases := aliasFlag(cmd)
 	asker, givenAskFlag := newDemoAsker(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if o.Replicas < 1 || o.Replicas > maxReplicas {
 			return fmt.Errorf("--replicas must be from 1 to %d", maxReplicas)
 		}
-		if err := errors.Join(checkLayout(), asker.check()); err != nil {
+		aliases, err := readAliases()
+		if err := errors.Join(err, checkLayout(), asker.check()); err != nil {
 			return err
 		}
 		o.Publish.Out = filepath.Join(dir, swarm.PublicationName(o.Publish))
@@ -58,7 +61,9 @@ func newDemoCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if server == nil {
+		if server == nil && console.IsTyped(cmd.Flags().Lookup("alias")) {
+			return errors.New("--alias is for the API; add --http 127.0.0.1:8080")
+		} else if server == nil {
 			return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, chatInDemo(cmd, asker))
 		}
 		defer server.Close()
@@ -66,8 +71,11 @@ func newDemoCommand() *cobra.Command {
 			return fmt.Errorf("--%s is for the terminal, and with --http the page or the API's caller decides; leave out one of the two", name)
 		}
 		return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, func(s *swarm.Swarm, c *client.Client) error {
+			if err := aliases.Check(cmd.Context(), c); err != nil {
+				return err
+			}
 			console.Printf(cmd.OutOrStdout(), "Open %[1]s in a browser. OpenAI's API is at %[1]s/v1. Ctrl-C stops.\n", server.URL())
-			return server.Serve(cmd.Context(), demoRoutes(s, c), o.Peer.Log)
+			return server.Serve(cmd.Context(), demoRoutes(s, c, gateway.New(c, aliases)), o.Peer.Log)
 		})
 	}
 	return cmd

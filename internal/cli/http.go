@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/gimbal/gimbal/internal/client"
-	"github.com/gimbal/gimbal/internal/gateway"
 	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/metrics"
 	"github.com/gimbal/gimbal/internal/swarm"
@@ -15,13 +14,13 @@ import (
 	"github.com/gimbal/gimbal/node"
 )
 
-// routes joins the page, /metrics and /healthz, and OpenAI's API if there is a client to pay for it.
-func routes(page http.Handler, monitor *metrics.Monitor, c *client.Client) http.Handler {
+// routes joins the page, /metrics and /healthz, and OpenAI's API unless it is nil.
+func routes(page http.Handler, monitor *metrics.Monitor, api http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", page)
 	monitor.Mount(mux)
-	if c != nil {
-		api := monitor.Count("/v1/", gateway.New(c))
+	if api != nil {
+		api = monitor.Count("/v1/", api)
 		// At the last three, the gateway explains that a base URL ends in /v1.
 		for _, path := range []string{"/v1/", "/chat/completions", "/completions", "/models"} {
 			mux.Handle(path, api)
@@ -30,11 +29,11 @@ func routes(page http.Handler, monitor *metrics.Monitor, c *client.Client) http.
 	return mux
 }
 
-func clientRoutes(c *client.Client) http.Handler {
-	return routes(web.ForClient(c), metrics.New(metrics.Config{Health: c.Reachable}), c)
+func clientRoutes(c *client.Client, api http.Handler) http.Handler {
+	return routes(web.ForClient(c), metrics.New(metrics.Config{Health: c.Reachable}), api)
 }
 
-func demoRoutes(s *swarm.Swarm, c *client.Client) http.Handler {
+func demoRoutes(s *swarm.Swarm, c *client.Client, api http.Handler) http.Handler {
 	monitor := metrics.New(metrics.Config{Peers: func() map[string]node.Status {
 		statuses := map[string]node.Status{}
 		for _, peer := range s.Peers() {
@@ -42,7 +41,7 @@ func demoRoutes(s *swarm.Swarm, c *client.Client) http.Handler {
 		}
 		return statuses
 	}})
-	return routes(web.ForDemo(s, c), monitor, c)
+	return routes(web.ForDemo(s, c), monitor, api)
 }
 
 // A peerPage is an operator's page, with /metrics and /healthz. Until it has a peer, it says that one is starting.

@@ -12,6 +12,7 @@ import (
 
 type gateway struct {
 	*client.Client
+	aliases   Aliases
 	started   time.Time
 	keepAlive time.Duration
 	// dialect is nil if the model's template writes tool calls in no form that is known here.
@@ -19,10 +20,12 @@ type gateway struct {
 }
 
 // New returns the handler of every path under /v1/. Only an httpserver.Server may serve it, since it checks no key.
-func New(c *client.Client) http.Handler { return newHandler(c, 10*time.Second) }
+func New(c *client.Client, aliases Aliases) http.Handler {
+	return newHandler(c, aliases, 10*time.Second)
+}
 
-func newHandler(c *client.Client, keepAlive time.Duration) http.Handler {
-	g := &gateway{Client: c, started: time.Now(), keepAlive: keepAlive, dialect: sync.OnceValue(func() *dialect { return findDialect(c.Codec) })}
+func newHandler(c *client.Client, aliases Aliases, keepAlive time.Duration) http.Handler {
+	g := &gateway{Client: c, aliases: aliases, started: time.Now(), keepAlive: keepAlive, dialect: sync.OnceValue(func() *dialect { return findDialect(c.Codec) })}
 	mux := http.NewServeMux()
 	route := func(method, path string, handler http.HandlerFunc) {
 		mux.HandleFunc(method+" "+path, handler)

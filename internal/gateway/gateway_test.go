@@ -33,6 +33,7 @@ func TestAPI(t *testing.T) {
 		"stop strings": testStopStrings, "split characters": testSplitCharacters, "messages": testMessages, "usage chunk": testUsageChunk,
 		"keep-alive": testKeepAlive, "hang-up": testHangUp, "sampling": testSampling, "prompts": testPrompts, "refusals": testRefusals,
 		"chat logprobs": testChatLogprobs, "completion logprobs": testCompletionLogprobs, "Python SDK": testPythonSDK,
+		"names": testNames,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, r) })
 	}
@@ -257,7 +258,7 @@ func TestTheRingsRefusals(t *testing.T) {
 	must(t, err)
 	t.Cleanup(func() { must(t, poor.Close()) })
 	poor.Manifest.Logprobs = true // The entry does not take a client's word for it.
-	url := serve(t, New(poor), "")
+	url := serve(t, New(poor, nil), "")
 	expect(url, `,"logprobs":true,"stream":true`, http.StatusBadRequest, "", "--allow-logprobs")
 	expect(url, `,"stream":true`, http.StatusOK, "insufficient_quota", "credit") // The prompt is paid for, and half of the answer.
 	if expect(url, `,"stream":true`, http.StatusTooManyRequests, "insufficient_quota", "credit").Header.Get("X-Should-Retry") != "false" {

@@ -4,52 +4,69 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/httpserver"
 	"github.com/gimbal/gimbal/internal/versions"
 )
 
-// After this long, the list of models is the one that was heard last.
-const listPatience = 2 * time.Second
+func isNotServed(err error) bool {
+	return errors.Is(err, client.ErrUnknownModel) || errors.Is(err, client.ErrRemovedModel)
+}
 
-// resolve takes any name that no version has had for the base model, so that a program need not change the one that it sends.
+// resolve never answers for one name with another's model.
 func (g *gateway) resolve(ctx context.Context, name string) (versions.Version, *httpserver.Error) {
+	remedy := ". If your program cannot send another name, restart this server with `--alias NAME` for the base model, or `--alias NAME=VERSION`"
+	if a, ok := g.aliases.find(name); ok {
+		name, remedy = a.target, ". Restart this server with another `--alias "+a.name+"=VERSION`"
+	}
 	v, err := g.Resolve(ctx, name)
 	switch {
-	case errors.Is(err, client.ErrRemovedModel):
-		return v, httpserver.NewError(http.StatusNotFound, "model_not_found", "model", "%v", err)
-	case err != nil && !errors.Is(err, client.ErrUnknownModel):
+	case isNotServed(err):
+		return v, httpserver.NewError(http.StatusNotFound, "model_not_found", "model", "%v%s", err, remedy)
+	case err != nil:
 		return v, ringError(err)
 	}
 	return v, nil
 }
 
-func (g *gateway) describe(v versions.Version) object {
+// describe takes the name that was asked for, which may be an alias.
+func (g *gateway) describe(name string, v versions.Version) object {
 	model := object{"id": v.Name, "object": "model", "created": g.started.Unix(), "owned_by": g.Manifest.Publisher, "max_model_len": g.Manifest.Config.Context}
 	if v.CID.Defined() {
 		model["created"], model["owned_by"], model["parent"] = v.Created.Unix(), v.Tuner.ID, g.Manifest.Name
+	}
+	if a, ok := g.aliases.find(name); ok {
+		model["id"], model["alias_of"] = a.name, v.Name
 	}
 	return model
 }
 
 func (g *gateway) listModels(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), listPatience)
-	defer cancel()
-	base, _ := g.Resolve(ctx, "")   // That needs no entry.
-	catalogue, _ := g.Versions(ctx) // Programs ask this as they start, and a ring that is down is reported at the first answer.
-	models := []object{g.describe(base)}
+	catalogue, err := g.Versions(r.Context())
+	if err != nil {
+		httpserver.WriteError(w, ringError(err))
+		return
+	}
+	base, _ := g.Resolve(r.Context(), "") // That needs no entry.
+	models := []object{g.describe("", base)}
 	for _, v := range catalogue.Served() {
-		models = append(models, g.describe(v))
+		if _, hidden := g.aliases.find(v.Name); !hidden {
+			models = append(models, g.describe("", v))
+		}
+	}
+	for _, a := range g.aliases {
+		if v, err := g.Resolve(r.Context(), a.target); err == nil && a.name != base.Name {
+			models = append(models, g.describe(a.name, v))
+		}
 	}
 	httpserver.WriteJSON(w, http.StatusOK, object{"object": "list", "data": models})
 }
 
 func (g *gateway) showModel(w http.ResponseWriter, r *http.Request) {
-	if v, err := g.resolve(r.Context(), r.PathValue("name")); err != nil && err.Status == http.StatusNotFound {
+	if v, err := g.resolve(r.Context(), r.PathValue("name")); err != nil {
 		httpserver.WriteError(w, err)
 	} else {
-		httpserver.WriteJSON(w, http.StatusOK, g.describe(v))
+		httpserver.WriteJSON(w, http.StatusOK, g.describe(r.PathValue("name"), v))
 	}
 }

@@ -12,7 +12,7 @@ import openai
 from openai.types.chat import ChatCompletionMessageParam
 from pydantic import BaseModel, Field
 
-MODEL = "gpt-4o"
+MODEL = "gpt-4o"  # The server needs --alias gpt-4o.
 HELLO: list[ChatCompletionMessageParam] = [{"role": "user", "content": "Invent a pet."}]
 
 
@@ -42,8 +42,19 @@ class Pet(BaseModel):
     meals: list[Size] = Field(max_length=2)
 
 
+def check_names(client: openai.OpenAI) -> None:
+    names = [model.id for model in client.models.list()]
+    assert client.models.retrieve("any").id == names[0]
+    assert client.models.retrieve(MODEL).id == MODEL and MODEL in names
+    try:
+        client.chat.completions.create(model="gpt-4", messages=HELLO)
+    except openai.NotFoundError as error:
+        assert error.code == "model_not_found" and names[0] in error.message
+    else:
+        raise AssertionError("an unknown name was answered")
+
+
 def check_text(client: openai.OpenAI) -> None:
-    assert client.models.retrieve(MODEL).id == client.models.list().data[0].id
     plain = client.chat.completions.create(
         model=MODEL, messages=HELLO, temperature=0, max_tokens=6
     )
@@ -139,6 +150,7 @@ if __name__ == "__main__":
     # Strict validation has the SDK check every reply against its own types.
     with openai.OpenAI(max_retries=0, _strict_response_validation=True) as sdk:
         for check in (
+            check_names,
             check_text,
             check_schema,
             check_tools,

@@ -12,10 +12,10 @@ export function chosenVersion() {
 }
 
 export async function listModels() {
-  const [base, ...versions] = /** @type {{data: [{id: string}, ...{id: string}[]]}} */ (await get("v1/models")).data;
+  const [base, ...versions] = /** @type {{data: [{id: string}, ...{id: string, alias_of?: string}[]]}} */ (await get("v1/models")).data;
   const chosen = chosenVersion();
   // A chosen version stays when the list loses it, so that the next answer says why, and does not come from another model.
-  const names = new Set(["", ...versions.map(({ id }) => id)]).add(chosen);
+  const names = new Set(["", ...versions.filter((model) => !model.alias_of).map(({ id }) => id)]).add(chosen);
   const create = (/** @type {{id: string}} */ { id }) => html("option", { value: id });
   keep(chooser, [...names].map((id) => ({ id })), create, (option, { id }) => fill(option, [id || base.id]));
   if (chooser.value !== chosen) chooser.value = chosen;
