@@ -8,7 +8,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/printable"
 	"github.com/gimbal/gimbal/internal/publisher"
 )
@@ -28,9 +27,7 @@ func writePublication(out io.Writer, o publisher.Options, m *manifest.Manifest) 
 		console.Printf(w, "There is no recovery file: if every holder of a stage is lost, you must publish again.\n")
 	} else {
 		console.Printf(w, "Move %s offline now. It replaces a lost stage, and with the shards it is the whole model.\n", o.Recovery)
-		if m.Quant == model.Q4_0 {
-			console.Printf(w, "Back up %s too: its sealed copies of the shards are the only way to recover q4_0.\n", publisher.Dir(o.Out))
-		}
+		console.Printf(w, "Back up %s apart from it, since recovery needs both.\n", publisher.Dir(o.Out))
 	}
 	writeProtection(w, m)
 	console.Printf(w, "\nNext:\n  peernode serve --dir %s\n  peernode invite --dir %[2]s --operator NAME\n  peernode invite --dir %[2]s --client\n",

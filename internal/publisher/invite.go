@@ -49,9 +49,14 @@ type Invitation struct {
 	Notes []string
 }
 
-// Invite writes an invite. It needs the network only to choose a stage.
+// Invite writes an invite. It needs the network only to choose a stage, and uses it if it can.
 func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error) {
 	var result Invitation
+	if offer.Entry.ID == "" && (offer.Role == custody.Holder || offer.Tune) {
+		asking, cancel := context.WithTimeout(ctx, entryPatience)
+		_, _ = p.survey(asking) // For what it adds to the book. An invite can be written offline.
+		cancel()
+	}
 	invite, err := p.draft(offer)
 	if err != nil {
 		return result, err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -138,11 +139,15 @@ func (p *Publisher) Learn(addrs []string) {
 	}
 }
 
-// survey lists the holders that advertise, and remembers where they are.
+// survey lists the holders that advertise, and remembers where they are. A book from an older backup learns from their grants who has which stage.
 func (p *Publisher) survey(ctx context.Context) ([]directory.Holder, error) {
 	holders, err := p.directory.Everyone(ctx)
 	for _, holder := range holders {
 		p.host.Remember(holder.ID)
+		booked := slices.ContainsFunc(p.book.Invites, func(invite issued) bool { return invite.ID == holder.Invite })
+		if !booked && holder.Operator != "" && p.Manifest.Stages[holder.Stage].Custody == manifest.Invited {
+			p.book.Invites = append(p.book.Invites, issued{ID: holder.Invite, Role: custody.Holder, Stage: holder.Stage, Operator: holder.Operator})
+		}
 	}
 	return holders, err
 }
