@@ -15,7 +15,6 @@ import (
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/node"
 )
 
