@@ -25,7 +25,7 @@ func newInviteCommand() *cobra.Command {
 	asClient := flags.Bool("client", false, "invite a client")
 	flags.BoolVar(&offer.Tune, "tune", false, "invite a client that may also train, and publish versions of its own")
 	open := flags.Bool("open", false, "invite any number of holders, each of whom picks an open stage")
-	credit := flags.Uint64("credit", 0, "the `CREDITS` that a client may spend at each entry (default: ten million tokens' worth)")
+	credit := flags.Uint64("credit", 0, "the `CREDITS` that a client may spend (default: ten million tokens' worth)")
 	flags.StringVar(&offer.Operator, "operator", "", "the `NAME` of the person, required for a holder or a tuner: each keeps one stage for good, and a tuner never gets the last")
 	flags.DurationVar(&offer.Life, "expires", publisher.DefaultInviteLife, "how long the invite may wait to be used")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
@@ -76,9 +76,9 @@ func describeInvite(invite custody.Invite) string {
 	switch invite.Role {
 	case custody.Client:
 		if invite.Tune {
-			return fmt.Sprintf("One tuner may use this with `peernode tune --join`, for %d credits at each entry", invite.Credit)
+			return fmt.Sprintf("One tuner may use this with `peernode tune --join`, for %d credits", invite.Credit)
 		}
-		return fmt.Sprintf("One client may use this with `peernode chat --join`, for %d credits at each entry", invite.Credit)
+		return fmt.Sprintf("One client may use this with `peernode chat --join`, for %d credits", invite.Credit)
 	case custody.OpenHolder:
 		return "Anyone may use this with `peernode serve --join`, to hold an open stage"
 	case custody.AttestedHolder:

@@ -24,7 +24,7 @@ type Role string
 const (
 	Holder     Role = "holder" // one key may hold Stage
 	OpenHolder Role = "open"   // any number of keys may each hold one open stage
-	Client     Role = "client" // one key may query, and spend Credit at each entry
+	Client     Role = "client" // one key may query, and spend Credit
 	// AttestedHolder lets any number of keys hold Stage until it is revoked, since a VM has a new key at each start.
 	// Each binds the invite itself, and is a member only to a peer that has checked its report.
 	AttestedHolder Role = "attested"

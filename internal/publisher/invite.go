@@ -16,7 +16,7 @@ import (
 const (
 	// DefaultInviteLife is how long an invite may wait to be redeemed.
 	DefaultInviteLife = 24 * time.Hour
-	// defaultCreditTokens is what a client may spend at each entry, at the manifest's price.
+	// defaultCreditTokens is what a client may spend, at the manifest's price.
 	defaultCreditTokens = 10_000_000
 
 	// An invite is pasted into mail and chats, so it stays short.
