@@ -30,9 +30,7 @@ func ringError(err error) *httpserver.Error {
 	case code == wire.Invalid:
 		return as(http.StatusBadRequest, "invalid_request_error", "")
 	case code == wire.Busy:
-		e := as(http.StatusTooManyRequests, "rate_limit_error", "rate_limit_exceeded")
-		e.Retry = max(wire.AsRefusal(err).Retry(), time.Second)
-		return e
+		return httpserver.Busy(max(wire.AsRefusal(err).Retry(), time.Second), err.Error())
 	case code == "" || code == wire.Unavailable:
 		return as(http.StatusServiceUnavailable, "server_error", "ring_unavailable")
 	}

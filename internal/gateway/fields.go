@@ -24,8 +24,8 @@ type fields struct {
 func readBody(r *http.Request) *fields {
 	f := &fields{}
 	data, err := io.ReadAll(r.Body)
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		f.err = httpserver.NewError(http.StatusRequestEntityTooLarge, "request_too_large", "", "the body is over the limit of %d bytes; send less", tooLarge.Limit)
+	if refusal, ok := errors.AsType[*httpserver.Error](err); ok {
+		f.err = refusal
 		return f
 	}
 	if err == nil {

@@ -1,6 +1,7 @@
 package httpserver
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -27,6 +28,13 @@ func NewError(status int, code, param, format string, args ...any) *Error {
 	return &Error{Message: fmt.Sprintf(format, args...), Type: "invalid_request_error", Param: OrNull(param), Code: OrNull(code), Status: status}
 }
 
+// Busy is a 429 that says when to ask again.
+func Busy(retry time.Duration, message string) *Error {
+	return &Error{Message: message, Type: "rate_limit_error", Code: new("rate_limit_exceeded"), Status: http.StatusTooManyRequests, Retry: retry}
+}
+
+func (e *Error) Error() string { return e.Message }
+
 // OrNull makes an empty string JSON's null.
 func OrNull(s string) *string {
 	if s == "" {
@@ -48,7 +56,10 @@ func WriteError(w http.ResponseWriter, e *Error) {
 
 // WriteJSON is the whole response.
 func WriteJSON(w http.ResponseWriter, status int, body any) {
+	var encoded bytes.Buffer
+	_ = json.NewEncoder(&encoded).Encode(body) // Every body here encodes.
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(encoded.Len())) // A refusal is then whole while the request is still arriving.
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // It fails only if the caller has gone.
+	_, _ = encoded.WriteTo(w) // It fails only if the caller has gone.
 }

@@ -9,13 +9,9 @@ import (
 	"strings"
 )
 
-// MaxBodyBytes bounds a request's body.
-const MaxBodyBytes = 8 << 20
-
-// guard keeps out web pages of other sites and, if key is not empty, everyone who lacks it. It limits bodies too.
+// guard keeps out web pages of other sites and, if key is not empty, everyone who lacks it.
 // A browser asks for the key as a password. /healthz needs none. A GET must change nothing.
 func guard(next http.Handler, key string) http.Handler {
-	next = http.MaxBytesHandler(next, MaxBodyBytes)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("X-Frame-Options", "DENY")

@@ -9,13 +9,15 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/netutil"
 )
 
 const (
-	maxConnections = 1024
+	maxConnections = 2048
+	maxKeptAlive   = 512 // With more connections than this, each ends with its reply, so that idle ones keep no one out.
 	maxHeaderBytes = 64 << 10
 	headerTimeout  = 10 * time.Second
 	requestTimeout = time.Minute // to send a whole request; an answer may take any time
@@ -64,8 +66,23 @@ func (s *Server) URL() string {
 
 // Serve serves until ctx ends. Requests in progress then have a few seconds to finish.
 func (s *Server) Serve(ctx context.Context, handler http.Handler, log *slog.Logger) error {
+	var open atomic.Int64
+	handler = guard(limitBodies(handler), s.key)
 	server := &http.Server{
-		Handler: guard(handler, s.key), MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if open.Load() > maxKeptAlive {
+				w.Header().Set("Connection", "close")
+			}
+			handler.ServeHTTP(w, r)
+		}),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateNew {
+				open.Add(1)
+			} else if state == http.StateClosed {
+				open.Add(-1)
+			}
+		},
+		MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, IdleTimeout: idleTimeout,
 	}
 	failed := make(chan error, 1)

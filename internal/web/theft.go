@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -21,7 +22,8 @@ import (
 )
 
 const (
-	maxTheftPrompt = 2000 // bytes
+	maxTheftPrompt = 2000               // bytes
+	maxTheftBody   = 8 * maxTheftPrompt // room for every byte to be escaped
 	theftTokens    = 32
 	copyTimeout    = 2 * time.Minute
 )
@@ -76,9 +78,9 @@ func (d *demo) readTheft(r *http.Request) (request query.Request, err error) {
 	var body struct {
 		Prompt string `json:"prompt"`
 	}
-	switch err := json.NewDecoder(r.Body).Decode(&body); {
+	switch err := json.NewDecoder(io.LimitReader(r.Body, maxTheftBody)).Decode(&body); {
 	case err != nil:
-		return request, fmt.Errorf(`the body must be JSON such as {"prompt": "Hello"}: %w`, err)
+		return request, fmt.Errorf(`the body must be JSON such as {"prompt": "Hello"}, with a prompt of up to %d bytes: %w`, maxTheftPrompt, err)
 	case strings.TrimSpace(body.Prompt) == "":
 		return request, errors.New("the prompt is empty; write something")
 	case len(body.Prompt) > maxTheftPrompt:
