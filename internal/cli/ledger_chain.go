@@ -8,14 +8,18 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
 
+	"github.com/gimbal/gimbal/internal/console"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 	"github.com/gimbal/gimbal/internal/ledger/store"
 )
+
+const confirming = "Waiting for the chain to confirm it, which can take a quarter of an hour."
 
 func newLedgerDeployCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -33,11 +37,14 @@ func newLedgerDeployCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		domain, err := chain.Deploy(cmd.Context(), *rpc, key, *unit, *delay)
+		flags := func(d record.Domain) string { return fmt.Sprintf("--chain-id %d --contract %s", d.ChainID, d.Contract) }
+		domain, err := chain.Deploy(cmd.Context(), *rpc, key, *unit, *delay, func(d record.Domain) {
+			console.Printf(cmd.ErrOrStderr(), "Deployed as %s. %s\n", flags(d), confirming)
+		})
 		if err != nil {
 			return err
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "--chain-id %d --contract %s\n", domain.ChainID, domain.Contract)
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), flags(domain))
 		return err
 	}
 	return cmd
@@ -66,9 +73,23 @@ func newLedgerDepositCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return forEachChannel(cmd, payees, func(payee peer.ID) (string, error) {
-			return fmt.Sprintf("locked %d credits", *credits), s.Deposit(cmd.Context(), funder, payee, *credits)
+		var deposits []common.Hash
+		failure := forEachChannel(cmd, payees, func(payee peer.ID) (string, error) {
+			deposit, err := s.Deposit(cmd.Context(), funder, payee, *credits)
+			if err == nil {
+				deposits = append(deposits, deposit)
+			}
+			return fmt.Sprintf("locked %d credits", *credits), err
 		})
+		if len(deposits) > 0 {
+			console.Printf(cmd.ErrOrStderr(), "%s The credit counts from then, even if you stop this command.\n", confirming)
+		}
+		for _, deposit := range deposits {
+			if err := s.Confirm(cmd.Context(), deposit); err != nil {
+				return errors.Join(failure, err)
+			}
+		}
+		return failure
 	})
 }
 
@@ -181,16 +202,25 @@ func decodeLedgerPeers(flag string, texts []string) ([]peer.ID, error) {
 	return ids, nil
 }
 
-// forEachChannel prints each outcome as it comes, so that after a failure it is clear which are done.
+// forEachChannel prints each outcome as it comes, so that it is clear which are done. One that fails does not stop the rest.
 func forEachChannel(cmd *cobra.Command, peers []peer.ID, act func(peer.ID) (string, error)) error {
+	failed := 0
 	for _, id := range peers {
 		outcome, err := act(id)
-		if err != nil {
+		switch {
+		case err == nil:
+			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", id, outcome); err != nil {
+				return err
+			}
+		case len(peers) == 1 || cmd.Context().Err() != nil:
 			return fmt.Errorf("%s: %w", id, err)
+		default:
+			failed++
+			console.Printf(cmd.ErrOrStderr(), "%s: %v\n", id, err)
 		}
-		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", id, outcome); err != nil {
-			return err
-		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d failed, as said above; name only those when you try again", failed, len(peers))
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ const (
 type canaryTrial struct {
 	tries, wrong int
 	running      bool
-	next         time.Time
+	ended, next  time.Time
 }
 
 // canaries sends the manifest's canary through each new link. Sessions use only links that have passed.
@@ -103,7 +103,7 @@ func (c *canaries) try(ctx context.Context, route canaryRoute) {
 	c.running, c.trouble = c.running-1, err
 	for _, link := range route.links {
 		t := c.trials[link]
-		t.running, t.next = false, time.Now().Add(min(canaryRetry<<min(t.tries, 10), maxCanaryRetry))
+		t.running, t.ended, t.next = false, time.Now(), time.Now().Add(min(canaryRetry<<min(t.tries, 10), maxCanaryRetry))
 		if t.tries++; wrong {
 			t.wrong++
 		}
@@ -117,6 +117,18 @@ func (c *canaries) try(ctx context.Context, route canaryRoute) {
 	}
 	e.sendVerdict(route.Route, judged, passed)
 	e.holders.touch()
+}
+
+// hurry is for a session that has no route. What failed a canary may be over, as when a holder has since been paid,
+// so it cuts the long pauses short. It reports whether a canary is on its way.
+func (c *canaries) hurry() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for link, t := range c.trials {
+		t.next = t.ended.Add(canaryRetry)
+		c.trials[link] = t
+	}
+	return c.running > 0
 }
 
 // annotate adds why links are not being verified to the error for a gap.

@@ -13,7 +13,8 @@ import (
 	"github.com/gimbal/gimbal/routing"
 )
 
-// How long a session waits for a route to appear. Holders take a few seconds to find an entry that has just started.
+// How long a session waits for a route to appear. Holders take a few seconds to find an entry that has just started,
+// and a canary may take as long.
 const (
 	routePatience   = 3 * time.Second
 	startUpPatience = 8 * time.Second
@@ -36,9 +37,12 @@ func (s *search) find(ctx context.Context, open func(routing.Route) error) (rout
 	if s.refusals == nil {
 		s.refusals = map[peer.ID]*hopError{}
 	}
-	for began := time.Now(); ; {
+	for began, verifying := time.Now(), false; ; {
 		changed := s.entry.holders.next()
 		route, err := s.choose()
+		if gap, ok := errors.AsType[*routing.Gap](err); ok && gap.Unlinked && s.entry.canaries.hurry() {
+			verifying = true
+		}
 		if err == nil {
 			err = open(route)
 			if hop, ok := errors.AsType[*hopError](err); ok && isNoRoom(err) && len(hop.suspects) > 0 {
@@ -51,7 +55,7 @@ func (s *search) find(ctx context.Context, open func(routing.Route) error) (rout
 		} else {
 			err = s.explain(err)
 		}
-		if time.Since(began) >= s.patience(err) {
+		if time.Since(began) >= s.patience(err, verifying) {
 			return nil, err
 		}
 		if !backoff.Sleep(ctx, 200*time.Millisecond, changed) {
@@ -87,7 +91,7 @@ func (s *search) explain(err error) error {
 	return wire.Refuse(wire.Unavailable, "%v", s.entry.canaries.annotate(err))
 }
 
-func (s *search) patience(err error) time.Duration {
+func (s *search) patience(err error, verifying bool) time.Duration {
 	switch wire.CodeOf(err) {
 	case wire.Busy:
 		return maxQueueWait
@@ -97,7 +101,7 @@ func (s *search) patience(err error) time.Duration {
 	if s.noWait {
 		return 0
 	}
-	if time.Since(s.entry.started) < startUpPatience {
+	if verifying || time.Since(s.entry.started) < startUpPatience {
 		return startUpPatience
 	}
 	return routePatience

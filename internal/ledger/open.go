@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -129,7 +130,7 @@ func (s *Service) connectChain(ctx context.Context, domain record.Domain, key *e
 	}
 	contract, err := chain.Open(ctx, s.config.RPC, domain)
 	if err == nil {
-		s.watcher = chain.NewWatcher(contract, key)
+		s.watcher = chain.NewWatcher(contract, key, time.Now)
 	}
 	return err
 }

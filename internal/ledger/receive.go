@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -38,7 +37,7 @@ func (s *Service) handlePayment(ctx context.Context, from peer.ID, p payment) (b
 		_ = s.public.merge(&record.Record{Entry: p.Payer, Proof: p.Proof, Holder: &s.signer.Statement, Receipt: reply.Held})
 	}
 	if s.watcher != nil && p.Greeting {
-		s.warn("reading a deposit", s.watcher.Refresh(ctx, time.Now(), from, s.channelFrom(&p.Payer)))
+		s.refreshDeposit(ctx, from)
 	}
 	reply.Credit, err = s.credit(from)
 	return reply, err

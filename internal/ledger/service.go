@@ -18,13 +18,13 @@
 //
 // A holder calls Earn(entry, n, layers) before it computes a frame. Canaries and audits count like any session.
 //
-// Admit, Earn, Owe, Doubt and OwnWork touch only memory. Everything is safe for concurrent use.
+// Admit, Earn, Owe, Doubt and OwnWork touch only memory, but for a look at the chain before they refuse for want of a deposit.
+// Everything is safe for concurrent use.
 package ledger
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -73,28 +73,24 @@ type Service struct {
 // Admit says whether a payer may start a session with a prompt of so many tokens. It counts no tokens.
 // Past the client's rate limit, the error is a wire.Busy refusal.
 func (s *Service) Admit(payer peer.ID, tokens int) error {
-	credit, err := s.credit(payer)
+	_, err := s.credit(payer)
 	if err == nil && s.role == Entry {
 		err = s.sessions.Take(payer, time.Now())
 	}
 	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.advise(s.book.Admit(time.Now(), payer, count(tokens), s.price(s.role, 1), credit))
+	return s.withinCredit(payer, func(credit uint64) error {
+		return s.book.Admit(time.Now(), payer, count(tokens), s.price(s.role, 1), credit)
+	})
 }
 
 // Earn counts tokens that we are about to serve. On an error it counts nothing: stop, and pass the error on.
 // An entry's price ignores layers.
 func (s *Service) Earn(payer peer.ID, tokens, layers int) error {
-	credit, err := s.credit(payer)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.unlockAndWake()
-	return s.advise(s.book.Earn(time.Now(), payer, count(tokens), s.price(s.role, layers), credit))
+	return s.withinCredit(payer, func(credit uint64) error {
+		return s.book.Earn(time.Now(), payer, count(tokens), s.price(s.role, layers), credit)
+	})
 }
 
 // Owe counts tokens that a payee served us. Call it within the grace (30 s) of the payee's Earn:
@@ -158,32 +154,6 @@ func (s *Service) payeeRole() Role {
 		return Entry
 	}
 	return Holder
-}
-
-// credit is the most that a payer may spend here, in all.
-func (s *Service) credit(payer peer.ID) (uint64, error) {
-	granted := uint64(book.Unlimited)
-	if s.role != Holder { // a holder's frames come through other holders, so it may not be connected to the entry
-		member, ok := s.config.Member(payer)
-		if !ok || !RoleOf(member).pays(s.role) {
-			return 0, wire.Refuse(wire.Denied, "only a connected client with a valid grant is served")
-		}
-		granted = member.Credit
-	}
-	if s.watcher != nil {
-		return s.watcher.Credit(time.Now(), payer), nil
-	}
-	return granted, nil
-}
-
-func (s *Service) advise(err error) error {
-	switch {
-	case !errors.Is(err, ErrNoCredit):
-		return err
-	case s.watcher == nil:
-		return fmt.Errorf("%w; ask the publisher for an invite with more credit", err)
-	}
-	return fmt.Errorf("%w; add some with `peernode ledger deposit --payee %s` (a deposit being withdrawn does not count)", err, s.config.Host.ID())
 }
 
 func (s *Service) unlockAndWake() {

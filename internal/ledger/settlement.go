@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"errors"
@@ -92,18 +93,21 @@ func (s *Settlement) channelTo(ctx context.Context, payee peer.ID) (chain.Channe
 }
 
 // Deposit locks credits for a payee, paid by the funder's key, or by the ledger key if that is nil.
-func (s *Settlement) Deposit(ctx context.Context, funder *ecdsa.PrivateKey, payee peer.ID, credits uint64) error {
+// They count once the transaction that it returns is confirmed.
+func (s *Settlement) Deposit(ctx context.Context, funder *ecdsa.PrivateKey, payee peer.ID, credits uint64) (common.Hash, error) {
 	ch, state, err := s.channelTo(ctx, payee)
 	if err != nil {
-		return err
+		return common.Hash{}, err
 	}
 	if state.UnlockAt != 0 {
-		return fmt.Errorf("a withdrawal from %s is under way, so a deposit would give no credit; finish it with `peernode ledger withdraw`", payee)
+		return common.Hash{}, fmt.Errorf("a withdrawal from %s is under way, so a deposit would give no credit; finish it with `peernode ledger withdraw`", payee)
 	}
-	if funder == nil {
-		funder = s.key
-	}
-	return s.contract.Deposit(ctx, funder, ch, credits)
+	return s.contract.Deposit(ctx, cmp.Or(funder, s.key), ch, credits)
+}
+
+// Confirm waits until payees count a deposit.
+func (s *Settlement) Confirm(ctx context.Context, deposit common.Hash) error {
+	return s.contract.Confirm(ctx, deposit)
 }
 
 // Redeem cashes a payer's newest receipt, and returns the credits paid and where they went.

@@ -3,6 +3,8 @@ package chain_test
 import (
 	"bytes"
 	"crypto/ecdsa"
+	"encoding/json"
+	"fmt"
 	"io"
 	"math/big"
 	"net"
@@ -28,7 +30,11 @@ import (
 
 // This is the only package that imports the simulated backend, which is slow to build.
 
-const unit = 1000 // wei
+// In wei.
+const (
+	unit     = 1000
+	leastTip = 1_000_000_000 // for which a transaction is mined
+)
 
 // testChain runs the real bytecode behind a loopback URL, and mines each transaction as it arrives.
 type testChain struct {
@@ -39,6 +45,48 @@ type testChain struct {
 	keys    []*ecdsa.PrivateKey // all rich
 	mining  sync.Mutex
 	backend *simulated.Backend
+	quirks  quirks // guarded by mining
+}
+
+// quirks make the node behave as real ones do.
+type quirks struct {
+	// busy makes a block whenever someone looks for one, and none for a transaction's sake.
+	busy bool
+	// answers replaces the result of a method.
+	answers map[string]string
+	// tags gives a block's number for a name such as "safe".
+	tags map[string]uint64
+}
+
+func (c *testChain) behave(q quirks) {
+	c.mining.Lock()
+	defer c.mining.Unlock()
+	c.quirks = q
+}
+
+func (c *testChain) relay(w http.ResponseWriter, r *http.Request, node http.Handler) {
+	c.mining.Lock()
+	defer c.mining.Unlock()
+	body, _ := io.ReadAll(r.Body)
+	var call struct {
+		ID     json.RawMessage
+		Method string
+	}
+	_ = json.Unmarshal(body, &call)
+	if answer, ok := c.quirks.answers[call.Method]; ok {
+		_, _ = fmt.Fprintf(w, `{"jsonrpc": "2.0", "id": %s, "result": %q}`, call.ID, answer)
+		return
+	}
+	for tag, number := range c.quirks.tags {
+		if call.Method == "eth_getBlockByNumber" {
+			body = bytes.ReplaceAll(body, []byte(tag), fmt.Appendf(nil, "%#x", number))
+		}
+	}
+	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	node.ServeHTTP(w, r)
+	if c.quirks.busy && call.Method == "eth_blockNumber" || !c.quirks.busy && call.Method == "eth_sendRawTransaction" {
+		c.backend.Commit()
+	}
 }
 
 func must(t *testing.T, err error) {
@@ -60,26 +108,19 @@ func newChain(t *testing.T, delay time.Duration) *testChain {
 	must(t, free.Close())
 	c.backend = simulated.NewBackend(alloc, func(n *node.Config, _ *ethconfig.Config) {
 		n.HTTPHost, n.HTTPPort, n.HTTPModules = "127.0.0.1", free.Addr().(*net.TCPAddr).Port, []string{"eth"}
-	})
+	}, simulated.WithMinerMinTip(big.NewInt(leastTip)))
 	t.Cleanup(func() { _ = c.backend.Close() })
 
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: free.Addr().String()})
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		c.mining.Lock()
-		defer c.mining.Unlock()
-		if proxy.ServeHTTP(w, r); bytes.Contains(body, []byte("eth_sendRawTransaction")) {
-			c.backend.Commit()
-		}
-	}))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.relay(w, r, proxy) }))
 	t.Cleanup(server.Close)
 
 	c.rpc = server.URL
-	c.domain, err = chain.Deploy(t.Context(), c.rpc, c.keys[0], unit, delay)
+	c.domain, err = chain.Deploy(t.Context(), c.rpc, c.keys[0], unit, delay, func(record.Domain) {})
 	must(t, err)
 	c.Contract, err = chain.Open(t.Context(), c.rpc, c.domain)
 	must(t, err)
+	c.LosePatience()
 	t.Cleanup(c.Close)
 	return c
 }
@@ -109,12 +150,62 @@ func (c *testChain) state(ch chain.Channel) chain.State {
 }
 
 func (c *testChain) giveGas(to common.Address) {
-	client, ctx := c.backend.Client(), c.t.Context()
+	c.send(c.keys[0], 10*leastTip, &to, nil)
+	c.mine(1)
+}
+
+// send queues a transaction as a wallet would. One with no data carries a coin.
+func (c *testChain) send(key *ecdsa.PrivateKey, price int64, to *common.Address, data []byte) {
+	mined, waiting := c.nonces(address(key))
+	tx := &types.LegacyTx{Nonce: mined + waiting, To: to, Data: data, Gas: 500_000, GasPrice: big.NewInt(price)}
+	if data == nil {
+		tx.Value = big.NewInt(1e18)
+	}
+	signer := types.LatestSignerForChainID(new(big.Int).SetUint64(c.domain.ChainID))
+	must(c.t, c.backend.Client().SendTransaction(c.t.Context(), types.MustSignNewTx(key, signer, tx)))
+	ledgertest.Eventually(c.t, "the pool has the transaction", func() bool { now, later := c.nonces(address(key)); return now+later > tx.Nonce })
+}
+
+func (c *testChain) deposit(funder *ecdsa.PrivateKey, ch chain.Channel, credits uint64) error {
+	_, err := c.Deposit(c.t.Context(), funder, ch, credits)
+	return err
+}
+
+// mine makes so many blocks, and returns the latest.
+func (c *testChain) mine(blocks int) *types.Header {
 	c.mining.Lock()
 	defer c.mining.Unlock()
-	nonce, err := client.PendingNonceAt(ctx, address(c.keys[0]))
+	for range blocks {
+		c.backend.Commit()
+	}
+	latest, err := c.backend.Client().HeaderByNumber(c.t.Context(), nil)
 	must(c.t, err)
-	must(c.t, client.SendTransaction(ctx, types.MustSignNewTx(c.keys[0], types.LatestSignerForChainID(new(big.Int).SetUint64(c.domain.ChainID)),
-		&types.LegacyTx{Nonce: nonce, To: &to, Value: big.NewInt(1e18), Gas: 500_000, GasPrice: big.NewInt(1e10)})))
-	c.backend.Commit()
+	return latest
+}
+
+// reorganise replaces the blocks after one by a longer run that lacks their transactions.
+func (c *testChain) reorganise(after *types.Header) {
+	undone := c.mine(0).Number.Uint64() - after.Number.Uint64()
+	c.mining.Lock()
+	must(c.t, c.backend.Fork(after.Hash()))
+	c.backend.Rollback()
+	c.mining.Unlock()
+	c.mine(int(undone) + 1)
+}
+
+// nonces counts a key's transactions that are mined, and those that wait.
+func (c *testChain) nonces(of common.Address) (mined, waiting uint64) {
+	mined, err := c.backend.Client().NonceAt(c.t.Context(), of, nil)
+	must(c.t, err)
+	pending, err := c.backend.Client().PendingNonceAt(c.t.Context(), of)
+	must(c.t, err)
+	return mined, max(pending, mined) - mined
+}
+
+// underquote makes the chain busy, and has the node quote a fraction of the tip that gets a transaction mined.
+func (c *testChain) underquote(divisor int) {
+	c.mine(50) // The base fee falls to next to nothing.
+	c.behave(quirks{busy: true, answers: map[string]string{
+		"eth_maxPriorityFeePerGas": fmt.Sprintf("%#x", leastTip/divisor), "eth_gasPrice": fmt.Sprintf("%#x", leastTip/divisor+leastTip/100),
+	}})
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/accounts/abi/bind/v2"
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/core/types"
+	"github.com/ethereum/go-ethereum/crypto"
 
 	"github.com/gimbal/gimbal/internal/ledger/chain/binding"
 	"github.com/gimbal/gimbal/internal/ledger/record"
@@ -48,12 +48,14 @@ type Contract struct {
 	Delay time.Duration
 
 	node
-	abi   *binding.Channels
-	bound *bind.BoundContract
+	address common.Address
+	abi     *binding.Channels
+	bound   *bind.BoundContract
 }
 
-// Deploy deploys a contract in which a credit is unit wei, and a withdrawal takes delay.
-func Deploy(ctx context.Context, rpc string, key *ecdsa.PrivateKey, unit uint64, delay time.Duration) (record.Domain, error) {
+// Deploy deploys a contract in which a credit is unit wei, and a withdrawal takes delay. It calls mined when the
+// contract is in a block, and returns when that is confirmed, since a manifest names its contract for good.
+func Deploy(ctx context.Context, rpc string, key *ecdsa.PrivateKey, unit uint64, delay time.Duration, mined func(record.Domain)) (record.Domain, error) {
 	if unit == 0 || delay < time.Second || delay/time.Second > math.MaxUint32 {
 		return record.Domain{}, errors.New("the unit must be at least 1 wei, and the delay between a second and 136 years")
 	}
@@ -63,23 +65,22 @@ func Deploy(ctx context.Context, rpc string, key *ecdsa.PrivateKey, unit uint64,
 	}
 	defer n.client.Close()
 	arguments := binding.NewChannels().PackConstructor(new(big.Int).SetUint64(unit), uint32(delay/time.Second))
-	receipt, err := n.transact(ctx, "deploying", key, func(opts *bind.TransactOpts) (*types.Transaction, error) {
-		_, tx, err := bind.DeployContract(opts, common.FromHex(binding.ChannelsMetaData.Bin), n.client, arguments)
-		return tx, err
-	})
+	receipt, err := n.transact(ctx, order{doing: "deploying", key: key, data: append(common.FromHex(binding.ChannelsMetaData.Bin), arguments...)})
 	if err != nil {
 		return record.Domain{}, err
 	}
-	return record.Domain{ChainID: n.chainID.Uint64(), Contract: receipt.ContractAddress}, nil
+	domain := record.Domain{ChainID: n.chainID.Uint64(), Contract: receipt.ContractAddress}
+	mined(domain)
+	return domain, n.Confirm(ctx, receipt.TxHash)
 }
 
-// Open connects to a contract, and refuses another chain or other code.
+// Open connects to a contract, and refuses another chain, other code, or a node that has fallen behind.
 func Open(ctx context.Context, rpc string, domain record.Domain) (*Contract, error) {
 	n, err := dial(ctx, rpc)
 	if err != nil {
 		return nil, err
 	}
-	c := &Contract{node: n, abi: binding.NewChannels()}
+	c := &Contract{node: n, address: domain.Contract, abi: binding.NewChannels()}
 	c.bound = c.abi.Instance(n.client, domain.Contract)
 	if err := c.inspect(ctx, domain); err != nil {
 		c.Close()
@@ -110,18 +111,30 @@ func (c *Contract) inspect(ctx context.Context, domain record.Domain) error {
 		return explain("reading the contract", err)
 	}
 	c.Delay = time.Duration(seconds) * time.Second
-	return nil
+	c.patience = min(c.patience, c.Delay/32)
+	latest, err := c.latest(ctx)
+	if err != nil {
+		return err
+	}
+	return checkLag(timeOf(latest), time.Now(), c.maxAge())
 }
+
+// maxAge is how old a view of the chain may be. A withdrawal that it hides then still has half of its delay to run.
+func (c *Contract) maxAge() time.Duration { return c.Delay / 2 }
 
 // Close hangs up.
 func (c *Contract) Close() { c.client.Close() }
 
 // State reads a channel at the latest block.
 func (c *Contract) State(ctx context.Context, ch Channel) (State, error) {
+	return c.stateAt(ctx, ch, nil)
+}
+
+func (c *Contract) stateAt(ctx context.Context, ch Channel, block *big.Int) (State, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	out, err := bind.Call(c.bound, &bind.CallOpts{Context: ctx}, c.abi.PackChannel(ch.Pair, ch.Payer, ch.Payee), c.abi.UnpackChannel)
-	if err != nil {
+	out, err := bind.Call(c.bound, &bind.CallOpts{Context: ctx, BlockNumber: block}, c.abi.PackChannel(ch.Pair, ch.Payer, ch.Payee), c.abi.UnpackChannel)
+	if err != nil && !errors.Is(err, bind.ErrNoCode) { // Before the contract, every channel is empty.
 		return State{}, explain("reading a channel", err)
 	}
 	return State(out), nil
@@ -129,40 +142,47 @@ func (c *Contract) State(ctx context.Context, ch Channel) (State, error) {
 
 // Time returns the latest block's time in Unix seconds, which is the clock that the delay runs on.
 func (c *Contract) Time(ctx context.Context) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	header, err := c.client.HeaderByNumber(ctx, nil)
+	latest, err := c.latest(ctx)
 	if err != nil {
-		return 0, explain("reading the latest block", err)
+		return 0, err
 	}
-	return header.Time, nil
+	return latest.Time, nil
 }
 
-// Deposit locks credits in a channel. Any key may pay.
-func (c *Contract) Deposit(ctx context.Context, funder *ecdsa.PrivateKey, ch Channel, credits uint64) error {
-	wei := new(big.Int).Mul(c.Unit, new(big.Int).SetUint64(credits))
-	return c.call(ctx, "depositing", funder, wei, c.abi.PackDeposit(ch.Pair, ch.Payer, ch.Payee))
+// Deposit locks credits in a channel. Any key may pay. They count once the transaction that it returns is confirmed.
+func (c *Contract) Deposit(ctx context.Context, funder *ecdsa.PrivateKey, ch Channel, credits uint64) (common.Hash, error) {
+	receipt, err := c.transact(ctx, order{
+		doing: "depositing", key: funder, ledgerKey: crypto.PubkeyToAddress(funder.PublicKey) == ch.Payer,
+		to: &c.address, data: c.abi.PackDeposit(ch.Pair, ch.Payer, ch.Payee), value: new(big.Int).Mul(c.Unit, new(big.Int).SetUint64(credits)),
+	})
+	if err != nil {
+		return common.Hash{}, err
+	}
+	return receipt.TxHash, nil
 }
 
 // Redeem sends what a receipt is still worth to its payout address.
 func (c *Contract) Redeem(ctx context.Context, payee *ecdsa.PrivateKey, r *record.Receipt) error {
-	return c.call(ctx, "redeeming", payee, nil, c.abi.PackRedeem(r.Pair, r.Payer, r.Payout, r.Amount, r.Tokens, r.Signature))
+	return c.redeem(ctx, payee, r, nil)
+}
+
+func (c *Contract) redeem(ctx context.Context, payee *ecdsa.PrivateKey, r *record.Receipt, budget *big.Int) error {
+	return c.call(ctx, order{doing: "redeeming", key: payee, budget: budget, data: c.abi.PackRedeem(r.Pair, r.Payer, r.Payout, r.Amount, r.Tokens, r.Signature)})
 }
 
 // StartWithdrawal starts the delay.
 func (c *Contract) StartWithdrawal(ctx context.Context, payer *ecdsa.PrivateKey, ch Channel) error {
-	return c.call(ctx, "starting a withdrawal", payer, nil, c.abi.PackStartWithdrawal(ch.Pair, ch.Payee))
+	return c.call(ctx, order{doing: "starting a withdrawal", key: payer, data: c.abi.PackStartWithdrawal(ch.Pair, ch.Payee)})
 }
 
 // Withdraw takes what is left in a channel, once the delay has passed.
 func (c *Contract) Withdraw(ctx context.Context, payer *ecdsa.PrivateKey, ch Channel, to common.Address) error {
-	return c.call(ctx, "withdrawing", payer, nil, c.abi.PackWithdraw(ch.Pair, ch.Payee, to))
+	return c.call(ctx, order{doing: "withdrawing", key: payer, data: c.abi.PackWithdraw(ch.Pair, ch.Payee, to)})
 }
 
-func (c *Contract) call(ctx context.Context, doing string, key *ecdsa.PrivateKey, wei *big.Int, data []byte) error {
-	_, err := c.transact(ctx, doing, key, func(opts *bind.TransactOpts) (*types.Transaction, error) {
-		opts.Value = wei
-		return bind.Transact(c.bound, opts, data)
-	})
+// call is for what only a ledger key can do.
+func (c *Contract) call(ctx context.Context, o order) error {
+	o.to, o.ledgerKey = &c.address, true
+	_, err := c.transact(ctx, o)
 	return err
 }

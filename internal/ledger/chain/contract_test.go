@@ -42,7 +42,7 @@ func TestAChannelsLife(t *testing.T) {
 	c, ctx := newChain(t, delay), t.Context()
 	funder, payer, payee, refund := c.keys[0], c.keys[1], c.keys[2], common.Address{0xbb}
 	ch := c.channel(1)
-	must(t, c.Deposit(ctx, funder, ch, 100))
+	must(t, c.deposit(funder, ch, 100))
 	must(t, c.Redeem(ctx, payee, c.receipt(ch, 30)))
 	refused(t, c.Redeem(ctx, payee, c.receipt(ch, 30)), "nothing to pay")
 	refused(t, c.Redeem(ctx, payee, c.receipt(ch, 29)), "nothing to pay")
@@ -57,7 +57,7 @@ func TestAChannelsLife(t *testing.T) {
 	refused(t, c.Withdraw(ctx, funder, ch, refund), "locked") // only the payer may
 	must(t, c.Withdraw(ctx, payer, ch, refund))
 
-	must(t, c.Deposit(ctx, funder, ch, 10))
+	must(t, c.deposit(funder, ch, 10))
 	refused(t, c.Withdraw(ctx, payer, ch, refund), "locked")
 	refused(t, c.Redeem(ctx, payee, c.receipt(ch, 45)), "nothing to pay")
 	if got := []uint64{c.credits(payout()), c.credits(refund), c.credits(c.domain.Contract)}; !slices.Equal(got, []uint64{45, 55, 10}) {
@@ -65,7 +65,7 @@ func TestAChannelsLife(t *testing.T) {
 	}
 
 	c.Unit = big.NewInt(unit + 1)
-	refused(t, c.Deposit(ctx, funder, ch, 1), "whole number")
+	refused(t, c.deposit(funder, ch, 1), "whole number")
 }
 
 // The model here keeps a balance, where the contract keeps totals.
@@ -84,7 +84,7 @@ func TestPayoutsNeverExceedDeposits(t *testing.T) {
 		allowed := true
 		switch amount := 1 + random.Uint64N(100); random.IntN(8) {
 		case 0, 1:
-			err = c.Deposit(ctx, c.keys[random.IntN(len(c.keys))], ch, amount)
+			err = c.deposit(c.keys[random.IntN(len(c.keys))], ch, amount)
 			m.balance, deposited = m.balance+amount, deposited+amount
 		case 2, 3, 4:
 			total := max(m.paid, 30) - 30 + amount
@@ -123,7 +123,7 @@ func TestGoAndTheContractAcceptTheSameReceipts(t *testing.T) {
 	for _, funded := range []chain.Channel{
 		ch, c.channel(2), {Pair: ch.Pair, Payer: other, Payee: ch.Payee}, {Pair: ch.Pair, Payer: ch.Payer, Payee: other}, {Pair: ch.Pair, Payee: ch.Payee},
 	} {
-		must(t, c.Deposit(ctx, c.keys[0], funded, 1_000_000))
+		must(t, c.deposit(c.keys[0], funded, 1_000_000))
 	}
 	resign := func(r *record.Receipt, d record.Domain, key int) { must(t, r.Sign(d, c.keys[key])) }
 	changes := []struct {
@@ -186,7 +186,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	refused(t, err, "not a contract made by")
 	poor, err := crypto.GenerateKey()
 	must(t, err)
-	refused(t, c.Deposit(ctx, poor, c.channel(1), 1), "no coin for gas")
+	refused(t, c.deposit(poor, c.channel(1), 1), "no coin for gas")
 
 	down := httptest.NewServer(nil)
 	down.Close()
@@ -194,24 +194,4 @@ func TestMistakesAreNamed(t *testing.T) {
 	if refused(t, err, "reaching the node"); strings.Contains(err.Error(), "secret") {
 		t.Error(err)
 	}
-}
-
-func TestTheWatcherTrustsNoOldReadingAndIsNotDrainedOfGas(t *testing.T) {
-	c, ctx, now := newChain(t, delay), t.Context(), time.Unix(1e9, 0)
-	watcher, ch := chain.NewWatcher(c.Contract, c.keys[2]), c.channel(1)
-	guard := func(after time.Duration, total, want uint64) {
-		t.Helper()
-		if got, err := watcher.Guard(ctx, now.Add(after), "payer", ch, c.receipt(ch, total)); err != nil || got != want {
-			t.Fatalf("redeemed %d (%v), want %d", got, err, want)
-		}
-	}
-	must(t, c.Deposit(ctx, c.keys[0], ch, 100))
-	guard(0, 10, 0)
-	if fresh, stale := watcher.Credit(now, "payer"), watcher.Credit(now.Add(delay), "payer"); fresh != 100 || stale != 0 {
-		t.Errorf("credit of %d, and %d after the delay", fresh, stale)
-	}
-	must(t, c.StartWithdrawal(ctx, c.keys[1], ch))
-	guard(time.Minute, 10, 10)
-	guard(2*time.Minute, 11, 0)
-	guard(delay/2, 12, 2)
 }

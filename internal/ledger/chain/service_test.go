@@ -1,6 +1,7 @@
 package chain_test
 
 import (
+	"crypto/ecdsa"
 	"errors"
 	"testing"
 	"time"
@@ -8,13 +9,18 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/gimbal/gimbal/internal/ledger"
+	"github.com/gimbal/gimbal/internal/ledger/chain"
+	"github.com/gimbal/gimbal/internal/ledger/chain/binding"
 	"github.com/gimbal/gimbal/internal/ledger/ledgertest"
+	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/internal/ledger/store"
 	"github.com/gimbal/gimbal/internal/manifest"
 )
 
 func TestDepositServeRedeemAndWithdraw(t *testing.T) {
+	t.Parallel()
 	const price, deposit = ledgertest.TokenPrice, 100 * ledgertest.TokenPrice
-	c, ctx, refund := newChain(t, 32*time.Second), t.Context(), common.Address{0xbb}
+	c, ctx, refund := newChain(t, 64*time.Second), t.Context(), common.Address{0xbb}
 	swarm := ledgertest.New(t, &manifest.Chain{ID: c.domain.ChainID, Contract: c.domain.Contract.Hex()})
 	entry := swarm.Add(ledger.Entry)
 	entry.Config.RPC, entry.Config.Payout = c.rpc, payout()
@@ -50,8 +56,13 @@ func TestDepositServeRedeemAndWithdraw(t *testing.T) {
 		t.Fatal("the grant's credit counted, although there is a chain")
 	}
 	payer := settlement(client, 0)
-	must(t, payer.Deposit(ctx, c.keys[0], entry.ID, deposit))
-	ledgertest.Eventually(t, "the deposit counts", func() bool { return entry.Admit(client.ID, 100) == nil })
+	c.behave(quirks{tags: map[string]uint64{"safe": c.mine(0).Number.Uint64()}})
+	sent, err := payer.Deposit(ctx, c.keys[0], entry.ID, deposit)
+	must(t, err)
+	refused(t, entry.Admit(client.ID, 1), "1000 more are deposited, and count once the chain confirms them")
+	c.behave(quirks{})
+	must(t, payer.Confirm(ctx, sent))
+	must(t, entry.Admit(client.ID, 100))
 	if serve(30); !noCredit(71) {
 		t.Fatal("served beyond the deposit")
 	}
@@ -70,9 +81,59 @@ func TestDepositServeRedeemAndWithdraw(t *testing.T) {
 	if !noCredit(1) {
 		t.Error("served during a withdrawal")
 	}
-	refused(t, payer.Deposit(ctx, c.keys[0], entry.ID, 1), "under way")
+	_, err = payer.Deposit(ctx, c.keys[0], entry.ID, 1)
+	refused(t, err, "under way")
 	c.skip(time.Hour)
 	if w, err := payer.Withdraw(ctx, entry.ID, refund); err != nil || w != (ledger.Withdrawal{Credits: 50 * price}) || c.credits(refund) != 50*price {
 		t.Errorf("got %+v, %v, and a refund of %d", w, err, c.credits(refund))
 	}
+}
+
+// The node quotes so low that no redemption can be mined. Meanwhile other payers' channels must still be read.
+func TestAStuckRedemptionHoldsUpNoOtherPayer(t *testing.T) {
+	t.Parallel()
+	c, ctx := newChain(t, 64*time.Second), t.Context()
+	swarm := ledgertest.New(t, &manifest.Chain{ID: c.domain.ChainID, Contract: c.domain.Contract.Hex()})
+	entry := swarm.Add(ledger.Entry)
+	entry.Config.RPC, entry.Config.Payout = c.rpc, payout()
+	self := ledgerKey(t, entry.Start().Config.Dir)
+	c.giveGas(address(self))
+	var clients [2]*ledgertest.Peer
+	for i := range clients {
+		clients[i] = swarm.Add(ledger.Client).Start(entry)
+		c.giveGas(address(ledgerKey(t, clients[i].Config.Dir)))
+	}
+	channel := func(client *ledgertest.Peer) chain.Channel {
+		return chain.Channel{Pair: record.Pair(swarm.Manifest.CID.String(), client.ID, entry.ID), Payer: address(ledgerKey(t, client.Config.Dir)), Payee: address(self)}
+	}
+	for _, client := range clients {
+		must(t, c.deposit(c.keys[0], channel(client), 1000))
+		must(t, client.Greet(ctx, entry.ID))
+		must(t, entry.Earn(client.ID, 10, 0))
+		client.Owe(entry.ID, 10, 0)
+		must(t, client.Flush(ctx))
+	}
+	withdraw := func(client *ledgertest.Peer) {
+		ch := channel(client)
+		c.send(ledgerKey(t, client.Config.Dir), 2*leastTip, &c.domain.Contract, binding.NewChannels().PackStartWithdrawal(ch.Pair, ch.Payee))
+		c.mine(1)
+	}
+
+	c.underquote(1000)
+	withdraw(clients[0])
+	ledgertest.Eventually(t, "a redemption is stuck", func() bool { _, waiting := c.nonces(address(self)); return waiting > 0 })
+	withdraw(clients[1])
+	ledgertest.Eventually(t, "the second withdrawal stops service", func() bool { return errors.Is(entry.Earn(clients[1].ID, 0, 0), ledger.ErrNoCredit) })
+
+	c.underquote(1)
+	ledgertest.Eventually(t, "both are redeemed", func() bool { return c.credits(payout()) == 20*ledgertest.TokenPrice })
+	if mined, waiting := c.nonces(address(self)); mined != 2 || waiting != 0 {
+		t.Errorf("two redemptions took %d transactions, and %d more wait", mined, waiting)
+	}
+}
+
+func ledgerKey(t *testing.T, dir string) *ecdsa.PrivateKey {
+	key, err := store.Key(dir)
+	must(t, err)
+	return key
 }
