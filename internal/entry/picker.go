@@ -15,6 +15,7 @@ type picker struct {
 	query.Shaping
 	sampler *sample.Sampler
 	stops   []int32
+	text    []int32          // the prompt, and the answer so far
 	counts  map[int32]int    // of the answer's tokens
 	matcher *grammar.Matcher // nil without a grammar
 	raw     []float32        // the logits as they came, for odds
@@ -24,7 +25,7 @@ func (e *Entry) newPicker(request query.Request) (*picker, error) {
 	if err := request.Permitted(e.self.Manifest.Logprobs); err != nil {
 		return nil, err
 	}
-	p := &picker{Shaping: request.Shaping, sampler: sample.New(request.Sampling), stops: request.Stops, counts: map[int32]int{}}
+	p := &picker{Shaping: request.Shaping, sampler: sample.New(request.Sampling), stops: request.Stops, text: slices.Clone(request.Prompt), counts: map[int32]int{}}
 	answered := request.Prompt[len(request.Prompt)-request.Answered:]
 	for _, id := range answered {
 		p.counts[id]++
@@ -48,7 +49,7 @@ func (p *picker) pick(logits []float32, position int) (token query.Token, last b
 	if p.Logprobs {
 		p.raw = append(p.raw[:0], logits...)
 	}
-	p.Penalties.Apply(logits, p.counts)
+	p.Penalties.Apply(logits, p.text, p.counts)
 	for id, amount := range p.Bias {
 		logits[id] += amount
 	}
@@ -60,6 +61,7 @@ func (p *picker) pick(logits []float32, position int) (token query.Token, last b
 	if err != nil {
 		return token, false, refuseGrammar(err)
 	}
+	p.text = append(p.text, token.ID)
 	if p.counts[token.ID]++; p.Logprobs {
 		token.Odds = p.sampler.Odds(p.raw, token.ID, p.TopLogprobs)
 	}

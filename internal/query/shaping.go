@@ -1,8 +1,8 @@
 package query
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 
 	"github.com/gimbal/gimbal/internal/grammar"
 	"github.com/gimbal/gimbal/internal/model"
@@ -12,7 +12,6 @@ import (
 
 // Limits on Shaping.
 const (
-	MaxPenalty     = 2
 	maxBias        = 100
 	maxBiased      = 1024
 	MaxTopLogprobs = 20
@@ -44,13 +43,10 @@ func (s Shaping) used() (names []string) {
 
 // checkRanges leaves out the grammar, which is costly to check.
 func (s Shaping) checkRanges(c model.Config) error {
-	switch {
-	case !(max(math.Abs(s.Penalties.Presence), math.Abs(s.Penalties.Frequency)) <= MaxPenalty):
-		return fmt.Errorf("a penalty is from -%d to %[1]d", MaxPenalty)
-	case s.TopLogprobs < 0 || s.TopLogprobs > MaxTopLogprobs:
+	if s.TopLogprobs < 0 || s.TopLogprobs > MaxTopLogprobs {
 		return fmt.Errorf("top_logprobs is from 0 to %d", MaxTopLogprobs)
 	}
-	return CheckBias(s.Bias, c)
+	return cmp.Or(s.Penalties.Validate(), CheckBias(s.Bias, c))
 }
 
 // CheckBias says what is out of range in a bias.

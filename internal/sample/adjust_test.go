@@ -42,9 +42,44 @@ func TestAFilterKeepsTheDistributionOfItsTokens(t *testing.T) {
 	}
 }
 
+func TestRepetitionCountsEachTokenOfItsWindowOnce(t *testing.T) {
+	logits := []float32{4, 4, -1, 4}
+	if (Penalties{Repetition: 2, Window: 3}).Apply(logits, []int32{0, 1, 2, 1}, nil); !slices.Equal(logits, []float32{4, 2, -2, 4}) {
+		t.Errorf("got %v", logits)
+	}
+	for _, bad := range []Penalties{{Repetition: -1}, {Repetition: 1e-40}, {Repetition: 1e40}, {Window: -1}, {Presence: 3}} {
+		if bad.Validate() == nil {
+			t.Errorf("%+v is accepted", bad)
+		}
+	}
+}
+
+func TestMinPIsMeasuredFromTheLikeliestAllowedToken(t *testing.T) {
+	sampler := New(Params{Temperature: 1, MinP: 0.5})
+	seen := map[int32]bool{}
+	for position := range 200 {
+		id, err := sampler.PickAmong([]float32{9, 1, 0.9, -1}, position, allBut(0))
+		if seen[id] = true; err != nil {
+			t.Fatal(err)
+		}
+	}
+	if len(seen) != 2 || !seen[1] || !seen[2] {
+		t.Errorf("drew %v", seen)
+	}
+}
+
+type allBut int32
+
+func (f allBut) Allows(id int32) bool { return id != int32(f) }
+
+func (f allBut) Mask(logits []float32) error {
+	logits[f] = float32(math.Inf(-1))
+	return nil
+}
+
 func TestPenaltiesAndOdds(t *testing.T) {
 	logits := []float32{1, 1, 1}
-	if (Penalties{Presence: 0.5, Frequency: 0.25}).Apply(logits, map[int32]int{0: 1, 2: 4}); !slices.Equal(logits, []float32{0.25, 1, -0.5}) {
+	if (Penalties{Presence: 0.5, Frequency: 0.25}).Apply(logits, nil, map[int32]int{0: 1, 2: 4}); !slices.Equal(logits, []float32{0.25, 1, -0.5}) {
 		t.Errorf("the penalised logits are %v", logits)
 	}
 	shares := []float64{0.1, 0.4, 0.2, 0.3}

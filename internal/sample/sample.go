@@ -9,7 +9,7 @@ import (
 )
 
 // Params says how tokens are drawn. The zero value is greedy. As in
-// transformers, the temperature applies first, then TopK, then TopP.
+// transformers, the temperature applies first, then TopK, TopP and MinP.
 type Params struct {
 	// Temperature divides the logits; 0 always takes the likeliest token.
 	Temperature float64 `json:"temperature"`
@@ -17,6 +17,8 @@ type Params struct {
 	TopP float64 `json:"top_p"`
 	// TopK keeps this many of the likeliest tokens; 0 keeps all.
 	TopK int `json:"top_k"`
+	// MinP keeps the tokens that have at least this share of the likeliest one's probability.
+	MinP float64 `json:"min_p,omitempty"`
 	// Seed fixes the draws.
 	Seed uint64 `json:"seed"`
 }
@@ -28,6 +30,8 @@ func (p Params) Validate() error {
 		return fmt.Errorf("temperature is %v: use 0 for the likeliest token, or a positive number such as 0.7", p.Temperature)
 	case !(p.TopP >= 0 && p.TopP <= 1):
 		return fmt.Errorf("top-p is %v: use a number from 0 to 1", p.TopP)
+	case !(p.MinP >= 0 && p.MinP <= 1):
+		return fmt.Errorf("min-p is %v: use a number from 0 to 1", p.MinP)
 	case p.TopK < 0:
 		return fmt.Errorf("top-k is %d: use a positive number, or 0 for no limit", p.TopK)
 	}
@@ -73,8 +77,8 @@ func (s *Sampler) PickAmong(logits []float32, position int, filter Filter) (int3
 		return 0, err
 	}
 	// A token that wins the race of all would win that of the allowed, which usually spares the mask.
-	// That fails if top-k or top-p would count tokens that are not allowed.
-	if p := s.params; p.Temperature == 0 || p.TopK == 0 && (p.TopP == 0 || p.TopP == 1) {
+	// That fails if top-k, top-p or min-p would count tokens that are not allowed.
+	if p := s.params; p.Temperature == 0 || p.TopK == 0 && p.MinP == 0 && (p.TopP == 0 || p.TopP == 1) {
 		if id := s.draw(logits, best, position); filter.Allows(id) {
 			return id, nil
 		}
@@ -120,8 +124,9 @@ func (s *Sampler) draw(logits []float32, best int32, position int) int32 {
 // the position and its id alone, so a draft model, or another route's rounding, seldom changes the winner.
 func (s *Sampler) race(position int) (winner int32) {
 	key, lead := mix(mix(s.params.Seed)+uint64(position)), 0.0
+	least := float32(s.params.MinP) // The likeliest token weighs 1.
 	for id, weight := range s.weights {
-		if weight == 0 {
+		if weight == 0 || weight < least {
 			continue
 		}
 		u := (float64(mix(key+uint64(id)*golden)>>12) + 0.5) / (1 << 52)

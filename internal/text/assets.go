@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/gimbal/gimbal/internal/sample"
 	"github.com/gimbal/gimbal/internal/text/tokenizer"
 )
 
@@ -26,6 +27,10 @@ type Assets struct {
 	SpecialTokens map[string]string `json:"special_tokens,omitempty"`
 	// Stops are the tokens that end an answer, in ascending order.
 	Stops []int32 `json:"stops"`
+	// Sampling is for the caller who does not say how to sample.
+	Sampling sample.Defaults `json:"sampling,omitzero"`
+	// Unapplied names the model's sampling settings that Sampling lacks. It is for the publisher, and does not travel.
+	Unapplied []string `json:"-"`
 }
 
 // ReadAssets reads a model's folder or GGUF file, and checks that its tokenizer is supported.

@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/text/origin"
 	"github.com/gimbal/gimbal/internal/text/template"
 )
 
@@ -48,18 +50,27 @@ func (c *Codec) EncodeChat(messages []Message) ([]int32, error) {
 
 // EncodePrompt tokenizes a chat, up to where the assistant's answer starts.
 func (c *Codec) EncodePrompt(chat Chat) ([]int32, error) {
-	prompt, err := c.Render(chat, time.Now())
+	prompt, err := c.Layout(chat, time.Now())
 	if err != nil {
 		return nil, err
 	}
-	return c.EncodeRendered(prompt)
+	return c.EncodeLayout(prompt)
 }
 
-// EncodeRendered tokenizes what Render returned. It adds no BOS, since a template writes its own.
+// EncodeLayout tokenizes what Layout returned. Only the template's own markers become control tokens.
+func (c *Codec) EncodeLayout(prompt origin.Text) ([]int32, error) { return c.words.EncodeMixed(prompt) }
+
+// EncodeRendered tokenizes text in which every marker counts, so never a chat with a caller's words. It adds no BOS.
 func (c *Codec) EncodeRendered(prompt string) ([]int32, error) { return c.words.Encode(prompt, false) }
 
-// Render returns a chat's prompt as text. Some templates print the date.
+// Render returns a chat's prompt as text.
 func (c *Codec) Render(chat Chat, now time.Time) (string, error) {
+	prompt, err := c.Layout(chat, now)
+	return prompt.String(), err
+}
+
+// Layout returns a chat's prompt, and which parts of it the template wrote. Some templates print the date.
+func (c *Codec) Layout(chat Chat, now time.Time) (origin.Text, error) {
 	var style callStyle
 	for _, m := range chat.Messages {
 		if len(m.ToolCalls) > 0 {
@@ -69,22 +80,22 @@ func (c *Codec) Render(chat Chat, now time.Time) (string, error) {
 	return c.render(chat, style, now)
 }
 
-func (c *Codec) render(chat Chat, style callStyle, now time.Time) (string, error) {
+func (c *Codec) render(chat Chat, style callStyle, now time.Time) (origin.Text, error) {
 	load := c.chatTemplate
 	if len(chat.Tools) > 0 {
 		load = c.toolTemplate
 	}
 	layout, err := load()
 	if err != nil {
-		return "", err
+		return origin.Text{}, err
 	}
 	variables, err := c.variables(chat, style)
 	if err != nil {
-		return "", err
+		return origin.Text{}, err
 	}
-	prompt, err := layout.Render(variables, now)
+	prompt, err := layout.Render(variables, now, c.isMarker)
 	if err != nil {
-		return "", fmt.Errorf("the model's chat template failed (%w): change the messages, or use --raw", err)
+		return origin.Text{}, fmt.Errorf("the model's chat template failed (%w): change the messages, or use --raw", err)
 	}
 	return prompt, nil
 }
@@ -106,7 +117,7 @@ func (c *Codec) variables(chat Chat, style callStyle) (_ map[string]any, err err
 	}
 	variables := map[string]any{"add_generation_prompt": true, "tools": nil, "documents": nil}
 	for name, token := range c.special {
-		variables[name] = token
+		variables[name] = origin.Own(token)
 	}
 	for name, value := range chat.Variables {
 		if name == "messages" || name == "tools" {
@@ -118,7 +129,7 @@ func (c *Codec) variables(chat Chat, style callStyle) (_ map[string]any, err err
 	}
 	turns, tools := make([]any, len(chat.Messages)), make([]any, len(chat.Tools))
 	for i, m := range chat.Messages {
-		if turns[i], err = style.turn(m); err != nil {
+		if turns[i], err = style.turn(m, c.content(m)); err != nil {
 			return nil, fmt.Errorf("messages[%d]: %w", i, err)
 		}
 	}
@@ -138,12 +149,15 @@ func (c *Codec) variables(chat Chat, style callStyle) (_ map[string]any, err err
 // arguments as a string.
 type callStyle struct{ noneContent, stringArguments bool }
 
-func (s callStyle) turn(m Message) (*template.Dict, error) {
-	var content any = m.Content
+func (s callStyle) turn(m Message, content any) (*template.Dict, error) {
 	if s.noneContent && m.Content == "" && len(m.ToolCalls) > 0 {
 		content = nil
 	}
-	fields := []any{"role", m.Role, "content", content}
+	role := origin.Given(m.Role)
+	if slices.Contains([]string{"system", "developer", "user", "assistant", "tool"}, m.Role) {
+		role = origin.Own(m.Role) // Some templates make a marker of it.
+	}
+	fields := []any{"role", role, "content", content}
 	for _, optional := range [][2]string{
 		{"reasoning_content", m.Reasoning}, {"thinking", m.Reasoning}, {"name", m.Name}, {"tool_call_id", m.ToolCallID},
 	} {

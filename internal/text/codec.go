@@ -7,21 +7,25 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
+	"github.com/gimbal/gimbal/internal/sample"
 	"github.com/gimbal/gimbal/internal/text/template"
 	"github.com/gimbal/gimbal/internal/text/tokenizer"
 )
 
 // Codec encodes and decodes for one model. It is safe for concurrent use.
 type Codec struct {
-	words   *tokenizer.Tokenizer
-	special map[string]string
-	stops   []int32
+	words    *tokenizer.Tokenizer
+	special  map[string]string
+	stops    []int32
+	sampling sample.Defaults
+	thinks   bool
 
 	// Each of these is worked out once, when first needed.
 	chatTemplate, toolTemplate func() (*template.Template, error)
-	usesTools                  func() bool
+	usesTools, opensThought    func() bool
 	callStyle                  func() callStyle
 }
 
@@ -53,15 +57,31 @@ func New(a Assets) (*Codec, error) {
 	lazily := func(source string) func() (*template.Template, error) {
 		return sync.OnceValues(func() (*template.Template, error) { return parseTemplate(source) })
 	}
-	c := &Codec{words: words, special: a.SpecialTokens, stops: a.Stops}
+	c := &Codec{words: words, special: a.SpecialTokens, stops: a.Stops, sampling: a.Sampling}
 	c.chatTemplate, c.toolTemplate = lazily(a.ChatTemplate), lazily(cmp.Or(a.ToolTemplate, a.ChatTemplate))
 	c.usesTools = sync.OnceValue(func() bool { return c.probe(probeTool, probeChat(), callStyle{}) != "" })
+	c.thinks = strings.Contains(a.ChatTemplate, ThoughtStart) || strings.Contains(a.ChatTemplate, ThoughtEnd)
+	c.opensThought = sync.OnceValue(c.findOpenThought)
 	c.callStyle = sync.OnceValue(c.findCallStyle)
 	return c, nil
 }
 
 // Encode tokenizes raw text, adding BOS if the tokenizer asks for it.
 func (c *Codec) Encode(text string) ([]int32, error) { return c.words.Encode(text, true) }
+
+// Opening returns what Encode puts before raw text: BOS, or nothing.
+func (c *Codec) Opening() []int32 { return c.words.Prefix() }
+
+// EOS returns the token that ends a text, if the model has one: the tokenizer's eos_token, or else a stop token.
+func (c *Codec) EOS() (int32, bool) {
+	if id, ok := c.words.ID(c.special["eos_token"]); ok || len(c.stops) == 0 {
+		return id, ok
+	}
+	return c.stops[0], true
+}
+
+// Sampling returns the model's own defaults.
+func (c *Codec) Sampling() sample.Defaults { return c.sampling }
 
 // Stops returns the tokens that end an answer.
 func (c *Codec) Stops() []int32 { return slices.Clone(c.stops) }

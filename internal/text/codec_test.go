@@ -67,7 +67,8 @@ func compareWithGolden(t *testing.T, codec *Codec, path string) {
 		if prompt != want.Prompt || (err != nil) != (want.Error != "") || err != nil && !strings.Contains(err.Error(), want.Error) {
 			t.Errorf("render(%q) = %q, %v; want %q, %q", want.Messages, prompt, err, want.Prompt, want.Error)
 		}
-		if ids, err := codec.words.Encode(prompt, false); err != nil || !slices.Equal(ids, want.IDs) {
+		layout, _ := codec.Layout(Chat{Messages: want.Messages}, goldenTime())
+		if ids, err := codec.EncodeLayout(layout); err != nil || !slices.Equal(ids, want.IDs) {
 			t.Errorf("ids of %q = %v, %v; want %v", prompt, ids, err, want.IDs)
 		}
 	}

@@ -38,7 +38,7 @@ func readFolder(dir string) (Assets, error) {
 			return Assets{}, err
 		}
 	}
-	if err := a.readStops(dir); err != nil {
+	if err := cmp.Or(a.readStops(dir), a.readSampling(dir)); err != nil {
 		return Assets{}, err
 	}
 	return a, nil

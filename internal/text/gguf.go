@@ -78,6 +78,7 @@ func ggufAssets(s *gguf.Settings) (_ Assets, err error) {
 			a.SpecialTokens[variable] = v.tokens[id]
 		}
 	}
+	a.readGGUFSampling(s)
 	v.describeWrapping()
 	a.Tokenizer, err = json.Marshal(v.file)
 	return a, err

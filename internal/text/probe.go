@@ -27,8 +27,8 @@ func probeChat(after ...Message) Chat {
 
 // probe returns a chat's prompt if it shows word, and otherwise nothing.
 func (c *Codec) probe(word string, chat Chat, style callStyle) string {
-	if prompt, err := c.render(chat, style, time.Time{}); err == nil && strings.Contains(prompt, word) {
-		return prompt
+	if prompt, err := c.render(chat, style, time.Time{}); err == nil && strings.Contains(prompt.String(), word) {
+		return prompt.String()
 	}
 	return ""
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 func constant(value any) expression { return func(*run) any { return value } }
@@ -184,7 +186,7 @@ func (p *parser) arguments() func(*run) arguments {
 	if p.accept("(") {
 		p.commas(")", func() {
 			if t := p.peek(); t.kind == nameToken && p.accept(t.text, "=") {
-				named = append(named, constant(t.text), p.expression())
+				named = append(named, constant(origin.Own(t.text)), p.expression())
 			} else {
 				positional = append(positional, p.expression())
 			}
@@ -256,7 +258,7 @@ func (p *parser) primary() expression {
 		for p.peek().kind == stringToken {
 			text.WriteString(p.next().text)
 		}
-		return constant(text.String())
+		return constant(origin.Own(text.String()))
 	case t.kind == numberToken:
 		p.next()
 		if n, err := strconv.Atoi(t.text); err == nil {

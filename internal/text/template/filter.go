@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 func (r *run) filter(name string, value any, a arguments) any {
@@ -12,7 +14,7 @@ func (r *run) filter(name string, value any, a arguments) any {
 	switch name {
 	case "default", "d":
 		if is[undefined](value) || truthy(a.get(1, "boolean", false)) && !truthy(value) {
-			return a.get(0, "default_value", "")
+			return a.get(0, "default_value", origin.Text{})
 		}
 		return value
 	case "string", "safe":
@@ -50,7 +52,7 @@ func (r *run) listFilter(name string, value any, a arguments) any {
 		return r.slice(value, nil, nil, -1)
 	case "join":
 		items := mapped(r.items(value), func(item any) any { return r.path(item, a.get(1, "attribute", nil)) })
-		return r.join(items, r.str(a.get(0, "d", "")))
+		return r.join(items, r.str(a.get(0, "d", origin.Text{})))
 	case "map":
 		return mapped(r.items(value), func(item any) any { return r.mapItem(item, a) })
 	case "select", "reject", "selectattr", "rejectattr":
@@ -70,10 +72,10 @@ func (r *run) path(value, attribute any) any {
 	if attribute == nil {
 		return value
 	}
-	if !is[string](attribute) {
+	if !is[origin.Text](attribute) {
 		return r.item(value, attribute)
 	}
-	for _, part := range r.split(as[string](attribute), ".", -1) {
+	for _, part := range r.split(as[origin.Text](attribute), origin.Own("."), -1) {
 		value = r.item(value, part)
 	}
 	return value
@@ -81,7 +83,7 @@ func (r *run) path(value, attribute any) any {
 
 func (r *run) mapItem(item any, a arguments) any {
 	if len(a.list) > 0 {
-		return r.filter(as[string](a.list[0]), item, arguments{a.list[1:], a.named})
+		return r.filter(plain(a.list[0]), item, arguments{a.list[1:], a.named})
 	}
 	found := r.path(item, a.get(0, "attribute", nil))
 	if is[undefined](found) {
@@ -102,7 +104,7 @@ func (r *run) choose(name string, value any, args []any) (kept []any) {
 		subject := r.path(item, attribute)
 		passes := truthy(subject)
 		if len(args) > 0 {
-			passes = r.test(as[string](args[0]), subject, arguments{list: args[1:]})
+			passes = r.test(plain(args[0]), subject, arguments{list: args[1:]})
 		}
 		if passes == strings.HasPrefix(name, "select") {
 			kept = append(kept, item)
@@ -111,26 +113,27 @@ func (r *run) choose(name string, value any, args []any) (kept []any) {
 	return kept
 }
 
-func (r *run) indent(text string, a arguments) string {
+func (r *run) indent(text origin.Text, a arguments) origin.Text {
 	margin := r.indentation(a.get(0, "width", 4))
 	first, blank := truthy(a.get(1, "first", false)), truthy(a.get(2, "blank", false))
-	r.spend(len(text))
-	lines := r.split(strings.ReplaceAll(text, "\r\n", "\n"), "\n", -1)
+	r.spend(text.Len())
+	newline := origin.Own("\n")
+	lines := r.split(r.replace(text, "\r\n", newline, -1), newline, -1)
 	for i, line := range lines {
-		if i == 0 && first || i > 0 && (blank || line != "") {
-			lines[i] = r.join([]any{margin, line}, "")
+		if i == 0 && first || i > 0 && (blank || truthy(line)) {
+			lines[i] = r.join([]any{margin, line}, origin.Text{})
 		}
 	}
-	return r.join(lines, "\n")
+	return r.join(lines, newline)
 }
 
 func (r *run) toInt(value, fallback any) any {
 	if n, ok := number(value); ok {
 		return int(n)
 	}
-	if text, ok := value.(string); ok {
-		r.spend(len(text))
-		if n, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil {
+	if text, ok := value.(origin.Text); ok {
+		r.spend(text.Len())
+		if n, err := strconv.ParseFloat(strings.TrimSpace(text.String()), 64); err == nil {
 			return int(n)
 		}
 	}
@@ -157,13 +160,13 @@ func (r *run) test(name string, value any, a arguments) bool {
 		_, ok := number(value)
 		return ok
 	case "string":
-		return is[string](value)
+		return is[origin.Text](value)
 	case "mapping":
 		return is[*Dict](value)
 	case "callable":
 		return is[function](value)
 	case "iterable", "sequence":
-		return is[string](value) || is[[]any](value) || is[*Dict](value) || is[undefined](value)
+		return is[origin.Text](value) || is[[]any](value) || is[*Dict](value) || is[undefined](value)
 	case "odd", "even":
 		return (as[int](value)%2 == 0) == (name == "even")
 	case "divisibleby":

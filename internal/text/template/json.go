@@ -45,14 +45,14 @@ func nextValue(decoder *json.Decoder) any {
 	case json.Delim('{'):
 		d := &Dict{}
 		for decoder.More() {
-			d.set(nextToken(decoder), nextValue(decoder))
+			d.set(imported(nextToken(decoder)), nextValue(decoder))
 		}
 		nextToken(decoder)
 		return d
 	}
 	digits, isNumber := token.(json.Number)
 	if !isNumber {
-		return token
+		return imported(token)
 	}
 	if n, err := strconv.Atoi(string(digits)); err == nil {
 		return n

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 func number(value any) (float64, bool) {
@@ -24,14 +26,14 @@ func number(value any) (float64, bool) {
 
 func (r *run) arithmetic(symbol string, left, right any) any {
 	switch {
-	case symbol == "~", symbol == "+" && is[string](left) && is[string](right):
-		return r.join([]any{left, right}, "")
+	case symbol == "~", symbol == "+" && is[origin.Text](left) && is[origin.Text](right):
+		return r.join([]any{left, right}, origin.Text{})
 	case symbol == "+" && is[[]any](left) && is[[]any](right):
 		return slices.Concat(r.items(left), r.items(right))
-	case symbol == "*" && is[int](left) && is[string](right):
-		return r.repeat(as[string](right), as[int](left))
-	case symbol == "*" && is[string](left) && is[int](right):
-		return r.repeat(as[string](left), as[int](right))
+	case symbol == "*" && is[int](left) && is[origin.Text](right):
+		return r.repeat(as[origin.Text](right), as[int](left))
+	case symbol == "*" && is[origin.Text](left) && is[int](right):
+		return r.repeat(as[origin.Text](left), as[int](right))
 	}
 	x, leftOK := number(left)
 	y, rightOK := number(right)
@@ -66,12 +68,6 @@ func calculate(symbol string, x, y float64) float64 {
 	return x - y*math.Floor(x/y)
 }
 
-func (r *run) repeat(text string, count int) string {
-	count = max(count, 0)
-	r.spendEach(count, len(text))
-	return strings.Repeat(text, count)
-}
-
 func (r *run) compare(symbol string, left, right any) bool {
 	switch symbol {
 	case "==":
@@ -93,10 +89,10 @@ func (r *run) order(left, right any) int {
 	if leftOK && rightOK {
 		return cmp.Compare(x, y)
 	}
-	if !is[string](left) || !is[string](right) {
+	if !is[origin.Text](left) || !is[origin.Text](right) {
 		fail("cannot order %s and %s", describe(left), describe(right))
 	}
-	a, b := as[string](left), as[string](right)
+	a, b := plain(left), plain(right)
 	r.spend(min(len(a), len(b)))
 	return strings.Compare(a, b)
 }
@@ -109,8 +105,8 @@ func (r *run) equal(left, right any) bool {
 		return right == nil
 	case undefined:
 		return is[undefined](right)
-	case string:
-		return is[string](right) && r.order(a, right) == 0
+	case origin.Text:
+		return is[origin.Text](right) && r.order(a, right) == 0
 	case []any:
 		b, ok := right.([]any)
 		return ok && slices.EqualFunc(a, b, r.equal)
@@ -118,7 +114,7 @@ func (r *run) equal(left, right any) bool {
 		b, ok := right.(*Dict)
 		return ok && len(a.keys) == len(b.keys) && !slices.ContainsFunc(a.keys, func(key any) bool {
 			other, ok := b.get(r.key(key))
-			return !ok || !r.equal(a.values[key], other)
+			return !ok || !r.equal(a.values[hashed(key)], other)
 		})
 	}
 	x, leftOK := number(left)
@@ -127,9 +123,9 @@ func (r *run) equal(left, right any) bool {
 }
 
 func (r *run) contains(container, member any) bool {
-	if text, ok := container.(string); ok {
-		r.spend(len(text))
-		return strings.Contains(text, as[string](member))
+	if text, ok := container.(origin.Text); ok {
+		r.spend(text.Len() + len(plain(member)))
+		return r.index(text, plain(member)) >= 0
 	}
 	return slices.ContainsFunc(r.items(container), func(item any) bool { return r.equal(item, member) })
 }

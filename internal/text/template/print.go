@@ -8,45 +8,50 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf16"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 // str is Python's str.
-func (r *run) str(value any) string {
+func (r *run) str(value any) origin.Text {
 	switch v := value.(type) {
-	case string:
+	case origin.Text:
 		return v
 	case undefined:
-		return ""
+		return origin.Text{}
+	case int: // A template may number its markers.
+		return origin.Own(strconv.Itoa(v))
 	}
 	return printer{comma: ", ", colon: ": "}.print(r, value)
 }
 
-func (r *run) toJSON(value any, a arguments) string {
+func (r *run) toJSON(value any, a arguments) origin.Text {
 	p := printer{json: true, comma: ", ", colon: ": "}
 	p.ascii, p.sorted = truthy(a.get(0, "ensure_ascii", false)), truthy(a.get(3, "sort_keys", false))
 	if indent := a.get(1, "indent", nil); indent != nil {
 		p.comma, p.multiline, p.indent = ",", true, r.indentation(indent)
 	}
 	if separators := a.get(2, "separators", nil); separators != nil {
-		p.comma, p.colon = as[string](r.item(separators, 0)), as[string](r.item(separators, 1))
+		p.comma, p.colon = plain(r.item(separators, 0)), plain(r.item(separators, 1))
 	}
 	return p.print(r, value)
 }
 
-func (r *run) indentation(width any) string {
+func (r *run) indentation(width any) origin.Text {
 	if count, ok := width.(int); ok {
-		return r.repeat(" ", count)
+		return r.repeat(origin.Own(" "), count)
 	}
-	return as[string](width)
+	return as[origin.Text](width)
 }
 
-// printer writes values as Python's repr or json.dumps does.
+// printer writes values as Python's repr or json.dumps does. Whoever made the value, the result is data, with no marker in it.
 type printer struct {
 	json, ascii, sorted, multiline bool
-	comma, colon, indent           string
+	comma, colon                   string
+	indent                         origin.Text
 }
 
-func (p printer) print(r *run, value any) string {
+func (p printer) print(r *run, value any) origin.Text {
 	return r.capture(func(r *run) jump { p.value(r, value, 0); return onward })
 }
 
@@ -55,25 +60,25 @@ func (p printer) value(r *run, value any, level int) {
 	defer r.leave()
 	switch v := value.(type) {
 	case nil:
-		r.write(p.word("None", "null"))
+		r.writeData(p.word("None", "null"))
 	case bool:
 		if v {
-			r.write(p.word("True", "true"))
+			r.writeData(p.word("True", "true"))
 		} else {
-			r.write(p.word("False", "false"))
+			r.writeData(p.word("False", "false"))
 		}
 	case int:
-		r.write(strconv.Itoa(v))
+		r.writeData(strconv.Itoa(v))
 	case longInteger:
-		r.write(string(v))
+		r.writeData(string(v))
 	case float64:
-		r.write(formatFloat(v))
-	case string:
-		r.spendEach(len(v), 8)
+		r.writeData(formatFloat(v))
+	case origin.Text:
+		r.spendEach(v.Len(), 8)
 		if p.json {
-			r.write(quoteJSON(v, p.ascii))
+			r.writeData(quoteJSON(v.String(), p.ascii))
 		} else {
-			r.write(quote(v))
+			r.writeData(quote(v.String()))
 		}
 	case []any:
 		p.container(r, "[]", v, level, func(item any) { p.value(r, item, level+1) })
@@ -83,13 +88,13 @@ func (p printer) value(r *run, value any, level int) {
 			keys = slices.SortedFunc(slices.Values(r.items(v)), r.order)
 		}
 		p.container(r, "{}", keys, level, func(key any) {
-			if p.json && !is[string](key) {
+			if p.json && !is[origin.Text](key) {
 				p.value(r, p.print(r, key), level)
 			} else {
 				p.value(r, key, level)
 			}
-			r.write(p.colon)
-			p.value(r, v.values[key], level+1)
+			r.writeData(p.colon)
+			p.value(r, v.values[hashed(key)], level+1)
 		})
 	default:
 		fail("cannot print %s", describe(value))
@@ -106,19 +111,19 @@ func (p printer) word(python, json string) string {
 func (p printer) container(r *run, brackets string, items []any, level int, write func(any)) {
 	newline := func(level int) {
 		if p.multiline && len(items) > 0 {
-			r.write("\n" + r.repeat(p.indent, level))
+			r.writeData("\n" + r.repeat(p.indent, level).String())
 		}
 	}
-	r.write(brackets[:1])
+	r.writeData(brackets[:1])
 	for i, item := range items {
 		if i > 0 {
-			r.write(p.comma)
+			r.writeData(p.comma)
 		}
 		newline(level + 1)
 		write(item)
 	}
 	newline(level)
-	r.write(brackets[1:])
+	r.writeData(brackets[1:])
 }
 
 func formatFloat(f float64) string {

@@ -3,6 +3,8 @@ package template
 import (
 	"slices"
 	"strings"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 type parser struct {
@@ -71,7 +73,8 @@ func (p *parser) body(closers ...string) (_ statement, closer string) {
 	for closer == "" && p.peek().kind != endToken {
 		switch t := p.next(); {
 		case t.kind == textToken:
-			steps = append(steps, func(r *run) jump { r.write(t.text); return onward })
+			text := origin.Own(t.text)
+			steps = append(steps, func(r *run) jump { r.write(text); return onward })
 		case t.text == "{{":
 			value := p.tuple(p.expression)
 			p.expect("}}")
@@ -198,7 +201,7 @@ func (p *parser) assignment() statement {
 		if field == "" {
 			r.assign(names, r.eval(value))
 		} else if space, ok := r.lookup(names[0]).(namespace); ok {
-			space.fields.set(r.key(field), r.eval(value))
+			space.fields.set(r.key(origin.Given(field)), r.eval(value))
 		} else {
 			fail("%.40s is not a namespace", names[0])
 		}

@@ -8,8 +8,9 @@ package template
 
 import (
 	"fmt"
-	"strings"
 	"time"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 const (
@@ -37,12 +38,13 @@ func Parse(source string) (_ *Template, err error) {
 	return &Template{body}, nil
 }
 
-// Render runs the template. Variables hold nil, bool, int, float64, string, []any or *Dict.
-func (t *Template) Render(variables map[string]any, now time.Time) (_ string, err error) {
+// Render runs the template. Variables hold nil, bool, int, float64, origin.Text, []any or *Dict, and a string
+// stands for a caller's text. isMarker says which words the template cannot find in such text.
+func (t *Template) Render(variables map[string]any, now time.Time, isMarker func(string) bool) (_ origin.Text, err error) {
 	defer catch(&err)
-	r := &run{left: budget, scope: &scope{names: globals(now)}}
+	r := &run{left: budget, isMarker: isMarker, scope: &scope{names: globals(now)}}
 	for name, value := range variables {
-		r.scope.names[name] = value
+		r.scope.names[name] = imported(value)
 	}
 	return r.capture(t.body), nil
 }
@@ -85,10 +87,11 @@ type scope struct {
 
 // run is the state of one Render.
 type run struct {
-	scope *scope
-	out   *strings.Builder
-	left  int
-	depth int
+	scope    *scope
+	isMarker func(string) bool
+	out      *origin.Builder
+	left     int
+	depth    int
 }
 
 func (r *run) spend(cost int) { r.spendEach(1, cost) }
@@ -134,19 +137,21 @@ func (r *run) within(parent *scope, do func()) {
 	r.scope = outer
 }
 
-func (r *run) write(text string) {
-	r.spend(len(text))
-	if r.out.Len()+len(text) > maxOutputBytes {
+func (r *run) writeData(text string) { r.write(origin.Given(text)) }
+
+func (r *run) write(text origin.Text) {
+	r.spend(text.Len())
+	if r.out.Len()+text.Len() > maxOutputBytes {
 		fail("it writes more than %d MiB", maxOutputBytes>>20)
 	}
-	r.out.WriteString(text)
+	r.out.Add(text)
 }
 
 // capture returns what body writes.
-func (r *run) capture(body statement) string {
-	outer, inner := r.out, &strings.Builder{}
+func (r *run) capture(body statement) origin.Text {
+	outer, inner := r.out, &origin.Builder{}
 	r.out = inner
 	body(r)
 	r.out = outer
-	return inner.String()
+	return inner.Text()
 }

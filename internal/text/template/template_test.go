@@ -30,7 +30,46 @@ func render(source string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return parsed.Render(nil, time.Date(2025, 3, 7, 14, 5, 9, 0, time.UTC))
+	out, err := parsed.Render(nil, time.Date(2025, 3, 7, 14, 5, 9, 0, time.UTC), isMarker)
+	return out.String(), err
+}
+
+func isMarker(word string) bool { return word == "<m>" }
+
+func TestOriginsSurviveEveryOperation(t *testing.T) {
+	variables := map[string]any{"x": " a<m>b ", "d": NewDict("<m>", "<m>")}
+	for source, want := range map[string]string{ // The template's own text is in « and ».
+		"<m>{{ x }}{{ '<' ~ 7 }}":                                              "«<m>» a<m>b «<7»",
+		"{{ ('<m>' + x) | trim | upper }}":                                     "«<M>» A<M>B",
+		"{{ ('é' ~ x ~ 'z')[::-2] }}{{ ('é' ~ x)[0] }}{{ x[2] }}":              "«z»bma«éé»<",
+		"{{ (x ~ '!') | replace('a', '<') | capitalize }}":                     " «<»<m>b «!»",
+		"{{ '-'.join(x.split('m')) }}{{ (x[1] ~ '.') * 2 }}":                   " a<«-»>b a«.»a«.»",
+		"{% for k, v in d.items() %}{{ k }}:{{ v }}{% endfor %}{{ d['<m>'] }}": "<m>«:»<m><m>",
+		"{% macro f(s) %}[{{ s }}]{% endmacro %}{{ f(x.strip()) }}":            "«[»a<m>b«]»",
+		"{% set s %}{{ x[1] }}\n<{% endset %}{{ s | indent(1) }}":              "a«\n <»",
+		"{{ [x, '<m>'] | tojson }}{{ d }}":                                     `[" a<m>b ", "<m>"]{'<m>': '<m>'}`,
+
+		"{{ '<m>' in x }}{{ '<m>b' in x }}{{ x[2:].startswith('<m>') }}{{ x[:5].endswith('<m>') }}": "FalseTrueFalseFalse",
+		"{{ (x ~ '<m>c').split('<m>')[0] }}{{ x.find('<m>') }}{{ x.count('<m>') }}":                 " a<m>b «-10»",
+		"{{ (x ~ '<m>').replace('<m>', '.') }}":                                                     " a<m>b «.»",
+	} {
+		parsed, err := Parse(source)
+		if err != nil {
+			t.Fatal(err)
+		}
+		out, err := parsed.Render(variables, time.Time{}, isMarker)
+		got := ""
+		for run := range out.Runs() {
+			if run.IsOwn() {
+				got += "«" + run.String() + "»"
+			} else {
+				got += run.String()
+			}
+		}
+		if got != want {
+			t.Errorf("%s\n got %q, %v\nwant %q", source, got, err, want)
+		}
+	}
 }
 
 func TestMatchesTransformers(t *testing.T) {
@@ -94,8 +133,8 @@ func FuzzFromJSON(f *testing.F) {
 		if err != nil || json.Unmarshal([]byte(source), &want) != nil {
 			return
 		}
-		printed, err := echo.Render(map[string]any{"x": value}, time.Time{})
-		if err == nil && (json.Unmarshal([]byte(printed), &got) != nil || !reflect.DeepEqual(got, want)) {
+		printed, err := echo.Render(map[string]any{"x": value}, time.Time{}, isMarker)
+		if err == nil && (json.Unmarshal([]byte(printed.String()), &got) != nil || !reflect.DeepEqual(got, want)) {
 			t.Fatalf("%s came back as %s", source, printed)
 		}
 	})

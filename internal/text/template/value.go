@@ -2,8 +2,9 @@ package template
 
 import (
 	"slices"
-	"strings"
 	"unicode/utf8"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 // undefined prints as nothing, is false and empty, and fails any other use.
@@ -39,16 +40,32 @@ type Dict struct {
 func NewDict(pairs ...any) *Dict {
 	d := &Dict{}
 	for pair := range slices.Chunk(pairs, 2) {
-		d.set(pair[0], pair[1])
+		d.set(imported(pair[0]), imported(pair[1]))
 	}
 	return d
+}
+
+// imported takes a string that has no origin as a caller's.
+func imported(value any) any {
+	if text, ok := value.(string); ok {
+		return origin.Given(text)
+	}
+	return value
+}
+
+// hashed leaves out a key's origin.
+func hashed(key any) any {
+	if text, ok := key.(origin.Text); ok {
+		return text.String()
+	}
+	return key
 }
 
 func (d *Dict) get(key any) (any, bool) {
 	if d == nil {
 		return nil, false
 	}
-	value, ok := d.values[key]
+	value, ok := d.values[hashed(key)]
 	return value, ok
 }
 
@@ -56,17 +73,17 @@ func (d *Dict) set(key, value any) {
 	if d.values == nil {
 		d.values = map[any]any{}
 	}
-	if _, ok := d.values[key]; !ok {
+	if _, ok := d.values[hashed(key)]; !ok {
 		d.keys = append(d.keys, key)
 	}
-	d.values[key] = value
+	d.values[hashed(key)] = value
 }
 
 // key checks that a value can index a Dict, and pays for hashing it.
 func (r *run) key(value any) any {
 	switch v := value.(type) {
-	case string:
-		r.spend(len(v))
+	case origin.Text:
+		r.spend(v.Len())
 	case nil, bool, int, float64:
 	case undefined:
 		return undefined{}
@@ -80,7 +97,7 @@ func (r *run) pairs(d *Dict) []any {
 	r.spendEach(len(d.keys), 2*stepCost)
 	pairs := make([]any, len(d.keys))
 	for i, key := range d.keys {
-		pairs[i] = []any{key, d.values[r.key(key)]}
+		pairs[i] = []any{key, d.values[hashed(r.key(key))]}
 	}
 	return pairs
 }
@@ -95,7 +112,7 @@ func describe(value any) string {
 		return "a boolean"
 	case int, float64:
 		return "a number"
-	case string:
+	case origin.Text:
 		return "a string"
 	case []any:
 		return "a list"
@@ -124,8 +141,8 @@ func truthy(value any) bool {
 	switch v := value.(type) {
 	case nil, undefined:
 		return false
-	case string:
-		return v != ""
+	case origin.Text:
+		return v.Len() > 0
 	case []any:
 		return len(v) > 0
 	case *Dict:
@@ -137,9 +154,9 @@ func truthy(value any) bool {
 
 func (r *run) length(value any) int {
 	switch v := value.(type) {
-	case string:
-		r.spend(len(v))
-		return utf8.RuneCountInString(v)
+	case origin.Text:
+		r.spend(v.Len())
+		return utf8.RuneCountInString(v.String())
 	case []any:
 		return len(v)
 	}
@@ -154,10 +171,10 @@ func (r *run) items(value any) (items []any) {
 		items = v
 	case *Dict:
 		items = v.keys
-	case string:
-		r.spendEach(len(v), itemCost)
-		for _, char := range v {
-			items = append(items, string(char))
+	case origin.Text:
+		r.spendEach(v.Len(), 2*itemCost)
+		for _, start := range characters(v) {
+			items = append(items, characterAt(v, start))
 		}
 	default:
 		fail("cannot loop over %s", describe(value))
@@ -171,12 +188,12 @@ func (r *run) attribute(value any, name string) any {
 	if method := methodOf(value, name); method != nil {
 		return method
 	}
-	return r.item(value, name)
+	return r.item(value, origin.Given(name))
 }
 
 // item is value[key].
 func (r *run) item(value, key any) any {
-	name, _ := key.(string)
+	name, _ := hashed(key).(string)
 	switch v := value.(type) {
 	case undefined:
 		fail("cannot look inside %s", describe(v))
@@ -188,11 +205,11 @@ func (r *run) item(value, key any) any {
 		if found, ok := v.get(r.key(key)); ok {
 			return found
 		}
-	case string:
+	case origin.Text:
 		if i, ok := key.(int); ok {
-			r.spendEach(len(v), 4)
-			if char, ok := index([]rune(v), i); ok {
-				return string(char)
+			r.spendEach(v.Len(), 4)
+			if start, ok := index(characters(v), i); ok {
+				return characterAt(v, start)
 			}
 		}
 	case []any:
@@ -216,9 +233,13 @@ func index[T any](items []T, i int) (item T, ok bool) {
 }
 
 func (r *run) slice(value, start, stop, step any) any {
-	if text, ok := value.(string); ok {
-		r.spendEach(len(text), 8)
-		return string(sliceOf([]rune(text), start, stop, step))
+	if text, ok := value.(origin.Text); ok {
+		r.spendEach(text.Len(), 8)
+		var out origin.Builder
+		for _, at := range sliceOf(characters(text), start, stop, step) {
+			out.Add(characterAt(text, at))
+		}
+		return out.Text()
 	}
 	return sliceOf(r.items(as[[]any](value)), start, stop, step)
 }
@@ -249,13 +270,4 @@ func sliceOf[T any](items []T, start, stop, step any) (out []T) {
 		out = append(out, items[i])
 	}
 	return out
-}
-
-func (r *run) join(items []any, separator string) string {
-	parts := make([]string, len(items))
-	for i, item := range items {
-		parts[i] = r.str(item)
-		r.spend(len(parts[i]) + len(separator))
-	}
-	return strings.Join(parts, separator)
 }

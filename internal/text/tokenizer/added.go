@@ -2,9 +2,12 @@ package tokenizer
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 const (
@@ -24,15 +27,24 @@ type AddedToken struct {
 	Special    bool   `json:"special,omitempty"`
 }
 
+// isMarker reports whether a token gives a prompt its structure. Many that do are not flagged special, such as Qwen's
+// <tool_call> and DeepSeek's <｜User｜>, but all are in brackets. The other added tokens are words and runs of spaces.
+func (a AddedToken) isMarker() bool {
+	name := strings.TrimSpace(a.Content)
+	return a.Special || len(name) > 2 && (name[0] == '<' && name[len(name)-1] == '>' || name[0] == '[' && name[len(name)-1] == ']')
+}
+
 func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
 	if len(tokens) > maxAddedTokens {
 		return fmt.Errorf("it has %d added tokens, over the limit of %d", len(tokens), maxAddedTokens)
 	}
 	t.added, t.special = make(map[string]int32, len(tokens)), map[int32]bool{}
+	t.model.markers = map[int32]bool{}
 	limit, total := newAllowance(0), 0
 	for _, token := range tokens {
 		if id, seen := t.added[token.Content]; seen {
 			t.special[id] = t.special[id] || token.Special
+			t.model.markers[id] = t.model.markers[id] || token.Special
 			continue
 		} else if token.Content == "" {
 			continue
@@ -46,8 +58,9 @@ func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
 		err := checkID(token.ID)
 		set, match := &t.verbatim, token.Content
 		if token.Normalized && err == nil {
-			set = &t.normalized
-			match, err = t.normalize(match, limit)
+			var normal origin.Text
+			normal, err = t.normalize(origin.Given(match), limit)
+			set, match = &t.normalized, normal.String()
 		}
 		if err != nil {
 			return err
@@ -57,12 +70,15 @@ func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
 		}
 		set.insert(match, token)
 		t.added[token.Content], t.special[token.ID] = token.ID, token.Special
+		t.model.markers[token.ID] = token.isMarker()
 		if match != token.Content { // it may have swallowed a space
 			t.setPiece(token.ID, t.decodeToken(match))
 		} else if t.Piece(token.ID) == "" {
 			t.setPiece(token.ID, token.Content)
 		}
 	}
+	// A vocabulary may be able to build a marker from its letters.
+	maps.DeleteFunc(t.model.merges, func(_ [2]int32, m merge) bool { return t.model.markers[m.id] })
 	return nil
 }
 
@@ -92,14 +108,14 @@ func (s *addedSet) insert(match string, token AddedToken) {
 	s.ends[node] = &token
 }
 
-// longest returns the longest token that text starts with, or nil.
-func (s *addedSet) longest(text string) (token *AddedToken, length int) {
+// longest returns the longest token that text starts with, or nil. A marker counts only if no caller gave any of it.
+func (s *addedSet) longest(text origin.Text, markers map[int32]bool) (token *AddedToken, length int) {
 	var node uint64
-	for i := range len(text) {
-		if node = s.edges[node<<8|uint64(text[i])]; node == 0 {
+	for i := range text.Len() {
+		if node = s.edges[node<<8|uint64(text.String()[i])]; node == 0 {
 			break
 		}
-		if found := s.ends[node]; found != nil {
+		if found := s.ends[node]; found != nil && (!markers[found.ID] || text.Slice(0, i+1).IsOwn()) {
 			token, length = found, i+1
 		}
 	}
@@ -107,8 +123,8 @@ func (s *addedSet) longest(text string) (token *AddedToken, length int) {
 }
 
 // aroundAdded emits the added tokens in text, and hands what lies between them to rest.
-func (e *encoding) aroundAdded(set *addedSet, text string, first bool, rest func(string, bool) error) error {
-	done := 0
+func (e *encoding) aroundAdded(set *addedSet, whole origin.Text, first bool, rest func(origin.Text, bool) error) error {
+	text, done := whole.String(), 0
 	for at := 0; at < len(text); at++ {
 		if !set.starts[text[at]] {
 			continue
@@ -116,7 +132,7 @@ func (e *encoding) aroundAdded(set *addedSet, text string, first bool, rest func
 		if e.limit.expired() {
 			return errSlow
 		}
-		token, length := set.longest(text[at:])
+		token, length := set.longest(whole.From(at), e.model.markers)
 		if token == nil {
 			continue
 		}
@@ -133,7 +149,7 @@ func (e *encoding) aroundAdded(set *addedSet, text string, first bool, rest func
 			end = len(text) - len(strings.TrimLeftFunc(text[end:], unicode.IsSpace))
 		}
 		if before != "" {
-			if err := rest(before, first && done == 0); err != nil {
+			if err := rest(whole.Slice(done, done+len(before)), first && done == 0); err != nil {
 				return err
 			}
 		}
@@ -142,7 +158,7 @@ func (e *encoding) aroundAdded(set *addedSet, text string, first bool, rest func
 	if done == len(text) {
 		return nil
 	}
-	return rest(text[done:], first && done == 0)
+	return rest(whole.From(done), first && done == 0)
 }
 
 func touchesWord(before, after string) bool {

@@ -30,7 +30,8 @@ type merge struct{ rank, id int32 }
 type bpe struct {
 	vocab        map[string]int32
 	merges       map[[2]int32]merge
-	byteIDs      [256]int32 // the <0xNN> tokens, or none
+	markers      map[int32]bool // the tokens that text never gives
+	byteIDs      [256]int32     // the <0xNN> tokens, or none
 	unknown      int32
 	fuseUnknown  bool
 	ignoreMerges bool
@@ -113,7 +114,7 @@ type symbol struct{ id, previous, next int32 }
 
 func (g *merger) encode(m *bpe, word string, ids []int32) []int32 {
 	if m.ignoreMerges {
-		if id := m.lookup(word); id != none {
+		if id := m.lookup(word); id != none && !m.markers[id] {
 			return append(ids, id)
 		}
 	}

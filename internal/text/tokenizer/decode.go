@@ -20,6 +20,15 @@ func (t *Tokenizer) Size() int { return len(t.pieces) }
 // IsSpecial reports whether a token is a control mark, and not text.
 func (t *Tokenizer) IsSpecial(id int32) bool { return t.special[id] }
 
+// IsMarker reports whether a word is a token that only a template or a raw prompt may write.
+func (t *Tokenizer) IsMarker(word string) bool {
+	if len(word) > maxAddedTokenBytes {
+		return false
+	}
+	id, ok := t.added[word]
+	return ok && t.model.markers[id]
+}
+
 // StripsSpace reports whether decoded text loses one leading space, which encoding added.
 func (t *Tokenizer) StripsSpace() bool { return t.stripsSpace }
 

@@ -1,12 +1,12 @@
 package tokenizer
 
 import (
-	"strings"
-
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
-type normalizer func(text string, limit *allowance) (string, error)
+type normalizer func(text origin.Text, limit *allowance) (origin.Text, error)
 
 func (t *Tokenizer) loadNormalizers(steps []component) error {
 	forms := map[string]norm.Form{"NFC": norm.NFC, "NFD": norm.NFD, "NFKC": norm.NFKC, "NFKD": norm.NFKD}
@@ -14,9 +14,11 @@ func (t *Tokenizer) loadNormalizers(steps []component) error {
 		var n normalizer
 		switch form, isForm := forms[step.Type]; {
 		case isForm:
-			n = func(text string, _ *allowance) (string, error) { return form.String(text), nil }
+			n = func(text origin.Text, _ *allowance) (origin.Text, error) { return inForm(form, text), nil }
 		case step.Type == "Prepend":
-			n = func(text string, _ *allowance) (string, error) { return step.Prepend + text, nil }
+			n = func(text origin.Text, _ *allowance) (origin.Text, error) {
+				return origin.Concat(origin.Own(step.Prepend), text), nil
+			}
 		case step.Type == "Replace":
 			find, err := step.Pattern.compile()
 			if err != nil {
@@ -31,40 +33,63 @@ func (t *Tokenizer) loadNormalizers(steps []component) error {
 	return nil
 }
 
-func (t *Tokenizer) normalize(text string, limit *allowance) (_ string, err error) {
+func (t *Tokenizer) normalize(text origin.Text, limit *allowance) (_ origin.Text, err error) {
 	for _, n := range t.normalizers {
-		if text == "" {
+		if text.Len() == 0 {
 			break
 		}
 		if text, err = n(text, limit); err != nil {
-			return "", err
+			return origin.Text{}, err
 		}
-		if len(text) > limit.bytes {
-			return "", errGrown
+		if text.Len() > limit.bytes {
+			return origin.Text{}, errGrown
 		}
 		if limit.expired() {
-			return "", errSlow
+			return origin.Text{}, errSlow
 		}
 	}
 	return text, nil
 }
 
-func replacer(find finder, content string) normalizer {
-	return func(text string, limit *allowance) (string, error) {
-		found, err := find(text, limit)
-		if err != nil {
-			return "", err
+// inForm normalises each run by itself, with the marks of the next one that combine with its end.
+func inForm(form norm.Form, text origin.Text) origin.Text {
+	var out origin.Builder
+	done, end := 0, 0
+	for run := range text.Runs() {
+		if end += run.Len(); end <= done {
+			continue
 		}
-		var out strings.Builder
+		cut := text.Len()
+		if marks := form.FirstBoundaryInString(text.String()[end:]); marks >= 0 {
+			cut = end + marks
+		}
+		out.Add(run.Derive(form.String(text.String()[done:cut])))
+		done = cut
+	}
+	return out.Text()
+}
+
+func replacer(find finder, content string) normalizer {
+	return func(text origin.Text, limit *allowance) (origin.Text, error) {
+		found, err := find(text.String(), limit)
+		if err != nil {
+			return origin.Text{}, err
+		}
+		var out origin.Builder
 		done := 0
 		for _, match := range found {
-			out.WriteString(text[done:match.start])
-			out.WriteString(content)
+			out.Add(text.Slice(done, match.start))
+			// A marker may take in the space before it, whoever wrote that.
+			if old := text.Slice(match.start, match.end); old.String() == " " {
+				out.Add(origin.Own(content))
+			} else {
+				out.Add(old.Derive(content))
+			}
 			if done = match.end; out.Len() > limit.bytes {
-				return "", errGrown
+				return origin.Text{}, errGrown
 			}
 		}
-		out.WriteString(text[done:])
-		return out.String(), nil
+		out.Add(text.From(done))
+		return out.Text(), nil
 	}
 }

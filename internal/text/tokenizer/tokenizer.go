@@ -7,8 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 	"unicode/utf8"
+
+	"github.com/gimbal/gimbal/internal/text/origin"
 )
 
 const (
@@ -194,8 +197,21 @@ func (t *Tokenizer) ID(token string) (int32, bool) {
 	return id, ok
 }
 
-// Encode tokenizes text. With wrap, it adds the post-processor's tokens, such as BOS.
+// Encode tokenizes text in which every marker counts. With wrap, it adds the post-processor's tokens, such as BOS.
 func (t *Tokenizer) Encode(text string, wrap bool) ([]int32, error) {
+	ids, err := t.EncodeMixed(origin.Own(text))
+	if wrap && err == nil {
+		ids = slices.Concat(t.prefix, ids, t.suffix)
+	}
+	return ids, err
+}
+
+// Prefix returns what the post-processor puts before a text: BOS, or nothing.
+func (t *Tokenizer) Prefix() []int32 { return slices.Clone(t.prefix) }
+
+// EncodeMixed tokenizes text, and spells out as words any marker of which a caller gave a part.
+func (t *Tokenizer) EncodeMixed(mixed origin.Text) ([]int32, error) {
+	text := mixed.String()
 	if len(text) > maxTextBytes {
 		return nil, fmt.Errorf("the text has %d bytes, over the limit of %d MiB: shorten it", len(text), maxTextBytes>>20)
 	}
@@ -203,14 +219,8 @@ func (t *Tokenizer) Encode(text string, wrap bool) ([]int32, error) {
 		return nil, errors.New("the text is not valid UTF-8: save it as UTF-8 and try again")
 	}
 	e := encoding{Tokenizer: t, ids: []int32{}, limit: newAllowance(len(text))}
-	if wrap {
-		e.ids = append(e.ids, t.prefix...)
-	}
-	if err := e.aroundAdded(&t.verbatim, text, true, e.rawText); err != nil {
+	if err := e.aroundAdded(&t.verbatim, mixed, true, e.rawText); err != nil {
 		return nil, err
-	}
-	if wrap {
-		e.ids = append(e.ids, t.suffix...)
 	}
 	return e.ids, nil
 }
@@ -224,7 +234,7 @@ type encoding struct {
 	merger merger
 }
 
-func (e *encoding) rawText(text string, first bool) error {
+func (e *encoding) rawText(text origin.Text, first bool) error {
 	text, err := e.normalize(text, e.limit)
 	if err != nil {
 		return err
@@ -232,8 +242,8 @@ func (e *encoding) rawText(text string, first bool) error {
 	return e.aroundAdded(&e.normalized, text, first, e.normalText)
 }
 
-func (e *encoding) normalText(text string, first bool) error {
-	return e.split(text, first, e.splitters)
+func (e *encoding) normalText(text origin.Text, first bool) error {
+	return e.split(text.String(), first, e.splitters)
 }
 
 // split passes text through the remaining pre-tokenizers, and each word to the model.
