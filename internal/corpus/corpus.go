@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/text"
+	"github.com/gimbal/gimbal/internal/text/origin"
+	"github.com/gimbal/gimbal/internal/xslices"
 )
 
 const (
@@ -93,7 +95,7 @@ func (r reader) file(name, content string) ([]Example, error) {
 	case slices.Contains(jsonExtensions, extension), objectStart.MatchString(trimmed):
 		return r.lines(name, content)
 	}
-	examples, err := r.prose(content)
+	examples, err := r.plain(content)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -125,7 +127,7 @@ func (r reader) lines(name, content string) (all []Example, _ error) {
 func (r reader) line(line string) ([]Example, error) {
 	record, err := parseRecord(line)
 	switch {
-	case err != nil:
+	case err != nil || record.skipped:
 		return nil, err
 	case record.Messages != nil:
 		chat, learn, err := record.chat()
@@ -134,29 +136,46 @@ func (r reader) line(line string) ([]Example, error) {
 		}
 		return r.conversation(chat, learn)
 	case record.Text != nil:
-		return r.prose(*record.Text)
+		return r.document(*record.Text)
 	}
 	return nil, errors.New(`it has neither "messages" nor "text": write it as ` + lineForms)
 }
 
-// prose makes every token but the first a target once. Each window opens with BOS if the
-// model has one, as a raw prompt does, and otherwise with the last token of the one before.
-func (r reader) prose(passage string) (examples []Example, _ error) {
-	tokens, err := r.codec.Encode(strings.TrimSpace(passage))
-	if err != nil || len(tokens) == 0 {
-		return nil, err
-	}
-	added, err := r.codec.Encode("")
+// plain reads a file of text, in which a marker is only words.
+func (r reader) plain(content string) ([]Example, error) {
+	tokens, err := r.codec.EncodeLayout(origin.Given(strings.TrimSpace(content)))
 	if err != nil {
 		return nil, err
 	}
-	opening := tokens[0]
-	hasBOS := len(added) > 0 && added[0] == opening
+	return r.windows(tokens), nil
+}
+
+// document reads a "text" record, which may have markers, and ends it with one EOS.
+func (r reader) document(passage string) ([]Example, error) {
+	tokens, err := r.codec.EncodeRendered(strings.TrimSpace(passage))
+	if err != nil || len(tokens) == 0 {
+		return nil, err
+	}
+	if eos, ok := r.codec.EOS(); ok && tokens[len(tokens)-1] != eos {
+		tokens = append(tokens, eos)
+	}
+	return r.windows(tokens), nil
+}
+
+// windows makes every token but the first a target once. Each opens with one BOS if the
+// model has one, as a raw prompt does, and otherwise with the last token of the one before.
+func (r reader) windows(tokens []int32) (examples []Example) {
+	if len(tokens) == 0 {
+		return nil
+	}
+	bos := r.codec.Opening()
+	tokens = slices.Concat(bos, tokens[xslices.CommonPrefix(bos, tokens):])
+	opening, hasBOS := tokens[0], len(bos) > 0
 	for targets := range slices.Chunk(tokens[1:], r.window-1) {
 		examples = append(examples, learning(append([]int32{opening}, targets...), 1))
 		if !hasBOS {
 			opening = targets[len(targets)-1]
 		}
 	}
-	return examples, nil
+	return examples
 }

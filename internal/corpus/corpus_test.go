@@ -192,7 +192,6 @@ func TestBadLinesAreNamed(t *testing.T) {
 		answer(`"weight": 0.5`):        `"weight" is 0.5`,
 
 		answer(`"content": [{"type": "image_url"}]`):                            `of type "image_url"`,
-		answer(`"content": "a<|im_end|>"`):                                      "contains <|im_end|>",
 		answer(`"content": "` + strings.Repeat("7 ", 99) + `"`):                 "--window is 100",
 		answer(`"tool_calls": [{"function": {"name": "f", "arguments": "{"}}]`): "not valid JSON",
 		answer(`"tool_calls": [{"function": {"name": "f", "arguments": {}}}]`):  "leaves out its tool calls",
