@@ -61,7 +61,7 @@ func (c *Client) Models(ctx context.Context) ([]string, error) {
 	return catalogue.Names(), nil
 }
 
-// A Message is one turn of a chat.
+// A Message is one turn of a chat. Its content is always text, even where it spells one of the model's special tokens.
 type Message struct {
 	// Role is "system", "user" or "assistant".
 	Role    string
@@ -73,8 +73,10 @@ type Request struct {
 	Messages []Message
 	// MaxTokens limits the answer. Zero means 4096.
 	MaxTokens int
-	// Temperature 0 always takes the likeliest token.
+	// Temperature divides the logits. Zero means the model's own or, if it has none, always the likeliest token.
 	Temperature float64
+	// Greedy asks for a temperature of 0, whatever the model's own: always the likeliest token.
+	Greedy bool
 	// Seed fixes the draws. Zero means a random one.
 	Seed uint64
 	// Stop ends the answer before any of these.
@@ -116,7 +118,15 @@ func (c *Client) Chat(ctx context.Context, request Request, onText func(string))
 
 func (c *Client) question(r Request) (q client.Question, err error) {
 	q.MaxTokens, q.Stops = cmp.Or(r.MaxTokens, client.DefaultMaxTokens), c.ring.Stops
-	q.Sampling.Temperature, q.Sampling.Seed = r.Temperature, cmp.Or(r.Seed, rand.Uint64())
+	defaults := c.ring.Codec.Sampling()
+	q.Sampling, q.Penalties = defaults.Params(0), defaults.Penalties
+	switch {
+	case r.Greedy && r.Temperature != 0:
+		return q, errors.New("a request has both Greedy and a Temperature; leave out one")
+	case r.Greedy || r.Temperature != 0:
+		q.Sampling.Temperature = r.Temperature
+	}
+	q.Sampling.Seed = cmp.Or(r.Seed, rand.Uint64())
 	q.StopTexts = slices.DeleteFunc(slices.Clone(r.Stop), func(s string) bool { return s == "" })
 	if len(r.Schema) > 0 {
 		q.Grammar = grammar.JSON(r.Schema)

@@ -22,7 +22,8 @@ import (
 	"github.com/gimbal/gimbal/internal/text"
 )
 
-const maxTypedLine = 8 << 20
+// chatTemperature is for a model that has none of its own.
+const chatTemperature = 0.3
 
 // asker is the flags that chat and demo share, and the conversation that they describe.
 type asker struct {
@@ -33,6 +34,7 @@ type asker struct {
 	maxTokens, routes      int
 	seed                   int64
 	sampling               sample.Params
+	piped                  *pipe // nil at a terminal
 
 	// commands are what else may be typed, such as /ring, and after is called with each whole answer.
 	commands map[string]func()
@@ -42,13 +44,13 @@ type asker struct {
 func newAsker(cmd *cobra.Command) *asker {
 	a := &asker{cmd: cmd, commands: map[string]func(){}, after: func(client.Answer) {}}
 	flags := cmd.Flags()
-	flags.StringVar(&a.prompt, "prompt", "", "answer this `TEXT` and exit")
+	flags.StringVar(&a.prompt, "prompt", "", "answer this `TEXT`, followed by any piped text, and exit")
 	flags.StringVar(&a.system, "system", "", "the system message's `TEXT`")
 	flags.BoolVar(&a.raw, "raw", false, "continue the prompt as it is, without the chat template")
 	flags.IntVar(&a.maxTokens, "max-tokens", 1024, "the most tokens in an answer")
-	flags.Float64Var(&a.sampling.Temperature, "temperature", 0.3, "0 always takes the likeliest token")
-	flags.Float64Var(&a.sampling.TopP, "top-p", 1, "sample among the likeliest tokens that reach this probability")
-	flags.IntVar(&a.sampling.TopK, "top-k", 0, "sample among this many of the likeliest tokens (default: all)")
+	flags.Float64Var(&a.sampling.Temperature, "temperature", 0, fmt.Sprintf("0 always takes the likeliest token (default: the model's own, or %v)", chatTemperature))
+	flags.Float64Var(&a.sampling.TopP, "top-p", 0, "sample among the likeliest tokens that reach this probability (default: the model's own, or 1)")
+	flags.IntVar(&a.sampling.TopK, "top-k", 0, "sample among this many of the likeliest tokens, or with 0 all (default: the model's own, or all)")
 	flags.Int64Var(&a.seed, "seed", 0, "fixes the draws; only f32 shards then repeat an answer exactly (default: random)")
 	flags.IntVar(&a.routes, "routes", 1, "compute each token on 2 or 3 routes and compare them, at that many times the price")
 	flags.BoolVar(&a.ignoreEOS, "ignore-eos", false, "go on past the end of the model's turn")
@@ -61,7 +63,7 @@ func newAsker(cmd *cobra.Command) *asker {
 // check finds mistakes in the flags before anything slow has started.
 func (a *asker) check() error {
 	switch {
-	case a.once() && a.prompt == "":
+	case a.hasPrompt() && a.prompt == "":
 		return errors.New("--prompt is empty; write something, or leave it out to chat")
 	case a.maxTokens < 1:
 		return errors.New("--max-tokens must be at least 1")
@@ -69,13 +71,34 @@ func (a *asker) check() error {
 	return a.sampling.Validate()
 }
 
-func (a *asker) once() bool { return a.cmd.Flags().Changed("prompt") }
+func (a *asker) hasPrompt() bool { return a.cmd.Flags().Changed("prompt") }
+
+// readPiped adds piped text to the prompt. It comes before the client opens, since the writer may be a chat with the same folder.
+func (a *asker) readPiped(ctx context.Context) error {
+	if console.IsTerminal(a.cmd.InOrStdin()) {
+		return nil
+	}
+	a.piped = openPipe(a.cmd.InOrStdin())
+	rest, err := a.piped.read(ctx, a.hasPrompt(), a.cmd.ErrOrStderr())
+	if a.prompt != "" && rest != "" && !a.raw {
+		a.prompt += "\n\n"
+	}
+	a.prompt += rest
+	return err
+}
 
 func (a *asker) run(ctx context.Context, c *client.Client) error {
-	if !a.once() {
+	switch {
+	case a.prompt != "":
+		if _, err := a.ask(ctx, c, nil, a.prompt); err != nil || a.piped == nil {
+			return err
+		}
+		return a.piped.missed()
+	case a.piped == nil:
 		return a.converse(ctx, c)
 	}
-	_, err := a.ask(ctx, c, nil, a.prompt)
+	_, err := c.Resolve(ctx, a.model)
+	console.Printf(a.cmd.ErrOrStderr(), "Standard input is empty, so nothing was asked.\n")
 	return err
 }
 
@@ -87,13 +110,11 @@ func (a *asker) converse(ctx context.Context, c *client.Client) error {
 	var history []text.Message
 	quit := false
 	a.commands["/new"], a.commands["/quit"] = func() { history = nil }, func() { quit = true }
-	stderr, typing := a.cmd.ErrOrStderr(), console.IsTerminal(a.cmd.InOrStdin())
+	stderr := a.cmd.ErrOrStderr()
 	console.Printf(stderr, "Chatting with %s. Commands: %s\n", version.Name, strings.Join(slices.Sorted(maps.Keys(a.commands)), " "))
 	lines, readErr := readLines(ctx, a.cmd.InOrStdin())
 	for !quit {
-		if typing {
-			console.Printf(stderr, "\n> ")
-		}
+		console.Printf(stderr, "\n> ")
 		var line string
 		var ok bool
 		select {
@@ -111,7 +132,7 @@ func (a *asker) converse(ctx context.Context, c *client.Client) error {
 			switch {
 			case err == nil:
 				history = append(history, text.Message{Role: "user", Content: line}, text.Message{Role: "assistant", Content: reply})
-			case !typing || ctx.Err() != nil:
+			case ctx.Err() != nil:
 				return err
 			default:
 				console.Printf(stderr, "%s\n(The conversation is kept; /new starts another.)\n", printable.Text(err.Error()))
@@ -124,7 +145,7 @@ func (a *asker) converse(ctx context.Context, c *client.Client) error {
 // readLines reads in the background, since an interrupt cannot end a read. The error is ready once the channel closes.
 func readLines(ctx context.Context, r io.Reader) (<-chan string, func() error) {
 	lines, scanner := make(chan string), bufio.NewScanner(r)
-	scanner.Buffer(nil, maxTypedLine)
+	scanner.Buffer(nil, maxMessageBytes)
 	go func() {
 		defer close(lines)
 		for scanner.Scan() {
@@ -138,11 +159,28 @@ func readLines(ctx context.Context, r io.Reader) (<-chan string, func() error) {
 	return lines, scanner.Err
 }
 
-func (a *asker) request(c *client.Client, history []text.Message, prompt string) (request query.Request, err error) {
-	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.sampling, Stops: c.Stops, Routes: a.routes, NoSpeculation: a.noSpeculation}
-	if request.Sampling.Seed = uint64(a.seed); !a.cmd.Flags().Changed("seed") {
-		request.Sampling.Seed = rand.Uint64()
+// override applies the sampling flags that were given.
+func (a *asker) override(p sample.Params) sample.Params {
+	given := a.cmd.Flags().Changed
+	if given("temperature") {
+		p.Temperature = a.sampling.Temperature
 	}
+	if given("top-p") {
+		p.TopP = a.sampling.TopP
+	}
+	if given("top-k") {
+		p.TopK = a.sampling.TopK
+	}
+	if p.Seed = rand.Uint64(); given("seed") {
+		p.Seed = uint64(a.seed)
+	}
+	return p
+}
+
+func (a *asker) request(c *client.Client, history []text.Message, prompt string) (request query.Request, err error) {
+	defaults := c.Codec.Sampling()
+	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.override(defaults.Params(chatTemperature)), Stops: c.Stops, Routes: a.routes, NoSpeculation: a.noSpeculation}
+	request.Penalties = defaults.Penalties
 	if a.ignoreEOS {
 		request.Stops = nil
 	}

@@ -64,6 +64,9 @@ func newDemoCommand() *cobra.Command {
 		if server == nil && console.IsTyped(cmd.Flags().Lookup("alias")) {
 			return errors.New("--alias is for the API; add --http 127.0.0.1:8080")
 		} else if server == nil {
+			if err := asker.readPiped(cmd.Context()); err != nil {
+				return err
+			}
 			return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, chatInDemo(cmd, asker))
 		}
 		defer server.Close()

@@ -101,10 +101,8 @@ func (r *ring) checkChatting(want string) {
 		return n < tokens
 	})
 
-	typed := strings.NewReader(prompt + "\r\n\r\n" + prompt + "\n /NEW \n" + prompt + "\n/quit\nnever asked\n")
-	replies := strings.Split(r.startWith(typed, nil, "chat", "--dir", "client", "--temperature", "0", "--max-tokens", "16").succeeds(), "\n")
-	if len(replies) != 4 || replies[0] != want || replies[1] == want || replies[2] != want {
-		t.Errorf("got %q, want %q, then a reply that remembers it, then it again", replies, want)
+	if got := r.startWith(strings.NewReader(prompt+"\r\n"), nil, "chat", "--dir", "client", "--temperature", "0", "--max-tokens", "16").succeeds(); got != want+"\n" {
+		t.Errorf("a piped message gave %q, want %q", got, want)
 	}
 }
 

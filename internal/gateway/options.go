@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/sample"
 )
 
 const (
@@ -37,22 +39,30 @@ func (g *gateway) readOptions(f *fields, maxTokens int) *job {
 	q := &j.question
 	q.CacheScope = readScope(f)
 	q.MaxTokens = within(f, "max_tokens", maxTokens, 1, math.MaxInt32)
-	q.Sampling.Temperature = within(f, "temperature", 1.0, 0, 2)
-	q.Sampling.TopK = max(within(f, "top_k", 0, -1, math.MaxInt32), 0)
-	if q.Sampling.TopP = within(f, "top_p", 1.0, 0, 1); q.Sampling.TopP == 0 {
-		q.Sampling.TopK = 1 // To the sampler, 0 means no limit.
-	}
-	seed := rand.Int64()
-	f.take("seed", &seed)
-	q.Sampling.Seed = uint64(seed)
-	q.Penalties.Presence = within(f, "presence_penalty", 0.0, -query.MaxPenalty, query.MaxPenalty)
-	q.Penalties.Frequency = within(f, "frequency_penalty", 0.0, -query.MaxPenalty, query.MaxPenalty)
+	g.readSampling(f, &q.Request)
 	q.Bias, q.StopTexts = g.readBias(f), readStops(f)
 	var ignoreEOS bool
 	if f.take("ignore_eos", &ignoreEOS); !ignoreEOS {
 		q.Stops = g.Stops
 	}
 	return j
+}
+
+// readSampling starts from the model's own defaults, and for a model with none from OpenAI's.
+func (g *gateway) readSampling(f *fields, r *query.Request) {
+	defaults := g.Codec.Sampling()
+	s, p := defaults.Params(1), defaults.Penalties
+	s.Temperature = within(f, "temperature", s.Temperature, 0, 2)
+	s.TopK = max(within(f, "top_k", s.TopK, -1, math.MaxInt32), 0)
+	if s.TopP = within(f, "top_p", cmp.Or(s.TopP, 1), 0, 1); s.TopP == 0 {
+		s.TopK = 1 // To the sampler, 0 means no limit.
+	}
+	seed := rand.Int64()
+	f.take("seed", &seed)
+	s.Seed = uint64(seed)
+	p.Presence = within(f, "presence_penalty", p.Presence, -sample.MaxPenalty, sample.MaxPenalty)
+	p.Frequency = within(f, "frequency_penalty", p.Frequency, -sample.MaxPenalty, sample.MaxPenalty)
+	r.Sampling, r.Penalties = s, p
 }
 
 // readScope is a hash, since the entry need not know the users' names.

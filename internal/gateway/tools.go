@@ -150,22 +150,31 @@ func (g *gateway) offerTools(f *fields, j *job, chat *text.Chat, box toolbox, sc
 // explainTools does in plain messages what a template that knows tools would do.
 func explainTools(chat *text.Chat, tools []json.RawMessage) {
 	var messages []text.Message
+	var lines [][]string // of each message
 	for i, m := range chat.Messages {
-		for _, call := range m.ToolCalls {
-			written := hermes.spell(call.Name, cmp.Or(call.Arguments, "{}"))
-			if len(tools) == 0 { // A copy of that form would not be read as a call.
-				written = fmt.Sprintf("I will ask %s about %s.", call.Name, cmp.Or(call.Arguments, "it"))
-			}
-			m.Content = strings.TrimSpace(m.Content + "\n" + written)
-		}
-		if m.ToolCalls = nil; m.Role == "tool" {
-			m = text.Message{Role: "user", Content: "The tool returned: " + m.Content}
+		written := []string{m.Content}
+		if m.Role == "tool" {
+			m, written[0] = text.Message{Role: "user"}, "The tool returned: "+m.Content
 			if i > 0 && chat.Messages[i-1].Role == "tool" { // Many templates insist that turns alternate.
-				messages[len(messages)-1].Content += "\n" + m.Content
+				lines[len(lines)-1] = append(lines[len(lines)-1], written[0])
 				continue
 			}
 		}
-		messages = append(messages, m)
+		if len(m.ToolCalls) > 0 {
+			written = slices.DeleteFunc([]string{strings.TrimSpace(m.Content)}, func(s string) bool { return s == "" })
+		}
+		for _, call := range m.ToolCalls {
+			if len(tools) > 0 {
+				written = append(written, hermes.spell(call.Name, cmp.Or(call.Arguments, "{}")))
+			} else { // A copy of that form would not be read as a call.
+				written = append(written, fmt.Sprintf("I will ask %s about %s.", call.Name, cmp.Or(call.Arguments, "it")))
+			}
+		}
+		m.ToolCalls = nil
+		messages, lines = append(messages, m), append(lines, written)
+	}
+	for i := range messages {
+		messages[i].Content = strings.Join(lines[i], "\n")
 	}
 	if chat.Messages = messages; len(tools) > 0 {
 		list := "You can use these tools:\n"

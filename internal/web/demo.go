@@ -43,7 +43,7 @@ func (d *demo) describe() state {
 		}
 	}
 	m := d.swarm.Manifest
-	return state{Mode: "demo", Model: describeModel(m), Ring: describeRing(len(m.Stages), running, stopped)}
+	return state{Mode: "demo", Model: describeModel(m), Ring: describeRing(len(m.Stages), running, stopped), Temperature: d.client.Codec.Sampling().Temperature}
 }
 
 func (d *demo) accounts() (accounts, error) {

@@ -26,6 +26,8 @@ type state struct {
 	Model modelInfo    `json:"model"`
 	Ring  *ring        `json:"ring,omitempty"`
 	Self  *node.Status `json:"self,omitempty"`
+	// Temperature is the model's own, if it has one.
+	Temperature *float64 `json:"temperature,omitempty"`
 }
 
 type modelInfo struct {
@@ -89,7 +91,9 @@ func writeError(w http.ResponseWriter, status int, err error) { writeJSON(w, sta
 // ForClient shows a chat, and what the client has spent. The caller serves /v1/.
 func ForClient(c *client.Client) http.Handler {
 	return newSite(
-		func() state { return state{Mode: "client", Model: describeModel(c.Manifest)} },
+		func() state {
+			return state{Mode: "client", Model: describeModel(c.Manifest), Temperature: c.Codec.Sampling().Temperature}
+		},
 		func() (accounts, error) { return ownAccounts(c.Report(), nil), nil },
 	)
 }

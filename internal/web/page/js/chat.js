@@ -2,7 +2,7 @@
 
 /** @import { State } from "./types.js" */
 import { Answer } from "./answer.js";
-import { find, html, say } from "./dom.js";
+import { find, html, say, setAttributes } from "./dom.js";
 import { labeller } from "./format.js";
 import { chosenVersion } from "./models.js";
 import { events, messageOf, post } from "./server.js";
@@ -28,6 +28,8 @@ let state;
 export function showChat(latest) {
   state = latest;
   find("#chat").hidden = latest.mode === "peer";
+  // The field follows this attribute only until somebody edits it.
+  if (latest.temperature !== undefined) setAttributes(find("#temperature"), { value: String(latest.temperature) });
 }
 
 /** @param {string} selector */

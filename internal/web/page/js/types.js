@@ -4,6 +4,7 @@
  * @typedef {object} State
  * @property {"demo" | "peer" | "client"} mode
  * @property {Model} model
+ * @property {number} [temperature] The model's own.
  * @property {Ring} [ring]
  * @property {Status} [self]
  */
