@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -45,6 +46,7 @@ type Host struct {
 	services undo.Stack
 	searches searches
 	punched  sync.Map // of network.Conn
+	lastUsed sync.Map // from peer.ID to time.Time, until it is idle
 
 	mu       sync.Mutex
 	find     func(context.Context, peer.ID) ([]ma.Multiaddr, error)
@@ -99,6 +101,7 @@ func New(ctx context.Context, c Config) (_ *Host, err error) {
 			c.Book.setPort(transport, port.Value())
 		}
 	}
+	h.every(trimPeriod, func() { h.trim(time.Now()) })
 	return h, nil
 }
 

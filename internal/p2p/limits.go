@@ -25,9 +25,6 @@ const (
 	connsPerSecondPerIP = 8
 	baseMemory          = 1 << 30
 	basePeerMemory      = 128 << 20
-	idleConnsLow        = 32
-	idleConnsHigh       = 64
-	idleConnsMinAge     = time.Minute
 )
 
 // limitOptions sets libp2p's resource manager, whose defaults fit neither a port nor an entry's connections.
@@ -52,12 +49,12 @@ func limitOptions(width int) ([]libp2p.Option, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Connections that carry a wire.Channel are protected, so this trims only the DHT's.
-	trimmer, err := connmgr.NewConnManager(idleConnsLow, idleConnsHigh, connmgr.WithGracePeriod(idleConnsMinAge))
+	// With no watermarks it only keeps the tags, for Host.trim.
+	tags, err := connmgr.NewConnManager(0, 0)
 	if err != nil {
 		return nil, errors.Join(err, resources.Close())
 	}
-	return []libp2p.Option{libp2p.ResourceManager(resources), libp2p.ConnectionManager(trimmer)}, nil
+	return []libp2p.Option{libp2p.ResourceManager(resources), libp2p.ConnectionManager(tags)}, nil
 }
 
 // connRates replaces libp2p's one connection in five seconds from an address, which everyone behind a relay would share.

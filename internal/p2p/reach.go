@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -17,7 +15,6 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
@@ -85,6 +82,20 @@ func (h *Host) ReachOut(model cid.Cid, isMember func(peer.ID) bool) error {
 	h.mu.Lock()
 	h.isMember = isMember
 	h.mu.Unlock()
+	if err := h.startRelay(isMember); err != nil {
+		return err
+	}
+	lan := newLAN(h, model)
+	h.services.Push(lan.close)
+	err := lan.follow()
+	h.every(tendPeriod, func() {
+		_ = lan.follow() // It is tried again when the addresses next change.
+		h.leaveRelays()
+	})
+	return err
+}
+
+func (h *Host) startRelay(isMember func(peer.ID) bool) error {
 	resources := relay.DefaultResources()
 	resources.Limit, resources.BufferSize = nil, relayBuffer
 	resources.MaxReservations, resources.MaxCircuits, resources.MaxReservationsPerIP = maxReservations, maxCircuits, maxConnsPerIP
@@ -93,20 +104,7 @@ func (h *Host) ReachOut(model cid.Cid, isMember func(peer.ID) bool) error {
 		return fmt.Errorf("starting the relay: %w", err)
 	}
 	h.services.Push(relaying.Close)
-
-	lan := newLAN(h, model)
-	h.services.Push(lan.close)
-	err = lan.follow()
-	ctx, stop := context.WithCancel(context.Background())
-	var tending sync.WaitGroup
-	tending.Go(func() {
-		for backoff.Sleep(ctx, tendPeriod, nil) {
-			_ = lan.follow() // It is tried again when the addresses next change.
-			h.leaveRelays()
-		}
-	})
-	h.services.PushFunc(func() { stop(); tending.Wait() })
-	return err
+	return nil
 }
 
 // notePunch marks a connection that followed a relayed one. It does not show that anyone else can reach the peer.
@@ -139,15 +137,11 @@ func (h *Host) relayCandidates(_ context.Context, most int) <-chan peer.AddrInfo
 
 // leaveRelays closes each relayed connection that has a direct one beside it, once its channels have moved there.
 func (h *Host) leaveRelays() {
-	// The DHT and gossip keep idle streams for ever, and open new ones when those close.
-	needed := func(s network.Stream) bool {
-		return !strings.Contains(string(s.Protocol()), "/kad/") && !strings.Contains(string(s.Protocol()), "/gossip/")
-	}
 	direct := func(conn network.Conn) bool {
 		return !wire.IsRelayed(conn) && time.Since(conn.Stat().Opened) > tendPeriod
 	}
 	for _, conn := range h.Network().Conns() {
-		if wire.IsRelayed(conn) && slices.ContainsFunc(h.Network().ConnsToPeer(conn.RemotePeer()), direct) && !slices.ContainsFunc(conn.GetStreams(), needed) {
+		if wire.IsRelayed(conn) && slices.ContainsFunc(h.Network().ConnsToPeer(conn.RemotePeer()), direct) && !inUse(conn) {
 			_ = conn.Close()
 		}
 	}

@@ -45,7 +45,7 @@ func (l Line) Serve(h host.Host, guard Guard, handle func(*Channel)) {
 		if err := (Packet{Kind: kindAccept, Header: ticket}).write(stream); err != nil {
 			return err
 		}
-		channel := l.start(h, stream)
+		channel := l.start(stream)
 		defer channel.Close(nil)
 		handle(channel)
 		return nil
@@ -67,10 +67,10 @@ func (l Line) Open(ctx context.Context, h host.Host, to peer.ID) (*Channel, erro
 		return nil, err
 	}
 	if len(answer.Header) == 0 {
-		return l.start(h, stream), nil
+		return l.start(stream), nil
 	}
 	relayed := newMovable(stream)
-	channel := l.start(h, relayed)
+	channel := l.start(relayed)
 	go relayed.moveWhenDirect(h, l.Protocol, answer.Header, channel.done)
 	return channel, nil
 }
@@ -92,7 +92,7 @@ type Channel struct {
 	cause   error // set before done closes
 }
 
-func (l Line) start(h host.Host, stream network.Stream) *Channel {
+func (l Line) start(stream network.Stream) *Channel {
 	_ = stream.SetDeadline(time.Time{})
 	c := &Channel{
 		line:   l,
@@ -102,12 +102,8 @@ func (l Line) start(h host.Host, stream network.Stream) *Channel {
 		done:   make(chan struct{}),
 	}
 	c.reader = bufio.NewReaderSize(countingReader{stream, &c.pulse.heardBytes}, 8192)
-	h.ConnManager().Protect(c.Peer(), stream.ID())
 	go c.writeQueued()
-	go func() {
-		c.beat()
-		h.ConnManager().Unprotect(c.Peer(), stream.ID())
-	}()
+	go c.beat()
 	return c
 }
 

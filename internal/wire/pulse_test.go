@@ -10,17 +10,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/connmgr"
-	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
 // These tests run on a virtual clock, over pipes.
-
-type pipeHost struct{ host.Host }
-
-func (pipeHost) ConnManager() connmgr.ConnManager { return connmgr.NullConnMgr{} }
 
 type pipeConn struct {
 	network.Conn
@@ -69,7 +63,7 @@ type pipeEnd struct {
 
 func startEnd(t *testing.T, line Line, pipe net.Conn, delay time.Duration) *pipeEnd {
 	end := &pipeEnd{stream: &pipeStream{pipe: pipe, delay: delay}}
-	end.Channel = line.start(pipeHost{}, end.stream)
+	end.Channel = line.start(end.stream)
 	go func() {
 		for _, err := end.Receive(); err == nil; _, err = end.Receive() {
 			end.received.Add(1)
