@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/gateway"
 )
+
+// Near this many bytes, the collector runs sooner, so that the garbage of large requests does not double the process.
+const apiMemory = 350 << 20
 
 func newAPICommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -25,6 +29,7 @@ func newAPICommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), apiMemory))
 		server, err := listen()
 		if server == nil {
 			return cmp.Or(err, errors.New("--http is empty; give an address such as 127.0.0.1:8080"))

@@ -45,7 +45,7 @@ func (g *gateway) readChat(f *fields) *job {
 	if chat.Variables["enable_thinking"] == nil && (noReasoning || schema != nil || tools.forced) {
 		chat.Variables["enable_thinking"] = json.RawMessage("false")
 	}
-	ids, err := g.Codec.EncodePrompt(chat)
+	ids, err := g.encodeChat(chat)
 	if errors.Is(err, text.ErrNoTemplate) {
 		err = errors.New("this model has no chat template, so it is probably a base model: use /v1/completions")
 	}
@@ -111,6 +111,8 @@ func readMessages(f *fields) (messages []text.Message) {
 			if call.Function.Name == "" {
 				f.invalid(param+".tool_calls", "each of %s.tool_calls must name a function", param)
 			}
+			_, values := countValues(call.Function.Arguments) // The template gets them decoded.
+			f.spend("messages", values)
 			turn.ToolCalls = append(turn.ToolCalls, text.ToolCall{ID: call.ID, Name: call.Function.Name, Arguments: call.Function.Arguments})
 		}
 		if messages = append(messages, turn); f.err != nil {

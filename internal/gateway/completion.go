@@ -1,10 +1,13 @@
 package gateway
 
 import (
+	"bytes"
 	"encoding/json"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/text"
 )
 
 // OpenAI's default for this endpoint.
@@ -23,31 +26,43 @@ func (g *gateway) readCompletion(f *fields) *job {
 		f.unsupported("echo", "the ring computes no log-probabilities for a prompt; leave out echo or logprobs")
 	}
 
-	// A prompt is a string or an array of token ids, and there may be an array of prompts.
-	var prompts oneOrMany[json.RawMessage]
-	f.require("prompt", &prompts)
-	if len(prompts) > 0 && prompts[0][0] != '"' && prompts[0][0] != '[' {
-		whole, _ := json.Marshal(prompts) // It has just been parsed.
-		prompts = []json.RawMessage{whole}
-	}
-	if len(prompts) == 0 || len(prompts)*j.n > maxChoices {
-		f.invalid("prompt", "the number of prompts, times n, must be from 1 to %d", maxChoices)
-	}
-	for _, written := range prompts {
+	for _, written := range splitPrompts(f, j.n) {
 		var p prompt
 		var err error
-		switch {
+		switch ids, _ := countValues(written); {
 		case f.err != nil:
 			return j
+		case ids > g.Manifest.Config.Context:
+			err = text.ErrTooLong
 		case written[0] != '"':
 			f.decode("prompt", written, &p.ids)
-			p.text = g.Codec.Decode(p.ids[:min(len(p.ids), g.Manifest.Config.Context)]) // More are refused.
-		case f.decode("prompt", written, &p.text):
-			p.ids, err = g.Codec.Encode(p.text)
+			p.spell = func() string { return g.Codec.Decode(p.ids) }
+		default:
+			var prompt string
+			f.decode("prompt", written, &prompt)
+			p.ids, err = g.encodeText(prompt)
+			p.spell = func() string { return prompt }
 		}
 		g.addPrompt(f, j, "prompt", p, err)
 	}
 	return j
+}
+
+// splitPrompts takes one prompt, which is a string or an array of token ids, or an array of prompts.
+func splitPrompts(f *fields, n int) (prompts []json.RawMessage) {
+	var written json.RawMessage
+	if f.require("prompt", &written); f.err != nil {
+		return nil
+	}
+	if written[0] != '[' || !strings.Contains(`"[]`, string(bytes.TrimSpace(written[1:])[:1])) {
+		return []json.RawMessage{written}
+	}
+	if count, _ := countValues(written); count == 0 || count*n > maxChoices {
+		f.invalid("prompt", "the number of prompts, times n, must be from 1 to %d", maxChoices)
+		return nil
+	}
+	f.decode("prompt", written, &prompts)
+	return prompts
 }
 
 // textShape writes the replies of /v1/completions.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"reflect"
@@ -17,27 +16,34 @@ import (
 // fields are a request's options. Each is taken once, null is the same as absent, and any that is left over is refused.
 // The first error is kept, so that readers need not check.
 type fields struct {
-	left map[string]json.RawMessage
-	err  *httpserver.Error
+	left   map[string]json.RawMessage
+	values int // that may be decoded
+	err    *httpserver.Error
 }
 
-func readBody(r *http.Request) *fields {
+// parse reads a body with one endpoint's reader.
+func parse(body []byte, read func(*fields) *job) (*job, *httpserver.Error) {
+	if options, _ := countValues(body); options > maxOptions {
+		return nil, httpserver.NewError(http.StatusRequestEntityTooLarge, "request_too_large", "", "the body must be a JSON object of at most %d options", maxOptions)
+	}
 	f := &fields{}
-	data, err := io.ReadAll(r.Body)
-	if refusal, ok := errors.AsType[*httpserver.Error](err); ok {
-		f.err = refusal
-		return f
-	}
-	if err == nil {
-		err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &f.left)
-	}
+	err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &f.left)
 	if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); wrongType {
 		f.invalid("", "the body must be a JSON object")
 	} else if err != nil {
 		f.invalid("", "the body is not valid JSON: %v", err)
 	}
 	maps.DeleteFunc(f.left, func(_ string, value json.RawMessage) bool { return isAbsent(value) })
-	return f
+	for _, name := range slices.Sorted(maps.Keys(f.left)) {
+		if _, values := countValues(f.left[name]); name != "prompt" {
+			f.spend(fmt.Sprintf("%.60s", name), values)
+		}
+	}
+	if f.err != nil {
+		return nil, f.err
+	}
+	j := read(f)
+	return j, f.finish()
 }
 
 func isAbsent(value json.RawMessage) bool { return len(value) == 0 || string(value) == "null" }

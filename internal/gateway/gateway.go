@@ -2,6 +2,8 @@
 package gateway
 
 import (
+	"errors"
+	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -13,6 +15,7 @@ import (
 type gateway struct {
 	*client.Client
 	aliases   Aliases
+	lanes     lanes
 	started   time.Time
 	keepAlive time.Duration
 	// dialect is nil if the model's template writes tool calls in no form that is known here.
@@ -25,7 +28,7 @@ func New(c *client.Client, aliases Aliases) http.Handler {
 }
 
 func newHandler(c *client.Client, aliases Aliases, keepAlive time.Duration) http.Handler {
-	g := &gateway{Client: c, aliases: aliases, started: time.Now(), keepAlive: keepAlive, dialect: sync.OnceValue(func() *dialect { return findDialect(c.Codec) })}
+	g := &gateway{Client: c, aliases: aliases, lanes: newLanes(), started: time.Now(), keepAlive: keepAlive, dialect: sync.OnceValue(func() *dialect { return findDialect(c.Codec) })}
 	mux := http.NewServeMux()
 	route := func(method, path string, handler http.HandlerFunc) {
 		mux.HandleFunc(method+" "+path, handler)
@@ -45,11 +48,24 @@ func newHandler(c *client.Client, aliases Aliases, keepAlive time.Duration) http
 	return mux
 }
 
+func (g *gateway) readJob(r *http.Request, read func(*fields) *job) (*job, *httpserver.Error) {
+	body, err := io.ReadAll(r.Body)
+	if refusal, ok := errors.AsType[*httpserver.Error](err); ok {
+		return nil, refusal
+	} else if err != nil {
+		return nil, httpserver.NewError(http.StatusBadRequest, "invalid_value", "", "the body did not arrive whole: %v", err)
+	}
+	leave, refusal := g.lanes.enter(r.Context(), len(body))
+	if refusal != nil {
+		return nil, refusal
+	}
+	defer leave()
+	return parse(body, read)
+}
+
 func (g *gateway) answer(read func(*fields) *job) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		body := readBody(r)
-		j := read(body)
-		err := body.finish()
+		j, err := g.readJob(r, read)
 		if err == nil {
 			j.model, err = g.resolve(r.Context(), j.model.Name)
 		}

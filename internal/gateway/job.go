@@ -33,8 +33,9 @@ type job struct {
 }
 
 type prompt struct {
-	ids  []int32
-	text string
+	ids []int32
+	// spell is nil in a chat. Token ids can spell far more than they take to send, so they are spelt only if that is needed.
+	spell func() string
 }
 
 // A shape is an endpoint's form of reply.
@@ -114,10 +115,14 @@ func (g *gateway) runChoice(ctx context.Context, j *job, index int, emit func(de
 	p, q := j.prompts[index/j.n], j.question
 	q.Prompt, q.Version = p.ids, j.model.CID
 	q.Sampling.Seed += uint64(index%j.n) << 32 // Apart from the seeds that a caller counts up through.
+	var prompted string
+	if p.spell != nil && (j.echo || q.Logprobs) {
+		prompted = p.spell()
+	}
 	q.OnAccept = sync.OnceFunc(func() {
 		first := delta{first: true}
 		if j.echo {
-			first.text = []byte(p.text)
+			first.text = []byte(prompted)
 		}
 		_ = emit(first) // So will the next fail.
 	})
@@ -131,7 +136,7 @@ func (g *gateway) runChoice(ctx context.Context, j *job, index int, emit func(de
 		}
 		return emit(d)
 	}
-	offset := characters(p.text)
+	offset := characters(prompted)
 	reply, err := g.Complete(ctx, q, func(piece client.Piece) error {
 		d := calls.push(piece.Text)
 		if piece.Token != nil && piece.Token.Odds != nil {

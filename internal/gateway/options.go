@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/query"
 	"github.com/gimbal/gimbal/internal/sample"
+	"github.com/gimbal/gimbal/internal/text"
 )
 
 const (
@@ -118,6 +120,8 @@ func (g *gateway) addPrompt(f *fields, j *job, param string, p prompt, err error
 	switch {
 	case err == nil:
 		j.prompts = append(j.prompts, p)
+	case errors.Is(err, text.ErrTooLong):
+		f.fail("context_length_exceeded", param, "the prompt is too long: it has more than the %d tokens that the model's context holds with the answer; shorten it", g.Manifest.Config.Context)
 	case len(p.ids) >= g.Manifest.Config.Context:
 		f.fail("context_length_exceeded", param, "%v", err)
 	default:

@@ -2,8 +2,6 @@ package gateway
 
 import (
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -36,9 +34,8 @@ func offlineGateway(t testing.TB, template string) *gateway {
 }
 
 func readOffline(t *testing.T, read func(*fields) *job, options string) (*job, *httpserver.Error) {
-	body := readBody(httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader("{"+options+"}")))
-	j := read(body)
-	return j, body.finish()
+	t.Helper()
+	return parse([]byte("{"+options+"}"), read)
 }
 
 // allows reports whether the entry would let the model write a whole answer.

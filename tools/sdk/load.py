@@ -53,6 +53,12 @@ SHAPES: dict[str, Callable[[], str]] = {
         "a",
         '"}}}',
     ),
+    "patterns": lambda: (
+        HELLO
+        + ',"response_format":{"type":"json_schema","json_schema":{"schema":{"pattern":"'
+        + "a{1000}" * 1100
+        + '"}}}'
+    ),
     "arguments": lambda: fill(
         '"messages":[{"role":"assistant","tool_calls":[{"function":{"name":"f","arguments":"[',
         "{},",

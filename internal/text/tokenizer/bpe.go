@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -119,6 +120,7 @@ func (g *merger) encode(m *bpe, word string, ids []int32) []int32 {
 		}
 	}
 	g.spell(m, word)
+	g.queue = slices.Grow(g.queue, len(g.symbols))
 	for at := range g.symbols {
 		g.offer(m, int32(at))
 	}
@@ -149,7 +151,7 @@ func (g *merger) encode(m *bpe, word string, ids []int32) []int32 {
 // spell starts a word as one symbol for each character. As in the reference, a
 // character is dropped if neither it, its bytes nor an unknown token exist.
 func (g *merger) spell(m *bpe, word string) {
-	g.symbols = g.symbols[:0]
+	g.symbols = slices.Grow(g.symbols[:0], utf8.RuneCountInString(word)) // Growing by steps would take several times as much.
 	add := func(id int32) {
 		at := int32(len(g.symbols))
 		g.symbols = append(g.symbols, symbol{id, at - 1, at + 1})
