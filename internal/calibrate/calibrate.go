@@ -19,26 +19,12 @@ import (
 	"github.com/gimbal/gimbal/internal/shard"
 )
 
-// A layer's matrices have four inputs between them, in the order of Tape.Inputs.
-const (
-	attentionInput = iota
-	attended
-	feedForwardInput
-	hidden
-	inputs
-)
-
-// damping is multiplied by an input's width over the number of tokens, as chance patterns are.
+// The damping is multiplied by an input's width over the number of tokens, since chance patterns grow in that proportion.
 // The normalised stream takes less, since a few large directions make up most of its diagonal.
-var damping = [inputs]float32{attentionInput: 0.1, attended: 0.3, feedForwardInput: 0.1, hidden: 0.3}
+const streamDamping, otherDamping float32 = 0.1, 0.3
 
 // firstTokenWeight is high because every later token attends to the first, so its errors never average out.
 const firstTokenWeight = 4
-
-var inputOf = map[string]int{
-	"attn_q": attentionInput, "attn_k": attentionInput, "attn_v": attentionInput, "attn_output": attended,
-	"ffn_gate": feedForwardInput, "ffn_up": feedForwardInput, "ffn_down": hidden,
-}
 
 // A Run carries a text through a model's stages, in order, with one layer in memory at a time.
 type Run struct {
@@ -48,30 +34,35 @@ type Run struct {
 	config  model.Config
 	pool    *engine.Pool
 	windows [][]int32
-	moments [inputs]*moments
+	sites   []model.Site
+	moments []*moments // of each site's input; nil if its matrices are f16
 }
 
 // New returns a run that is ready for the entry.
 func New(c model.Config, windows [][]int32, pool *engine.Pool) *Run {
-	r := &Run{config: c, pool: pool, windows: windows}
-	for i, width := range [inputs]int{c.Width, c.Heads * c.HeadDim, c.Width, c.FFN} {
-		if width%blockLen == 0 { // Otherwise its matrices are f16.
-			r.moments[i] = newMoments(width)
+	r := &Run{config: c, pool: pool, windows: windows, sites: c.Layer().Sites()}
+	r.moments = make([]*moments, len(r.sites))
+	for i, site := range r.sites {
+		if site.Inputs%blockLen == 0 {
+			r.moments[i] = newMoments(site.Inputs)
 		}
 	}
 	return r
 }
 
-// Narrow writes the q4_0 form of the q8_0 shard at path. It calls progress with counts of steps.
-func (r *Run) Narrow(ctx context.Context, w io.Writer, path string, layers model.Range, progress func(done, total int64)) error {
+// Requantise writes the q4_0 form of the q8_0 shard at path. It calls progress with counts of steps.
+func (r *Run) Requantise(ctx context.Context, w io.Writer, path string, layers model.Range, progress func(done, total int64)) error {
 	if layers.Entry() {
 		if err := r.embed(path, layers); err != nil {
 			return err
 		}
 	}
-	observed, steps := 0, int64(0)
+	observed, steps, stepsInLayer := 0, int64(0), len(r.windows)
+	for _, site := range r.sites {
+		stepsInLayer += len(site.Projections)
+	}
 	step := func() error {
-		progress(steps, int64(layers.Len()*(len(r.windows)+len(inputOf))))
+		progress(steps, int64(layers.Len()*stepsInLayer))
 		steps++
 		return ctx.Err()
 	}
@@ -83,14 +74,14 @@ func (r *Run) Narrow(ctx context.Context, w io.Writer, path string, layers model
 		}
 		return nil
 	}
-	err := shard.Narrow(w, path, r.config, layers, func(m *shard.Narrowing) error {
+	err := shard.Requantise(w, path, r.config, layers, func(m *shard.Q4Matrix) error {
 		if err := observeUpTo(m.Layer + 1); err != nil {
 			return err
 		}
 		if err := step(); err != nil {
 			return err
 		}
-		return r.moments[inputOf[m.Role]].round(ctx, m)
+		return r.moments[m.Site].round(ctx, m)
 	})
 	if err == nil {
 		err = observeUpTo(layers.Len())
@@ -137,10 +128,13 @@ func (r *Run) observe(path string, layers model.Range, index int, step func() er
 		// What a matrix adds to the stream matters in proportion to the stream, which for a first token can be 100 times longer.
 		even, relative := slices.Repeat([]float32{1}, len(window)), inverseLengths(x, r.config.Width)
 		even[0], relative[0] = firstTokenWeight, firstTokenWeight*relative[0]
-		weights := [inputs][]float32{attentionInput: even, attended: relative, feedForwardInput: even, hidden: relative}
-		for i, input := range tape.Inputs(0) {
+		for i, site := range r.sites {
+			weights := relative
+			if site.Reads() {
+				weights = even
+			}
 			if r.moments[i] != nil {
-				r.moments[i].add(input, weights[i])
+				r.moments[i].add(tape.Input(engine.SiteID{Site: i}), weights)
 			}
 		}
 	}
@@ -148,7 +142,11 @@ func (r *Run) observe(path string, layers model.Range, index int, step func() er
 		if m == nil {
 			continue
 		}
-		if err := m.factor(damping[i] * float32(m.width) / float32(len(r.States)/r.config.Width)); err != nil {
+		damping := otherDamping
+		if r.sites[i].Reads() {
+			damping = streamDamping
+		}
+		if err := m.factor(damping * float32(m.width) / float32(len(r.States)/r.config.Width)); err != nil {
 			return err
 		}
 	}

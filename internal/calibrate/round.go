@@ -19,7 +19,7 @@ const trials = 8
 
 // round works from the last column to the first. The cost |e L|^2 is a sum of squares, of which the k-th involves
 // only the errors from column k on, so each weight is rounded to make its own square as small as it can.
-func (m *moments) round(ctx context.Context, matrix *shard.Narrowing) error {
+func (m *moments) round(ctx context.Context, matrix *shard.Q4Matrix) error {
 	return inParallel((matrix.Rows+batchRows-1)/batchRows, func(batch int) error {
 		if err := ctx.Err(); err != nil {
 			return err

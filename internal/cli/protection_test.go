@@ -12,7 +12,7 @@ import (
 func TestTheShieldedShareCountsTheHead(t *testing.T) {
 	m := &manifest.Manifest{Description: manifesttest.Description()}
 	// Each of the three stages has two layers of 10 weights, and the head has 40.
-	m.Config = model.Config{Width: 1, Layers: 6, Heads: 1, KVHeads: 1, HeadDim: 1, FFN: 2, Vocab: 40}
+	m.Config = model.Config{Architecture: model.Llama, Width: 1, Layers: 6, Heads: 1, KVHeads: 1, HeadDim: 1, FFN: 2, Vocab: 40}
 	shows := func(share string) {
 		t.Helper()
 		var out strings.Builder

@@ -7,30 +7,6 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 )
 
-// A layer has four sites: groups of matrices that read the same input.
-const (
-	atQueries = iota // query, key and value
-	atOutput
-	atGate // gate and up
-	atDown
-	sitesPerLayer
-)
-
-type siteShape struct {
-	in   int
-	outs []int
-}
-
-func siteShapes(c model.Config) [sitesPerLayer]siteShape {
-	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
-	return [...]siteShape{
-		atQueries: {c.Width, []int{queries, keys, keys}},
-		atOutput:  {queries, []int{c.Width}},
-		atGate:    {c.Width, []int{c.FFN, c.FFN}},
-		atDown:    {c.FFN, []int{c.Width}},
-	}
-}
-
 // Factors are an adapter's values at one site, or their gradients. Matrix i of the site, W, acts as W + Ups[i]' D,
 // where D is the i-th run of rank rows in Down.
 type Factors struct {
@@ -40,9 +16,9 @@ type Factors struct {
 
 // AdapterSize is how many values an adapter of so many layers has.
 func AdapterSize(c model.Config, layers, rank int) (size int) {
-	for _, shape := range siteShapes(c) {
-		for _, out := range shape.outs {
-			size += layers * rank * (shape.in + out)
+	for _, site := range c.Layer().Sites() {
+		for _, p := range site.Projections {
+			size += layers * rank * (site.Inputs + p.Outputs)
 		}
 	}
 	return size
@@ -56,10 +32,10 @@ func SplitAdapter(c model.Config, rank int, values []float32) (sites []Factors) 
 		return d
 	}
 	for len(values) > 0 {
-		for _, shape := range siteShapes(c) {
-			f := Factors{Down: take(len(shape.outs)*rank, shape.in)}
-			for _, out := range shape.outs {
-				f.Ups = append(f.Ups, take(rank, out))
+		for _, site := range c.Layer().Sites() {
+			f := Factors{Down: take(len(site.Projections)*rank, site.Inputs)}
+			for _, p := range site.Projections {
+				f.Ups = append(f.Ups, take(rank, p.Outputs))
 			}
 			sites = append(sites, f)
 		}
@@ -72,11 +48,14 @@ func SplitAdapter(c model.Config, rank int, values []float32) (sites []Factors) 
 type Adapter struct {
 	stage *Stage
 	rank  int
-	sites []site
+	sites []packedFactors
 }
 
-// A site's matrices carry states forwards, and their transposes carry gradients back.
-type site struct {
+// index is a site's place in what SplitAdapter returns.
+func (a *Adapter) index(id SiteID) int { return id.Layer*len(a.stage.weights.sites[0]) + id.Site }
+
+// packedFactors has one site's factors, which carry states forwards, and their transposes, which carry gradients back.
+type packedFactors struct {
 	down, downBack kernel.Matrix
 	ups, upsBack   []kernel.Matrix
 }
@@ -91,7 +70,7 @@ func (s *Stage) NewAdapter(rank int, values []float32) (*Adapter, error) {
 	}
 	a := &Adapter{stage: s, rank: rank}
 	for _, f := range SplitAdapter(s.config, rank, values) {
-		packed := site{down: blank(f.Down.Rows, f.Down.Cols), downBack: blank(f.Down.Cols, f.Down.Rows)}
+		packed := packedFactors{down: blank(f.Down.Rows, f.Down.Cols), downBack: blank(f.Down.Cols, f.Down.Rows)}
 		for _, up := range f.Ups {
 			packed.ups, packed.upsBack = append(packed.ups, blank(up.Cols, rank)), append(packed.upsBack, blank(rank, up.Cols))
 		}

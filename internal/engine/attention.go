@@ -21,7 +21,7 @@ const (
 type attention struct {
 	stage  *Stage
 	rope   rope
-	layer  int
+	site   *site // of the queries, keys and values
 	tokens []token
 	groups []group
 
@@ -79,10 +79,7 @@ func (a *attention) plan(tokens []token) {
 	c := &a.stage.config
 	a.tokens, a.groups = tokens, a.groups[:0]
 	a.rope.plan(tokens)
-	a.queries = xslices.Resize(a.queries, len(tokens)*c.Heads*c.HeadDim)
-	a.placed = xslices.Resize(a.placed, len(a.queries))
-	a.keys = xslices.Resize(a.keys, len(tokens)*c.KVHeads*c.HeadDim)
-	a.values = xslices.Resize(a.values, len(a.keys))
+	a.placed = xslices.Resize(a.placed, len(tokens)*c.Heads*c.HeadDim)
 
 	for first, end := 0, 0; first < len(tokens); first = end {
 		limit := min(a.groupTokens(), segmentTokens-tokens[first].position%segmentTokens)
@@ -94,9 +91,9 @@ func (a *attention) plan(tokens []token) {
 }
 
 // compute caches the keys and values, and replaces each query by what it attends to.
-func (a *attention) compute(layer int) []float32 {
+func (a *attention) compute(s *site, projected [][]float32) []float32 {
 	pool, heads := a.stage.pool, a.stage.config.KVHeads
-	a.layer = layer
+	a.site, a.queries, a.keys, a.values = s, projected[0], projected[1], projected[2]
 	pool.run((*placing)(a), heads*ceilDiv(len(a.tokens), PageTokens))
 	for groups := a.groups; len(groups) > 0; {
 		groups = a.planWave(groups)
@@ -112,19 +109,20 @@ type placing attention
 
 func (p *placing) run(chunk, _ int) {
 	a, s := (*attention)(p), p.stage
-	runs, l := ceilDiv(len(a.tokens), PageTokens), &s.weights.layers[a.layer]
+	runs, layer := ceilDiv(len(a.tokens), PageTokens), a.site.id.Layer
+	queryNorm, keyNorm := a.site.projections[0].headNorm, a.site.projections[1].headNorm
 	head, first, dim := chunk/runs, chunk%runs*PageTokens, s.config.HeadDim
 	scale := float32(1 / math.Sqrt(float64(dim)))
 	for row := first; row < min(first+PageTokens, len(a.tokens)); row++ {
 		t, at := &a.tokens[row], (row*s.config.KVHeads+head)*dim
 		page, slot := t.pages[t.position/PageTokens], t.position%PageTokens
-		keys, values := s.layout.keys(s.layout.keyMemory(page, a.layer, head)), s.layout.values(s.layout.valueMemory(page, a.layer, head))
-		a.place(a.keys[at:][:dim], row, l.keyNorm)
+		keys, values := s.layout.keys(s.layout.keyMemory(page, layer, head)), s.layout.values(s.layout.valueMemory(page, layer, head))
+		a.place(a.keys[at:][:dim], row, keyNorm)
 		s.pool.tier.StoreRow(&keys, slot, a.keys[at:])
 		s.pool.tier.StoreColumn(&values, slot, a.values[at:])
 		for i := range a.sharing() {
 			query := a.query(head, row, i)
-			a.place(query, row, l.queryNorm)
+			a.place(query, row, queryNorm)
 			s.pool.tier.Scale(a.placedFrom(head, row)[i*dim:], query, scale)
 		}
 	}
@@ -158,10 +156,10 @@ func (a *attention) appendMatrices(matrices [][]byte, chunk int) [][]byte {
 	layout := &a.stage.layout
 	pages := a.tokens[t.first].pages[t.segment*segmentTokens/PageTokens:][:ceilDiv(a.seen(t, t.end-1), PageTokens)]
 	for _, page := range pages {
-		matrices = append(matrices, layout.keyMemory(page, a.layer, head))
+		matrices = append(matrices, layout.keyMemory(page, a.site.id.Layer, head))
 	}
 	for _, page := range pages {
-		matrices = append(matrices, layout.valueMemory(page, a.layer, head))
+		matrices = append(matrices, layout.valueMemory(page, a.site.id.Layer, head))
 	}
 	return matrices
 }

@@ -10,7 +10,7 @@ import (
 // backwardQueries is how many tokens' queries go back together. Each such run meets only the keys up to its own end.
 const backwardQueries = 48
 
-// attentionBackward is the job of turning a record's queries, keys and values into their gradients.
+// attentionBackward is the job of turning a layer's queries, keys and values into their gradients.
 // It computes the attention weights again, since keeping them would take memory in the square of
 // the length. A chunk is one KV head of one sequence.
 type attentionBackward struct {
@@ -18,9 +18,8 @@ type attentionBackward struct {
 	sequences []group
 	workers   []backwardBuffers
 
-	layer     *layer
-	record    *record
-	dAttended []float32
+	queries, keys, values, dAttended []float32
+	queryNorm, keyNorm               []float32
 	// dNorms has, for each chunk, its share of the gradients of the query and key norms. They are
 	// added up in order, so that the result does not depend on the threads.
 	dNorms []float32
@@ -44,13 +43,14 @@ func (a *attentionBackward) plan(forward *attention, lengths []int) {
 	}
 }
 
-func (a *attentionBackward) compute(l *layer, r *record, dAttended []float32, grads Tensors) {
+func (a *attentionBackward) compute(in *site, projected [][]float32, dAttended []float32, grads Tensors) {
 	s := a.forward.stage
 	chunks, dim := s.config.KVHeads*len(a.sequences), s.config.HeadDim
-	a.layer, a.record, a.dAttended, a.dNorms = l, r, dAttended, zeroed(a.dNorms, 2*chunks*dim)
+	a.queries, a.keys, a.values, a.dAttended = projected[0], projected[1], projected[2], dAttended
+	a.queryNorm, a.keyNorm, a.dNorms = in.projections[0].headNorm, in.projections[1].headNorm, zeroed(a.dNorms, 2*chunks*dim)
 	s.pool.run(a, chunks)
-	for i, name := range [...]string{l.query.name, l.key.name} {
-		if sum, wanted := grads[name+"_norm.weight"]; wanted {
+	for i, p := range in.projections[:2] {
+		if sum, wanted := grads[p.headNormName]; wanted {
 			for chunk := range chunks {
 				addTo(sum.Values, a.dNorms[(2*chunk+i)*dim:][:dim])
 			}
@@ -59,24 +59,24 @@ func (a *attentionBackward) compute(l *layer, r *record, dAttended []float32, gr
 }
 
 func (a *attentionBackward) run(chunk, worker int) {
-	c, b, r := &a.forward.stage.config, &a.workers[worker], a.record
+	c, b := &a.forward.stage.config, &a.workers[worker]
 	kvHead, sequence := chunk/len(a.sequences), a.sequences[chunk%len(a.sequences)]
 	n, dim, sharing := sequence.end-sequence.first, c.HeadDim, c.Heads/c.KVHeads
 	headOf := func(values []float32, heads, head int) Dense {
 		return AsRows(values, heads*dim).block(sequence.first, head*dim, n, dim)
 	}
-	keys, values := headOf(r.keys, c.KVHeads, kvHead), headOf(r.values, c.KVHeads, kvHead)
-	b.keys = a.placed(b.keys, keys, sequence.first, a.layer.keyNorm)
+	keys, values := headOf(a.keys, c.KVHeads, kvHead), headOf(a.values, c.KVHeads, kvHead)
+	b.keys = a.placed(b.keys, keys, sequence.first, a.keyNorm)
 	b.dKeys, b.dValues, b.dQueries = zeroed(b.dKeys, n*dim), zeroed(b.dValues, n*dim), xslices.Resize(b.dQueries, n*dim)
 	for head := kvHead * sharing; head < (kvHead+1)*sharing; head++ {
-		queries := headOf(r.queries, c.Heads, head)
-		b.queries = a.placed(b.queries, queries, sequence.first, a.layer.queryNorm)
+		queries := headOf(a.queries, c.Heads, head)
+		b.queries = a.placed(b.queries, queries, sequence.first, a.queryNorm)
 		for first := 0; first < n; first += backwardQueries {
 			b.attend(a.forward.stage.pool.tier, first, min(first+backwardQueries, n), values, headOf(a.dAttended, c.Heads, head))
 		}
-		a.unplace(b, queries, b.dQueries, sequence.first, a.layer.queryNorm, a.dNorms[2*chunk*dim:])
+		a.unplace(b, queries, b.dQueries, sequence.first, a.queryNorm, a.dNorms[2*chunk*dim:])
 	}
-	a.unplace(b, keys, b.dKeys, sequence.first, a.layer.keyNorm, a.dNorms[(2*chunk+1)*dim:])
+	a.unplace(b, keys, b.dKeys, sequence.first, a.keyNorm, a.dNorms[(2*chunk+1)*dim:])
 	for row := range n {
 		copy(values.Row(row), b.dValues[row*dim:])
 	}

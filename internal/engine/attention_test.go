@@ -19,10 +19,9 @@ func TestSegmentsAddUpToOneSoftmax(t *testing.T) {
 		defer unpinAll(batch)
 		s.pass.place(batch)
 		a.plan(s.pass.tokens)
-		pool.tier.Scale(a.queries, randomValues(1, len(a.queries)), 4)
-		copy(a.keys, randomValues(2, len(a.keys)))
-		copy(a.values, randomValues(3, len(a.values)))
-		got := a.compute(0)
+		queries := randomValues(1, length*c.Heads*dim)
+		pool.tier.Scale(queries, queries, 4)
+		got := a.compute(s.weights.sublayers[0].in, [][]float32{queries, randomValues(2, length*c.KVHeads*dim), randomValues(3, length*c.KVHeads*dim)})
 		for _, row := range []int{0, 70, segmentTokens - 1, segmentTokens, segmentTokens + 1, 2 * segmentTokens, length - 1} {
 			for head := range c.KVHeads {
 				for i := range a.sharing() {

@@ -5,11 +5,11 @@ import (
 	"github.com/gimbal/gimbal/internal/xslices"
 )
 
-// feedForward is the job of the gate and up products. SwiGLU and quantisation follow while the
+// fusedSwiGLU is the job of the gate and up products. SwiGLU and quantisation follow while the
 // results are still in the worker's cache.
-type feedForward struct {
+type fusedSwiGLU struct {
 	tier        kernel.Tier
-	layer       *layer
+	gate, up    *projection
 	src, hidden activations
 	spare       []gateBuffers // for each worker
 }
@@ -21,57 +21,63 @@ type gateBuffers struct {
 	gate, up [gateRows * maxChunkPanels * kernel.PanelRows]float32
 }
 
-func (f *feedForward) compute(pool *Pool, src activations, l *layer) activations {
-	f.tier, f.layer, f.src = pool.tier, l, src
-	f.hidden.resize(src.count, &l.down)
-	pool.run(f, l.gate.chunks())
+func (f *fusedSwiGLU) compute(pool *Pool, src activations, s *sublayer) activations {
+	f.tier, f.gate, f.up, f.src = pool.tier, &s.in.projections[0], &s.in.projections[1], src
+	f.hidden.resize(src.count, s.out.projections[0].matrix)
+	pool.run(f, f.gate.matrix.chunks())
 	return f.hidden
 }
 
-func (f *feedForward) run(chunk, worker int) {
-	gate, up := f.spare[worker].gate[:], f.spare[worker].up[:]
-	column := chunk * f.layer.gate.chunkRows()
-	width := min(f.layer.gate.chunkRows(), f.hidden.width-column)
+func (f *fusedSwiGLU) run(chunk, worker int) {
+	gates, ups := f.spare[worker].gate[:], f.spare[worker].up[:]
+	column := chunk * f.gate.matrix.chunkRows()
+	width := min(f.gate.matrix.chunkRows(), f.hidden.width-column)
 	for first := 0; first < f.src.count; first += gateRows {
 		src := f.src.slice(first, gateRows)
-		f.layer.gate.apply(f.tier, chunk, src, gate, width, false)
-		f.layer.up.apply(f.tier, chunk, src, up, width, false)
+		f.gate.matrix.apply(f.tier, chunk, src, gates, width, false)
+		f.up.matrix.apply(f.tier, chunk, src, ups, width, false)
 		for row := range src.count {
-			values := gate[row*width:][:width]
-			f.tier.SwiGLU(values, up[row*width:])
-			f.hidden.set(f.tier, first+row, column, values)
+			gate, up := gates[row*width:][:width], ups[row*width:]
+			if f.gate.bias != nil {
+				addTo(gate, f.gate.bias[column:][:width])
+				addTo(up, f.up.bias[column:][:width])
+			}
+			f.tier.SwiGLU(gate, up)
+			f.hidden.set(f.tier, first+row, column, gate)
 		}
 	}
 }
 
-// gating is the job of SwiGLU, in either direction, on a record.
-type gating struct {
-	tier    kernel.Tier
-	record  *record
-	hidden  []float32 // the result, or on the way back its gradient
-	reverse bool
+// swiGLU is the job of the activation alone, in either direction.
+type swiGLU struct {
+	tier             kernel.Tier
+	gate, up, hidden []float32
+	dHidden          []float32 // nil on the way forward
 }
 
-const gatingChunk = 1 << 14
+const swiGLUChunk = 1 << 14
 
-func (g *gating) forward(pool *Pool, r *record) []float32 {
-	g.tier, g.record, g.reverse, g.hidden = pool.tier, r, false, xslices.Resize(g.hidden, len(r.gate))
-	pool.run(g, ceilDiv(len(r.gate), gatingChunk))
+// forward takes gate and up, and leaves them as they are.
+func (g *swiGLU) forward(pool *Pool, projected [][]float32) []float32 {
+	g.hidden = xslices.Resize(g.hidden, len(projected[0]))
+	g.tier, g.gate, g.up, g.dHidden = pool.tier, projected[0], projected[1], nil
+	pool.run(g, ceilDiv(len(g.gate), swiGLUChunk))
 	return g.hidden
 }
 
-func (g *gating) backward(pool *Pool, r *record) {
-	g.record, g.reverse = r, true
-	pool.run(g, ceilDiv(len(r.gate), gatingChunk))
+// backward, given the gradient of the result, replaces gate and up by theirs.
+func (g *swiGLU) backward(pool *Pool, projected [][]float32, dHidden []float32) {
+	g.tier, g.gate, g.up, g.dHidden = pool.tier, projected[0], projected[1], dHidden
+	pool.run(g, ceilDiv(len(g.gate), swiGLUChunk))
 }
 
-func (g *gating) run(chunk, _ int) {
-	first, end := chunk*gatingChunk, min((chunk+1)*gatingChunk, len(g.hidden))
-	gate, up, hidden := g.record.gate[first:end], g.record.up[first:end], g.hidden[first:end]
-	if g.reverse {
-		g.tier.SwiGLUBackward(gate, up, hidden)
+func (g *swiGLU) run(chunk, _ int) {
+	first, end := chunk*swiGLUChunk, min((chunk+1)*swiGLUChunk, len(g.gate))
+	gate, up := g.gate[first:end], g.up[first:end]
+	if g.dHidden != nil {
+		g.tier.SwiGLUBackward(gate, up, g.dHidden[first:end])
 		return
 	}
-	copy(hidden, gate)
-	g.tier.SwiGLU(hidden, up)
+	copy(g.hidden[first:end], gate)
+	g.tier.SwiGLU(g.hidden[first:end], up)
 }

@@ -9,11 +9,9 @@ import (
 // cache while all the rows of a batch pass over them.
 const chunkBytes = 64 << 10
 
-// linear is a matrix and its bias, which may be nil.
+// linear is a matrix of weights.
 type linear struct {
 	kernel.Matrix
-	bias []float32
-	name string // in the shard, without ".weight" or ".bias"
 
 	transpose      *linear // see transposeOf
 	transposeFresh bool
@@ -38,14 +36,6 @@ func (l *linear) apply(tier kernel.Tier, chunk int, src activations, dst []float
 		Count: src.count, Src: src.values, Blocks: src.blocks, SrcStride: src.width,
 		Dst: dst, DstStride: stride, Add: add,
 	})
-	if l.bias == nil {
-		return
-	}
-	for row := range src.count {
-		for i, b := range l.bias[first:][:part.Rows()] {
-			dst[row*stride+i] += b
-		}
-	}
 }
 
 // activations are the rows that a matrix reads: blocks if it is quantised, and values if not.
@@ -117,52 +107,6 @@ func (p *product) run(chunk, _ int) {
 			return
 		}
 		chunk -= t.weights.chunks()
-	}
-}
-
-// rowsPerChunk is the share of a job that treats each row by itself.
-const rowsPerChunk = 16
-
-// intake is the job of turning rows of floats into a matrix's input, normalised or as they are.
-type intake struct {
-	activations
-	tier      kernel.Tier
-	src       []float32
-	epsilon   float64
-	normalise bool
-	spare     [][]float32 // a row for each worker
-}
-
-func (in *intake) normalised(pool *Pool, src []float32, epsilon float64, reader *linear) activations {
-	in.normalise, in.epsilon, in.spare = true, epsilon, xslices.Resize(in.spare, len(pool.workers))
-	return in.compute(pool, src, reader)
-}
-
-func (in *intake) unchanged(pool *Pool, src []float32, reader *linear) activations {
-	if !reader.Format().Quantised() {
-		return activations{values: src, count: len(src) / reader.Cols(), width: reader.Cols()}
-	}
-	in.normalise = false
-	return in.compute(pool, src, reader)
-}
-
-func (in *intake) compute(pool *Pool, src []float32, reader *linear) activations {
-	in.tier, in.src = pool.tier, src
-	in.resize(len(src)/reader.Cols(), reader)
-	pool.run(in, ceilDiv(in.count, rowsPerChunk))
-	in.src = nil
-	return in.activations
-}
-
-func (in *intake) run(chunk, worker int) {
-	for row := chunk * rowsPerChunk; row < min((chunk+1)*rowsPerChunk, in.count); row++ {
-		values := in.src[row*in.width:][:in.width]
-		if in.normalise {
-			in.spare[worker] = xslices.Resize(in.spare[worker], in.width)
-			in.tier.Normalise(in.spare[worker], values, in.epsilon)
-			values = in.spare[worker]
-		}
-		in.set(in.tier, row, 0, values)
 	}
 }
 

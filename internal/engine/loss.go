@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/kernel"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/xslices"
 )
 
@@ -41,17 +42,20 @@ func (t *Tape) Loss(x []float32, targets []int32, gradient []float32, grads Tens
 	return loss, err
 }
 
-// backwardHead goes from the logits' gradient to that of x, which it leaves in t.dNormed.
+// backwardHead follows applyHead, and goes from the logits' gradient to that of x, which it leaves in t.dNormed.
 func (t *Tape) backwardHead(x []float32, grads Tensors) {
-	s, w := t.stage, t.stage.weights
-	t.dNormed = xslices.Resize(t.dNormed, len(x))
-	if !s.config.TiedHead {
-		t.throughNorm(inHead, x, grads, flow{&w.head, t.loss.logits})
-		return
+	h, sites, gradient := &t.stage.head, t.stage.weights.head, t.loss.logits
+	t.dNormed, t.dMixed = xslices.Resize(t.dNormed, len(x)), xslices.Resize(t.dMixed, len(x))
+	back := func(s *site, input, dInput []float32) {
+		t.addGradients(s, func() []float32 { return input }, [][]float32{gradient}, grads)
+		h.local.multiplyTransposed(s, dInput, [][]float32{gradient})
+		gradient = dInput
 	}
-	t.dMixed = xslices.Resize(t.dMixed, len(x))
-	t.through(inHead, t.dMixed, grads, func() []float32 { return s.head.mixed }, flow{&w.embedding, t.loss.logits})
-	t.throughNorm(inHead, x, grads, flow{&w.headMix, t.dMixed})
+	if t.stage.config.TiedHead {
+		back(&sites[1], h.mixed, t.dMixed)
+	}
+	back(&sites[0], h.norm.dst, t.dNormed)
+	t.backwardNorm(x)
 }
 
 // EmbedBackward takes the gradient of what Stage.Embed made of the tokens.
@@ -61,7 +65,7 @@ func (t *Tape) EmbedBackward(tokens []int32, gradient []float32, grads Tensors) 
 		if err := errors.Join(s.checkEntry(gradient, len(tokens)), s.checkTokens(tokens, 0)); err != nil {
 			return err
 		}
-		if sum, wanted := grads[s.weights.embedding.name+".weight"]; wanted {
+		if sum, wanted := grads[model.Embedding]; wanted {
 			for i, token := range tokens {
 				addTo(sum.Row(int(token)), gradient[i*sum.Cols:][:sum.Cols])
 			}

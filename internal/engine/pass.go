@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/xslices"
 )
 
@@ -18,22 +19,29 @@ type token struct {
 
 // pass carries a batch through the layers. It owns the buffers, which grow and are then reused.
 type pass struct {
-	stage       *Stage
-	tokens      []token
-	intake      intake
-	product     product
-	attention   attention
-	feedForward feedForward
-	gating      gating
-	detour      detour
-	// unfused serves a batch with an adapter, which needs whole rows of the feed-forward network.
-	unfused record
+	stage    *Stage
+	tokens   []token
+	products Products
+	local    localProducts
+
+	norm      normaliser
+	bias      biasAdder
+	lora      lora
+	attention attention
+	swiGLU    swiGLU
+	fused     fusedSwiGLU
+
+	projected [][]float32  // the outputs of a sublayer's first site
+	stream    [1][]float32 // the output of its second
 }
 
 func (p *pass) init(s *Stage) {
-	p.stage = s
+	p.stage, p.local.stage, p.products = s, s, s.products
+	if p.products == nil {
+		p.products = &p.local
+	}
 	p.attention.init(s)
-	p.feedForward.spare = make([]gateBuffers, len(s.pool.workers))
+	p.fused.spare = make([]gateBuffers, len(s.pool.workers))
 }
 
 // place lists the tokens of a batch whose caches are pinned.
@@ -47,68 +55,82 @@ func (p *pass) place(batch []Span) {
 	}
 }
 
-func (p *pass) forward(batch []Span, x []float32) {
+func (p *pass) forward(batch []Span, x []float32) error {
 	p.place(batch)
-	width := p.stage.config.Width
+	width, sublayers := p.stage.config.Width, p.stage.weights.sublayers
 	for first := 0; first < len(p.tokens); first += passRows {
 		end := min(first+passRows, len(p.tokens))
 		p.plan(p.tokens[first:end])
-		for index := range p.stage.weights.layers {
-			p.runLayer(index, x[first*width:end*width])
+		for i := range sublayers {
+			if err := p.run(&sublayers[i], x[first*width:end*width]); err != nil {
+				return err
+			}
 		}
 	}
+	return nil
 }
 
 func (p *pass) plan(tokens []token) {
 	p.attention.plan(tokens)
-	p.detour.plan(tokens)
+	p.lora.plan(tokens)
 }
 
-func (p *pass) runLayer(index int, x []float32) {
-	p.project(index, x)
-	p.write(index, atOutput, p.attention.compute(index), x)
-	if len(p.detour.runs) > 0 {
-		p.write(index, atDown, p.widen(index, x, &p.unfused), x)
-		return
+// run adds a sublayer's result to the stream x.
+func (p *pass) run(s *sublayer, x []float32) error {
+	if s.kind == model.SwiGLU && p.stage.products == nil && len(p.lora.runs) == 0 {
+		p.runFused(s, x)
+		return nil
 	}
-	pool, l := p.stage.pool, &p.stage.weights.layers[index]
-	hidden := p.feedForward.compute(pool, p.intake.normalised(pool, x, p.stage.config.NormEps, &l.gate), l)
-	p.product.compute(pool, hidden, target{weights: &l.down, dst: x, add: true})
-}
-
-// project gives attention its queries, keys and values.
-func (p *pass) project(index int, x []float32) {
-	pool, l, a := p.stage.pool, &p.stage.weights.layers[index], &p.attention
-	p.product.compute(pool, p.intake.normalised(pool, x, p.stage.config.NormEps, &l.query),
-		target{weights: &l.query, dst: a.queries}, target{weights: &l.key, dst: a.keys}, target{weights: &l.value, dst: a.values})
-	p.detour.add(index, atQueries, x, a.queries, a.keys, a.values)
-}
-
-// widen returns the feed-forward network's hidden rows, and leaves its gate and up in r.
-func (p *pass) widen(index int, x []float32, r *record) []float32 {
-	pool, c, l := p.stage.pool, &p.stage.config, &p.stage.weights.layers[index]
-	r.gate, r.up = xslices.Resize(r.gate, len(x)/c.Width*c.FFN), xslices.Resize(r.up, len(x)/c.Width*c.FFN)
-	p.product.compute(pool, p.intake.normalised(pool, x, c.NormEps, &l.gate),
-		target{weights: &l.gate, dst: r.gate}, target{weights: &l.up, dst: r.up})
-	p.detour.add(index, atGate, x, r.gate, r.up)
-	return p.gating.forward(pool, r)
-}
-
-// write adds input to the stream, through the matrix at atOutput or atDown.
-func (p *pass) write(index, at int, input, x []float32) {
-	pool, weights := p.stage.pool, &p.stage.weights.layers[index].output
-	if at == atDown {
-		weights = &p.stage.weights.layers[index].down
+	if err := p.read(s.in, x, &p.projected); err != nil {
+		return err
 	}
-	p.product.compute(pool, p.intake.unchanged(pool, input, weights), target{weights: weights, dst: x, add: true})
-	p.detour.add(index, at, input, x)
+	return p.write(s.out, p.mix(s, p.projected), x)
 }
 
-// normalised returns the rows of x, each divided by its root mean square, in the memory of spare.
-func (s *Stage) normalised(spare, x []float32) []float32 {
-	spare = xslices.Resize(spare, len(x))
-	for at := 0; at < len(x); at += s.config.Width {
-		s.pool.tier.Normalise(spare[at:], x[at:at+s.config.Width], s.config.NormEps)
+// mix computes what lies between a sublayer's sites. Attention overwrites the projections.
+func (p *pass) mix(s *sublayer, projected [][]float32) []float32 {
+	switch s.kind {
+	case model.Attention:
+		return p.attention.compute(s.in, projected)
+	case model.SwiGLU:
+		return p.swiGLU.forward(p.stage.pool, projected)
 	}
-	return spare
+	panic("engine: unknown kind of sublayer")
+}
+
+// read takes the normalised stream through a site, into buffers that it resizes.
+func (p *pass) read(s *site, x []float32, buffers *[][]float32) error {
+	*buffers = xslices.Resize(*buffers, len(s.projections))
+	for i, buffer := range *buffers {
+		(*buffers)[i] = xslices.Resize(buffer, len(x)/s.Inputs*s.projections[i].outputs)
+	}
+	return p.project(s, p.norm.compute(p.stage, x), *buffers)
+}
+
+// write takes input through a site, and adds the result to the stream.
+func (p *pass) write(s *site, input, x []float32) error {
+	p.stream[0] = x
+	err := p.project(s, input, p.stream[:])
+	p.stream[0] = nil
+	return err
+}
+
+// project applies a site's matrices, biases and adapters.
+func (p *pass) project(s *site, input []float32, outputs [][]float32) error {
+	if err := p.products.Multiply(s.id, outputs, input, !s.Reads()); err != nil {
+		return err
+	}
+	for i, output := range outputs {
+		p.bias.compute(p.stage.pool, output, s.projections[i].bias)
+	}
+	p.lora.forward(s.id, input, outputs)
+	return nil
+}
+
+// runFused gives the same bits as the general path, without storing whole rows of gate and up.
+func (p *pass) runFused(s *sublayer, x []float32) {
+	pool, down := p.stage.pool, &s.out.projections[0]
+	input := p.local.quantiser.compute(pool, p.norm.compute(p.stage, x), s.in.projections[0].matrix)
+	p.local.product.compute(pool, p.fused.compute(pool, input, s), target{weights: down.matrix, dst: x, add: true})
+	p.bias.compute(pool, x, down.bias)
 }

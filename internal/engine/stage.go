@@ -26,57 +26,25 @@ type Stage struct {
 	pages  *pageStore
 	pool   *Pool
 	entry  bool
+	// products stands in for the layers' matrices, or is nil.
+	products Products
 
 	life    sync.RWMutex // read-locked while weights are in use, and before any other lock
 	weights *weights     // nil once closed
 
 	passMu sync.Mutex
 	pass   pass
+	input  []float32 // a copy of Forward's, if the products can fail
 
 	transposeMu    sync.Mutex
 	transposeSpare []float32
 
 	headMu sync.Mutex
 	head   struct {
-		intake  intake
-		product product
-		mixed   []float32
+		norm  normaliser
+		local localProducts
+		mixed []float32
 	}
-}
-
-// Open loads a shard, and checks each of its tensors against the model. It keeps no hold on the file.
-func Open(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
-	return newStage(c, layers, quant, pool, func(quant model.Quant) (*weights, error) {
-		return loadWeights(path, c, layers, quant, nil)
-	})
-}
-
-func newStage(c model.Config, layers model.Range, quant model.Quant, pool *Pool, load func(model.Quant) (*weights, error)) (*Stage, error) {
-	if pool.tierErr != nil {
-		return nil, pool.tierErr
-	}
-	if err := c.Validate(); err != nil {
-		return nil, err
-	}
-	if err := layers.Validate(c); err != nil {
-		return nil, err
-	}
-	quant, err := model.ParseQuant(string(quant))
-	if err != nil {
-		return nil, err
-	}
-	w, err := load(quant)
-	if err != nil {
-		return nil, err
-	}
-	s := &Stage{config: c, pool: pool, entry: layers.Entry(), weights: w}
-	s.setLayout(newPageLayout(c, layers, quant))
-	s.pass.init(s)
-	return s, nil
-}
-
-func (s *Stage) setLayout(layout pageLayout) {
-	s.layout, s.pages = layout, newPageStore(layout.pageBytes())
 }
 
 // Close waits for calls in progress, and frees the weights.
@@ -91,7 +59,8 @@ func (s *Stage) Close() {
 }
 
 // Forward runs the stage's layers over x in place. The rows of x are the spans' tokens, in order.
-// After an error, x and the caches are as they were.
+// After an error, x and the caches are as they were, except that a failed product leaves each cache
+// rolled back to its span's position. So the same call can be made again.
 func (s *Stage) Forward(batch []Span, x []float32) error {
 	s.life.RLock()
 	defer s.life.RUnlock()
@@ -109,8 +78,17 @@ func (s *Stage) Forward(batch []Span, x []float32) error {
 	defer unpinAll(batch)
 	s.pool.begin()
 	defer s.pool.end()
-	s.pass.forward(batch, x)
-	return nil
+	if s.products != nil {
+		s.input = append(s.input[:0], x...)
+	}
+	err := s.pass.forward(batch, x)
+	if err != nil {
+		copy(x, s.input)
+		for _, span := range batch {
+			span.Cache.(*pagedCache).setLength(span.Position)
+		}
+	}
+	return err
 }
 
 func (s *Stage) check(batch []Span, x []float32) error {
@@ -141,8 +119,9 @@ func (s *Stage) Embed(tokens []int32, x []float32) error {
 	if err := errors.Join(s.checkEntry(x, len(tokens)), s.checkTokens(tokens, 0)); err != nil {
 		return err
 	}
+	embedding := s.weights.matrices[model.Embedding]
 	for i, token := range tokens {
-		s.weights.embedding.Row(int(token), x[i*s.config.Width:])
+		embedding.Row(int(token), x[i*s.config.Width:])
 	}
 	return nil
 }
@@ -177,14 +156,14 @@ func (s *Stage) Logits(x []float32, logits []float32) error {
 }
 
 func (s *Stage) applyHead(x, logits []float32) {
-	h, w := &s.head, s.weights
-	if !s.config.TiedHead {
-		h.product.compute(s.pool, h.intake.normalised(s.pool, x, s.config.NormEps, &w.head), target{weights: &w.head, dst: logits})
-		return
+	h, sites := &s.head, s.weights.head
+	x = h.norm.compute(s, x)
+	if s.config.TiedHead {
+		h.mixed = xslices.Resize(h.mixed, len(x))
+		h.local.multiply(&sites[0], x, false, h.mixed)
+		x = h.mixed
 	}
-	h.mixed = xslices.Resize(h.mixed, len(x))
-	h.product.compute(s.pool, h.intake.normalised(s.pool, x, s.config.NormEps, &w.headMix), target{weights: &w.headMix, dst: h.mixed})
-	h.product.compute(s.pool, h.intake.unchanged(s.pool, h.mixed, &w.embedding), target{weights: &w.embedding, dst: logits})
+	h.local.multiply(&sites[len(sites)-1], x, false, logits)
 }
 
 func (s *Stage) checkEntry(x []float32, rows int) error {

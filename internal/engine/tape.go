@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/model"
@@ -13,11 +14,13 @@ import (
 // Tape runs a stage for training: Forward keeps what Backward needs. It reuses its memory, and
 // is for one goroutine at a time. A stage may have many tapes, and serve meanwhile.
 //
+// If a product fails, the states, gradients and sums that the call was given may hold anything.
+//
 // A method that takes grads adds to it the gradient of each weight that it names. Nil names none.
 type Tape struct {
 	stage    *Stage
 	pass     pass
-	layers   []record
+	records  []record // for each sublayer
 	recorded bool
 	adapter  *Adapter // or nil
 	// adapterGrads has the sums of its gradients, site by site.
@@ -25,22 +28,22 @@ type Tape struct {
 
 	attention attentionBackward
 	loss      crossEntropy
-	// input is a matrix's input, made again for its gradient. The others are gradients on their way back.
-	input, dNormed, dAttended, dMixed []float32
+	// Gradients on their way back: of the normalised stream, and of the input of a site that writes it.
+	dNormed, dMixed []float32
 }
 
-// record is what one layer keeps, a row for each token. Backward turns the projections into their gradients.
+// record is what one sublayer keeps, a row for each token. Backward turns the projections into their gradients.
 type record struct {
-	start, middle         []float32 // the stream before attention, and before the feed-forward network
-	queries, keys, values []float32 // before their norms and RoPE
-	attended              []float32
-	gate, up              []float32
-	narrow                [sitesPerLayer][]float32 // inside the adapter
+	stream    []float32   // as the sublayer found it
+	projected [][]float32 // before any norm or RoPE
+	attended  []float32   // attention's result, which would be dear to compute again
+	// Between the adapter's factors, at each site.
+	reducedIn, reducedOut []float32
 }
 
 // NewTape returns an empty tape.
 func (s *Stage) NewTape() *Tape {
-	t := &Tape{stage: s, layers: make([]record, s.layout.layers)}
+	t := &Tape{stage: s, records: make([]record, s.layout.layers*len(s.config.Layer()))}
 	t.pass.init(s)
 	return t
 }
@@ -54,7 +57,17 @@ func (a *Adapter) NewTape(sums []float32) *Tape {
 
 // TapeBytes is about what a token costs on a tape of so many layers.
 func TapeBytes(c model.Config, layers int) int64 {
-	return int64(4 * (layers + 2) * (2*c.Width + 2*c.FFN + 2*(c.Heads+c.KVHeads)*c.HeadDim))
+	values := 0
+	for _, s := range c.Layer() {
+		values += c.Width
+		for _, p := range s.In.Projections {
+			values += p.Outputs
+		}
+		if s.Kind == model.Attention {
+			values += s.Out.Inputs
+		}
+	}
+	return 4 * int64(layers+2) * int64(values)
 }
 
 // use runs a call's work while the weights cannot change, unless grads does not fit them.
@@ -91,50 +104,58 @@ func (t *Tape) Forward(x []float32, lengths []int) error {
 		t.pass.place(batch)
 		t.pass.plan(t.pass.tokens)
 		t.attention.plan(&t.pass.attention, lengths)
-		for index := range t.layers {
-			t.forwardLayer(index, x)
+		t.recorded = false
+		for i := range t.records {
+			if err := t.forward(&t.stage.weights.sublayers[i], &t.records[i], x); err != nil {
+				return err
+			}
 		}
 		t.recorded = true
 		return nil
 	})
 }
 
-func (t *Tape) forwardLayer(index int, x []float32) {
-	t.stage.letServe()
-	p, r, a := &t.pass, &t.layers[index], &t.pass.attention
-	keepNarrow := func(at int) { r.narrow[at] = append(r.narrow[at][:0], p.detour.narrow...) }
-
-	r.start = append(r.start[:0], x...)
-	p.project(index, x)
-	keepNarrow(atQueries)
-	r.queries, r.keys, r.values = append(r.queries[:0], a.queries...), append(r.keys[:0], a.keys...), append(r.values[:0], a.values...)
-	r.attended = append(r.attended[:0], a.compute(index)...)
-	p.write(index, atOutput, r.attended, x)
-	keepNarrow(atOutput)
-
-	r.middle = append(r.middle[:0], x...)
-	hidden := p.widen(index, x, r)
-	keepNarrow(atGate)
-	p.write(index, atDown, hidden, x)
-	keepNarrow(atDown)
+func (t *Tape) forward(s *sublayer, r *record, x []float32) error {
+	t.stage.yieldToServing()
+	p := &t.pass
+	r.stream = append(r.stream[:0], x...)
+	if err := p.read(s.in, x, &r.projected); err != nil {
+		return err
+	}
+	r.reducedIn = append(r.reducedIn[:0], p.lora.reduced...)
+	if s.kind == model.Attention {
+		p.projected = xslices.Resize(p.projected, len(r.projected))
+		for i, values := range r.projected {
+			p.projected[i] = append(p.projected[i][:0], values...)
+		}
+		r.attended = append(r.attended[:0], p.mix(s, p.projected)...)
+	}
+	err := p.write(s.out, t.mixed(s, r), x)
+	r.reducedOut = append(r.reducedOut[:0], p.lora.reduced...)
+	return err
 }
 
-// Inputs returns what a layer's matrices read in the last Forward: query, key and value; then output; then gate
-// and up; then down. They have a row for each token, and last until the tape is used again.
-func (t *Tape) Inputs(index int) [4]Dense {
-	c, pool, r := &t.stage.config, t.stage.pool, &t.layers[index]
-	t.input = append(append(t.input[:0], r.start...), r.middle...)
-	for row := range slices.Chunk(t.input, c.Width) {
-		pool.tier.Normalise(row, row, c.NormEps)
+// mixed returns the input of a recorded sublayer's second site.
+func (t *Tape) mixed(s *sublayer, r *record) []float32 {
+	if s.kind == model.Attention {
+		return r.attended
 	}
-	return [...]Dense{
-		AsRows(t.input[:len(r.start)], c.Width), AsRows(r.attended, c.Heads*c.HeadDim),
-		AsRows(t.input[len(r.start):], c.Width), AsRows(t.pass.gating.forward(pool, r), c.FFN),
-	}
+	return t.pass.mix(s, r.projected)
 }
 
-// letServe waits for a serving pass in progress, whose many small jobs would each wait behind one of a tape's large ones.
-func (s *Stage) letServe() {
+// Input returns what a site's matrices read in the last Forward. It has a row for each token, and lasts until the tape is used again.
+func (t *Tape) Input(id SiteID) Dense {
+	w := t.stage.weights
+	i := slices.IndexFunc(w.sublayers, func(s sublayer) bool { return s.in.id == id || s.out.id == id })
+	s, r := &w.sublayers[i], &t.records[i]
+	if s.in.id == id {
+		return AsRows(t.pass.norm.compute(t.stage, r.stream), s.in.Inputs)
+	}
+	return AsRows(t.mixed(s, r), s.out.Inputs)
+}
+
+// yieldToServing waits for a serving pass in progress, whose many small jobs would each wait behind one of a tape's large ones.
+func (s *Stage) yieldToServing() {
 	s.passMu.Lock()
 	defer s.passMu.Unlock()
 }
@@ -145,93 +166,75 @@ func (t *Tape) Backward(gradient []float32, grads Tensors) error {
 		if !t.recorded {
 			return errors.New("the tape holds nothing: each Backward needs a Forward before it")
 		}
-		if want := len(t.layers[0].start); len(gradient) != want {
+		if want := len(t.records[0].stream); len(gradient) != want {
 			return fmt.Errorf("the gradient has %d values, but the forward pass had %d", len(gradient), want)
 		}
 		t.recorded = false
 		t.dNormed = xslices.Resize(t.dNormed, len(gradient))
-		for index := len(t.layers) - 1; index >= 0; index-- {
-			t.backwardLayer(index, gradient, grads)
+		for i := range slices.Backward(t.records) {
+			if err := t.backward(&t.stage.weights.sublayers[i], &t.records[i], gradient, grads); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
 }
 
-func (t *Tape) backwardLayer(index int, dx []float32, grads Tensors) {
-	t.stage.letServe()
-	pool, l, r, gating := t.stage.pool, &t.stage.weights.layers[index], &t.layers[index], &t.pass.gating
-	first := index * sitesPerLayer
-
-	t.through(first+atDown, gating.hidden, grads, func() []float32 { return gating.forward(pool, r) }, flow{&l.down, dx})
-	gating.backward(pool, r)
-	t.throughNorm(first+atGate, r.middle, grads, flow{&l.gate, r.gate}, flow{&l.up, r.up})
-	addTo(dx, t.dNormed)
-
-	t.dAttended = xslices.Resize(t.dAttended, len(r.attended))
-	t.through(first+atOutput, t.dAttended, grads, func() []float32 { return r.attended }, flow{&l.output, dx})
-	t.attention.compute(l, r, t.dAttended, grads)
-	t.throughNorm(first+atQueries, r.start, grads, flow{&l.query, r.queries}, flow{&l.key, r.keys}, flow{&l.value, r.values})
-	addTo(dx, t.dNormed)
-}
-
-// inHead stands for the site of a matrix that no adapter changes.
-const inHead = -1
-
-// through goes back through a site's matrices, and sets dst to the gradient of their input, which may be in the same memory.
-func (t *Tape) through(site int, dst []float32, grads Tensors, makeInput func() []float32, flows ...flow) {
-	t.learn(grads, makeInput, flows...)
-	if t.adapter == nil || site == inHead {
-		t.carry(dst, flows...)
-		return
+// backward adds to dx, the gradient of the stream after a sublayer, what flows back through the sublayer.
+func (t *Tape) backward(s *sublayer, r *record, dx []float32, grads Tensors) error {
+	t.stage.yieldToServing()
+	t.dMixed = xslices.Resize(t.dMixed, len(dx)/s.in.Inputs*s.out.Inputs)
+	mixed := func() []float32 { return t.mixed(s, r) }
+	if err := t.backwardSite(s.out, mixed, r.reducedOut, t.dMixed, [][]float32{dx}, grads); err != nil {
+		return err
 	}
-	packed, narrow := &t.adapter.sites[site], t.layers[site/sitesPerLayer].narrow[site%sitesPerLayer]
-	t.pass.detour.learn(t.adapter, packed, t.adapterGrads[site], makeInput(), narrow, flows)
-	t.carry(dst, flows...)
-	t.pass.detour.carry(t.stage.pool, packed, dst)
-}
-
-// flow is a matrix and the gradient of its output.
-type flow struct {
-	weights  *linear
-	gradient []float32
-}
-
-// carry sets dst to the gradient of the input that the flows' matrices share.
-func (t *Tape) carry(dst []float32, flows ...flow) {
-	pool := t.stage.pool
-	for i, f := range flows {
-		transpose := t.stage.transposeOf(f.weights)
-		t.pass.product.compute(pool, t.pass.intake.unchanged(pool, f.gradient, transpose), target{weights: transpose, dst: dst, add: i > 0})
+	switch s.kind {
+	case model.Attention:
+		t.attention.compute(s.in, r.projected, t.dMixed, grads)
+	case model.SwiGLU:
+		t.pass.swiGLU.backward(t.stage.pool, r.projected, t.dMixed)
 	}
+	normed := func() []float32 { return t.pass.norm.compute(t.stage, r.stream) }
+	if err := t.backwardSite(s.in, normed, r.reducedIn, t.dNormed, r.projected, grads); err != nil {
+		return err
+	}
+	t.backwardNorm(r.stream)
+	addTo(dx, t.dNormed)
+	return nil
 }
 
-// learn adds the gradients of the flows' weights to grads. It makes their input only if one is wanted.
-func (t *Tape) learn(grads Tensors, makeInput func() []float32, flows ...flow) {
-	var input []float32
-	for _, f := range flows {
-		output := AsRows(f.gradient, f.weights.Rows())
-		if sum, wanted := grads[f.weights.name+".weight"]; wanted {
-			if input == nil {
-				input = makeInput()
-			}
-			t.stage.pool.MultiplyAdd(sum, output.T(), AsRows(input, f.weights.Cols()))
+// backwardSite sets dInput from the gradients of a site's outputs. It makes the input again only if some gradient needs it.
+func (t *Tape) backwardSite(s *site, makeInput func() []float32, reduced, dInput []float32, gradients [][]float32, grads Tensors) error {
+	if err := t.pass.products.MultiplyTransposed(s.id, dInput, gradients); err != nil {
+		return err
+	}
+	input := sync.OnceValue(makeInput)
+	t.addGradients(s, input, gradients, grads)
+	if a := t.adapter; a != nil {
+		t.pass.lora.backward(a, s.id, t.adapterGrads[a.index(s.id)], input(), reduced, dInput, gradients)
+	}
+	return nil
+}
+
+// addGradients adds those of a site's matrices and biases to grads.
+func (t *Tape) addGradients(s *site, input func() []float32, gradients [][]float32, grads Tensors) {
+	for i, p := range s.projections {
+		dOutput := AsRows(gradients[i], p.outputs)
+		if sum, wanted := grads[p.matrixName]; wanted {
+			t.stage.pool.MultiplyAdd(sum, dOutput.T(), AsRows(input(), sum.Cols))
 		}
-		if sum, wanted := grads[f.weights.name+".bias"]; wanted {
-			for row := range output.Rows {
-				addTo(sum.Values, output.Row(row))
+		if sum, wanted := grads[p.biasName]; wanted {
+			for row := range dOutput.Rows {
+				addTo(sum.Values, dOutput.Row(row))
 			}
 		}
 	}
 }
 
-// throughNorm goes back through matrices that read the normalised x, and leaves the gradient of x in t.dNormed.
-func (t *Tape) throughNorm(site int, x []float32, grads Tensors, flows ...flow) {
-	width, epsilon := t.stage.config.Width, t.stage.config.NormEps
-	t.through(site, t.dNormed, grads, func() []float32 {
-		t.input = t.stage.normalised(t.input, x)
-		return t.input
-	}, flows...)
-	for at := 0; at < len(x); at += width {
-		kernel.NormaliseBackward(t.dNormed[at:], x[at:at+width], epsilon)
+// backwardNorm turns t.dNormed from the gradient of the normalised x into that of x.
+func (t *Tape) backwardNorm(x []float32) {
+	c := &t.stage.config
+	for at := 0; at < len(x); at += c.Width {
+		kernel.NormaliseBackward(t.dNormed[at:], x[at:at+c.Width], c.NormEps)
 	}
 }

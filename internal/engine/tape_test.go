@@ -15,16 +15,16 @@ import (
 	"github.com/gimbal/gimbal/internal/testmodel"
 )
 
-// lesson is a training batch and, if tools/fixtures/gradients.py made it, PyTorch's results.
-type lesson struct {
+// example is a training batch and, if tools/fixtures/gradients.py made it, PyTorch's results.
+type example struct {
 	Tokens, Targets []int32
 	Lengths         []int
 	Loss            float64
 	Tensors         map[string]struct{ Lengths, Products []float32 }
 }
 
-func oddLesson() lesson {
-	l := lesson{Lengths: []int{passRows - 20, 0, 1, 50}}
+func oddBatch() example {
+	l := example{Lengths: []int{passRows - 20, 0, 1, 50}}
 	for i := range int32(passRows + 31) {
 		l.Tokens, l.Targets = append(l.Tokens, i*i%301), append(l.Targets, i*7%302-1)
 	}
@@ -37,8 +37,8 @@ func tensorsOf(tb testing.TB, s *Stage) Tensors {
 	return tensors
 }
 
-// learn takes a lesson round the ring and back, and returns the loss and each stage's gradients.
-func (r *ring) learn(tb testing.TB, l lesson) (float64, []Tensors) {
+// learn takes an example round the ring and back, and returns the loss and each stage's gradients.
+func (r *ring) learn(tb testing.TB, l example) (float64, []Tensors) {
 	d := r.config.Width
 	x, tapes, grads := make([]float32, len(l.Tokens)*d), []*Tape{}, []Tensors{}
 	must(tb, r.stages[0].Embed(l.Tokens, x))
@@ -108,7 +108,7 @@ func TestGradientsMatchPyTorch(t *testing.T) {
 		for _, name := range testmodel.Names() {
 			data, err := os.ReadFile("testdata/gradients-" + name + ".json")
 			must(t, err)
-			var want lesson
+			var want example
 			must(t, json.Unmarshal(data, &want))
 			for _, quant := range quants {
 				t.Run(name+"-"+string(quant), func(t *testing.T) {
@@ -119,7 +119,7 @@ func TestGradientsMatchPyTorch(t *testing.T) {
 	})
 }
 
-func compareGradients(t *testing.T, r *ring, want lesson, limit float64) {
+func compareGradients(t *testing.T, r *ring, want example, limit float64) {
 	loss, grads := r.learn(t, want)
 	if !(math.Abs(loss/want.Loss-1) < limit/20) {
 		t.Errorf("the loss is %g, want %g", loss, want.Loss)
@@ -145,7 +145,7 @@ func compareGradients(t *testing.T, r *ring, want lesson, limit float64) {
 
 // A step along each gradient changes the loss as that gradient says, in a model with every option at once.
 func TestGradientsPredictTheLoss(t *testing.T) {
-	stage, l := randomStage(t, oddConfig(), model.F32, newPool(t, 1)), oddLesson()
+	stage, l := randomStage(t, oddConfig(), model.F32, newPool(t, 1)), oddBatch()
 	_, grads := alone(stage).learn(t, l)
 	tape, x := stage.NewTape(), make([]float32, len(l.Tokens)*stage.config.Width)
 	for name, weights := range tensorsOf(t, stage) {
@@ -175,7 +175,7 @@ func TestGradientsPredictTheLoss(t *testing.T) {
 
 func TestTapeComputesWhatServingDoes(t *testing.T) {
 	for _, quant := range allQuants {
-		stage, l := randomStage(t, oddConfig(), quant, newPool(t, 3)), oddLesson()
+		stage, l := randomStage(t, oddConfig(), quant, newPool(t, 3)), oddBatch()
 		want := randomValues(1, len(l.Tokens)*stage.config.Width)
 		got := slices.Clone(want)
 		var batch []Span
@@ -190,13 +190,13 @@ func TestTapeComputesWhatServingDoes(t *testing.T) {
 
 // The stage made in memory has gone backwards with other weights, and has other threads.
 func TestAStageMadeInMemoryLearnsTheSame(t *testing.T) {
-	c, l := oddConfig(), oddLesson()
+	c, l := oddConfig(), oddBatch()
 	for _, quant := range []model.Quant{model.F32, model.F16} {
 		opened := randomStage(t, c, quant, newPool(t, 1))
 		made, err := New(c, model.Range{End: c.Layers}, quant, newPool(t, 3))
 		must(t, err)
 		t.Cleanup(made.Close)
-		if loss, _ := alone(made).learn(t, lesson{Tokens: []int32{1}, Targets: []int32{2}, Lengths: []int{1}}); math.Abs(loss-math.Log(301)) > 1e-6 {
+		if loss, _ := alone(made).learn(t, example{Tokens: []int32{1}, Targets: []int32{2}, Lengths: []int{1}}); math.Abs(loss-math.Log(301)) > 1e-6 {
 			t.Errorf("zero weights give a loss of %g", loss)
 		}
 		must(t, made.SetTensors(tensorsOf(t, opened)))
@@ -211,7 +211,7 @@ func TestAStageMadeInMemoryLearnsTheSame(t *testing.T) {
 // With the same weights in f32, only the rounding of activations, gradients and the cache sets the two apart.
 func TestQ4AgreesWithItsWeightsInF32(t *testing.T) {
 	eachTier(t, func(t *testing.T, pool *Pool) {
-		c, l := oddConfig(), lesson{Tokens: []int32{1, 5, 300, 7, 7}, Targets: []int32{5, 300, 7, 7, 9}, Lengths: []int{5}}
+		c, l := oddConfig(), example{Tokens: []int32{1, 5, 300, 7, 7}, Targets: []int32{5, 300, 7, 7, 9}, Lengths: []int{5}}
 		small := randomStage(t, c, model.Q4_0, pool)
 		exact, err := New(c, model.Range{End: c.Layers}, model.F32, pool)
 		must(t, err)

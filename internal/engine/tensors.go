@@ -1,10 +1,6 @@
 package engine
 
-import (
-	"fmt"
-
-	"github.com/gimbal/gimbal/internal/model"
-)
+import "fmt"
 
 // Tensors holds weights, or their gradients, under the names that a shard gives them. A matrix
 // is [out, in], and a vector is one row. Norms whose scales are folded away have no entry.
@@ -17,16 +13,6 @@ func (t Tensors) Zeros() Tensors {
 		zeros[name] = NewDense(d.Rows, d.Cols)
 	}
 	return zeros
-}
-
-// New returns a stage that needs no shard. Its weights are zero until SetTensors.
-func New(c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
-	return newStage(c, layers, quant, pool, func(quant model.Quant) (w *weights, err error) {
-		l := loader{quant: quant, blank: true}
-		w = l.read(c, layers)
-		w.memory, err = l.pack()
-		return w, err
-	})
 }
 
 // Tensors returns a copy of every weight.

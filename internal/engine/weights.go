@@ -1,13 +1,6 @@
 package engine
 
 import (
-	"errors"
-	"fmt"
-	"maps"
-	"os"
-	"slices"
-	"strings"
-
 	"github.com/edsrzf/mmap-go"
 
 	"github.com/gimbal/gimbal/internal/gguf"
@@ -17,223 +10,123 @@ import (
 
 // weights is a shard, repacked for the kernels.
 type weights struct {
-	layers []layer
-	// The entry has the embedding, and either a head of its own or the mix that ties it.
-	embedding, head, headMix linear
-	memory                   mmap.MMap // holds every matrix
-	// The same weights by name, for training.
+	memory mmap.MMap // holds every matrix
+	// By their names in the shard.
 	matrices map[string]*linear
 	vectors  map[string][]float32
+
+	// The same weights, arranged as the model describes them.
+	sites     [][]site   // of each layer
+	sublayers []sublayer // of all the layers, in order
+	head      []site     // in the entry: its own matrix, or the mix and then the embedding
 }
 
-type layer struct {
-	query, key, value, output linear
-	gate, up, down            linear
-	queryNorm, keyNorm        []float32
+type sublayer struct {
+	kind    model.Kind
+	in, out *site
+}
+
+type site struct {
+	model.Site
+	id          SiteID // unset in the head
+	projections []projection
+}
+
+type projection struct {
+	matrix         *linear // nil if the stage's products are computed elsewhere
+	outputs        int
+	bias, headNorm []float32 // or nil
+	// The names of those tensors, under which their gradients go.
+	matrixName, biasName, headNormName string
 }
 
 func (w *weights) free() { release(w.memory) }
 
-// loadWeights packs a shard's matrices, less those that skip names. It may be nil.
-func loadWeights(path string, c model.Config, layers model.Range, quant model.Quant, skip func(name string) bool) (w *weights, err error) {
-	err = readShard(path, c, layers, quant, func(l *loader, _ map[string]gguf.Tensor) error {
-		if w = l.weights; skip != nil {
-			l.matrices = slices.DeleteFunc(l.matrices, func(m pendingMatrix) bool { return skip(m.src.Name) })
-			maps.DeleteFunc(w.matrices, func(name string, _ *linear) bool { return skip(name) })
+var formats = map[gguf.Type]kernel.Format{gguf.F32: kernel.F32, gguf.F16: kernel.F16, gguf.Q8_0: kernel.Q8, gguf.Q4_0: kernel.Q4}
+
+// loadWeights takes a part of a checked shard's tensors. Without a file, every weight is zero.
+func loadWeights(c model.Config, layers model.Range, quant model.Quant, keep part, file map[string]gguf.Tensor) (*weights, error) {
+	w := &weights{matrices: map[string]*linear{}, vectors: map[string][]float32{}}
+	var matrices []gguf.Tensor
+	for _, t := range c.ShardTensors(layers) {
+		stored, found := file[t.Name]
+		if !found {
+			stored.Info = t.Info(quant)
 		}
-		w.memory, err = l.pack()
-		return err
-	})
-	return w, err
-}
-
-// readShard checks each of a shard's tensors against the model, and lends them to use.
-func readShard(path string, c model.Config, layers model.Range, quant model.Quant, use func(*loader, map[string]gguf.Tensor) error) error {
-	data, err := mapFile(path)
-	if err != nil {
-		return fmt.Errorf("shard %s: %w", path, err)
+		switch {
+		case !keep.has(t):
+		case t.Role == model.Matrix:
+			matrices = append(matrices, stored)
+		case t.Role == model.Vector:
+			w.vectors[t.Name] = floats(stored)
+		}
 	}
-	defer func() { _ = data.Unmap() }()
-	file, err := gguf.Parse(data)
-	if err != nil {
-		return fmt.Errorf("shard %s: %w: fetch or publish it again", path, err)
-	}
-	l := loader{unread: maps.Clone(file.Tensors), quant: quant}
-	if l.read(c, layers); l.err != nil {
-		return fmt.Errorf("shard %s: %w: it is not the %s shard of this model's layers %d to %d", path, l.err, quant, layers.First, layers.End-1)
-	}
-	return use(&l, file.Tensors)
-}
-
-func mapFile(path string) (mmap.MMap, error) {
-	f, err := os.Open(path)
-	if err != nil {
+	if err := w.pack(matrices); err != nil {
 		return nil, err
 	}
-	defer func() { _ = f.Close() }()
-	if info, err := f.Stat(); err == nil && info.Size() == 0 {
-		return nil, errors.New("the file is empty: fetch or publish it again")
+	for index := keep.layers.First; index < keep.layers.End; index++ {
+		w.addLayer(c.Layer(), index)
 	}
-	return mmap.Map(f, mmap.RDONLY, 0)
+	if keep.ends {
+		w.addHead(c)
+	}
+	return w, nil
 }
 
-// loader takes tensors from a file as the model calls for them, and keeps the first error.
-type loader struct {
-	unread   map[string]gguf.Tensor
-	quant    model.Quant
-	blank    bool // there is no file, and every weight is zero
-	weights  *weights
-	matrices []pendingMatrix
-	err      error
-}
-
-// pendingMatrix is checked but not yet packed.
-type pendingMatrix struct {
-	dst    *kernel.Matrix
-	src    gguf.Tensor
-	format kernel.Format
-}
-
-func (l *loader) read(c model.Config, layers model.Range) *weights {
-	w := &weights{layers: make([]layer, layers.Len()), matrices: map[string]*linear{}, vectors: map[string][]float32{}}
-	l.weights = w
-	for i := range w.layers {
-		l.layer(&w.layers[i], fmt.Sprintf("blk.%d.", i), c)
-	}
-	if layers.Entry() {
-		l.linear(&w.embedding, "token_embd", c.Vocab, c.Width, false)
-		if c.TiedHead {
-			l.matrix(&w.headMix, "gimbal.head_mix", c.Width, c.Width, floatFormat(l.quant))
-		} else {
-			l.linear(&w.head, "output", c.Vocab, c.Width, false)
-		}
-	} else if l.unread["token_embd.weight"].Rows == 1 {
-		delete(l.unread, "token_embd.weight") // a stand-in, which llama.cpp requires
-	}
-	l.unitNorm("output_norm.weight", c.Width)
-	if c.RopeScaling != nil {
-		l.floats("rope_freqs.weight", c.HeadDim/2) // for llama.cpp: here the config gives the frequencies
-	}
-	if len(l.unread) > 0 {
-		l.fail("tensor %q has no place in the model", slices.Min(slices.Collect(maps.Keys(l.unread))))
-	}
-	return w
-}
-
-func (l *loader) layer(dst *layer, prefix string, c model.Config) {
-	l.unitNorm(prefix+"attn_norm.weight", c.Width)
-	l.linear(&dst.query, prefix+"attn_q", c.Heads*c.HeadDim, c.Width, c.QKVBias)
-	l.linear(&dst.key, prefix+"attn_k", c.KVHeads*c.HeadDim, c.Width, c.QKVBias)
-	l.linear(&dst.value, prefix+"attn_v", c.KVHeads*c.HeadDim, c.Width, c.QKVBias)
-	l.linear(&dst.output, prefix+"attn_output", c.Width, c.Heads*c.HeadDim, c.OutBias)
-	if c.QKNorm {
-		dst.queryNorm = l.vector(prefix+"attn_q_norm.weight", c.HeadDim)
-		dst.keyNorm = l.vector(prefix+"attn_k_norm.weight", c.HeadDim)
-	}
-	l.unitNorm(prefix+"ffn_norm.weight", c.Width)
-	l.linear(&dst.gate, prefix+"ffn_gate", c.FFN, c.Width, c.MLPBias)
-	l.linear(&dst.up, prefix+"ffn_up", c.FFN, c.Width, c.MLPBias)
-	l.linear(&dst.down, prefix+"ffn_down", c.Width, c.FFN, c.MLPBias)
-}
-
-func (l *loader) linear(dst *linear, name string, rows, cols int, bias bool) {
-	l.matrix(dst, name, rows, cols, l.format(name, cols))
-	if bias {
-		dst.bias = l.vector(name+".bias", rows)
-	}
-}
-
-// format is the one in which a matrix must come. A q4_0 shard may keep any of them in q8_0.
-func (l *loader) format(name string, cols int) kernel.Format {
-	switch {
-	case l.quant != model.Q8_0 && l.quant != model.Q4_0, cols%kernel.BlockSize != 0:
-		return floatFormat(l.quant)
-	case l.quant == model.Q8_0, l.unread[name+".weight"].Type == gguf.Q8_0:
-		return kernel.Q8
-	case l.blank && !strings.HasPrefix(name, "blk."): // as publishing keeps the embedding and the head
-		return kernel.Q8
-	default:
-		return kernel.Q4
-	}
-}
-
-func (l *loader) matrix(dst *linear, name string, rows, cols int, format kernel.Format) {
-	types := [...]gguf.Type{kernel.F32: gguf.F32, kernel.F16: gguf.F16, kernel.Q8: gguf.Q8_0, kernel.Q4: gguf.Q4_0}
-	src := l.take(gguf.Info{Name: name + ".weight", Type: types[format], Rows: rows, Cols: cols})
-	dst.name, l.weights.matrices[name+".weight"] = name, dst
-	l.matrices = append(l.matrices, pendingMatrix{&dst.Matrix, src, format})
-}
-
-// vector reads a weight that training may change.
-func (l *loader) vector(name string, n int) []float32 {
-	values := make([]float32, n)
-	copy(values, l.floats(name, n))
-	l.weights.vectors[name] = values
+// floats decodes a vector, which is zeros if it has no data.
+func floats(t gguf.Tensor) []float32 {
+	values := make([]float32, t.Cols)
+	gguf.F32.Decode(values[:len(t.Data)/4], t.Data)
 	return values
 }
 
-func (l *loader) floats(name string, n int) []float32 {
-	data := l.take(gguf.Info{Name: name, Type: gguf.F32, Rows: 1, Cols: n}).Data
-	values := make([]float32, len(data)/4)
-	gguf.F32.Decode(values, data)
-	return values
-}
-
-// unitNorm checks a scale that the engine never applies, since publishing folds it into the matrices.
-func (l *loader) unitNorm(name string, n int) {
-	if slices.ContainsFunc(l.floats(name, n), func(scale float32) bool { return scale != 1 }) {
-		l.fail("tensor %q has scales other than 1", name)
-	}
-}
-
-func (l *loader) take(want gguf.Info) gguf.Tensor {
-	t, ok := l.unread[want.Name]
-	delete(l.unread, want.Name)
-	switch {
-	case l.blank:
-		return gguf.Tensor{Info: want}
-	case !ok:
-		l.fail("tensor %q is missing", want.Name)
-	case t.Info != want:
-		l.fail("tensor %q is %d x %d in %v, not %d x %d in %v", want.Name, t.Rows, t.Cols, t.Type, want.Rows, want.Cols, want.Type)
-	default:
-		return t
-	}
-	return gguf.Tensor{}
-}
-
-func (l *loader) fail(format string, args ...any) {
-	if l.err == nil {
-		l.err = fmt.Errorf(format, args...)
-	}
-}
-
-// pack lays the matrices out in the order in which a token reads them.
-func (l *loader) pack() (mmap.MMap, error) {
+// pack lays the matrices out one after another.
+func (w *weights) pack(matrices []gguf.Tensor) (err error) {
 	size := 0
-	for _, m := range l.matrices {
-		size += m.format.PackedBytes(m.src.Rows, m.src.Cols)
+	for _, m := range matrices {
+		size += formats[m.Type].PackedBytes(m.Rows, m.Cols)
 	}
-	memory, err := reserve(size, "the weights")
-	if err != nil {
-		return nil, err
+	if size == 0 {
+		return nil
 	}
-	preferHugePages(memory)
-	rest := memory
-	for _, m := range l.matrices {
-		*m.dst = kernel.NewMatrix(m.format, m.src.Rows, m.src.Cols, rest)
-		rest = rest[m.format.PackedBytes(m.src.Rows, m.src.Cols):]
-		for r := 0; r < m.src.Rows && !l.blank; r++ {
-			m.dst.SetRow(r, m.src.Data[r*m.format.RowBytes(m.src.Cols):])
+	if w.memory, err = reserve(size, "the weights"); err != nil {
+		return err
+	}
+	preferHugePages(w.memory)
+	rest := w.memory
+	for _, m := range matrices {
+		format := formats[m.Type]
+		packed := &linear{Matrix: kernel.NewMatrix(format, m.Rows, m.Cols, rest)}
+		w.matrices[m.Name], rest = packed, rest[format.PackedBytes(m.Rows, m.Cols):]
+		for r := 0; r < m.Rows && m.Data != nil; r++ {
+			packed.SetRow(r, m.Data[r*format.RowBytes(m.Cols):])
 		}
-		dropPages(m.src.Data)
+		dropPages(m.Data)
 	}
-	return memory, nil
+	return nil
 }
 
-// LayerOf returns the number, within its shard, of the layer that a tensor belongs to, or -1.
-func LayerOf(name string) int {
-	layer := -1
-	_, _ = fmt.Sscanf(name, "blk.%d.", &layer) // Any other name leaves it.
-	return layer
+// addLayer appends the layer that has an index in the shard.
+func (w *weights) addLayer(layer model.Layer, index int) {
+	var sites []site
+	for number, described := range layer.Sites() {
+		s := site{Site: described, id: SiteID{Layer: len(w.sites), Site: number}}
+		for _, p := range described.Projections {
+			matrix, bias := model.LayerTensor(index, p.Name+".weight"), model.LayerTensor(index, p.Name+".bias")
+			headNorm := model.LayerTensor(index, p.HeadNorm+".weight")
+			s.projections = append(s.projections, projection{w.matrices[matrix], p.Outputs, w.vectors[bias], w.vectors[headNorm], matrix, bias, headNorm})
+		}
+		sites = append(sites, s)
+	}
+	w.sites = append(w.sites, sites)
+	for i, s := range layer {
+		w.sublayers = append(w.sublayers, sublayer{s.Kind, &sites[2*i], &sites[2*i+1]})
+	}
+}
+
+func (w *weights) addHead(c model.Config) {
+	for _, name := range c.HeadMatrices() {
+		m := w.matrices[name]
+		w.head = append(w.head, site{projections: []projection{{matrix: m, outputs: m.Rows(), matrixName: name}}})
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 // The operations and their order are those that llama.cpp uses for these models, since its back ends look for them
@@ -15,16 +16,24 @@ func (p *part) buildLayers(g *program, x tensor) tensor {
 	a, rows, epsilon := g.arena, g.shape.rows, float32(p.config.NormEps)
 	p.positions, p.cells, p.mask = g.input(typeI32, rows, 1), g.input(typeI64, rows, 1), g.input(gguf.F16, g.shape.cells, rows)
 	for _, l := range p.layers {
-		x = ggml.Add(a, l.linear(a, "attn_output", p.attend(g, l, ggml.RMSNorm(a, x, epsilon))), x)
-		normalised := ggml.RMSNorm(a, x, epsilon)
-		x = ggml.Add(a, l.linear(a, "ffn_down", ggml.SwiGLU(a, l.linear(a, "ffn_gate", normalised), l.linear(a, "ffn_up", normalised))), x)
+		for _, s := range p.config.Layer() {
+			normalised, in := ggml.RMSNorm(a, x, epsilon), s.In.Projections
+			var mixed tensor
+			switch s.Kind {
+			case model.Attention:
+				mixed = p.attend(g, l, in, normalised)
+			case model.SwiGLU:
+				mixed = ggml.SwiGLU(a, l.linear(a, in[0], normalised), l.linear(a, in[1], normalised))
+			}
+			x = ggml.Add(a, l.linear(a, s.Out.Projections[0], mixed), x)
+		}
 	}
 	return x
 }
 
-func (p *part) attend(g *program, l layer, x tensor) tensor {
+func (p *part) attend(g *program, l layer, in []model.Projection, x tensor) tensor {
 	a, c, rows := g.arena, p.config, g.shape.rows
-	queries, keys, values := p.turned(g, l, "attn_q", c.Heads, x), p.turned(g, l, "attn_k", c.KVHeads, x), l.linear(a, "attn_v", x)
+	queries, keys, values := p.rotated(g, l, in[0], x), p.rotated(g, l, in[1], x), l.linear(a, in[2], x)
 	width := c.KVHeads * c.HeadDim
 	// Attention reads the cache, and not these results. Only the graph's order makes it wait for them.
 	for _, t := range []tensor{
@@ -44,12 +53,12 @@ func (p *part) attend(g *program, l layer, x tensor) tensor {
 	return ggml.Reshape2(a, attended, c.Heads*c.HeadDim, rows)
 }
 
-// turned gives the queries or the keys, a head at a time, after RoPE.
-func (p *part) turned(g *program, l layer, name string, heads int, x tensor) tensor {
+// rotated gives the queries or the keys, a head at a time, after RoPE.
+func (p *part) rotated(g *program, l layer, projection model.Projection, x tensor) tensor {
 	a, c := g.arena, p.config
-	x = ggml.Reshape3(a, l.linear(a, name, x), c.HeadDim, heads, g.shape.rows)
-	if c.QKNorm {
-		x = ggml.Mul(a, ggml.RMSNorm(a, x, float32(c.NormEps)), l.weights[name+"_norm.weight"])
+	x = ggml.Reshape3(a, l.linear(a, projection, x), c.HeadDim, projection.Outputs/c.HeadDim, g.shape.rows)
+	if projection.HeadNorm != "" {
+		x = ggml.Mul(a, ggml.RMSNorm(a, x, float32(c.NormEps)), l.weights[projection.HeadNorm+".weight"])
 	}
 	mode := int32(ropeAdjacent)
 	if c.RopeHalves() {
@@ -67,9 +76,9 @@ func (p *part) buildHead(g *program, x tensor) tensor {
 	return x
 }
 
-func (l layer) linear(a arena, name string, x tensor) tensor {
-	x = product(a, l.weights[name+".weight"], x)
-	if bias := l.weights[name+".bias"]; bias != 0 {
+func (l layer) linear(a arena, p model.Projection, x tensor) tensor {
+	x = product(a, l.weights[p.Name+".weight"], x)
+	if bias := l.weights[p.Name+".bias"]; bias != 0 {
 		x = ggml.Add(a, x, bias)
 	}
 	return x

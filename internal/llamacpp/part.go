@@ -4,7 +4,6 @@ package llamacpp
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -88,7 +87,7 @@ func (p *part) loadWeights(on backend, tensors map[string]gguf.Tensor, firstLaye
 	names := slices.Sorted(maps.Keys(tensors))
 	for i := range p.layers {
 		p.layers[i].weights = map[string]tensor{}
-		prefix := fmt.Sprintf("blk.%d.", firstLayer+i)
+		prefix := model.LayerTensor(firstLayer+i, "")
 		for _, name := range names {
 			if short, ok := strings.CutPrefix(name, prefix); ok {
 				p.layers[i].weights[short] = add(name)
@@ -96,10 +95,10 @@ func (p *part) loadWeights(on backend, tensors map[string]gguf.Tensor, firstLaye
 		}
 	}
 	if p.config.RopeScaling != nil {
-		p.divisors = add("rope_freqs.weight")
+		p.divisors = add(model.RopeDivisors)
 	}
 	if head {
-		for _, name := range headTensors(p.config) {
+		for _, name := range p.config.HeadMatrices() {
 			p.head = append(p.head, add(name))
 		}
 	}

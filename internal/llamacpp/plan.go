@@ -43,15 +43,15 @@ func costsOf(shard Shard) (costs, error) {
 	}
 	err := engine.ReadShard(shard.Path, c, shard.Layers, shard.Quant, func(tensors map[string]gguf.Tensor) error {
 		sizes := make([]int64, bytes.layers)
-		for name, t := range tensors {
-			if layer := engine.LayerOf(name); layer >= 0 {
-				sizes[layer] += t.Size()
+		for _, t := range c.ShardTensors(shard.Layers) {
+			if t.Layer >= 0 {
+				sizes[t.Layer] += tensors[t.Name].Size()
 			}
 		}
 		bytes.layer = slices.Max(sizes)
 		if shard.Layers.Entry() {
 			bytes.head = 4 * headRows * int64(c.Vocab)
-			for _, name := range headTensors(c) {
+			for _, name := range c.HeadMatrices() {
 				bytes.head += tensors[name].Size()
 			}
 		}
@@ -65,14 +65,6 @@ func cacheType(quant model.Quant) gguf.Type {
 		return gguf.F32
 	}
 	return gguf.F16
-}
-
-// headTensors lists the matrices that follow the final norm, in order.
-func headTensors(c model.Config) []string {
-	if c.TiedHead {
-		return []string{"gimbal.head_mix.weight", "token_embd.weight"}
-	}
-	return []string{"output.weight"}
 }
 
 func (c costs) perToken(layers int) int64 {

@@ -7,7 +7,7 @@ import (
 	"os"
 )
 
-// Checkpoint is an open model. Its weights have transformers' names and order, whatever the file's.
+// Checkpoint is an open model. Whatever the file, its tensors have llama.cpp's names, and their rows are in transformers' order.
 type Checkpoint struct {
 	Config Config
 	// Quantised names the lossy formats that its weights are stored in, if any.
@@ -36,15 +36,15 @@ func (c *Checkpoint) Close() error {
 	return errors.Join(errs...)
 }
 
-// Read fills dst from one of Config.Weights, starting at a row-major offset, and refuses numbers
+// Read fills dst from one of Config.Tensors, starting at a row-major offset, and refuses numbers
 // that are not finite. It is safe for concurrent use.
 func (c *Checkpoint) Read(name string, offset int64, dst []float32) error {
 	t, found := c.tensors[name]
-	if !found || offset < 0 || offset > (Weight{name, t.shape}).Len()-int64(len(dst)) {
+	if !found || offset < 0 || offset > (Weight{Shape: t.shape}).Len()-int64(len(dst)) {
 		return fmt.Errorf("the model has no tensor %s with %d elements from %d on", name, len(dst), offset)
 	}
 	if err := t.read(offset, dst); err != nil {
-		return fmt.Errorf("tensor %s: %w", name, err)
+		return fmt.Errorf("tensor %s: %w", t.name, err)
 	}
 	return nil
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/gimbal/gimbal/internal/testmodel"
 )
 
+const headName = "lm_head.weight"
+
 type tensors = []testmodel.Tensor
 
 func must(t testing.TB, err error) {
@@ -70,11 +72,11 @@ func TestRead(t *testing.T) {
 	}
 	for _, tensor := range testmodel.Tensors(1) {
 		got := make([]float32, len(tensor.Values)-3)
-		must(t, c.Read(tensor.Name, 3, got))
+		must(t, c.Read(tensor.Parts[0].Name, 3, got))
 		if !slices.Equal(got, tensor.Values[3:]) {
 			t.Errorf("%s differs", tensor.Name)
 		}
-		if c.Read(tensor.Name, 4, got) == nil || c.Read(tensor.Name, -1, got) == nil || c.Read("absent", 0, got) == nil {
+		if c.Read(tensor.Parts[0].Name, 4, got) == nil || c.Read(tensor.Parts[0].Name, -1, got) == nil || c.Read("absent", 0, got) == nil {
 			t.Errorf("a read outside %s succeeded", tensor.Name)
 		}
 	}
@@ -83,7 +85,7 @@ func TestRead(t *testing.T) {
 func TestTensorRefusals(t *testing.T) {
 	const name = "model.layers.5.mlp.up_proj.weight"
 	wantRefusal(t, folder(t, without(name)), name+" is missing")
-	wantRefusal(t, folder(t, without(model.Head)), "lm_head.weight is missing")
+	wantRefusal(t, folder(t, without(headName)), "lm_head.weight is missing")
 	wantRefusal(t, folder(t, append(without(name), scalar(name))), "shape [1], but config.json implies [128 64]")
 	wantRefusal(t, folder(t, append(testmodel.Tensors(1), scalar("lm_head.bias"))), `"lm_head.bias" is no part`)
 	wantRefusal(t, t.TempDir(), "name a folder that holds")
@@ -107,14 +109,14 @@ func TestFilesAsEditorsAndGitLeaveThem(t *testing.T) {
 
 func TestTiedModelThatStoresAHead(t *testing.T) {
 	embedding := testmodel.Tensors(1)[0]
-	head := testmodel.Tensor{Weight: model.Weight{Name: model.Head, Shape: embedding.Shape}, Values: embedding.Values}
+	head := testmodel.Tensor{Weight: model.Weight{Name: headName, Shape: embedding.Shape}, Values: embedding.Values}
 	for name, test := range map[string]struct {
 		content tensors
 		tied    bool
 	}{
-		"no head":        {without(model.Head), true},
-		"only a head":    {without(model.Embedding), true},
-		"equal head":     {append(without(model.Head), head), true},
+		"no head":        {without(headName), true},
+		"only a head":    {without("model.embed_tokens.weight"), true},
+		"equal head":     {append(without(headName), head), true},
 		"different head": {testmodel.Tensors(1), false},
 	} {
 		dir := folder(t, test.content)
@@ -131,7 +133,7 @@ func TestTiedModelThatStoresAHead(t *testing.T) {
 func TestIndexRefusals(t *testing.T) {
 	dir := folder(t, testmodel.Tensors(1))
 	must(t, os.Rename(filepath.Join(dir, "model.safetensors"), filepath.Join(dir, "all")))
-	must(t, testmodel.WriteSafetensors(filepath.Join(dir, "again"), tensors{scalar(model.Head)}))
+	must(t, testmodel.WriteSafetensors(filepath.Join(dir, "again"), tensors{scalar(headName)}))
 	wantRefusal(t, dir, "download the weights as safetensors")
 	for files, want := range map[string]string{
 		``:                      "names 0 files",

@@ -7,14 +7,6 @@ import (
 	"math"
 )
 
-// The supported architectures, named as config.json's model_type names them.
-const (
-	Llama   = "llama"
-	Mistral = "mistral"
-	Qwen2   = "qwen2"
-	Qwen3   = "qwen3"
-)
-
 // Limits on a Config. Llama 3.1 405B has width 16384, 126 layers and an FFN of 53248.
 const (
 	maxWidth   = 1 << 15
@@ -59,9 +51,7 @@ type Llama3Scaling struct {
 
 // Validate bounds every field, so that a Config from a stranger is safe to compute sizes from.
 func (c Config) Validate() error {
-	switch c.Architecture {
-	case Llama, Mistral, Qwen2, Qwen3:
-	default:
+	if _, known := families[c.Architecture]; !known {
 		return unsupportedArchitecture(c.Architecture)
 	}
 	if err := c.validateSizes(); err != nil {
@@ -78,14 +68,6 @@ func (c Config) Validate() error {
 		return c.RopeScaling.validate()
 	}
 	return nil
-}
-
-// RopeHalves reports whether, in a GGUF file of this family, RoPE pairs a value from each half of a head.
-// Otherwise it pairs neighbours, and the rows of Q and K are interleaved to suit.
-func (c Config) RopeHalves() bool { return c.Architecture == Qwen2 || c.Architecture == Qwen3 }
-
-func unsupportedArchitecture(name string) error {
-	return fmt.Errorf("architecture %.60q is not supported; choose a llama, mistral, qwen2 or qwen3 model", name)
 }
 
 func (c Config) validateSizes() error {

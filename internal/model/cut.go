@@ -72,8 +72,13 @@ func entryLayers(c Config, stages int) int {
 	return best
 }
 
-func (c Config) layerCost() int64 {
-	return int64(c.Width) * int64(2*(c.Heads+c.KVHeads)*c.HeadDim+3*c.FFN)
+func (c Config) layerCost() (cost int64) {
+	for _, t := range c.layerTensors(Range{End: 1}) {
+		if t.Role == Matrix {
+			cost += t.Len()
+		}
+	}
+	return cost
 }
 
 func (c Config) headCost() int64 {

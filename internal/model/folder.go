@@ -61,7 +61,7 @@ func (c *Checkpoint) load(dir string) error {
 			return err
 		}
 	}
-	return c.checkTensors()
+	return c.renameTensors()
 }
 
 // WeightFiles names the files in dir that should hold its weights. It prefers the single file to an index, as transformers does.
@@ -126,25 +126,26 @@ func (c *Checkpoint) addFile(path string) error {
 // resolveTie handles a tied model that stores a head anyway. Like transformers, it takes
 // either tensor for both when one is absent, and unties them when they differ.
 func (c *Checkpoint) resolveTie() error {
-	head, found := c.tensors[Head]
-	if !found {
+	names := c.Config.family().names.outer
+	embedding, head := names[Embedding], names[Head]
+	if _, found := c.tensors[head]; !found {
 		return nil
 	}
-	if _, found := c.tensors[Embedding]; !found {
-		c.tensors[Embedding] = head
-	} else if same, err := c.headIsEmbedding(); err != nil || !same {
+	if _, found := c.tensors[embedding]; !found {
+		c.tensors[embedding] = c.tensors[head]
+	} else if same, err := c.headIsEmbedding(embedding, head); err != nil || !same {
 		c.Config.TiedHead = false
 		return err
 	}
-	delete(c.tensors, Head)
+	delete(c.tensors, head)
 	return nil
 }
 
-func (c *Checkpoint) headIsEmbedding() (bool, error) {
-	names, width := [2]string{Embedding, Head}, c.Config.Width
+func (c *Checkpoint) headIsEmbedding(embedding, head string) (bool, error) {
+	names, width := [2]string{embedding, head}, c.Config.Width
 	var rows [2][]float32
 	for i, name := range names {
-		if err := c.tensors[name].check(Weight{name, []int{c.Config.Vocab, width}}); err != nil {
+		if err := c.tensors[name].check(Weight{Name: name, Shape: []int{c.Config.Vocab, width}}); err != nil {
 			return false, err
 		}
 		rows[i] = make([]float32, width)
@@ -162,10 +163,12 @@ func (c *Checkpoint) headIsEmbedding() (bool, error) {
 	return true, nil
 }
 
-func (c *Checkpoint) checkTensors() error {
-	unexpected := maps.Clone(c.tensors)
+// renameTensors checks the files' tensors, splits those that are fused, and gives them the names that Read takes.
+func (c *Checkpoint) renameTensors() error {
+	unexpected := c.tensors
+	c.tensors = map[string]stored{}
 	for _, weight := range c.Config.Weights() {
-		t, found := c.tensors[weight.Name]
+		t, found := unexpected[weight.Name]
 		if !found {
 			return fmt.Errorf("tensor %s is missing; download the whole model, with the config.json that came with it", weight.Name)
 		}
@@ -173,6 +176,11 @@ func (c *Checkpoint) checkTensors() error {
 			return err
 		}
 		delete(unexpected, weight.Name)
+		first := 0
+		for _, part := range weight.Parts {
+			c.tensors[part.Name] = t.rows(first, part.Rows)
+			first += part.Rows
+		}
 	}
 	if len(unexpected) > 0 {
 		return fmt.Errorf("tensor %.100q is no part of the %s model that config.json describes; use the config.json that came with these weights, or another model",

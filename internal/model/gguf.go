@@ -7,12 +7,9 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/gimbal/gimbal/internal/gguf"
 )
-
-const ropeDivisors = "rope_freqs.weight"
 
 func openGGUF(path string) (*Checkpoint, error) {
 	file, err := gguf.Open(path)
@@ -33,7 +30,8 @@ func openGGUF(path string) (*Checkpoint, error) {
 // ggufConfig gives a setting that is left out llama.cpp's default.
 func ggufConfig(file *gguf.Model) (Config, error) {
 	s := file.Settings
-	family := gguf.Need[string](s, "general.architecture") // Mistral's is llama
+	family := gguf.Need[string](s, "general.architecture")
+	described, known := families[family]
 	switch kind := gguf.Get(s, "general.type", "model"); {
 	case s.Err != nil:
 		return Config{}, s.Err
@@ -41,7 +39,7 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 		return Config{}, errors.New("this is one stage's shard; give the model that it was published from")
 	case kind != "model":
 		return Config{}, fmt.Errorf("a file of type %.40q is not supported; give a whole model, with any adapter merged into it", kind)
-	case family != Llama && family != Qwen2 && family != Qwen3:
+	case !known || described.ggufAs != "":
 		return Config{}, unsupportedArchitecture(family)
 	}
 	has := func(name string) bool { return file.Tensors[name].Data != nil }
@@ -54,12 +52,12 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 		Context:      gguf.Need[int](s, family+".context_length"),
 		NormEps:      gguf.Need[float64](s, family+".attention.layer_norm_rms_epsilon"),
 		RopeTheta:    gguf.Get(s, family+".rope.freq_base", 10000.0),
-		Vocab:        file.Tensors["token_embd.weight"].Rows,
-		TiedHead:     !has("output.weight"),
-		QKVBias:      has("blk.0.attn_q.bias"),
-		OutBias:      has("blk.0.attn_output.bias"),
-		MLPBias:      has("blk.0.ffn_up.bias"),
-		QKNorm:       family == Qwen3,
+		Vocab:        file.Tensors[Embedding].Rows,
+		TiedHead:     !has(Head),
+		QKVBias:      has(LayerTensor(0, Query+".bias")),
+		OutBias:      has(LayerTensor(0, Output+".bias")),
+		MLPBias:      has(LayerTensor(0, Up+".bias")),
+		QKNorm:       described.qkNorm,
 	}
 	c.KVHeads = gguf.Get(s, family+".attention.head_count_kv", c.Heads)
 	c.HeadDim = gguf.Get(s, family+".attention.key_length", c.Width/max(c.Heads, 1))
@@ -67,8 +65,8 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 		c.Context = min(c.Context, window) // within which attention is full
 	}
 	features := checkGGUFFeatures(s, c)
-	if !has("token_embd.weight") {
-		features = missingGGUFTensor("token_embd.weight")
+	if !has(Embedding) {
+		features = missingGGUFTensor(Embedding)
 	}
 	return c, cmp.Or(s.Err, features, c.Validate())
 }
@@ -98,39 +96,37 @@ func missingGGUFTensor(name string) error {
 
 func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
 	left := maps.Clone(tensors)
-	take := func(name string, shape ...int) (stored, error) {
+	take := func(want Tensor) (stored, error) {
+		name, shape := want.Name, want.Info(F32)
 		t, found := left[name]
 		delete(left, name)
-		switch rows, cols := (Weight{Shape: shape[:len(shape)-1]}).Len(), shape[len(shape)-1]; {
+		switch {
 		case !found:
 			return stored{}, missingGGUFTensor(name)
 		case t.Type.BlockLen() == 0:
 			return stored{}, fmt.Errorf("tensor %s is stored as %v, which is not supported; choose a file in f16, bf16, Q8_0 or a K-quant such as Q4_K_M", name, t.Type)
-		case int64(t.Rows) != rows || t.Cols != cols || t.Size() == 0:
-			return stored{}, fmt.Errorf("tensor %s is %d by %d in %v, but the file's settings imply %v; convert the model again", name, t.Rows, t.Cols, t.Type, shape)
+		case t.Rows != shape.Rows || t.Cols != shape.Cols || t.Size() == 0:
+			return stored{}, fmt.Errorf("tensor %s is %d by %d in %v, but the file's settings imply %d by %d; convert the model again",
+				name, t.Rows, t.Cols, t.Type, shape.Rows, shape.Cols)
 		case t.Type.BlockLen() > 1 && !slices.Contains(c.Quantised, t.Type.String()):
 			c.Quantised = append(c.Quantised, t.Type.String())
 		}
-		return stored{shape: shape, format: t.Type, data: t.Data}, nil
+		return stored{name: name, shape: []int{want.Rows, want.Cols}, format: t.Type, data: t.Data, interleaved: want.Interleaved}, nil
 	}
-	for _, weight := range c.Config.Weights() {
-		name := GGUFName(weight.Name)
-		t, err := take(name, weight.Shape...)
+	for _, want := range c.Config.Tensors() {
+		t, err := take(want)
 		if err != nil {
 			return err
 		}
-		if !c.Config.RopeHalves() && (strings.Contains(name, ".attn_q.") || strings.Contains(name, ".attn_k.")) {
-			t.interleaved = c.Config.HeadDim
-		}
-		c.tensors[weight.Name] = t
+		c.tensors[want.Name] = t
 	}
-	if _, scaled := left[ropeDivisors]; scaled {
-		t, err := take(ropeDivisors, c.Config.HeadDim/2)
+	if _, scaled := left[RopeDivisors]; scaled {
+		t, err := take(Tensor{Name: RopeDivisors, Role: Vector, Rows: c.Config.HeadDim / 2, Cols: 1})
 		if err != nil {
 			return err
 		}
 		if c.Config.RopeScaling, err = c.Config.readScaling(t); err != nil {
-			return fmt.Errorf("tensor %s: %w", ropeDivisors, err)
+			return fmt.Errorf("tensor %s: %w", RopeDivisors, err)
 		}
 	}
 	if len(left) > 0 {

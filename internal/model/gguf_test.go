@@ -47,7 +47,7 @@ func TestGGUFIsTheModelThatWasConverted(t *testing.T) {
 			t.Fatalf("%s: got %+v in %v, want %+v", family, got.Config, got.Quantised, config)
 		}
 		random := rand.New(rand.NewPCG(1, 2))
-		for _, weight := range config.Weights() {
+		for _, weight := range config.Tensors() {
 			values, original := make([]float32, weight.Len()), make([]float32, weight.Len())
 			must(t, want.Read(weight.Name, 0, original))
 			for at, n := 0, 0; at < len(values); at += n { // in pieces that ignore rows and blocks
@@ -155,7 +155,7 @@ func FuzzGGUF(f *testing.F) {
 		}
 		defer func() { must(t, c.Close()) }()
 		must(t, c.Config.Validate())
-		for _, weight := range c.Config.Weights() {
+		for _, weight := range c.Config.Tensors() {
 			if err := c.Read(weight.Name, 0, make([]float32, weight.Len())); err != nil && !strings.Contains(err.Error(), "damaged") {
 				t.Errorf("a file that opened cannot be read: %v", err)
 			}

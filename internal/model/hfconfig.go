@@ -43,28 +43,18 @@ type hfConfig struct {
 }
 
 // hfDefaults returns what transformers assumes for each setting that a family's config.json leaves out.
-func hfDefaults(family string) (hfConfig, error) {
+func hfDefaults(modelType string) (hfConfig, error) {
 	h := hfConfig{
 		Width: 4096, Layers: 32, Heads: 32, NormEps: 1e-6, Activation: "silu", Causal: true,
 		RopeTheta: 10000, PartialRotary: 1,
 	}
-	switch family {
-	case Llama:
-		h.Vocab, h.FFN, h.Context = 32000, 11008, 2048
-	case Mistral:
-		h.Vocab, h.FFN, h.Context = 32000, 14336, 131072
-		h.KVHeads, h.Window = new(8), new(4096)
-	case Qwen2, Qwen3:
-		h.Vocab, h.FFN, h.Context = 151936, 22016, 32768
-		h.KVHeads, h.Window, h.MaxWindowLayers = new(32), new(4096), 28
-		if family == Qwen3 {
-			h.HeadDim = new(128)
-		}
-	case "":
+	family, known := families[modelType]
+	if modelType == "" {
 		return h, errors.New("model_type is missing; use the config.json that came with the model")
-	default:
-		return h, unsupportedArchitecture(family)
+	} else if !known {
+		return h, unsupportedArchitecture(modelType)
 	}
+	family.defaults(&h)
 	return h, nil
 }
 
@@ -91,8 +81,8 @@ func parseConfig(data []byte) (Config, error) {
 }
 
 func (h hfConfig) shape() Config {
-	biased := h.AttentionBias && (h.ModelType == Llama || h.ModelType == Qwen3)
-	return Config{
+	family := families[h.ModelType]
+	c := Config{
 		Architecture: h.ModelType,
 		Width:        h.Width,
 		Layers:       h.Layers,
@@ -104,11 +94,12 @@ func (h hfConfig) shape() Config {
 		Context:      h.Context,
 		NormEps:      h.NormEps,
 		TiedHead:     h.Tied,
-		QKVBias:      biased || h.ModelType == Qwen2,
-		OutBias:      biased,
-		MLPBias:      h.MLPBias && h.ModelType == Llama,
-		QKNorm:       h.ModelType == Qwen3,
+		QKNorm:       family.qkNorm,
 	}
+	if family.biases != nil {
+		c.QKVBias, c.OutBias, c.MLPBias = family.biases(h)
+	}
+	return c
 }
 
 func (h hfConfig) checkFeatures() error {
@@ -134,12 +125,7 @@ func (h hfConfig) checkWindow() error {
 			return fmt.Errorf("layer type %.40q is not supported; choose a model with full attention", kind)
 		}
 	}
-	used := true
-	if h.ModelType == Qwen2 || h.ModelType == Qwen3 {
-		sliding := slices.Contains(h.LayerTypes, "sliding_attention")
-		used = h.UseWindow && (sliding || h.LayerTypes == nil && h.MaxWindowLayers < h.Layers)
-	}
-	if used && h.Window != nil && *h.Window < h.Context {
+	if used := families[h.ModelType].usesWindow; (used == nil || used(h)) && h.Window != nil && *h.Window < h.Context {
 		return fmt.Errorf("a sliding window (%d tokens) shorter than the context (%d) is not supported; "+
 			"to serve the model within its window, set max_position_embeddings to %[1]d in a copy of its folder", *h.Window, h.Context)
 	}

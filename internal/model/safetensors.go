@@ -53,7 +53,7 @@ func indexSafetensors(file io.ReaderAt, size int64) (map[string]stored, error) {
 		if end = t.Offsets[1]; end > size-start {
 			return nil, errTruncated
 		}
-		tensor, known := stored{shape: t.Shape, data: io.NewSectionReader(file, start+t.Offsets[0], end-t.Offsets[0])}, false
+		tensor, known := stored{name: name, shape: t.Shape, data: io.NewSectionReader(file, start+t.Offsets[0], end-t.Offsets[0])}, false
 		if tensor.format, known = formats[t.Type]; !known {
 			tensor.unsupported = fmt.Sprintf("%.20q", t.Type)
 		}

@@ -19,7 +19,7 @@ func readOnly(file []byte) ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := tensors["w"].check(Weight{"w", []int{2}}); err != nil {
+	if err := tensors["w"].check(Weight{Name: "w", Shape: []int{2}}); err != nil {
 		return nil, err
 	}
 	values := make([]float32, 2)

@@ -14,6 +14,7 @@ const readChunk = 1 << 14 // elements, and a multiple of every block's length
 
 // stored is a tensor in a file.
 type stored struct {
+	name        string // in the file
 	shape       []int
 	format      gguf.Type
 	unsupported string // the name of its type, if format cannot stand for it
@@ -35,6 +36,14 @@ func (t stored) check(want Weight) error {
 	return nil
 }
 
+// rows returns count of the tensor's rows, from first on.
+func (t stored) rows(first, count int) stored {
+	cols := Weight{Shape: t.shape[1:]}.Len()
+	t.data = io.NewSectionReader(t.data, t.bytesBefore(int64(first)*cols), t.bytesBefore(int64(count)*cols))
+	t.shape = []int{count, int(cols)}
+	return t
+}
+
 // bytesBefore locates the block that holds an element.
 func (t stored) bytesBefore(element int64) int64 {
 	block := t.format.BlockLen()
@@ -47,7 +56,7 @@ func (t stored) read(offset int64, dst []float32) error {
 	}
 	cols := Weight{Shape: t.shape[1:]}.Len()
 	for len(dst) > 0 {
-		row, col := int64(GGUFRow(int(offset/cols), t.interleaved)), offset%cols
+		row, col := int64(Tensor{Interleaved: t.interleaved}.GGUFRow(int(offset/cols))), offset%cols
 		n := min(cols-col, int64(len(dst)))
 		if err := t.readRun(row*cols+col, dst[:n]); err != nil {
 			return err

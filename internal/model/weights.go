@@ -1,65 +1,162 @@
 package model
 
-import "fmt"
+import (
+	"fmt"
 
-// The names of a checkpoint's weights outside the layers.
-const (
-	Embedding = "model.embed_tokens.weight"
-	FinalNorm = "model.norm.weight"
-	Head      = "lm_head.weight"
+	"github.com/gimbal/gimbal/internal/gguf"
 )
 
-// Weight is a tensor that a checkpoint must hold. A matrix's shape is [out, in].
-type Weight struct {
-	Name  string
-	Shape []int
+// The names of the tensors outside the layers.
+const (
+	Embedding = "token_embd.weight"
+	FinalNorm = "output_norm.weight"
+	Head      = "output.weight"
+	// HeadMix is only in the shard of a tied model's entry. It applies the final norm's scale, which the embedding cannot absorb.
+	HeadMix = "gimbal.head_mix.weight"
+	// RopeDivisors has the number by which llama.cpp divides each of RoPE's frequencies.
+	RopeDivisors = "rope_freqs.weight"
+)
+
+// LayerTensor names a part of a layer, such as Query+".weight".
+func LayerTensor(layer int, part string) string { return fmt.Sprintf("blk.%d.%s", layer, part) }
+
+// A Role says what a shard holds for a tensor.
+type Role int
+
+const (
+	// Matrix is [outputs, inputs], in the shard's number format.
+	Matrix Role = iota
+	// Vector is a bias, or the scale of a norm on a head. It stays in f32.
+	Vector
+	// FoldedNorm is the scale of a norm on the stream. The matrices after it absorb it, and the shard holds ones.
+	FoldedNorm
+	// Unused is a vector that is there for llama.cpp alone.
+	Unused
+)
+
+// A Tensor is one of a model's or a shard's tensors, with the steps that make a shard's from the checkpoint's, W.
+type Tensor struct {
+	Name       string
+	Role       Role
+	Rows, Cols int // A vector is one column.
+	// Layer counts from the first in the list, and is -1 outside the layers. Site is the number of a site in it.
+	Layer, Site int
+
+	// Source is W's name in the whole model. A matrix without one starts as the identity.
+	Source string
+	// Norm, unless empty, is the whole model's name for a scale g: W becomes W diag(g).
+	Norm string
+	// With Q as the secret basis, W becomes W Q if it Reads the stream, and Q' W if it Writes it.
+	Reads, Writes bool
+	// Interleaved is the size of a head if GGUF alternates the rows of each head's two halves, and otherwise 0.
+	Interleaved int
 }
 
 // Len returns the number of elements.
-func (w Weight) Len() int64 {
-	n := int64(1)
-	for _, size := range w.Shape {
-		n *= int64(size)
+func (t Tensor) Len() int64 { return int64(t.Rows) * int64(t.Cols) }
+
+// GGUFRow returns where a GGUF file or a shard keeps one of transformers' rows.
+func (t Tensor) GGUFRow(row int) int {
+	if t.Interleaved == 0 {
+		return row
 	}
-	return n
+	within, half := row%t.Interleaved, t.Interleaved/2
+	return row - within + 2*(within%half) + within/half
 }
 
-// LayerPrefix returns what the names of a layer's weights start with.
-func LayerPrefix(layer int) string { return fmt.Sprintf("model.layers.%d.", layer) }
+// Info returns the tensor's entry in a shard of a format.
+func (t Tensor) Info(quant Quant) gguf.Info {
+	info := gguf.Info{Name: t.Name, Rows: t.Rows, Cols: t.Cols}
+	switch {
+	case t.Role != Matrix:
+		info.Type, info.Rows, info.Cols = gguf.F32, 1, t.Rows
+	case quant == F32:
+		info.Type = gguf.F32
+	case quant == F16 || t.Cols%gguf.Q8BlockLen != 0 || t.Name == HeadMix:
+		info.Type = gguf.F16
+	case quant == Q4_0 && t.Layer >= 0: // The embedding and the head suffer most from four bits.
+		info.Type = gguf.Q4_0
+	default:
+		info.Type = gguf.Q8_0
+	}
+	return info
+}
 
-// Weights lists every tensor of a checkpoint of this shape.
-func (c Config) Weights() []Weight {
-	weights := []Weight{{Embedding, []int{c.Vocab, c.Width}}, {FinalNorm, []int{c.Width}}}
+// Tensors lists the whole model's tensors, under the names that Checkpoint.Read takes.
+func (c Config) Tensors() []Tensor {
+	embedding, finalNorm, head := c.outerTensors()
+	tensors := []Tensor{embedding, finalNorm}
 	if !c.TiedHead {
-		weights = append(weights, Weight{Head, []int{c.Vocab, c.Width}})
+		tensors = append(tensors, head)
 	}
-	for layer := range c.Layers {
-		weights = append(weights, c.layerWeights(LayerPrefix(layer))...)
-	}
-	return weights
+	return append(tensors, c.layerTensors(Range{End: c.Layers})...)
 }
 
-func (c Config) layerWeights(prefix string) []Weight {
-	var weights []Weight
-	add := func(name string, shape ...int) { weights = append(weights, Weight{prefix + name, shape}) }
-	linear := func(name string, out, in int, biased bool) {
-		add(name+".weight", out, in)
-		if biased {
-			add(name+".bias", out)
+// ShardTensors lists the tensors of a stage's shard, in the file's order.
+func (c Config) ShardTensors(layers Range) []Tensor {
+	embedding, finalNorm, head := c.outerTensors()
+	tensors := []Tensor{embedding, head, finalNorm}
+	if !layers.Entry() {
+		tensors = []Tensor{{Name: Embedding, Role: Unused, Rows: c.Width, Cols: 1, Layer: -1}, finalNorm}
+	}
+	if c.RopeScaling != nil {
+		tensors = append(tensors, Tensor{Name: RopeDivisors, Role: Unused, Rows: c.HeadDim / 2, Cols: 1, Layer: -1})
+	}
+	return append(tensors, c.layerTensors(layers)...)
+}
+
+// HeadMatrices names the matrices of the entry's shard that follow the final norm, in the order of their use.
+func (c Config) HeadMatrices() []string {
+	if c.TiedHead {
+		return []string{HeadMix, Embedding}
+	}
+	return []string{Head}
+}
+
+func (c Config) outerTensors() (embedding, finalNorm, head Tensor) {
+	embedding = Tensor{Name: Embedding, Source: Embedding, Rows: c.Vocab, Cols: c.Width, Layer: -1, Reads: true}
+	finalNorm = Tensor{Name: FinalNorm, Source: FinalNorm, Role: FoldedNorm, Rows: c.Width, Cols: 1, Layer: -1}
+	head = Tensor{Name: Head, Source: Head, Rows: c.Vocab, Cols: c.Width, Layer: -1, Norm: FinalNorm, Reads: true}
+	if c.TiedHead {
+		head.Name, head.Source, head.Rows, head.Writes = HeadMix, "", c.Width, true
+	}
+	return embedding, finalNorm, head
+}
+
+func (c Config) layerTensors(layers Range) (tensors []Tensor) {
+	sites := c.Layer().Sites()
+	for layer := range layers.Len() {
+		for number, site := range sites {
+			for _, t := range c.siteTensors(site, layers.First+layer) {
+				t.Layer, t.Site = layer, number
+				t.Name, t.Source = LayerTensor(layer, t.Name), LayerTensor(layers.First+layer, t.Name)
+				tensors = append(tensors, t)
+			}
 		}
 	}
-	add("input_layernorm.weight", c.Width)
-	linear("self_attn.q_proj", c.Heads*c.HeadDim, c.Width, c.QKVBias)
-	linear("self_attn.k_proj", c.KVHeads*c.HeadDim, c.Width, c.QKVBias)
-	linear("self_attn.v_proj", c.KVHeads*c.HeadDim, c.Width, c.QKVBias)
-	linear("self_attn.o_proj", c.Width, c.Heads*c.HeadDim, c.OutBias)
-	if c.QKNorm {
-		add("self_attn.q_norm.weight", c.HeadDim)
-		add("self_attn.k_norm.weight", c.HeadDim)
+	return tensors
+}
+
+// siteTensors gives names within the layer.
+func (c Config) siteTensors(site Site, layer int) []Tensor {
+	var tensors, headNorms []Tensor
+	norm := ""
+	if site.Reads() {
+		norm = LayerTensor(layer, site.Norm+".weight")
+		tensors = append(tensors, Tensor{Name: site.Norm + ".weight", Role: FoldedNorm, Rows: site.Inputs, Cols: 1})
 	}
-	add("post_attention_layernorm.weight", c.Width)
-	linear("mlp.gate_proj", c.FFN, c.Width, c.MLPBias)
-	linear("mlp.up_proj", c.FFN, c.Width, c.MLPBias)
-	linear("mlp.down_proj", c.Width, c.FFN, c.MLPBias)
-	return weights
+	for _, p := range site.Projections {
+		t := Tensor{Name: p.Name + ".weight", Rows: p.Outputs, Cols: site.Inputs, Norm: norm, Reads: site.Reads(), Writes: !site.Reads()}
+		if p.Rotary && !c.RopeHalves() {
+			t.Interleaved = c.HeadDim
+		}
+		tensors = append(tensors, t)
+		if p.Bias {
+			tensors = append(tensors, Tensor{Name: p.Name + ".bias", Role: Vector, Rows: t.Rows, Cols: 1, Writes: t.Writes, Interleaved: t.Interleaved})
+		}
+		if p.HeadNorm != "" {
+			headNorms = append(headNorms, Tensor{Name: p.HeadNorm + ".weight", Role: Vector, Rows: c.HeadDim, Cols: 1, Interleaved: t.Interleaved})
+		}
+	}
+	return append(tensors, headNorms...)
 }

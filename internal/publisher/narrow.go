@@ -51,7 +51,7 @@ func (s *source) narrow(ctx context.Context, d *manifest.Description, founders [
 		}
 		var err error
 		d.Stages[stage].Shard, err = createFile(path, func(w io.Writer) error {
-			return run.Narrow(ctx, w, wide, d.Stages[stage].Layers, func(done, total int64) {
+			return run.Requantise(ctx, w, wide, d.Stages[stage].Layers, func(done, total int64) {
 				progress.report(fmt.Sprintf("calibrating stage %d", stage), done, total)
 			})
 		})

@@ -32,12 +32,12 @@ func (b *builder) build(ctx context.Context, r recipe, emit func([]byte) error) 
 		return err
 	}
 	step := b.slabRows(r)
-	for first := 0; first < r.rows; first += step {
-		b.slab = xslices.Resize(b.slab, min(step, r.rows-first)*r.cols)
+	for first := 0; first < r.Rows; first += step {
+		b.slab = xslices.Resize(b.slab, min(step, r.Rows-first)*r.Cols)
 		if err := b.load(ctx, r, first, scale); err != nil {
 			return err
 		}
-		if r.writes {
+		if r.Writes {
 			if err := b.turnColumns(ctx, r); err != nil {
 				return err
 			}
@@ -53,31 +53,31 @@ func (b *builder) build(ctx context.Context, r recipe, emit func([]byte) error) 
 }
 
 func (b *builder) normScale(r recipe) ([]float32, error) {
-	scale := slices.Repeat([]float32{1}, r.cols)
-	if r.norm == "" {
+	scale := slices.Repeat([]float32{1}, r.Cols)
+	if r.Norm == "" {
 		return scale, nil
 	}
-	return scale, b.ckpt.Read(r.norm, 0, scale)
+	return scale, b.ckpt.Read(r.Norm, 0, scale)
 }
 
 func (b *builder) slabRows(r recipe) int {
-	if r.writes {
-		return r.rows // every row of Q' W depends on every row of W
+	if r.Writes {
+		return r.Rows // every row of Q' W depends on every row of W
 	}
-	unit := cmp.Or(r.pairRows, pieceLen)
-	return max(b.slabLen/r.cols/unit, 1) * unit
+	unit := cmp.Or(r.Interleaved, pieceLen)
+	return max(b.slabLen/r.Cols/unit, 1) * unit
 }
 
 // load fills the slab with the rows of W, or of W diag(scale) Q, from first on.
 func (b *builder) load(ctx context.Context, r recipe, first int, scale []float32) error {
-	return b.inPieces(ctx, len(b.slab)/r.cols, func(from, to int, scratch *[]float64) error {
-		piece := b.slab[from*r.cols : to*r.cols]
-		if err := b.readRows(r, first+from, piece); err != nil || !r.reads {
+	return b.inPieces(ctx, len(b.slab)/r.Cols, func(from, to int, scratch *[]float64) error {
+		piece := b.slab[from*r.Cols : to*r.Cols]
+		if err := b.readRows(r, first+from, piece); err != nil || !r.Reads {
 			return err
 		}
 		*scratch = xslices.Resize(*scratch, len(piece))
 		wide := *scratch
-		for at := 0; at < len(piece); at += r.cols {
+		for at := 0; at < len(piece); at += r.Cols {
 			for j, g := range scale {
 				wide[at+j] = float64(piece[at+j]) * float64(g)
 			}
@@ -90,14 +90,14 @@ func (b *builder) load(ctx context.Context, r recipe, first int, scale []float32
 
 func (b *builder) readRows(r recipe, first int, dst []float32) error {
 	switch {
-	case r.source != "":
-		return b.ckpt.Read(r.source, int64(first)*int64(r.cols), dst)
 	case r.constant != nil:
-		copy(dst, r.constant[first*r.cols:])
+		copy(dst, r.constant[first*r.Cols:])
+	case r.Source != "":
+		return b.ckpt.Read(r.Source, int64(first)*int64(r.Cols), dst)
 	default:
 		clear(dst)
-		for i := range len(dst) / r.cols {
-			dst[i*r.cols+first+i] = 1
+		for i := range len(dst) / r.Cols {
+			dst[i*r.Cols+first+i] = 1
 		}
 	}
 	return nil
@@ -105,27 +105,27 @@ func (b *builder) readRows(r recipe, first int, dst []float32) error {
 
 // turnColumns multiplies the slab, which is a whole matrix, by Q' on the left.
 func (b *builder) turnColumns(ctx context.Context, r recipe) error {
-	return b.inPieces(ctx, r.cols, func(from, to int, scratch *[]float64) error {
+	return b.inPieces(ctx, r.Cols, func(from, to int, scratch *[]float64) error {
 		width := to - from
-		*scratch = xslices.Resize(*scratch, r.rows*width)
+		*scratch = xslices.Resize(*scratch, r.Rows*width)
 		wide := *scratch
-		for i := range r.rows {
-			convert(wide[i*width:][:width], b.slab[i*r.cols+from:])
+		for i := range r.Rows {
+			convert(wide[i*width:][:width], b.slab[i*r.Cols+from:])
 		}
 		b.basis.MulLeftTransposed(wide)
-		for i := range r.rows {
-			convert(b.slab[i*r.cols+from:][:width], wide[i*width:])
+		for i := range r.Rows {
+			convert(b.slab[i*r.Cols+from:][:width], wide[i*width:])
 		}
 		return nil
 	})
 }
 
 func (b *builder) encode(ctx context.Context, r recipe) error {
-	rows, rowBytes := len(b.slab)/r.cols, r.Type.RowBytes(r.cols)
+	rows, rowBytes := len(b.slab)/r.Cols, r.info.Type.RowBytes(r.Cols)
 	b.encoded = xslices.Resize(b.encoded, rows*rowBytes)
 	return b.inPieces(ctx, rows, func(from, to int, _ *[]float64) error {
 		for i := from; i < to; i++ {
-			if err := encodeRow(r.Type, b.encoded[r.destination(i)*rowBytes:], b.slab[i*r.cols:][:r.cols]); err != nil {
+			if err := encodeRow(r.info.Type, b.encoded[r.GGUFRow(i)*rowBytes:], b.slab[i*r.Cols:][:r.Cols]); err != nil {
 				return err
 			}
 		}

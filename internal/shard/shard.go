@@ -17,7 +17,7 @@ import (
 
 // Write streams one stage's shard to w, using every core. The bytes depend only on the checkpoint, layers,
 // basis and quant. Unless it is nil, progress is called from this goroutine with counts of tensor bytes.
-// It rounds q4_0 plainly: a shard to publish is written in q8_0, and given to Narrow.
+// It rounds q4_0 plainly: a shard to publish is written in q8_0, and given to Requantise.
 func Write(ctx context.Context, w io.Writer, ckpt *model.Checkpoint, layers model.Range, basis *haar.Transform,
 	quant model.Quant, progress func(done, total int64),
 ) error {
@@ -43,7 +43,7 @@ func (b *builder) write(ctx context.Context, w io.Writer, layers model.Range, qu
 	}
 	var done, total int64
 	for _, r := range plan.recipes() {
-		total += r.Size()
+		total += r.info.Size()
 	}
 	return plan.write(w, func(r recipe, file io.Writer) error {
 		return b.build(ctx, r, func(data []byte) error {
@@ -63,7 +63,7 @@ func (l layout) write(w io.Writer, fill func(r recipe, file io.Writer) error) er
 	recipes := l.recipes()
 	infos := make([]gguf.Info, len(recipes))
 	for i, r := range recipes {
-		infos[i] = r.Info
+		infos[i] = r.info
 	}
 	file, err := gguf.NewWriter(w, l.metadata(), infos)
 	if err != nil {

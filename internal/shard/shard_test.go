@@ -83,10 +83,10 @@ func TestRowsAreScaledTurnedAndPaired(t *testing.T) {
 		q[i*d+i] = 1
 	}
 	basis.MulRight(q)
-	must(t, c.Read("model.layers.2.input_layernorm.weight", 0, scale))
+	must(t, c.Read("blk.2.attn_norm.weight", 0, scale))
 	got := floats(parsed(t, "llama", model.Range{First: 1, End: 3}, model.F32).Tensors["blk.1.attn_k.weight"].Data)
 	for to, from := range map[int]int{0: 0, 1: 8, 2: 1, 15: 15, 16: 16, 17: 24, 30: 23} {
-		must(t, c.Read("model.layers.2.self_attn.k_proj.weight", int64(from*d), row))
+		must(t, c.Read("blk.2.attn_k.weight", int64(from*d), row))
 		for j := range d {
 			var want float64
 			for i := range d {
@@ -158,7 +158,7 @@ func TestBlocksMatchPython(t *testing.T) {
 	}
 }
 
-func TestNarrowChangesOnlyTheLayersMatrices(t *testing.T) {
+func TestRequantiseChangesOnlyTheLayersMatrices(t *testing.T) {
 	for _, name := range testmodel.Names() {
 		c, basis := open(t, testmodel.Dir(name))
 		layers, path := model.Range{End: 2}, filepath.Join(t.TempDir(), "wide")
@@ -166,8 +166,8 @@ func TestNarrowChangesOnlyTheLayersMatrices(t *testing.T) {
 		must(t, Write(t.Context(), &wide, c, layers, basis, model.Q8_0, nil))
 		must(t, os.WriteFile(path, wide.Bytes(), 0o600))
 		exact, visited := parsed(t, name, layers, model.F32), map[string]bool{}
-		must(t, Narrow(&narrow, path, c.Config, layers, func(n *Narrowing) error {
-			tensor, row := fmt.Sprintf("blk.%d.%s.weight", n.Layer, n.Role), make([]float32, n.Cols)
+		must(t, Requantise(&narrow, path, c.Config, layers, func(n *Q4Matrix) error {
+			tensor, row := n.Name, make([]float32, n.Cols)
 			visited[tensor] = true
 			n.Read(n.Rows-1, row)
 			for i, want := range floats(exact.Tensors[tensor].Data)[(n.Rows-1)*n.Cols:] {
@@ -189,7 +189,7 @@ func TestNarrowChangesOnlyTheLayersMatrices(t *testing.T) {
 			}
 		}
 		must(t, os.WriteFile(path, narrow.Bytes(), 0o600))
-		if err := Narrow(io.Discard, path, c.Config, layers, nil); err == nil || !strings.Contains(err.Error(), "not this stage's shard in q8_0") {
+		if err := Requantise(io.Discard, path, c.Config, layers, nil); err == nil || !strings.Contains(err.Error(), "not this stage's shard in q8_0") {
 			t.Errorf("%s: narrowing twice gave %v", name, err)
 		}
 	}

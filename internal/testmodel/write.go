@@ -86,12 +86,12 @@ func distribution(weight model.Weight, index int) (mean, spread float64) {
 	}
 	inputs := weight.Shape[1]
 	gain := 0.7
-	switch token := index / inputs; {
-	case weight.Name == model.Embedding:
+	switch token, name := index/inputs, weight.Parts[0].Name; {
+	case name == model.Embedding:
 		return 0, 1
-	case weight.Name == model.Head && token >= ' ' && token <= '~':
+	case name == model.Head && token >= ' ' && token <= '~':
 		gain = 3
-	case weight.Name == model.Head:
+	case name == model.Head:
 		gain = 0.1
 	case strings.Contains(weight.Name, "q_proj"), strings.Contains(weight.Name, "k_proj"):
 		gain = 1.5

@@ -108,11 +108,11 @@ func findBasis(ctx context.Context, lab *attack.Lab, base *model.Checkpoint, hel
 	c := lab.Config
 	cross, public := dense.New(c.Width, c.Width), dense.New(c.Width, c.FFN)
 	for layer := range held.Layers.Len() {
-		err := base.Read(model.LayerPrefix(held.Layers.First+layer)+"mlp.down_proj.weight", 0, public.Data)
+		err := base.Read(model.LayerTensor(held.Layers.First+layer, model.Down+".weight"), 0, public.Data)
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return dense.Matrix{}, err
 		}
-		cross.Add(1, dense.MulT(public, weights.Layer(layer, "ffn_down")))
+		cross.Add(1, dense.MulT(public, weights.Layer(layer, model.Down)))
 		lab.Progress("aligning layers", int64(held.Layers.First+layer+1), int64(c.Layers))
 	}
 	return dense.Polar(cross), nil

@@ -45,8 +45,8 @@ func portray(c model.Config, weights attack.Weights, layer int) portrait {
 	reads := func(name string) dense.Matrix { return weights.Layer(layer, name).UnitRows() }
 	writes := func(name string) dense.Matrix { return weights.Layer(layer, name).T().UnitRows() }
 	rows := [...]dense.Matrix{
-		queries: reads("attn_q"), keys: reads("attn_k"), values: reads("attn_v"), outputs: writes("attn_output"),
-		gates: reads("ffn_gate"), ups: reads("ffn_up"), downs: writes("ffn_down"),
+		queries: reads(model.Query), keys: reads(model.Key), values: reads(model.Value), outputs: writes(model.Output),
+		gates: reads(model.Gate), ups: reads(model.Up), downs: writes(model.Down),
 	}
 	for form, m := range rows {
 		p.forms[form] = dense.TMul(m, m)

@@ -67,19 +67,12 @@ func Train(ctx context.Context, dir string, text []int32, tokens int, seed uint6
 
 // checkpoint gives a whole model's weights the names and order of rows that transformers uses.
 func checkpoint(c model.Config, weights engine.Tensors) (tensors []testmodel.Tensor) {
-	shardName := strings.NewReplacer(model.Embedding, train.Embedding, model.Head, train.Head, "model.layers", "blk",
-		"self_attn.o_proj", "attn_output", "self_attn.", "attn_", "mlp.", "ffn_", "_proj", "")
 	for _, weight := range c.Weights() {
-		w := weights[shardName.Replace(weight.Name)]
-		values := w.Values
-		switch {
-		case len(weight.Shape) == 1: // a norm's scale, which a stage does without
-			values = slices.Repeat([]float32{1}, c.Width)
-		case strings.Contains(weight.Name, "q_proj"), strings.Contains(weight.Name, "k_proj"):
-			values = nil
-			for row := range w.Rows { // RoPE's pairs are neighbours in a shard, and half a head apart here
-				within, half := row%c.HeadDim, c.HeadDim/2
-				values = append(values, w.Row(row-within+2*(within%half)+within/half)...)
+		t := weight.Parts[0]
+		values := slices.Repeat([]float32{1}, int(t.Len())) // A stage has no scales for its norms.
+		if t.Role == model.Matrix {
+			for row := range t.Rows {
+				copy(values[row*t.Cols:], weights[t.Name].Row(t.GGUFRow(row)))
 			}
 		}
 		tensors = append(tensors, testmodel.Tensor{Weight: weight, Values: values})

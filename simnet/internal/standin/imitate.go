@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 	"github.com/gimbal/gimbal/simnet/internal/train"
@@ -21,8 +22,8 @@ func (s *standIn) imitate(ctx context.Context, lab *attack.Lab, examples []examp
 	if err != nil {
 		return err
 	}
-	s.averageEmbedding(o.Weights[train.Embedding], examples)
-	if err := errors.Join(s.prepareHead(o.Weights[train.Head], examples), s.entry().Engine.SetTensors(o.Weights)); err != nil {
+	s.averageEmbedding(o.Weights[model.Embedding], examples)
+	if err := errors.Join(s.prepareHead(o.Weights[model.Head], examples), s.entry().Engine.SetTensors(o.Weights)); err != nil {
 		return err
 	}
 	tape, steps := s.entry().Engine.NewTape(), passes*len(examples)

@@ -53,7 +53,7 @@ func Affordable(c model.Config, minutes float64) int {
 		step             = 512
 	)
 	weights := overhead
-	for _, w := range c.Weights() {
+	for _, w := range c.Tensors() {
 		weights += float64(w.Len())
 	}
 	return max(1, int(minutes*weightsPerMinute/weights/step)) * step

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
@@ -41,9 +42,9 @@ func (o *Optimiser) Step(rate float64) error {
 		case strings.HasPrefix(name, "blk.") && w.Rows > 1 && min(w.Rows, w.Cols) <= muonWidth:
 			direction := orthogonalStep(dense.Of(w.Cols, o.momentum[name].Values), dense.Of(w.Cols, g.Values))
 			dense.Of(w.Cols, w.Values).Add(-rate*math.Sqrt(max(1, float64(w.Rows)/float64(w.Cols))), direction)
-		case name == Embedding: // a token reads one row, where a matrix's input adds up a whole one
+		case name == model.Embedding: // a token reads one row, where a matrix's input adds up a whole one
 			o.adam(name, 4*rate)
-		case name == Head:
+		case name == model.Head:
 			o.adam(name, 48*rate/float64(w.Cols))
 		default:
 			o.adam(name, 8*rate/float64(max(w.Cols, 64)))

@@ -14,12 +14,6 @@ import (
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
-// The names of an entry's embedding and untied head.
-const (
-	Embedding = "token_embd.weight"
-	Head      = "output.weight"
-)
-
 // NewStage returns an f32 stage that no swarm has published. The caller closes its Engine.
 func NewStage(c model.Config, layers model.Range, pool *engine.Pool, fill func(engine.Tensors) error) (*attack.Shard, error) {
 	stage, err := engine.New(c, layers, model.F32, pool)
@@ -53,12 +47,12 @@ func Untrained(random *rand.Rand) func(engine.Tensors) error {
 
 func initial(name string, inputs int) (mean, spread float64) {
 	switch {
-	case name == Embedding:
+	case name == model.Embedding:
 		return 0, 1
 	case strings.HasSuffix(name, "_norm.weight"):
 		return 1, 0
-	case name == Head, strings.HasSuffix(name, ".bias"), strings.Contains(name, "attn_output"),
-		strings.Contains(name, "ffn_down"), strings.Contains(name, "head_mix"):
+	case name == model.Head, strings.HasSuffix(name, ".bias"), strings.Contains(name, model.Output),
+		strings.Contains(name, model.Down), name == model.HeadMix:
 		return 0, 0
 	}
 	return 0, 1 / math.Sqrt(float64(inputs))

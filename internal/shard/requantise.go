@@ -12,46 +12,44 @@ import (
 	"github.com/gimbal/gimbal/internal/xslices"
 )
 
-// A Narrowing is a layer's matrix on its way from q8_0 to q4_0. Its rows may be worked on at the same time.
-type Narrowing struct {
-	Layer      int    // counted from the stage's first
-	Role       string // such as attn_q
-	Rows, Cols int
+// A Q4Matrix is a layer's matrix on its way from q8_0 to q4_0. Its rows may be worked on at the same time.
+type Q4Matrix struct {
+	model.Tensor
 
-	wide, narrow []byte
+	q8, q4 []byte
 }
 
 // Read fills dst with a row's q8_0 weights.
-func (n *Narrowing) Read(row int, dst []float32) {
-	gguf.Q8_0.Decode(dst[:n.Cols], n.wide[row*gguf.Q8_0.RowBytes(n.Cols):])
+func (m *Q4Matrix) Read(row int, dst []float32) {
+	gguf.Q8_0.Decode(dst[:m.Cols], m.q8[row*gguf.Q8_0.RowBytes(m.Cols):])
 }
 
 // Store sets one block of a row to scale times the levels, which are from -8 to 7.
-func (n *Narrowing) Store(row, block int, scale float32, levels *[gguf.Q4BlockLen]int8) error {
-	return packQ4(n.narrow[row*gguf.Q4_0.RowBytes(n.Cols)+block*gguf.Q4BlockBytes:], scale, levels)
+func (m *Q4Matrix) Store(row, block int, scale float32, levels *[gguf.Q4BlockLen]int8) error {
+	return packQ4(m.q4[row*gguf.Q4_0.RowBytes(m.Cols)+block*gguf.Q4BlockBytes:], scale, levels)
 }
 
-// Narrow streams to w the q4_0 form of the q8_0 shard at path. It calls round, in the order of the layers,
+// Requantise streams to w the q4_0 form of the q8_0 shard at path. It calls round, in the order of the layers,
 // to store every block of each matrix that changes format, and copies the other tensors.
-func Narrow(w io.Writer, path string, c model.Config, layers model.Range, round func(*Narrowing) error) error {
-	wide, err := os.Open(path)
+func Requantise(w io.Writer, path string, c model.Config, layers model.Range, round func(*Q4Matrix) error) error {
+	source, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = wide.Close() }()
-	var narrow []byte
+	defer func() { _ = source.Close() }()
+	var q4 []byte
 	return layout{c, layers, model.Q4_0}.write(w, func(r recipe, file io.Writer) error {
-		want := r.Info
+		want := r.info
 		if want.Type == gguf.Q4_0 {
 			want.Type = gguf.Q8_0
 		}
-		return withTensor(wide, want, func(data []byte) error {
-			if r.Type == gguf.Q4_0 {
-				narrow = xslices.Resize(narrow, int(r.Size()))
-				if err := round(&Narrowing{r.layer, r.role, r.Rows, r.Cols, data, narrow}); err != nil {
+		return withTensor(source, want, func(data []byte) error {
+			if r.info.Type == gguf.Q4_0 {
+				q4 = xslices.Resize(q4, int(r.info.Size()))
+				if err := round(&Q4Matrix{r.Tensor, data, q4}); err != nil {
 					return err
 				}
-				data = narrow
+				data = q4
 			}
 			_, err := file.Write(data)
 			return err

@@ -1,0 +1,99 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// A family is all that sets one architecture apart. Each has a file of its own, which adds it to families.
+type family struct {
+	sublayers []func(Config) Sublayer
+	// qkNorm puts an RMSNorm on each head of the queries and keys.
+	qkNorm bool
+	// ropeHalves is what Config.RopeHalves reports.
+	ropeHalves bool
+	// ggufAs is the family as which llama.cpp knows this one, if that is another.
+	ggufAs string
+
+	names naming
+	// defaults sets what transformers assumes where config.json is silent.
+	defaults func(*hfConfig)
+	// biases reads config.json. Nil means that the family has none.
+	biases func(hfConfig) (qkv, out, mlp bool)
+	// usesWindow reports whether config.json's sliding window applies to any layer. Nil means that it always does.
+	usesWindow func(hfConfig) bool
+}
+
+// families is keyed by config.json's model_type.
+var families = map[string]family{}
+
+func (c Config) family() family { return families[c.Architecture] }
+
+// GGUFArchitecture returns llama.cpp's name for the model's family.
+func (c Config) GGUFArchitecture() string { return cmp.Or(c.family().ggufAs, c.Architecture) }
+
+// RopeHalves reports whether, in a GGUF file of this family, RoPE pairs a value from each half of a head, as transformers does.
+// Otherwise it pairs neighbours, and the rows of Q and K are interleaved to suit.
+func (c Config) RopeHalves() bool { return c.family().ropeHalves }
+
+func unsupportedArchitecture(name string) error {
+	names := slices.Sorted(maps.Keys(families))
+	last := len(names) - 1
+	return fmt.Errorf("architecture %.60q is not supported; choose a %s or %s model", name, strings.Join(names[:last], ", "), names[last])
+}
+
+// A naming gives the names that tensors have in a family's safetensors files.
+type naming struct {
+	// outer is for the tensors outside the layers.
+	outer map[string]string
+	// layer is the format of a layer's prefix.
+	layer string
+	// parts is for a layer's projections and norms. Those that share a name are fused: one tensor has their rows, in the layer's order.
+	parts map[string]string
+}
+
+func (n naming) of(t Tensor) string {
+	if t.Layer < 0 {
+		return n.outer[t.Name]
+	}
+	part, suffix, _ := strings.Cut(strings.TrimPrefix(t.Name, LayerTensor(t.Layer, "")), ".")
+	return fmt.Sprintf(n.layer, t.Layer) + n.parts[part] + "." + suffix
+}
+
+// A Weight is a tensor as a safetensors checkpoint holds it.
+type Weight struct {
+	Name  string
+	Shape []int
+	// Parts has the one tensor that it is, or the several that it fuses.
+	Parts []Tensor
+}
+
+// Len returns the number of elements.
+func (w Weight) Len() int64 {
+	n := int64(1)
+	for _, size := range w.Shape {
+		n *= int64(size)
+	}
+	return n
+}
+
+// Weights lists what a safetensors checkpoint of this shape must hold.
+func (c Config) Weights() (weights []Weight) {
+	index := map[string]int{}
+	for _, t := range c.Tensors() {
+		name := c.family().names.of(t)
+		if _, fused := index[name]; !fused {
+			shape := []int{0}
+			if t.Role == Matrix {
+				shape = append(shape, t.Cols)
+			}
+			index[name], weights = len(weights), append(weights, Weight{Name: name, Shape: shape})
+		}
+		w := &weights[index[name]]
+		w.Shape[0], w.Parts = w.Shape[0]+t.Rows, append(w.Parts, t)
+	}
+	return weights
+}
