@@ -22,6 +22,7 @@ import (
 	"github.com/gimbal/gimbal/internal/clock"
 	"github.com/gimbal/gimbal/internal/directory"
 	"github.com/gimbal/gimbal/internal/entry"
+	"github.com/gimbal/gimbal/internal/escrow"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/holder"
 	"github.com/gimbal/gimbal/internal/join"
@@ -53,6 +54,7 @@ type Node struct {
 	ledger    *ledger.Service
 	versions  *versions.Service
 	pieces    *pieces.Store
+	escrow    *escrow.Store
 	holder    *holder.Holder // nil in an entry
 
 	ctx     context.Context
@@ -144,6 +146,7 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 		n.running.Go(func() { n.versions.Spread(n.ctx, n.config.Log) })
 	}
 	n.running.Go(func() { n.pieces.Tend(n.ctx, n.sponsors) })
+	n.running.Go(func() { n.escrow.Tend(n.ctx) })
 	n.running.Go(n.meetEntries)
 	n.running.Go(func() { n.directory.Advertise(n.ctx, n.self, n.capacity) })
 	n.running.Go(n.keepStatus)
@@ -201,7 +204,10 @@ func (n *Node) serveProtocols(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	transfer.Serve(n.host, n.dir, n.self, n.members, n.pieces.Find)
+	if n.escrow, err = escrow.Open(n.pieces); err != nil {
+		return err
+	}
+	transfer.Serve(n.host, n.dir, n.self, n.members, n.escrow.Find)
 	if n.self.IsEntry() {
 		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.config.Log)
 	}

@@ -55,7 +55,8 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 	e, err := entry.Start(n.ctx, config)
 	if err == nil {
 		n.opened.PushFunc(e.Close)
-		n.opened.PushFunc(coach.Serve(n.ctx, coach.Config{Entry: e, Self: n.self, Host: n.host, Members: n.members, Pieces: n.pieces, Log: n.config.Log}))
+		n.versions.CheckRoutesWith(e.CheckVersion)
+		n.opened.PushFunc(coach.Serve(n.ctx, coach.Config{Entry: e, Self: n.self, Host: n.host, Members: n.members, Pieces: n.pieces, Escrow: n.escrow, Log: n.config.Log}))
 	}
 	return e, err
 }

@@ -57,23 +57,43 @@ func (s *Shelf) refuseGPU() error {
 	return wire.Refuse(wire.Unavailable, "this peer of stage %d computes on a GPU, which neither trains nor serves tuned versions; run one with --device cpu", s.Pieces.Self.Stage)
 }
 
+// Check says why the stage cannot serve a version.
+func (s *Shelf) Check(id cid.Cid) (versions.Version, error) {
+	v, stored := s.Pieces.Versions.Get(id)
+	if !stored {
+		return v, wire.Refuse(wire.Unavailable, "that version has been replaced or removed, or has not reached this peer yet; ask again")
+	}
+	if err := s.Pieces.Versions.Stopped(v); err != nil {
+		return v, wire.Refuse(wire.Unavailable, "version %s is stopped: %v", v.Name, err)
+	}
+	if !s.Trains() {
+		return v, s.refuseGPU()
+	}
+	if !s.Pieces.Has(v) {
+		return v, RefuseMissing(s.Pieces.Self.Stage)
+	}
+	return v, nil
+}
+
+// RefuseMissing is the refusal for a version that a stage cannot serve.
+func RefuseMissing(stage int) error {
+	return wire.Refuse(wire.Unavailable, "no linked holder of stage %d has that version's piece and computes on a CPU; start one, "+
+		"or have the publisher restore the piece with `peernode recover --versions`", stage)
+}
+
 // Adapter returns a version's, or nil for the base model, whose CID is undefined.
 func (s *Shelf) Adapter(id cid.Cid) (*engine.Adapter, error) {
 	if !id.Defined() {
 		return nil, nil
 	}
-	if !s.Trains() {
-		return nil, s.refuseGPU()
-	}
-	v, served := s.Pieces.Versions.Get(id)
-	if !served {
-		return nil, wire.Refuse(wire.Unavailable, "that version has been replaced or removed, or has not reached this peer yet; ask again")
+	v, err := s.Check(id)
+	if err != nil {
+		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	adapter := s.loaded[id].Value()
 	if adapter == nil {
-		var err error
 		if adapter, err = s.load(v); err != nil {
 			return nil, wire.Refuse(wire.Unavailable, "version %s: %v", v.Name, err)
 		}

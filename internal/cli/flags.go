@@ -98,14 +98,18 @@ func withPublisher(cmd *cobra.Command, run func(p *publisher.Publisher, args []s
 	dirFlag(cmd, &dir, publisher.Dir(publishedDir()))
 	peerFlag(cmd, &peers, "an entry's `ADDRESS`, which is remembered")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		p, err := publisher.Open(cmd.Context(), dir, peers)
-		if err != nil {
-			return err
-		}
-		p.Learn(foundingEntryAddrs(cmd.Context(), dir))
-		return errors.Join(run(p, args), p.Close())
+		return inPublisher(cmd.Context(), dir, peers, func(p *publisher.Publisher) error { return run(p, args) })
 	}
 	return cmd
+}
+
+func inPublisher(ctx context.Context, dir string, peers []string, run func(*publisher.Publisher) error) error {
+	p, err := publisher.Open(ctx, dir, peers)
+	if err != nil {
+		return err
+	}
+	p.Learn(foundingEntryAddrs(ctx, dir))
+	return errors.Join(run(p), p.Close())
 }
 
 // foundingEntryAddrs spares the publisher --peer when the entry runs from the folder beside its own.

@@ -1,8 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -10,6 +10,9 @@ import (
 
 	"github.com/gimbal/gimbal/internal/client"
 	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/versions"
 )
 
@@ -22,10 +25,13 @@ type versionJSON struct {
 	Steps   int       `json:"steps,omitempty"`
 	Rank    int       `json:"rank,omitempty"`
 	Pieces  []string  `json:"pieces,omitempty"`
+	// Kept says that the publisher has it served whatever becomes of its tuner. Unserved says why it cannot be asked now.
+	Kept     bool   `json:"kept,omitempty"`
+	Unserved string `json:"unserved,omitempty"`
 }
 
 func describeVersion(v versions.Version) versionJSON {
-	described := versionJSON{Name: v.Name, CID: v.CID.String(), Created: v.Created, Tuner: cmp.Or(v.Tuner.Operator, v.Tuner.ID.String()), Steps: v.Steps, Rank: v.Rank}
+	described := versionJSON{Name: v.Name, CID: v.CID.String(), Created: v.Created, Tuner: v.Owner(), Kept: v.Kept(), Steps: v.Steps, Rank: v.Rank}
 	for _, piece := range v.Pieces {
 		described.Pieces = append(described.Pieces, piece.CID.String())
 	}
@@ -33,52 +39,82 @@ func describeVersion(v versions.Version) versionJSON {
 }
 
 func newModelsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "models", Short: "List the model and its tuned versions, or remove a version"}
-	withClient := clientFlags(cmd)
-	remove := cmd.Flags().String("remove", "", "stop serving this `VERSION` and delete its pieces, for good; it needs a tuner's grant")
+	cmd := &cobra.Command{
+		Use: "models", Short: "List the model and its tuned versions, or remove or keep a version",
+		Long: "It works in a client's folder, where a tuner may remove its own versions, and in the publisher's, which may remove or keep any.",
+	}
+	withClient, flags := clientFlags(cmd), cmd.Flags()
+	remove := flags.String("remove", "", "stop serving this `VERSION` and delete its pieces, for good; the publisher also frees its name")
+	keep := flags.String("keep", "", "as the publisher, serve this `VERSION` although its tuner is revoked")
+	cmd.MarkFlagsMutuallyExclusive("remove", "keep")
 	show := jsonFlag(cmd, writeModels)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		if dir, _ := flags.GetString("dir"); folder.Dir(dir).Has(folder.Book) || folder.Dir(publisher.Dir(dir)).Has(folder.Book) {
+			peers, _ := flags.GetStringSlice("peer")
+			return inPublisher(ctx, dir, peers, func(p *publisher.Publisher) (err error) {
+				switch {
+				case len(args) > 0 || flags.Changed("join"):
+					err = errors.New("in the publisher's folder, `peernode models` takes no invite and no argument; a version's name goes after --remove or --keep")
+				case flags.Changed("remove") || flags.Changed("keep"):
+					err = p.RuleOnVersion(ctx, *remove+*keep, flags.Changed("keep"))
+				}
+				if err != nil {
+					return err
+				}
+				catalogue, err := p.Versions(ctx)
+				if err != nil {
+					return err
+				}
+				return show(describeModels(p.Manifest, catalogue))
+			})
+		}
+		if flags.Changed("keep") {
+			return errors.New("only the publisher may keep a version; give --dir the OUT/publisher that `peernode publish` wrote")
+		}
 		return withClient(args, func(c *client.Client) error {
-			if cmd.Flags().Changed("remove") {
-				if err := removeVersion(cmd, c, *remove); err != nil {
+			if flags.Changed("remove") {
+				if err := c.Remove(ctx, *remove); err != nil {
 					return err
 				}
 			}
-			return listModels(cmd, c, show)
+			catalogue, err := c.Versions(ctx)
+			if err != nil {
+				return err
+			}
+			return show(describeModels(c.Manifest, catalogue))
 		})
 	}
 	return cmd
 }
 
-func removeVersion(cmd *cobra.Command, c *client.Client, name string) error {
-	v, err := c.Resolve(cmd.Context(), name)
-	if err := cmp.Or(c.MayTune(), err); err != nil {
-		return err
+func describeModels(m *manifest.Manifest, catalogue *versions.Catalogue) []versionJSON {
+	models := []versionJSON{{Name: m.Name, CID: m.CID.String()}}
+	for _, v := range catalogue.Stored() {
+		described := describeVersion(v)
+		if fault := catalogue.Fault(v); fault != nil {
+			described.Unserved = fault.Error()
+		}
+		models = append(models, described)
 	}
-	if !v.CID.Defined() {
-		return errors.New("the base model cannot be removed; give --remove the name of a tuned version")
-	}
-	_, err = c.Publish(cmd.Context(), versions.Description{Name: v.Name})
-	return err
-}
-
-func listModels(cmd *cobra.Command, c *client.Client, show func([]versionJSON) error) error {
-	catalogue, err := c.Versions(cmd.Context())
-	if err != nil {
-		return err
-	}
-	models := []versionJSON{{Name: c.Manifest.Name, CID: c.Manifest.CID.String()}}
-	for _, v := range catalogue.Served() {
-		models = append(models, describeVersion(v))
-	}
-	return show(models)
+	return models
 }
 
 func writeModels(out io.Writer, models []versionJSON) error {
 	w := console.NewTable(out)
 	console.Printf(w, "NAME\tCID\tTUNED\n%s\t%s\t-\n", models[0].Name, models[0].CID)
+	var unserved string
 	for _, v := range models[1:] {
+		if v.Unserved != "" {
+			unserved += fmt.Sprintf("\nNot served: %s, by %s: %s.\n", v.Name, v.Tuner, v.Unserved)
+			continue
+		}
+		if v.Kept {
+			v.Tuner += ", kept by the publisher"
+		}
 		console.Printf(w, "%s\t%s\t%s, in %d steps, by %s\n", v.Name, v.CID, v.Created.Local().Format(time.DateTime), v.Steps, v.Tuner)
 	}
-	return w.Flush()
+	err := w.Flush()
+	console.Printf(out, "%s", unserved)
+	return err
 }

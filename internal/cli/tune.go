@@ -43,7 +43,7 @@ func newTuneCommand() *cobra.Command {
 	flags.IntVar(&job.Rank, "rank", tuner.DefaultRank, "the rank of the adapters")
 	flags.IntVar(&job.CheckpointEvery, "checkpoint-every", 10, "the `STEPS` between checkpoints, at which the held-out loss is measured")
 	flags.Uint64Var(&job.Seed, "seed", 1, "fixes the adapters' first values, the held-out examples, and the order of the others")
-	flags.BoolVar(&job.Replace, "replace", false, "replace a version of the same name")
+	flags.BoolVar(&job.Replace, "replace", false, "replace your version of the same name")
 	flags.BoolVar(&job.Restart, "restart", false, "forget an unfinished run of the same name")
 	show := jsonFlag(cmd, writeTuned)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -104,6 +104,7 @@ type tuneJSON struct {
 	Tokens          int       `json:"tokens"`
 	TokensPerSecond float64   `json:"tokens_per_second"`
 	Seconds         float64   `json:"seconds"`
+	Sealed          bool      `json:"sealed"`
 }
 
 func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, show func(tuneJSON) error) error {
@@ -118,7 +119,7 @@ func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, show func(tuneJSO
 	}
 	return show(tuneJSON{
 		versionJSON: describeVersion(result.Version), Losses: progress.losses, HeldOutBefore: result.First, HeldOutAfter: result.Last,
-		Dropped: result.Dropped, Failovers: result.Failovers, Rotations: result.Rotations,
+		Sealed: result.Sealed, Dropped: result.Dropped, Failovers: result.Failovers, Rotations: result.Rotations,
 		Tokens: result.Tokens, TokensPerSecond: float64(result.Tokens) / max(result.Busy.Seconds(), 1e-9), Seconds: time.Since(began).Seconds(),
 	})
 }
@@ -126,5 +127,8 @@ func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, show func(tuneJSO
 func writeTuned(out io.Writer, t tuneJSON) error {
 	console.Printf(out, "Published %s (%s). The held-out loss went from %.3f to %.3f.\nAsk it with `peernode chat --model %[1]s`, or by that name in the API.\n",
 		t.Name, t.CID, t.HeldOutBefore, t.HeldOutAfter)
+	if !t.Sealed {
+		console.Printf(out, "It has no sealed copies, since the ring has no recovery key. If the publisher has a recovery file, `peernode recover --versions` makes them.\n")
+	}
 	return nil
 }

@@ -60,6 +60,7 @@ type Client struct {
 	queue   queue
 	lookups *shared[[]peer.ID]
 	pulls   *shared[struct{}]
+	surveys *shared[struct{}]
 	// pulled says that an entry has listed the versions at least once.
 	pulled atomic.Bool
 
@@ -78,6 +79,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	}
 	c := &Client{Dir: dir, Manifest: self.Manifest, self: self, insists: config.AttestedEntry, versions: versions.NewCatalogue(self.Manifest)}
 	c.queue, c.lookups, c.pulls, c.contacts = newQueue(), newShared[[]peer.ID](), newShared[struct{}](), map[peer.ID]contact{}
+	c.surveys = newShared[struct{}]()
 	c.opened.Push(unlock)
 	defer c.opened.UnwindOn(&err)
 	if c.insists && !c.Manifest.IsAttested(0) {

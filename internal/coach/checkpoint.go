@@ -66,6 +66,8 @@ func (s *session) save(ctx context.Context, final bool) error {
 	}
 	if !final {
 		s.kept = saved.Checkpoint
+	} else if err := s.Escrow.Keep(ctx, saved.Pieces, s.circuit.Route()); err != nil {
+		return err
 	}
 	s.channel.Send(tuning.KindSaved, saved)
 	return nil

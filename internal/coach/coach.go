@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/entry"
+	"github.com/gimbal/gimbal/internal/escrow"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/pieces"
@@ -35,6 +36,7 @@ type Config struct {
 	Host    *p2p.Host
 	Members *roster.Roster
 	Pieces  *pieces.Store
+	Escrow  *escrow.Store
 	Log     *slog.Logger
 }
 

@@ -74,6 +74,8 @@ func TestFreeze(t *testing.T) {
 		r.ask("--max-tokens", "4")
 	}
 	facts.Tuned = r.tuneTwice()
+	r.run("models", "--dir", "publisher", "--keep", "sea-talk")
+	r.run(recovery("--versions")...)
 	revoked := r.invite("--client")
 	r.ask("--dir", "revoked", "--join", revoked)
 	r.run("revoke", "--dir", "publisher", revoked)
@@ -121,6 +123,12 @@ func (r *ring) wantTuned(facts frozenFacts, entry string) {
 	if got := r.askTuned(); !slices.Equal(got, facts.Tuned) || slices.Equal(got, facts.Answer) {
 		r.t.Errorf("the version's answer is %v, and was %v", got, facts.Tuned)
 	}
+	r.start(tuning("--dir", "other tuner", "--join", r.invite("--tune", "--peer", entry), "--replace")...).fails("belongs to")
+	// Before v4, a ring had no recovery key until this gave it one.
+	if checked := r.run(recovery("--versions", "--peer", entry)...); !strings.HasPrefix(checked, "Version sea-talk is whole") {
+		r.t.Errorf("the sealed copies gave %s", checked)
+	}
+	eventually(r.t, "the entry has both stages' sealed copies", func() bool { return len(r.files("s0/sealed")) >= 2 })
 	if losses := decode[struct{ Losses []float64 }](r.t, r.run(unfinishedRun("--peer", entry, "--json")...)).Losses; len(losses) == 0 || len(losses) >= 48 {
 		r.t.Errorf("the unfinished run took %d more steps", len(losses))
 	}
@@ -198,7 +206,10 @@ func thaw(r *ring, frozen string) {
 	r.start("invite", "--dir", "publisher", "--operator", "ada", "--stage", "0").fails("keeps it for good")
 
 	// The seed must still give the same shards, to the byte.
-	r.run(recovery("--stage", "0,1", "--out", "new", "--peer", entry)...)
+	recovered := r.run(recovery("--stage", "0,1", "--out", "new", "--peer", entry)...)
+	if facts.Tuned != nil {
+		wantWords(t, recovered, "sea-talk is restored at stages 0 and 1")
+	}
 }
 
 type ledgerReport struct {

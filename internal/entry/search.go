@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/adapters"
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
@@ -85,7 +87,8 @@ func (s *search) explain(err error) error {
 		if _, none := s.entry.ring(need{}, nil).Fastest(); none == nil && s.need.trains {
 			return wire.Refuse(wire.Unavailable, "no linked holder of stage %d can train: that needs this release of peernode, and --device cpu", gap.Stage)
 		} else if none == nil {
-			return wire.Refuse(wire.Unavailable, "no linked holder of stage %d has that version: it needs this release of peernode, --device cpu, and its piece from another holder", gap.Stage)
+			_, own := s.entry.shelf.Check(s.need.version)
+			return cmp.Or(own, adapters.RefuseMissing(gap.Stage))
 		}
 	}
 	return wire.Refuse(wire.Unavailable, "%v", s.entry.canaries.annotate(err))

@@ -11,7 +11,7 @@ import (
 )
 
 func isNotServed(err error) bool {
-	return errors.Is(err, client.ErrUnknownModel) || errors.Is(err, client.ErrRemovedModel)
+	return errors.Is(err, client.ErrUnknownModel) || errors.Is(err, client.ErrRemovedModel) || errors.Is(err, versions.ErrStopped)
 }
 
 // resolve never answers for one name with another's model.
@@ -56,7 +56,7 @@ func (g *gateway) listModels(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	for _, a := range g.aliases {
-		if v, err := g.Resolve(r.Context(), a.target); err == nil && a.name != base.Name {
+		if v, err := g.Resolve(r.Context(), a.target); err == nil && a.name != base.Name && catalogue.Fault(v) == nil {
 			models = append(models, g.describe(a.name, v))
 		}
 	}

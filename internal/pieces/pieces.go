@@ -22,6 +22,7 @@ import (
 	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/internal/versions"
+	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // Config describes a store. Every field is required.
@@ -62,17 +63,26 @@ func Open(c Config) (*Store, error) {
 		s.strays[file.Name()] = time.Now().Add(24 * time.Hour)
 	}
 	c.Versions.Watch(s.wake.Send)
+	c.Members.Watch(s.Changed.Send) // A revocation may stop a version.
 	holdCall.Serve(c.Host, c.Members.Guard("entries", custody.Member.IsEntry), s.answerHold)
 	return s, nil
 }
 
 func name(id cid.Cid) folder.Name { return folder.Name(path.Join(string(folder.Pieces), id.String())) }
 
+// Write puts a piece in the folder of a peer that has not started.
+func Write(dir folder.Dir, data []byte) error {
+	if err := os.MkdirAll(dir.Path(folder.Pieces), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(dir.Path(name(manifest.DescribeBytes(data).CID)), data, 0o600)
+}
+
 func (s *Store) has(piece manifest.Content) bool { return s.Dir.Has(name(piece.CID)) }
 
 // wanted runs under mu.
 func (s *Store) wanted() (pieces []manifest.Content) {
-	for _, v := range s.Versions.Served() {
+	for _, v := range s.Versions.Stored() {
 		pieces = append(pieces, v.Pieces[s.Self.Stage])
 	}
 	for _, r := range s.runs {
@@ -93,10 +103,13 @@ func (s *Store) Find(id cid.Cid) (transfer.File, bool) {
 	return transfer.File{}, false
 }
 
+// Has reports whether the stage's piece of a version is here.
+func (s *Store) Has(v versions.Version) bool { return s.has(v.Pieces[s.Self.Stage]) }
+
 // Complete lists the served versions whose pieces are here.
 func (s *Store) Complete() (complete []versions.Version) {
 	for _, v := range s.Versions.Served() {
-		if s.has(v.Pieces[s.Self.Stage]) {
+		if s.Has(v) {
 			complete = append(complete, v)
 		}
 	}
@@ -109,7 +122,7 @@ func (s *Store) Read(id cid.Cid) ([]byte, error) {
 	if err != nil {
 		s.Log.Warn("a piece is lost", "error", err)
 		s.wake.Send()
-		return nil, fmt.Errorf("the holder of stage %d has lost its piece", s.Self.Stage)
+		return nil, fmt.Errorf("the holder of stage %d has lost its piece; if no other holder of the stage has it, the publisher restores it with `peernode recover --versions`", s.Self.Stage)
 	}
 	return data, nil
 }
@@ -131,6 +144,16 @@ func (s *Store) Put(ctx context.Context, claim Claim, data []byte) (manifest.Con
 		err = s.write(ctx, piece, func(path string) error { return atomicfile.Write(path, data, 0o600) })
 	}
 	return piece, s.refusal(err)
+}
+
+// Restore fetches a piece that a version or a run wants, from the publisher.
+func (s *Store) Restore(ctx context.Context, id cid.Cid) error {
+	file, _ := s.Find(id)
+	if file.Name == "" {
+		return wire.Refuse(wire.Unavailable, "this peer knows of no version with that piece")
+	}
+	defer s.wake.Send()
+	return s.refusal(s.fetch(ctx, file.Content, []peer.ID{s.Self.Manifest.Publisher}))
 }
 
 // fetch checks the whole as well as the chunks, since one stranger may have given both the CID and their hashes.

@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	maxRuns = 8
-	runLife = 7 * 24 * time.Hour
+	maxOwnRuns = 8
+	maxRuns    = 64
+	runLife    = 7 * 24 * time.Hour
 )
 
 // A Run names one training. It includes the tuner, so that none can touch another's.
@@ -47,8 +48,8 @@ type held struct {
 // runs is oldest first.
 type runs []held
 
-// with makes room, if need be, by dropping the oldest run of the tuner that has most.
-func (r runs) with(claim Claim, piece manifest.Content, now time.Time) runs {
+// with makes room, if need be, by dropping the tuner's own oldest run. It never drops another's.
+func (r runs) with(claim Claim, piece manifest.Content, now time.Time) (runs, error) {
 	next := held{Run: claim.Run, Pieces: []manifest.Content{piece}, Touched: now.UTC()}
 	var all runs
 	for _, h := range r {
@@ -58,24 +59,21 @@ func (r runs) with(claim Claim, piece manifest.Content, now time.Time) runs {
 			next.Pieces = append(next.Pieces, h.Pieces[at])
 		}
 	}
-	if all = append(all, next); len(all) <= maxRuns {
-		return all
-	}
-	counts, doomed := map[peer.ID]int{}, 0
-	for _, h := range all {
-		counts[h.Tuner]++
-	}
-	for at, h := range all {
-		if counts[h.Tuner] > counts[all[doomed].Tuner] {
-			doomed = at
+	isOwn := func(h held) bool { return h.Tuner == claim.Run.Tuner }
+	own := len(all) - len(slices.DeleteFunc(slices.Clone(all), isOwn))
+	if own >= maxOwnRuns || len(all) >= maxRuns {
+		oldest := slices.IndexFunc(all, isOwn)
+		if oldest < 0 {
+			return nil, wire.Refuse(wire.Unavailable, "a holder already keeps the checkpoints of %d other runs; tune when one has finished, or has been idle for a week", maxRuns)
 		}
+		all = slices.Delete(all, oldest, oldest+1)
 	}
-	return slices.Delete(all, doomed, doomed+1)
+	return append(all, next), nil
 }
 
 // unfinished leaves out those that have expired or become versions.
-func (r runs) unfinished(served []versions.Version, now time.Time) runs {
+func (r runs) unfinished(stored []versions.Version, now time.Time) runs {
 	return slices.DeleteFunc(slices.Clone(r), func(h held) bool {
-		return now.Sub(h.Touched) > runLife || slices.ContainsFunc(served, func(v versions.Version) bool { return h.Run == Run{v.Tuner.ID, v.Run} })
+		return now.Sub(h.Touched) > runLife || slices.ContainsFunc(stored, func(v versions.Version) bool { return h.Run == Run{v.Tuner.ID, v.Run} })
 	})
 }

@@ -26,7 +26,7 @@ func (s *Store) Tend(ctx context.Context, sponsors func() []peer.ID) {
 			s.Log.Warn("cannot delete old pieces", "error", err)
 		}
 		wait = time.Hour
-		for _, v := range s.Versions.Served() {
+		for _, v := range s.Versions.Stored() {
 			if piece := v.Pieces[s.Self.Stage]; s.has(piece) {
 				continue
 			} else if err := s.fetch(ctx, piece, sponsors()); err != nil {
@@ -49,7 +49,11 @@ func (s *Store) claim(claim Claim, piece manifest.Content) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.wake.Send()
-	return s.setRuns(s.runs.with(claim, piece, time.Now()))
+	next, err := s.runs.with(claim, piece, time.Now())
+	if err != nil {
+		return err
+	}
+	return s.setRuns(next)
 }
 
 func (s *Store) setRuns(next runs) error {
@@ -63,7 +67,7 @@ func (s *Store) setRuns(next runs) error {
 func (s *Store) sweep() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if left := s.runs.unfinished(s.Versions.Served(), time.Now()); len(left) < len(s.runs) {
+	if left := s.runs.unfinished(s.Versions.Stored(), time.Now()); len(left) < len(s.runs) {
 		if err := s.setRuns(left); err != nil {
 			return err
 		}

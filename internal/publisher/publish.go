@@ -156,6 +156,9 @@ func found(ctx context.Context, o Options, site *site, source *source, d manifes
 			return nil, err
 		}
 	}
+	if err := p.giveRecoveryKey(o, founders, seed); err != nil {
+		return nil, err
+	}
 	// A recovered entry needs these very bytes, which a later release might encode another way.
 	if err := atomicfile.Write(dir.Path(folder.Text), source.text, 0o600); err != nil {
 		return nil, err

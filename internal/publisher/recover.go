@@ -22,20 +22,31 @@ import (
 
 // A Recovery describes what to mend.
 type Recovery struct {
+	// File is empty for the one that is beside the publisher's folder.
 	File string
 	// Stages have lost every holder. Each gets a new founding folder in Out.
 	Stages []int
 	Out    string
+	// Operators has a name for each of Stages, or none if the publisher runs them.
+	Operators []string
 	// Model overrides where the weights are fetched from again.
 	Model string
 	// Boundaries have running holders on both sides but no link left. Each is named by the stage that it leaves.
 	Boundaries []int
-	Progress   Progress
+	// Versions checks every sealed copy of the tuned versions, and gives running holders the pieces that their stages have lost.
+	Versions bool
+	Progress Progress
+	// Report, unless nil, is told what became of each version.
+	Report func(Rescue)
 }
 
 // Recover issues new links from the recovery file. The running holders at their other ends must be reachable.
 func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
 	stages := len(p.Manifest.Stages)
+	operators, err := p.recoveredOperators(r)
+	if err != nil {
+		return err
+	}
 	r.Stages = slices.Compact(slices.Sorted(slices.Values(r.Stages)))
 	var taken []string
 	boundaries := slices.Clone(r.Boundaries)
@@ -50,13 +61,17 @@ func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
 	if err := mustBeNew(taken, "--out"); err != nil {
 		return err
 	}
-	seed, err := loadRecovery(r.File, p.Manifest)
+	seed, err := p.loadSeed(r.File)
 	if err != nil {
 		return err
 	}
 	defer clear(seed[:])
 	boundaries = slices.Compact(slices.Sorted(slices.Values(boundaries)))
 	ends, holders, err := p.findNeighbours(ctx, boundaries, r.Stages)
+	if err != nil {
+		return err
+	}
+	vault, err := p.openVault(ctx, seed, holders, r)
 	if err != nil {
 		return err
 	}
@@ -67,17 +82,59 @@ func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
 			return err
 		}
 		defer site.abandon()
-		if err := p.refound(ctx, r, site, seed, holders, ends); err != nil {
+		if err := p.refound(ctx, r, site, seed, operators, holders, ends); err != nil {
 			return err
 		}
 		finish = site.finish
+	}
+	rescues, err := vault.rescue(ctx, ends)
+	if err != nil {
+		return err
 	}
 	for _, from := range boundaries {
 		if err := link(seed, p.Manifest.Config.Width, ends[from], ends[(from+1)%stages]); err != nil {
 			return err
 		}
 	}
-	return errors.Join(p.dir.Write(folder.Book, p.book), finish())
+	if err := errors.Join(p.dir.Write(folder.Book, p.book), finish()); err != nil || r.Report == nil {
+		return err
+	}
+	for _, rescue := range rescues {
+		r.Report(rescue)
+	}
+	return nil
+}
+
+// recoveredOperators returns each new founder's, by stage, under the same rules as an invite.
+func (p *Publisher) recoveredOperators(r Recovery) (map[int]string, error) {
+	if len(r.Operators) > 0 && len(r.Operators) != len(r.Stages) {
+		return nil, fmt.Errorf("--operator takes one name for each --stage, in the same order; write %s for a stage that you run yourself", OwnOperator)
+	}
+	operators, stageOf := map[int]string{}, map[string]int{}
+	for i, stage := range r.Stages {
+		if operators[stage] = founderName(stage); len(r.Operators) == 0 {
+			continue
+		}
+		name, err := cleanOperator(r.Operators[i])
+		other, twice := stageOf[name]
+		switch {
+		case err != nil:
+		case name == OwnOperator:
+		case name == "":
+			err = fmt.Errorf("--operator has no name for stage %d; write %s for a stage that you run yourself", stage, OwnOperator)
+		case twice && other != stage:
+			err = fmt.Errorf("--operator gives %q two stages, and whoever holds two can join them; name a different operator for each", name)
+		case p.Manifest.IsAttested(stage):
+			err = fmt.Errorf("stage %d is attested, and its founding folder is not, so it stays with you; write %s in its place in --operator", stage, OwnOperator)
+		default:
+			err = p.checkStage(name, stage)
+		}
+		if err != nil {
+			return nil, err
+		}
+		operators[stage], stageOf[name] = name, stage
+	}
+	return operators, nil
 }
 
 // A running holder, as an endpoint.
@@ -152,7 +209,7 @@ func (p *Publisher) rebuildShards(ctx context.Context, r Recovery, founders []*f
 }
 
 // refound writes a founding folder for each lost stage, but for its links.
-func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *transform.Secret, holders []directory.Holder, ends map[int]endpoint) error {
+func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *transform.Secret, operators map[int]string, holders []directory.Holder, ends map[int]endpoint) error {
 	text, err := p.readText()
 	if err != nil {
 		return err
@@ -174,7 +231,7 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 			entry, p.book.Entry = f.id, f.id
 		}
 		founders = append(founders, f)
-		if err := p.equip(f, founderName(stage), text, contacts, entry); err != nil {
+		if err := p.equip(f, operators[stage], text, contacts, entry); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/atomicfile"
@@ -38,6 +39,17 @@ func saveRecovery(path string, m *manifest.Manifest, seed *transform.Secret) err
 // asWritten undoes the spaces and capitals of someone who typed a value in.
 func asWritten(typed string) string { return strings.ToLower(strings.Join(strings.Fields(typed), "")) }
 
+// loadSeed reads the given recovery file, or else the one that publish left beside the publisher's folder.
+func (p *Publisher) loadSeed(path string) (*transform.Secret, error) {
+	if path == "" {
+		path = RecoveryPath(filepath.Join(string(p.dir), ".."))
+		if _, err := os.Stat(path); err != nil {
+			return nil, fmt.Errorf("there is no %s; give --recovery the file that `peernode publish` wrote, wherever you keep it; without one, nothing can be recovered", path)
+		}
+	}
+	return loadRecovery(path, p.Manifest)
+}
+
 func loadRecovery(path string, m *manifest.Manifest) (*transform.Secret, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -46,7 +58,7 @@ func loadRecovery(path string, m *manifest.Manifest) (*transform.Secret, error) 
 	var file recoveryFile
 	defer clear(data)
 	if folder.Decode(data, &file) != nil || file.Version == 0 { // A JSON error could quote the seed.
-		return nil, fmt.Errorf("%s is not a whole recovery file, which is %s and nothing else; check its commas and quotes, or give the one that `peernode publish --recovery` wrote", path, recoveryForm)
+		return nil, fmt.Errorf("%s is not a whole recovery file, which is %s and nothing else; check its commas and quotes, or give the one that `peernode publish` wrote", path, recoveryForm)
 	}
 	typed, err := hex.DecodeString(asWritten(file.Seed))
 	switch {

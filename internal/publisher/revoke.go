@@ -68,6 +68,8 @@ type Delivery struct {
 	Running int
 	// Entries that remain members have saved them. Missed ones did not answer, and hear from other peers when they are back.
 	Entries, Missed int
+	// Stopped are the revoked tuners' versions, and Kept those of theirs that are still served.
+	Stopped, Kept []string
 }
 
 // Revoke signs and saves revocations, and delivers all that the publisher has ever made.
@@ -77,7 +79,7 @@ func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (Deli
 	var targets, entries, others []directory.Holder
 	for _, h := range holders {
 		switch {
-		case slices.Contains(ids, h.ID) || slices.Contains(ids, h.Invite):
+		case isAmong(h.Member, ids):
 			targets = append(targets, h)
 		case h.IsEntry():
 			entries = append(entries, h)
@@ -104,7 +106,24 @@ func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (Deli
 	if told == 0 {
 		return delivery, errors.Join(errors.New("the revocation is saved but not yet in force, since no peer could be reached; run `peernode revoke` again when an entry is running, with --peer if it has moved"), surveyErr, err)
 	}
+	catalogue, err := p.exchangeVersions(ctx, slices.Concat(entries, others), false)
+	if err != nil && !errors.Is(err, errNoPeer) { // There may be no other peer than those revoked.
+		return delivery, fmt.Errorf("the revocation is in force, but which versions it stops is not known: %w", err)
+	}
+	for _, v := range catalogue.Stored() {
+		switch {
+		case !p.revoked.Covers(v.Tuner) || len(ids) > 0 && !isAmong(v.Tuner, ids):
+		case v.Kept():
+			delivery.Kept = append(delivery.Kept, v.Name)
+		default:
+			delivery.Stopped = append(delivery.Stopped, v.Name)
+		}
+	}
 	return delivery, nil
+}
+
+func isAmong(m custody.Member, ids []peer.ID) bool {
+	return slices.Contains(ids, m.ID) || slices.Contains(ids, m.Invite)
 }
 
 // anyAnswers dials, because a killed holder's record lasts some minutes more.

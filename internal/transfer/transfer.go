@@ -37,6 +37,8 @@ var chunkCall = wire.Call[chunkRequest, chunkReply]{
 type File struct {
 	Name    folder.Name
 	Content manifest.Content
+	// Sealed says that only the recovery file opens it, so that the publisher and any leased holder may have it.
+	Sealed bool
 }
 
 // Serve gives a holder's shard, and the pieces that find knows, to the leased holders of its stage. It gives an entry's tokenizer to any member.
@@ -58,24 +60,44 @@ func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.
 }
 
 func authorise(ctx context.Context, self folder.Membership, members *roster.Roster, from peer.ID, request chunkRequest, find func(cid.Cid) (File, bool)) (File, error) {
+	file, found := find(request.Content)
+	if found && file.Sealed && from == self.Manifest.Publisher {
+		return file, nil
+	}
 	standing, err := members.Admit(ctx, from, request.Credential)
 	if err != nil || request.Content.Equals(self.Manifest.Text.CID) {
-		return File{folder.Text, self.Manifest.Text}, err
+		return File{Name: folder.Text, Content: self.Manifest.Text}, err
 	}
-	file, found := find(request.Content)
 	if shard := self.Held().Shard; request.Content.Equals(shard.CID) {
-		file, found = File{folder.Shard, shard}, true
+		file, found = File{Name: folder.Shard, Content: shard}, true
 	}
 	if !found {
 		return file, fmt.Errorf("this peer holds only stage %d, and has no such file", self.Stage)
 	}
+	stage := self.Stage
+	if file.Sealed && !standing.IsClient() {
+		stage = standing.Stage
+	}
 	err = members.WithRevocations(func(revoked *custody.Revocations) error {
-		return standing.MayFetchShard(self.Stage, time.Now(), revoked)
+		return standing.MayFetchShard(stage, time.Now(), revoked)
 	})
 	if err == nil && !members.IsLeased(standing) {
 		err = errors.New("this peer has no recent report from the entry that gave your lease; try again")
 	}
 	return file, err
+}
+
+// Offer lets one peer fetch data from h, until stop is called.
+func Offer(h host.Host, to peer.ID, data []byte) (stop func()) {
+	content := manifest.DescribeBytes(data)
+	chunkCall.Serve(h, nil, func(_ context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
+		if from != to || !request.Content.Equals(content.CID) || request.Chunk < 0 || request.Chunk >= content.Chunks() {
+			return chunkReply{}, wire.Refuse(wire.Denied, "that is not on offer")
+		}
+		offset, length := content.Span(request.Chunk)
+		return chunkReply{wire.Body{Bytes: data[offset:][:length]}}, nil
+	})
+	return func() { h.RemoveStreamHandler(chunkCall.Protocol) }
 }
 
 func readChunk(path string, content manifest.Content, chunk int) ([]byte, error) {

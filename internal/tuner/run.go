@@ -41,6 +41,8 @@ type Event struct {
 // A Result is a finished run.
 type Result struct {
 	Version versions.Version
+	// Sealed says that the model has a recovery key, and so that the version outlasts the loss of a stage.
+	Sealed bool
 	// First and Last are the held-out losses.
 	First, Last float64
 	Dropped     int
@@ -79,6 +81,7 @@ func Run(ctx context.Context, c *client.Client, job Job, report func(Event)) (Re
 		}
 		return Result{}, err
 	}
+	r.awaitServed(ctx)
 	r.result.First, r.result.Last, r.result.Dropped = r.saved.First, r.saved.Last, r.saved.Dropped
 	return r.result, writeBookmark(c.Dir, job.Name, nil)
 }
@@ -122,25 +125,41 @@ func (r *run) persist(ctx context.Context) error {
 }
 
 // checkName also finds a version that this run published just before a failure.
-func (r *run) checkName(ctx context.Context) error {
+func (r *run) checkName(ctx context.Context) (v versions.Version, err error) {
 	catalogue, err := r.client.Versions(ctx)
-	switch v, _ := catalogue.Named(r.Name); {
-	case err != nil:
-		return err
-	case v.Run == r.saved.Run:
-		r.result.Version = v
-	case !v.Removed() && !r.Replace:
-		return fatal{fmt.Errorf("a version named %q is already served; give another --name, or add --replace", r.Name)}
+	if err != nil {
+		return v, err
 	}
-	if err := catalogue.CheckRoom(r.Name); err != nil {
-		return fatal{err}
+	v, _ = catalogue.Named(r.Name)
+	r.result.Sealed = catalogue.RecoveryKey() != nil
+	if err = cmp.Or(r.client.MayChange(v), catalogue.CheckRoom(r.Name)); err == nil && !v.Removed() {
+		if v.Run == r.saved.Run {
+			r.result.Version = v
+		} else if !r.Replace {
+			err = fmt.Errorf("you already have a version named %q; give another --name, or add --replace", r.Name)
+		}
 	}
-	return nil
+	if err != nil {
+		return v, fatal{err}
+	}
+	return v, nil
+}
+
+// awaitServed gives the holders a moment to report the version, so that it is listed as soon as the run is over.
+func (r *run) awaitServed(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for ok := true; ok; ok = backoff.Sleep(ctx, 100*time.Millisecond, nil) {
+		if catalogue, err := r.client.Versions(ctx); err != nil || catalogue.Fault(r.result.Version) == nil {
+			return
+		}
+	}
 }
 
 // stretch trains on one route. It returns nil when the version is published, or the entry has asked to move.
 func (r *run) stretch(ctx context.Context) (began bool, err error) {
-	if err := r.checkName(ctx); err != nil || r.result.Version.CID.Defined() {
+	before, err := r.checkName(ctx)
+	if err != nil || r.result.Version.CID.Defined() {
 		return false, err
 	}
 	t, err := r.client.Tune(ctx, tuning.Begin{Run: r.saved.Run, Settings: r.Settings, From: r.saved.Checkpoint})
@@ -148,6 +167,11 @@ func (r *run) stretch(ctx context.Context) (began bool, err error) {
 		return false, err
 	}
 	defer t.Close()
+	if !before.Owned() { // Another tuner must not take the name, and so the run, before it is finished.
+		if _, err := r.client.Publish(ctx, versions.Description{Name: r.Name, Run: r.saved.Run}); err != nil {
+			return true, err
+		}
+	}
 	if r.saved.Step == 0 {
 		mark, err := t.Teach(r.exam())
 		if err != nil {
@@ -161,7 +185,7 @@ func (r *run) stretch(ctx context.Context) (began bool, err error) {
 	}
 	final, err := t.Save(true)
 	if err == nil {
-		err = r.checkName(ctx)
+		_, err = r.checkName(ctx)
 	}
 	if err == nil {
 		r.result.Version, err = r.client.Publish(ctx, versions.Description{Name: r.Name, Run: r.saved.Run, Steps: r.TotalSteps(), Rank: r.Rank, Pieces: final.Pieces})

@@ -66,7 +66,7 @@ type Save struct {
 	Final bool `json:"final,omitempty"`
 }
 
-// Saved says that each piece is on a disk, and on a second holder's but for the stages that are Alone.
+// Saved says that each piece is on a disk, and on a second holder's but for the stages that are Alone. Final pieces also have their sealed copies.
 type Saved struct {
 	Checkpoint
 	Alone []int `json:"alone,omitempty"`

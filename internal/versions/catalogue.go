@@ -6,32 +6,48 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ipfs/go-cid"
 
+	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/signed"
 )
 
 // What a tuner may publish. Tuners at several entries can pass these limits together, so peers keep twice as much.
 const (
-	maxServed = 16
+	maxStored = 16
 	maxNames  = 256
 	// MaxKept bounds the versions that a peer has.
-	MaxKept = 2 * maxServed
+	MaxKept = 2 * maxStored
 )
 
-// A Catalogue holds the latest version of each name. It is safe for concurrent use.
+// A Catalogue holds what stands of each name. It is safe for concurrent use.
 type Catalogue struct {
 	model *manifest.Manifest
+	// revoked is nil in a client, which takes an entry's word for what is stopped.
+	revoked func(custody.Member) bool
 
-	mu       sync.Mutex
-	byName   map[string]Version
-	watchers []func()
+	mu        sync.Mutex
+	byName    map[string]Version
+	key       []byte
+	signedKey signed.Value[RecoveryKey]
+	heard     condition
+	watchers  []func()
 }
 
-// NewCatalogue returns an empty one.
+// News is a catalogue, or part of one, as it travels.
+type News struct {
+	Proofs []Proof                   `json:"proofs,omitempty"`
+	Key    signed.Value[RecoveryKey] `json:"recovery_key,omitzero"`
+}
+
+// NewCatalogue returns an empty one, for a client.
 func NewCatalogue(m *manifest.Manifest) *Catalogue {
 	return &Catalogue{model: m, byName: map[string]Version{}}
 }
@@ -49,8 +65,13 @@ func (c *Catalogue) all() []Version {
 	return slices.SortedFunc(maps.Values(c.byName), func(a, b Version) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-// Served returns the versions that are not removed, by name.
-func (c *Catalogue) Served() []Version { return slices.DeleteFunc(c.all(), Version.Removed) }
+// Stored returns the versions whose pieces are kept, by name. Some may not be served.
+func (c *Catalogue) Stored() []Version { return slices.DeleteFunc(c.all(), Version.Removed) }
+
+// Served is Stored without those that have a Fault.
+func (c *Catalogue) Served() []Version {
+	return slices.DeleteFunc(c.Stored(), func(v Version) bool { return c.Fault(v) != nil })
+}
 
 // Names lists what a client may ask for: the base model, and then the versions.
 func (c *Catalogue) Names() []string {
@@ -61,7 +82,7 @@ func (c *Catalogue) Names() []string {
 	return names
 }
 
-// Named returns the latest version of a clean name, which may be removed.
+// Named returns what stands of a clean name, which may be removed.
 func (c *Catalogue) Named(name string) (Version, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -69,9 +90,9 @@ func (c *Catalogue) Named(name string) (Version, bool) {
 	return v, ok
 }
 
-// Get returns a version that is served.
+// Get returns a version that is stored.
 func (c *Catalogue) Get(id cid.Cid) (Version, bool) {
-	for _, v := range c.Served() {
+	for _, v := range c.Stored() {
 		if v.CID.Equals(id) {
 			return v, true
 		}
@@ -83,35 +104,66 @@ func (c *Catalogue) Get(id cid.Cid) (Version, bool) {
 func (c *Catalogue) CheckRoom(name string) error {
 	before, known := c.Named(name)
 	switch {
-	case before.Removed() && len(c.Served()) >= maxServed:
-		return fmt.Errorf("a model serves at most %d versions; take one away with `peernode models --remove NAME`", maxServed)
+	case before.Removed() && (name == "any" || name == Clean(path.Base(c.model.Name))):
+		return fmt.Errorf("clients use %q for the base model; give the version another --name", name)
+	case before.Removed() && len(c.Stored()) >= maxStored:
+		return fmt.Errorf("a model has at most %d versions; take one of yours away with `peernode models --remove NAME`, or ask the publisher to remove another", maxStored)
 	case !known && len(c.all()) >= maxNames:
-		return fmt.Errorf("a model's versions have had %d names, which is the most; use one of them again", maxNames)
+		return fmt.Errorf("a model's versions have had %d names, which is the most; use one of yours again, or one that the publisher has removed", maxNames)
 	}
 	return nil
 }
 
-// admit checks a tuner's proof against the limits, and against what the tuner had seen.
-func (c *Catalogue) admit(proof Proof) (Version, error) {
-	v, err := proof.verify(c.model)
-	before, known := c.Named(v.Name)
+// admit has an entry check what a tuner sends against the name's owner, the limits, and what the tuner had seen.
+func (c *Catalogue) admit(entry folder.Membership, sender custody.Member, proof Proof, now time.Time) (Version, error) {
+	v, err := Proof{Description: proof.Description, Grant: proof.Grant}.verify(c.model)
+	before, _ := c.Named(v.Name)
 	switch {
-	case err != nil || before.CID.Equals(v.CID):
-		return v, err
-	case v.Sequence != before.Sequence+1 || v.Removed() && !known:
-		return v, fmt.Errorf("someone else has just changed %q; look with `peernode models`, and run the command again", v.Name)
-	case v.Removed():
-		return v, nil
+	case err != nil:
+	case v.Tuner != sender:
+		err = errors.New("a tuner publishes under the grant that it has shown")
+	case v.statement.Equals(before.statement):
+		return before, nil
+	case before.CheckOwner(sender) != nil:
+		err = before.CheckOwner(sender)
+	case v.Sequence != before.Sequence+1 || v.Removed() && !v.Reserved() && !before.Owned():
+		err = fmt.Errorf("someone else has just changed %q; look with `peernode models`, and run the command again", v.Name)
+	case !v.Removed() || v.Reserved():
+		err = c.CheckRoom(v.Name)
 	}
-	return v, c.CheckRoom(v.Name)
+	if err != nil {
+		return v, err
+	}
+	return entitle(entry, v, before, now)
 }
 
-// merge takes those of the proofs that are sound and newer. Every order of merging gives the same catalogue.
-func (c *Catalogue) merge(proofs []Proof) (changed bool, err error) {
-	if len(proofs) > 2*maxNames {
+// adopt gives titles to the proofs that have none, if their tuners could publish them now. An entry that has lost its file meets such
+// proofs at holders that stored them before there were titles. Anyone could have made the others, which are left out.
+func (c *Catalogue) adopt(entry folder.Membership, proofs []Proof, now time.Time) (vouched []Proof) {
+	for _, proof := range proofs[:min(len(proofs), 2*maxNames)] {
+		if len(proof.Title.Payload)+len(proof.Ruling.Payload) > 0 {
+			vouched = append(vouched, proof)
+			continue
+		}
+		v, err := proof.verify(c.model)
+		before, _ := c.Named(v.Name)
+		if err != nil || c.revoked(v.Tuner) || before.ruling.Term > 0 || before.CheckOwner(v.Tuner) != nil || v.Sequence <= before.Sequence {
+			continue
+		}
+		if v, err = entitle(entry, v, before, now); err == nil {
+			vouched = append(vouched, v.proof)
+		}
+	}
+	return vouched
+}
+
+// merge takes what is sound and outranks what is here. Every order of merging gives the same catalogue, once entries have vouched for it.
+func (c *Catalogue) merge(news News) (changed bool, err error) {
+	if len(news.Proofs) > 2*maxNames {
 		return false, errors.New("the list of versions is too long")
 	}
-	for _, proof := range proofs {
+	changed, err = c.SetRecoveryKey(news.Key)
+	for _, proof := range news.Proofs {
 		v, fault := proof.verify(c.model)
 		err = cmp.Or(err, fault)
 		changed = fault == nil && c.put(v) || changed
@@ -131,30 +183,40 @@ func (c *Catalogue) put(v Version) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before, known := c.byName[v.Name]
-	served := 0
+	stored := 0
 	for _, other := range c.byName {
 		if !other.Removed() {
-			served++
+			stored++
 		}
 	}
-	older := cmp.Or(cmp.Compare(v.Sequence, before.Sequence), cmp.Compare(v.CID.KeyString(), before.CID.KeyString())) <= 0
-	if older || !known && len(c.byName) >= 2*maxNames || before.Removed() && !v.Removed() && served >= MaxKept {
+	if known && !v.outranks(before) || !known && len(c.byName) >= 2*maxNames || before.Removed() && !v.Removed() && stored >= MaxKept {
 		return false
 	}
 	c.byName[v.Name] = v
 	return true
 }
 
-// list returns the proofs, removals first so that they make room, and a digest that is empty if there are none.
-func (c *Catalogue) list() (proofs []Proof, digest []byte) {
-	hash := sha256.New()
+// news returns everything, removals first so that they make room.
+func (c *Catalogue) news() (news News) {
 	for _, v := range c.all() {
-		hash.Write(v.CID.Bytes())
-		if digest = hash.Sum(nil); v.Removed() {
-			proofs = slices.Insert(proofs, 0, v.proof)
+		if v.Removed() {
+			news.Proofs = slices.Insert(news.Proofs, 0, v.proof)
 		} else {
-			proofs = append(proofs, v.proof)
+			news.Proofs = append(news.Proofs, v.proof)
 		}
 	}
-	return proofs, digest
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	news.Key = c.signedKey
+	return news
+}
+
+// digest is equal where no merge would change either side.
+func (c *Catalogue) digest() []byte {
+	text := slices.Clone(c.RecoveryKey())
+	for _, v := range c.all() {
+		text = fmt.Appendln(text, v.Name, v.statement, v.ruling.Term, v.ruling.Keep, v.vouched(), v.title.Since.UnixNano())
+	}
+	sum := sha256.Sum256(text)
+	return sum[:]
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -26,7 +25,7 @@ func (s *Service) Spread(ctx context.Context, log *slog.Logger) {
 	var last []byte
 	var due map[peer.ID]*time.Time
 	for ok := true; ok; ok = backoff.Sleep(ctx, 500*time.Millisecond, changed) {
-		_, digest := s.list()
+		digest := s.digest()
 		if !bytes.Equal(digest, last) {
 			last, due = digest, nil
 		}
@@ -53,10 +52,18 @@ func (s *Service) Spread(ctx context.Context, log *slog.Logger) {
 	}
 }
 
-func (s *Service) tellEntries(ctx context.Context) {
+// tellOthers tells the other entries and a few holders of each stage. Spread tells the rest.
+func (s *Service) tellOthers(ctx context.Context) {
+	const ofEachStage = 4
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
 	var telling sync.WaitGroup
-	for _, id := range s.members.Connected(custody.Member.IsEntry) {
-		telling.Go(func() { _ = s.tell(ctx, id) }) // Spread tries again.
+	for stage := range s.model.Stages {
+		for i, id := range s.members.Connected(func(m custody.Member) bool { return m.Stage == stage }) {
+			if stage == 0 || i < ofEachStage {
+				telling.Go(func() { _ = s.tell(ctx, id) }) // Spread tries again.
+			}
+		}
 	}
 	telling.Wait()
 }
@@ -65,30 +72,15 @@ func (s *Service) tellEntries(ctx context.Context) {
 func (s *Service) tell(ctx context.Context, id peer.ID) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	_, digest := s.list()
-	reply, err := call(s.model).Do(ctx, s.host, id, exchange{Digest: digest})
-	if err != nil || bytes.Equal(reply.Digest, digest) {
+	reply, err := call(s.model).Do(ctx, s.host, id, exchange{Digest: s.digest()})
+	if err != nil || bytes.Equal(reply.Digest, s.digest()) {
 		return err
 	}
-	if err := s.relearn(reply.Proofs); err != nil {
+	if err := s.keep(reply.News); err != nil && wire.CodeOf(err) != wire.Invalid { // A peer that sends nonsense is still told.
 		return err
 	}
-	if proofs, digest := s.list(); !bytes.Equal(reply.Digest, digest) {
-		_, err = call(s.model).Do(ctx, s.host, id, exchange{digest, proofs})
+	if digest := s.digest(); !bytes.Equal(reply.Digest, digest) {
+		_, err = call(s.model).Do(ctx, s.host, id, exchange{Digest: digest, News: s.news()})
 	}
 	return err
-}
-
-// relearn leaves out revoked tuners, who could otherwise publish through a holder.
-func (s *Service) relearn(proofs []Proof) error {
-	s.taking.Lock()
-	defer s.taking.Unlock()
-	proofs = slices.DeleteFunc(proofs[:min(len(proofs), 2*maxNames)], func(p Proof) bool {
-		v, err := p.verify(s.model)
-		return err != nil || s.members.Revoked(v.Tuner)
-	})
-	if len(proofs) == 0 {
-		return nil
-	}
-	return s.keep(proofs)
 }

@@ -2,6 +2,7 @@
 package versions
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -21,24 +22,30 @@ import (
 type Description struct {
 	Model cid.Cid `json:"model"`
 	Name  string  `json:"name"`
-	// Sequence counts the descriptions that have had this name. The latest stands.
+	// Sequence counts the descriptions that its tuner has given this name. The latest stands.
 	Sequence int       `json:"sequence"`
 	Created  time.Time `json:"created"`
 	// Run made it, and its checkpoints can now go.
 	Run   string `json:"run,omitempty"`
 	Steps int    `json:"steps,omitempty"`
 	Rank  int    `json:"rank,omitempty"`
-	// Pieces has each stage's adapter. With none, the name is removed.
+	// Pieces has each stage's adapter. With none, the name is removed or, if there is a run, held for it.
 	Pieces []manifest.Content `json:"pieces,omitempty"`
 }
 
 // Domain implements signed.Statement.
 func (Description) Domain() string { return "gimbal/version/1" }
 
-// A Proof is a description signed by a tuner, and the publisher's grant to that tuner.
+// A Proof is all that is signed about a name. One that only frees the name has nothing but a ruling.
 type Proof struct {
-	Description signed.Value[Description] `json:"description"`
-	Grant       custody.Grant             `json:"grant"`
+	// Description is signed by a tuner, and Grant is the publisher's to that tuner.
+	Description signed.Value[Description] `json:"description,omitzero"`
+	Grant       custody.Grant             `json:"grant,omitzero"`
+	// Title is signed by the entry whose grant is Issuer.
+	Title  signed.Value[Title] `json:"title,omitzero"`
+	Issuer custody.Grant       `json:"issuer,omitzero"`
+	// Ruling is the publisher's latest on the name, if it has made one.
+	Ruling signed.Value[Ruling] `json:"ruling,omitzero"`
 }
 
 // A Version is what a proof says.
@@ -47,11 +54,22 @@ type Version struct {
 	// CID hashes the description, and so every piece.
 	CID   cid.Cid
 	Tuner custody.Member
+
 	proof Proof
+	// statement hashes the description together with who signed it, under which invite.
+	statement cid.Cid
+	title     Title
+	ruling    Ruling
 }
 
-// Removed reports whether it only says that its name is no longer served.
+// Removed reports whether its name means no pieces.
 func (v Version) Removed() bool { return len(v.Pieces) == 0 }
+
+// Reserved reports whether it only holds its name for a run that has not finished.
+func (v Version) Reserved() bool { return v.Removed() && v.Run != "" }
+
+// Owner names the tuner for people.
+func (v Version) Owner() string { return cmp.Or(v.Tuner.Operator, v.Tuner.ID.String()) }
 
 var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,63}$`)
 
@@ -76,10 +94,17 @@ func Sign(tuner folder.Membership, d Description) (Proof, error) {
 	return Proof{Description: value, Grant: tuner.Grant}, err
 }
 
-// verify knows nothing of revocations: a version outlasts its tuner's grant.
+// verify knows nothing of revocations.
 func (p Proof) verify(m *manifest.Manifest) (v Version, err error) {
-	if size(p) > maxProofBytes(m) {
+	if len(p.Description.Payload)+grantBytes(p.Grant) > maxDescriptionBytes(m) || len(p.Title.Payload)+grantBytes(p.Issuer)+len(p.Ruling.Payload) > maxTitleBytes {
 		return v, errors.New("a version's manifest is too large")
+	}
+	if err := v.openRuling(m, p); err != nil {
+		return v, err
+	}
+	if len(p.Description.Payload) == 0 && v.ruling.Term > 0 && !v.ruling.Keep.Defined() {
+		v.Name = v.ruling.Name
+		return v, nil
 	}
 	if v.Tuner, err = p.Grant.Verify(m); err != nil {
 		return v, err
@@ -90,8 +115,14 @@ func (p Proof) verify(m *manifest.Manifest) (v Version, err error) {
 	if v.Description, err = p.Description.Open(v.Tuner.ID); err != nil {
 		return v, err
 	}
-	v.CID, v.proof = manifest.DescribeBytes(p.Description.Payload).CID, p
-	return v, v.check(m)
+	v.proof.Description, v.proof.Grant = p.Description, p.Grant
+	v.CID = manifest.DescribeBytes(p.Description.Payload).CID
+	v.statement = manifest.DescribeBytes(append(v.CID.Bytes(), p.Grant.Binding.Payload...)).CID
+	if err := v.check(m); err != nil {
+		return v, err
+	}
+	err = v.openTitle(m, p)
+	return v, err
 }
 
 func (v Version) check(m *manifest.Manifest) error {
@@ -109,16 +140,15 @@ func (v Version) check(m *manifest.Manifest) error {
 	return CheckName(v.Name, m)
 }
 
-func size(p Proof) (bytes int) {
-	g := p.Grant
-	for _, field := range [][]byte{p.Description.Payload, g.Invite.Payload, g.Claim.Payload, g.Binding.Payload} {
-		bytes += len(field)
-	}
-	return bytes
+func grantBytes(g custody.Grant) int {
+	return len(g.Invite.Payload) + len(g.Claim.Payload) + len(g.Binding.Payload)
 }
 
-// maxProofBytes allows for the hashes of pieces of the highest rank.
-func maxProofBytes(m *manifest.Manifest) int {
+// maxTitleBytes bounds a title, its entry's grant and a ruling together.
+const maxTitleBytes = 2 << 10
+
+// maxDescriptionBytes allows for the tuner's grant, and the hashes of pieces of the highest rank.
+func maxDescriptionBytes(m *manifest.Manifest) int {
 	bytes := 4 << 10
 	for _, stage := range m.Stages {
 		bytes += 256 + 48*int(training.PieceBytes(m.Config, stage.Layers, training.MaxRank, true)/manifest.ChunkBytes)
