@@ -11,7 +11,7 @@ import (
 
 const (
 	blockLen = gguf.Q4BlockLen
-	// leastDamping is a share of the mean diagonal, for an input that the text never stirs.
+	// leastDamping is a share of the mean diagonal, for an input that stays zero throughout the text.
 	leastDamping = 1e-4
 )
 

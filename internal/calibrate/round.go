@@ -26,7 +26,7 @@ func (m *moments) round(ctx context.Context, matrix *shard.Q4Matrix) error {
 		}
 		first := batch * batchRows
 		count := min(batchRows, matrix.Rows-first)
-		// Weights give way to their errors as they are rounded.
+		// Each weight is replaced by its error once it is rounded.
 		errs, carried := engine.NewDense(count, m.width), engine.NewDense(count, blockLen)
 		for r := range count {
 			matrix.Read(first+r, errs.Row(r))

@@ -7,7 +7,7 @@ import (
 	"github.com/gimbal/gimbal/internal/xslices"
 )
 
-// backwardQueries is how many tokens' queries go back together. Each such run meets only the keys up to its own end.
+// backwardQueries is how many tokens' queries go back together. Each such run needs only the keys up to its own end.
 const backwardQueries = 48
 
 // attentionBackward is the job of turning a layer's queries, keys and values into their gradients.

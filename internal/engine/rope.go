@@ -6,14 +6,14 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 )
 
-// turn is a rotation in the plane.
-type turn struct{ cos, sin float32 }
+// rotation is a rotation in the plane.
+type rotation struct{ cos, sin float32 }
 
 // rope turns pairs of a head's values by angles that grow with the token's position.
 type rope struct {
 	frequencies []float32
-	halves      bool   // a pair is one value from each half of the head, and not two neighbours
-	turns       []turn // for each row, one for each pair
+	halves      bool       // a pair is one value from each half of the head, and not two neighbours
+	rotations   []rotation // for each row, one for each pair
 }
 
 func newRope(c model.Config) rope {
@@ -21,12 +21,12 @@ func newRope(c model.Config) rope {
 }
 
 func (r *rope) plan(tokens []token) {
-	r.turns = r.turns[:0]
+	r.rotations = r.rotations[:0]
 	for _, t := range tokens {
 		for _, frequency := range r.frequencies {
 			// The angle is rounded to f32, as it is in transformers.
 			sin, cos := math.Sincos(float64(float32(t.position) * frequency))
-			r.turns = append(r.turns, turn{float32(cos), float32(sin)})
+			r.rotations = append(r.rotations, rotation{float32(cos), float32(sin)})
 		}
 	}
 }
@@ -40,7 +40,7 @@ func (r *rope) rotate(head []float32, row int, direction float32) {
 	if r.halves {
 		step, gap = 1, pairs
 	}
-	for i, t := range r.turns[row*pairs:][:pairs] {
+	for i, t := range r.rotations[row*pairs:][:pairs] {
 		a, b := &head[i*step], &head[i*step+gap]
 		sin := t.sin * direction
 		*a, *b = *a*t.cos-*b*sin, *a*sin+*b*t.cos

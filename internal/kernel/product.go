@@ -40,7 +40,7 @@ const (
 	// maxTileCount is the most rows of Src that meet the weights on one trip through them.
 	maxTileCount  = 18
 	prefetchBytes = 2048
-	// Lookahead is how many of Product.Next are fetched side by side, for the reason that there are planes.
+	// Lookahead is how many of Product.Next are fetched side by side, since a core reads memory faster in several streams.
 	Lookahead = 4
 )
 

@@ -9,11 +9,11 @@ import (
 
 // A cache is one session's pages of the device's cells, which are all allocated at the start.
 type cache struct {
-	stage  *Stage
-	host   engine.Cache // for the layers in the Go engine, if there are any
-	pages  []int
-	length atomic.Int64
-	sound  int // how many tokens come before the first that gave NaN
+	stage        *Stage
+	host         engine.Cache // for the layers in the Go engine, if there are any
+	pages        []int
+	length       atomic.Int64
+	finiteTokens int // how many tokens come before the first that gave NaN
 }
 
 // NewCache returns an empty cache, which takes pages only as it fills.
@@ -51,13 +51,13 @@ func (s *Stage) emptyFreed() {
 	s.freed = nil
 }
 
-// carryNaN spoils every token that follows a spoilt one, as attention would have if its cells had not been overwritten.
+// carryNaN gives NaN to every token after one that gave NaN, as attention would have if its cells had not been overwritten.
 func (c *cache) carryNaN(position int, x []float32, width int) {
 	for row := range slices.Chunk(x, width) {
-		if c.sound == position && finite(row[:1]) {
-			c.sound++
+		if c.finiteTokens == position && finite(row[:1]) {
+			c.finiteTokens++
 		} else {
-			spoil(row)
+			fillNaN(row)
 		}
 		position++
 	}
@@ -68,7 +68,7 @@ func pagesFor(tokens int) int { return engine.WholePages(tokens) / engine.PageTo
 func (c *cache) shrink(length int) {
 	keep := pagesFor(length)
 	c.stage.pages.giveBack(c.pages[keep:])
-	c.pages, c.sound = c.pages[:keep], min(c.sound, length)
+	c.pages, c.finiteTokens = c.pages[:keep], min(c.finiteTokens, length)
 	c.length.Store(int64(length))
 }
 

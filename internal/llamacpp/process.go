@@ -45,10 +45,10 @@ func startProcess(ctx context.Context) (*process, Library, error) {
 		return nil, Library{}, err
 	}
 	life, kill := context.WithCancelCause(context.Background())
-	cmd, said := exec.CommandContext(life, program), &lastWords{}
+	cmd, output := exec.CommandContext(life, program), &outputTail{}
 	// OpenMP's threads would otherwise spin for 200 ms after each pass, on the cores that the ports need.
 	cmd.Env = slices.Concat([]string{"KMP_BLOCKTIME=1"}, os.Environ(), []string{workerVariable + "=1", "GGML_NO_BACKTRACE=1", "GOTRACEBACK=none"})
-	cmd.Stderr, cmd.WaitDelay = said, time.Second
+	cmd.Stderr, cmd.WaitDelay = output, time.Second
 	in, inErr := cmd.StdoutPipe()
 	out, outErr := cmd.StdinPipe()
 	if err = errors.Join(inErr, outErr); err == nil {
@@ -61,9 +61,9 @@ func startProcess(ctx context.Context) (*process, Library, error) {
 	p := &process{pipe: newPipe(in, out), kill: kill, ended: make(chan struct{})}
 	go func() {
 		defer close(p.ended)
-		_ = cmd.Wait() // A worker has no good reason to end.
+		_ = cmd.Wait() // Any exit is a failure, whatever its status.
 		if p.err = context.Cause(life); p.err == nil {
-			p.err = fmt.Errorf("llama.cpp stopped with %v%s; %s", cmd.ProcessState, said, driverAdvice)
+			p.err = fmt.Errorf("llama.cpp stopped with %v%s; %s", cmd.ProcessState, output, driverAdvice)
 		}
 	}()
 	defer context.AfterFunc(ctx, func() { kill(context.Cause(ctx)) })()
@@ -101,13 +101,13 @@ func (p *process) end(cause error) {
 	<-p.ended
 }
 
-// lastWords keeps the end of what the libraries print, to explain a crash.
-type lastWords struct {
+// outputTail keeps the end of what the libraries print, to explain a crash.
+type outputTail struct {
 	text []byte
 	over bool
 }
 
-func (w *lastWords) Write(p []byte) (int, error) {
+func (w *outputTail) Write(p []byte) (int, error) {
 	const keep = 4 << 10
 	if !w.over {
 		w.text, _, w.over = bytes.Cut(append(w.text, p...), []byte("\nPC=")) // Go's report of a signal goes on with addresses.
@@ -116,7 +116,7 @@ func (w *lastWords) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (w *lastWords) String() string {
+func (w *outputTail) String() string {
 	lines := strings.FieldsFunc(string(w.text), func(r rune) bool { return r == '\n' })
 	if len(lines) == 0 {
 		return ""

@@ -171,7 +171,7 @@ func (s *Stage) pass(spans []span, x []float32) error {
 		return err
 	}
 	if len(spans) == 1 {
-		spoil(x)
+		fillNaN(x)
 		return nil
 	}
 	for i, span := range spans {
@@ -184,7 +184,7 @@ func (s *Stage) pass(spans []span, x []float32) error {
 	return nil
 }
 
-func spoil(values []float32) {
+func fillNaN(values []float32) {
 	for i := range values {
 		values[i] = float32(math.NaN())
 	}

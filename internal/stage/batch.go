@@ -8,7 +8,7 @@ import (
 	"github.com/gimbal/gimbal/internal/xslices"
 )
 
-// batch is the memory of the work in hand.
+// batch has the buffers of the batch that is running.
 type batch struct {
 	parts     []part
 	spans     []engine.Span
@@ -16,7 +16,8 @@ type batch struct {
 	pause     *time.Timer
 }
 
-// run has no worker goroutine to wake: whoever gets the turn computes for everyone.
+// run queues a job and returns when it is done. There is no worker goroutine: a waiting caller takes the turn,
+// and computes the next batch, which may hold the jobs of others.
 func (s *Stage) run(j *job) error {
 	if j.done == nil {
 		j.done = make(chan error, 1)
@@ -39,23 +40,24 @@ func (s *Stage) run(j *job) error {
 	}
 }
 
+// gather waits briefly for more jobs to join the batch.
 func (s *Stage) gather() {
 	for {
 		s.mu.Lock()
-		patience := s.queue.patience(time.Now())
+		batchDelay := s.queue.batchDelay(time.Now())
 		s.mu.Unlock()
-		if patience == 0 {
+		if batchDelay == 0 {
 			return
 		}
 		if s.batch.pause == nil {
-			s.batch.pause = time.NewTimer(patience)
+			s.batch.pause = time.NewTimer(batchDelay)
 		}
-		s.batch.pause.Reset(patience)
+		s.batch.pause.Reset(batchDelay)
 		select {
 		case <-s.changed:
 		case now := <-s.batch.pause.C:
 			s.mu.Lock()
-			s.queue.giveUp(now, patience)
+			s.queue.timedOut(now, batchDelay)
 			s.mu.Unlock()
 			return
 		}
@@ -84,7 +86,7 @@ func (s *Stage) runBatch() {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.queue.pace.note(first.job, len(x)/s.width, time.Since(began))
+	s.queue.timings.record(first.job, len(x)/s.width, time.Since(began))
 	for _, p := range b.parts {
 		p.span.Position, p.span.Count, p.x = p.span.Position+p.tokens, p.span.Count-p.tokens, p.x[p.tokens*s.width:]
 		if err != nil {

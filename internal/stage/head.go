@@ -13,7 +13,7 @@ type Head struct {
 	logits []float32
 }
 
-// HeadRows is the most states that a Head takes at once. So many cost little more than one.
+// HeadRows is the most states that a Head takes at once. That many cost little more than one, since the weights are read once.
 const HeadRows = 4
 
 // NewHead returns a Head, which needs no closing.

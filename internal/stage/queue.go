@@ -33,21 +33,21 @@ type part struct {
 	tokens int
 }
 
-// pace is how long work has been taking.
-type pace struct {
+// timings records how long work has been taking.
+type timings struct {
 	// fastest is the best time for one token, and token and head are the usual ones.
 	fastest, token, head time.Duration
 	// prefill is for one token of a slice.
 	prefill time.Duration
 }
 
-func newPace(token time.Duration) pace {
+func newTimings(token time.Duration) timings {
 	token = max(token, time.Microsecond)
-	return pace{fastest: token, token: token, prefill: token}
+	return timings{fastest: token, token: token, prefill: token}
 }
 
-// note takes a single stall for little.
-func (p *pace) note(first *job, tokens int, took time.Duration) {
+// record keeps moving averages. It caps each sample, so that one stall moves them little.
+func (p *timings) record(first *job, tokens int, took time.Duration) {
 	took = max(took, time.Microsecond)
 	switch {
 	case first.prefill:
@@ -62,25 +62,25 @@ func (p *pace) note(first *job, tokens int, took time.Duration) {
 
 // A queue decides what is computed next. Steps of decoding go first, and a slice of prefill follows each batch of them.
 type queue struct {
-	waiting    []*job
-	decoders   int // sessions whose last job was a step
-	convoyed   int // of those
-	convoyWait time.Duration
-	restUntil  time.Time
-	pace       pace
-	prefillDue bool
+	waiting       []*job
+	decoders      int // sessions whose last job was a step
+	convoyed      int // how many of those asked for a Convoy
+	convoyWait    time.Duration
+	noConvoyUntil time.Time
+	timings       timings
+	prefillDue    bool
 	// sampling says that the head has just run, so that its tokens are about to come to the layers.
 	sampling bool
 }
 
-// patience is how long to wait, after the latest arrival, for more steps to join those that wait.
-func (q *queue) patience(now time.Time) time.Duration {
+// batchDelay is how long to wait, after the latest arrival, for more steps to join those that wait.
+func (q *queue) batchDelay(now time.Time) time.Duration {
 	switch {
 	case q.sampling && !slices.ContainsFunc(q.waiting, isStep):
 		return stragglerWait
 	case len(q.waiting) >= q.decoders || slices.ContainsFunc(q.waiting, isPrefill):
 		return 0
-	case q.convoyed == q.decoders && !now.Before(q.restUntil):
+	case q.convoyed == q.decoders && !now.Before(q.noConvoyUntil):
 		return q.convoyWait
 	case q.decoders > 2:
 		return stragglerWait
@@ -88,10 +88,11 @@ func (q *queue) patience(now time.Time) time.Duration {
 	return 0
 }
 
-// giveUp follows a wait in vain. A session that stays away then costs the others a seventh of their time at most.
-func (q *queue) giveUp(now time.Time, waited time.Duration) {
+// timedOut notes that a batch waited for sessions that did not come. If it waited for the convoy, no batch does so again
+// for six times as long. A stalled session then costs the others at most a seventh of their time.
+func (q *queue) timedOut(now time.Time, waited time.Duration) {
 	if waited == q.convoyWait {
-		q.restUntil = now.Add(6 * waited)
+		q.noConvoyUntil = now.Add(6 * waited)
 	}
 }
 
@@ -130,7 +131,7 @@ func (q *queue) nextSlice(parts []part) []part {
 				prefills++
 			}
 		}
-		room = min(prefills*max(int(sliceSteps*q.pace.fastest/max(q.pace.prefill, 1)), minSlice), room)
+		room = min(prefills*max(int(sliceSteps*q.timings.fastest/max(q.timings.prefill, 1)), minSlice), room)
 	}
 	q.waiting = slices.DeleteFunc(q.waiting, func(j *job) bool {
 		tokens := min(j.span.Count, room)

@@ -93,8 +93,8 @@ func (s *Stage) evict() {
 	}
 }
 
-// Convoy says, before the first Forward, that the other stages share this one's cores. They then gain nothing from working
-// at once, so while that holds for every session, a batch waits up to that long for all of them.
+// Convoy says, before the first Forward, that the session's other stages share this one's cores, so that pipelining gains
+// nothing. While that holds for every session, a batch waits for up to the given time to include them all.
 func (t *Slot) Convoy(wait time.Duration) { t.convoy = wait }
 
 // Len is the number of tokens in the slot's cache.

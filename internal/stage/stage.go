@@ -71,7 +71,7 @@ func (s *Stage) measure() error {
 		}
 		times[i] = time.Since(began)
 	}
-	s.queue.pace = newPace(slices.Min(times))
+	s.queue.timings = newTimings(slices.Min(times))
 	return nil
 }
 
@@ -89,7 +89,7 @@ func (s *Stage) Capacity() routing.Capacity {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return routing.Capacity{
-		Stage: s.number, Speed: 1 / s.queue.pace.token.Seconds(), Threads: s.threads,
+		Stage: s.number, Speed: 1 / s.queue.timings.token.Seconds(), Threads: s.threads,
 		FreeSessions: MaxSessions - s.sessions, MaxSessions: MaxSessions, FreeTokens: s.room - s.reserved,
 	}
 }
@@ -98,5 +98,5 @@ func (s *Stage) Capacity() routing.Capacity {
 func (s *Stage) TokenTime() (usual, least time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.queue.pace.token + s.queue.pace.head, s.queue.pace.fastest
+	return s.queue.timings.token + s.queue.timings.head, s.queue.timings.fastest
 }

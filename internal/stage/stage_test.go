@@ -116,7 +116,7 @@ func TestSessionsGetTheirOwnResultsHoweverTheyAreBatchedAndSliced(t *testing.T) 
 
 func TestAStepOvertakesAPrefillWhichThenGoesOnInSlices(t *testing.T) {
 	long, step := &job{span: engine.Span{Count: 128}, prefill: true}, &job{span: engine.Span{Count: 1}}
-	q := queue{waiting: []*job{long, step}, decoders: 1, pace: pace{fastest: 6 * time.Millisecond, prefill: time.Millisecond}}
+	q := queue{waiting: []*job{long, step}, decoders: 1, timings: timings{fastest: 6 * time.Millisecond, prefill: time.Millisecond}}
 	want := func(j *job, tokens int) {
 		t.Helper()
 		if got := q.next(nil); !slices.Equal(got, []part{{j, tokens}}) {
@@ -127,7 +127,7 @@ func TestAStepOvertakesAPrefillWhichThenGoesOnInSlices(t *testing.T) {
 	q.waiting = append(q.waiting, step)
 	want(long, 24)
 	want(step, 1)
-	q.pace.prefill = time.Second
+	q.timings.prefill = time.Second
 	want(long, minSlice)
 	q.decoders = 0
 	want(long, 128)
@@ -142,10 +142,10 @@ func TestOnlyAConvoyWaitsLongForTheOtherSessions(t *testing.T) {
 		slot.setDecoding(true)
 		return slot
 	}
-	want := func(patience time.Duration) {
+	want := func(batchDelay time.Duration) {
 		t.Helper()
-		if got := s.queue.patience(now); got != patience {
-			t.Errorf("got %s, want %s", got, patience)
+		if got := s.queue.batchDelay(now); got != batchDelay {
+			t.Errorf("got %s, want %s", got, batchDelay)
 		}
 	}
 	s.queue.waiting = []*job{{}}
@@ -157,7 +157,7 @@ func TestOnlyAConvoyWaitsLongForTheOtherSessions(t *testing.T) {
 	want(stragglerWait)
 	distant.Release()
 	want(time.Second)
-	s.queue.giveUp(now, time.Second)
+	s.queue.timedOut(now, time.Second)
 	want(0)
 	now = now.Add(time.Minute)
 	want(time.Second)

@@ -15,7 +15,7 @@ const (
 	clipNorm             = 1
 )
 
-// Squares sums them.
+// Squares returns the sum of the squares of x.
 func Squares(x []float32) (sum float64) {
 	for _, v := range x {
 		sum += float64(v) * float64(v)
@@ -37,14 +37,14 @@ type Norms struct {
 	Own      float64 `json:"own"`
 }
 
-// An Outcome is what came of a lesson.
+// An Outcome is the loss and the gradient norms of one step.
 type Outcome struct {
 	// Loss is summed over the targets, and Sent is the length of its gradient as it left the entry.
 	Loss, Sent float64
 	Stages     []Norms
 }
 
-// IsFinite reports whether every gradient was.
+// IsFinite reports whether every gradient that crossed a link was finite.
 func (o Outcome) IsFinite() bool {
 	return o.Sent < notFinite && !slices.ContainsFunc(o.Stages, func(n Norms) bool { return n.Received >= notFinite })
 }

@@ -34,7 +34,7 @@ type Lesson struct {
 	Rate float64 `json:"rate"`
 }
 
-// Tokens counts those that go round.
+// Tokens counts the tokens of all the sequences.
 func (l Lesson) Tokens() (n int) {
 	for _, s := range l.Sequences {
 		n += len(s.Tokens)

@@ -45,7 +45,7 @@ type Ends interface {
 	SendGradient(x []float32) error
 }
 
-// Teach takes a plan's batches forwards and, if it learns, back again, one for one once the pipeline is full.
+// Teach takes a plan's batches forwards and, if it learns, back again. Once the pipeline is full, it alternates one of each (1F1B).
 func (s *Stage) Teach(plan Plan, ends Ends) (Norms, error) {
 	if err := plan.validate(s.settings); err != nil {
 		return Norms{}, err

@@ -15,7 +15,6 @@ import (
 // Limits on a run and on each of its lessons.
 const (
 	MaxRank         = 64
-	MaxWindow       = 2048
 	MaxExamples     = 1024
 	MaxLessonTokens = 16384
 )
@@ -23,6 +22,7 @@ const (
 const (
 	// A batch of fewer tokens wastes the kernels, and one of more leaves other stages waiting.
 	minBatchTokens, maxBatchTokens = 96, 256
+	maxWindow                      = 2048
 	maxDepth                       = 16
 )
 
@@ -40,13 +40,13 @@ func (s Settings) Validate(c model.Config) error {
 	if s.Rank < 1 || s.Rank > MaxRank {
 		return fmt.Errorf("--rank is from 1 to %d", MaxRank)
 	}
-	if most := min(MaxWindow, c.Context); s.Window < 2 || s.Window > most {
+	if most := min(maxWindow, c.Context); s.Window < 2 || s.Window > most {
 		return fmt.Errorf("--window is from 2 to %d tokens", most)
 	}
 	return nil
 }
 
-// Initialise draws a stage's first adapter into zeros. Its Ups stay so, and it changes nothing.
+// Initialise draws a stage's first adapter into zeros. Its Ups stay zero, so it starts by changing nothing.
 func (s Settings) Initialise(c model.Config, stage int, values []float32) {
 	random := rand.New(rand.NewPCG(s.Seed, uint64(stage)))
 	for _, site := range engine.SplitAdapter(c, s.Rank, values) {

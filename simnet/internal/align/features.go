@@ -11,7 +11,7 @@ import (
 // reach is how many layers on each side of a cut are looked at.
 const reach = 6
 
-// The forms of a portrait. The first seven are the second moments of the directions that one matrix reads or writes.
+// The forms in layerStatistics. The first seven are the second moments of the directions that one matrix reads or writes.
 // The others multiply directions that work together, and count twice: a symmetric part, and an antisymmetric one.
 // Those are faint, but without them the match sticks at a false answer.
 const (
@@ -32,16 +32,16 @@ const (
 	forms
 )
 
-// A portrait is what one layer's weights say about the residual stream. It turns with the stage's basis, and
+// layerStatistics is what one layer's weights say about the residual stream. It turns with the stage's basis, and
 // does not depend on the order of the layer's neurons or heads.
-type portrait struct {
+type layerStatistics struct {
 	forms [forms]dense.Matrix
 	// gate is the mean direction that the gates read. Unlike the forms, it tells a bridge from its negative.
 	gate dense.Matrix
 }
 
-func portray(c model.Config, weights attack.Weights, layer int) portrait {
-	var p portrait
+func measureLayer(c model.Config, weights attack.Weights, layer int) layerStatistics {
+	var p layerStatistics
 	reads := func(name string) dense.Matrix { return weights.Layer(layer, name).UnitRows() }
 	writes := func(name string) dense.Matrix { return weights.Layer(layer, name).T().UnitRows() }
 	rows := [...]dense.Matrix{
@@ -97,9 +97,9 @@ func splitByFrequency(c model.Config, m dense.Matrix) (slow, fast dense.Matrix) 
 	return slow, fast
 }
 
-// likeness is the correlation that the attacker expects between the features on the two sides of a boundary.
+// expectedCorrelation is the correlation that the attacker expects between the features on the two sides of a boundary.
 // The figures are rounded from neighbouring layers of SmolLM2, as anyone can measure within one stage.
-func likeness() dense.Matrix {
+func expectedCorrelation() dense.Matrix {
 	const anyTwoMoments, gateWithUp = 0.04, 0.24
 	own := [forms]float32{
 		queries: 0.28, keys: 0.18, values: 0.16, outputs: 0.25, gates: 0.06, ups: 0.06, downs: 0.38, downByUp: 0.1,
@@ -127,7 +127,7 @@ func likeness() dense.Matrix {
 
 // features describes one side of a cut, given up to reach layers from the nearest on. Each row of the result is a
 // flattened matrix: a blend of the near layers' forms, or the far ones'. The rows are orthonormal.
-func features(layers []portrait) (dense.Matrix, error) {
+func features(layers []layerStatistics) (dense.Matrix, error) {
 	var rows []dense.Matrix
 	for _, weights := range [][reach]float64{{1, 0.6, 0.3, 0.15, 0, 0}, {0, 0, 0.5, 1, 1, 1}} {
 		for kind, form := range layers[0].forms {

@@ -29,9 +29,9 @@ type match struct {
 	guess, last dense.Matrix
 }
 
-func newMatch(before, after face) (*match, error) {
+func newMatch(before, after sideFeatures) (*match, error) {
 	m, width := &match{}, before.gate.Cols
-	correlations, blends, err := dense.Eigen(likeness())
+	correlations, blends, err := dense.Eigen(expectedCorrelation())
 	if err != nil {
 		return nil, err
 	}

@@ -64,8 +64,8 @@ func ByStatistics(ctx context.Context, lab *attack.Lab, shards []*attack.Shard, 
 	for from := range len(shards) - 1 {
 		task := fmt.Sprintf("matching stages %d and %d", from, from+1)
 		lab.Progress(task, 0, int64(steps))
-		before, errBefore := survey(ctx, shards[from], transform.Out)
-		after, errAfter := survey(ctx, shards[from+1], transform.In)
+		before, errBefore := measureSide(ctx, shards[from], transform.Out)
+		after, errAfter := measureSide(ctx, shards[from+1], transform.In)
 		if err := errors.Join(errBefore, errAfter); err != nil {
 			return nil, err
 		}
@@ -85,25 +85,25 @@ func ByStatistics(ctx context.Context, lab *attack.Lab, shards []*attack.Shard, 
 	return bridges, nil
 }
 
-// A face is what one side of a stage offers for matching.
-type face struct{ features, gate dense.Matrix }
+// sideFeatures is what one side of a stage offers for matching.
+type sideFeatures struct{ features, gate dense.Matrix }
 
-func survey(ctx context.Context, held *attack.Shard, side transform.Side) (face, error) {
+func measureSide(ctx context.Context, held *attack.Shard, side transform.Side) (sideFeatures, error) {
 	weights, err := held.Weights()
 	if err != nil {
-		return face{}, err
+		return sideFeatures{}, err
 	}
-	layers := make([]portrait, min(held.Layers.Len(), reach))
+	layers := make([]layerStatistics, min(held.Layers.Len(), reach))
 	for i := range layers {
 		if err := ctx.Err(); err != nil {
-			return face{}, err
+			return sideFeatures{}, err
 		}
 		layer := i
 		if side == transform.Out {
 			layer = held.Layers.Len() - 1 - i
 		}
-		layers[i] = portray(held.Config, weights, layer)
+		layers[i] = measureLayer(held.Config, weights, layer)
 	}
 	described, err := features(layers)
-	return face{described, layers[0].gate}, err
+	return sideFeatures{described, layers[0].gate}, err
 }

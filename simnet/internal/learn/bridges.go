@@ -148,7 +148,7 @@ func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int
 	if b.chain {
 		unknowns--
 	}
-	turner := train.NewTurner(ring, unknowns, bases)
+	bridgeOptimiser := train.NewBridgeOptimiser(ring, unknowns, bases)
 	return train.Run{
 		Name: fmt.Sprintf("training the bridges of %d stages", len(p.Shards)), Progress: b.lab.Progress,
 		Batches: b.batches, Tokens: tokens, BatchTokens: batchTokens, Checks: b.Checks, Check: check,
@@ -156,7 +156,7 @@ func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int
 			if _, err := ring.Learn(batch); err != nil {
 				return err
 			}
-			turner.Step(b.Rate * train.Cooling(done))
+			bridgeOptimiser.Step(b.Rate * train.Decay(done))
 			return nil
 		},
 	}.Do(ctx)

@@ -132,7 +132,7 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 			return err
 		}
 	}
-	turner, steps := train.NewTurner(ring, len(p.Bridges), false), 0.0
+	bridgeOptimiser, steps := train.NewBridgeOptimiser(ring, len(p.Bridges), false), 0.0
 	score := func(tokens int) error {
 		// As a bare Model, since trained weights leave the true bridges nothing to agree with.
 		return f.sheet.Score(ctx, attack.Point{Series: a.series, Control: !a.stolen, Tokens: tokens}, struct{ attack.Model }{p})
@@ -148,7 +148,7 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 			rate := f.Rate * min(1, math.Sqrt(steadySteps/steps))
 			err := ring.Step(b, rate)
 			if a.bridges && err == nil {
-				turner.Step(bridgeRate * rate)
+				bridgeOptimiser.Step(bridgeRate * rate)
 			}
 			return err
 		},

@@ -53,7 +53,7 @@ func Train(ctx context.Context, dir string, text []int32, tokens int, seed uint6
 	}
 	err = train.Run{
 		Name: "training the model to publish", Batches: train.NewBatches(text, window, random), Tokens: tokens, BatchTokens: window, Progress: progress,
-		Step: func(b train.Batch, done float64) error { return ring.Step(b, rate*train.Cooling(done)) },
+		Step: func(b train.Batch, done float64) error { return ring.Step(b, rate*train.Decay(done)) },
 	}.Do(ctx)
 	if err != nil {
 		return err

@@ -138,7 +138,7 @@ func (e *entryLearner) fromText(ctx context.Context, series string, held attack.
 		Name: "training a stand-in: " + series, Progress: e.lab.Progress, Checks: e.Checks,
 		Batches: train.NewBatches(text, length, e.lab.Rand), Tokens: e.Tokens, BatchTokens: length,
 		Step: func(b train.Batch, done float64) error {
-			return ring.Step(s.words.batch(b), e.Rate*train.Cooling(done))
+			return ring.Step(s.words.batch(b), e.Rate*train.Decay(done))
 		},
 		Check: func(tokens int) error { return e.sheet.Score(ctx, e.point(series, tokens, len(held.Shards) == 0), s) },
 	}.Do(ctx)

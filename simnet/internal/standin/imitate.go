@@ -31,7 +31,7 @@ func (s *standIn) imitate(ctx context.Context, lab *attack.Lab, examples []examp
 		if err := errors.Join(ctx.Err(), s.study(tape, examples[i/passes], o.Grads)); err != nil {
 			return err
 		}
-		if err := o.Step(rate * train.Cooling(float64(step)/float64(steps))); err != nil {
+		if err := o.Step(rate * train.Decay(float64(step)/float64(steps))); err != nil {
 			return err
 		}
 		lab.Progress("imitating the entry", int64(step+1), int64(steps))

@@ -90,5 +90,5 @@ func unit(m dense.Matrix) dense.Matrix {
 	return m
 }
 
-// Cooling is the share of the rate to use when so much of a run is done: all of it at first, and none at the end.
-func Cooling(done float64) float64 { return min(1, 1.5*(1-done)) }
+// Decay is the share of the rate to use when so much of a run is done: all of it at first, and none at the end.
+func Decay(done float64) float64 { return min(1, 1.5*(1-done)) }

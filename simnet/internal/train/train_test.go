@@ -50,18 +50,18 @@ func TestRunChecksEvenlyAndStopsWhenAsked(t *testing.T) {
 }
 
 // The loss here is the squared distance of the arriving states from what a hidden rotation gives.
-func TestTurnerFindsARotation(t *testing.T) {
+func TestBridgeOptimiserFindsARotation(t *testing.T) {
 	const d, steps = 16, 150
 	random := rand.New(rand.NewPCG(2, 2))
 	x, turn := dense.Haar(d, random), dense.Haar(d, random)
 	hidden := dense.Mul(turn, turn) // a square, so not a reflection
 	r := &Ring{Pipeline: attack.Pipeline{Bridges: []dense.Matrix{dense.Identity(d), dense.Identity(d)}}, Arriving: make([]attack.Flow, 2)}
 	r.Leaving = []attack.Flow{{}, {States: dense.New(d, d), Gradient: dense.New(d, d)}}
-	turner := NewTurner(r, 1, true)
+	bridgeOptimiser := NewBridgeOptimiser(r, 1, true)
 	for step := range steps {
 		states := dense.Mul(x, r.Bridges[0])
 		r.Arriving[0] = attack.Flow{States: states, Gradient: states.Clone().Add(-1, dense.Mul(x, hidden))}
-		turner.Step(0.1 * Cooling(float64(step)/steps))
+		bridgeOptimiser.Step(0.1 * Decay(float64(step)/steps))
 	}
 	if agreement := dense.Dot(r.Bridges[0].Data, hidden.Data) / d; !(agreement > 0.999 && agreement < 1.0001) {
 		t.Errorf("the agreement is %g", agreement)
