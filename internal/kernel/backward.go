@@ -2,8 +2,8 @@ package kernel
 
 import "math"
 
-// gateFloor is where a negative gate is clamped, which keeps its gradients from being denormal.
-const gateFloor = 32
+// gateLimit is how far below zero the sigmoid of a gate is clamped, which keeps its gradients from being denormal.
+const gateLimit = 32
 
 // SwiGLUBackward replaces gate and up by their gradients, given that of SwiGLU's result.
 func (t Tier) SwiGLUBackward(gate, up, gradient []float32) {
@@ -13,7 +13,7 @@ func (t Tier) SwiGLUBackward(gate, up, gradient []float32) {
 		swigluBackwardVector(&gate[0], &up[0], &gradient[0], n)
 	}
 	for i := n; i < len(gate); i++ {
-		g, sigmoid := gate[i], 1/(1+exp(min(-gate[i], gateFloor)))
+		g, sigmoid := gate[i], 1/(1+exp(min(-gate[i], gateLimit)))
 		scaled := gradient[i] * sigmoid
 		gate[i], up[i] = scaled*up[i]*(1+g*(1-sigmoid)), scaled*g
 	}

@@ -206,7 +206,7 @@ TEXT ·swigluBackwardVector(SB), NOSPLIT, $0-32
 	MOVQ         n+24(FP), CX
 	LOAD_EXP
 	VBROADCASTSS sign<>(SB), Y4
-	VBROADCASTSS shutGate<>(SB), Y5
+	VBROADCASTSS gateLimit<>(SB), Y5
 	XORL         AX, AX
 
 loop:

@@ -184,7 +184,7 @@ TEXT ·swigluBackwardVector(SB), NOSPLIT, $0-32
 	MOVD gradient+16(FP), R2
 	MOVD n+24(FP), R3
 	LOAD_EXP
-	SPREAD(shutGate, V21)
+	SPREAD(gateLimit, V21)
 
 loop:
 	LOAD_PAIR(0, 0, 0)
