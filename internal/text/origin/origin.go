@@ -77,6 +77,11 @@ func (t Text) Map(change func(string) string) Text {
 	return out.Text()
 }
 
+// Repeat returns count copies of t.
+func (t Text) Repeat(count int) Text {
+	return Text{strings.Repeat(t.text, count), strings.Repeat(t.mask, count)}
+}
+
 // Concat joins texts.
 func Concat(parts ...Text) Text {
 	var out Builder

@@ -160,12 +160,9 @@ func (r *run) join(items []any, separator origin.Text) origin.Text {
 }
 
 func (r *run) repeat(text origin.Text, count int) origin.Text {
-	r.spendEach(max(count, 0), text.Len())
-	var out origin.Builder
-	for range count * min(text.Len(), 1) {
-		out.Add(text)
-	}
-	return out.Text()
+	count = max(count, 0)
+	r.spendEach(count, text.Len())
+	return text.Repeat(count)
 }
 
 // characters returns where each starts.
