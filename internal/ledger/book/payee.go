@@ -36,6 +36,8 @@ type Account struct {
 	Earned    record.Count      `json:"earned"` // by our own count
 	Price     uint64            `json:"price"`  // the highest charged for a token
 	Receipt   *record.Receipt   `json:"receipt,omitempty"`
+	// Elsewhere is what a client has spent at other entries, in the order of their IDs.
+	Elsewhere []Spending `json:"elsewhere,omitempty"`
 }
 
 type account struct {
