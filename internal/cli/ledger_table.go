@@ -63,6 +63,8 @@ func balanceRows(party string, lines []ledger.Line) []string {
 		left := ""
 		if l.CreditLeft != nil {
 			left, limit = strconv.FormatUint(*l.CreditLeft, 10), "CREDIT LEFT"
+		} else if l.Elsewhere > 0 {
+			left, limit = strconv.FormatUint(l.Elsewhere, 10), "SPENT AT OTHER ENTRIES"
 		}
 		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%d\t%s", l.Peer, l.Tokens, l.Amount, l.Unsigned, left))
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/gimbal/gimbal/internal/wire"
 )
 
-// credit is the most that a payer may spend here, in all.
+// credit is the most that a payer may spend here, in all. An invite's is for all entries together, and a deposit is for one.
 func (s *Service) credit(payer peer.ID) (uint64, error) {
 	granted := uint64(book.Unlimited)
 	if s.role != Holder { // a holder's frames come through other holders, so it may not be connected to the entry
@@ -24,7 +24,9 @@ func (s *Service) credit(payer peer.ID) (uint64, error) {
 	if s.watcher != nil {
 		return s.watcher.Deposit(payer).Credit, nil
 	}
-	return granted, nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return granted - min(granted, s.book.Account(payer).SpentElsewhere()), nil
 }
 
 // withinCredit runs a check of the book against a payer's credit. Before refusing for want of a deposit it reads the chain again,

@@ -11,10 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/ledger/backup"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/chain"
 	"github.com/gimbal/gimbal/internal/ledger/export"
@@ -39,12 +40,17 @@ func Open(ctx context.Context, c Config) (_ *Service, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.store, err = store.Open(c.Dir, network.Model); err != nil {
+	snapshot, _ := readSnapshotFile(c.Dir) // It is written afresh below.
+	var saved store.Rows
+	if s.store, saved, err = store.Open(c.Dir, network.Model, snapshot.rows()); err != nil {
 		return nil, err
+	}
+	if s.store.Rebuilt != nil {
+		s.tellRebuilt(s.store.Rebuilt)
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.closing = sync.OnceValue(s.close)
-	if err := s.start(ctx, network, key); err != nil {
+	if err := s.start(ctx, network, key, saved); err != nil {
 		s.cancel()
 		s.hangUp()
 		return nil, errors.Join(err, s.store.Close())
@@ -66,11 +72,11 @@ func (s *Service) readGrant() error {
 	return err
 }
 
-func (s *Service) start(ctx context.Context, network record.Network, key *ecdsa.PrivateKey) error {
+func (s *Service) start(ctx context.Context, network record.Network, key *ecdsa.PrivateKey, saved store.Rows) error {
 	if err := s.connectChain(ctx, network.Domain, key); err != nil {
 		return err
 	}
-	if err := s.load(network, key); err != nil {
+	if err := s.load(network, key, saved); err != nil {
 		return err
 	}
 	if s.role != Client {
@@ -78,8 +84,11 @@ func (s *Service) start(ctx context.Context, network record.Network, key *ecdsa.
 			return err
 		}
 	}
-	if err := errors.Join(s.announceRows(s.book.State()), s.save(), s.snapshots.write(s.snapshot())); err != nil {
+	if err := errors.Join(s.announceRows(s.book.State()), s.save(), s.snapshots.writeNow()); err != nil {
 		return err
+	}
+	if s.role == Holder {
+		s.serveShelf(backup.OpenShelf(store.BackupsPath(s.config.Dir), time.Now()))
 	}
 	if s.role != Client {
 		payCall.Serve(s.config.Host, s.guardPayers, s.handlePayment)
@@ -97,27 +106,32 @@ func (s *Service) start(ctx context.Context, network record.Network, key *ecdsa.
 	return nil
 }
 
-func (s *Service) load(network record.Network, key *ecdsa.PrivateKey) error {
-	saved, err := s.store.Load()
-	if err != nil {
-		return err
-	}
+func (s *Service) load(network record.Network, key *ecdsa.PrivateKey, saved store.Rows) (err error) {
 	host, m := s.config.Host, s.config.Manifest
-	if s.signer, err = record.NewSigner(network, host.Peerstore().PrivKey(host.ID()), key, cmp.Or(s.config.Payout, saved.Payout)); err != nil {
+	s.payout = cmp.Or(s.config.Payout, store.SparePayout(s.config.Dir), saved.Payout)
+	if s.signer, err = record.NewSigner(network, host.Peerstore().PrivKey(host.ID()), key, s.payout); err != nil {
 		return err
 	}
-	if s.config.Payout != (common.Address{}) {
-		if err := s.store.Save(store.Rows{Payout: s.config.Payout}); err != nil {
+	if s.payout != saved.Payout {
+		if err := s.store.Save(store.Rows{Payout: s.payout}); err != nil {
 			return err
 		}
 	}
+	if err := store.KeepKey(s.config.Dir, key, s.payout); err != nil {
+		return err
+	}
 	verifier := record.NewVerifier(network, export.EntryChecker(m))
-	if s.public, err = newPublicRecord(s.config, verifier, saved.Records, s.snapshots.markStale); err != nil {
+	if s.public, err = newPublicRecord(s.config, verifier, saved.Records, s.snapshots.markStale, s.recallRecord); err != nil {
 		return err
 	}
 	s.book = book.New(book.Config{
 		Terms: s.config.Terms, TopPrice: s.price(s.payeeRole(), m.Config.Layers), Signer: s.signer, Verifier: verifier,
 	}, saved.State)
+	if s.store.Rebuilt != nil {
+		for _, r := range s.public.board.Records() {
+			s.recallRecord(r)
+		}
+	}
 	return nil
 }
 
@@ -139,8 +153,9 @@ func (s *Service) connectChain(ctx context.Context, domain record.Domain, key *e
 func (s *Service) Close() error { return s.closing() }
 
 func (s *Service) close() error {
-	s.config.Host.RemoveStreamHandler(payCall.Protocol)
-	s.config.Host.RemoveStreamHandler(catchUpCall.Protocol)
+	for _, id := range []protocol.ID{payCall.Protocol, catchUpCall.Protocol, listCall.Protocol, readCall.Protocol, writeCall.Protocol} {
+		s.config.Host.RemoveStreamHandler(id)
+	}
 	s.cancel()
 	s.tasks.Wait()
 	s.hangUp()
@@ -148,7 +163,7 @@ func (s *Service) close() error {
 	s.mu.Lock()
 	s.book.Close()
 	s.mu.Unlock()
-	return errors.Join(s.save(), s.snapshots.write(s.snapshot()), s.store.Close())
+	return errors.Join(s.save(), s.snapshots.writeNow(), s.store.Close())
 }
 
 func (s *Service) hangUp() {

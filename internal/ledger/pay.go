@@ -48,6 +48,9 @@ var payCall = wire.Call[payment, book.Reply]{
 // Greet brings our count into step with a payee's and pays what is outstanding, so that a session is not refused
 // for a debt left by a crash. It returns at once if that was done in the last few seconds.
 func (s *Service) Greet(ctx context.Context, id peer.ID) error {
+	if b := s.backups.Load(); b != nil {
+		b.wake.Send()
+	}
 	connection := s.connection(id)
 	s.mu.Lock()
 	inStep := s.payee(id).greeted == connection && s.book.Current(time.Now(), id)
@@ -74,7 +77,9 @@ func (s *Service) Flush(ctx context.Context) error {
 	if s.role == Client && len(pending) > 0 {
 		s.public.glance(ctx, pending[0])
 	}
-	return errors.Join(append(errs, s.save())...)
+	errs = append(errs, s.save())
+	s.flushBackups(ctx)
+	return errors.Join(errs...)
 }
 
 func (s *Service) settle(ctx context.Context, id peer.ID) error {

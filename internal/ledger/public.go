@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"errors"
 	"log/slog"
 	"sync"
 
@@ -19,16 +20,19 @@ type publicRecord struct {
 	log    *slog.Logger
 	// changed is called after each new record.
 	changed func()
-	gossip  *gossip // nil for a client
+	// heard is called with each new record from another peer.
+	heard  func(*record.Record)
+	gossip *gossip // nil for a client
 
 	mu      sync.Mutex
 	unsaved map[record.Key]bool
 }
 
-func newPublicRecord(c Config, verifier *record.Verifier, saved []*record.Record, changed func()) (*publicRecord, error) {
-	p := &publicRecord{board: record.NewBoard(verifier), host: c.Host, member: c.Member, log: c.Logger, changed: changed, unsaved: map[record.Key]bool{}}
+func newPublicRecord(c Config, verifier *record.Verifier, saved []*record.Record, changed func(), heard func(*record.Record)) (*publicRecord, error) {
+	p := &publicRecord{board: record.NewBoard(verifier), host: c.Host, member: c.Member, log: c.Logger, changed: changed, heard: heard, unsaved: map[record.Key]bool{}}
 	for _, r := range saved {
-		if _, err := p.board.Restore(r); err != nil {
+		// Copies that were merged in a rebuild may together be over the limit.
+		if _, err := p.board.Restore(r); err != nil && !errors.Is(err, record.ErrBoardFull) {
 			return nil, err
 		}
 	}
@@ -40,6 +44,7 @@ func (p *publicRecord) merge(r *record.Record) error {
 	news, err := p.board.Merge(r)
 	if news {
 		p.markUnsaved(r)
+		p.heard(r)
 	}
 	return err
 }

@@ -28,6 +28,8 @@ type Line struct {
 	Amount uint64  `json:"amount"`
 	// Unsigned is how many more tokens the payee has counted.
 	Unsigned uint64 `json:"unsigned_tokens"`
+	// Elsewhere is the credits that a client has spent at other entries, lost ones included.
+	Elsewhere uint64 `json:"spent_elsewhere,omitempty"`
 	// CreditLeft is what we may still spend with a payee, if it sets a limit.
 	CreditLeft *uint64 `json:"credit_left,omitempty"`
 }
@@ -50,7 +52,9 @@ func (s Snapshot) Report() Report {
 	var earned, spent record.Count
 	for _, a := range s.Accounts {
 		earned = earned.Plus(record.Total(a.Receipt))
-		balance.Payers = append(balance.Payers, newLine(a.Payer, a.Receipt, a.Earned))
+		line := newLine(a.Payer, a.Receipt, a.Earned)
+		line.Elsewhere = a.SpentElsewhere()
+		balance.Payers = append(balance.Payers, line)
 	}
 	for _, d := range s.Debts {
 		spent = spent.Plus(record.Total(d.Receipt))

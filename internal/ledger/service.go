@@ -9,6 +9,7 @@
 //
 // An entry:
 //
+//	KeepBackups(shard)         before it serves
 //	Greet(ctx, holder)         when a holder connects, before routing through it; else it is done within 2 s
 //	Admit(client, prompt)      before a session
 //	Earn(client, prompt, 0)    on accepting it; then Earn(client, 1, 0) before sending each token
@@ -26,8 +27,10 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/backoff"
@@ -49,6 +52,7 @@ type Service struct {
 	config   Config
 	role     Role
 	proof    []byte
+	payout   common.Address // zero if never set
 	signer   *record.Signer
 	store    *store.Store
 	watcher  *chain.Watcher // nil for a client, and with no chain
@@ -56,6 +60,7 @@ type Service struct {
 
 	public    *publicRecord
 	snapshots *snapshots
+	backups   atomic.Pointer[backups] // nil until KeepBackups
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -88,6 +93,9 @@ func (s *Service) Admit(payer peer.ID, tokens int) error {
 // Earn counts tokens that we are about to serve. On an error it counts nothing: stop, and pass the error on.
 // An entry's price ignores layers.
 func (s *Service) Earn(payer peer.ID, tokens, layers int) error {
+	if s.recalling() {
+		return ErrRecalling
+	}
 	return s.withinCredit(payer, func(credit uint64) error {
 		return s.book.Earn(time.Now(), payer, count(tokens), s.price(s.role, layers), credit)
 	})

@@ -99,22 +99,6 @@ func TestAClientThatNeverSignsIsStoppedAcrossRestarts(t *testing.T) {
 	}
 }
 
-func TestCreditIsSeparateAtEachEntry(t *testing.T) {
-	t.Parallel()
-	swarm := ledgertest.New(t, nil)
-	first, second := swarm.Add(ledger.Entry).Start(), swarm.Add(ledger.Entry).Start()
-	client := swarm.Add(ledger.Client).Start(first)
-	const burst = 25_000
-	for range ledgertest.Credit / ledgertest.TokenPrice / burst {
-		serve(t, client, first, burst)
-		must(t, client.Flush(t.Context()))
-	}
-	if err := first.Earn(client.ID, 1, 0); !errors.Is(err, ledger.ErrNoCredit) || !strings.Contains(err.Error(), "ask the publisher") {
-		t.Errorf("got %v", err)
-	}
-	must(t, second.Admit(client.ID, burst))
-}
-
 func TestEachClientHasARateLimit(t *testing.T) {
 	t.Parallel()
 	swarm := ledgertest.New(t, nil)

@@ -2,12 +2,13 @@ package ledger
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,10 +27,12 @@ const (
 	maxSnapshotPause      = 5 * time.Minute
 )
 
-// Snapshot is a copy of the ledger that commands can read while the service holds the database.
+// Snapshot is a copy of the ledger that commands can read while the service holds the database, and from which a damaged one is rebuilt.
 // It has clients' receipts, so it is private.
 type Snapshot struct {
-	Version  int              `json:"version"`
+	Version int `json:"version"`
+	// Saved is the database's version when the copy was made.
+	Saved    uint64           `json:"saved"`
 	Self     record.Statement `json:"self"`
 	Debts    []book.Debt      `json:"debts"`
 	Accounts []book.Account   `json:"accounts"`
@@ -37,51 +40,82 @@ type Snapshot struct {
 }
 
 // ReadSnapshot reads a data folder's snapshot, which is empty if the peer has never run.
+// If the file is damaged or missing, it reads the database instead.
 func ReadSnapshot(dir string) (Snapshot, error) {
+	s, err := readSnapshotFile(dir)
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, store.ErrDamaged) {
+		return s, err
+	}
+	rows, err := store.Read(dir, 0)
+	if err != nil {
+		return Snapshot{}, fmt.Errorf("%w; start the peer, which rebuilds its ledger", err)
+	}
+	return Snapshot{Self: record.Statement{Payout: rows.Payout}, Debts: rows.Debts, Accounts: rows.Accounts, Records: rows.Records}, nil
+}
+
+func readSnapshotFile(dir string) (Snapshot, error) {
 	path := store.SnapshotPath(dir)
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Snapshot{}, nil
-	} else if err != nil {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return Snapshot{}, err
 	}
 	var s Snapshot
-	if err = json.Unmarshal(data, &s); err == nil && s.Version != snapshotVersion {
+	if err == nil {
+		err = store.UnmarshalChecked(data, &s)
+	}
+	switch {
+	case err != nil:
+	case s.Version > snapshotVersion:
 		return Snapshot{}, fmt.Errorf("%s has format %d and this peernode reads format %d; upgrade peernode", path, s.Version, snapshotVersion)
+	case s.Version != snapshotVersion || slices.ContainsFunc(s.Records, func(r *record.Record) bool { return !r.Shaped() }):
+		err = errors.New("it is incomplete")
+	default:
+		return s, nil
 	}
-	for _, r := range s.Records {
-		if err == nil && !r.Shaped() {
-			err = errors.New("a record is incomplete")
-		}
+	return Snapshot{}, fmt.Errorf("%s %w (%w)", path, store.ErrDamaged, err)
+}
+
+func (s Snapshot) rows() store.Rows {
+	rows := store.Rows{State: book.State{Debts: s.Debts, Accounts: s.Accounts}, Records: s.Records, Version: s.Saved}
+	if s.Self.Payout != s.Self.Address {
+		rows.Payout = s.Self.Payout
 	}
-	if err != nil {
-		return Snapshot{}, fmt.Errorf("%s is damaged (%w); start the peer, which writes it afresh", path, err)
-	}
-	return s, nil
+	return rows
 }
 
 func (s *Service) snapshot() Snapshot {
+	saved := s.store.Version()
 	s.mu.Lock()
 	state := s.book.State()
 	s.mu.Unlock()
-	return Snapshot{Version: snapshotVersion, Self: s.signer.Statement, Debts: state.Debts, Accounts: state.Accounts, Records: s.public.board.Records()}
+	return Snapshot{Version: snapshotVersion, Saved: saved, Self: s.signer.Statement, Debts: state.Debts, Accounts: state.Accounts, Records: s.public.board.Records()}
 }
 
 // snapshots keeps a folder's snapshot current.
 type snapshots struct {
-	path  string
-	take  func() Snapshot
-	stale atomic.Bool
+	path    string
+	take    func() Snapshot
+	stale   atomic.Bool
+	writing sync.Mutex
 }
 
 func (s *snapshots) markStale() { s.stale.Store(true) }
 
-func (s *snapshots) write(snapshot Snapshot) error {
-	data, err := json.Marshal(snapshot)
-	if err != nil {
-		return err
+// write returns the number of rows.
+func (s *snapshots) write() (int, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	snapshot := s.take()
+	data, err := store.MarshalChecked(snapshot)
+	if err == nil {
+		err = atomicfile.WriteUnsynced(s.path, data, 0o600)
 	}
-	return atomicfile.WriteUnsynced(s.path, data, 0o600)
+	return len(snapshot.Debts) + len(snapshot.Accounts) + len(snapshot.Records), err
+}
+
+func (s *snapshots) writeNow() error {
+	_, err := s.write()
+	return err
 }
 
 // keep repeats a write that failed, since `ledger redeem` would otherwise go on using an old receipt.
@@ -91,11 +125,11 @@ func (s *snapshots) keep(ctx context.Context, log *slog.Logger) {
 		if pause = minSnapshotPause; !s.stale.Swap(false) && failure == nil {
 			continue
 		}
-		snapshot, warned := s.take(), failure != nil
-		if failure = s.write(snapshot); !warned {
-			warn(ctx, log, "writing the snapshot", failure)
+		rows, err := s.write()
+		if failure == nil {
+			warn(ctx, log, "writing the snapshot", err)
 		}
-		rows := len(snapshot.Debts) + len(snapshot.Accounts) + len(snapshot.Records)
+		failure = err
 		pause = min(max(minSnapshotPause, time.Duration(rows-smallLedger)*time.Second/snapshotRowsPerSecond), maxSnapshotPause)
 	}
 }

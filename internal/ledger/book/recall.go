@@ -84,6 +84,11 @@ func withSpending(all []Spending, spent Spending) []Spending {
 	return all
 }
 
+// Equal reports whether a later copy of an account has nothing new.
+func (a Account) Equal(o Account) bool {
+	return a.Earned == o.Earned && a.Receipt == o.Receipt && a.Statement == o.Statement && slices.Equal(a.Elsewhere, o.Elsewhere)
+}
+
 // SpentElsewhere is how many credits the payer has spent at other entries.
 func (a Account) SpentElsewhere() uint64 {
 	var sum record.Count
@@ -112,7 +117,7 @@ func (b *Book) RecallAccount(payee peer.ID, kept Account) error {
 	}
 	before := a.Account
 	a.Account = before.merged(ours)
-	if a.Earned != before.Earned || a.Receipt != before.Receipt || a.Statement != before.Statement || !slices.Equal(a.Elsewhere, before.Elsewhere) {
+	if !a.Equal(before) {
 		b.changedAccounts[a.Payer] = true
 	}
 	return nil

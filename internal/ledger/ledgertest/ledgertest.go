@@ -153,6 +153,15 @@ func (p *Peer) Start(others ...*Peer) *Peer {
 	return p
 }
 
+// stage0 stands in for the shard from which entries derive the key of their backups.
+const stage0 = "stage 0's weights"
+
+// BackingUp makes a started entry keep backups, as a node's does.
+func (p *Peer) BackingUp() *Peer {
+	Must(p.t, p.KeepBackups(strings.NewReader(stage0)))
+	return p
+}
+
 // Connect dials others.
 func (p *Peer) Connect(others ...*Peer) {
 	for _, other := range others {

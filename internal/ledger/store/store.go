@@ -2,13 +2,17 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -21,7 +25,14 @@ import (
 // MinRoom is the free space without which nothing is saved. It covers a memtable, its log and a small compaction.
 const MinRoom = 4 << 20
 
-const version = 1
+const (
+	version = 1
+	// maxRowBytes is far above any row. A larger one would go to the value log.
+	maxRowBytes  = 64 << 10
+	verifyBlocks = options.OnBlockRead
+)
+
+var errClosed = errors.New("the ledger is closed")
 
 // A row's key starts with its kind. Values are JSON.
 const (
@@ -38,20 +49,31 @@ type format struct {
 	Model   string `json:"model"`
 }
 
-// Rows is everything that Load finds, or the part that Save should replace.
+// Rows is everything that Open finds, or the part that Save should replace.
 type Rows struct {
 	book.State
 	Records []*record.Record
 	Payout  common.Address // zero if not set
+	// Version, in a copy, is the store's when the copy was made.
+	Version uint64
 
 	format *format
 }
 
 // Store is an open database.
 type Store struct {
-	path string
-	mu   sync.Mutex // a late handler's Save must not race Close
-	db   *badger.DB
+	// Rebuilt says what damage Open found and mended.
+	Rebuilt error
+
+	dir, path string
+	format    format
+	version   atomic.Uint64
+
+	mu     sync.Mutex // a late handler's Save must not race Close
+	db     *badger.DB
+	log    fs.FileInfo // the write-ahead log in use
+	damage error       // found since Open, and not yet mended
+	closed bool
 }
 
 func ledgerPath(dir string) string   { return filepath.Join(dir, "ledger") }
@@ -60,30 +82,71 @@ func databasePath(dir string) string { return filepath.Join(ledgerPath(dir), "db
 // SnapshotPath returns where a data folder's snapshot is.
 func SnapshotPath(dir string) string { return filepath.Join(ledgerPath(dir), "snapshot.json") }
 
-// Open opens a data folder's database, which belongs to one model. The caller must hold the folder's lock.
-func Open(dir, model string) (*Store, error) {
-	s := &Store{path: databasePath(dir)}
-	err := errors.Join(removeEmptyLogs(s.path), checkRoom(dir))
-	if err == nil {
-		s.db, err = badger.Open(smallOptions(s.path))
+// BackupsPath returns where a holder keeps entries' backups.
+func BackupsPath(dir string) string { return filepath.Join(ledgerPath(dir), "backups") }
+
+// Open opens a data folder's database, which belongs to one model, and returns its rows. A damaged one is set aside,
+// and rebuilt from what is left of it and from the snapshot's rows. The caller must hold the folder's lock.
+func Open(dir, model string, snapshot Rows) (*Store, Rows, error) {
+	s := &Store{dir: dir, path: databasePath(dir), format: format{Version: version, Model: model}}
+	in := inspect(s.path, snapshot.Version)
+	rows := in.decode()
+	if err := cmp.Or(in.failure, s.accept(rows.format)); err != nil {
+		return nil, Rows{}, err
+	}
+	err := checkRoom(dir)
+	switch {
+	case err != nil:
+	case in.damage == nil && rows.format != nil:
+		if err = s.openDatabase(); err == nil {
+			rows, err = s.load()
+		}
+	default:
+		rows, err = s.mend(in.damage, rows, snapshot)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("opening the ledger in %s: %w", s.path, err)
+		return nil, Rows{}, errors.Join(fmt.Errorf("opening the ledger in %s: %w", s.path, err), s.closeDatabase())
 	}
-	if err := s.claim(format{Version: version, Model: model}); err != nil {
-		return nil, errors.Join(err, s.Close())
+	return s, rows, nil
+}
+
+// mend also makes the first database, and finishes a rebuild that was cut short.
+func (s *Store) mend(damage error, found, snapshot Rows) (rows Rows, err error) {
+	aside := inspect(AsidePath(s.dir), 0).decode()
+	if aside.format != nil && *aside.format != s.format {
+		aside = Rows{}
 	}
-	return s, nil
+	if damage != nil || HasRun(s.dir) {
+		rows = salvage(found, snapshot, aside)
+		s.Rebuilt = cmp.Or(damage, damaged(s.path, errUnfinished))
+	}
+	if damage != nil {
+		if err := s.setAside(); err != nil {
+			return rows, err
+		}
+	}
+	return rows, s.create(rows)
+}
+
+func (s *Store) openDatabase() (err error) {
+	if err := removeEmptyLogs(s.path); err != nil {
+		return err
+	}
+	if s.db, err = badger.Open(smallOptions(s.path)); err != nil {
+		s.db = nil
+		return err
+	}
+	return s.noteWrite()
 }
 
 // smallOptions keeps every value in the tree, where compaction drops old versions with no garbage collection to run.
 func smallOptions(path string) badger.Options {
 	return badger.DefaultOptions(path).WithLogger(nil).WithMetricsEnabled(false).
 		WithSyncWrites(true).WithDetectConflicts(false).
-		WithMemTableSize(1 << 20).WithNumMemtables(2).WithValueThreshold(64 << 10).WithValueLogFileSize(1 << 20).
+		WithMemTableSize(1 << 20).WithNumMemtables(2).WithValueThreshold(maxRowBytes).WithValueLogFileSize(1 << 20).
 		WithBaseTableSize(1 << 20).WithBaseLevelSize(4 << 20).
 		WithNumLevelZeroTables(1).WithNumLevelZeroTablesStall(math.MaxInt32).WithNumCompactors(0). // Save compacts
-		WithCompactL0OnClose(true).                                                                // or each one-shot chat would leave a file
+		WithChecksumVerificationMode(verifyBlocks).
 		WithCompression(options.None).WithBlockCacheSize(0)
 }
 
@@ -103,20 +166,9 @@ func removeEmptyLogs(path string) error {
 	return err
 }
 
-func (s *Store) claim(want format) error {
-	var found format
-	err := s.db.View(func(txn *badger.Txn) error {
-		item, err := txn.Get([]byte{formatRow})
-		if err != nil {
-			return err
-		}
-		return item.Value(func(value []byte) error { return json.Unmarshal(value, &found) })
-	})
-	switch {
-	case errors.Is(err, badger.ErrKeyNotFound):
-		return s.Save(Rows{format: &want})
-	case err != nil:
-		return fmt.Errorf("reading the ledger in %s: %w", s.path, err)
+func (s *Store) accept(found *format) error {
+	switch want := s.format; {
+	case found == nil:
 	case found.Version != want.Version:
 		return fmt.Errorf("%s has format %d and this peernode reads format %d; upgrade peernode", s.path, found.Version, want.Version)
 	case found.Model != want.Model:
@@ -125,14 +177,13 @@ func (s *Store) claim(want format) error {
 	return nil
 }
 
-// Load reads every row.
-func (s *Store) Load() (rows Rows, err error) {
+func (s *Store) load() (rows Rows, err error) {
 	err = s.db.View(func(txn *badger.Txn) error {
 		it := txn.NewIterator(badger.IteratorOptions{})
 		defer it.Close()
 		for it.Rewind(); it.Valid(); it.Next() {
 			if err := it.Item().Value(func(value []byte) error { return rows.add(it.Item().Key()[0], value) }); err != nil {
-				return fmt.Errorf("reading the ledger in %s: %w", s.path, err)
+				return err
 			}
 		}
 		return nil
@@ -142,6 +193,8 @@ func (s *Store) Load() (rows Rows, err error) {
 
 func (r *Rows) add(kind byte, value []byte) error {
 	switch kind {
+	case formatRow:
+		return json.Unmarshal(value, &r.format)
 	case payoutRow:
 		return json.Unmarshal(value, &r.Payout)
 	case metaRow:
@@ -159,24 +212,47 @@ func (r *Rows) add(kind byte, value []byte) error {
 func appendDecoded[T any](list *[]T, value []byte) error {
 	var row T
 	err := json.Unmarshal(value, &row)
-	*list = append(*list, row)
+	if err == nil {
+		*list = append(*list, row)
+	}
 	return err
 }
 
-// Save replaces the given rows, and returns once they are on disk.
+// Version rises with each write. A copy of the rows that records it shows whether the database has since lost any.
+func (s *Store) Version() uint64 { return s.version.Load() }
+
+// Save replaces the given rows, and returns once they are on disk. After ErrDamaged, it fails until Rebuild.
 func (s *Store) Save(rows Rows) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.db.IsClosed() {
-		return errors.New("the ledger is closed")
+	if s.closed {
+		return errClosed
 	}
+	err := cmp.Or(s.damage, checkRoom(s.path))
+	if err == nil {
+		err = s.checkLog()
+	}
+	// Badger's own compactors wake forty times a second, which would be most of what the ledger costs.
+	// Nothing else reads a table once the rows are loaded.
+	if err == nil && s.db.Levels()[0].NumTables > 1 {
+		if err = inspectTables(s.path); err == nil {
+			err = s.db.Flatten(1)
+		}
+	}
+	if err == nil {
+		err = s.write(rows)
+	}
+	if errors.Is(err, ErrDamaged) {
+		s.damage = err
+	} else if err != nil {
+		err = fmt.Errorf("saving the ledger in %s: %w", s.path, err)
+	}
+	return err
+}
+
+func (s *Store) write(rows Rows) (err error) {
 	batch := s.db.NewWriteBatch()
 	defer batch.Cancel()
-	err := checkRoom(s.path)
-	// Badger's own compactors wake forty times a second, which would be most of what the ledger costs.
-	if err == nil && s.db.Levels()[0].NumTables > 1 {
-		err = s.db.Flatten(1)
-	}
 	rows.each(func(kind byte, name string, row any) {
 		value, failure := json.Marshal(row)
 		if failure == nil {
@@ -187,8 +263,37 @@ func (s *Store) Save(rows Rows) error {
 	if err == nil {
 		err = batch.Flush()
 	}
+	return errors.Join(err, s.noteWrite())
+}
+
+func (s *Store) noteWrite() error {
+	txn := s.db.NewTransaction(false)
+	s.version.Store(txn.ReadTs())
+	txn.Discard()
+	files, err := os.ReadDir(s.path)
+	files = slices.DeleteFunc(files, func(file fs.DirEntry) bool { return filepath.Ext(file.Name()) != ".mem" })
+	if len(files) == 0 {
+		return cmp.Or(err, damaged(s.path, errors.New("its log is missing")))
+	}
+	// The names are numbers, which outgrow their padding.
+	s.log, err = slices.MaxFunc(files, func(a, b fs.DirEntry) int {
+		return cmp.Or(cmp.Compare(len(a.Name()), len(b.Name())), cmp.Compare(a.Name(), b.Name()))
+	}).Info()
+	return err
+}
+
+// checkLog guards a write through a memory map, which is lost if the file has gone, and a fatal signal if it has shrunk.
+func (s *Store) checkLog() error {
+	if s.log == nil {
+		return damaged(s.path, errors.New("its log is missing"))
+	}
+	path := filepath.Join(s.path, s.log.Name())
+	now, err := os.Stat(path)
+	if err == nil && (!os.SameFile(now, s.log) || now.Size() != s.log.Size()) {
+		err = errors.New("it was cut short or replaced")
+	}
 	if err != nil {
-		return fmt.Errorf("saving the ledger in %s: %w", s.path, err)
+		return damaged(path, err)
 	}
 	return nil
 }
@@ -219,8 +324,21 @@ func (r *Rows) each(put func(kind byte, name string, row any)) {
 func (s *Store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.closed = true
 	if err := checkRoom(s.path); err != nil { // Closing writes a table. What was saved is in the log, as after a kill.
 		return fmt.Errorf("closing the ledger in %s: %w", s.path, err)
 	}
-	return s.db.Close()
+	return s.closeDatabase()
+}
+
+func (s *Store) closeDatabase() error {
+	if s.db == nil {
+		return nil
+	}
+	db := s.db
+	s.db = nil
+	if err := os.MkdirAll(s.path, 0o700); err != nil { // With nowhere to write its last table, Badger would try for ever.
+		return err
+	}
+	return db.Close()
 }

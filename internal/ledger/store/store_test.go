@@ -24,8 +24,9 @@ func check(t *testing.T, err error) {
 func open(t *testing.T, dir string) *Store {
 	t.Helper()
 	check(t, os.MkdirAll(ledgerPath(dir), 0o700))
-	s, err := Open(dir, "model")
+	s, _, err := Open(dir, "model", Rows{})
 	check(t, err)
+	check(t, s.Rebuilt)
 	return s
 }
 
@@ -63,9 +64,9 @@ func TestSizeGrowsWithPairsNotTokens(t *testing.T) {
 	} else {
 		t.Logf("%d bytes on disk", got)
 	}
-	s = open(t, dir)
-	loaded, err := s.Load()
+	s, loaded, err := Open(dir, "model", Rows{})
 	check(t, err)
+	check(t, s.Rebuilt)
 	check(t, s.Close())
 	if len(loaded.Accounts) != len(rows.Accounts) || loaded.Accounts[0].Earned.Tokens != rewrites {
 		t.Errorf("loaded %d accounts, the first %+v", len(loaded.Accounts), loaded.Accounts[0])
@@ -98,7 +99,7 @@ func TestOpensAfterAKillLeftEmptyLogs(t *testing.T) {
 func TestALedgerBelongsToOneModel(t *testing.T) {
 	dir := t.TempDir()
 	check(t, open(t, dir).Close())
-	if _, err := Open(dir, "other"); err == nil || !strings.Contains(err.Error(), "another model") {
+	if _, _, err := Open(dir, "other", Rows{}); err == nil || !strings.Contains(err.Error(), "another model") {
 		t.Errorf("got %v", err)
 	}
 }
