@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/llamacpp"
@@ -97,7 +98,7 @@ func (n *Node) openOnGPU(shard llamacpp.Shard, room int, pool *engine.Pool) (*ll
 	}
 	// A GPU's cache is taken whole at the start, so it is no larger than sessions can fill.
 	room = min(room, stage.MaxSessions*(shard.Config.Context+engine.PageTokens-1))
-	gpu, err := llamacpp.Open(n.ctx, shard, llamacpp.Options{Device: device, Layers: n.config.GPULayers, Room: room, Pool: pool})
+	gpu, err := llamacpp.Open(n.ctx, shard, llamacpp.Options{Device: device, Layers: n.config.GPULayers, Room: room, Pool: pool, Tolerance: audit.ToleranceFor(shard.Quant)})
 	if err != nil {
 		return nil, err
 	}

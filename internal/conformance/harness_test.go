@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/audit"
+	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/llamacpp"
@@ -68,7 +69,7 @@ func (s subject) open(tb testing.TB, from llamacpp.Shard) engine.Runner {
 	if s.device == nil {
 		runner, err = engine.Open(from.Path, from.Config, from.Layers, from.Quant, pool)
 	} else {
-		o := llamacpp.Options{Device: *s.device, Layers: s.layers, Room: room, Pool: pool, Threads: 1}
+		o := llamacpp.Options{Device: *s.device, Layers: s.layers, Room: room, Pool: pool, Threads: 1, Tolerance: audit.ToleranceFor(from.Quant)}
 		if testing.Short() && s.onGPU() {
 			o.PassTokens = 2
 		}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/model"
@@ -58,7 +59,7 @@ func TestFaultsOfTheDeviceAreErrors(t *testing.T) {
 	file, err := os.Create(tiny.Path)
 	must(t, err)
 	must(t, errors.Join(shard.Write(t.Context(), file, checkpoint, tiny.Layers, haar.New([32]byte{}, c.Width), tiny.Quant, nil), file.Close(), checkpoint.Close()))
-	options := Options{Device: Device{Name: "CPU", Free: 1 << 30}, Room: 1024, Pool: engine.NewPool(1)}
+	options := Options{Device: Device{Name: "CPU", Free: 1 << 30}, Room: 1024, Pool: engine.NewPool(1), Tolerance: audit.ToleranceFor(tiny.Quant)}
 	defer options.Pool.Close()
 	open := func(fault string) (*Stage, error) {
 		t.Setenv("FAULT", fault)

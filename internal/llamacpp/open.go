@@ -19,6 +19,8 @@ type Options struct {
 	Room int
 	// Pool runs whatever is not on the device.
 	Pool *engine.Pool
+	// Tolerance is how far the device may differ from the Go engine. A peer passes the one that audits apply.
+	Tolerance Tolerance
 	// PassTokens, unless 0, lowers how many tokens the device takes at once. Lavapipe needs half a minute to compile
 	// each of the programs for more than 8.
 	PassTokens int
@@ -66,7 +68,7 @@ func open(ctx context.Context, shard Shard, o Options, placed placement) (*Stage
 		s.host, err = engine.OpenFirst(shard.Path, shard.Config, shard.Layers, shard.Quant, s.hostLayers, o.Pool)
 	}
 	if err == nil {
-		err = s.try(shard, o.Pool)
+		err = s.try(shard, o.Pool, o.Tolerance)
 	}
 	if err != nil {
 		s.Close()

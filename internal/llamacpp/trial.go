@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/engine"
 )
 
@@ -15,10 +14,15 @@ const trialTokens, trialHeadRows = 44, 11
 // The trial compares what the layers add to a large input. Each then sees much the same, so rounding does not compound with depth.
 const trialScale = 100
 
+// A Tolerance decides whether two results, with a row for each token, differ only by rounding. It also returns the worst row's relative error.
+type Tolerance interface {
+	Check(got, want [][]float32) (worst float64, ok bool)
+}
+
 // try compares the device with the Go engine. A faulty driver can give wrong numbers without any error, and the
 // holder would then be taken for a cheat.
-func (s *Stage) try(shard Shard, pool *engine.Pool) error {
-	width, tolerance, random := s.config.Width, audit.ToleranceFor(shard.Quant), rand.New(rand.NewPCG(1, 2))
+func (s *Stage) try(shard Shard, pool *engine.Pool, tolerance Tolerance) error {
+	width, random := s.config.Width, rand.New(rand.NewPCG(1, 2))
 	got := make([]float32, min(trialTokens, s.config.Context)*width)
 	for i := range got {
 		got[i] = trialScale * float32(random.NormFloat64())
@@ -63,8 +67,7 @@ func feed(r engine.Runner, x []float32, width int) error {
 	return r.Forward([]engine.Span{{Cache: cache, Position: prompt, Count: 1}}, x[prompt*width:])
 }
 
-// compare allows what audits do.
-func compare(what string, got, want []float32, width int, tolerance audit.Tolerance) error {
+func compare(what string, got, want []float32, width int, tolerance Tolerance) error {
 	if worst, ok := tolerance.Check(slices.Collect(slices.Chunk(got, width)), slices.Collect(slices.Chunk(want, width))); !ok {
 		return fmt.Errorf("its results for the %s are wrong, by a relative error of up to %.2g; %s", what, worst, driverAdvice)
 	}
