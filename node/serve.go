@@ -47,7 +47,7 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 	}
 	if n.config.Draft != "" {
 		n.config.Log.Info("loading the draft model")
-		if config.Draft, err = draft.Open(n.ctx, n.config.Draft, n.dir, n.self.Manifest.Config, pool, n.config.Progress); err != nil {
+		if config.Draft, err = draft.Open(n.ctx, n.config.Draft, n.dir, n.self.Manifest.Config, pool, n.config.Log, n.config.Progress); err != nil {
 			return nil, err
 		}
 		n.opened.PushFunc(config.Draft.Close)

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/folder"
@@ -27,17 +29,19 @@ type Model struct {
 }
 
 // Open fetches a model, checks that it shares the tokenizer in an entry's folder, and loads it in q8_0.
-func Open(ctx context.Context, name string, dir folder.Dir, target model.Config, pool *engine.Pool, progress func(done, total int64)) (_ *Model, err error) {
+func Open(ctx context.Context, name string, dir folder.Dir, target model.Config, pool *engine.Pool, log *slog.Logger, progress func(done, total int64)) (_ *Model, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("--draft: %w", err)
 		}
 	}()
-	source, err := hub.Fetch(ctx, name, func(_ string, done, total int64) {
-		if progress != nil {
+	source, err := hub.Fetch(ctx, name, func(step string, done, total int64) {
+		if !strings.HasPrefix(step, "downloading") {
+			log.Warn("--draft: " + step)
+		} else if progress != nil {
 			progress(done, total)
 		}
-	})
+	}, func(source string, _ model.Config) error { return checkTokenizer(source, dir) })
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +52,7 @@ func Open(ctx context.Context, name string, dir folder.Dir, target model.Config,
 	defer func() { _ = checkpoint.Close() }()
 	c := checkpoint.Config
 	m := &Model{config: c, vocab: min(c.Vocab, target.Vocab)}
-	if err := m.checkTokenizer(source, dir); err != nil {
+	if err := checkTokenizer(source, dir); err != nil {
 		return nil, err
 	}
 	layers := model.Range{End: c.Layers}
@@ -61,7 +65,7 @@ func Open(ctx context.Context, name string, dir folder.Dir, target model.Config,
 }
 
 // checkTokenizer allows a few tokens to differ, as the special ones do within a family.
-func (m *Model) checkTokenizer(source string, dir folder.Dir) error {
+func checkTokenizer(source string, dir folder.Dir) error {
 	a, errA := text.Open(source)
 	b, errB := dir.Codec()
 	if err := errors.Join(errA, errB); err != nil {

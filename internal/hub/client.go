@@ -23,15 +23,17 @@ const (
 // client makes requests that time out when the server falls silent.
 type client struct {
 	settings
-	http *http.Client
+	http     *http.Client
+	progress Progress
+	waited   time.Duration // at the server's request
 }
 
-func newClient(s settings) (*client, error) {
+func newClient(s settings, progress Progress) (*client, error) {
 	home, err := url.Parse(s.endpoint)
 	if err != nil || home.Host == "" || home.Scheme != "http" && home.Scheme != "https" {
 		return nil, errors.New("HF_ENDPOINT is not a web address: set it to one such as " + defaultEndpoint + ", or unset it")
 	}
-	return &client{s, &http.Client{
+	return &client{settings: s, progress: progress, http: &http.Client{
 		Transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
 			DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
@@ -68,6 +70,7 @@ func isTransient(err error) bool { return errors.As(err, new(transient)) }
 type refusal struct {
 	status int
 	code   string
+	wait   time.Duration // before another attempt, if the server says
 }
 
 func (r refusal) Error() string {
@@ -101,9 +104,10 @@ func (c *client) do(ctx context.Context, method, path string, header http.Header
 		return transient{errors.Unwrap(err)} // without the address, which may be signed
 	}
 	defer func() { _ = response.Body.Close() }()
-	refused := refusal{response.StatusCode, response.Header.Get("X-Error-Code")}
+	refused := refusal{status: response.StatusCode, code: response.Header.Get("X-Error-Code")}
 	switch status := response.StatusCode; {
 	case status == http.StatusRequestTimeout, status == http.StatusTooManyRequests, status >= 500 && status != http.StatusNotImplemented:
+		refused.wait = askedWait(response.Header, time.Now())
 		return transient{refused}
 	case status != http.StatusOK && status != http.StatusPartialContent:
 		return refused
@@ -127,14 +131,23 @@ func (b watchedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// retry repeats an attempt that fails transiently. One that advanced does not count against maxAttempts.
+// retry repeats an attempt that fails transiently. One that advanced, or was told how long to wait, does not count against maxAttempts.
 func (c *client) retry(ctx context.Context, attempt func() (advanced bool, err error)) error {
-	for total, failures := 1, 1; ; total, failures = total+1, failures+1 {
+	for total, failures := 1, 0; ; total++ {
 		advanced, err := attempt()
-		if advanced {
+		if !isTransient(err) || total == maxResumes {
+			return err
+		}
+		if refused := refusalIn(err); refused.wait > 0 {
+			if err := c.obey(ctx, refused); err != nil {
+				return err
+			}
+			continue
+		}
+		if failures++; advanced {
 			failures = 1
 		}
-		if !isTransient(err) || failures == maxAttempts || total == maxResumes {
+		if failures == maxAttempts {
 			return err
 		}
 		if !backoff.Sleep(ctx, c.firstRetry*time.Duration(failures*failures), nil) {

@@ -12,6 +12,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 const (
@@ -22,19 +23,29 @@ const (
 // job brings one snapshot into the cache.
 type job struct {
 	*remote
-	store    cache
-	progress func(file string, done, total int64)
+	store  cache
+	checks []Check
 }
 
-func download(ctx context.Context, s settings, m repo, c cache, progress func(string, int64, int64)) (string, error) {
-	client, err := newClient(s)
+// rejection is a model's own fault, found before its weights were fetched.
+type rejection struct{ error }
+
+func (j job) report(file remoteFile, done, total int64) {
+	j.progress("downloading "+file.name, done, total)
+}
+
+func download(ctx context.Context, s settings, m repo, c cache, progress Progress, checks []Check) (string, error) {
+	client, err := newClient(s, progress)
 	if err != nil {
 		return "", err
 	}
 	defer client.http.CloseIdleConnections()
-	j := job{&remote{client: client, repo: m}, c, progress}
+	j := job{&remote{client: client, repo: m}, c, checks}
 	if err = j.resolve(ctx); err == nil {
 		err = j.run(ctx)
+	}
+	if rejected, ok := errors.AsType[rejection](err); ok {
+		return "", rejected.error
 	}
 	switch {
 	case err == nil:
@@ -49,12 +60,19 @@ func download(ctx context.Context, s settings, m repo, c cache, progress func(st
 
 func (j job) snapshot() string { return j.store.path("snapshots", j.commit) }
 
-// run fetches the weights last, so that a snapshot which has them has everything.
+// run fetches the weights last, so that a snapshot which has them has everything, and none are fetched for a model that is refused.
 func (j job) run(ctx context.Context) error {
 	for _, dir := range []string{j.snapshot(), j.store.path("blobs"), j.store.locks} {
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return err
 		}
+	}
+	if err := j.require(ctx, configFile); err != nil {
+		return err
+	}
+	config, err := model.ReadConfig(j.snapshot())
+	if err != nil {
+		return rejection{err}
 	}
 	for _, name := range optionalFiles() {
 		err := j.get(ctx, name)
@@ -65,8 +83,13 @@ func (j job) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := j.require(ctx, configFile, tokenizerFile); err != nil {
+	if err := j.require(ctx, tokenizerFile); err != nil {
 		return err
+	}
+	for _, check := range j.checks {
+		if err := check(j.snapshot(), config); err != nil {
+			return rejection{err}
+		}
 	}
 	if err := j.getWeights(ctx); err != nil || j.store.revision == j.commit {
 		return err
@@ -74,11 +97,18 @@ func (j job) run(ctx context.Context) error {
 	return j.store.write(j.commit, "refs", j.store.revision)
 }
 
-func (j job) require(ctx context.Context, names ...string) error {
-	for _, name := range names {
-		if err := j.get(ctx, name); errors.Is(err, errAbsent) {
+// require fetches none of the files unless all of them exist.
+func (j job) require(ctx context.Context, names ...string) (err error) {
+	files := make([]remoteFile, len(names))
+	for i, name := range names {
+		if files[i], err = j.describe(ctx, name); errors.Is(err, errAbsent) {
 			return fmt.Errorf("it has no %s: choose a model that does, or download a GGUF file and give its path", name)
 		} else if err != nil {
+			return err
+		}
+	}
+	for _, file := range files {
+		if err := j.save(ctx, file); err != nil {
 			return err
 		}
 	}
@@ -101,12 +131,17 @@ func (j job) getWeights(ctx context.Context) error {
 	return j.require(ctx, names...)
 }
 
-// get puts one checked file in the snapshot.
 func (j job) get(ctx context.Context, name string) error {
 	file, err := j.describe(ctx, name)
 	if err != nil {
 		return err
 	}
+	return j.save(ctx, file)
+}
+
+// save puts one checked file in the snapshot.
+func (j job) save(ctx context.Context, file remoteFile) error {
+	name := file.name
 	if file.size > file.limit() {
 		return fmt.Errorf("%s has %d bytes, over the limit of %d", name, file.size, file.limit())
 	}
@@ -141,7 +176,7 @@ func (j job) await(ctx context.Context, lock *flock.Flock, file remoteFile, part
 		if locked, err := lock.TryLock(); locked || err != nil {
 			return err
 		}
-		j.progress(file.name, sizeOf(partial), max(file.size, 0))
+		j.report(file, sizeOf(partial), max(file.size, 0))
 		if !backoff.Sleep(ctx, lockPoll, nil) {
 			return ctx.Err()
 		}

@@ -12,16 +12,23 @@ import (
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model"
 )
+
+// Progress hears of each step: a file, in bytes, or a wait. The total is 0 if it is unknown.
+type Progress func(step string, done, total int64)
+
+// A Check may refuse a model before its weights are downloaded. dir has all its other files.
+type Check func(dir string, config model.Config) error
 
 // Fetch returns the folder or GGUF file that holds a model. It takes either of those, or a
 // Hugging Face name with an optional "@revision", which it downloads unless it is cached.
-// Progress may be nil; its total is 0 when the server does not say.
-func Fetch(ctx context.Context, nameOrFolder string, progress func(file string, done, total int64)) (dir string, err error) {
-	return fetch(ctx, readSettings(os.Getenv), nameOrFolder, progress)
+// It downloads no weights if the config is not supported or a check fails. Progress may be nil.
+func Fetch(ctx context.Context, nameOrFolder string, progress Progress, checks ...Check) (dir string, err error) {
+	return fetch(ctx, readSettings(os.Getenv), nameOrFolder, progress, checks...)
 }
 
-func fetch(ctx context.Context, s settings, typed string, progress func(string, int64, int64)) (string, error) {
+func fetch(ctx context.Context, s settings, typed string, progress Progress, checks ...Check) (string, error) {
 	typed = strings.TrimSpace(typed)
 	if path, ok := Local(typed); ok {
 		return localModel(path)
@@ -47,7 +54,10 @@ func fetch(ctx context.Context, s settings, typed string, progress func(string, 
 	if progress == nil {
 		progress = func(string, int64, int64) {}
 	}
-	fresh, err := download(ctx, s, m, c, progress)
+	if state == usable {
+		s.maxWaits = 0 // What is cached will do.
+	}
+	fresh, err := download(ctx, s, m, c, progress, checks)
 	if err != nil && state == usable && ctx.Err() == nil {
 		return dir, nil
 	}

@@ -56,7 +56,9 @@ func TestShardedWeights(t *testing.T) {
 		}
 		h.files[indexFile] = []byte(`{"weight_map": {"a": "m-1.safetensors", "b": "m-2.safetensors", "c": "m-1.safetensors"}}`)
 		h.files["m-1.safetensors"] = safetensors(10)
-		h.mustFail(t, testModel, "no m-2.safetensors")
+		if h.mustFail(t, testModel, "no m-2.safetensors"); h.count("GET m-1") > 0 {
+			t.Error("fetched a part of a model that lacks another")
+		}
 		h.files["m-2.safetensors"] = safetensors(20)
 		h.mustFetch(t, testModel)
 		h.offline = true
@@ -227,11 +229,11 @@ func TestRefusalsSayWhatToDo(t *testing.T) {
 		want     string
 		requests int
 	}{
-		{refusal{401, "GatedRepo"}, "accept its terms", 1},
-		{refusal{401, "RepoNotFound"}, "check the spelling", 1},
-		{refusal{404, "RevisionNotFound"}, "no revision", 1},
-		{refusal{404, "EntryNotFound"}, "no config.json", 1},
-		{refusal{503, ""}, "run the command again", maxAttempts},
+		{refusal{status: 401, code: "GatedRepo"}, "accept its terms", 1},
+		{refusal{status: 401, code: "RepoNotFound"}, "check the spelling", 1},
+		{refusal{status: 404, code: "RevisionNotFound"}, "no revision", 1},
+		{refusal{status: 404, code: "EntryNotFound"}, "no config.json", 1},
+		{refusal{status: 503, code: ""}, "run the command again", maxAttempts},
 	} {
 		h := newHub(t)
 		h.intercept = func(w http.ResponseWriter, _ *http.Request) bool {
@@ -320,4 +322,13 @@ func TestGGUFFiles(t *testing.T) {
 	if h.count("") > 0 {
 		t.Errorf("requests: %q", h.requests)
 	}
+}
+
+func TestAnUnsupportedConfigIsRefusedBeforeAnythingElseIsFetched(t *testing.T) {
+	eachMirror(t, func(t *testing.T, h *fakeHub) {
+		h.files[configFile] = []byte(`{"model_type": "mamba"}`)
+		if h.mustFail(t, testModel, "mamba"); h.count("GET "+weightsFile)+h.count("GET "+tokenizerFile) > 0 {
+			t.Errorf("requests: %q", h.requests)
+		}
+	})
 }

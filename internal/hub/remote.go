@@ -153,6 +153,8 @@ func (c *client) explain(m repo, err error) error {
 		return fmt.Errorf("%s refused your token for %s (%w): check the model's name, and %s", c.host(), m, err, login)
 	case refused.status == http.StatusUnauthorized, refused.status == http.StatusForbidden, refused.status == http.StatusNotFound:
 		return fmt.Errorf("%s is not a folder here, nor a model that %s offers (%w): check the spelling; if it is private or gated, %s", m, c.host(), err, login)
+	case refused.status == http.StatusTooManyRequests && refused.wait == 0:
+		return fmt.Errorf("cannot download %s from %s (%w): run the command again in a few minutes, which resumes; with HF_TOKEN set, the hub allows more requests", m, c.host(), err)
 	case isTransient(err):
 		return fmt.Errorf("cannot download %s from %s (%w): check the connection and run the command again, which resumes; or give a folder that holds the model", m, c.host(), err)
 	}

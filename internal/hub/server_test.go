@@ -21,6 +21,8 @@ import (
 const (
 	testCommit = "0123456789abcdef0123456789abcdef01234567"
 	testModel  = "org/model"
+	testConfig = `{"model_type": "llama", "architectures": ["LlamaForCausalLM"], "hidden_size": 64, "intermediate_size": 128,
+		"num_hidden_layers": 4, "num_attention_heads": 2, "vocab_size": 256}`
 )
 
 // fakeHub serves one model on loopback.
@@ -53,12 +55,12 @@ func hashOf(name string, data []byte) string {
 
 func newHub(t *testing.T) *fakeHub {
 	h := &fakeHub{files: map[string][]byte{
-		configFile: []byte(`{"a":1}`), tokenizerFile: []byte(`{"b":2}`), "chat_template.jinja": []byte("{{ 1 }}"),
+		configFile: []byte(testConfig), tokenizerFile: []byte(`{"b":2}`), "chat_template.jinja": []byte("{{ 1 }}"),
 		weightsFile: safetensors(100_000), "pytorch_model.bin": []byte("unwanted"),
 	}}
 	server := httptest.NewServer(h)
 	t.Cleanup(server.Close)
-	h.settings = settings{endpoint: server.URL, cache: t.TempDir(), metadataTimeout: time.Minute, downloadTimeout: time.Minute}
+	h.settings = settings{endpoint: server.URL, cache: t.TempDir(), metadataTimeout: time.Minute, downloadTimeout: time.Minute, maxWaits: maxWaits}
 	return h
 }
 

@@ -21,7 +21,7 @@ type settings struct {
 	offline                bool
 	// The longest silences while asking about a file and while downloading it.
 	metadataTimeout, downloadTimeout time.Duration
-	firstRetry                       time.Duration
+	firstRetry, maxWaits             time.Duration
 }
 
 func readSettings(getenv func(string) string) settings {
@@ -44,6 +44,7 @@ func readSettings(getenv func(string) string) settings {
 		metadataTimeout: timeout(env("HF_HUB_ETAG_TIMEOUT")),
 		downloadTimeout: timeout(env("HF_HUB_DOWNLOAD_TIMEOUT")),
 		firstRetry:      500 * time.Millisecond,
+		maxWaits:        maxWaits,
 	}
 	if isTrue(env("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
 		s.token = ""

@@ -73,7 +73,7 @@ func (j job) receive(response *http.Response, file remoteFile, partial string, h
 		return err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
-	counter := &meter{done: have, report: func(done int64) { j.progress(file.name, done, max(file.size, 0)) }}
+	counter := &meter{done: have, report: func(done int64) { j.report(file, done, max(file.size, 0)) }}
 	counter.report(have)
 	_, err = io.Copy(io.MultiWriter(out, counter), io.LimitReader(response.Body, file.limit()-have+1))
 	switch {
@@ -84,7 +84,7 @@ func (j job) receive(response *http.Response, file remoteFile, partial string, h
 	case counter.done < file.size:
 		return transient{io.ErrUnexpectedEOF}
 	}
-	j.progress(file.name, counter.done, counter.done)
+	j.report(file, counter.done, counter.done)
 	return out.Sync()
 }
 

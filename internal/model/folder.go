@@ -24,17 +24,26 @@ const (
 	maxJSON = 16 << 20
 )
 
-func openFolder(dir string) (*Checkpoint, error) {
+// ReadConfig reads a folder's config.json, and checks that the model is supported. It needs no weights.
+func ReadConfig(dir string) (Config, error) {
 	path := filepath.Join(dir, configFile)
 	data, err := modelfile.Read(path, maxJSON)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w; name a folder that holds a model's config.json and safetensors files", err)
+		return Config{}, fmt.Errorf("%w; name a folder that holds a model's config.json and safetensors files", err)
 	} else if err != nil {
-		return nil, err
+		return Config{}, err
 	}
 	config, err := parseConfig(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return Config{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+func openFolder(dir string) (*Checkpoint, error) {
+	config, err := ReadConfig(dir)
+	if err != nil {
+		return nil, err
 	}
 	c := &Checkpoint{Config: config, tensors: map[string]stored{}}
 	if err := c.load(dir); err != nil {

@@ -40,7 +40,7 @@ func publishRing(t *testing.T, name string, quant model.Quant) published {
 	}
 	p.seed, err = loadRecovery(o.Recovery, m)
 	must(t, err)
-	p.source, err = openSource(t.Context(), name, nil)
+	p.source, err = openSource(t.Context(), name, nil, func(*source) error { return nil })
 	must(t, err)
 	t.Cleanup(p.source.close)
 	return p

@@ -48,19 +48,18 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	source, err := openSource(ctx, o.Model, o.Progress)
+	var description manifest.Description
+	source, err := openSource(ctx, o.Model, o.Progress, func(s *source) (err error) {
+		if description, err = o.describe(s); err != nil {
+			return err
+		}
+		return s.prepareCalibration(o)
+	})
 	if err != nil {
 		return nil, err
 	}
 	defer source.close()
-	description, err := o.describe(source)
-	if err != nil {
-		return nil, err
-	}
 	description.Attestation = policy
-	if err := source.prepareCalibration(o); err != nil {
-		return nil, err
-	}
 	o.warnOfRequantising(source.checkpoint)
 	site, err := newSite(ctx, o.Out)
 	if err != nil {

@@ -187,15 +187,19 @@ func (p *Publisher) rebuildShards(ctx context.Context, r Recovery, founders []*f
 	if m.Quant == model.Q4_0 {
 		return p.unsealShards(founders, seed)
 	}
-	source, err := openSource(ctx, cmp.Or(r.Model, p.book.Source), r.Progress)
-	if err != nil {
+	errChanged := errors.New("the model is not the one that was published; pass --model with the same files")
+	source, err := openSource(ctx, cmp.Or(r.Model, p.book.Source), r.Progress, func(s *source) error {
+		if config := s.checkpoint.Config; config.Width != m.Config.Width || config.Layers != m.Config.Layers {
+			return errChanged
+		}
+		return nil
+	})
+	if errors.Is(err, errChanged) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("%w (to rebuild the shard from another place, pass --model)", err)
 	}
 	defer source.close()
-	errChanged := errors.New("the model is not the one that was published; pass --model with the same files")
-	if config := source.checkpoint.Config; config.Width != m.Config.Width || config.Layers != m.Config.Layers {
-		return errChanged
-	}
 	for _, f := range founders {
 		content, err := source.writeShard(ctx, f.dir, m.Description, f.stage, seed, r.Progress)
 		if err != nil {

@@ -31,12 +31,19 @@ type source struct {
 	windows    [][]int32 // the calibration text
 }
 
-func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*source, error) {
-	dir, err := hub.Fetch(ctx, nameOrFolder, func(file string, done, total int64) { progress.report("downloading "+file, done, total) })
+// openSource fetches no weights for a model that suits refuses. It may call that twice, first with only the config and the text.
+func openSource(ctx context.Context, nameOrFolder string, progress Progress, suits func(*source) error) (*source, error) {
+	s := &source{name: nameOrFolder, origin: nameOrFolder}
+	dir, err := hub.Fetch(ctx, nameOrFolder, progress.report, func(dir string, config model.Config) error {
+		s.checkpoint = &model.Checkpoint{Config: config}
+		if err := s.readText(dir); err != nil {
+			return err
+		}
+		return suits(s)
+	})
 	if err != nil {
 		return nil, err
 	}
-	s := &source{name: nameOrFolder, origin: nameOrFolder}
 	if _, ok := hub.Local(nameOrFolder); ok {
 		// The manifest is public, and a path may say more than the publisher means to.
 		s.origin, s.name = dir, filepath.Base(dir)
@@ -44,6 +51,17 @@ func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*s
 	if s.checkpoint, err = model.Open(dir); err != nil {
 		return nil, err
 	}
+	if err = s.readText(dir); err == nil {
+		err = suits(s)
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *source) readText(dir string) error {
 	assets, err := text.ReadAssets(dir)
 	if err == nil {
 		s.text, err = json.Marshal(assets)
@@ -51,11 +69,7 @@ func openSource(ctx context.Context, nameOrFolder string, progress Progress) (*s
 	if err == nil {
 		s.codec, err = text.Load(s.text) // as clients will
 	}
-	if err != nil {
-		s.close()
-		return nil, err
-	}
-	return s, nil
+	return err
 }
 
 func (s *source) close() { _ = s.checkpoint.Close() }

@@ -84,7 +84,7 @@ func openBase(ctx context.Context, lab *attack.Lab, name string) (*model.Checkpo
 	if name == "" {
 		return nil, ErrNoBase
 	}
-	dir, err := hub.Fetch(ctx, name, func(file string, done, total int64) { lab.Progress("downloading "+file, done, total) })
+	dir, err := hub.Fetch(ctx, name, lab.Progress)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNoBase, err)
 	}

@@ -71,7 +71,10 @@ func Open(ctx context.Context, o Options) (*Scenario, error) {
 	} else if tokens > 0 {
 		return openSmall(ctx, o, tokens)
 	}
-	dir, err := hub.Fetch(ctx, o.Model, func(file string, done, total int64) { o.Progress("downloading "+file, done, total) })
+	dir, err := hub.Fetch(ctx, o.Model, o.Progress, func(_ string, config model.Config) error {
+		_, err := model.Cut(config, o.Layout.Stages, o.Layout.EntryLayers)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
