@@ -74,7 +74,7 @@ func (n *Node) openStage(pool *engine.Pool) (_ *stage.Stage, device string, err 
 	if n.config.Device != deviceCPU {
 		gpu, err := n.openOnGPU(shard, room, pool)
 		if err == nil {
-			s, err := stage.New(gpu, m.Config, number, n.config.Threads, gpu.Room())
+			s, err := stage.New(gpu, m.Config, number, gpu.Room())
 			return s, gpu.String(), err
 		}
 		if n.config.Device == deviceGPU || n.ctx.Err() != nil {
@@ -86,7 +86,7 @@ func (n *Node) openStage(pool *engine.Pool) (_ *stage.Stage, device string, err 
 	if err != nil {
 		return nil, "", err
 	}
-	s, err := stage.New(runner, m.Config, number, n.config.Threads, room)
+	s, err := stage.New(runner, m.Config, number, room)
 	return s, device, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/entry"
 	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -68,7 +69,11 @@ func (n *Node) capacity() (routing.Capacity, bool) {
 	if parts.stage == nil || draining || parts.links.View().Stale {
 		return routing.Capacity{}, false
 	}
-	return parts.stage.Capacity(), true
+	free := parts.stage.Capacity()
+	return routing.Capacity{
+		Stage: n.self.Stage, Speed: free.Speed, Threads: n.config.Threads,
+		FreeSessions: free.FreeSessions, MaxSessions: stage.MaxSessions, FreeTokens: free.FreeTokens,
+	}, true
 }
 
 // meetEntries keeps the book's entries current. Entries tell their holders of each other, so a holder that has one is content.

@@ -60,7 +60,7 @@ func Open(ctx context.Context, name string, dir folder.Dir, target model.Config,
 	if err != nil {
 		return nil, err
 	}
-	m.stage, err = stage.New(whole, c, 0, 0, int(cacheBytes/engine.CacheBytesPerToken(c, layers, model.Q8_0)))
+	m.stage, err = stage.New(whole, c, 0, int(cacheBytes/engine.CacheBytesPerToken(c, layers, model.Q8_0)))
 	return m, err
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/routing"
 )
 
 // MaxSessions bounds the caches that a stage holds at once, for all entries together.
@@ -17,11 +16,10 @@ const MaxSessions = 64
 
 // A Stage is safe for concurrent use.
 type Stage struct {
-	engine  engine.Runner
-	number  int
-	width   int
-	vocab   int
-	threads int
+	engine engine.Runner
+	number int
+	width  int
+	vocab  int
 
 	// turn is held by the goroutine that is running a batch, for itself and for whoever waits. It guards batch.
 	turn    chan struct{}
@@ -37,9 +35,9 @@ type Stage struct {
 }
 
 // New takes over an engine, even if it fails, and measures its speed. room is how many tokens its caches may hold.
-func New(inner engine.Runner, c model.Config, number, threads, room int) (*Stage, error) {
+func New(inner engine.Runner, c model.Config, number, room int) (*Stage, error) {
 	s := &Stage{
-		engine: inner, number: number, width: c.Width, vocab: c.Vocab, threads: threads, room: room,
+		engine: inner, number: number, width: c.Width, vocab: c.Vocab, room: room,
 		turn: make(chan struct{}, 1), changed: backoff.NewNudge(),
 	}
 	if err := s.measure(); err != nil {
@@ -84,14 +82,18 @@ func (s *Stage) GoEngine() *engine.Stage {
 // Room is how many tokens the caches may hold together.
 func (s *Stage) Room() int { return s.room }
 
-// Capacity is what the stage can take on now. Kept caches give way to sessions, and so count as free.
-func (s *Stage) Capacity() routing.Capacity {
+// Capacity is what a stage can take on now.
+type Capacity struct {
+	// Speed is the measured tokens a second of one session.
+	Speed                    float64
+	FreeSessions, FreeTokens int
+}
+
+// Capacity counts kept caches as free, since they give way to sessions.
+func (s *Stage) Capacity() Capacity {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return routing.Capacity{
-		Stage: s.number, Speed: 1 / s.queue.timings.token.Seconds(), Threads: s.threads,
-		FreeSessions: MaxSessions - s.sessions, MaxSessions: MaxSessions, FreeTokens: s.room - s.reserved,
-	}
+	return Capacity{Speed: 1 / s.queue.timings.token.Seconds(), FreeSessions: MaxSessions - s.sessions, FreeTokens: s.room - s.reserved}
 }
 
 // TokenTime is how long one token usually takes alone, in the layers and the head, and the least that it has taken in the layers.

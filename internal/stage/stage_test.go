@@ -62,7 +62,7 @@ func (e *summer) Close() {}
 
 func newSummer(t *testing.T, room int) (*Stage, *summer) {
 	e := &summer{}
-	s, err := New(e, model.Config{Width: 1, Vocab: 2}, 1, 1, room)
+	s, err := New(e, model.Config{Width: 1, Vocab: 2}, 1, room)
 	if err != nil {
 		t.Fatal(err)
 	}
