@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/gimbal/gimbal/internal/adapters"
 	"github.com/gimbal/gimbal/internal/attest"
@@ -125,6 +126,9 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	if err != nil {
 		return err
 	}
+	if err := n.refuseRunningCopy(ctx, book); err != nil {
+		return err
+	}
 	if err := n.connect(ctx, book); err != nil {
 		return err
 	}
@@ -154,14 +158,18 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	return n.saveStatus(n.Status())
 }
 
+func (n *Node) listenAddrs(book *p2p.Book) []ma.Multiaddr {
+	if listen, _ := p2p.ParseAddrs(n.config.Listen); len(listen) > 0 { // checked has read it.
+		return listen
+	}
+	return p2p.DefaultListen(n.self.ID, book)
+}
+
 // connect opens the host, the roster, the DHT and the ledger.
 func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	m := n.self.Manifest
-	listen, _ := p2p.ParseAddrs(n.config.Listen) // checked has read both.
-	announce, _ := p2p.ParseAddrs(n.config.Announce)
-	if len(listen) == 0 {
-		listen = p2p.DefaultListen(n.self.ID, book)
-	}
+	listen := n.listenAddrs(book)
+	announce, _ := p2p.ParseAddrs(n.config.Announce) // checked has read it.
 	if published := book.Given(n.self.ID); len(announce) == 0 && !p2p.AllLoopback(published) && !p2p.AllLoopback(listen) {
 		announce = published
 	}
@@ -211,7 +219,7 @@ func (n *Node) serveProtocols(ctx context.Context) (err error) {
 	if n.self.IsEntry() {
 		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.config.Log)
 	}
-	n.holder = holder.Start(ctx, holder.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Reconnected: n.directory.Refresh, Log: n.config.Log})
+	n.holder = holder.Start(ctx, holder.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Reconnected: n.directory.Refresh, Displaced: n.stop, Log: n.config.Log})
 	return nil
 }
 
@@ -236,6 +244,9 @@ func (n *Node) Err() error {
 // Drain begins to leave in order: it takes no new sessions, waits for those in progress until ctx ends, and tells the
 // network. Call Close afterwards.
 func (n *Node) Drain(ctx context.Context) {
+	if n.Err() != nil { // Its farewell could withdraw the record of another copy of its folder.
+		return
+	}
 	n.mu.Lock()
 	n.draining = true
 	n.mu.Unlock()

@@ -29,6 +29,7 @@ func (n *Node) serve() (err error) {
 		return err
 	}
 	n.opened.PushFunc(parts.links.Close)
+	n.running.Go(func() { n.watchCopies(parts.links) })
 	if n.holder != nil {
 		n.holder.Serve(parts.stage, parts.links, parts.shelf)
 	} else if parts.entry, err = n.startEntry(parts, pool); err != nil {

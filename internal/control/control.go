@@ -8,8 +8,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/ratchet"
+	"github.com/gimbal/gimbal/internal/roster"
 	"github.com/gimbal/gimbal/internal/training"
 	"github.com/gimbal/gimbal/internal/wire"
 	"github.com/gimbal/gimbal/routing"
@@ -53,7 +55,9 @@ const (
 // An Arrival asks for a lease.
 type Arrival struct {
 	Tokens ratchet.Tokens `json:"tokens"`
-	RunKey peer.ID        `json:"run_key"`
+	// Presence is signed with the run key that the lease is to name.
+	Presence roster.Presence `json:"presence"`
+	Seats    []mesh.Seat     `json:"seats,omitempty"`
 }
 
 // A Report is sent when it changes. Rotations do not change it.
@@ -64,6 +68,8 @@ type Report struct {
 	// Others counts the sessions of other entries.
 	Others int            `json:"others"`
 	Links  []routing.Link `json:"links"`
+	// Seats vouch for neighbours that have lost a token.
+	Seats []mesh.Seat `json:"seats,omitempty"`
 	// Trains says that it takes training sessions, and Versions which tuned ones it can serve.
 	Trains   bool      `json:"trains,omitempty"`
 	Versions []cid.Cid `json:"versions,omitempty"`

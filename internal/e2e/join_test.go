@@ -2,11 +2,9 @@ package e2e
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sort"
 	"strings"
@@ -193,15 +191,14 @@ func TestAStaleCopyIsRefusedAndItsOriginalUndisturbed(t *testing.T) {
 	r.rotate = "100ms"
 	r.found()
 	r.kill("s1")
-	for path, data := range r.files("s1") {
-		must(t, errors.Join(os.MkdirAll(filepath.Dir(r.path("copy", path)), 0o700), os.WriteFile(r.path("copy", path), data, 0o600)))
-	}
+	r.copyFolder("s1", "copy")
 	ports := r.ports("copy")
 	original := r.serve("s1")
 	r.waitRotations("s1", 3)
 
-	r.serve("copy")
-	r.waitWhy("copy", "stale copy")
+	// Without the status file, the copy does not know where its original listens, and only its neighbours can tell it.
+	must(t, os.Remove(r.folder("copy").Path(folder.Status)))
+	r.tryServe("copy").fails("stale copy", "run the newest copy")
 	if got := r.ask("--max-tokens", "200"); got.Failovers > 0 || strings.Contains(original.stderr.String(), "lost contact") {
 		t.Errorf("the copy disturbed its original: %d failovers", got.Failovers)
 	}
@@ -210,9 +207,8 @@ func TestAStaleCopyIsRefusedAndItsOriginalUndisturbed(t *testing.T) {
 		return strings.Contains(r.run("status", "--dir", "s0")+r.run("status", "--dir", "s2"), "a backup or clone of "+r.status("s1").Peer)
 	})
 
-	r.kill("s1", "copy")
-	r.serve("copy")
-	r.waitWhy("copy", "stale copy")
+	r.kill("s1")
+	r.tryServe("copy").fails("stale copy")
 	r.start(question()...).fails("stage 1")
 	for path, port := range r.ports("copy") {
 		if !bytes.Equal(port, ports[path]) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/custody"
+	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/ratchet"
 )
@@ -25,16 +26,15 @@ func TestAnOldCopyThatHidesItsLinksGetsNoLeaseAndNoPort(t *testing.T) {
 	}
 	entry, err := r.folder("s0").Membership()
 	must(t, err)
-	stolen, err := ratchet.New(r.folder("thief")).Tokens(entry.ID)
-	must(t, err)
+	stolen := ratchet.New(r.folder("thief")).Tokens(entry.ID)
 	eventually(t, "the original has stepped past the stolen tokens", func() bool {
 		if r.peers["s1"] != nil {
 			r.kill("s1")
 		}
 		r.serve("s1") // Each start brings a lease, and so a step.
 		r.waitRotations("s1", 3)
-		tokens, err := ratchet.New(r.folder("s1")).Tokens(entry.ID)
-		return err == nil && !bytes.Equal(tokens.Current, stolen.Current) && !bytes.Equal(tokens.Current, stolen.Next)
+		tokens := ratchet.New(r.folder("s1")).Tokens(entry.ID)
+		return !bytes.Equal(tokens.Current, stolen.Current) && !bytes.Equal(tokens.Current, stolen.Next)
 	})
 
 	// Nor does a lease help that was given to another process with the same key.
@@ -46,12 +46,21 @@ func TestAnOldCopyThatHidesItsLinksGetsNoLeaseAndNoPort(t *testing.T) {
 	}
 
 	r.kill("s1")
-	r.serve("thief", "--peer", r.status("s0").Addrs[0])
-	r.waitWhy("thief", "stale copy")
-	if status := r.status("thief"); !status.LeaseEnds.IsZero() || len(r.ports("thief")) > 0 {
-		t.Errorf("the thief has a lease until %s, and %d ports", status.LeaseEnds, len(r.ports("thief")))
-	}
+	r.wantThiefRefused()
+	// Nor does it help that the entry has lost its record of the token.
+	must(t, os.RemoveAll(r.folder("s0").Path(folder.Tokens)))
+	r.wantThiefRefused()
+	must(t, os.RemoveAll(r.folder("thief").Path(folder.Tokens)))
+	r.wantThiefRefused()
 	r.serve("s1")
 	r.waitRotations("s1", 2)
 	r.ask()
+}
+
+func (r *ring) wantThiefRefused() {
+	r.t.Helper()
+	r.tryServe("thief", "--peer", r.addr("s0")).fails("stale copy")
+	if ports := len(r.ports("thief")); ports > 0 || len(r.status("s0").Holders) > 1 {
+		r.t.Errorf("the thief has %d ports, and the entry has the holders %v", ports, r.status("s0").Holders)
+	}
 }

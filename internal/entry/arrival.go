@@ -26,14 +26,21 @@ func (e *Entry) admitHolder(channel *wire.Channel) (*holder, error) {
 	if e.links.View().Stale {
 		return nil, errStale
 	}
-	if err := e.tokens.Check(standing.Member, arrival.Tokens); wire.CodeOf(err) == wire.Denied {
-		e.log.Warn("refused a stale copy of a holder's folder", "peer", standing.ID)
+	runKey, err := e.members.RunOf(arrival.Presence)
+	if err != nil {
 		return nil, err
-	} else if err != nil {
-		e.log.Error("cannot check a holder", "error", err)
-		return nil, wire.Refuse(wire.Unavailable, "the entry cannot read its disk")
 	}
-	h := &holder{Member: standing.Member, channel: channel, runKey: arrival.RunKey}
+	if len(arrival.Seats) > control.MaxLinks {
+		return nil, wire.Refuse(wire.Invalid, "an arrival has at most %d links", control.MaxLinks)
+	}
+	if !e.tokens.Matches(standing.Member, arrival.Tokens) {
+		if !e.isVouchedFor(ratchet.Witness{ID: standing.ID, Run: runKey.String(), Stage: standing.Stage, Seats: arrival.Seats}) {
+			e.log.Info("a holder lacks its last token, and waits for its links to vouch for it", "peer", standing.ID)
+			return nil, ratchet.ErrOutdated
+		}
+		e.log.Info("a holder's links vouch for it, so it gets a new token", "peer", standing.ID)
+	}
+	h := &holder{Member: standing.Member, channel: channel, runKey: runKey}
 	return h, e.holders.add(h)
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/internal/versions"
 	"github.com/gimbal/gimbal/internal/wire"
 )
@@ -41,12 +42,13 @@ func (h *holder) isElsewhere() bool {
 type holders struct {
 	mu       sync.Mutex
 	byID     map[peer.ID]*holder
+	waiters  map[peer.ID]waiter
 	bookings map[links.Session]*booking
 	changed  chan struct{} // closed and replaced whenever routes may have changed
 }
 
 func newHolders() *holders {
-	return &holders{byID: map[peer.ID]*holder{}, bookings: map[links.Session]*booking{}, changed: make(chan struct{})}
+	return &holders{byID: map[peer.ID]*holder{}, waiters: map[peer.ID]waiter{}, bookings: map[links.Session]*booking{}, changed: make(chan struct{})}
 }
 
 // next returns a channel that closes at the next change.
@@ -101,18 +103,22 @@ func (t *holders) get(id peer.ID) *holder {
 
 // add lets a restarted holder replace its dead channel, but not a copy of a folder displace a peer that still answers.
 func (t *holders) add(h *holder) (err error) {
-	if before := t.get(h.ID); before != nil {
-		if before.channel.Conn() != h.channel.Conn() && before.channel.Answers() {
-			return wire.Refuse(wire.Denied, "this key is already serving from somewhere else, so this folder is a copy; stop one of the two")
+	before := t.get(h.ID)
+	if before != nil {
+		if before.runKey != h.runKey && before.channel.Answers() {
+			return wire.Refuse(wire.Displaced, "%v", mesh.ErrRival)
 		}
 		before.channel.Close(nil)
 	}
 	t.update(func() {
-		if t.byID[h.ID] == nil && len(t.byID) >= maxHolders {
+		switch now := t.byID[h.ID]; {
+		case now != nil && now != before:
+			err = wire.RefuseBusy(time.Second, "this key has just arrived on another channel")
+		case now == nil && len(t.byID) >= maxHolders:
 			err = wire.RefuseBusy(time.Minute, "this entry already has %d holders", maxHolders)
-			return
+		default:
+			t.byID[h.ID] = h
 		}
-		t.byID[h.ID] = h
 	})
 	return err
 }
@@ -144,7 +150,7 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 	switch packet.Kind {
 	case control.KindReport:
 		return wire.On(packet, func(report control.Report) error {
-			if len(report.Links) > control.MaxLinks || len(report.Versions) > versions.MaxKept {
+			if max(len(report.Links), len(report.Seats)) > control.MaxLinks || len(report.Versions) > versions.MaxKept {
 				return wire.Refuse(wire.Invalid, "a report has at most %d links and %d versions", control.MaxLinks, versions.MaxKept)
 			}
 			t.update(func() { h.report = report })

@@ -37,6 +37,7 @@ const (
 	Revocations Name = "revocations.json"
 	Bindings    Name = "bindings"
 	Tokens      Name = "tokens"
+	Leased      Name = "leased"
 	Isolated    Name = "isolated.json"
 	Versions    Name = "versions.json"
 	Pieces      Name = "pieces"

@@ -32,7 +32,9 @@ type Config struct {
 	Ledger  *ledger.Service
 	// Reconnected is called when the holder reaches an entry after having none.
 	Reconnected func()
-	Log         *slog.Logger
+	// Displaced is called when the holder must stop for another copy of its folder.
+	Displaced func(error)
+	Log       *slog.Logger
 }
 
 // A Holder is safe for concurrent use.
@@ -162,7 +164,7 @@ func (h *Holder) report() {
 	defer h.mu.Unlock()
 	var report control.Report
 	if h.stage != nil {
-		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Trains: h.shelf.Trains()}
+		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Seats: h.links.View().Seats, Trains: h.shelf.Trains()}
 		for _, v := range h.shelf.Served() {
 			report.Versions = append(report.Versions, v.CID)
 		}
@@ -180,6 +182,7 @@ func (h *Holder) report() {
 func differs(a, b control.Report) bool {
 	far := func(x, y, slack float64) bool { return max(x, y) > 1.3*min(x, y)+slack }
 	return a.Ready != b.Ready || a.Others != b.Others || !slices.Equal(a.Versions, b.Versions) || far(a.Speed, b.Speed, 0) ||
+		!slices.Equal(a.Seats, b.Seats) ||
 		!slices.EqualFunc(a.Links, b.Links, func(x, y routing.Link) bool {
 			return x.ID == y.ID && x.Verified == y.Verified && !far(x.RTT.Seconds(), y.RTT.Seconds(), 0.005)
 		})

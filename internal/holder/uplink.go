@@ -2,6 +2,7 @@ package holder
 
 import (
 	"context"
+	"os"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/backoff"
 	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/p2p"
 	"github.com/gimbal/gimbal/internal/wire"
@@ -69,7 +71,16 @@ func (h *Holder) keepUplink(ctx context.Context, entry peer.ID, u *uplink) {
 		if news && ctx.Err() == nil && wire.CodeOf(err) == wire.Denied {
 			h.Log.Error("an entry refuses this peer", "entry", p2p.Short(entry), "error", err)
 		}
+		if wire.CodeOf(err) == wire.Displaced && h.restsOnEntries() {
+			h.Displaced(wire.AsRefusal(err))
+		}
 	}
+}
+
+// restsOnEntries reports whether an entry's word that this folder is a copy is final. Links would settle that otherwise.
+func (h *Holder) restsOnEntries() bool {
+	files, _ := os.ReadDir(h.Dir.Path(folder.Links)) // It is not there before the shard is.
+	return len(files) == 0 && !h.Members.Leased(h.Self.ID)
 }
 
 func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, error) {
@@ -79,23 +90,29 @@ func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, 
 	if err := h.Members.Sync(ctx, entry); err != nil {
 		h.Log.Warn("cannot exchange revocations", "entry", p2p.Short(entry), "error", err)
 	}
-	tokens, err := h.tokens.Tokens(entry)
+	presence, err := h.Members.Present(entry)
 	if err != nil {
 		return nil, err
 	}
+	arrival := control.Arrival{Tokens: h.tokens.Tokens(entry), Presence: presence}
+	h.mu.Lock()
+	if h.links != nil {
+		arrival.Seats = h.links.View().Seats
+	}
+	h.mu.Unlock()
 	channel, err := control.Line().Open(ctx, h.Host, entry)
 	if err == nil {
-		channel.Send(control.KindArrive, control.Arrival{Tokens: tokens, RunKey: h.Members.RunKey()})
+		channel.Send(control.KindArrive, arrival)
 	}
 	return channel, err
 }
 
-// stepTokens replaces the tokens that are due, once a live link shows that this folder is the newest copy.
+// stepTokens replaces the tokens that are due, once the links show that this folder is the newest copy.
 func (h *Holder) stepTokens() {
 	var due []*wire.Channel
 	h.mu.Lock()
 	for _, u := range h.uplinks {
-		if u.stepDue && u.channel != nil && h.links != nil && len(h.links.Report()) > 0 {
+		if u.stepDue && u.channel != nil && h.links != nil && h.links.View().Cleared {
 			u.stepDue, due = false, append(due, u.channel)
 		}
 	}

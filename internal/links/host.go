@@ -83,6 +83,9 @@ func (h meshHost) Event(event mesh.Event) {
 		level = slog.LevelDebug
 	case mesh.EventCopy, mesh.EventStore:
 		level = slog.LevelWarn
+	case mesh.EventRival:
+		level = slog.LevelWarn
+		h.Contested.Send()
 	}
 	h.Log.Log(h.ctx, level, event.Detail, "side", event.Side, "peer", p2p.Short(event.Peer))
 }

@@ -4,7 +4,9 @@ package links
 
 import (
 	"context"
+	"crypto/hkdf"
 	"crypto/rand"
+	"crypto/sha256"
 	"log/slog"
 	"slices"
 	"sync"
@@ -46,6 +48,10 @@ type View struct {
 	Warnings []string
 	// Stale says that this folder is a backup or a clone, and must not serve.
 	Stale bool
+	// Displaced says why this peer must stop for another copy of its folder, and Cleared that no other is in use.
+	Displaced error
+	Cleared   bool
+	Seats     []mesh.Seat
 
 	live map[transform.LinkID]*wire.Channel
 }
@@ -53,8 +59,10 @@ type View struct {
 // Links is safe for concurrent use.
 type Links struct {
 	Config
-	// Changed is nudged when what Report or View.Stale returns may have changed. It is for one listener.
+	// Changed is nudged when what Report returns, or a View's Stale, Cleared or Seats, may have changed. It is for one listener.
 	Changed backoff.Nudge
+	// Contested is nudged when this peer has won or lost against another copy of its folder. It too is for one listener.
+	Contested backoff.Nudge
 
 	width   int
 	path    *dataPath
@@ -84,7 +92,8 @@ func Start(ctx context.Context, c Config) (*Links, error) {
 	}
 	m := c.Self.Manifest
 	l := &Links{
-		Config: c, Changed: backoff.NewNudge(), width: m.Config.Width, line: lineFor(m.Config.Width), tasks: make(chan func(), maxTasks),
+		Config: c, Changed: backoff.NewNudge(), Contested: backoff.NewNudge(),
+		width: m.Config.Width, line: lineFor(m.Config.Width), tasks: make(chan func(), maxTasks),
 		channels: map[mesh.Conn]*wire.Channel{}, dialers: map[peer.ID]*dialer{}, invites: savedInvites{dir: c.Dir, log: c.Log},
 	}
 	format, err := formatFor(c.Wire, m.Quant)
@@ -99,9 +108,17 @@ func Start(ctx context.Context, c Config) (*Links, error) {
 		l.Log.Warn("a link is lost", "error", damage)
 		l.damaged = append(l.damaged, damage.Error())
 	}
+	key, err := c.Self.Key.Raw()
+	if err != nil {
+		return nil, err
+	}
+	secret, err := hkdf.Key(sha256.New, key, nil, "gimbal/link/1/copies", sha256.Size)
+	if err != nil {
+		return nil, err
+	}
 	l.ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	l.mesh, err = mesh.New(mesh.Config{
-		Self: c.Self.ID, Stage: c.Self.Stage, Stages: len(m.Stages), Width: l.width,
+		Self: c.Self.ID, Run: c.Members.RunKey().String(), Secret: secret, Stage: c.Self.Stage, Stages: len(m.Stages), Width: l.width,
 		Rotate: c.Rotate, LinkExpiry: m.LinkExpiry, Patience: rig.From(ctx).Patience,
 		Records: contents.Records, Store: store, Host: meshHost{l}, Now: time.Now, Rand: rand.Reader,
 	})
@@ -174,6 +191,7 @@ func (l *Links) loop() {
 
 func (l *Links) publish() {
 	view := View{Links: l.mesh.Links(), Warnings: slices.Concat(l.mesh.Warnings(), l.damaged), Stale: l.mesh.Stale()}
+	view.Displaced, view.Cleared, view.Seats = l.mesh.Displaced(), l.mesh.Cleared(), l.mesh.Seats()
 	view.live = map[transform.LinkID]*wire.Channel{}
 	for _, info := range view.Links {
 		if channel := l.channels[info.Conn]; info.State == mesh.Live && channel != nil {
@@ -184,7 +202,10 @@ func (l *Links) publish() {
 	before := l.view
 	l.view = view
 	l.mu.Unlock()
-	if view.Stale != before.Stale || !slices.EqualFunc(view.Links, before.Links, func(a, b mesh.LinkInfo) bool {
+	if view.Displaced != nil {
+		l.Contested.Send()
+	}
+	if view.Stale != before.Stale || view.Cleared != before.Cleared || !slices.EqualFunc(view.Links, before.Links, func(a, b mesh.LinkInfo) bool {
 		return a.ID == b.ID && a.State == b.State && a.Verified == b.Verified && a.Conn == b.Conn
 	}) {
 		l.Changed.Send()

@@ -95,15 +95,21 @@ func (p *linkedPair) newEnd(channel *wire.Channel, stage int, side transform.Sid
 	for i := range width {
 		binary.LittleEndian.PutUint32(identity[4*(i*width+i):], math.Float32bits(1))
 	}
-	port, err := transform.ParsePort(width, identity)
-	p.must(err)
+	// A link rotates only while there is one on the other side too, so the two peers are a ring.
+	var records []mesh.Record
+	for i, side := range []transform.Side{side, side.Opposite()} {
+		port, err := transform.ParsePort(width, identity)
+		p.must(err)
+		end := transform.End{Link: transform.LinkID{byte(i + 1)}, Side: side, Current: transform.Epoch{ID: transform.EpochID{1}, Port: port}}
+		records = append(records, mesh.Record{End: end, Neighbour: channel.Peer()})
+	}
 	l := &Links{width: width, tasks: make(chan func(), maxTasks), channels: map[mesh.Conn]*wire.Channel{1: channel}, path: newDataPath(width, rowsF32, nil)}
 	l.Log, l.Self.Manifest = slog.New(slog.DiscardHandler), &manifest.Manifest{}
 	l.ctx, l.stop = context.WithCancel(p.Context())
-	end := transform.End{Link: transform.LinkID{1}, Side: side, Current: transform.Epoch{ID: transform.EpochID{1}, Port: port}}
+	var err error
 	l.mesh, err = mesh.New(mesh.Config{
-		Self: channel.Conn().LocalPeer(), Stage: stage, Stages: 3, Width: width, Rotate: time.Hour, Patience: time.Hour,
-		Records: []mesh.Record{{End: end, Neighbour: channel.Peer()}},
+		Self: channel.Conn().LocalPeer(), Run: "run", Secret: []byte{1}, Stage: stage, Stages: 2, Width: width, Rotate: time.Hour, Patience: time.Hour,
+		Records: records,
 		Store:   looseHost{}, Host: looseHost{meshHost{l}}, Now: time.Now, Rand: rand.Reader,
 	})
 	p.must(err)
@@ -113,9 +119,9 @@ func (p *linkedPair) newEnd(channel *wire.Channel, stage int, side transform.Sid
 	return l
 }
 
-// rotateUntil runs both loops until the downstream end, which is the last to finish, has rotated so often.
+// rotateUntil runs both loops until the first link's downstream end, which is the last to finish, has rotated so often.
 func (p *linkedPair) rotateUntil(count uint64) {
-	for deadline := time.After(10 * time.Minute); p.down.mesh.Links()[0].Rotations < count; {
+	for deadline := time.After(10 * time.Minute); p.down.mesh.Links()[0].Rotations < count || p.up.mesh.Links()[1].Rotations == 0; {
 		select {
 		case task := <-p.up.tasks:
 			task()

@@ -25,6 +25,10 @@ const (
 // Config describes one peer.
 type Config struct {
 	Self peer.ID
+	// Run names this process among those that have Self's key, in at most 64 bytes. It is new at each start.
+	Run string
+	// Secret is a key that every copy of the folder has, and nobody else.
+	Secret []byte
 	// Stage is the one that this peer holds, out of Stages (at least 2). Stage 0 is the entry.
 	Stage, Stages int
 	// Width is the width of the model's residual stream.
@@ -80,7 +84,7 @@ type Host interface {
 	// that cannot queue one closes the stream. It should clear Body once that is written.
 	Send(Conn, Message)
 	// Drop asks the driver to close the stream and the transport connection under it: the other end
-	// is a stale copy, is revoked or has too many streams. The mesh has already forgotten the Conn.
+	// is a stale copy, has lost its seat, is revoked or has too many streams. The mesh has already forgotten the Conn.
 	Drop(conn Conn, reason string)
 	// Compute runs work, which costs O(Width^3), off the loop, and afterwards done on the loop.
 	// The mesh has one such job out at a time.

@@ -11,6 +11,10 @@ type conn struct {
 	id    Conn
 	peer  peer.ID
 	stage int
+	// run is the other end's, once it has proved an epoch. seated says that it has this peer's seat for its key,
+	// and welcomed that this run has the other end's.
+	run              string
+	seated, welcomed bool
 	// dropAt is set once the other end has shown an older epoch.
 	dropAt time.Time
 }
@@ -32,9 +36,13 @@ func (m *Mesh) connect(id Conn, from peer.ID, stage int) {
 	c := &conn{id: id, peer: from, stage: stage}
 	m.conns[id] = c
 	m.byPeer[from] = append(m.byPeer[from], c)
-	// Live links ask as well: that is how a clone is noticed, and a neighbour that has restarted.
+	m.askAll(c)
+}
+
+// askAll has live links ask as well: that is how a clone is noticed, and a neighbour that has restarted.
+func (m *Mesh) askAll(c *conn) {
 	for _, l := range m.links {
-		if l.neighbour == from && l.seeksProof() {
+		if l.neighbour == c.peer && l.seeksProof() {
 			l.asks = 0
 			m.ask(l, c)
 		}
@@ -54,6 +62,9 @@ func (m *Mesh) disconnect(id Conn) {
 	for _, l := range m.links {
 		if l.conn == id {
 			m.unbind(l)
+		}
+		if l.neighbour == c.peer && !slices.ContainsFunc(m.byPeer[c.peer], (*conn).settled) {
+			l.cleared = false
 		}
 	}
 	for _, f := range slices.Clone(m.forks) {

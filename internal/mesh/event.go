@@ -27,6 +27,7 @@ const (
 	EventSponsored EventKind = "sponsored"  // this peer handed a fork to Peer
 	EventRefused   EventKind = "refused"    // a fork or a rotation was refused or timed out, here or there
 	EventCopy      EventKind = "stale_copy" // warning: a backup or clone of Peer was refused
+	EventRival     EventKind = "rival"      // warning: another copy of this peer's own folder was started, and has lost
 	EventStore     EventKind = "store"      // warning: the Store failed, and the step will be tried again
 )
 

@@ -62,7 +62,7 @@ func (m *Mesh) erase(l *link) {
 		}
 	}
 	l.machine.Erase()
-	l.erased, l.faultyUntil = true, time.Time{}
+	l.erased, l.cleared, l.faultyUntil = true, false, time.Time{}
 	m.serve(l)
 }
 

@@ -3,6 +3,7 @@ package mesh_test
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -27,6 +28,7 @@ type swarm struct {
 	nodes   []*node
 	streams map[mesh.Conn][2]*node
 	serial  mesh.Conn
+	runs    int
 	mail    []func()
 	// filter may change a message, or return false to lose it.
 	filter func(from, to *node, msg *mesh.Message) bool
@@ -124,6 +126,8 @@ func (n *node) start() {
 	n.setOffline(false)
 	c := n.s.base
 	c.Self, c.Stage, c.Width, c.Rotate, c.Store, c.Host, c.Rand = n.id, n.stage, width, n.rotate, n, n, n.s.rand
+	n.s.runs++
+	c.Run, c.Secret = fmt.Sprint(n.s.runs), []byte(n.id)
 	c.Now = func() time.Time { return n.s.now }
 	for _, r := range n.disk {
 		c.Records = append(c.Records, copyRecord(r))

@@ -23,6 +23,7 @@ const (
 	maxForksPerPeer = 4  // of those, with one neighbour
 	maxExclude      = 256
 	maxPeerID       = 48 // bytes; libp2p makes none above 44
+	maxRun          = 64 // bytes
 	maxSponsors     = 64
 	maxQueue        = 8 // jobs waiting for the CPU before offers are refused
 	maxOwnJobs      = 2 // of those, for rotations that this peer started
@@ -47,6 +48,10 @@ const (
 	acceptWait = 2 * time.Second
 	// suspectGrace lets a stale copy hear why it is refused before it is dropped.
 	suspectGrace = 2 * time.Second
+	// contestTime is how long a run has to answer before another run of its folder gets its seat.
+	contestTime = 3 * time.Second
+	// hearingTime is how long a peer waits for its other neighbours, before it rotates or stops on the word of some.
+	hearingTime = 5 * time.Second
 	// tokenLives is how many expiry periods an erased link's token is kept.
 	tokenLives = 30
 )

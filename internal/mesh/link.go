@@ -18,6 +18,7 @@ type link struct {
 	machine   *transform.Link // nil in a fork that has not yet copied its parent
 	fork      *fork
 	handed    bool // came from a sponsor
+	inherited bool // was in the folder at the start
 	stored    bool
 	erased    bool
 	expires   time.Time // unless it is stored by then
@@ -35,6 +36,11 @@ type link struct {
 	faultyUntil time.Time // while it is set, this end disowns the link
 	copySeen    bool
 	pace        Pace // the neighbour's
+
+	// seatedAt and provedAt are the moments at which a stream to the neighbour was last settled, and last had a proof.
+	seatedAt, provedAt uint64
+	cleared            bool // this run may rotate it
+	putOff             bool // its last offer was refused unseen
 
 	asking bool // an Ask is unanswered
 	asks   int
@@ -57,7 +63,7 @@ func (m *Mesh) add(r Record) *link {
 	l := &link{
 		id: r.End.Link, side: r.End.Side, neighbour: r.Neighbour, erased: r.End.Erased(),
 		verified: r.Verified, shown: r.Shown && r.End.Erased(), rotations: r.End.Rotations, rotated: r.Rotated, steady: r.Steady,
-		changed: now, expires: now.Add(m.forkExpiry()),
+		changed: now, expires: now.Add(m.forkExpiry()), seatedAt: m.moment,
 	}
 	l.machine = transform.Resume(r.End, m.config.Rand, func(end transform.End) error { return m.save(l, end) })
 	m.links = append(m.links, l)
@@ -142,7 +148,8 @@ func (m *Mesh) bind(l *link, c *conn) {
 	if l.conn != c.id {
 		l.conn, l.changed = c.id, m.now()
 	}
-	l.verdict, l.asks, m.heard = "", 0, true
+	m.moment++
+	l.verdict, l.asks, l.provedAt, m.heard = "", 0, m.moment, true
 }
 
 // unbind freezes a link until its neighbour proves its epoch again.

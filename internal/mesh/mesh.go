@@ -29,6 +29,14 @@ type Mesh struct {
 	byPeer  map[peer.ID][]*conn
 	suspect []*conn // showed an older epoch, and are about to be dropped
 
+	contests   []*contest
+	moment     uint64    // orders seats and proofs
+	wholeSince time.Time // since when it has had seats on both sides
+	active     time.Time // when the folder last rotated a link, or was cleared to
+	doubted    time.Time // since when it has been outdated
+	lastRival  string
+	displaced  error
+
 	queue   []*link // waiting for the CPU
 	working *link
 	cost    time.Duration // of one rotation's work, as a moving average
@@ -52,8 +60,8 @@ type Mesh struct {
 // New returns a mesh that holds c.Records and has served their ports.
 func New(c Config) (*Mesh, error) {
 	switch {
-	case c.Self == "" || c.Store == nil || c.Host == nil || c.Now == nil || c.Rand == nil:
-		return nil, errors.New("a mesh needs Self, Store, Host, Now and Rand")
+	case c.Self == "" || c.Run == "" || len(c.Secret) == 0 || c.Store == nil || c.Host == nil || c.Now == nil || c.Rand == nil:
+		return nil, errors.New("a mesh needs Self, Run, Secret, Store, Host, Now and Rand")
 	case c.Stages < 2 || c.Stage < 0 || c.Stage >= c.Stages:
 		return nil, fmt.Errorf("there is no stage %d in a ring of %d, which needs at least 2", c.Stage, c.Stages)
 	case c.Width < 2 || c.Width > transform.MaxWidth:
@@ -83,7 +91,11 @@ func New(c Config) (*Mesh, error) {
 		if m.byID[r.End.Link] != nil {
 			return nil, fmt.Errorf("link %s is listed twice", r.End.Link)
 		}
-		m.add(r).stored = true
+		l := m.add(r)
+		l.stored, l.inherited = true, true
+		if l.rotations > 0 && !l.erased {
+			m.active = later(m.active, r.Rotated)
+		}
 	}
 	for _, l := range m.links {
 		m.serve(l)
@@ -114,7 +126,7 @@ func (m *Mesh) stageOn(side transform.Side) int {
 
 func (m *Mesh) receive(id Conn, msg Message) {
 	c := m.conns[id]
-	if c == nil {
+	if c == nil || m.displaced != nil {
 		return
 	}
 	switch msg.Kind {
@@ -133,6 +145,16 @@ func (m *Mesh) receive(id Conn, msg Message) {
 	case KindHandOver:
 		m.onHandOver(c, msg)
 		clear(msg.Body)
+	case KindWelcome:
+		m.onWelcome(c)
+	case KindReady:
+		m.onReady(c, msg)
+	case KindChallenge:
+		m.onChallenge(c, msg.Run)
+	case KindClaim:
+		m.onClaim(c, msg.Claim)
+	case KindRival:
+		m.onRival(c, msg.Claim)
 	}
 }
 
@@ -140,7 +162,11 @@ func (m *Mesh) receive(id Conn, msg Message) {
 func (m *Mesh) advance() {
 	now := m.now()
 	m.next = now.Add(time.Hour)
+	if m.weighDoubt(now); m.displaced != nil {
+		return
+	}
 	m.dropSuspects(now)
+	m.endContests(now)
 	for _, f := range slices.Clone(m.forks) {
 		if m.due(now, f.expires) {
 			m.failFork(f, ReasonFailed)
@@ -156,6 +182,7 @@ func (m *Mesh) advance() {
 	for _, l := range m.links {
 		m.tend(l, now)
 	}
+	m.clearLinks(now)
 	m.startRotations(now)
 	m.startWork()
 	for i := range m.searches {

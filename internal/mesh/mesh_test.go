@@ -159,7 +159,9 @@ func TestALostLinkIsReplaced(t *testing.T) {
 	for range 4 {
 		s.join(2)
 	}
-	s.run(time.Second)
+	s.join(1) // With three holders of stage 1, those of stage 2 ask for no link to a fourth.
+	s.join(1)
+	s.run(time.Minute)
 	n := s.join(1)
 	s.run(time.Second)
 	for _, other := range s.nodes[3:7] {
@@ -171,7 +173,8 @@ func TestALostLinkIsReplaced(t *testing.T) {
 	if s.run(mesh.DefaultPatience / 2); n.live(out) != 2 {
 		t.Fatalf("links %+v", n.Links())
 	}
-	if s.run(mesh.DefaultPatience); n.live(out) != 3 {
+	s.run(mesh.DefaultPatience)
+	if s.run(time.Second); n.live(out) != 3 {
 		t.Fatalf("links %+v", n.Links())
 	}
 }
@@ -366,7 +369,7 @@ func TestRevocationErasesAndRecoveryRestores(t *testing.T) {
 	entry.Revoke(lost.id)
 	last.Revoke(lost.id)
 	lost.setOffline(true)
-	if len(entry.disk) != 1 || len(entry.served) != 1 || lost.dropped != 2 || !entry.warns("recovery file") {
+	if len(entry.disk) != 1 || len(entry.served) != 1 || lost.dropped != 2 || !entry.warns("recover --boundary 0") {
 		t.Fatalf("links %+v, warnings %q", entry.Links(), entry.Warnings())
 	}
 
@@ -408,7 +411,7 @@ func TestNewRefusesAnotherModelsLinks(t *testing.T) {
 	s := newSwarm(t, mesh.Config{Stages: 2})
 	n := s.nodes[0]
 	r, _ := s.issue(n, s.nodes[1])
-	_, err := mesh.New(mesh.Config{Self: n.id, Stages: 2, Width: 8, Records: []mesh.Record{r}, Store: n, Host: n, Now: time.Now, Rand: s.rand})
+	_, err := mesh.New(mesh.Config{Self: n.id, Run: "run", Secret: []byte{1}, Stages: 2, Width: 8, Records: []mesh.Record{r}, Store: n, Host: n, Now: time.Now, Rand: s.rand})
 	if err == nil || !strings.Contains(err.Error(), "another model") {
 		t.Errorf("got %v", err)
 	}

@@ -30,6 +30,9 @@ type Message struct {
 	Step *transform.Message `json:"step,omitempty"`
 	// Pace goes with a Step.
 	Pace Pace `json:"pace,omitzero"`
+	// Run is the sender's with an Answer, and the other run's in a challenge.
+	Run   string `json:"run,omitempty"`
+	Claim *Claim `json:"claim,omitempty"`
 
 	Link       transform.LinkID  `json:"link,omitzero"`
 	Epoch      transform.EpochID `json:"epoch,omitzero"`
@@ -57,13 +60,19 @@ type Kind string
 
 // The kinds of message, with the fields that each uses.
 const (
-	KindStep     Kind = "step"      // between a link's ends: Step, Pace
+	KindStep     Kind = "step"      // between a link's ends: Step, Pace, perhaps Run
 	KindRefuse   Kind = "refuse"    // between a link's or a fork's ends: Link, Reason
 	KindRequest  Kind = "request"   // joiner to sponsor: Side, Exclude
 	KindDeny     Kind = "deny"      // sponsor to joiner: Side, Reason, perhaps Neighbour
 	KindFork     Kind = "fork"      // sponsor to neighbour: Link (the parent), Nonce, Credential
 	KindAgree    Kind = "agree"     // downstream neighbour to sponsor: Link (the fork)
 	KindHandOver Kind = "hand_over" // sponsor to joiner: Link (the parent), Nonce, Side, Neighbour, Epoch, Body
+
+	KindWelcome   Kind = "welcome"   // to a run that has been given its key's seat
+	KindReady     Kind = "ready"     // downstream to upstream, once it may rotate a link whose offer it refused: Link
+	KindChallenge Kind = "challenge" // neighbour to each of two runs of a folder: Run
+	KindClaim     Kind = "claim"     // each run's reply: Claim
+	KindRival     Kind = "rival"     // neighbour to the other run: Claim
 )
 
 // A Reason is the cause of a refusal. It is a code, so that no stranger's text reaches a log.

@@ -10,7 +10,11 @@ import (
 func (m *Mesh) sendStep(l *link, to Conn, step *transform.Message) {
 	head := *step
 	head.Vectors = nil
-	m.send(to, Message{Kind: KindStep, Step: &head, Pace: m.pace(l.side), Body: slices.Clone(step.Vectors)})
+	msg := Message{Kind: KindStep, Step: &head, Pace: m.pace(l.side), Body: slices.Clone(step.Vectors)}
+	if step.Kind == transform.Answer {
+		msg.Run = m.config.Run
+	}
+	m.send(to, msg)
 }
 
 func (m *Mesh) refuse(to Conn, id transform.LinkID, reason Reason) {
@@ -38,16 +42,18 @@ func (m *Mesh) onStep(c *conn, msg Message) {
 		m.ask(l, c)
 	case step.Kind == transform.Answer:
 		l.asking = false
+	case step.Kind != transform.Ask && !c.settled():
+		return
 	}
 	result, _ := l.machine.Receive(step) // save has reported its error, and the result holds regardless
-	m.weigh(l, c, step.Kind, result.Verdict, msg.Pace)
+	m.weigh(l, c, msg, result.Verdict)
 	if m.byID[l.id] == l {
 		m.apply(l, c.id, result)
 	}
 }
 
 // weigh acts on what a message showed about its sender.
-func (m *Mesh) weigh(l *link, c *conn, kind transform.Kind, verdict transform.Verdict, pace Pace) {
+func (m *Mesh) weigh(l *link, c *conn, msg Message, verdict transform.Verdict) {
 	switch verdict {
 	case transform.Unproven:
 	case transform.Proven, transform.Declined, transform.Gone:
@@ -55,12 +61,16 @@ func (m *Mesh) weigh(l *link, c *conn, kind transform.Kind, verdict transform.Ve
 			m.lastEpochShown(l)
 			return
 		}
+		if m.seat(c, msg.Run); !c.settled() {
+			l.asking = true // It asks again once the stream is settled, or the contest over.
+			return
+		}
 		// The neighbour may have restarted, and then knows nothing of a rotation under way.
-		if kind == transform.Answer && l.conn != c.id && l.side == transform.Out {
+		if msg.Step.Kind == transform.Answer && l.conn != c.id && l.side == transform.Out {
 			l.machine.Abort()
 		}
 		m.bind(l, c)
-		l.pace = pace
+		l.pace = msg.Pace
 	case transform.Behind:
 		m.refuseCopy(l, c)
 	case transform.Ahead:
@@ -75,15 +85,16 @@ func (m *Mesh) weigh(l *link, c *conn, kind transform.Kind, verdict transform.Ve
 func (m *Mesh) condemn(l *link, c *conn, verdict State) {
 	if !l.erased && (l.conn == 0 || l.conn == c.id) {
 		m.unbind(l)
-		l.verdict = verdict
+		l.verdict, l.cleared = verdict, false
 	}
 }
 
 // apply carries out a step of a link or a fork.
 func (m *Mesh) apply(l *link, to Conn, result transform.Result) {
 	if l.machine.NeedsWork() && !slices.Contains(m.queue, l) {
-		if l.side == transform.In && !m.affordsOffer(l) {
+		if l.side == transform.In && (!l.mayRotate() || !m.affordsOffer(l)) {
 			l.machine.Abort()
+			l.putOff = !l.mayRotate()
 			if l.fork != nil {
 				m.failFork(l, ReasonBusy)
 				return
@@ -124,6 +135,7 @@ func (m *Mesh) completeRotation(l *link, rotations uint64) {
 		m.searchOn(l.side).failures = 0
 	}
 	l.rotated, l.steady = m.stamp(l)
+	m.active = later(m.active, l.rotated)
 	l.rotations, l.failures, l.hurried = rotations, 0, false
 	m.event(EventRotated, l, "rotated")
 	m.expireSilent(l)
@@ -151,7 +163,7 @@ func (m *Mesh) onRefuse(c *conn, msg Message) {
 		// An unclaimed fork waits: its joiner may not have heard from the sponsor yet.
 	case l.conn == c.id && l.side == transform.Out && l.machine.Rotating():
 		l.machine.Abort()
-		l.pace = msg.Pace
+		l.pace, l.putOff = msg.Pace, !l.offered.IsZero()
 		m.postpone(l)
 	}
 }
@@ -176,7 +188,7 @@ func (m *Mesh) startRotations(now time.Time) {
 				if m.hasJob(l) || !m.due(now, l.offered.Add(acceptWait)) {
 					jobs++
 				}
-			default:
+			case l.mayRotate():
 				at := l.retryAt
 				if l.rotations > 0 && !l.hurried {
 					at = later(at, l.rotated.Add(m.period(l)))
@@ -195,7 +207,7 @@ func (m *Mesh) startRotations(now time.Time) {
 			m.postpone(first)
 			continue
 		}
-		first.offered, first.deadline = now, m.after(m.timeout())
+		first.offered, first.deadline, first.putOff = now, m.after(m.timeout()), false
 		m.sendStep(first, first.conn, &offer)
 	}
 }
@@ -214,7 +226,9 @@ func (m *Mesh) startWork() {
 		began := m.now()
 		m.host.Compute(work.Run, func() {
 			m.working = nil
-			m.finishWork(l, work, m.now().Sub(began))
+			if m.displaced == nil {
+				m.finishWork(l, work, m.now().Sub(began))
+			}
 			m.advance()
 		})
 	}

@@ -130,15 +130,15 @@ func (m *Mesh) warnOfSide(s *search) string {
 	for _, l := range m.links {
 		switch {
 		case l.side != s.side || l.erased:
-		case l.state() == Live:
+		case l.conn != 0: // A founder's link has its first rotation only when the other side is there too.
 			live++
 		case l.verdict == "":
 			frozen++
 		}
 	}
-	direction := "to"
+	direction, boundary := "to", m.config.Stage
 	if s.side == transform.In {
-		direction = "from"
+		direction, boundary = "from", m.stageOn(s.side)
 	}
 	place := fmt.Sprintf("%s stage %d", direction, m.stageOn(s.side))
 	switch {
@@ -150,7 +150,7 @@ func (m *Mesh) warnOfSide(s *search) string {
 		return fmt.Sprintf("no live link %s: waiting for the neighbours of %d kept link(s)", place, frozen)
 	case len(m.sponsors) == 0:
 		return "no link " + place + ", and no other holder of this stage to ask for one: " +
-			"if none comes back, the publisher must issue links from the recovery file"
+			fmt.Sprintf("if none comes back, the publisher must run `peernode recover --boundary %d` with the recovery file", boundary)
 	case s.refusal != "":
 		return "no link " + place + ": " + s.refusal.explain()
 	}

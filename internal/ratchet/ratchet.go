@@ -1,7 +1,7 @@
 // Package ratchet lets an entry tell the newest copy of a holder's folder from an older one with the same key.
 //
 // A link does that too, but only for a neighbour, and a thief can simply hide an old folder's links. So each holder also
-// shares a token with each entry, replaces it at every lease, and gets no lease without it.
+// shares a token with each entry, replaces it at every lease, and gets no lease without it, unless its links vouch for it.
 package ratchet
 
 import (
@@ -9,6 +9,8 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -36,46 +38,51 @@ type Store struct {
 // New returns the store in a locked folder.
 func New(dir folder.Dir) *Store { return &Store{dir: dir} }
 
-func fileOf(party peer.ID) folder.Name {
+func nameOf(party peer.ID) string {
 	sum := sha256.Sum256([]byte(party))
-	return folder.Name(filepath.Join(string(folder.Tokens), hex.EncodeToString(sum[:16])+".json"))
+	return hex.EncodeToString(sum[:16]) + ".json"
 }
 
-func (s *Store) write(party peer.ID, value any) error {
-	if err := os.MkdirAll(s.dir.Path(folder.Tokens), 0o700); err != nil {
+func fileOf(party peer.ID) folder.Name {
+	return folder.Name(filepath.Join(string(folder.Tokens), nameOf(party)))
+}
+
+func (s *Store) write(name folder.Name, value any) error {
+	if err := os.MkdirAll(filepath.Dir(s.dir.Path(name)), 0o700); err != nil {
 		return err
 	}
-	return s.dir.Write(fileOf(party), value)
+	return s.dir.Write(name, value)
 }
 
-// Tokens returns what a holder shows to an entry.
-func (s *Store) Tokens(entry peer.ID) (tokens Tokens, err error) {
-	err = s.dir.ReadIfPresent(fileOf(entry), &tokens)
-	return tokens, err
+// Tokens returns what a holder shows to an entry. A file that cannot be read counts as none, and the next step replaces it.
+func (s *Store) Tokens(entry peer.ID) (tokens Tokens) {
+	if s.dir.Read(fileOf(entry), &tokens) != nil {
+		return Tokens{}
+	}
+	return tokens
 }
 
-// Begin saves a next token, unless a step is unfinished. A holder calls it only while a neighbour confirms that its
+// Begin saves a next token, unless a step is unfinished. A holder calls it only while its neighbours confirm that its
 // folder is the newest, or a backup that was started by mistake would lock the original out.
 func (s *Store) Begin(entry peer.ID) (Tokens, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tokens, err := s.Tokens(entry)
-	if err != nil || tokens.Next != nil {
-		return tokens, err
+	tokens := s.Tokens(entry)
+	if len(tokens.Next) > 0 {
+		return tokens, nil
 	}
 	tokens.Next = []byte(rand.Text())
-	return tokens, s.write(entry, tokens)
+	return tokens, s.write(fileOf(entry), tokens)
 }
 
 // Finish forgets the old token, once the entry has said that it has saved next.
 func (s *Store) Finish(entry peer.ID, next []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tokens, err := s.Tokens(entry)
-	if err != nil || len(next) == 0 || !bytes.Equal(tokens.Next, next) {
-		return err
+	if len(next) == 0 || !bytes.Equal(s.Tokens(entry).Next, next) {
+		return nil
 	}
-	return s.write(entry, Tokens{Current: next})
+	return s.write(fileOf(entry), Tokens{Current: next})
 }
 
 // expected is an entry's side: only a hash, so that a stolen entry cannot pass for its holders.
@@ -88,30 +95,38 @@ func hash(token []byte) []byte {
 	return sum[:]
 }
 
-// A new invite starts afresh, which is how a holder that has lost its tokens comes back.
+// A new invite starts afresh.
 func partyOf(holder custody.Member) peer.ID { return holder.Invite + holder.ID }
 
-// Check refuses a holder that does not have the last token saved for it.
-func (s *Store) Check(holder custody.Member, shown Tokens) error {
-	var want expected
-	if err := s.dir.ReadIfPresent(fileOf(partyOf(holder)), &want); err != nil {
-		return err
-	}
-	if want.Hash != nil && !bytes.Equal(want.Hash, hash(shown.Current)) && !bytes.Equal(want.Hash, hash(shown.Next)) {
-		return wire.Refuse(wire.Denied, "this folder is a stale copy (a backup or a clone), since a newer one has been leased; run the newest copy, or join with a new invite and a new --dir. If there should be no other copy, have the publisher revoke this key")
-	}
-	return nil
+// markOf is a file outside the tokens' own directory. It tells a record that is lost from one that was never made.
+func markOf(holder custody.Member) folder.Name {
+	return folder.Name(filepath.Join(string(folder.Leased), nameOf(partyOf(holder))))
 }
 
-// Step checks a holder's tokens, and saves the next.
+// ErrOutdated is the refusal for a holder whose token is not the last, and for which its links do not vouch.
+var ErrOutdated = wire.Refuse(wire.Displaced, "this folder is a stale copy (a backup or a clone), or has lost its token; run the newest copy. "+
+	"That is let in once it has a live link on each side. Without those, join with a new invite and a new --dir")
+
+// Matches reports whether a holder has the last token saved for it, or is new here.
+// None matches a record that is damaged or lost: see Vouched.
+func (s *Store) Matches(holder custody.Member, shown Tokens) bool {
+	var want expected
+	if err := s.dir.Read(fileOf(partyOf(holder)), &want); errors.Is(err, fs.ErrNotExist) {
+		return !s.dir.Has(markOf(holder))
+	}
+	return bytes.Equal(want.Hash, hash(shown.Current)) || bytes.Equal(want.Hash, hash(shown.Next))
+}
+
+// Step saves the next token of a holder that the entry has admitted.
 func (s *Store) Step(holder custody.Member, shown Tokens) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(shown.Next) == 0 {
 		return wire.Refuse(wire.Invalid, "a step needs a next token")
 	}
-	if err := s.Check(holder, shown); err != nil {
+	if err := s.write(fileOf(partyOf(holder)), expected{hash(shown.Next)}); err != nil || s.dir.Has(markOf(holder)) {
 		return err
 	}
-	return s.write(partyOf(holder), expected{hash(shown.Next)})
+	_ = s.write(markOf(holder), struct{}{}) // The token is saved, and the next step tries again.
+	return nil
 }

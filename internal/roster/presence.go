@@ -6,6 +6,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/signed"
+	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // presence is signed with the run key, which a lease names and which is never saved. Leases are public, so without it
@@ -25,6 +26,14 @@ func (r *Roster) RunKey() peer.ID { return r.runID }
 // Present makes a presence for a peer.
 func (r *Roster) Present(to peer.ID) (Presence, error) {
 	return signed.Sign(r.runKey, presence{To: to})
+}
+
+// RunOf returns the run key that made a presence for this peer.
+func (r *Roster) RunOf(shown Presence) (peer.ID, error) {
+	if statement, err := shown.Open(shown.Signer); err != nil || statement.To != r.self.ID {
+		return "", wire.Refuse(wire.Invalid, "an arrival must be signed with its run key; upgrade peernode")
+	}
+	return shown.Signer, nil
 }
 
 // IsPresent checks a holder's presence against its lease, and a VM's report. An entry has no lease to check.

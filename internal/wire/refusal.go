@@ -21,6 +21,7 @@ const (
 	Denied      Code = "denied"      // The sender has no right to it.
 	Busy        Code = "busy"        // Try again later.
 	Unavailable Code = "unavailable" // This peer cannot do it now; another may.
+	Displaced   Code = "displaced"   // Another copy of the sender's folder has its place.
 	Failed      Code = "failed"
 )
 

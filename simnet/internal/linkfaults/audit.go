@@ -2,6 +2,7 @@ package linkfaults
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -80,6 +81,18 @@ func (a *audit) cloning(backup *disk) {
 	for id := range backup.records {
 		a.copied[id] = true
 	}
+}
+
+// exiting lets only a hostile neighbour's word stop a folder's newest copy, which its operator then starts again.
+func (a *audit) exiting(p *process) {
+	if a == nil || p.isClone() {
+		return
+	}
+	lied := func(l mesh.LinkInfo) bool { return l.State == mesh.Stale && a.w.byID[l.Neighbour].hostile }
+	if !errors.Is(p.exit, mesh.ErrStale) || !slices.ContainsFunc(p.mesh.Links(), lied) {
+		a.w.fail(Clone, "%s took itself for a copy: %v", p.name, p.exit)
+	}
+	a.w.after(a.w.outage(), func() { a.w.boot(p.member) })
 }
 
 func (p *process) isClone() bool { return p.disk != p.member.disk }

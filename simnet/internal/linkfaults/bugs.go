@@ -64,6 +64,8 @@ func Bugs() []Bug {
 				}
 				return conn, msg
 			})},
+		{Name: "nameless-run", Check: Copies, Description: "neighbours know a peer by its key alone, so each copy of a folder rotates the links that it can",
+			wrap: func(_ *process, c *mesh.Config) { c.Run = "any" }},
 		{Name: "transposed-port", Check: Answered, Description: "the driver serves its incoming ports transposed",
 			wrap: func(p *process, c *mesh.Config) { c.Host = transposingHost{c.Host, p} }},
 	}

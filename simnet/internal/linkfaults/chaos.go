@@ -132,22 +132,17 @@ func (w *world) damage(m *member) {
 }
 
 // backUp copies a member's folder, and starts the copy once the original has rotated past it.
-// A copy that is still current would simply be that peer.
+// Copies that are still current have stories of their own.
 func (w *world) backUp(m *member) {
-	backup := newDisk()
-	for link, r := range m.disk.records {
-		backup.records[link] = r // records on a disk are replaced, never changed
-	}
+	backup := m.disk.copy()
 	started := false
 	w.every(pollPeriod, func() {
 		if started || !w.weather.stormy || m.departed || !w.outdated(backup) {
 			return
 		}
 		started, m.cloned, m.tainted = true, true, true
-		w.counts.Clones++
-		m.clone = &process{w: w, member: m, name: m.name + "'", disk: backup}
 		w.audit.cloning(backup)
-		m.clone.start()
+		w.startCopy(m, backup)
 	})
 }
 

@@ -3,7 +3,7 @@
 //
 // A run has two phases. In the first, peers crash, lose their disks' last space, are cut off, come
 // and go, are cloned and turn hostile, while the safety checks watch every step. Then everything is
-// healed, and the swarm must mend itself and answer requests.
+// healed, and the swarm must mend itself and answer requests. Then, in a second swarm, one folder is run twice.
 package linkfaults
 
 import (
@@ -31,6 +31,9 @@ const (
 	Erased Check = "erased"
 	// Clone: only a real backup or clone is ever reported as one, and it is never taken for the original.
 	Clone Check = "clone"
+	// Copies: of two runs of one folder, one keeps every link and goes on rotating them, and the other exits and says why.
+	// A running original wins, and none of its links is interrupted. A restart is not taken for a copy.
+	Copies Check = "copies"
 	// Answered: after healing, a vector sent round the ring from each entry comes back as it left.
 	Answered Check = "answered"
 )
@@ -55,7 +58,7 @@ type Counts struct {
 	Losses     int `json:"losses"`
 	Departures int `json:"departures"`
 	Expiries   int `json:"expiries"`
-	// Clones counts stale copies that were started, and ClonesRefused the reports of them.
+	// Clones counts copies that were started, and ClonesRefused the reports of them.
 	Clones        int `json:"clones"`
 	ClonesRefused int `json:"clones_refused"`
 	Attacks       int `json:"attacks"`
@@ -146,7 +149,13 @@ func Run(seed uint64, o Options) (Report, error) {
 	if w.err != nil {
 		return report, w.err
 	}
-	return report, nil
+
+	second := newWorld(w.random.Uint64(), o.Trace)
+	second.seed, second.bug, second.hash = seed, w.bug, w.hash
+	second.tellStory()
+	report.Add(second.counts)
+	report.Simulated, report.TraceHash = report.Simulated+second.clock, second.hash.Sum64()
+	return report, second.err
 }
 
 // settle runs until every check on a healed swarm holds, or fails with the first that never does.

@@ -10,8 +10,8 @@ import (
 
 func TestAQuickSetOfSeeds(t *testing.T) {
 	var total Counts
-	for seed := range uint64(60) {
-		report, err := Run(seed, Options{})
+	for seed := range uint64(100) { // Those of `simnet faults`.
+		report, err := Run(seed+1, Options{})
 		if err != nil {
 			t.Error(err)
 		}
@@ -39,7 +39,7 @@ func TestASeedReplaysExactly(t *testing.T) {
 }
 
 func TestEachCheckCatchesAPlantedBug(t *testing.T) {
-	for _, check := range []Check{Boundary, Replace, Custody, Shard, Erased, Clone, Answered} {
+	for _, check := range []Check{Boundary, Replace, Custody, Shard, Erased, Clone, Copies, Answered} {
 		if !slices.ContainsFunc(Bugs(), func(b Bug) bool { return b.Check == check }) {
 			t.Errorf("no bug is planted for the %s check", check)
 		}

@@ -80,7 +80,7 @@ func (p *process) dial(to *member) {
 		if to.clone != nil && w.chance(0.5) {
 			far = to.clone
 		}
-		if p.dead || far == nil || to.revoked || p.member.revoked || !w.reachable(p.member, to) {
+		if p.dead || far == nil || to.revoked || p.member.revoked || !w.reachable(p.member, to) || !p.sees(to) || !far.sees(p.member) {
 			return
 		}
 		w.serial++

@@ -2,6 +2,7 @@ package linkfaults
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -19,8 +20,10 @@ type process struct {
 	disk   *disk
 	mesh   *mesh.Mesh
 	dead   bool
+	exit   error         // why it stopped of its own accord
 	tickAt time.Duration // zero if no tick is queued
 
+	blind    func(*member) bool // unless nil, picks those to whom it can make no stream
 	ends     []*streamEnd
 	dialling map[peer.ID]bool
 	served   map[transform.LinkID][]servedPort // oldest first
@@ -51,7 +54,7 @@ func (p *process) start() {
 	p.dialling, p.served = map[peer.ID]bool{}, map[transform.LinkID][]servedPort{}
 	clear(p.disk.failed)
 	config := mesh.Config{
-		Self: p.member.ID, Stage: p.member.Stage, Stages: w.stages, Width: width,
+		Self: p.member.ID, Run: fmt.Sprintf("%x", w.bytes(8)), Secret: []byte(p.member.name), Stage: p.member.Stage, Stages: w.stages, Width: width,
 		Rotate: w.rotate, LinkExpiry: w.expiry, Patience: w.patience,
 		Store: store{p}, Host: p, Now: w.now, Rand: w.source,
 	}
@@ -87,6 +90,13 @@ func (p *process) do(input func()) {
 	input()
 	w := p.w
 	w.audit.afterInput(p)
+	if why := p.mesh.Displaced(); why != nil && !p.dead {
+		w.log("%s exits: %v", p.name, why)
+		p.exit = why
+		w.audit.exiting(p)
+		w.stop(p)
+		return
+	}
 	p.touched, p.retired = p.touched[:0], p.retired[:0]
 	wait := p.mesh.NextTick().Sub(w.now())
 	if wait <= 0 {
@@ -193,6 +203,7 @@ func (p *process) Event(e mesh.Event) {
 		w.counts.ClonesRefused++
 	}
 	w.audit.event(p, e)
+	w.watchForStall(p, e)
 }
 
 func (w *world) nameOf(id peer.ID) string {

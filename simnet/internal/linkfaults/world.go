@@ -36,11 +36,12 @@ type world struct {
 	members                  []*member
 	byID                     map[peer.ID]*member
 
-	weather    weather
-	partitions []partition
-	bug        Bug
-	audit      *audit // nil when only measuring
-	meter      func(from, to *member, msg mesh.Message)
+	weather     weather
+	partitions  []partition
+	bug         Bug
+	audit       *audit  // nil when only measuring
+	undisturbed *member // a running original whose copy has been started
+	meter       func(from, to *member, msg mesh.Message)
 
 	counts Counts
 	trace  io.Writer

@@ -1,0 +1,91 @@
+package mesh
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gimbal/gimbal/transform"
+)
+
+// A rotation takes a link from every other copy of the folder. If two copies each took one side, neither could serve again.
+// So a run rotates a link only after it has held that neighbour's seat and a seat on the other side at the same moment.
+
+// mayRotate lets a link that was made in this run have its first rotation at once, since no copy has it.
+func (l *link) mayRotate() bool { return l.cleared || !l.inherited && l.rotations == 0 }
+
+// clearLinks runs after every input.
+func (m *Mesh) clearLinks(now time.Time) {
+	// For each side, the latest moment at which a neighbour there still had this run in its seat.
+	var in, out uint64
+	unheard := false
+	for _, l := range m.links {
+		switch {
+		case l.erased:
+		case l.conn == 0:
+			unheard = unheard || l.inherited && l.verdict == ""
+		case l.side == transform.In:
+			in = max(in, l.provedAt)
+		default:
+			out = max(out, l.provedAt)
+		}
+	}
+	if in == 0 || out == 0 || !m.doubted.IsZero() {
+		m.wholeSince = time.Time{}
+		return
+	}
+	if m.wholeSince.IsZero() {
+		m.wholeSince = now
+	}
+	// A copy may have seats with other neighbours, who need time to say so.
+	if unheard && !m.due(now, m.wholeSince.Add(hearingTime)) {
+		return
+	}
+	for _, l := range m.links {
+		opposite := in
+		if l.side == transform.In {
+			opposite = out
+		}
+		switch {
+		case l.cleared || l.conn == 0:
+		case opposite > l.seatedAt:
+			m.clear(l, now)
+		default: // Those streams may be dead, and their seats another run's.
+			m.askSome(l.side.Opposite(), now)
+		}
+	}
+}
+
+func (m *Mesh) clear(l *link, now time.Time) {
+	l.cleared, m.active = true, later(m.active, now)
+	if l.side == transform.In && l.putOff {
+		l.putOff = false
+		m.send(l.conn, Message{Kind: KindReady, Link: l.id})
+	}
+}
+
+// askSome keeps a few of a side's neighbours asked.
+func (m *Mesh) askSome(side transform.Side, now time.Time) {
+	asked := 0
+	for _, l := range m.links {
+		if l.side != side || l.conn == 0 {
+			continue
+		}
+		if !l.asking || m.due(now, l.askAt) {
+			m.ask(l, m.conns[l.conn])
+		}
+		if asked++; asked == targetLinks {
+			return
+		}
+	}
+}
+
+func (m *Mesh) onReady(c *conn, msg Message) {
+	if l := m.byID[msg.Link]; l != nil && l.neighbour == c.peer && l.side == transform.Out && l.putOff {
+		l.putOff, l.failures, l.retryAt = false, 0, time.Time{}
+	}
+}
+
+// Cleared reports whether this run may rotate some link, which shows that no other copy of the folder is in use.
+func (m *Mesh) Cleared() bool {
+	return slices.ContainsFunc(m.links, func(l *link) bool { return l.cleared })
+}

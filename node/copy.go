@@ -1,0 +1,41 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/backoff"
+	"github.com/gimbal/gimbal/internal/links"
+	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/p2p"
+)
+
+// A rival that has lost is gone after this long.
+const rivalExit = 2 * time.Second
+
+// refuseRunningCopy looks for this folder's key where the folder last ran, before anything here uses it. Other peers cannot
+// choose between two connections that have one key, so even a moment's use could draw a call away from the original.
+// The links find a copy that this misses.
+func (n *Node) refuseRunningCopy(ctx context.Context, book *p2p.Book) error {
+	last, _ := loadStatus(n.dir) // A folder that has never run has none.
+	addrs, _ := p2p.ParsePeers(last.Addrs, "")
+	known := book.Given(n.self.ID)
+	for _, contact := range addrs {
+		known = append(known, contact.Multiaddrs()...)
+	}
+	if at := p2p.FindRunning(ctx, n.self.ID, known, n.listenAddrs(book)); at != nil {
+		return fmt.Errorf("at %s, %w", at, mesh.ErrRival)
+	}
+	return nil
+}
+
+// watchCopies stops the peer if it loses to another copy of its folder. If it wins, it replaces the loser's DHT record.
+func (n *Node) watchCopies(l *links.Links) {
+	for backoff.Sleep(n.ctx, time.Hour, l.Contested) {
+		if err := l.View().Displaced; err != nil {
+			n.stop(err)
+		}
+		time.AfterFunc(rivalExit, n.directory.Refresh)
+	}
+}
