@@ -47,6 +47,10 @@ func (n *Node) Status() Status {
 	} else {
 		s.Why, s.Passing = n.describeEntry(&s, parts)
 	}
+	s.Warnings = append(s.Warnings, n.dir.Lapses()...)
+	if n.holder != nil && n.dir.IsFull() { // An entry stops serving, and says so.
+		s.Warnings = append(s.Warnings, "it saves no receipts and its links may not rotate, since "+diskFull)
+	}
 	s.Running, s.Serving = true, s.Why == ""
 	return s
 }

@@ -1,9 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"time"
 
@@ -13,24 +15,23 @@ import (
 	"github.com/gimbal/gimbal/internal/control"
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/stage"
 	"github.com/gimbal/gimbal/internal/transfer"
 )
 
-// checkFiles returns the files that are yet to be downloaded, and fails if one that is there is damaged.
+// checkFiles returns the files that are yet to be downloaded. One that is damaged becomes an unfinished download, which keeps its sound chunks.
 func (n *Node) checkFiles() (missing []transfer.File, err error) {
-	m := n.self.Manifest
-	if _, err := stage.CacheTokens(m, n.self.Stage, n.config.Memory); err != nil {
-		return nil, err
-	}
-	files := []transfer.File{{Name: folder.Shard, Content: n.self.Held().Shard}}
-	if n.self.IsEntry() {
-		files = append(files, transfer.File{Name: folder.Text, Content: m.Text})
-	}
-	for _, f := range files {
-		if err := transfer.Check(n.dir.Path(f.Name), f.Content); errors.Is(err, fs.ErrNotExist) {
+	for _, f := range transfer.Files(n.self) {
+		path := n.dir.Path(f.Name)
+		switch err := transfer.Check(path, f.Content); {
+		case errors.Is(err, folder.ErrDamaged):
+			n.config.Log.Warn("mending a file from the other holders of this stage", "cause", err)
+			if err := os.Rename(path, transfer.PartPath(path)); err != nil {
+				return nil, err
+			}
+			fallthrough
+		case errors.Is(err, fs.ErrNotExist):
 			missing = append(missing, f)
-		} else if err != nil {
+		case err != nil:
 			return nil, err
 		}
 	}
@@ -66,23 +67,33 @@ func (n *Node) download(f transfer.File) error {
 		},
 	}
 	retry := backoff.Backoff{Min: 20 * time.Millisecond, Max: 20 * time.Second}
-	for warned := false; ; {
+	for {
+		if transfer.Check(download.Path, f.Content) == nil { // The operator has brought a copy.
+			return os.RemoveAll(transfer.PartPath(download.Path))
+		}
 		if !n.members.Leased(n.self.ID) {
 			n.setStarting(true, "waiting for a lease from an entry, without which it may not download its shard")
 			retry.Reset()
-		} else if err := download.Fetch(n.ctx, n.sponsors()); !errors.Is(err, transfer.ErrNoSponsor) {
+		} else if err := download.Fetch(n.ctx, n.sponsors()); err == nil || n.ctx.Err() != nil {
+			return cmp.Or(n.ctx.Err(), err)
+		} else if errors.Is(err, transfer.ErrNoSponsor) {
+			n.setStarting(true, "waiting for another holder of stage %d to give it %s (%v); if none is left, %s", n.self.Stage, f.Name, err, n.lastResort(f.Name))
+		} else if n.dir.IsFull() {
+			n.setStarting(true, "waiting for room for %s, since %s", f.Name, diskFull)
+		} else {
 			return err
-		} else if n.ctx.Err() == nil {
-			n.setStarting(true, "waiting for another holder of stage %d to give it %s (%v)", n.self.Stage, f.Name, err)
-			if !warned {
-				n.config.Log.Warn("waiting for another holder of this stage; if none is left, the publisher must run `peernode recover`", "file", f.Name, "error", err)
-			}
-			warned = true
 		}
 		if !backoff.Sleep(n.ctx, retry.Next(), nil) {
 			return n.ctx.Err()
 		}
 	}
+}
+
+func (n *Node) lastResort(name folder.Name) string {
+	if name == folder.Text {
+		return fmt.Sprintf("copy %s into %s from the publisher's folder or a client's", name, n.dir)
+	}
+	return fmt.Sprintf("copy %s into %s from a backup, or have the publisher run `peernode recover --stage %d --recovery FILE --out NEW`", name, n.dir, n.self.Stage)
 }
 
 // sponsors asks the DHT first, and adds what the entries say in case strangers have crowded it.

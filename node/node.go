@@ -80,7 +80,7 @@ type serving struct {
 }
 
 // Start joins if there is an invite, checks the folder, and begins to listen. A joiner then downloads its shard in the
-// background; Status says when it is serving. ctx bounds only the start.
+// background; Status says when it is serving. On a full disk, it waits for room. ctx bounds only the start.
 func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	if config, err = config.checked(); err != nil {
 		return nil, err
@@ -122,7 +122,7 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	if n.config.Draft != "" && !n.self.IsEntry() {
 		return fmt.Errorf("--draft is for an entry, and this folder holds stage %d; leave it out", n.self.Stage)
 	}
-	missing, err := n.checkFiles()
+	missing, err := n.prepare(ctx, book)
 	if err != nil {
 		return err
 	}
@@ -153,9 +153,10 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	n.running.Go(func() { n.escrow.Tend(n.ctx) })
 	n.running.Go(n.meetEntries)
 	n.running.Go(func() { n.directory.Advertise(n.ctx, n.self, n.capacity) })
+	_ = n.saveStatus(n.Status()) // keepStatus tries again, and reports.
 	n.running.Go(n.keepStatus)
 	n.running.Go(n.awaitLeave)
-	return n.saveStatus(n.Status())
+	return nil
 }
 
 func (n *Node) listenAddrs(book *p2p.Book) []ma.Multiaddr {
@@ -229,7 +230,7 @@ func (n *Node) parts() serving {
 	return n.serving
 }
 
-// Done is closed when the peer has been closed, has left for good, or cannot go on: it is revoked, say, or its disk is too full for its shard.
+// Done is closed when the peer has been closed, has left for good, or cannot go on, as when it is revoked.
 // Close it in either case.
 func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
 

@@ -11,16 +11,24 @@ import (
 	"github.com/gimbal/gimbal/node"
 )
 
-func TestAnEmptyStatusFileMeansThatThePeerIsNotRunning(t *testing.T) {
+func TestWithoutACurrentStatusFileTheLockSaysWhetherThePeerRuns(t *testing.T) {
 	holder := ledgertest.New(t, nil).Add(ledger.Holder)
-	dir := holder.Config.Dir
-	must(t, os.WriteFile(folder.Dir(dir).Path(folder.Status), nil, 0o600))
-	status, err := node.ReadStatus(t.Context(), dir)
-	if err != nil || status.Running || status.Peer != holder.ID.String() || !strings.Contains(status.Why, "not running") {
-		t.Errorf("an empty file gave %+v, %v", status, err)
-	}
-	must(t, os.WriteFile(folder.Dir(dir).Path(folder.Status), []byte(`{"peer":`), 0o600))
-	if _, err := node.ReadStatus(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "damaged") {
-		t.Errorf("half a file gave %v", err)
+	dir := folder.Dir(holder.Config.Dir)
+	for content, whileLocked := range map[string]string{
+		"": "starting", `{"peer":`: "starting",
+		`{"peer":"` + holder.ID.String() + `","running":true,"serving":true,"updated":"2020-01-01T00:00:00Z"}`: "has written no status",
+	} {
+		must(t, os.WriteFile(dir.Path(folder.Status), []byte(content), 0o600))
+		want := func(running bool, why string) {
+			status, err := node.ReadStatus(t.Context(), string(dir))
+			if err != nil || status.Running != running || status.Serving || status.Peer != holder.ID.String() || !strings.Contains(status.Why, why) {
+				t.Errorf("%q gave %+v, %v, want %q", content, status, err, why)
+			}
+		}
+		want(false, "not running")
+		unlock, err := dir.Lock(t.Context(), 0)
+		must(t, err)
+		want(true, whileLocked)
+		must(t, unlock())
 	}
 }

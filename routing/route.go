@@ -69,7 +69,7 @@ func (g *Gap) Error() string {
 	if g.Unlinked {
 		return fmt.Sprintf("no verified link leads to stage %d; `peernode status` on the holders of that stage and the one before says why", g.Stage)
 	}
-	return fmt.Sprintf("no holder of stage %d is available; start one with `peernode serve`, or, if all are lost for good, make one with `peernode recover --stage %d`", g.Stage, g.Stage)
+	return fmt.Sprintf("no holder of stage %d is available; start one with `peernode serve`, or, if all are lost for good, make one with `peernode recover --stage %d --recovery FILE --out NEW`", g.Stage, g.Stage)
 }
 
 type edge struct {

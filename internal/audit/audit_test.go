@@ -115,6 +115,10 @@ func TestOneCheatCannotGetAnotherHolderBlamed(t *testing.T) {
 			if err != nil || finding.Holder != "" && finding.Holder != cheat {
 				t.Fatalf("seed %d: blamed %q for %q (%v)", seed, string(finding.Holder), string(cheat), err)
 			}
+			own := ring.Holders[slices.IndexFunc(ring.Holders, func(h routing.Holder) bool { return h.ID == cheat })].Links
+			if !targeted && finding.Link != (transform.LinkID{}) && !slices.ContainsFunc(own, func(l routing.Link) bool { return l.ID == finding.Link }) {
+				t.Fatalf("seed %d: isolated a link between honest holders", seed)
+			}
 			if finding.Holder == cheat {
 				caught++
 				break

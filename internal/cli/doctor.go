@@ -23,21 +23,28 @@ func newDoctorCommand() *cobra.Command {
 	dirFlag(cmd, &dir, peerDir())
 	show := jsonFlag(cmd, writeFindings)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		facts := doctor.Gather(cmd.Context(), dir)
+		dirs := founderDirs(dir)
+		if len(dirs) == 0 {
+			dirs = []string{dir}
+		}
+		report := doctor.Report{Healthy: true}
+		for _, dir := range dirs { // Each one's findings begin with its folder's.
+			one := doctor.Judge(doctor.Gather(cmd.Context(), dir))
+			report.Healthy, report.Findings = report.Healthy && one.Healthy, append(report.Findings, one.Findings...)
+		}
 		if err := cmd.Context().Err(); err != nil {
 			return err
 		}
-		report := doctor.Judge(facts)
 		if err := show(report); err != nil || report.Healthy {
 			return err
 		}
 		var checks []string
 		for _, finding := range report.Findings {
-			if finding.Level == doctor.Problem {
+			if finding.Level == doctor.Problem && !slices.Contains(checks, finding.Check) {
 				checks = append(checks, finding.Check)
 			}
 		}
-		return fmt.Errorf("these checks found a problem: %s", strings.Join(slices.Compact(checks), ", "))
+		return fmt.Errorf("these checks found a problem: %s", strings.Join(checks, ", "))
 	}
 	return cmd
 }

@@ -14,8 +14,6 @@ import (
 	"github.com/gimbal/gimbal/internal/printable"
 )
 
-const settingsFile folder.Name = "settings.json"
-
 // rememberedFlags say how a peer runs. Those that can hold a secret (--rpc, and --http with its key) are not written down.
 var rememberedFlags = []string{"listen", "announce", "rotate", "threads", "device", "gpu-layers", "memory", "wire", "draft", "no-speculation", "drain"}
 
@@ -29,7 +27,9 @@ type settings struct {
 // recall sets each flag that neither the command line nor a variable has set, unless forget is true.
 func recall(flags *pflag.FlagSet, dir folder.Dir, forget bool) (*settings, error) {
 	s := &settings{dir: dir, next: map[string][]string{}}
-	if err := dir.ReadIfPresent(settingsFile, &s.stored); err != nil {
+	if err := dir.ReadIfPresent(folder.Settings, &s.stored); forget && errors.Is(err, folder.ErrDamaged) {
+		s.stored = map[string][]string{"": nil} // So that save replaces it.
+	} else if err != nil {
 		return nil, err
 	}
 	for _, name := range rememberedFlags {
@@ -47,7 +47,7 @@ func recall(flags *pflag.FlagSet, dir folder.Dir, forget bool) (*settings, error
 			s.next[name] = stored
 			for _, value := range stored {
 				if flags.Set(name, value) != nil {
-					return nil, dir.Damaged(settingsFile, fmt.Errorf("--%s cannot be %q", name, value))
+					return nil, dir.Damaged(folder.Settings, fmt.Errorf("--%s cannot be %q", name, value))
 				}
 				s.recalled = append(s.recalled, "--"+name+"="+shellWord(printable.Line(value)))
 			}
@@ -69,5 +69,5 @@ func (s *settings) save() error {
 	if maps.EqualFunc(s.stored, s.next, slices.Equal) {
 		return nil
 	}
-	return s.dir.Write(settingsFile, s.next)
+	return s.dir.Write(folder.Settings, s.next)
 }

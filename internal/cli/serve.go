@@ -27,7 +27,7 @@ func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Hold one stage of a model",
-		Long:  "Run it with --join in a new folder, in a founder's folder, or in publish's --out to run every founder there.\n" +
+		Long: "Run it with --join in a new folder, in a founder's folder, or in publish's --out to run every founder there.\n" +
 			"The folder remembers the flags that say how the peer runs, such as --listen, --threads and --memory.\nCtrl-C lets sessions finish and leaves in order; a second one stops at once.",
 	}
 	var config node.Config

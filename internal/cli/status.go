@@ -63,7 +63,7 @@ func writeStatus(out io.Writer, s node.Status) error {
 	for _, warning := range s.Warnings {
 		console.Printf(w, "Warning\t%s\n", warning)
 	}
-	if s.Running {
+	if s.Running && s.Reach != "" {
 		console.Printf(w, "Reach\t%s\n", s.Reach)
 	}
 	for _, addr := range s.Addrs {

@@ -30,7 +30,7 @@ func newTuneCommand() *cobra.Command {
 		Use:   "tune --data FILE",
 		Short: "Fine-tune the model through the ring, and publish the result as a named version",
 		Long: "Train low-rank adapters on every stage. The data is plain text, or JSON Lines of {\"messages\": [...]} or {\"text\": \"...\"}.\n" +
-			"It needs an invite from `peernode invite --tune`. After an interruption, the same command goes on from the last checkpoint.",
+			"It needs an invite from `peernode invite --tune --operator NAME`. After an interruption, the same command goes on from the last checkpoint.",
 	}
 	withClient, flags := clientFlags(cmd), cmd.Flags()
 	var job tuner.Job

@@ -79,6 +79,9 @@ func (g *generation) run(ctx context.Context) error {
 	var refusal error
 	var refused, broken []peer.ID
 	for redials := 0; ctx.Err() == nil; {
+		if g.client.Dir.IsFull() {
+			return wire.Refuse(wire.Unavailable, "this client's disk is full, so it cannot save its receipts; free some space, and ask again")
+		}
 		entry, err := g.client.findEntry(ctx, slices.Concat(refused, broken))
 		switch {
 		case errors.Is(err, errNoEntry) && len(broken) > 0 && redials < maxRedials:

@@ -66,7 +66,7 @@ func (m Member) IsEntry() bool { return m.Stage == 0 }
 func (m Member) IsClient() bool { return m.Stage == NoStage }
 
 // ErrNoTuning is why most clients may not train.
-var ErrNoTuning = errors.New("tuning needs a grant from the publisher, since whoever trains can probe the model; ask for a line from `peernode invite --tune`, and pass it to --join")
+var ErrNoTuning = errors.New("tuning needs a grant from the publisher, since whoever trains can probe the model; ask for a line from `peernode invite --tune --operator NAME`, and pass it to --join")
 
 // Apply claims the ticket for a key. Only an open invite leaves the stage to the joiner.
 func (t *Ticket) Apply(subject peer.ID, openStage int) (Application, error) {

@@ -46,9 +46,12 @@ type Folder struct {
 	Role Role
 	// NotJoined and Damage are the folder's own errors, which say what to do.
 	NotJoined, Damage error
-	Model             string
-	Stage             int
-	Lease             time.Duration
+	// Mendable is the damage that the owner mends by itself, and Lapses what it has had to forget.
+	Mendable []error
+	Lapses   []string
+	Model    string
+	Stage    int
+	Lease    time.Duration
 }
 
 // A Contact is how another peer answered.

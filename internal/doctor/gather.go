@@ -22,8 +22,8 @@ import (
 	"github.com/gimbal/gimbal/internal/kernel"
 	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/publisher"
 	"github.com/gimbal/gimbal/internal/stage"
-	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -35,7 +35,7 @@ const (
 	portBytesPerCell = 6 * 4
 )
 
-// Gather takes no lock and changes nothing in the folder, so its peer may be running.
+// Gather keeps no lock and changes nothing in the folder, so its peer may be running.
 func Gather(ctx context.Context, path string) Facts {
 	tiers := kernel.Supported()
 	f := Facts{
@@ -52,9 +52,14 @@ func Gather(ctx context.Context, path string) Facts {
 		f.Folder.NotJoined = err
 	case err != nil:
 		f.Folder.Damage = err
+	case dir.IsRetired():
+		f.Folder.Role, f.Folder.NotJoined = NoRole, folder.ErrRetired
 	default:
+		f.Folder.Damage = checkLists(dir, self, &f.Folder)
 		if f.Folder.Role.holdsStage() {
-			f.Folder.Damage = readStage(ctx, dir, self, &f)
+			f.Folder.Damage = cmp.Or(readStage(ctx, dir, self, &f), f.Folder.Damage)
+		} else if f.Folder.Role == Publisher {
+			f.Folder.Damage = cmp.Or(publisher.Check(dir), f.Folder.Damage)
 		}
 		f.Peers, err = contactPeers(ctx, dir, self.ID)
 		f.Folder.Damage = cmp.Or(f.Folder.Damage, err)
@@ -88,19 +93,12 @@ func readMembership(dir folder.Dir, about *Folder) (self folder.Membership, err 
 // readStage returns what is damaged.
 func readStage(ctx context.Context, dir folder.Dir, self folder.Membership, f *Facts) error {
 	m := self.Manifest
-	shard, width := self.Held().Shard, int64(m.Config.Width)
+	width := int64(m.Config.Width)
 	f.Memory.Least, f.Memory.Unlimited = stage.Memory(m, self.Stage)
 	f.Disk.Ports = portBytesPerCell * width * width
 	var statusErr error
 	f.Status, statusErr = node.ReadStatus(ctx, string(dir))
-	err := transfer.Check(dir.Path(folder.Shard), shard)
-	if errors.Is(err, fs.ErrNotExist) {
-		err, f.Disk.Download = nil, shard.Bytes
-		if part, err := os.Stat(transfer.PartPath(dir.Path(folder.Shard))); err == nil {
-			f.Disk.Download -= min(part.Size(), shard.Bytes)
-		}
-	}
-	return cmp.Or(err, statusErr)
+	return cmp.Or(checkDownloads(dir, self, &f.Disk), statusErr)
 }
 
 // readDisk looks at the folder, or at the nearest one above it if it is yet to be made.
@@ -109,12 +107,14 @@ func readDisk(path string) (d Disk) {
 	for _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && path != filepath.Dir(path); _, err = os.Stat(path) {
 		path = filepath.Dir(path)
 	}
-	d.Free, d.Unknown = freeBytes(path)
+	d.Free, d.Unknown = folder.Dir(path).Free()
 	probe, err := os.CreateTemp(path, ".doctor-*")
 	if err == nil {
 		err = errors.Join(probe.Close(), os.Remove(probe.Name()))
 	}
-	d.Unwritable = err
+	if !folder.Dir(path).IsFull() { // That has a finding of its own.
+		d.Unwritable = err
+	}
 	return d
 }
 

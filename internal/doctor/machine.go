@@ -5,8 +5,8 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/kernel"
-	"github.com/gimbal/gimbal/internal/ledger/store"
 	"github.com/gimbal/gimbal/internal/printable"
 )
 
@@ -21,15 +21,17 @@ func size(bytes int64) string { return printable.Size(bytes) }
 func judgeDisk(f Facts) []Finding {
 	const makeRoom = "free some space, or stop the peer and move its whole folder to a larger disk"
 	d := f.Disk
-	switch need := d.Download + d.Ports + store.MinRoom; {
+	switch need := d.Download + d.Ports + folder.MinRoom; {
 	case d.Unwritable != nil:
 		return found(Problem, "run as the user who owns the folder, on a writable disk with room; or choose another --dir", "this user cannot write there: %v", d.Unwritable)
 	case d.Unknown != nil:
 		return found(Warning, "check it by hand", "the free space is unknown: %v", d.Unknown)
+	case d.Free < folder.MinRoom:
+		return found(Problem, makeRoom, "it is full: %s is free, and %s are needed", size(d.Free), size(need))
 	case d.Free < need && d.Download > 0:
 		return found(Problem, makeRoom, "%s is free, and the rest of the shard and its links need %s", size(d.Free), size(need))
 	case d.Free < need:
-		return found(Problem, makeRoom, "%s is free, and with less than %s links stop rotating or receipts go unsaved", size(d.Free), size(need))
+		return found(Problem, makeRoom, "%s is free, and with less than %s links stop rotating", size(d.Free), size(need))
 	case d.Free < need+spareDisk:
 		return found(Warning, makeRoom, "%s is free, which is little more than the %s needed", size(d.Free), size(need))
 	}

@@ -25,12 +25,22 @@ const (
 
 var errNoEntryKnown = errors.New("the folder has no address of one")
 
-func judgeFolder(f Facts) []Finding {
+func judgeFolder(f Facts) (findings []Finding) {
+	for _, damage := range f.Folder.Mendable {
+		findings = append(findings, explained(Warning, damage.Error(), "")...)
+	}
+	if !f.Status.Running { // A running peer warns of them itself.
+		for _, lapse := range f.Folder.Lapses {
+			findings = append(findings, explained(Warning, lapse, "")...)
+		}
+	}
 	switch d := f.Folder; {
 	case d.NotJoined != nil:
 		return explained(Warning, d.NotJoined.Error(), "")
 	case d.Damage != nil:
 		return explained(Problem, d.Damage.Error(), "run doctor as the user who owns the folder, and check the disk")
+	case len(findings) > 0:
+		return findings
 	case d.Role.holdsStage():
 		return found(OK, "", "%s holds stage %d of %s", d.Path, d.Stage, d.Model)
 	default:
@@ -43,9 +53,9 @@ func judgePeer(f Facts) (findings []Finding) {
 	case !f.Folder.Role.holdsStage():
 		return nil
 	case s.Failed:
-		return explained(Problem, s.Why, "mend that, and start it again with `peernode serve`")
+		return explained(Problem, s.Why, "mend that, and start it again with `peernode serve --dir "+f.Folder.Path+"`")
 	case !s.Running:
-		return found(Warning, "start it with `peernode serve`", "it is not running")
+		return found(Warning, "start it with `peernode serve --dir "+f.Folder.Path+"`", "it is not running")
 	case s.Serving:
 		findings = found(OK, "", "it is serving, with %s, at %.0f tokens a second", english.Plural(s.Sessions, "session", ""), s.Speed)
 	case s.Passing:
@@ -80,14 +90,14 @@ func judgeNetwork(f Facts) []Finding {
 			}
 		}
 	}
-	const findEntry = "check that the entry is running and that this machine may connect out; if it has moved, give its address with --peer"
+	const findEntry = "check that the entry is running and that this machine may connect out; if it has moved, give `serve` or `chat` its address with --peer"
 	role := f.Folder.Role
 	needsEntry := role == Client || role == Holder && len(f.Status.Entries) == 0
 	switch {
 	case role == NoRole:
 		return nil
 	case len(f.Peers) == 0 && needsEntry:
-		return found(Problem, "start it with --peer and an address from the entry's `peernode status`", "the folder has no address of another peer")
+		return found(Problem, "give `serve` or `chat` --peer and an address from the entry's `peernode status`", "the folder has no address of another peer")
 	case len(f.Peers) == 0:
 		return found(OK, "", "the folder knows no other peer yet")
 	case entries == 0 && needsEntry:
@@ -104,7 +114,7 @@ func judgeNetwork(f Facts) []Finding {
 // judgeReach is about being dialled, which only a running peer can find out.
 func judgeReach(f Facts) []Finding {
 	const forward = "forward its port (TCP and UDP) in the router and the firewall, and pass --announce HOST:PORT"
-	if !f.Status.Running {
+	if !f.Status.Running || f.Status.Reach == "" {
 		return nil
 	}
 	switch p2p.Reach(f.Status.Reach) {

@@ -66,10 +66,9 @@ func TestADownloadResumesAfterAKillAndMendsADamagedShard(t *testing.T) {
 	r.waitServing()
 
 	r.kill("s1")
-	r.tryServe("s1").fails("2 of its", "add .part")
-	must(t, os.Rename(r.path("s1", "shard.gguf"), r.path("s1", "shard.gguf.part")))
 	r.serve("s1")
 	r.waitServing()
+	wantWords(t, r.peers["s1"].stderr.String(), "mending", "2 of its")
 	if !bytes.Equal(r.read("s1", "shard.gguf"), shard) || !bytes.Equal(r.read("joiner", "shard.gguf"), shard) {
 		t.Error("a downloaded shard differs")
 	}
@@ -172,9 +171,10 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	}
 	r.found("--stages", "2")
 	invite := r.invite("--stage", "1")
-	r.tryServe("disk/joiner", "--join", invite).fails("no space left", "free some disk space", "will resume")
-	must(t, exec.Command("mount", "-o", "remount,size=16m", r.path("disk")).Run())
 	joiner := r.serve("disk/joiner", "--join", invite)
+	eventually(t, "it has joined", func() bool { return r.folder("disk/joiner").Has(folder.Grant) })
+	r.waitReport("disk/joiner", "waiting for room for shard.gguf")
+	must(t, exec.Command("mount", "-o", "remount,size=16m", r.path("disk")).Run())
 	r.waitServing()
 	r.kill("s1")
 

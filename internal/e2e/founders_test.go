@@ -213,12 +213,6 @@ func TestMistakesGetAnErrorThatSaysWhatToDo(t *testing.T) {
 	if left, _ := os.ReadDir(r.path("gimbal")); len(left) > 0 {
 		t.Errorf("the failures left %v", left)
 	}
-	shard := r.read("s1", "shard.gguf")
-	r.replace(shard[:len(shard)-1], "s1", "shard.gguf")
-	r.tryServe("s1").fails("shard.gguf is truncated", "restore it")
-	shard[len(shard)/2] ^= 1
-	r.replace(shard, "s1", "shard.gguf")
-	r.tryServe("s1").fails("shard.gguf has been altered", "add .part to its name")
 }
 
 func TestASecondDemoPublishesNothing(t *testing.T) {

@@ -84,6 +84,9 @@ func (e *Entry) admit(ctx context.Context, client peer.ID, tokens int) (leave fu
 	if e.links.View().Stale {
 		return nil, errStale
 	}
+	if err := e.disk.check(); err != nil {
+		return nil, err
+	}
 	if err := charge(ctx, func() error { return e.ledger.Admit(client, tokens) }); err != nil {
 		return nil, err
 	}
@@ -92,6 +95,9 @@ func (e *Entry) admit(ctx context.Context, client peer.ID, tokens int) (leave fu
 
 // Charge bills a client for tokens that are about to be computed.
 func (e *Entry) Charge(ctx context.Context, client peer.ID, tokens int) error {
+	if err := e.disk.known(); err != nil {
+		return err
+	}
 	return charge(ctx, func() error { return e.ledger.Earn(client, tokens, 0) })
 }
 

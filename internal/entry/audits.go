@@ -129,6 +129,9 @@ func (a *audits) compare(p probe) (audit.Finding, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	e := a.entry
+	if err := e.disk.check(); err != nil {
+		return audit.Finding{}, err
+	}
 	self, holders := e.usable(p.need, nil)
 	var decoy *decoy
 	finding, err := a.auditor.Audit(audit.Ring{

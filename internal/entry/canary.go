@@ -46,6 +46,9 @@ func (c *canaries) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	c.entry.holders.follow(ctx, 5*time.Millisecond, canaryRetry, func() {
+		if c.entry.disk.check() != nil {
+			return
+		}
 		for _, route := range c.due(c.entry.ring(need{}, nil)) {
 			running.Go(func() { c.try(ctx, route) })
 		}

@@ -92,6 +92,9 @@ func (e *Entry) openCircuit(ctx context.Context, route routing.Route, settings t
 // abandon turns the failure of a route into a refusal that has the tuner try again.
 func (e *Entry) abandon(err error) error {
 	if hop, ok := errors.AsType[*hopError](err); ok {
+		if err := e.disk.check(); err != nil {
+			return err
+		}
 		e.noteFailure(hop)
 		return wire.Refuse(wire.Unavailable, "the route failed %v", hop)
 	}

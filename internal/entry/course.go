@@ -91,6 +91,9 @@ func (c *course) persist(ctx context.Context, work func() error) error {
 		if !ok || ctx.Err() != nil {
 			return err
 		}
+		if err := c.entry.disk.check(); err != nil {
+			return err
+		}
 		if failures == maxFailures {
 			return wire.Refuse(wire.Unavailable, "%d routes failed in a row, the last %v; `peernode status` on the entry shows the holders", failures, err)
 		}

@@ -74,6 +74,7 @@ type Entry struct {
 	audits     *audits
 	isolation  *isolation
 	departures departures
+	disk       disk
 	failovers  atomic.Int64
 
 	// Both are read when first needed: by an audit, or by a grammar.
@@ -89,6 +90,7 @@ func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 		started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient),
 	}
 	e.departures.allowed = map[peer.ID]time.Time{}
+	e.disk.dir = c.Dir
 	e.prefixes.forget = e.forgetPrefix
 	e.codec = sync.OnceValues(c.Dir.Codec)
 	e.words = sync.OnceValue(func() *grammar.Vocabulary {
@@ -102,6 +104,7 @@ func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
 	e.canaries = &canaries{entry: e, trials: map[transform.LinkID]canaryTrial{}}
 	e.leases, e.audits = newLeases(c, e.holders), newAudits(e)
+	e.running.Go(func() { e.disk.watch(e.ctx, e.ledger) })
 	e.running.Go(func() { e.leases.run(e.ctx) })
 	e.running.Go(func() { e.audits.run(e.ctx) })
 	e.running.Go(func() { (&adviser{entry: e}).run(e.ctx) })

@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"errors"
 	"log/slog"
 	"maps"
 	"sync"
@@ -38,13 +39,35 @@ type isolation struct {
 	until isolated
 }
 
+// openIsolation takes a deleted list as the operator's word that every isolation is over. A damaged one gets its holders back
+// from the flags in the ledger, and audits find its links again.
 func openIsolation(c Config, changed func()) (*isolation, error) {
 	var saved isolated
 	err := c.Dir.ReadIfPresent(folder.Isolated, &saved)
+	damaged := errors.Is(err, folder.ErrDamaged)
+	if err != nil && !damaged {
+		return nil, err
+	}
 	i := &isolation{dir: c.Dir, ledger: c.Ledger, log: c.Log, changed: changed, until: isolated{map[string]time.Time{}, map[transform.LinkID]time.Time{}}}
 	maps.Copy(i.until.Holders, saved.Holders)
 	maps.Copy(i.until.Links, saved.Links)
-	return i, err
+	for _, row := range c.Ledger.Report().Contributions {
+		for _, flag := range row.Flags {
+			switch {
+			case flag.Entry != c.Self.ID || i.hasHolder(row.Peer):
+			case damaged:
+				i.until.Holders[row.Peer.String()] = time.Unix(int64(flag.Time), 0).Add(isolationTerm).UTC()
+			default:
+				c.Log.Warn("a holder is no longer isolated, since it is not in "+string(folder.Isolated), "peer", row.Peer)
+				i.flag(row.Peer, "")
+			}
+		}
+	}
+	if !damaged {
+		return i, nil
+	}
+	c.Log.Warn(string(folder.Isolated)+" was damaged; its holders stay isolated, and its links are used until audits find them again", "holders", len(i.until.Holders))
+	return i, c.Dir.Write(folder.Isolated, i.until)
 }
 
 func (i *isolation) hasHolder(id peer.ID) bool {

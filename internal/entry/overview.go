@@ -1,6 +1,8 @@
 package entry
 
 import (
+	"cmp"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/custody"
@@ -74,5 +76,5 @@ func (e *Entry) Ring() ([]HolderState, error) {
 		states = append(states, state)
 	}
 	_, err := ring.Fastest()
-	return states, e.canaries.annotate(err)
+	return states, cmp.Or(e.disk.check(), e.canaries.annotate(err))
 }

@@ -177,7 +177,11 @@ func (p *panel) vote(states [][]float32) (agreed []float32, err error) {
 		p.entry.audits.noteDisagreement()
 	}
 	if agreed == nil {
-		return nil, wire.Refuse(wire.Failed, "the routes disagree, so a holder is faulty or cheating, and the answer stops here; ask again with --routes 3 to outvote it")
+		remedy := "ask again with --routes 3 to outvote it"
+		if len(p.pairs) > 1 {
+			remedy = "ask again, and the entry will prefer other holders"
+		}
+		return nil, wire.Refuse(wire.Failed, "the routes disagree, so a holder is faulty or cheating, and the answer stops here; %s", remedy)
 	}
 	return agreed, nil
 }

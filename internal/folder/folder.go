@@ -4,7 +4,6 @@ package folder
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -43,6 +42,8 @@ const (
 	Pieces      Name = "pieces"
 	Runs        Name = "runs.json"
 	Tuning      Name = "tuning.json"
+	Settings    Name = "settings.json"
+	Ledger      Name = "ledger"
 	Book        Name = "book.json"
 	Status      Name = "status.json"
 )
@@ -86,22 +87,6 @@ func (d Dir) ReadIfPresent(name Name, value any) error {
 		return err
 	}
 	return nil
-}
-
-// Damaged is the error for a file that cannot be used, with what to do about it.
-func (d Dir) Damaged(name Name, cause error) error {
-	advice := "restore it from a backup, or delete it"
-	switch name {
-	case Manifest:
-		advice = "copy it from any other folder of this model, or run the command again with --join and your invite"
-	case Grant:
-		advice = "run the command again with --join and your invite, or a new one for the same stage"
-	case Peers, Neighbours, Revocations, Status, Text, Versions:
-		advice = "delete it, and it will be made again"
-	case identityFile, Book:
-		advice = "restore it from a backup, or start afresh in a new --dir"
-	}
-	return fmt.Errorf("%s is damaged (%w); %s", d.Path(name), cause, advice)
 }
 
 // Write replaces a JSON file.

@@ -28,6 +28,9 @@ func (d Dir) Create(ctx context.Context, patience time.Duration) (unlock func() 
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the folder %s (%w); choose another", d, err)
 	}
+	if !d.Has(identityFile) && (d.Has(Manifest) || d.Has(Grant)) { // A new key would fit nothing else in it.
+		return nil, d.Missing(identityFile)
+	}
 	if unlock, err = d.lock(ctx, patience); err != nil || d.Has(identityFile) {
 		return unlock, err
 	}
@@ -51,4 +54,12 @@ func (d Dir) lock(ctx context.Context, patience time.Duration) (func() error, er
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// InUse reports whether a process has the folder's lock. It shares the lock for a moment, which any Lock with patience outwaits.
+func (d Dir) InUse() bool {
+	lock := flock.New(d.Path(lockFile), flock.SetFlag(os.O_RDONLY))
+	defer func() { _ = lock.Close() }()
+	shared, err := lock.TryRLock()
+	return err == nil && !shared
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -26,7 +27,7 @@ type identity struct {
 func (d Dir) Key() (crypto.PrivKey, peer.ID, error) {
 	var stored identity
 	if err := d.Read(identityFile, &stored); errors.Is(err, fs.ErrNotExist) {
-		return nil, "", d.notJoined()
+		return nil, "", d.lacks(identityFile, Manifest, Grant)
 	} else if err != nil {
 		return nil, "", err
 	}
@@ -34,11 +35,23 @@ func (d Dir) Key() (crypto.PrivKey, peer.ID, error) {
 		return nil, "", fmt.Errorf("%s has format %d and this peernode reads format %d; upgrade peernode", d, stored.Version, version)
 	}
 	key, err := crypto.UnmarshalPrivateKey(stored.Key)
+	if err == nil {
+		err = checkHalves(key)
+	}
 	if err != nil {
 		return nil, "", d.Damaged(identityFile, err)
 	}
 	id, err := peer.IDFromPrivateKey(key)
 	return key, id, err
+}
+
+// checkHalves catches a changed byte, since a key is stored with its public half and still parses.
+func checkHalves(key crypto.PrivKey) error {
+	signature, err := key.Sign(nil)
+	if sound, _ := key.GetPublic().Verify(nil, signature); err == nil && !sound {
+		err = errors.New("the key's halves do not match")
+	}
+	return err
 }
 
 func (d Dir) newKey() error {
@@ -51,6 +64,14 @@ func (d Dir) newKey() error {
 		return err
 	}
 	return d.Write(identityFile, identity{Version: version, Key: encoded})
+}
+
+// lacks tells a lost file, by those that only come after it, from one that is yet to be written.
+func (d Dir) lacks(name Name, later ...Name) error {
+	if slices.ContainsFunc(later, d.Has) {
+		return d.Missing(name)
+	}
+	return d.notJoined()
 }
 
 func (d Dir) notJoined() error {
@@ -68,7 +89,7 @@ func (d Dir) notJoined() error {
 func (d Dir) Manifest() (*manifest.Manifest, error) {
 	var value signed.Value[manifest.Description]
 	if err := d.Read(Manifest, &value); errors.Is(err, fs.ErrNotExist) {
-		return nil, d.notJoined()
+		return nil, d.lacks(Manifest, Grant, Book)
 	} else if err != nil {
 		return nil, err
 	}
@@ -112,8 +133,11 @@ func (d Dir) Membership() (Membership, error) {
 	if self.Manifest, err = d.Manifest(); err != nil {
 		return self, err
 	}
+	if id == self.Manifest.Publisher {
+		return self, d.Missing(Book)
+	}
 	if err := d.Read(Grant, &self.Grant); errors.Is(err, fs.ErrNotExist) {
-		return self, d.notJoined()
+		return self, d.lacks(Grant, Shard, Ledger)
 	} else if err != nil {
 		return self, err
 	}

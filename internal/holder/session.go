@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/ledger"
 	"github.com/gimbal/gimbal/internal/links"
 	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/stage"
@@ -129,7 +130,7 @@ func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Pa
 
 // mayOpen says why the holder takes no session from an entry now. After nil, the parts that Serve set may be read without the lock.
 func (h *Holder) mayOpen(entry peer.ID) error {
-	if err := errors.Join(h.mayServe(entry), h.Ledger.Admit(entry, 1)); err != nil {
+	if err := errors.Join(h.mayServe(entry), h.explainUnpaid(h.Ledger.Admit(entry, 1))); err != nil {
 		return err
 	}
 	h.mu.Lock()
@@ -145,7 +146,15 @@ func (h *Holder) earn(entry peer.ID, tokens int) error {
 	if err := h.mayServe(entry); err != nil {
 		return err
 	}
-	return h.Ledger.Earn(entry, tokens, h.Self.Held().Layers.Len())
+	return h.explainUnpaid(h.Ledger.Earn(entry, tokens, h.Self.Held().Layers.Len()))
+}
+
+// explainUnpaid keeps a holder that cannot save receipts from saying that it was sent none.
+func (h *Holder) explainUnpaid(err error) error {
+	if errors.Is(err, ledger.ErrUnpaid) && h.Dir.IsFull() {
+		return wire.Refuse(wire.Unavailable, "the holder's disk is full, so it cannot take payment until its operator frees some space")
+	}
+	return err
 }
 
 func (h *Holder) mayServe(entry peer.ID) error {

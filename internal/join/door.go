@@ -2,13 +2,8 @@ package join
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"log/slog"
-	"os"
-	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -41,8 +36,7 @@ func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *
 	}
 	admission := custody.NewAdmission(self.Manifest, self.Key, saved)
 	save := func(binding custody.Binding) error {
-		name := sha256.Sum256([]byte(binding.Invite + binding.Subject))
-		if err := dir.Write(bindingFile(hex.EncodeToString(name[:16])+".json"), binding); err != nil {
+		if err := saveBinding(dir, binding); err != nil {
 			log.Error("cannot admit a peer", "error", err)
 			return errors.New("the entry cannot write to its disk; the invite is not used up, so try again later")
 		}
@@ -64,30 +58,4 @@ func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *
 		return grant, nil
 	})
 	return nil
-}
-
-func bindingFile(name string) folder.Name {
-	return folder.Name(filepath.Join(string(folder.Bindings), name))
-}
-
-func loadBindings(dir folder.Dir) ([]custody.Binding, error) {
-	if err := os.MkdirAll(dir.Path(folder.Bindings), 0o700); err != nil {
-		return nil, err
-	}
-	files, err := os.ReadDir(dir.Path(folder.Bindings))
-	if err != nil {
-		return nil, err
-	}
-	var bindings []custody.Binding
-	for _, file := range files {
-		if !strings.HasSuffix(file.Name(), ".json") {
-			continue
-		}
-		var binding custody.Binding
-		if err := dir.Read(bindingFile(file.Name()), &binding); err != nil {
-			return nil, err
-		}
-		bindings = append(bindings, binding)
-	}
-	return bindings, nil
 }

@@ -66,6 +66,9 @@ func enter(ctx context.Context, dir folder.Dir, ticket *custody.Ticket, request 
 	if book, err = p2p.OpenBook(dir); err != nil {
 		return self, nil, err
 	}
+	if _, err := dir.Manifest(); err != nil && dir.Has(folder.Grant) {
+		_ = refetchManifest(ctx, dir, book, request.Peers) // Membership says what to do if it fails.
+	}
 	self, err = dir.Membership()
 	if err == nil {
 		if err := checkRole(dir, self, ticket, request); err != nil {
@@ -107,8 +110,8 @@ func checkRole(dir folder.Dir, self folder.Membership, ticket *custody.Ticket, r
 	case ticket == nil || self.IsClient() || !ticket.Invite.Model.Equals(self.Manifest.CID):
 		return nil
 	case !slices.Contains(offered(self.Manifest, ticket.Invite), self.Stage):
-		return fmt.Errorf("%s holds stage %d and keeps it for good, but this invite is for another; join with a new --dir", dir, self.Stage)
-	case ticket.Invite.Entry == self.ID:
+		return errOtherStage(dir, self.Stage)
+	case ticket.Invite.Entry == self.ID && ticket.Invite.ID != self.Invite:
 		return fmt.Errorf("%s is the entry that redeems this invite; keep it running without --join, and join with a new --dir", dir)
 	}
 	return nil

@@ -38,11 +38,14 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 	if err != nil {
 		return err
 	}
-	if held, err := dir.Manifest(); err == nil && !held.CID.Equals(ticket.Invite.Model) {
-		return fmt.Errorf("%s belongs to another model (%s); join with a new --dir", dir, held.Name)
+	m, err := dir.Manifest()
+	if err == nil && !m.CID.Equals(ticket.Invite.Model) {
+		return fmt.Errorf("%s belongs to another model (%s); join with a new --dir", dir, m.Name)
 	}
 	entry := ticket.Invite.Entry
-	book.Give(p2p.Contact{ID: entry, Addrs: ticket.Addrs})
+	if entry != id {
+		book.Give(p2p.Contact{ID: entry, Addrs: ticket.Addrs})
+	}
 	if err := notePeers(book, request.Peers, entry, ticket); err != nil {
 		return err
 	}
@@ -51,9 +54,10 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 		return err
 	}
 	defer func() { err = errors.Join(err, h.Close()) }()
-	m, err := fetchManifest(ctx, h, ticket)
-	if err != nil {
-		return err
+	if m == nil || entry != id {
+		if m, err = fetchManifest(ctx, h, ticket); err != nil {
+			return err
+		}
 	}
 	dht, err := directory.Open(ctx, h, m, func(custody.Member) bool { return false })
 	if err != nil {
@@ -69,9 +73,12 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 		return err
 	}
 	var grant custody.Grant
-	if ticket.Invite.Role == custody.AttestedHolder {
+	switch {
+	case ticket.Invite.Role == custody.AttestedHolder:
 		grant, err = application.BindOwn(m, key)
-	} else {
+	case entry == id:
+		grant, err = bindHere(dir, m, key, id, application)
+	default:
 		grant, err = bindAt(ctx, h, entry, application)
 	}
 	if err != nil {
@@ -114,13 +121,17 @@ func fetchManifest(ctx context.Context, h *p2p.Host, ticket *custody.Ticket) (*m
 		}
 		source = others[at]
 	}
-	value, err := manifestCall.Do(ctx, h, source, manifestRequest{Model: ticket.Invite.Model})
+	return askManifest(ctx, h, source, ticket.Invite.Model, ticket.Publisher())
+}
+
+func askManifest(ctx context.Context, h *p2p.Host, source peer.ID, model cid.Cid, publisher peer.ID) (*manifest.Manifest, error) {
+	value, err := manifestCall.Do(ctx, h, source, manifestRequest{Model: model})
 	if err != nil {
 		return nil, fmt.Errorf("fetching the model's manifest: %w", err)
 	}
 	m, err := manifest.Verify(value)
-	if err == nil && (!m.CID.Equals(ticket.Invite.Model) || m.Publisher != ticket.Publisher()) {
-		err = errors.New("the invite was not written by this model's publisher; ask the publisher for a new one")
+	if err == nil && (!m.CID.Equals(model) || m.Publisher != publisher) {
+		return nil, errors.New("the invite was not written by this model's publisher; ask the publisher for a new one")
 	}
 	return m, err
 }

@@ -25,12 +25,14 @@ func offered(m *manifest.Manifest, invite custody.Invite) []int {
 
 // chooseStage checks that the stage fits before the invite is used up.
 func chooseStage(ctx context.Context, dir folder.Dir, dht *directory.Directory, m *manifest.Manifest, invite custody.Invite, request Request) (int, error) {
-	if invite.Role == custody.Client {
-		return custody.NoStage, nil
-	}
 	stages := offered(m, invite)
-	if held, err := dir.Membership(); err == nil {
-		stages = []int{held.Stage}
+	switch held, holds := heldStage(dir, m); {
+	case holds && !slices.Contains(stages, held):
+		return 0, errOtherStage(dir, held)
+	case holds:
+		stages = []int{held}
+	case invite.Role == custody.Client:
+		return custody.NoStage, nil
 	}
 	var fitting []int
 	tooBig := errors.New("the invite names no stage of this model; upgrade peernode, or ask the publisher for a new one")

@@ -7,6 +7,7 @@ import (
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -101,7 +102,10 @@ func Start(ctx context.Context, c Config) (*Links, error) {
 		return nil, err
 	}
 	l.path = newDataPath(l.width, format, c.Pool)
-	if err := c.Dir.ReadIfPresent(folder.Neighbours, &l.invites.byNeighbour); err != nil {
+	if err := c.Dir.ReadIfPresent(folder.Neighbours, &l.invites.byNeighbour); errors.Is(err, folder.ErrDamaged) {
+		c.Log.Warn("the neighbours' invites are learnt again as they connect, and a revoked one is refused then", "cause", err)
+		l.invites.failed = time.Now()
+	} else if err != nil {
 		return nil, err
 	}
 	for _, damage := range contents.Damaged {

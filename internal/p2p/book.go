@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"errors"
 	"slices"
 	"sync"
 
@@ -36,10 +37,14 @@ type Book struct {
 	inUse   func(peer.ID) bool
 }
 
-// OpenBook reads the folder's book, which may not exist yet.
+// OpenBook reads the folder's book, which may not exist yet. A damaged one starts empty, and is replaced when it is saved.
 func OpenBook(dir folder.Dir) (*Book, error) {
 	b := &Book{dir: dir, inUse: func(peer.ID) bool { return false }}
-	return b, dir.ReadIfPresent(folder.Peers, &b.file)
+	err := dir.ReadIfPresent(folder.Peers, &b.file)
+	if errors.Is(err, folder.ErrDamaged) {
+		b.file, b.changed, err = bookFile{}, true, nil
+	}
+	return b, err
 }
 
 // Save writes the book if it has changed.

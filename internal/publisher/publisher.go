@@ -69,6 +69,8 @@ func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err e
 	}
 	if _, err := os.Stat(p.dir.Path(folder.Book)); errors.Is(err, fs.ErrPermission) {
 		return nil, err
+	} else if err != nil && p.dir.Has(folder.Text) && !p.dir.Has(folder.Grant) {
+		return nil, p.dir.Missing(folder.Book)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s is not a publisher's folder; give --dir the OUT/publisher that `peernode publish` wrote", path)
 	}

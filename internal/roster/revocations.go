@@ -2,6 +2,7 @@ package roster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -65,8 +66,14 @@ func (r *Roster) Sync(ctx context.Context, id peer.ID) error {
 	if ours := r.list(); !bytes.Equal(ours.Digest, theirs.Digest) {
 		_, err = syncCall.Do(ctx, r.host, id, ours)
 	}
+	if member, ok := r.Member(id); ok && member.IsEntry() {
+		r.noteComplete()
+	}
 	return err
 }
+
+// noteComplete ends the warning for a damaged list, once an entry or the publisher has given its own.
+func (r *Roster) noteComplete() { _ = r.dir.DropAside(folder.Revocations) }
 
 // Deliver is how the publisher hands revocations to a holder. After nil, the holder has saved them.
 func Deliver(ctx context.Context, h host.Host, to peer.ID, revocations []signed.Value[custody.Revocation]) error {
@@ -82,9 +89,12 @@ func (r *Roster) mayShareRevocations(_ context.Context, from peer.ID) error {
 	return err
 }
 
-func (r *Roster) answerSync(_ context.Context, _ peer.ID, request syncMessage) (syncMessage, error) {
+func (r *Roster) answerSync(_ context.Context, from peer.ID, request syncMessage) (syncMessage, error) {
 	if err := r.Accept(request.Revocations); err != nil {
 		return syncMessage{}, err
+	}
+	if from == r.self.Manifest.Publisher {
+		r.noteComplete()
 	}
 	reply := r.list()
 	if bytes.Equal(reply.Digest, request.Digest) {
@@ -122,16 +132,24 @@ func (r *Roster) merge(list revocationList) error {
 	return nil
 }
 
+// loadRevocations keeps what is sound in a damaged list, and sets the file aside. Other peers tell it the rest.
 func (r *Roster) loadRevocations() error {
 	var list revocationList
-	if err := r.dir.ReadIfPresent(folder.Revocations, &list); err != nil {
+	err := r.dir.ReadIfPresent(folder.Revocations, &list)
+	if err != nil && !errors.Is(err, folder.ErrDamaged) {
 		return err
 	}
-	r.saved = len(list)
-	if err := r.merge(list); err != nil {
-		return r.dir.Damaged(folder.Revocations, err)
+	for i := range list {
+		err = cmp.Or(err, r.merge(list[i:i+1]))
 	}
-	return nil
+	if err == nil {
+		r.saved = len(list)
+		return nil
+	}
+	if err := r.dir.SetAside(folder.Revocations); err != nil {
+		return err
+	}
+	return r.Accept(nil)
 }
 
 // WithRevocations calls f with the list, which it must not keep.

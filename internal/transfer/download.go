@@ -86,7 +86,7 @@ func (d *Download) fill(ctx context.Context, part *os.File, sponsors []peer.ID) 
 		}
 		refusals, err := d.round(ctx, part, sponsors)
 		if err != nil {
-			return fmt.Errorf("%w; free some disk space and start again, and the download will resume", err)
+			return err
 		}
 		var sound []peer.ID
 		for i, sponsor := range sponsors {

@@ -41,6 +41,15 @@ type File struct {
 	Sealed bool
 }
 
+// Files lists what a holder must have whole before it serves.
+func Files(self folder.Membership) []File {
+	files := []File{{Name: folder.Shard, Content: self.Held().Shard}}
+	if self.IsEntry() {
+		files = append(files, File{Name: folder.Text, Content: self.Manifest.Text})
+	}
+	return files
+}
+
 // Serve gives a holder's shard, and the pieces that find knows, to the leased holders of its stage. It gives an entry's tokenizer to any member.
 func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, find func(cid.Cid) (File, bool)) {
 	chunkCall.Serve(h, nil, func(ctx context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
@@ -111,7 +120,7 @@ func readChunk(path string, content manifest.Content, chunk int) ([]byte, error)
 	return data, errors.Join(err, file.Close())
 }
 
-// Check returns an error if the file at path is not the content.
+// Check returns an error if the file at path is not the content. It is folder.ErrDamaged if the file is there and can be read.
 func Check(path string, content manifest.Content) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -122,13 +131,13 @@ func Check(path string, content manifest.Content) error {
 	if err != nil {
 		return err
 	}
-	fault := fmt.Sprintf("is truncated or has grown: it has %d bytes and should have %d", info.Size(), content.Bytes)
+	fault := fmt.Sprintf("it is truncated or has grown: it has %d bytes and should have %d", info.Size(), content.Bytes)
 	if info.Size() == content.Bytes {
 		missing, err := content.Missing(file)
 		if err != nil || len(missing) == 0 {
 			return err
 		}
-		fault = fmt.Sprintf("has been altered: %d of its %d chunks do not match the manifest", len(missing), content.Chunks())
+		fault = fmt.Sprintf("it has been altered: %d of its %d chunks do not match the manifest", len(missing), content.Chunks())
 	}
-	return fmt.Errorf("%s %s; restore it from a copy, or add %s to its name and start again, to mend it from another holder of the stage", path, fault, partSuffix)
+	return fmt.Errorf("%s %w (%s)", path, folder.ErrDamaged, fault)
 }
