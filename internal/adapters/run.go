@@ -63,10 +63,11 @@ func (s *Shelf) reserve(place training.Place, settings training.Settings) (*stag
 		}
 	}
 	slot, err := s.stage.Reserve(tokens, "", nil)
-	if err == nil {
-		s.runs++
+	if err != nil {
+		return nil, control.ReserveRefusal(err)
 	}
-	return slot, err
+	s.runs++
+	return slot, nil
 }
 
 // Obey carries out an order. A lesson's rows cross ends.

@@ -58,7 +58,7 @@ func (e *Entry) openLap(ctx context.Context, route routing.Route, version cid.Ci
 		}
 	}()
 	if l.slot, err = e.stage.Reserve(tokens, earlier.session.CacheKey(e.self.ID), adapter); err != nil {
-		return nil, err
+		return nil, control.ReserveRefusal(err)
 	}
 	l.cached = min(len(earlier.tokens), l.slot.Len())
 	in, out := l.ends()

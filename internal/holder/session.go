@@ -115,7 +115,7 @@ func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Pa
 	}
 	slot, err := h.stage.Reserve(open.Tokens, open.Resume.CacheKey(entry), adapter)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, control.ReserveRefusal(err)
 	}
 	if usual, _ := h.stage.TokenTime(); open.Convoy {
 		slot.Convoy(usual)

@@ -1,16 +1,19 @@
 package stage
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // KeepFor is how long the cache of a finished session waits to be resumed.
 const KeepFor = 10 * time.Minute
+
+// ErrFull reports that a stage has no room for another session until one ends.
+var ErrFull = errors.New("full")
 
 // A Slot is one session's cache. One goroutine uses it, and ends it with one call of Release or Keep.
 type Slot struct {
@@ -35,15 +38,16 @@ type kept struct {
 
 // Reserve sets aside room for a session of so many tokens, so that it cannot run out in mid-answer.
 // If a cache is still kept under the key resume, and was made with the same adapter or none, the slot begins with it.
+// Any error but ErrFull means that the session can never fit.
 func (s *Stage) Reserve(tokens int, resume string, adapter *engine.Adapter) (*Slot, error) {
 	slot, need := &Slot{stage: s, adapter: adapter, tokens: tokens}, engine.WholePages(tokens)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case need > s.room:
-		return nil, wire.Refuse(wire.Invalid, "a holder of stage %d has memory for %d tokens, and the prompt and answer need %d; shorten one, or raise its --memory", s.number, s.room, tokens)
+		return nil, fmt.Errorf("a holder of stage %d has memory for %d tokens, and the prompt and answer need %d; shorten one, or raise its --memory", s.number, s.room, tokens)
 	case s.sessions == MaxSessions || s.reserved+need > s.room:
-		return nil, wire.RefuseBusy(time.Second, "stage %d is full", s.number)
+		return nil, fmt.Errorf("stage %d is %w", s.number, ErrFull)
 	}
 	s.sessions++
 	s.reserved += need

@@ -11,7 +11,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/wire"
 )
 
 // summer is an engine of width 1, whose output at a position is the sum of the inputs so far.
@@ -184,7 +183,7 @@ func TestKeptCachesAreResumedOnceAndGiveWayOldestFirst(t *testing.T) {
 	if b.Len() != 10 || e.live.Load() != 2 {
 		t.Fatalf("resumed %d tokens, with %d caches alive", b.Len(), e.live.Load())
 	}
-	if _, err := s.Reserve(2*engine.PageTokens, "c", nil); wire.CodeOf(err) != wire.Busy {
+	if _, err := s.Reserve(2*engine.PageTokens, "c", nil); !errors.Is(err, ErrFull) {
 		t.Errorf("got %v", err)
 	}
 	b.Release()
