@@ -65,7 +65,7 @@ func (c *Config) findGPU(ctx context.Context) (llamacpp.Device, error) {
 // openStage also says what the stage computes on.
 func (n *Node) openStage(pool *engine.Pool) (_ *stage.Stage, device string, err error) {
 	m, number := n.self.Manifest, n.self.Stage
-	room, err := stage.CacheTokens(m, number, n.config.Memory)
+	room, err := stage.CacheTokens(m.ShardSpec(number), n.config.Memory)
 	if err != nil {
 		return nil, "", err
 	}

@@ -98,7 +98,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
 		Invite: config.Invite, Peers: config.Peers, Threads: config.Threads,
 		Fits: func(m *manifest.Manifest, number int) error {
-			_, err := stage.CacheTokens(m, number, config.Memory)
+			_, err := stage.CacheTokens(m.ShardSpec(number), config.Memory)
 			return err
 		},
 	})

@@ -20,7 +20,7 @@ const (
 
 // prepare waits for room on the disk, mends what it can of the folder, and returns the files that are yet to be downloaded.
 func (n *Node) prepare(ctx context.Context, book *p2p.Book) (missing []transfer.File, err error) {
-	if _, err := stage.CacheTokens(n.self.Manifest, n.self.Stage, n.config.Memory); err != nil {
+	if _, err := stage.CacheTokens(n.self.Manifest.ShardSpec(n.self.Stage), n.config.Memory); err != nil {
 		return nil, err
 	}
 	last, _ := loadStatus(n.dir) // It may have none.

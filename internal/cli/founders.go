@@ -66,7 +66,7 @@ func peerConfigs(config node.Config) ([]node.Config, error) {
 		if len(configs) > 0 { // Only the first can have the given ports.
 			c.Listen, c.Announce = p2p.OnAnyPort(listen), nil
 		}
-		c.Memory, _ = stage.Memory(self.Manifest, self.Stage)
+		c.Memory, _ = stage.Memory(self.Manifest.ShardSpec(self.Stage))
 		configs, least = append(configs, c), least+c.Memory
 	}
 	switch {

@@ -94,7 +94,7 @@ func readMembership(dir folder.Dir, about *Folder) (self folder.Membership, err 
 func readStage(ctx context.Context, dir folder.Dir, self folder.Membership, f *Facts) error {
 	m := self.Manifest
 	width := int64(m.Config.Width)
-	f.Memory.Least, f.Memory.Unlimited = stage.Memory(m, self.Stage)
+	f.Memory.Least, f.Memory.Unlimited = stage.Memory(m.ShardSpec(self.Stage))
 	f.Disk.Ports = portBytesPerCell * width * width
 	var statusErr error
 	f.Status, statusErr = node.ReadStatus(ctx, string(dir))

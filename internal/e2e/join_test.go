@@ -221,6 +221,6 @@ func TestAStaleCopyIsRefusedAndItsOriginalUndisturbed(t *testing.T) {
 }
 
 func fits(m *manifest.Manifest, number, memory int) bool {
-	_, err := stage.CacheTokens(m, number, int64(max(memory, 1)))
+	_, err := stage.CacheTokens(m.ShardSpec(number), int64(max(memory, 1)))
 	return err == nil
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/printable"
 )
 
@@ -18,27 +18,27 @@ const (
 )
 
 // Memory is what a stage takes, in bytes: the least that it can run in, and the most that it uses when it is given no limit.
-func Memory(m *manifest.Manifest, number int) (least, unlimited int64) {
-	fixed, _, leastCache := memoryCosts(m, number)
+func Memory(shard model.ShardSpec) (least, unlimited int64) {
+	fixed, _, leastCache := memoryCosts(shard)
 	return fixed + leastCache, fixed + max(defaultCacheBytes, leastCache)
 }
 
-func memoryCosts(m *manifest.Manifest, number int) (fixed, perToken, leastCache int64) {
-	width := int64(m.Config.Width)
-	fixed = m.Stages[number].Shard.Bytes + portBytesPerCell*width*width + overheadBytes
-	perToken = engine.CacheBytesPerToken(m.Config, m.Stages[number].Layers, m.Quant)
-	return fixed, perToken, int64(min(minCacheTokens, m.Config.Context)+engine.PageTokens) * perToken
+func memoryCosts(shard model.ShardSpec) (fixed, perToken, leastCache int64) {
+	width := int64(shard.Config.Width)
+	fixed = shard.Bytes + portBytesPerCell*width*width + overheadBytes
+	perToken = engine.CacheBytesPerToken(shard.Config, shard.Layers, shard.Quant)
+	return fixed, perToken, int64(min(minCacheTokens, shard.Config.Context)+engine.PageTokens) * perToken
 }
 
 // CacheTokens is how many tokens a stage's caches may hold under a memory limit, 0 being none. It fails if the stage does not fit.
-func CacheTokens(m *manifest.Manifest, number int, memory int64) (int, error) {
-	fixed, perToken, least := memoryCosts(m, number)
+func CacheTokens(shard model.ShardSpec, memory int64) (int, error) {
+	fixed, perToken, least := memoryCosts(shard)
 	if memory == 0 {
 		return int(max(defaultCacheBytes, least) / perToken), nil
 	}
 	if memory < fixed+least {
 		return 0, fmt.Errorf("stage %d needs about %s of memory, and --memory allows %s; raise it, or ask for another stage",
-			number, printable.Size(fixed+least), printable.Size(memory))
+			shard.Stage, printable.Size(fixed+least), printable.Size(memory))
 	}
 	return int((memory - fixed) / perToken), nil
 }
