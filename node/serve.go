@@ -67,7 +67,7 @@ func (n *Node) capacity() (routing.Capacity, bool) {
 	n.mu.Lock()
 	parts, draining := n.serving, n.draining
 	n.mu.Unlock()
-	if parts.stage == nil || draining || parts.links.View().Stale {
+	if parts.stage == nil || draining || parts.links.View().Stale || parts.links.View().Unsure {
 		return routing.Capacity{}, false
 	}
 	free := parts.stage.Capacity()

@@ -38,6 +38,9 @@ func TestACopyOfARunningFolderExitsAndItsOriginalServesOn(t *testing.T) {
 			t.Errorf("a copy of %s cost %d failovers", name, got.Failovers)
 		}
 	}
+	// A copy from before a joiner had any link has only the entry to tell it.
+	must(t, errors.Join(os.RemoveAll(r.path("joiner-copy", "links")), os.Remove(r.path("joiner-copy", "status.json"))))
+	r.tryServe("joiner-copy").fails("copy")
 	for name, p := range r.peers {
 		if log := p.stderr.String(); strings.Contains(log, "lost contact") || strings.Contains(log, "a holder left") || !r.status(name).Serving {
 			t.Errorf("%s was disturbed", name)

@@ -55,7 +55,7 @@ func (h *Holder) tendUplinks() {
 }
 
 func (h *Holder) keepUplink(ctx context.Context, entry peer.ID, u *uplink) {
-	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: 15 * time.Second}
+	retry, started := backoff.Backoff{Min: 100 * time.Millisecond, Max: 15 * time.Second}, time.Now()
 	for ok := true; ok; ok = backoff.Sleep(ctx, retry.Next(), u.wake) {
 		channel, err := h.openUplink(ctx, entry)
 		if err == nil {
@@ -71,16 +71,24 @@ func (h *Holder) keepUplink(ctx context.Context, entry peer.ID, u *uplink) {
 		if news && ctx.Err() == nil && wire.CodeOf(err) == wire.Denied {
 			h.Log.Error("an entry refuses this peer", "entry", p2p.Short(entry), "error", err)
 		}
-		if wire.CodeOf(err) == wire.Displaced && h.restsOnEntries() {
+		if h.isFinal(wire.CodeOf(err), time.Since(started)) {
 			h.Displaced(wire.AsRefusal(err))
 		}
 	}
 }
 
-// restsOnEntries reports whether an entry's word that this folder is a copy is final. Links would settle that otherwise.
-func (h *Holder) restsOnEntries() bool {
-	files, _ := os.ReadDir(h.Dir.Path(folder.Links)) // It is not there before the shard is.
-	return len(files) == 0 && !h.Members.Leased(h.Self.ID)
+// isFinal reports whether an entry's refusal says that this folder is a copy, and no neighbour can say otherwise.
+func (h *Holder) isFinal(refusal wire.Code, tried time.Duration) bool {
+	const neighbourWait = 10 * time.Second
+	if refusal != wire.Displaced && refusal != wire.Outdated || h.Members.Leased(h.Self.ID) {
+		return false
+	}
+	if files, _ := os.ReadDir(h.Dir.Path(folder.Links)); len(files) == 0 { // It is not there before the shard is.
+		return true
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return refusal == wire.Displaced && tried > neighbourWait && h.links != nil && len(h.links.View().Seats) == 0
 }
 
 func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, error) {

@@ -52,7 +52,10 @@ type View struct {
 	// Displaced says why this peer must stop for another copy of its folder, and Cleared that no other is in use.
 	Displaced error
 	Cleared   bool
-	Seats     []mesh.Seat
+	// Unsure says that it may yet turn out to be a copy.
+	Unsure bool
+	// Seats names the neighbours' runs.
+	Seats []mesh.Seat
 
 	live map[transform.LinkID]*wire.Channel
 }
@@ -195,7 +198,7 @@ func (l *Links) loop() {
 
 func (l *Links) publish() {
 	view := View{Links: l.mesh.Links(), Warnings: slices.Concat(l.mesh.Warnings(), l.damaged), Stale: l.mesh.Stale()}
-	view.Displaced, view.Cleared, view.Seats = l.mesh.Displaced(), l.mesh.Cleared(), l.mesh.Seats()
+	view.Displaced, view.Cleared, view.Unsure, view.Seats = l.mesh.Displaced(), l.mesh.Cleared(), l.mesh.Unsure(), l.mesh.Seats()
 	view.live = map[transform.LinkID]*wire.Channel{}
 	for _, info := range view.Links {
 		if channel := l.channels[info.Conn]; info.State == mesh.Live && channel != nil {

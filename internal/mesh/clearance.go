@@ -85,6 +85,13 @@ func (m *Mesh) onReady(c *conn, msg Message) {
 	}
 }
 
+// Unsure reports whether this folder may be about to hear that it is a copy. It should not advertise meanwhile.
+// A folder that has never rotated a link is never unsure, since founders find each other by advertising.
+func (m *Mesh) Unsure() bool {
+	used := slices.ContainsFunc(m.links, func(l *link) bool { return l.inherited && !l.erased && l.rotations > 0 })
+	return m.displaced != nil || !m.doubted.IsZero() || used && !m.Cleared() && m.now().Sub(m.started) < hearingTime
+}
+
 // Cleared reports whether this run may rotate some link, which shows that no other copy of the folder is in use.
 func (m *Mesh) Cleared() bool {
 	return slices.ContainsFunc(m.links, func(l *link) bool { return l.cleared })

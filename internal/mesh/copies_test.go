@@ -18,6 +18,9 @@ func TestANeighbourCannotForgeOrReplayARivalsClaim(t *testing.T) {
 	s.run(time.Second)
 	clone := s.backUp(original)
 	clone.start()
+	if !clone.Unsure() || original.Unsure() {
+		t.Error("the copy would advertise, or the original would not")
+	}
 	s.run(time.Second)
 	i := slices.IndexFunc(clone.received, func(m mesh.Message) bool { return m.Kind == mesh.KindRival })
 	if i < 0 || !errors.Is(clone.Displaced(), mesh.ErrRival) || original.Displaced() != nil || original.count(mesh.EventRival) != 1 {

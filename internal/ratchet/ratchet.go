@@ -104,7 +104,7 @@ func markOf(holder custody.Member) folder.Name {
 }
 
 // ErrOutdated is the refusal for a holder whose token is not the last, and for which its links do not vouch.
-var ErrOutdated = wire.Refuse(wire.Displaced, "this folder is a stale copy (a backup or a clone), or has lost its token; run the newest copy. "+
+var ErrOutdated = wire.Refuse(wire.Outdated, "this folder is a stale copy (a backup or a clone), or has lost its token; run the newest copy. "+
 	"That is let in once it has a live link on each side. Without those, join with a new invite and a new --dir")
 
 // Matches reports whether a holder has the last token saved for it, or is new here.

@@ -22,6 +22,7 @@ const (
 	Busy        Code = "busy"        // Try again later.
 	Unavailable Code = "unavailable" // This peer cannot do it now; another may.
 	Displaced   Code = "displaced"   // Another copy of the sender's folder has its place.
+	Outdated    Code = "outdated"    // The sender's folder lacks its last token.
 	Failed      Code = "failed"
 )
 
