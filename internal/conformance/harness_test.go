@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/audit"
-	"github.com/gimbal/gimbal/internal/audit"
 	"github.com/gimbal/gimbal/internal/engine"
 	"github.com/gimbal/gimbal/internal/haar"
 	"github.com/gimbal/gimbal/internal/llamacpp"
