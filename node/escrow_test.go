@@ -17,6 +17,7 @@ import (
 	"github.com/gimbal/gimbal/internal/signed"
 	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/internal/training"
+	"github.com/gimbal/gimbal/internal/transfer"
 	"github.com/gimbal/gimbal/internal/tuner"
 	"github.com/gimbal/gimbal/internal/tuning"
 	"github.com/gimbal/gimbal/internal/versions"
@@ -78,6 +79,36 @@ func TestSealedCopiesAreKeptBeforeARunEndsAndGoWithTheirVersion(t *testing.T) {
 		return !slices.ContainsFunc(r.Peers(), func(p *swarm.Peer) bool {
 			files, _ := os.ReadDir(folder.Dir(r.Dir(p.Name)).Path(folder.Sealed))
 			return len(files) > 0
+		})
+	})
+}
+
+func TestDamagedFilesOfVersionsAreMadeAgain(t *testing.T) {
+	r := startRing(t, 1, withRecovery)
+	result, _ := tune(t, r.client, newJob(t, r.client, "pirate", 1), nil)
+	r.waitPieces(result.Version)
+	r.restart("stage-0", func(dir folder.Dir) (err error) {
+		for _, name := range []folder.Name{folder.Versions, folder.RecoveryKey, folder.Runs, folder.Copies} {
+			err = errors.Join(err, os.WriteFile(dir.Path(name), []byte("[{"), 0o600))
+		}
+		return err
+	})
+	r.waitPieces(result.Version)
+	r.eventually("the entry has every stage's copy", func() bool { return slices.Equal(r.sealed("stage-0"), []int{0, 1, 2}) })
+
+	var files []string
+	r.restart("stage-0", func(dir folder.Dir) (err error) {
+		files, err = filepath.Glob(filepath.Join(dir.Path(folder.Sealed), "*"))
+		for _, path := range files {
+			err = errors.Join(err, os.Truncate(path, 3))
+		}
+		return err
+	})
+	r.eventually("the entry's copies are whole", func() bool {
+		var copies []escrow.Copy
+		dir := folder.Dir(r.Dir("stage-0"))
+		return dir.Read(folder.Copies, &copies) == nil && len(copies) == len(files) && !slices.ContainsFunc(copies, func(c escrow.Copy) bool {
+			return transfer.Check(filepath.Join(dir.Path(folder.Sealed), c.Sealed.CID.String()), c.Sealed) != nil
 		})
 	})
 }

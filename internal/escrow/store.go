@@ -42,15 +42,18 @@ type Store struct {
 }
 
 // Open reads the folder's copies, and answers the entries and the publisher.
-func Open(own *pieces.Store) (*Store, error) {
+func Open(own *pieces.Store) (_ *Store, err error) {
 	s := &Store{Config: own.Config, pieces: own, spared: map[cid.Cid]time.Time{}, writing: map[cid.Cid]chan struct{}{}}
-	if err := s.Dir.ReadIfPresent(folder.Copies, &s.copies); err != nil {
+	s.copies, err = folder.ReadOrSetAside(s.Dir, folder.Copies, func(saved copies) (err error) {
+		for _, c := range saved {
+			err = errors.Join(err, s.check(c))
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	for _, c := range s.copies {
-		if err := s.check(c); err != nil {
-			return nil, s.Dir.Damaged(folder.Copies, err)
-		}
 		s.spared[c.Piece] = time.Now().Add(grace)
 	}
 	s.serve()

@@ -35,8 +35,6 @@ func remedy(name Name) string {
 		return "nothing need be done, since it is mended when the folder is next used"
 	case Settings:
 		return "start the peer with --forget and the flags that it should keep, such as --listen and --memory"
-	case Versions:
-		return "delete it, and it will be made again"
 	}
 	return "restore it from a backup, or delete it"
 }
@@ -51,6 +49,16 @@ func (d Dir) SetAside(name Name) error {
 		return os.WriteFile(d.Path(name.Aside()), nil, 0o600)
 	}
 	return err
+}
+
+// ReadOrSetAside reads a file that other peers can make again. One that is missing, or is damaged by check's account too, gives the zero value.
+func ReadOrSetAside[T any](d Dir, name Name, check func(T) error) (none T, _ error) {
+	var value T
+	err := d.ReadIfPresent(name, &value)
+	if errors.Is(err, ErrDamaged) || err == nil && check(value) != nil {
+		return none, d.SetAside(name)
+	}
+	return value, err
 }
 
 // DropAside deletes what SetAside left, if anything.

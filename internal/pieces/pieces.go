@@ -52,7 +52,9 @@ type Store struct {
 // Open reads the folder's runs, and answers the entries.
 func Open(c Config) (*Store, error) {
 	s := &Store{Config: c, Changed: backoff.NewNudge(), wake: backoff.NewNudge(), writing: map[cid.Cid]chan struct{}{}, strays: map[string]time.Time{}}
-	if err := c.Dir.ReadIfPresent(folder.Runs, &s.runs); err != nil {
+	var err error
+	// A run that goes on claims its pieces again.
+	if s.runs, err = folder.ReadOrSetAside(c.Dir, folder.Runs, func(runs) error { return nil }); err != nil {
 		return nil, err
 	}
 	files, err := s.files()

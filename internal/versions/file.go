@@ -4,32 +4,33 @@ import (
 	"github.com/gimbal/gimbal/internal/custody"
 	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/signed"
 )
 
-// Load reads the catalogue of a holder's folder, or of the publisher's.
+// Load reads the catalogue of a holder's folder, or of the publisher's. What is damaged is learnt again from other peers.
 func Load(dir folder.Dir, m *manifest.Manifest, revoked func(custody.Member) bool) (*Catalogue, error) {
 	c := NewCatalogue(m)
 	c.revoked = revoked
-	var saved News
-	if err := dir.ReadIfPresent(folder.Versions, &saved.Proofs); err != nil {
+	if _, err := folder.ReadOrSetAside(dir, folder.Versions, func(saved []Proof) error {
+		_, err := c.merge(News{Proofs: saved})
+		return err
+	}); err != nil {
 		return nil, err
 	}
-	if _, err := c.merge(saved); err != nil {
-		return nil, dir.Damaged(folder.Versions, err)
+	_, err := folder.ReadOrSetAside(dir, folder.RecoveryKey, func(saved signed.Value[RecoveryKey]) error {
+		_, err := c.SetRecoveryKey(saved)
+		return err
+	})
+	if err == nil && !dir.Has(folder.Versions) && len(c.all()) > 0 { // What was sound in a damaged file.
+		err = c.Save(dir)
 	}
-	if err := dir.ReadIfPresent(folder.RecoveryKey, &saved.Key); err != nil {
-		return nil, err
-	}
-	if _, err := c.SetRecoveryKey(saved.Key); err != nil {
-		return nil, dir.Damaged(folder.RecoveryKey, err)
-	}
-	return c, nil
+	return c, err
 }
 
 // Save writes the catalogue to a folder.
 func (c *Catalogue) Save(dir folder.Dir) error {
 	news := c.news()
-	if len(news.Key.Payload) > 0 && !dir.Has(folder.RecoveryKey) {
+	if len(news.Key.Payload) > 0 {
 		if err := dir.Write(folder.RecoveryKey, news.Key); err != nil {
 			return err
 		}
