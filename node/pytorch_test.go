@@ -63,7 +63,7 @@ func trainInTorch(t testing.TB, s *swarm.Swarm, job tuner.Job) (result torchResu
 			must(t, errors.Join(err, os.WriteFile(filepath.Join(string(dir), fmt.Sprint(name, i)), data, 0o600)))
 		}
 	}
-	var lessons []training.Lesson
+	var lessons []training.Minibatch
 	for step := range job.Steps {
 		lessons = append(lessons, job.Lesson(step))
 	}

@@ -74,7 +74,7 @@ func (s *Shelf) reserve(place training.Place, settings training.Settings) (*stag
 func (r *Run) Obey(ctx context.Context, order control.Order, ends training.Ends) (result control.Result, err error) {
 	switch store := r.shelf.Pieces; {
 	case order.Plan != nil:
-		result.Norms, err = r.Teach(*order.Plan, ends)
+		result.Norms, err = r.ForwardBackward(*order.Plan, ends)
 	case order.Step != nil:
 		err = r.Step(*order.Step)
 	case order.Save != nil:

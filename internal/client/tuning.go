@@ -87,7 +87,7 @@ func (t *Tuning) await(kind wire.Kind, reply any) error {
 }
 
 // Teach pays for a lesson, and returns what came of it.
-func (t *Tuning) Teach(lesson training.Lesson) (mark tuning.Mark, err error) {
+func (t *Tuning) Teach(lesson training.Minibatch) (mark tuning.Mark, err error) {
 	t.channel.Send(tuning.KindLesson, lesson)
 	if err := t.await(tuning.KindCharged, new(struct{})); err != nil {
 		if wire.CodeOf(err) == "" { // A refusal comes after everything that was charged.

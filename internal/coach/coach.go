@@ -69,7 +69,7 @@ type session struct {
 	run      pieces.Run
 	settings training.Settings
 	circuit  *entry.Circuit
-	judge    training.Judge
+	judge    training.GradientGuard
 	// kept is the last whole checkpoint, which may be empty.
 	kept    tuning.Checkpoint
 	dropped int // in a row
@@ -128,7 +128,7 @@ func (s *session) handle(ctx context.Context, packet wire.Packet) error {
 	case packet.Kind == tuning.KindBegin:
 		return wire.On(packet, func(begin tuning.Begin) error { return s.begin(ctx, begin) })
 	case packet.Kind == tuning.KindLesson:
-		return wire.On(packet, func(lesson training.Lesson) error { return s.teach(ctx, lesson) })
+		return wire.On(packet, func(lesson training.Minibatch) error { return s.teach(ctx, lesson) })
 	case packet.Kind == tuning.KindSave:
 		return wire.On(packet, func(save tuning.Save) error { return s.save(ctx, save.Final) })
 	}
@@ -156,7 +156,7 @@ func (s *session) begin(ctx context.Context, begin tuning.Begin) (err error) {
 	return nil
 }
 
-func (s *session) teach(ctx context.Context, lesson training.Lesson) error {
+func (s *session) teach(ctx context.Context, lesson training.Minibatch) error {
 	if err := lesson.Validate(s.Self.Manifest.Config, s.settings); err != nil {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}
@@ -183,8 +183,8 @@ func (s *session) teach(ctx context.Context, lesson training.Lesson) error {
 }
 
 // step returns why it was dropped, if it was.
-func (s *session) step(lesson training.Lesson, outcome training.Outcome) (dropped string, err error) {
-	step, fault := s.judge.Rule(lesson, outcome)
+func (s *session) step(lesson training.Minibatch, outcome training.Outcome) (dropped string, err error) {
+	step, fault := s.judge.Check(lesson, outcome)
 	if fault == nil {
 		s.dropped = 0
 		_, err := s.circuit.Order(func(int) control.Order { return control.Order{Step: &step} })

@@ -12,7 +12,7 @@ import (
 )
 
 // Teach takes a valid lesson round the ring and, if it learns, its gradient back. Nothing changes until a step is ordered.
-func (c *Circuit) Teach(l training.Lesson) (training.Outcome, error) {
+func (c *Circuit) Teach(l training.Minibatch) (training.Outcome, error) {
 	outcome, err := c.teach(l)
 	if errors.Is(err, links.ErrNotFinite) {
 		c.entry.audits.noteDisagreement()
@@ -20,7 +20,7 @@ func (c *Circuit) Teach(l training.Lesson) (training.Outcome, error) {
 	return outcome, c.entry.abandon(err)
 }
 
-func (c *Circuit) teach(l training.Lesson) (outcome training.Outcome, err error) {
+func (c *Circuit) teach(l training.Minibatch) (outcome training.Outcome, err error) {
 	plan, batches := l.Pack(len(c.route))
 	c.duplex.Returns = plan.Learn
 	ends := &entryEnds{Circuit: c, unsent: batches, room: make(chan struct{}, training.Depth(0, len(c.route)))}

@@ -15,7 +15,7 @@ import (
 )
 
 // Suspect makes a stage's holder a last resort, and audits the gradients that it sends. The run's judge settles a tie between routes.
-func (c *Circuit) Suspect(stage int, judge training.Judge) {
+func (c *Circuit) Suspect(stage int, judge training.GradientGuard) {
 	e, id := c.entry, c.route[stage].Peer
 	e.suspicion.strike([]peer.ID{id}, time.Now())
 	_, err := e.audits.compare(probe{
@@ -52,7 +52,7 @@ func (c *Circuit) rehearse(route routing.Route, d *decoy) (trace audit.Trace, ou
 		}
 	}
 	tokens := d.prompt[:min(len(d.prompt), c.settings.Window)]
-	outcome, err = other.teach(training.Lesson{Sequences: []training.Sequence{{Tokens: tokens[:len(tokens)-1], Targets: tokens[1:]}}, Rate: 1})
+	outcome, err = other.teach(training.Minibatch{Sequences: []training.Sequence{{Tokens: tokens[:len(tokens)-1], Targets: tokens[1:]}}, Rate: 1})
 	if err == nil && !outcome.IsFinite() {
 		err = links.ErrNotFinite
 	}

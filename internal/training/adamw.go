@@ -12,7 +12,7 @@ const (
 	weightDecay  = 0.01
 )
 
-// A Step tells every stage how to apply a lesson.
+// A Step tells every stage how to apply a minibatch.
 type Step struct {
 	Rate float64 `json:"rate"`
 	// Scale turns the summed gradient into the mean over the targets, clipped as a whole.

@@ -45,8 +45,8 @@ type Ends interface {
 	SendGradient(x []float32) error
 }
 
-// Teach takes a plan's batches forwards and, if it learns, back again. Once the pipeline is full, it alternates one of each (1F1B).
-func (s *Stage) Teach(plan Plan, ends Ends) (Norms, error) {
+// ForwardBackward takes a plan's batches forwards and, if it learns, back again. Once the pipeline is full, it alternates one of each (1F1B).
+func (s *Stage) ForwardBackward(plan Plan, ends Ends) (Norms, error) {
 	if err := plan.validate(s.settings); err != nil {
 		return Norms{}, err
 	}
@@ -94,7 +94,7 @@ func (s *Stage) forward(plan Plan, i int, ends Ends) error {
 	return ends.SendStates(x)
 }
 
-// backward passes zeros on in place of a gradient that is not finite, so that the lesson ends in order and only its sender is suspected.
+// backward passes zeros on in place of a gradient that is not finite, so that the minibatch ends in order and only its sender is suspected.
 func (s *Stage) backward(plan Plan, i int, ends Ends) (squares float64, err error) {
 	tape, x := s.batch(plan, i)
 	if err := ends.ReceiveGradient(x); err != nil {
@@ -116,7 +116,7 @@ func (s *Stage) compute(back bool, lengths []int, x []float32, run func() error)
 	return s.Wrap(back, lengths, x, run)
 }
 
-// Step applies the last lesson's gradient.
+// Step applies the last minibatch's gradient.
 func (s *Stage) Step(step Step) error {
 	if err := step.validate(); err != nil {
 		return err

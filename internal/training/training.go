@@ -12,11 +12,11 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 )
 
-// Limits on a run and on each of its lessons.
+// Limits on a run and on each of its minibatches.
 const (
-	MaxRank         = 64
-	MaxExamples     = 1024
-	MaxLessonTokens = 16384
+	MaxRank            = 64
+	MaxExamples        = 1024
+	MaxMinibatchTokens = 16384
 )
 
 const (
@@ -80,18 +80,18 @@ func Memory(p Place, s Settings) int64 {
 	return values + int64(Depth(p.Number, p.Stages))*(ports+int64(s.BatchTokens())*engine.TapeBytes(c, p.Layers.Len()))
 }
 
-// A Plan is all that a holder is told of a lesson.
+// A Plan is all that a holder is told of a minibatch.
 type Plan struct {
 	// Batches has the length of each sequence of each batch.
 	Batches [][]int `json:"batches"`
-	// Learn is false for a lesson that only measures the loss.
+	// Learn is false for a minibatch that only measures the loss.
 	Learn bool `json:"learn"`
 }
 
 func (p Plan) validate(s Settings) error {
 	all := slices.Concat(p.Batches...)
-	if len(all) == 0 || len(all) > MaxExamples || slices.Min(all) < 1 || slices.Max(all) > s.Window || sum(all) > MaxLessonTokens {
-		return fmt.Errorf("a step has from 1 to %d examples within the window, and at most %d tokens", MaxExamples, MaxLessonTokens)
+	if len(all) == 0 || len(all) > MaxExamples || slices.Min(all) < 1 || slices.Max(all) > s.Window || sum(all) > MaxMinibatchTokens {
+		return fmt.Errorf("a step has from 1 to %d examples within the window, and at most %d tokens", MaxExamples, MaxMinibatchTokens)
 	}
 	if slices.ContainsFunc(p.Batches, func(lengths []int) bool { return len(lengths) == 0 || sum(lengths) > s.BatchTokens() }) {
 		return errors.New("a batch is empty or too large")

@@ -11,31 +11,31 @@ import (
 	"github.com/gimbal/gimbal/internal/testmodel"
 )
 
-func randomLesson(random *rand.Rand, window int) Lesson {
-	lesson := Lesson{Rate: 0.1}
+func randomMinibatch(random *rand.Rand, window int) Minibatch {
+	minibatch := Minibatch{Rate: 0.1}
 	for range 1 + random.IntN(16) {
 		tokens := make([]int32, 2+random.IntN(window-1))
 		for i := range tokens {
 			tokens[i] = random.Int32N(256)
 		}
-		lesson.Sequences = append(lesson.Sequences, NewSequence(tokens, slices.Repeat([]bool{true}, len(tokens))))
+		minibatch.Sequences = append(minibatch.Sequences, NewSequence(tokens, slices.Repeat([]bool{true}, len(tokens))))
 	}
-	return lesson
+	return minibatch
 }
 
 func TestPackingKeepsEveryTokenInOrderWithinTheLimits(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 300 {
 		settings := Settings{Rank: 1, Window: 2 + random.IntN(1000)}
-		lesson := randomLesson(random, settings.Window)
-		plan, batches := lesson.Pack(1 + random.IntN(30))
+		minibatch := randomMinibatch(random, settings.Window)
+		plan, batches := minibatch.Pack(1 + random.IntN(30))
 		var got, want []int32
 		for i, batch := range batches {
 			if got = append(got, batch.Tokens...); len(batch.Targets) != sum(plan.Batches[i]) {
 				t.Fatalf("batch %d has %d targets, and the plan says %v", i, len(batch.Targets), plan.Batches[i])
 			}
 		}
-		for _, s := range lesson.Sequences {
+		for _, s := range minibatch.Sequences {
 			want = append(want, s.Tokens...)
 		}
 		if err := plan.validate(settings); err != nil || !slices.Equal(got, want) {
@@ -44,9 +44,9 @@ func TestPackingKeepsEveryTokenInOrderWithinTheLimits(t *testing.T) {
 	}
 }
 
-func TestALessonThatTheModelCannotTakeIsRefused(t *testing.T) {
+func TestAMinibatchThatTheModelCannotTakeIsRefused(t *testing.T) {
 	one := func(tokens, targets []int32) []Sequence { return []Sequence{{Tokens: tokens, Targets: targets}} }
-	for cause, lesson := range map[string]Lesson{
+	for cause, minibatch := range map[string]Minibatch{
 		"no token to learn": {Sequences: one([]int32{1}, []int32{-1})},
 		"vocabulary":        {Sequences: one([]int32{1}, []int32{259})},
 		"within the voc":    {Sequences: one([]int32{-1}, []int32{1})},
@@ -55,20 +55,20 @@ func TestALessonThatTheModelCannotTakeIsRefused(t *testing.T) {
 		"from 1 to 1024":    {Sequences: append(one(nil, nil), one([]int32{1}, []int32{1})...)},
 		"learning rate":     {Sequences: one([]int32{1}, []int32{1}), Rate: math.NaN()},
 	} {
-		if err := lesson.Validate(testmodel.Config(), Settings{Rank: 1, Window: 8}); err == nil || !strings.Contains(err.Error(), cause) {
+		if err := minibatch.Validate(testmodel.Config(), Settings{Rank: 1, Window: 8}); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q", err, cause)
 		}
 	}
 }
 
 func TestTheJudgeNamesTheStageThatSentABadGradient(t *testing.T) {
-	lesson := Lesson{Sequences: []Sequence{{Tokens: []int32{1, 2}, Targets: []int32{2, 3}}}, Rate: 0.1}
+	minibatch := Minibatch{Sequences: []Sequence{{Tokens: []int32{1, 2}, Targets: []int32{2, 3}}}, Rate: 0.1}
 	usual := func(size float64) Outcome {
 		return Outcome{Loss: 1, Sent: size, Stages: []Norms{{4 * size, 12 * size}, {2 * size, 3 * size}, {size, 4 * size}}}
 	}
-	var judge Judge
+	var guard GradientGuard
 	for _, size := range []float64{0.01, 100, 1} { // The length alone may vary.
-		step, fault := judge.Rule(lesson, usual(size))
+		step, fault := guard.Check(minibatch, usual(size))
 		if length := step.Scale * 13 * size; fault != nil || math.Abs(length-min(13*size/2, 1)) > 1e-5 {
 			t.Errorf("at size %g, the clipped mean has length %g: %v", size, length, fault)
 		}
@@ -87,12 +87,12 @@ func TestTheJudgeNamesTheStageThatSentABadGradient(t *testing.T) {
 	} {
 		outcome := usual(1)
 		c.change(&outcome)
-		if _, fault := judge.Rule(lesson, outcome); fault == nil || fault.Stage != c.stage || !strings.Contains(fault.Cause, c.cause) {
+		if _, fault := guard.Check(minibatch, outcome); fault == nil || fault.Stage != c.stage || !strings.Contains(fault.Cause, c.cause) {
 			t.Errorf("%+v gave %+v, want stage %d and %q", outcome, fault, c.stage, c.cause)
 		}
 	}
-	if len(judge.Gains) != 3 {
-		t.Errorf("the judge remembers %d steps, of which three were good", len(judge.Gains))
+	if len(guard.Gains) != 3 {
+		t.Errorf("the guard remembers %d steps, of which three were good", len(guard.Gains))
 	}
 }
 

@@ -51,7 +51,7 @@ func (j *Job) Check(c model.Config) error {
 	if err := j.Validate(c); err != nil {
 		return err
 	}
-	switch most := min(training.MaxExamples, training.MaxLessonTokens/j.Window); {
+	switch most := min(training.MaxExamples, training.MaxMinibatchTokens/j.Window); {
 	case j.Batch < 1 || j.Batch > most:
 		return fmt.Errorf("with a --window of %d tokens, --batch is from 1 to %d examples", j.Window, most)
 	case j.Steps < 0:
@@ -95,8 +95,8 @@ func (j *Job) TotalSteps() int {
 
 // Lesson returns that of a step, counted from 0. Each pass over the examples is in an order that the seed fixes,
 // so a run that goes back to a checkpoint repeats itself.
-func (j *Job) Lesson(step int) training.Lesson {
-	lesson, size := training.Lesson{Rate: j.rate(step)}, min(j.Batch, len(j.Train))
+func (j *Job) Lesson(step int) training.Minibatch {
+	lesson, size := training.Minibatch{Rate: j.rate(step)}, min(j.Batch, len(j.Train))
 	var order []int
 	for i := step * size; i < (step+1)*size; i++ {
 		pass, at := i/len(j.Train), i%len(j.Train)
@@ -116,7 +116,7 @@ func (j *Job) rate(step int) float64 {
 }
 
 // exam is the lesson that measures the held-out loss. It is kept short, since it comes with every checkpoint.
-func (j *Job) exam() (lesson training.Lesson) {
+func (j *Job) exam() (lesson training.Minibatch) {
 	for _, example := range j.HeldOut {
 		if len(lesson.Sequences) > 0 && lesson.Tokens()+len(example.Tokens) > heldOutTokens {
 			break

@@ -22,7 +22,7 @@ func Line() wire.Line {
 const (
 	KindBegin   = wire.FirstKind + iota // tuner: Begin, first of all
 	KindReady                           // entry: Ready
-	KindLesson                          // tuner: training.Lesson
+	KindLesson                          // tuner: training.Minibatch
 	KindCharged                         // entry: an empty object, before it works on the lesson
 	KindMark                            // entry: Mark
 	KindSave                            // tuner: Save
@@ -40,8 +40,8 @@ type Begin struct {
 
 // A Checkpoint is every stage's state after the same step.
 type Checkpoint struct {
-	Pieces []manifest.Content `json:"pieces"`
-	Judge  training.Judge     `json:"judge,omitzero"`
+	Pieces []manifest.Content     `json:"pieces"`
+	Judge  training.GradientGuard `json:"judge,omitzero"`
 }
 
 // Ready says that every stage has loaded the checkpoint.

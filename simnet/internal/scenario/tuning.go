@@ -124,7 +124,7 @@ func (n *network) Probe(ctx context.Context, stage int, token int32, targets []i
 		defer t.Close()
 		done := 0
 		for some := range slices.Chunk(targets, training.MaxExamples/2) {
-			lesson := training.Lesson{Rate: probeRate}
+			lesson := training.Minibatch{Rate: probeRate}
 			for _, target := range some {
 				lesson.Sequences = append(lesson.Sequences, training.Sequence{Tokens: []int32{token}, Targets: []int32{target}})
 			}

@@ -31,7 +31,7 @@ func Norm(squares float64) float64 {
 	return notFinite
 }
 
-// Norms are a stage's report on a lesson: the lengths of the gradient that reached it, and of its adapter's. Neither depends on a basis.
+// Norms are a stage's report on a minibatch: the lengths of the gradient that reached it, and of its adapter's. Neither depends on a basis.
 type Norms struct {
 	Received float64 `json:"received"`
 	Own      float64 `json:"own"`
@@ -56,40 +56,40 @@ type Fault struct {
 	Cause string
 }
 
-// A Judge remembers by how much each stage has lately multiplied a gradient's length, which varies far less from
-// lesson to lesson than the length itself. The zero value has seen no step.
-type Judge struct {
+// A GradientGuard remembers by how much each stage has lately multiplied a gradient's length, which varies far less from
+// minibatch to minibatch than the length itself. The zero value has seen no step.
+type GradientGuard struct {
 	// Gains has a row for each step.
 	Gains [][]float64 `json:"gains,omitempty"`
 }
 
-// Rule returns the step to take after a lesson that learns, or the first fault on the gradient's way back.
-func (j *Judge) Rule(lesson Lesson, o Outcome) (Step, *Fault) {
-	gains, fault := j.examine(o)
+// Check returns the step to take after a minibatch that learns, or the first fault on the gradient's way back.
+func (g *GradientGuard) Check(minibatch Minibatch, o Outcome) (Step, *Fault) {
+	gains, fault := g.examine(o)
 	if fault != nil {
 		return Step{}, fault
 	}
-	j.Gains = append(j.Gains[max(len(j.Gains)-remembered+1, 0):], gains)
+	g.Gains = append(g.Gains[max(len(g.Gains)-remembered+1, 0):], gains)
 	var squares float64
 	for _, norms := range o.Stages {
 		squares += norms.Own * norms.Own
 	}
-	mean := 1 / float64(lesson.Targets())
-	return Step{Rate: lesson.Rate, Scale: mean * min(clipNorm/(mean*math.Sqrt(squares)+1e-6), 1)}, nil
+	mean := 1 / float64(minibatch.Targets())
+	return Step{Rate: minibatch.Rate, Scale: mean * min(clipNorm/(mean*math.Sqrt(squares)+1e-6), 1)}, nil
 }
 
 // Accepts reports whether a step would be taken, and remembers nothing.
-func (j *Judge) Accepts(o Outcome) bool {
-	_, fault := j.examine(o)
+func (g *GradientGuard) Accepts(o Outcome) bool {
+	_, fault := g.examine(o)
 	return fault == nil
 }
 
-func (j *Judge) examine(o Outcome) (gains []float64, _ *Fault) {
+func (g *GradientGuard) examine(o Outcome) (gains []float64, _ *Fault) {
 	if !(o.Loss < notFinite && o.Sent < notFinite) {
 		return nil, &Fault{Cause: "the loss was not finite"}
 	}
 	check := func(stage int, what string, from, to float64) *Fault {
-		gain, limit := to/max(from, 1e-30), j.limit(len(gains))
+		gain, limit := to/max(from, 1e-30), g.limit(len(gains))
 		switch gains = append(gains, gain); {
 		case !(to >= 0 && to < notFinite):
 			return &Fault{stage, fmt.Sprintf("%s was not finite", what)}
@@ -114,9 +114,9 @@ func (j *Judge) examine(o Outcome) (gains []float64, _ *Fault) {
 	return gains, nil
 }
 
-func (j *Judge) limit(at int) float64 {
+func (g *GradientGuard) limit(at int) float64 {
 	var seen []float64
-	for _, gains := range j.Gains {
+	for _, gains := range g.Gains {
 		if at < len(gains) && gains[at] > 0 {
 			seen = append(seen, gains[at])
 		}

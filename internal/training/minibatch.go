@@ -27,24 +27,24 @@ func NewSequence(tokens []int32, learn []bool) Sequence {
 	return s
 }
 
-// A Lesson is the examples of one step. It goes no further than the entry.
-type Lesson struct {
+// A Minibatch is the examples of one step. It goes no further than the entry.
+type Minibatch struct {
 	Sequences []Sequence `json:"sequences"`
 	// Rate is the learning rate, or 0 to measure the loss alone.
 	Rate float64 `json:"rate"`
 }
 
 // Tokens counts the tokens of all the sequences.
-func (l Lesson) Tokens() (n int) {
-	for _, s := range l.Sequences {
+func (m Minibatch) Tokens() (n int) {
+	for _, s := range m.Sequences {
 		n += len(s.Tokens)
 	}
 	return n
 }
 
 // Targets counts the tokens that the loss is taken on.
-func (l Lesson) Targets() (n int) {
-	for _, s := range l.Sequences {
+func (m Minibatch) Targets() (n int) {
+	for _, s := range m.Sequences {
 		for _, target := range s.Targets {
 			if target != engine.NoTarget {
 				n++
@@ -54,39 +54,39 @@ func (l Lesson) Targets() (n int) {
 	return n
 }
 
-// Price is how many tokens the lesson is charged as: one for each way round.
-func (l Lesson) Price() int {
-	if l.Rate > 0 {
-		return 2 * l.Tokens()
+// Price is how many tokens the minibatch is charged as: one for each way round.
+func (m Minibatch) Price() int {
+	if m.Rate > 0 {
+		return 2 * m.Tokens()
 	}
-	return l.Tokens()
+	return m.Tokens()
 }
 
-// Validate says why the model cannot take the lesson.
-func (l Lesson) Validate(c model.Config, settings Settings) error {
+// Validate says why the model cannot take the minibatch.
+func (m Minibatch) Validate(c model.Config, settings Settings) error {
 	outside := func(ids []int32, least int32) bool {
 		return slices.ContainsFunc(ids, func(id int32) bool { return id < least || int(id) >= c.Vocab })
 	}
-	for _, s := range l.Sequences {
+	for _, s := range m.Sequences {
 		if len(s.Targets) != len(s.Tokens) || outside(s.Tokens, 0) || outside(s.Targets, engine.NoTarget) {
 			return fmt.Errorf("an example needs a target for each token, all within the vocabulary of %d", c.Vocab)
 		}
 	}
-	if !(l.Rate >= 0 && l.Rate <= 1) {
+	if !(m.Rate >= 0 && m.Rate <= 1) {
 		return errors.New("the learning rate is from 0 to 1")
 	}
-	if l.Targets() == 0 {
+	if m.Targets() == 0 {
 		return errors.New("a step has no token to learn")
 	}
-	plan, _ := l.Pack(1)
+	plan, _ := m.Pack(1)
 	return plan.validate(settings)
 }
 
 // Pack groups the sequences, in order, into enough batches to keep so many stages busy. Each batch is returned as one sequence.
-func (l Lesson) Pack(stages int) (plan Plan, batches []Sequence) {
-	plan.Learn = l.Rate > 0
-	size := min(max(l.Tokens()/(stages+1), minBatchTokens), maxBatchTokens)
-	for _, s := range l.Sequences {
+func (m Minibatch) Pack(stages int) (plan Plan, batches []Sequence) {
+	plan.Learn = m.Rate > 0
+	size := min(max(m.Tokens()/(stages+1), minBatchTokens), maxBatchTokens)
+	for _, s := range m.Sequences {
 		last := len(batches) - 1
 		if last < 0 || len(batches[last].Tokens)+len(s.Tokens) > size {
 			plan.Batches, batches, last = append(plan.Batches, nil), append(batches, Sequence{}), last+1
