@@ -58,6 +58,9 @@ func TestEveryWayOfAskingTakesTheModelsDefaults(t *testing.T) {
 	})
 	succeed(t, err)
 	defer func() { succeed(t, ring.Close()) }()
+	if !strings.Contains(warnings, "num_beams") {
+		t.Errorf("publishing said %q", warnings)
+	}
 	c, err := ring.Client(t.Context(), "client")
 	succeed(t, err)
 	defer func() { succeed(t, c.Close()) }()

@@ -61,6 +61,7 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	defer source.close()
 	description.Attestation = policy
 	o.warnOfRequantising(source.checkpoint)
+	o.warnOfUnapplied(source)
 	site, err := newSite(ctx, o.Out)
 	if err != nil {
 		return nil, err

@@ -28,6 +28,7 @@ type source struct {
 	checkpoint *model.Checkpoint
 	text       []byte
 	codec      *text.Codec
+	unapplied  []string  // sampling settings
 	windows    [][]int32 // the calibration text
 }
 
@@ -64,6 +65,7 @@ func openSource(ctx context.Context, nameOrFolder string, progress Progress, sui
 func (s *source) readText(dir string) error {
 	assets, err := text.ReadAssets(dir)
 	if err == nil {
+		s.unapplied = assets.Unapplied
 		s.text, err = json.Marshal(assets)
 	}
 	if err == nil {
@@ -73,6 +75,12 @@ func (s *source) readText(dir string) error {
 }
 
 func (s *source) close() { _ = s.checkpoint.Close() }
+
+func (o Options) warnOfUnapplied(s *source) {
+	if o.Warn != nil && len(s.unapplied) > 0 {
+		o.Warn("answers will be drawn without these of the model's sampling defaults, which are not supported or are out of range: " + strings.Join(s.unapplied, ", "))
+	}
+}
 
 func (o Options) warnOfRequantising(source *model.Checkpoint) {
 	if o.Warn != nil && len(source.Quantised) > 0 && o.Quant != model.F32 && o.Quant != model.F16 {
