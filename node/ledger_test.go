@@ -63,6 +63,32 @@ func TestAClientOutOfCreditIsStoppedAndToldWhy(t *testing.T) {
 	}
 }
 
+func TestAClientsCreditIsSpentOnceAcrossEntries(t *testing.T) {
+	r := startRing(t, 1, nil)
+	request := r.request(10)
+	cost := uint64(len(request.Prompt)+10) * r.Manifest.Prices.Token
+	invite, err := r.Invite(t.Context(), publisher.Offer{Role: custody.Client, Credit: new(cost + 1)})
+	must(t, err)
+	poor, err := client.Open(t.Context(), client.Config{Dir: r.Dir("poor"), Invite: invite})
+	must(t, err)
+	defer func() { must(t, poor.Close()) }()
+	_, err = poor.Generate(t.Context(), request, func(int32) {})
+	must(t, err)
+
+	second, err := r.Join(t.Context(), "second", 0)
+	must(t, err)
+	r.eventually("the second entry serves, and knows what was spent at the first", func() bool {
+		return second.Status().Serving && slices.ContainsFunc(r.report("second").Balance.Payers, func(l ledger.Line) bool { return l.Elsewhere == cost })
+	})
+	if answer, err := poor.Generate(t.Context(), request, func(int32) {}); err == nil || !strings.Contains(err.Error(), "out of credit") {
+		t.Errorf("got %d tokens and %v", len(answer.Tokens), err)
+	}
+	must(t, r.Stop("stage-0"))
+	if answer, err := poor.Generate(t.Context(), request, func(int32) {}); err == nil || !strings.Contains(err.Error(), "out of credit") {
+		t.Errorf("with the first entry gone, got %d tokens and %v", len(answer.Tokens), err)
+	}
+}
+
 func (r *ring) spoil(name string) {
 	r.onLayers(func(holder string, _ int, x []float32, run func() error) error {
 		err := run()

@@ -43,6 +43,9 @@ func (n *Node) serve() (err error) {
 }
 
 func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err error) {
+	if err := n.keepBackups(); err != nil {
+		return nil, err
+	}
 	config := entry.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log,
 		Shelf: parts.shelf, NoSpeculation: n.config.NoSpeculation,

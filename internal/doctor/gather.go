@@ -62,7 +62,7 @@ func Gather(ctx context.Context, path string) Facts {
 			f.Folder.Damage = cmp.Or(publisher.Check(dir), f.Folder.Damage)
 		}
 		f.Peers, err = contactPeers(ctx, dir, self.ID)
-		f.Folder.Damage = cmp.Or(f.Folder.Damage, err)
+		f.Folder.Damage = cmp.Or(f.Folder.Damage, err, ledger.Check(path))
 	}
 	return f
 }

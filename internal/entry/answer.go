@@ -131,12 +131,12 @@ func (e *Entry) generate(ctx context.Context, channel *wire.Channel, request que
 	return charged, err
 }
 
-// charge waits a little for a receipt, since an honest burst can outrun them. It marks the ledger's other reasons as ones
-// that another attempt here will not change.
+// charge waits a little for a receipt, since an honest burst can outrun them, or for the holders' backups.
+// It marks the ledger's other reasons as ones that another attempt here will not change.
 func charge(ctx context.Context, attempt func() error) error {
 	const pause, tries = 250 * time.Millisecond, 12
 	err := attempt()
-	for try := 1; errors.Is(err, ledger.ErrUnpaid) && try < tries && backoff.Sleep(ctx, pause, nil); try++ {
+	for try := 1; (errors.Is(err, ledger.ErrUnpaid) || errors.Is(err, ledger.ErrRecalling)) && try < tries && backoff.Sleep(ctx, pause, nil); try++ {
 		err = attempt()
 	}
 	if errors.Is(err, ledger.ErrUnpaid) { // The next receipt ends it.
