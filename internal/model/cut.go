@@ -73,9 +73,9 @@ func entryLayers(c Config, stages int) int {
 }
 
 func (c Config) layerCost() (cost int64) {
-	for _, t := range c.layerTensors(Range{End: 1}) {
-		if t.Role == Matrix {
-			cost += t.Len()
+	for _, site := range c.Layer().Sites() {
+		for _, p := range site.Projections {
+			cost += int64(site.Inputs) * int64(p.Outputs)
 		}
 	}
 	return cost
