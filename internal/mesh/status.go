@@ -141,6 +141,7 @@ func (m *Mesh) warnOfSide(s *search) string {
 		direction, boundary = "from", m.stageOn(s.side)
 	}
 	place := fmt.Sprintf("%s stage %d", direction, m.stageOn(s.side))
+	issue := fmt.Sprintf("the publisher must run `peernode recover --boundary %d` with the recovery file", boundary)
 	switch {
 	case live > 1:
 		return ""
@@ -149,8 +150,11 @@ func (m *Mesh) warnOfSide(s *search) string {
 	case frozen > 0:
 		return fmt.Sprintf("no live link %s: waiting for the neighbours of %d kept link(s)", place, frozen)
 	case len(m.sponsors) == 0:
-		return "no link " + place + ", and no other holder of this stage to ask for one: " +
-			fmt.Sprintf("if none comes back, the publisher must run `peernode recover --boundary %d` with the recovery file", boundary)
+		return "no link " + place + ", and no other holder of this stage to ask for one: if none comes back, " + issue
+	case s.refusal == ReasonNoLink:
+		return "no link " + place + ": " + s.refusal.explain() + "; if no holder of this stage gets one, " + issue
+	case s.refusal == ReasonUnproven:
+		return "no link " + place + ": " + s.refusal.explain() + "; if that link's files are lost, " + issue
 	case s.refusal != "":
 		return "no link " + place + ": " + s.refusal.explain()
 	}
