@@ -149,7 +149,7 @@ func TestAttestedVMsTakeOverFromTheFounders(t *testing.T) {
 	})
 	wantError(t, a.recoverMiddle(), "no holder of stage")
 	wantError(t, a.WithPublisher(t.Context(), func(p *publisher.Publisher) error {
-		_, err := p.Invite(t.Context(), publisher.Offer{Role: custody.Holder, Stage: new(2), Life: time.Hour})
+		_, err := p.Invite(t.Context(), publisher.Offer{Role: custody.Holder, Stage: new(2), Operator: "cloud", Life: time.Hour})
 		return err
 	}), "does not expire")
 	a.guests.Delete(again.Name)

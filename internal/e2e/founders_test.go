@@ -76,7 +76,7 @@ func (r *ring) checkStatusCommand() {
 		r.t.Errorf("want a verified, rotated link on each side: %v", status.Links)
 	}
 	wantWords(r.t, r.run("status", "--dir", "s1"), "yes:", "only one live link from stage 0", "only one live link to stage 2", "Lease")
-	wantWords(r.t, r.run("status", "--dir", "s0"), r.status("s2").Peer, "founder-2")
+	wantWords(r.t, r.run("status", "--dir", "s0"), r.status("s2").Peer, "bob")
 }
 
 func (r *ring) checkChatting(want string) {
@@ -182,7 +182,7 @@ func TestKillingPeersInMidRotationLosesNothing(t *testing.T) {
 
 func TestMistakesGetAnErrorThatSaysWhatToDo(t *testing.T) {
 	r := newRing(t)
-	r.publish()
+	r.publish("--no-recovery")
 	must(t, os.Mkdir(r.path("empty"), 0o700))
 	for command, words := range map[string][]string{
 		"publish ./no-such-model":                          {"no-such-model"},
