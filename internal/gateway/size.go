@@ -18,27 +18,29 @@ const (
 	// A JSON value can take two bytes to write and hundreds to decode. A prompt's token ids are not counted.
 	maxValues = 1 << 18
 
-	smallBytes  = 64 << 10
-	smallAtOnce = 4
-	largeAtOnce = 1
 )
 
-// lanes let a few bodies be parsed at once, and no small one wait for a large one.
-type lanes struct{ small, large chan struct{} }
+// A lane lets a few bodies of up to some size be parsed at once.
+type lane struct {
+	bytes int
+	turns chan struct{}
+}
+
+// lanes keep a body from waiting for much larger ones.
+type lanes []lane
 
 func newLanes() lanes {
-	return lanes{make(chan struct{}, smallAtOnce), make(chan struct{}, largeAtOnce)}
+	return lanes{{16 << 10, make(chan struct{}, 4)}, {256 << 10, make(chan struct{}, 1)}, {httpserver.MaxBodyBytes, make(chan struct{}, 1)}}
 }
 
 func (l lanes) enter(ctx context.Context, size int) (leave func(), _ *httpserver.Error) {
 	const patience, retry = 30 * time.Second, 5 * time.Second
-	lane := l.small
-	if size > smallBytes {
-		lane = l.large
+	for len(l) > 1 && size > l[0].bytes {
+		l = l[1:]
 	}
 	select {
-	case lane <- struct{}{}:
-		return func() { <-lane }, nil
+	case l[0].turns <- struct{}{}:
+		return func() { <-l[0].turns }, nil
 	case <-time.After(patience):
 	case <-ctx.Done():
 	}

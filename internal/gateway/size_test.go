@@ -72,7 +72,7 @@ func TestALargeBodyThatFitsIsTaken(t *testing.T) {
 func TestASmallBodyDoesNotWaitForLargeOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLanes()
-		for i, size := range []int{httpserver.MaxBodyBytes, smallBytes + 1, smallBytes} {
+		for i, size := range []int{httpserver.MaxBodyBytes, 1 << 20, 100_000, 100, 100} {
 			if _, refusal := l.enter(t.Context(), size); (refusal != nil) != (i == 1) {
 				t.Errorf("a body of %d bytes got %v", size, refusal)
 			}
