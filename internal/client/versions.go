@@ -23,8 +23,8 @@ var (
 	ErrRemovedModel = errors.New("that version has been removed")
 )
 
-// Any is a name for the base model, whatever it is called.
-const Any = "any"
+// anyModel is a name for the base model, whatever it is called.
+const anyModel = "any"
 
 // Versions asks an entry for the model's tuned versions, and which of them it has a route for. With an error, it returns what this client heard last.
 func (c *Client) Versions(ctx context.Context) (*versions.Catalogue, error) {
@@ -61,19 +61,19 @@ func (c *Client) exchangeVersions(ctx context.Context, call func(context.Context
 		err = pull(ctx, entry)
 	}
 	if wire.IsUnsupported(err) {
-		return wire.Refuse(wire.Unavailable, "the entry is still starting; try again")
+		return wire.Refuse(wire.Unavailable, "the entry is still starting, or runs another release; if it stays so, upgrade whichever of it and this client is older")
 	}
 	return err
 }
 
 // Resolve returns what a name means now, in any letter case. For the base model, only Name is set.
-// An empty name means the base model. So do Any and the part of its name after a slash, unless a version is called so.
+// An empty name means the base model. So do "any" and the part of its name after a slash, unless a version is called so.
 func (c *Client) Resolve(ctx context.Context, name string) (base versions.Version, err error) {
 	base.Name = c.Manifest.Name
 	if name = versions.Clean(name); name == "" || name == versions.Clean(base.Name) {
 		return base, nil
 	}
-	nickname := name == Any || name == versions.Clean(path.Base(base.Name))
+	nickname := name == anyModel || name == versions.Clean(path.Base(base.Name))
 	v, known := c.versions.Named(name)
 	// No new version may take a nickname, so one list settles it.
 	if !nickname || !v.Removed() || !c.pulled.Load() {
