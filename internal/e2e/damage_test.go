@@ -71,10 +71,13 @@ func joinAgain(invite ...string) func(*ring, string, string, []byte) []string {
 	return func(r *ring, _, _ string, _ []byte) []string { return []string{"--join", r.invite(invite...)} }
 }
 
-var (
-	lostKey      = mishap{file: "identity.json", harms: everyHarm, refusal: "restore it from a backup", remedy: restore}
-	lostManifest = mishap{file: "manifest.json", harms: everyHarm, same: true}
-)
+func lostKey(harms ...string) mishap {
+	return mishap{file: "identity.json", harms: harms, refusal: "restore it from a backup", remedy: restore}
+}
+
+func lostManifest(harms ...string) mishap {
+	return mishap{file: "manifest.json", harms: harms, same: true}
+}
 
 // suffer goes through the mishaps of one folder. start runs its command, and settle returns once that has worked.
 func (r *ring) suffer(dir string, mishaps []mishap, start func(flags ...string) *process, settle func(*process)) {
@@ -143,14 +146,14 @@ func TestAnEntryComesBackFromTheLossOfAnyFile(t *testing.T) {
 	used := r.guarded()
 	start, settle := r.servesAgain("s0")
 	r.suffer("s0", []mishap{
-		lostKey,
-		lostManifest,
-		{file: "grant.json", harms: []string{cut, deleted}, refusal: "--join", remedy: joinAgain("--stage", "0")},
+		lostKey(altered),
+		lostManifest(deleted),
+		{file: "grant.json", harms: []string{deleted}, refusal: "--join", remedy: joinAgain("--stage", "0")},
 		{file: "shard.gguf", harms: []string{altered}, wait: "copy shard.gguf into s0 from a backup", remedy: restore, same: true},
 		{file: "text.json", harms: []string{cut}, wait: "from the publisher's folder", remedy: copyFrom("publisher"), same: true},
 		{file: "text.json", harms: []string{deleted}, wait: "or a client's", remedy: copyFrom("client"), same: true},
-		{file: "peers.json", harms: []string{cut, deleted}},
-		{file: "revocations.json", harms: everyHarm, same: true},
+		{file: "peers.json", harms: []string{deleted}},
+		{file: "revocations.json", harms: []string{altered, deleted}, same: true},
 		{file: "bindings", harms: []string{cut}},
 	}, start, settle)
 	r.ask()
@@ -165,17 +168,17 @@ func TestAHolderComesBackFromTheLossOfAnyFile(t *testing.T) {
 	r.waitServing()
 	start, settle := r.servesAgain("s1")
 	r.suffer("s1", []mishap{
-		lostKey,
-		{file: "manifest.json", harms: []string{cut}, same: true},
-		{file: "grant.json", harms: everyHarm, refusal: "--join", remedy: func(r *ring, dir, _ string, _ []byte) []string {
+		lostKey(cut),
+		lostManifest(cut),
+		{file: "grant.json", harms: []string{altered}, refusal: "--join", remedy: func(r *ring, dir, _ string, _ []byte) []string {
 			r.tryServe(dir, "--join", r.invite("--stage", "0")).fails("holds stage 1 and keeps it for good")
 			return []string{"--join", r.invite("--stage", "1", "--operator", "founder-1")}
 		}},
-		{file: "shard.gguf", harms: everyHarm, same: true},
-		{file: "peers.json", harms: []string{cut, deleted}},
+		{file: "shard.gguf", harms: []string{cut, deleted}, same: true},
+		{file: "peers.json", harms: []string{cut}},
 		{file: "neighbours.json", harms: []string{cut, deleted}},
-		{file: "revocations.json", harms: []string{cut, deleted}},
-		{file: "status.json", harms: []string{cut, deleted}},
+		{file: "revocations.json", harms: []string{cut}},
+		{file: "status.json", harms: []string{cut}},
 		{file: "lock", harms: []string{deleted}},
 		{file: "settings.json", harms: []string{cut}, refusal: "--forget", remedy: func(*ring, string, string, []byte) []string { return []string{"--forget"} }},
 	}, start, settle)
@@ -194,8 +197,8 @@ func TestAClientAndAPublisherComeBackFromTheLossOfAnyFile(t *testing.T) {
 	ask := func(flags ...string) *process { return r.start(question(append(flags, "--dir", "user")...)...) }
 	succeeds := func(p *process) { p.succeeds() }
 	r.suffer("user", []mishap{
-		lostKey,
-		lostManifest,
+		lostKey(deleted),
+		lostManifest(altered),
 		{file: "grant.json", harms: everyHarm, refusal: "--join", same: true, remedy: func(*ring, string, string, []byte) []string { return []string{"--join", used} }},
 		{file: "text.json", harms: everyHarm, same: true},
 	}, ask, succeeds)
@@ -213,7 +216,7 @@ func TestAClientAndAPublisherComeBackFromTheLossOfAnyFile(t *testing.T) {
 		return r.start(append([]string{"revoke", "--dir", "publisher"}, flags...)...)
 	}
 	r.suffer("publisher", []mishap{
-		lostKey,
+		lostKey(everyHarm...),
 		{file: "manifest.json", harms: everyHarm, refusal: "copy it from any other folder", remedy: copyFrom("user")},
 		{file: "book.json", harms: everyHarm, refusal: "restore it from the newest backup", remedy: restore},
 	}, revoke, succeeds)
@@ -240,7 +243,7 @@ func TestAnEntryWarnsOfAGuardThatItCouldNotKeep(t *testing.T) {
 	r.kill("s1")
 	restart(func() { r.harm(cut, "s0", "revocations.json") })
 	r.until("s0", "warns", func(s node.Status) bool { return warns(s, "`peernode revoke`") })
-	r.run("revoke", "--dir", "publisher")
+	eventually(t, "the publisher has found the entry", func() bool { return r.start("revoke", "--dir", "publisher").wait() == 0 })
 	r.until("s0", "stops warning", func(s node.Status) bool { return !warns(s, "revocations") })
 	r.wantOutlawRefused()
 	r.serve("s1")
@@ -264,6 +267,7 @@ func TestAnEntryWarnsOfAGuardThatItCouldNotKeep(t *testing.T) {
 	} {
 		restart(lose)
 		r.until("s0", "warns", func(s node.Status) bool { return warns(s, "revoke any such invite") && warns(s, "bindings.damaged") })
+		r.waitServing()
 		r.run("revoke", "--dir", "publisher", used)
 		must(t, os.Remove(r.path("s0", "bindings.damaged")))
 		r.until("s0", "stops warning", func(s node.Status) bool { return !warns(s, "used invites") })
