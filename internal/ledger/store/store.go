@@ -18,12 +18,13 @@ import (
 	"github.com/dgraph-io/badger/v4/options"
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/gimbal/gimbal/internal/folder"
 	"github.com/gimbal/gimbal/internal/ledger/book"
 	"github.com/gimbal/gimbal/internal/ledger/record"
 )
 
 // MinRoom is the free space without which nothing is saved. It covers a memtable, its log and a small compaction.
-const MinRoom = 4 << 20
+const MinRoom = folder.MinRoom
 
 const (
 	version = 1
