@@ -122,11 +122,11 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	if n.config.Draft != "" && !n.self.IsEntry() {
 		return fmt.Errorf("--draft is for an entry, and this folder holds stage %d; leave it out", n.self.Stage)
 	}
-	missing, err := n.prepare(ctx, book)
-	if err != nil {
+	if err := n.refuseRunningCopy(ctx, book); err != nil {
 		return err
 	}
-	if err := n.refuseRunningCopy(ctx, book); err != nil {
+	missing, err := n.prepare(ctx, book)
+	if err != nil {
 		return err
 	}
 	if err := n.connect(ctx, book); err != nil {

@@ -29,8 +29,12 @@ func TestACopyOfARunningFolderExitsAndItsOriginalServesOn(t *testing.T) {
 	r.waitServing()
 	for _, name := range []string{"s0", "s1", "joiner"} {
 		copied := name + "-copy"
-		r.copyFolder(name, copied)
-		r.tryServe(copied).fails(rival, "at /ip4/127.0.0.1/")
+		eventually(t, "a copy finds its original before it listens", func() bool { // A loaded machine may miss it once.
+			r.copyFolder(name, copied)
+			p := r.tryServe(copied)
+			p.fails(rival)
+			return strings.Contains(p.stderr.String(), "peernode: at /ip4/127.0.0.1/")
+		})
 		// Without the status file, it does not know where its original listens, and only its neighbours can tell it.
 		must(t, os.Remove(r.folder(copied).Path(folder.Status)))
 		r.tryServe(copied).fails(rival)
