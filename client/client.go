@@ -3,18 +3,30 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
-	"math/rand/v2"
-	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/gimbal/gimbal/internal/client"
-	"github.com/gimbal/gimbal/internal/grammar"
-	"github.com/gimbal/gimbal/internal/text"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/undo"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/model/text"
+	"github.com/gimbal/gimbal/internal/net/join"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
+	"github.com/gimbal/gimbal/internal/net/transfer"
+	"github.com/gimbal/gimbal/internal/train/versions"
+	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/routing/dht"
 )
+
+const flushTimeout = 3 * time.Second
 
 // Config describes a client. Only Dir is required.
 type Config struct {
@@ -32,112 +44,107 @@ type Config struct {
 }
 
 // A Client is safe for concurrent use.
-type Client struct{ ring *client.Client }
+type Client struct {
+	Dir      folder.Dir
+	Manifest *manifest.Manifest
+	Codec    *text.Codec
+	// Stops are the tokens that end the model's turn.
+	Stops []int32
 
-// Open joins the ring if need be. ctx limits only the opening.
-func Open(ctx context.Context, config Config) (*Client, error) {
+	self      folder.Membership
+	insists   bool // on an attested entry
+	host      *p2p.Host
+	members   *roster.Roster
+	directory *dht.Directory
+	ledger    *ledger.Service
+	versions  *versions.Catalogue
+	ctx       context.Context // ends at Close
+	scouts    sync.WaitGroup
+	opened    undo.Stack
+
+	queue   queue
+	lookups *shared[[]peer.ID]
+	pulls   *shared[struct{}]
+	surveys *shared[struct{}]
+	// pulled says that an entry has listed the versions at least once.
+	pulled atomic.Bool
+
+	mu        sync.Mutex
+	contacts  map[peer.ID]contact
+	favourite peer.ID
+	scouted   time.Time
+}
+
+// Open takes the folder, joins if there is an invite, and fetches the tokenizer the first time.
+func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if config.Dir == "" {
 		return nil, errors.New("a client needs a data folder; set Config.Dir")
 	}
-	ring, err := client.Open(ctx, client.Config{Dir: config.Dir, Invite: config.Invite, Peers: config.Peers, Log: config.Log, AttestedEntry: config.AttestedEntry})
+	dir := folder.Dir(config.Dir)
+	self, book, unlock, err := join.Enter(ctx, dir, join.Request{Invite: config.Invite, Peers: config.Peers, AsClient: true})
 	if err != nil {
 		return nil, err
 	}
-	return &Client{ring}, nil
+	c := &Client{Dir: dir, Manifest: self.Manifest, self: self, insists: config.AttestedEntry, versions: versions.NewCatalogue(self.Manifest)}
+	c.queue, c.lookups, c.pulls, c.contacts = newQueue(), newShared[[]peer.ID](), newShared[struct{}](), map[peer.ID]contact{}
+	c.surveys = newShared[struct{}]()
+	c.opened.Push(unlock)
+	defer c.opened.UnwindOn(&err)
+	if c.insists && !c.Manifest.IsAttested(0) {
+		return nil, errors.New("this model's entry is not attested, so whoever runs it can read prompts; if you accept that, leave out --attested-entry")
+	}
+	if c.host, err = p2p.New(ctx, p2p.Config{Key: self.Key, Book: book}); err != nil {
+		return nil, err
+	}
+	c.opened.Push(c.host.Close)
+	if c.members, err = roster.Open(ctx, dir, self, c.host); err != nil {
+		return nil, err
+	}
+	if c.directory, err = dht.Open(ctx, c.host, self.Manifest, c.members.Revoked); err != nil {
+		return nil, err
+	}
+	c.opened.Push(c.directory.Close)
+	c.ledger, err = ledger.Open(ctx, ledger.Config{Dir: config.Dir, Host: c.host, Manifest: self.Manifest, Grant: self.Grant, Member: c.members.Member, Logger: config.Log})
+	if err != nil {
+		return nil, err
+	}
+	c.opened.Push(c.settle)
+	var stop context.CancelFunc
+	c.ctx, stop = context.WithCancel(context.WithoutCancel(ctx))
+	c.opened.PushFunc(func() { stop(); c.scouts.Wait() })
+	if err := c.loadText(ctx, dir); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 // Close pays what is owed, and lets go of the folder.
-func (c *Client) Close() error { return c.ring.Close() }
+func (c *Client) Close() error { return c.opened.Unwind() }
 
-// Model is the model's name.
-func (c *Client) Model() string { return c.ring.Manifest.Name }
+// Report sums the client's receipts.
+func (c *Client) Report() ledger.Report { return c.ledger.Report() }
 
-// Models asks the ring for the names that a request may give: the model's own, and then those of its tuned versions.
-func (c *Client) Models(ctx context.Context) ([]string, error) {
-	catalogue, err := c.ring.Versions(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return catalogue.Names(), nil
+func (c *Client) settle() error {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	_ = c.ledger.Flush(ctx) // What is left is saved, and paid next time.
+	return c.ledger.Close()
 }
 
-// A Message is one turn of a chat. Its content is always text, even where it spells one of the model's special tokens.
-type Message struct {
-	// Role is "system", "user" or "assistant".
-	Role    string
-	Content string
-}
-
-// A Request asks for the next turn of a chat. Only Messages is required.
-type Request struct {
-	Messages []Message
-	// MaxTokens limits the answer. Zero means 4096.
-	MaxTokens int
-	// Temperature divides the logits. Zero means the model's own or, if it has none, always the likeliest token.
-	Temperature float64
-	// Greedy asks for a temperature of 0, whatever the model's own: always the likeliest token.
-	Greedy bool
-	// Seed fixes the draws. Zero means a random one.
-	Seed uint64
-	// Stop ends the answer before any of these.
-	Stop []string
-	// Schema, unless empty, is a JSON Schema that the answer follows. Only the messages tell the model what to put in it.
-	Schema json.RawMessage
-	// Model, unless empty, names a tuned version.
-	Model string
-}
-
-// An Answer is the assistant's turn.
-type Answer struct {
-	Text                       string
-	PromptTokens, AnswerTokens int
-	// Complete is false if the answer was cut short by MaxTokens, the model's context or an error.
-	Complete bool
-}
-
-// Chat calls onText, unless it is nil, with each piece of the answer as it arrives. To stop early, cancel ctx.
-// With an error, it returns what had arrived.
-func (c *Client) Chat(ctx context.Context, request Request, onText func(string)) (Answer, error) {
-	q, err := c.question(request)
-	if err != nil {
-		return Answer{}, err
-	}
-	version, err := c.ring.Resolve(ctx, request.Model)
-	if err != nil {
-		return Answer{}, err
-	}
-	q.Version = version.CID
-	reply, err := c.ring.Complete(ctx, q, func(piece client.Piece) error {
-		if onText != nil && piece.Text != "" {
-			onText(piece.Text)
+func (c *Client) loadText(ctx context.Context, dir folder.Dir) (err error) {
+	path := dir.Path(folder.Text)
+	if transfer.Check(path, c.Manifest.Text) != nil {
+		entry, err := c.findEntry(ctx, nil)
+		if err != nil {
+			return err
 		}
-		return nil
-	})
-	return Answer{Text: reply.Text, PromptTokens: len(q.Prompt), AnswerTokens: len(reply.Tokens), Complete: reply.Stopped}, err
-}
-
-func (c *Client) question(r Request) (q client.Question, err error) {
-	q.MaxTokens, q.Stops = cmp.Or(r.MaxTokens, client.DefaultMaxTokens), c.ring.Stops
-	defaults := c.ring.Codec.Sampling()
-	q.Sampling, q.Penalties = defaults.Params(0), defaults.Penalties
-	switch {
-	case r.Greedy && r.Temperature != 0:
-		return q, errors.New("a request has both Greedy and a Temperature; leave out one")
-	case r.Greedy || r.Temperature != 0:
-		q.Sampling.Temperature = r.Temperature
-	}
-	q.Sampling.Seed = cmp.Or(r.Seed, rand.Uint64())
-	q.StopTexts = slices.DeleteFunc(slices.Clone(r.Stop), func(s string) bool { return s == "" })
-	if len(r.Schema) > 0 {
-		q.Grammar = grammar.JSON(r.Schema)
-		if err := q.Grammar.Check(); err != nil {
-			return q, err
+		download := transfer.Download{Host: c.host, Path: path, Content: c.Manifest.Text, Credential: c.members.OwnCredential}
+		if err := download.Fetch(ctx, []peer.ID{entry}); err != nil {
+			return fmt.Errorf("fetching the tokenizer: %w", err)
 		}
 	}
-	messages := make([]text.Message, len(r.Messages))
-	for i, m := range r.Messages {
-		messages[i] = text.Message{Role: m.Role, Content: m.Content}
+	if c.Codec, err = dir.Codec(); err == nil {
+		c.Stops = c.Codec.Stops()
 	}
-	q.Prompt, err = c.ring.Codec.EncodeChat(messages)
-	return q, err
+	return err
 }

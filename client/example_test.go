@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/gimbal/gimbal/client"
-	"github.com/gimbal/gimbal/internal/swarm/swarmtest"
+	"github.com/gimbal/gimbal/internal/test/swarmtest"
 )
 
 func Example() {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/attest"
-	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/member/attest"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/rig"
 )
 

@@ -14,18 +14,18 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/attest"
-	"github.com/gimbal/gimbal/internal/attest/attesttest"
-	"github.com/gimbal/gimbal/internal/client"
-	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/join"
-	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/p2p"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/member/attest"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/join"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/transfer"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/transfer"
+	"github.com/gimbal/gimbal/internal/test/attesttest"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -63,7 +63,7 @@ func (a *attestedRing) rigged(ctx context.Context, name string) context.Context 
 }
 
 func (a *attestedRing) invite(stage int) string {
-	line, err := a.Invite(a.t.Context(), publisher.Offer{Role: custody.Holder, Stage: &stage, Operator: "cloud"})
+	line, err := a.Invite(a.t.Context(), publish.Offer{Role: custody.Holder, Stage: &stage, Operator: "cloud"})
 	must(a.t, err)
 	return line
 }
@@ -82,8 +82,8 @@ func (a *attestedRing) awaitLink(from, to *swarm.Peer) {
 
 // recoverMiddle has the publisher give a port to a holder of each attested stage.
 func (a *attestedRing) recoverMiddle() error {
-	return a.WithPublisher(a.t.Context(), func(p *publisher.Publisher) error {
-		return p.Recover(a.t.Context(), publisher.Recovery{File: a.recovery, Stages: []int{1}, Out: a.t.TempDir()})
+	return a.WithPublisher(a.t.Context(), func(p *publish.Publisher) error {
+		return p.Recover(a.t.Context(), publish.Recovery{File: a.recovery, Stages: []int{1}, Out: a.t.TempDir()})
 	})
 }
 
@@ -148,8 +148,8 @@ func TestAttestedVMsTakeOverFromTheFounders(t *testing.T) {
 		return time.Now().After(status.LeaseEnds) && strings.Contains(status.Why, "below the publisher's policy")
 	})
 	wantError(t, a.recoverMiddle(), "no holder of stage")
-	wantError(t, a.WithPublisher(t.Context(), func(p *publisher.Publisher) error {
-		_, err := p.Invite(t.Context(), publisher.Offer{Role: custody.Holder, Stage: new(2), Operator: "cloud", Life: time.Hour})
+	wantError(t, a.WithPublisher(t.Context(), func(p *publish.Publisher) error {
+		_, err := p.Invite(t.Context(), publish.Offer{Role: custody.Holder, Stage: new(2), Operator: "cloud", Life: time.Hour})
 		return err
 	}), "does not expire")
 	a.guests.Delete(again.Name)

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/internal/member/folder"
 )
 
 // keepBackups gives an entry's ledger the secret that only entries have.

@@ -8,8 +8,8 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/ledger/record"
-	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 const (

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/links"
-	"github.com/gimbal/gimbal/internal/mesh"
-	"github.com/gimbal/gimbal/internal/p2p"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // A rival that has lost is gone after this long.

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/mesh"
-	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // Status describes the peer now.

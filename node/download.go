@@ -11,11 +11,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/control"
-	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/transfer"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/transfer"
+	"github.com/gimbal/gimbal/node/control"
 )
 
 // checkFiles returns the files that are yet to be downloaded. One that is damaged becomes an unfinished download, which keeps its sound chunks.

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gimbal/gimbal/internal/audit"
-	"github.com/gimbal/gimbal/internal/llamacpp"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/compute/llamacpp"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/node/audit"
 )
 
 func TestDeviceGPUIsRefusedAtOnceIfThereIsNone(t *testing.T) {

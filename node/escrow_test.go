@@ -11,20 +11,20 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/escrow"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/signed"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/training"
-	"github.com/gimbal/gimbal/internal/transfer"
-	"github.com/gimbal/gimbal/internal/tuner"
-	"github.com/gimbal/gimbal/internal/tuning"
-	"github.com/gimbal/gimbal/internal/versions"
+	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/base/signed"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/transfer"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/escrow"
+	"github.com/gimbal/gimbal/internal/train/protocol"
+	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/transform"
 )
 
-func withRecovery(o *swarm.Options) { o.Publish.Recovery = publisher.RecoveryPath(o.Publish.Out) }
+func withRecovery(o *swarm.Options) { o.Publish.Recovery = publish.RecoveryPath(o.Publish.Out) }
 
 func (r *ring) sealed(name string) (stages []int) {
 	var copies []escrow.Copy
@@ -35,9 +35,9 @@ func (r *ring) sealed(name string) (stages []int) {
 	return slices.Sorted(slices.Values(stages))
 }
 
-func (r *ring) checkCopies() (rescue publisher.Rescue) {
-	must(r.t, r.WithPublisher(r.t.Context(), func(p *publisher.Publisher) error {
-		return p.Recover(r.t.Context(), publisher.Recovery{Versions: true, Report: func(got publisher.Rescue) { rescue = got }})
+func (r *ring) checkCopies() (rescue publish.Rescue) {
+	must(r.t, r.WithPublisher(r.t.Context(), func(p *publish.Publisher) error {
+		return p.Recover(r.t.Context(), publish.Recovery{Versions: true, Report: func(got publish.Rescue) { rescue = got }})
 	}))
 	return rescue
 }
@@ -52,7 +52,7 @@ func TestSealedCopiesAreKeptBeforeARunEndsAndGoWithTheirVersion(t *testing.T) {
 	r := startRing(t, 1, withRecovery)
 	blocked := folder.Dir(r.Dir("stage-0")).Path(folder.Sealed)
 	must(t, os.WriteFile(blocked, nil, 0o600))
-	run, err := r.client.Tune(t.Context(), tuning.Begin{Run: "run", Settings: training.Settings{Rank: 1, Window: 8}})
+	run, err := r.client.Tune(t.Context(), protocol.Begin{Run: "run", Settings: train.Settings{Rank: 1, Window: 8}})
 	must(t, err)
 	if _, err = run.Save(true); err == nil || !strings.Contains(err.Error(), "no sealed copy") || strings.Contains(err.Error(), blocked) {
 		t.Errorf("an entry that can store none gave %v", err)
@@ -132,8 +132,8 @@ func TestAHolderThatSealsRubbishIsNamedAndAnothersCopyServes(t *testing.T) {
 	must(t, err)
 	r.eventually("the entry has a second copy", func() bool { return slices.Equal(r.sealed("stage-0"), []int{0, 1, 1, 2}) })
 	must(t, errors.Join(r.Stop("stage-1"), r.Stop("honest")))
-	must(t, r.WithPublisher(t.Context(), func(p *publisher.Publisher) error {
-		return p.Recover(t.Context(), publisher.Recovery{Stages: []int{1}, Out: r.Dir("new")})
+	must(t, r.WithPublisher(t.Context(), func(p *publish.Publisher) error {
+		return p.Recover(t.Context(), publish.Recovery{Stages: []int{1}, Out: r.Dir("new")})
 	}))
 	if got := r.pieces(filepath.Join("new", "stage-1")); !slices.Equal(got, []string{result.Version.Pieces[1].CID.String()}) {
 		t.Errorf("the new founder has %v", got)

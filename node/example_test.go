@@ -6,7 +6,7 @@ import (
 	"log"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/swarm/swarmtest"
+	"github.com/gimbal/gimbal/internal/test/swarmtest"
 	"github.com/gimbal/gimbal/node"
 )
 

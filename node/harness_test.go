@@ -19,13 +19,13 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/gimbal/gimbal/internal/client"
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -57,7 +57,7 @@ func startRing(t *testing.T, replicas int, change func(*swarm.Options)) *ring {
 	r, dir := &ring{t: t}, t.TempDir()
 	must(t, testmodel.Write(filepath.Join(dir, "model"), 1))
 	options := swarm.Options{
-		Publish:  publisher.Options{Model: filepath.Join(dir, "model"), Out: filepath.Join(dir, "out"), Quant: model.F32},
+		Publish:  publish.Options{Model: filepath.Join(dir, "model"), Out: filepath.Join(dir, "out"), Quant: model.F32},
 		Replicas: replicas, Peer: node.Config{Threads: 1, Rotate: 500 * time.Millisecond}, Prepare: r.prepare,
 	}
 	if os.Getenv("GIMBAL_TEST_LOG") == "1" {
@@ -191,7 +191,7 @@ func (r *ring) request(tokens int) query.Request {
 	return request
 }
 
-func (r *ring) ask(request query.Request) client.Answer {
+func (r *ring) ask(request query.Request) client.Generation {
 	r.t.Helper()
 	var streamed []int32
 	answer, err := r.client.Generate(r.t.Context(), request, func(token int32) { streamed = append(streamed, token) })
@@ -225,7 +225,7 @@ func (r *ring) covers(position int, x []float32, target int) bool {
 }
 
 // interrupt holds the answer at its twentieth token while act runs.
-func (r *ring) interrupt(request query.Request, act func()) (client.Answer, error) {
+func (r *ring) interrupt(request query.Request, act func()) (client.Generation, error) {
 	r.idle()
 	begun, held, release, over := make(chan struct{}), make(chan struct{}), make(chan struct{}), make(chan struct{})
 	var once sync.Once

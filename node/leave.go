@@ -13,15 +13,15 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/control"
-	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/p2p"
-	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
+	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/roster"
-	"github.com/gimbal/gimbal/internal/wire"
+	"github.com/gimbal/gimbal/node/control"
 )
 
 const (

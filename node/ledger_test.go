@@ -5,12 +5,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gimbal/gimbal/internal/client"
-	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/ledger"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/wire"
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -50,7 +50,7 @@ func TestEveryPeerLearnsWhoComputedWhatAndTheClientPaysForItsTokens(t *testing.T
 func TestAClientOutOfCreditIsStoppedAndToldWhy(t *testing.T) {
 	r := startRing(t, 1, nil)
 	request := r.request(50)
-	invite, err := r.Invite(t.Context(), publisher.Offer{Role: custody.Client, Credit: new(uint64(len(request.Prompt)+10) * r.Manifest.Prices.Token)})
+	invite, err := r.Invite(t.Context(), publish.Offer{Role: custody.Client, Credit: new(uint64(len(request.Prompt)+10) * r.Manifest.Prices.Token)})
 	must(t, err)
 	for _, want := range []int{10, 0} { // A restart gives nothing back.
 		poor, err := client.Open(t.Context(), client.Config{Dir: r.Dir("poor"), Invite: invite})
@@ -67,7 +67,7 @@ func TestAClientsCreditIsSpentOnceAcrossEntries(t *testing.T) {
 	r := startRing(t, 1, nil)
 	request := r.request(10)
 	cost := uint64(len(request.Prompt)+10) * r.Manifest.Prices.Token
-	invite, err := r.Invite(t.Context(), publisher.Offer{Role: custody.Client, Credit: new(cost + 1)})
+	invite, err := r.Invite(t.Context(), publish.Offer{Role: custody.Client, Credit: new(cost + 1)})
 	must(t, err)
 	poor, err := client.Open(t.Context(), client.Config{Dir: r.Dir("poor"), Invite: invite})
 	must(t, err)

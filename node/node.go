@@ -18,25 +18,25 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/gimbal/gimbal/internal/adapters"
-	"github.com/gimbal/gimbal/internal/attest"
-	"github.com/gimbal/gimbal/internal/clock"
-	"github.com/gimbal/gimbal/internal/directory"
-	"github.com/gimbal/gimbal/internal/entry"
-	"github.com/gimbal/gimbal/internal/escrow"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/holder"
-	"github.com/gimbal/gimbal/internal/join"
-	"github.com/gimbal/gimbal/internal/ledger"
-	"github.com/gimbal/gimbal/internal/links"
-	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/p2p"
-	"github.com/gimbal/gimbal/internal/pieces"
-	"github.com/gimbal/gimbal/internal/roster"
-	"github.com/gimbal/gimbal/internal/stage"
-	"github.com/gimbal/gimbal/internal/transfer"
-	"github.com/gimbal/gimbal/internal/undo"
-	"github.com/gimbal/gimbal/internal/versions"
+	"github.com/gimbal/gimbal/internal/base/undo"
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/member/attest"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/clock"
+	"github.com/gimbal/gimbal/internal/net/join"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
+	"github.com/gimbal/gimbal/internal/net/transfer"
+	"github.com/gimbal/gimbal/internal/train/escrow"
+	"github.com/gimbal/gimbal/internal/train/pieces"
+	"github.com/gimbal/gimbal/internal/train/versions"
+	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/node/adapters"
+	"github.com/gimbal/gimbal/node/entry"
+	"github.com/gimbal/gimbal/node/holder"
+	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/routing/dht"
 )
 
 // How long a peer that leaves in order spends on its last payments and its DHT record.
@@ -51,7 +51,7 @@ type Node struct {
 
 	host      *p2p.Host
 	members   *roster.Roster
-	directory *directory.Directory
+	directory *dht.Directory
 	ledger    *ledger.Service
 	versions  *versions.Service
 	pieces    *pieces.Store
@@ -187,7 +187,7 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	if err := n.host.ReachOut(m.CID, n.members.IsHolder); err != nil {
 		n.config.Log.Warn("other peers may be harder to find", "error", err)
 	}
-	if n.directory, err = directory.Open(ctx, n.host, m, n.members.Revoked); err != nil {
+	if n.directory, err = dht.Open(ctx, n.host, m, n.members.Revoked); err != nil {
 		return err
 	}
 	n.opened.Push(n.directory.Close)

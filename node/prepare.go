@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/join"
-	"github.com/gimbal/gimbal/internal/p2p"
-	"github.com/gimbal/gimbal/internal/stage"
-	"github.com/gimbal/gimbal/internal/transfer"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/join"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/transfer"
 )
 
 const (

@@ -17,15 +17,15 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/folder"
+	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/internal/app/stitch"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/inside"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/stitch"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/training"
-	"github.com/gimbal/gimbal/internal/tuner"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -63,7 +63,7 @@ func trainInTorch(t testing.TB, s *swarm.Swarm, job tuner.Job) (result torchResu
 			must(t, errors.Join(err, os.WriteFile(filepath.Join(string(dir), fmt.Sprint(name, i)), data, 0o600)))
 		}
 	}
-	var lessons []training.Minibatch
+	var lessons []train.Minibatch
 	for step := range job.Steps {
 		lessons = append(lessons, job.Lesson(step))
 	}
@@ -103,7 +103,7 @@ func BenchmarkTune(b *testing.B) {
 		b.Skip("needs -python")
 	}
 	s, err := swarm.Start(b.Context(), swarm.Options{
-		Publish: publisher.Options{Model: "HuggingFaceTB/SmolLM2-135M-Instruct", Out: cmp.Or(*tuneRing, b.TempDir()), Quant: model.F32},
+		Publish: publish.Options{Model: "HuggingFaceTB/SmolLM2-135M-Instruct", Out: cmp.Or(*tuneRing, b.TempDir()), Quant: model.F32},
 		Peer:    node.Config{Rotate: *rotate},
 	})
 	must(b, err)
@@ -112,7 +112,7 @@ func BenchmarkTune(b *testing.B) {
 	must(b, err)
 	defer func() { must(b, c.Close()) }()
 	job := tuner.Job{
-		Name: "benchmark", Settings: training.Settings{Rank: 8, Window: 256, Seed: 1}, Steps: *steps, Batch: 8, Rate: 1e-3,
+		Name: "benchmark", Settings: train.Settings{Rank: 8, Window: 256, Seed: 1}, Steps: *steps, Batch: 8, Rate: 1e-3,
 		CheckpointEvery: *steps, Replace: true, Restart: true,
 	}
 	data, err := os.ReadFile(*tuneData)

@@ -6,12 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/query"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/testmodel"
-	"github.com/gimbal/gimbal/internal/text"
+	"github.com/gimbal/gimbal/internal/model/text"
+	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -22,7 +22,7 @@ func TestTheRealModelsGreedyTokensAreTransformersWhileLinksRotate(t *testing.T) 
 	reference, err := testmodel.LoadReal()
 	must(t, err)
 	s, err := swarm.Start(t.Context(), swarm.Options{
-		Publish: publisher.Options{Model: reference.Model, Out: t.TempDir(), Quant: model.F32},
+		Publish: publish.Options{Model: reference.Model, Out: t.TempDir(), Quant: model.F32},
 		Peer:    node.Config{Rotate: 100 * time.Millisecond},
 	})
 	must(t, err)

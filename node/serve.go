@@ -3,13 +3,13 @@ package node
 import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/adapters"
-	"github.com/gimbal/gimbal/internal/coach"
-	"github.com/gimbal/gimbal/internal/draft"
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/entry"
-	"github.com/gimbal/gimbal/internal/links"
-	"github.com/gimbal/gimbal/internal/stage"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/node/adapters"
+	"github.com/gimbal/gimbal/node/coach"
+	"github.com/gimbal/gimbal/node/draft"
+	"github.com/gimbal/gimbal/node/entry"
+	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing"
 )
 

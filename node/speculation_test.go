@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/swarm"
+	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/node"
 )
 

@@ -3,8 +3,8 @@ package node
 import (
 	"time"
 
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // Status is what `peernode status` shows. It holds no secret.

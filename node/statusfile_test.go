@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/ledger"
-	"github.com/gimbal/gimbal/internal/ledger/ledgertest"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/test/ledgertest"
+	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node"
 )
 

@@ -13,16 +13,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/client"
-	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/training"
-	"github.com/gimbal/gimbal/internal/tuner"
-	"github.com/gimbal/gimbal/internal/tuning"
-	"github.com/gimbal/gimbal/internal/versions"
-	"github.com/gimbal/gimbal/internal/wire"
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/protocol"
+	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
 // newJob teaches a few short answers, of different lengths, in two or three batches a step.
@@ -31,7 +31,7 @@ func newJob(t testing.TB, c *client.Client, name string, steps int) tuner.Job {
 	for i := range 20 {
 		data = fmt.Appendf(data, `{"messages": [{"role": "user", "content": "%d?"}, {"role": "assistant", "content": "%s"}]}`+"\n", i, strings.Repeat("arr", 1+i%5))
 	}
-	job := tuner.Job{Name: name, Settings: training.Settings{Rank: 4, Window: 64, Seed: 3}, Steps: steps, Batch: 6, Rate: 0.01, CheckpointEvery: 4}
+	job := tuner.Job{Name: name, Settings: train.Settings{Rank: 4, Window: 64, Seed: 3}, Steps: steps, Batch: 6, Rate: 0.01, CheckpointEvery: 4}
 	must(t, job.Load("data.jsonl", data, c.Codec))
 	return job
 }
@@ -294,13 +294,13 @@ func TestABadGradientIsDroppedAndItsSenderIsolated(t *testing.T) {
 func TestOnlyATunerMayTrainOrChangeVersions(t *testing.T) {
 	r := startRing(t, 1, nil)
 	result, _ := tune(t, r.client, newJob(t, r.client, "theirs", 1), nil)
-	invite, err := r.Invite(t.Context(), publisher.Offer{Role: custody.Client})
+	invite, err := r.Invite(t.Context(), publish.Offer{Role: custody.Client})
 	must(t, err)
 	plain, err := client.Open(t.Context(), client.Config{Dir: r.Dir("plain"), Invite: invite})
 	must(t, err)
 	defer func() { must(t, plain.Close()) }()
 	// These skip the client's own check, as a changed program would.
-	if _, err := plain.Tune(t.Context(), tuning.Begin{Run: "run", Settings: training.Settings{Rank: 1, Window: 8}}); wire.CodeOf(err) != wire.Denied || !strings.Contains(err.Error(), "--tune") {
+	if _, err := plain.Tune(t.Context(), protocol.Begin{Run: "run", Settings: train.Settings{Rank: 1, Window: 8}}); wire.CodeOf(err) != wire.Denied || !strings.Contains(err.Error(), "--tune") {
 		t.Errorf("training gave %v", err)
 	}
 	if v, err := plain.Resolve(t.Context(), "theirs"); err != nil || v.CID != result.Version.CID {

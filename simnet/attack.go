@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/cputime"
 	"github.com/gimbal/gimbal/simnet/internal/scenario"
@@ -102,7 +102,7 @@ type AttackPoint struct {
 // Attacks lists the attacks that Attack runs.
 func Attacks() (infos []AttackInfo) {
 	for _, a := range attackTable() {
-		info := AttackInfo{Name: a.Name, Attacker: a.Attacker, Model: cmp.Or(a.Model, publisher.DefaultModel)}
+		info := AttackInfo{Name: a.Name, Attacker: a.Attacker, Model: cmp.Or(a.Model, publish.DefaultModel)}
 		flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
 		a.Setup(flags)
 		flags.VisitAll(func(f *pflag.Flag) {
@@ -169,7 +169,7 @@ func (o AttackOptions) names() (model, text string) {
 	if o.Text != "" {
 		text = filepath.Base(o.Text)
 	}
-	return cmp.Or(o.Model, publisher.DefaultModel), text
+	return cmp.Or(o.Model, publish.DefaultModel), text
 }
 
 func (o AttackOptions) open(ctx context.Context, reach attack.Reach) (*scenario.Scenario, error) {

@@ -15,7 +15,7 @@ import (
 // TestAttacksCannotReachTheSecrets follows the imports of every package in the table of attacks.
 func TestAttacksCannotReachTheSecrets(t *testing.T) {
 	const module = "github.com/gimbal/gimbal/"
-	forbidden := []string{"simnet/internal/scenario", "internal/swarm", "internal/publisher", "internal/rig", "node"}
+	forbidden := []string{"simnet/internal/scenario", "internal/app/swarm", "internal/publish", "internal/rig", "node"}
 	table, err := parser.ParseFile(token.NewFileSet(), "attack_table.go", nil, parser.ImportsOnly)
 	if err != nil {
 		t.Fatal(err)
@@ -43,7 +43,7 @@ func TestAttacksCannotReachTheSecrets(t *testing.T) {
 		imported, _ := strconv.Unquote(spec.Path.Value)
 		visit("the table", imported)
 	}
-	if !seen["simnet/internal/theft"] || !seen["internal/engine"] {
+	if !seen["simnet/internal/theft"] || !seen["internal/compute/engine"] {
 		t.Errorf("the walk missed the attacks: %v", seen)
 	}
 }

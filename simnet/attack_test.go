@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/simnet"
 )
 

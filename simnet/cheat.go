@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/internal/cheat"
 	"github.com/gimbal/gimbal/transform"
 )
@@ -67,8 +67,8 @@ func Cheat(ctx context.Context, o CheatOptions) (_ *CheatReport, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	r := &CheatReport{Model: cmp.Or(o.Model, publisher.DefaultModel), HonestAudits: cmp.Or(o.HonestAudits, 100)}
-	trial, err := cheat.Start(ctx, publisher.Options{Model: r.Model, Out: dir, Progress: o.Progress}, o.Seed)
+	r := &CheatReport{Model: cmp.Or(o.Model, publish.DefaultModel), HonestAudits: cmp.Or(o.HonestAudits, 100)}
+	trial, err := cheat.Start(ctx, publish.Options{Model: r.Model, Out: dir, Progress: o.Progress}, o.Seed)
 	if err != nil {
 		return nil, err
 	}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/paper"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // PaperOptions describes a comparison with the paper. Every field has a default.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/page"
 	"github.com/gimbal/gimbal/simnet/internal/scenario"
@@ -66,7 +66,7 @@ func Report(ctx context.Context, w io.Writer, o ReportOptions) error {
 
 // flags returns what sets a run apart from the defaults, as it would be typed.
 func (r *AttackReport) flags() (flags string) {
-	if r.Stages != 0 && r.Stages != publisher.DefaultStages {
+	if r.Stages != 0 && r.Stages != publish.DefaultStages {
 		flags += fmt.Sprint(" --stages ", r.Stages)
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Settings)) {

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/atomicfile"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/base/atomicfile"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/internal/align"
 )
 
@@ -57,7 +57,7 @@ func (r *results) read(file string) error {
 func (r *results) run(ctx context.Context, o ReportOptions, names []string) error {
 	for _, name := range names {
 		named := o.AttackOptions
-		if o.Model == publisher.DefaultModel {
+		if o.Model == publish.DefaultModel {
 			named.Model = "" // fine-tune has a default of its own
 		}
 		if o.Progress != nil {

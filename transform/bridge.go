@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/base/haar"
 )
 
 // BasisSeed returns the seed of a stage's basis, given the seed of the whole model.

@@ -14,7 +14,7 @@ import (
 
 	"gonum.org/v1/gonum/mat"
 
-	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/base/haar"
 )
 
 func source(seed byte) *rand.ChaCha8 { return rand.NewChaCha8([32]byte{seed}) }

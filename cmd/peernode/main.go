@@ -4,8 +4,8 @@ package main
 import (
 	"os"
 
-	"github.com/gimbal/gimbal/internal/cli"
-	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/app/cli"
+	"github.com/gimbal/gimbal/internal/app/console"
 )
 
 func main() { os.Exit(console.Main(cli.NewCommand())) }

@@ -8,8 +8,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/console"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet"
 )
 
@@ -31,11 +31,11 @@ func newAttackCommand(others ...*cobra.Command) *cobra.Command {
 // subjectFlags adds the flags that say which model is measured on which text.
 func subjectFlags(cmd *cobra.Command, o *simnet.AttackOptions) {
 	flags := cmd.Flags()
-	flags.StringVar(&o.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME`, a folder, or small:TOKENS for a small model that is first trained on so many bytes of the text")
+	flags.StringVar(&o.Model, "model", publish.DefaultModel, "a Hugging Face `NAME`, a folder, or small:TOKENS for a small model that is first trained on so many bytes of the text")
 	flags.StringVar(&o.Text, "text", "", "a text `FILE`: its start is scored, and the attacker may use the rest (default: text that the model writes)")
 	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the text and the attacker's choices")
 	flags.IntVar(&o.Windows, "windows", 2, "how many 512-token windows to score")
-	flags.IntVar(&o.Stages, "stages", publisher.DefaultStages, "how many stages to cut the model into")
+	flags.IntVar(&o.Stages, "stages", publish.DefaultStages, "how many stages to cut the model into")
 	flags.IntVar(&o.EntryLayers, "entry-layers", 0, "how many layers the entry holds (default: as publish chooses)")
 }
 

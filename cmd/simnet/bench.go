@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/bench"
-	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/simnet/bench"
 )
 
 // newPeernodeCommand lets the benchmark run its peers from this program, so that they are of the same build.
@@ -38,7 +38,7 @@ func newBenchCommand() *cobra.Command {
 	var o bench.Options
 	flags := cmd.Flags()
 	flags.StringVar(&o.Model, "model", defaultModel, "a Hugging Face `NAME` or a folder")
-	flags.StringVar(&o.Draft, "draft", "", "the entry's draft `MODEL` in the delay row (default: "+publisher.DefaultModel+" for the default model, and otherwise none)")
+	flags.StringVar(&o.Draft, "draft", "", "the entry's draft `MODEL` in the delay row (default: "+publish.DefaultModel+" for the default model, and otherwise none)")
 	flags.StringVar(&o.Wire, "wire", "", "the peers' wire `FORMAT`, as for peernode serve")
 	flags.StringVar(&o.Llama, "llama", "", "llama.cpp's build `FOLDER`, with llama-bench, llama-batched-bench and ggml-rpc-server")
 	q8 := flags.String("gguf", "", "llama.cpp's q8_0 `FILE` (default: one made of the shards' tensors)")
@@ -56,7 +56,7 @@ func newBenchCommand() *cobra.Command {
 			return err
 		}
 		if o.Model == defaultModel && !flags.Changed("draft") {
-			o.Draft = publisher.DefaultModel
+			o.Draft = publish.DefaultModel
 		}
 		o.Peernode, o.Progress = []string{self, "peernode"}, console.NewMeter(cmd.ErrOrStderr()).Step
 		o.GGUF = map[model.Quant]string{model.Q8_0: *q8, model.Q4_0: *q4}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/console"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet"
 )
 
@@ -15,7 +15,7 @@ func newCheatCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "cheat", Short: "The attacker holds a stage and returns wrong activations; how many audits catch it?", Args: cobra.NoArgs}
 	var o simnet.CheatOptions
 	flags := cmd.Flags()
-	flags.StringVar(&o.Model, "model", publisher.DefaultModel, "a Hugging Face `NAME` or a folder")
+	flags.StringVar(&o.Model, "model", publish.DefaultModel, "a Hugging Face `NAME` or a folder")
 	flags.Uint64Var(&o.Seed, "seed", 1, "chooses who cheats, and when")
 	flags.IntVar(&o.HonestAudits, "honest-audits", 100, "how many audits to run while nobody cheats")
 	flags.IntVar(&o.MaxAudits, "max-audits", 150, "the most audits to spend on one cheat")

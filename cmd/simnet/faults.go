@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/simnet"
 )
 

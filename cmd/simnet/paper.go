@@ -8,8 +8,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/console"
-	"github.com/gimbal/gimbal/internal/printable"
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/simnet"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/console"
+	"github.com/gimbal/gimbal/internal/app/console"
 )
 
 type progress = func(step string, done, total int64)

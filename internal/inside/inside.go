@@ -2,10 +2,10 @@
 package inside
 
 import (
-	"github.com/gimbal/gimbal/internal/entry"
-	"github.com/gimbal/gimbal/internal/ledger"
-	"github.com/gimbal/gimbal/internal/links"
-	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/node/entry"
+	"github.com/gimbal/gimbal/node/links"
 )
 
 // Parts are a node's. Links is nil until it has its shard, and Entry too, and always in the other stages.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 )
 
 const headName = "lm_head.weight"

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/shard"
-	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/internal/model/shard"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 )
 
 // fusedCopy stores the tiny Llama as the fused family would.

@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
 func openGGUF(path string) (*Checkpoint, error) {

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gimbal/gimbal/internal/gguf"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/internal/model/gguf"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 )
 
 func near(tolerance float64) func(a, b float32) bool {

@@ -10,7 +10,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
 var errTruncated = errors.New("the file is truncated; download it again")

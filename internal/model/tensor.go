@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
 const readChunk = 1 << 14 // elements, and a multiple of every block's length

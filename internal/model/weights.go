@@ -3,7 +3,7 @@ package model
 import (
 	"fmt"
 
-	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
 // The names of the tensors outside the layers.

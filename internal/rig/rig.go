@@ -9,8 +9,8 @@ import (
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/attest"
-	"github.com/gimbal/gimbal/internal/audit"
+	"github.com/gimbal/gimbal/internal/member/attest"
+	"github.com/gimbal/gimbal/node/audit"
 )
 
 // A Rig changes a node. Each zero field leaves its part as it is in production.

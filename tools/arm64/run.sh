@@ -10,7 +10,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # The tag leaves out the tests that download a model, whose imports take longer to compile than all the rest.
-CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o "$work" ./internal/kernel ./internal/engine ./internal/haar
+CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o "$work" ./internal/compute/kernel ./internal/compute/engine ./internal/base/haar
 
 # run CPU PACKAGE [TEST-FLAGS]
 run() {

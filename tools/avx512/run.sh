@@ -8,7 +8,7 @@
 # It downloads Debian's kernel and busybox, and installs neither. LIMIT is the most seconds to run (600).
 set -euo pipefail
 
-package=${1:-./internal/kernel}
+package=${1:-./internal/compute/kernel}
 pattern=${2:-/avx512}
 root=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
@@ -20,7 +20,7 @@ CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go test -c -trimpath=false -o "$work/initr
 directory=$(go list -f '{{.Dir}}' "$package")
 mkdir -p "$work/initrd$directory"
 # Tests find their fixtures by the path at which they were compiled.
-find "$root/internal/testmodel" -type f -path '*/testdata/*' -exec cp --parents -t "$work/initrd" {} +
+find "$root/internal/test/testmodel" -type f -path '*/testdata/*' -exec cp --parents -t "$work/initrd" {} +
 
 cd "$work"
 apt-get download -qq busybox-static "$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: //p')"

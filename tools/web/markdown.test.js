@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import markdownIt from "markdown-it";
-import { parseMarkdown } from "../../internal/web/page/js/markdown.js";
+import { parseMarkdown } from "../../internal/app/web/page/js/markdown.js";
 
 const reference = markdownIt({ breaks: true });
 

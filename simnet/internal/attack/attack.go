@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 

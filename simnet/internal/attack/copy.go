@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/portstore"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/portstore"
 )
 
 // A Copy is a stolen data folder: a shard, and its ports in one epoch.

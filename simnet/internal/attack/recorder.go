@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 

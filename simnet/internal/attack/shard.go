@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/gguf"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/gguf"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 

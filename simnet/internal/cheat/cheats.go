@@ -9,9 +9,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/gguf"
-	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
 // A frame is one piece of a holder's work. honest does it properly.

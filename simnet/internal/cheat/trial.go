@@ -13,14 +13,14 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/audit"
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -47,7 +47,7 @@ type Trial struct {
 }
 
 // Start publishes the model in q8_0 into an empty folder, and starts the swarm.
-func Start(ctx context.Context, publish publisher.Options, seed uint64) (_ *Trial, err error) {
+func Start(ctx context.Context, publish publish.Options, seed uint64) (_ *Trial, err error) {
 	t := &Trial{random: rand.New(rand.NewPCG(seed, 0))}
 	if t.swarm, err = swarm.Start(ctx, swarm.Options{Publish: publish, Prepare: t.prepare}); err != nil {
 		return nil, err

@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/client"
-	"github.com/gimbal/gimbal/internal/mesh"
-	"github.com/gimbal/gimbal/internal/query"
-	"github.com/gimbal/gimbal/internal/swarm"
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 const (

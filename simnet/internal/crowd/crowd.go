@@ -15,13 +15,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/base/undo"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/p2p"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/testmodel"
-	"github.com/gimbal/gimbal/internal/undo"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/simnet/internal/simquic"
 )
@@ -60,7 +60,7 @@ func gather(ctx context.Context, peers, entries int, seed uint64, log *slog.Logg
 		return nil, err
 	}
 	c.Swarm, err = swarm.Start(ctx, swarm.Options{
-		Publish: publisher.Options{Model: c.model, Out: filepath.Join(dir, "swarm"), Stages: stages, Quant: model.F32},
+		Publish: publish.Options{Model: c.model, Out: filepath.Join(dir, "swarm"), Stages: stages, Quant: model.F32},
 		Peer:    node.Config{Threads: 1, Log: log},
 		Prepare: func(ctx context.Context, name string, config *node.Config) context.Context {
 			machine := c.machine(name)
@@ -86,7 +86,7 @@ func (c *crowd) fill(ctx context.Context, peers, entries int, progress Progress)
 	founder := p2p.Contact{ID: c.Manifest.Entry, Addrs: []string{c.machine(swarm.Name(0, 1)).Listen()}}
 	joins, ctx := errgroup.WithContext(ctx)
 	joins.SetLimit(parallelJoins)
-	err := c.WithPublisher(ctx, func(p *publisher.Publisher) error {
+	err := c.WithPublisher(ctx, func(p *publish.Publisher) error {
 		for i := stages; i < peers && ctx.Err() == nil; i++ {
 			stage := 1 + i%(stages-1)
 			if i-stages < entries-1 {

@@ -18,16 +18,16 @@ import (
 	mocknet "github.com/libp2p/go-libp2p/p2p/net/mock"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/custody"
-	"github.com/gimbal/gimbal/internal/directory"
-	"github.com/gimbal/gimbal/internal/folder"
-	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/p2p"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/testmodel"
-	"github.com/gimbal/gimbal/internal/undo"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/base/undo"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/routing/dht"
 	"github.com/gimbal/gimbal/simnet/internal/simquic"
 )
 
@@ -85,14 +85,14 @@ type granter struct {
 }
 
 func publishTiny(ctx context.Context, dir string) (g granter, err error) {
-	o := publisher.Options{Model: filepath.Join(dir, "model"), Out: filepath.Join(dir, "out"), Stages: stages}
+	o := publish.Options{Model: filepath.Join(dir, "model"), Out: filepath.Join(dir, "out"), Stages: stages}
 	if err := testmodel.Write(o.Model, 1); err != nil {
 		return g, err
 	}
-	if g.manifest, err = publisher.Publish(ctx, o); err != nil {
+	if g.manifest, err = publish.Publish(ctx, o); err != nil {
 		return g, err
 	}
-	g.publisher, _, err = folder.Dir(publisher.Dir(o.Out)).Key()
+	g.publisher, _, err = folder.Dir(publish.Dir(o.Out)).Key()
 	return g, err
 }
 
@@ -145,7 +145,7 @@ func (n *pipes) add(ctx context.Context, i int) (*simquic.Meter, error) {
 		n.entry = h.Contact()
 	}
 	book.Give(n.entry)
-	d, err := directory.Open(ctx, h, n.manifest, func(custody.Member) bool { return false })
+	d, err := dht.Open(ctx, h, n.manifest, func(custody.Member) bool { return false })
 	if err != nil {
 		return nil, err
 	}

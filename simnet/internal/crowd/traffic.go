@@ -8,9 +8,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/protocol"
 
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/control"
+	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/simnet/internal/linkfaults"
 	"github.com/gimbal/gimbal/simnet/internal/simquic"
 )

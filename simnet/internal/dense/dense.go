@@ -10,8 +10,8 @@ import (
 
 	"gonum.org/v1/gonum/blas/blas32"
 
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/base/haar"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 )
 
 // A Matrix is row-major. Copies of the struct share their Data.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/gimbal/gimbal/simnet/internal/align"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
-	"github.com/gimbal/gimbal/simnet/internal/train"
 )
 
 // Short runs make attention cheap. A smaller batch would cost less than the step that follows it.
@@ -20,19 +20,19 @@ const runTokens, batchTokens = 128, 256
 
 // bridgeLearner has every shard and some text, but no two ports that fit.
 type bridgeLearner struct {
-	*train.Effort
+	*backprop.Effort
 	unknowns, stages string
 	matching         int
 	chain            bool
 
 	lab     *attack.Lab
 	sheet   *attack.Sheet
-	batches *train.Batches
+	batches *backprop.Batches
 }
 
 // Bridges trains only the bridges, to predict text.
 func Bridges(flags *pflag.FlagSet) attack.Run {
-	b := &bridgeLearner{Effort: train.NewEffort(flags, 2, 0.06)}
+	b := &bridgeLearner{Effort: backprop.NewEffort(flags, 2, 0.06)}
 	flags.IntVar(&b.matching, "steps", align.DefaultSteps, "how many `STEPS` of the statistics attack to start from; 0 starts from random bridges")
 	flags.StringVar(&b.unknowns, "unknowns", "bridges", "`WHAT` to train: bridges, each by itself, or bases, one for each stage after the entry")
 	flags.StringVar(&b.stages, "add-stages", "together", "`HOW` stages join the ring: together, or singly, each trained against the head before the next is added")
@@ -72,7 +72,7 @@ func (b *bridgeLearner) run(ctx context.Context, lab *attack.Lab) (none attack.O
 	if err != nil {
 		return none, err
 	}
-	b.lab, b.sheet, b.batches = lab, &attack.Sheet{Judge: network}, train.NewBatches(text, runTokens, lab.Rand)
+	b.lab, b.sheet, b.batches = lab, &attack.Sheet{Judge: network}, backprop.NewBatches(text, runTokens, lab.Rand)
 	guesses, err := b.guess(ctx, shards)
 	if err != nil {
 		return none, err
@@ -141,22 +141,22 @@ func (b *bridgeLearner) grow(ctx context.Context, p attack.Pipeline) error {
 
 // train changes the pipeline's bridges in place.
 func (b *bridgeLearner) train(ctx context.Context, p attack.Pipeline, tokens int, check func(tokens int) error) error {
-	ring, unknowns, bases := train.NewRing(p), len(p.Bridges), b.unknowns == "bases"
+	ring, unknowns, bases := backprop.NewRing(p), len(p.Bridges), b.unknowns == "bases"
 	if bases {
 		unknowns--
 	}
 	if b.chain {
 		unknowns--
 	}
-	bridgeOptimiser := train.NewBridgeOptimiser(ring, unknowns, bases)
-	return train.Run{
+	bridgeOptimiser := backprop.NewBridgeOptimiser(ring, unknowns, bases)
+	return backprop.Run{
 		Name: fmt.Sprintf("training the bridges of %d stages", len(p.Shards)), Progress: b.lab.Progress,
 		Batches: b.batches, Tokens: tokens, BatchTokens: batchTokens, Checks: b.Checks, Check: check,
-		Step: func(batch train.Batch, done float64) error {
+		Step: func(batch backprop.Batch, done float64) error {
 			if _, err := ring.Learn(batch); err != nil {
 				return err
 			}
-			bridgeOptimiser.Step(b.Rate * train.Decay(done))
+			bridgeOptimiser.Step(b.Rate * backprop.Decay(done))
 			return nil
 		},
 	}.Do(ctx)

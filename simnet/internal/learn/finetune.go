@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
-	"github.com/gimbal/gimbal/simnet/internal/train"
 )
 
 // FineTuneModel is what FineTune attacks by default, since the experiment includes training from scratch.
@@ -27,7 +27,7 @@ type arm struct {
 }
 
 type fineTuner struct {
-	*train.Effort
+	*backprop.Effort
 	lab    *attack.Lab
 	sheet  *attack.Sheet
 	shards []*attack.Shard
@@ -37,7 +37,7 @@ type fineTuner struct {
 
 // FineTune is the paper's experiment: how many tokens does a thief save by training stitched weights, and not new ones?
 func FineTune(flags *pflag.FlagSet) attack.Run {
-	f := &fineTuner{Effort: train.NewEffort(flags, 10, 0.02)}
+	f := &fineTuner{Effort: backprop.NewEffort(flags, 10, 0.02)}
 	everyLayer := flags.Bool("every-layer", true, "make every layer a stage, as the paper does; false follows --stages")
 	return func(ctx context.Context, lab *attack.Lab) (none attack.Outcome, err error) {
 		if err := f.Settle(lab.Config, 0.35); err != nil {
@@ -126,13 +126,13 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 	if err := f.assemble(&p, a); err != nil {
 		return err
 	}
-	ring := train.NewRing(p)
+	ring := backprop.NewRing(p)
 	for stage := range p.Shards {
 		if err := ring.Unfreeze(stage); err != nil {
 			return err
 		}
 	}
-	bridgeOptimiser, steps := train.NewBridgeOptimiser(ring, len(p.Bridges), false), 0.0
+	bridgeOptimiser, steps := backprop.NewBridgeOptimiser(ring, len(p.Bridges), false), 0.0
 	score := func(tokens int) error {
 		// As a bare Model, since trained weights leave the true bridges nothing to agree with.
 		return f.sheet.Score(ctx, attack.Point{Series: a.series, Control: !a.stolen, Tokens: tokens}, struct{ attack.Model }{p})
@@ -140,10 +140,10 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 	if err := score(0); err != nil {
 		return err
 	}
-	return train.Run{
+	return backprop.Run{
 		Name: "training " + a.series, Progress: f.lab.Progress, Checks: f.Checks, Check: score,
-		Batches: train.NewBatches(f.text, f.lab.Window, rand.New(rand.NewPCG(f.seed, 0))), Tokens: f.Tokens, BatchTokens: f.lab.Window,
-		Step: func(b train.Batch, _ float64) error {
+		Batches: backprop.NewBatches(f.text, f.lab.Window, rand.New(rand.NewPCG(f.seed, 0))), Tokens: f.Tokens, BatchTokens: f.lab.Window,
+		Step: func(b backprop.Batch, _ float64) error {
 			steps++
 			rate := f.Rate * min(1, math.Sqrt(steadySteps/steps))
 			err := ring.Step(b, rate)
@@ -159,14 +159,14 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 func (f *fineTuner) assemble(p *attack.Pipeline, a arm) error {
 	c := f.lab.Config
 	if !a.stolen {
-		stage, err := train.NewStage(c, model.Range{End: c.Layers}, f.lab.Pool, train.Untrained(f.lab.Rand))
+		stage, err := backprop.NewStage(c, model.Range{End: c.Layers}, f.lab.Pool, backprop.Untrained(f.lab.Rand))
 		if err == nil {
-			*p = train.Alone(stage)
+			*p = backprop.Alone(stage)
 		}
 		return err
 	}
 	for _, stolen := range f.shards {
-		stage, err := train.NewStage(c, stolen.Layers, f.lab.Pool, func(weights engine.Tensors) error {
+		stage, err := backprop.NewStage(c, stolen.Layers, f.lab.Pool, func(weights engine.Tensors) error {
 			published, err := stolen.Engine.Tensors()
 			maps.Copy(weights, published)
 			return err

@@ -15,8 +15,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/ledger/book"
-	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/ledger/book"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 // The checks, by the names that a failure reports.

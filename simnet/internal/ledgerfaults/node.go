@@ -13,8 +13,8 @@ import (
 	p2pcrypto "github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/ledger/book"
-	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/ledger/book"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 const (

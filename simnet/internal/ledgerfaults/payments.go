@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/ledger/book"
-	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/ledger/book"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 // A pair is a payer and a payee, with the truth about them, in tokens.

@@ -3,8 +3,8 @@ package ledgerfaults
 import (
 	"bytes"
 
-	"github.com/gimbal/gimbal/internal/ledger/book"
-	"github.com/gimbal/gimbal/internal/ledger/record"
+	"github.com/gimbal/gimbal/ledger/book"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 // publish gossips an entry's stored receipts. Clients hear no gossip, and only catch up.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // An audit watches every step from outside the meshes, and keeps its own account of each link.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // weather holds the faults that strike single messages and writes. The rates are probabilities.

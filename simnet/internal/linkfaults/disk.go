@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // A disk is a data folder. It outlives its process.

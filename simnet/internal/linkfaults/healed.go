@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // healed returns the first check that a swarm free of faults does not meet yet, if any.

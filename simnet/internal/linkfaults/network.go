@@ -6,7 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // idleTimeout is how long a stream survives without getting through.

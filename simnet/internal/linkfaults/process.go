@@ -8,8 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/mesh"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // A process is one run of a peer, from its start to its crash. It stands in for the node's driver.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/haar"
-	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/internal/base/haar"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // sponsorSample is how many holders of its stage a peer learns of at a time.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/mesh"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // The swarm that Scale measures has three stages, one entry and default settings.

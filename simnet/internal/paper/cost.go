@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"

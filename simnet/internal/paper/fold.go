@@ -7,7 +7,7 @@ import (
 
 	"github.com/x448/float16"
 
-	"github.com/gimbal/gimbal/internal/haar"
+	"github.com/gimbal/gimbal/internal/base/haar"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 

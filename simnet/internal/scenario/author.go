@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/sample"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 	"github.com/gimbal/gimbal/simnet/internal/whole"
 )

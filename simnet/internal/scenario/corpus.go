@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/text"
+	"github.com/gimbal/gimbal/internal/model/text"
 )
 
 const (

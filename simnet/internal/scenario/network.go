@@ -10,13 +10,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/backoff"
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/manifest"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/query"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/swarm"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
@@ -58,7 +58,7 @@ func (s *Scenario) start(ctx context.Context, layout attack.Layout) (attack.Netw
 	if layout.Stages == 0 {
 		layout.Stages, layout.EntryLayers = asked.Stages, cmp.Or(layout.EntryLayers, asked.EntryLayers)
 	}
-	n.manifest, err = publisher.Publish(ctx, publisher.Options{
+	n.manifest, err = publish.Publish(ctx, publish.Options{
 		Model: s.dir, Out: n.out(), Stages: layout.Stages, EntryLayers: layout.EntryLayers,
 		Quant: cmp.Or(layout.Quant, asked.Quant), Progress: s.options.Progress,
 	})
@@ -85,7 +85,7 @@ func (n *network) Manifest() *manifest.Manifest { return n.manifest }
 func (n *network) run(ctx context.Context, period time.Duration, rigs map[int]rig.Rig, task func(*swarm.Swarm) error) error {
 	resume := n.excuse()
 	running, err := swarm.Start(ctx, swarm.Options{
-		Publish: publisher.Options{Out: n.out()},
+		Publish: publish.Options{Out: n.out()},
 		Peer:    node.Config{Rotate: period},
 		Prepare: func(ctx context.Context, name string, _ *node.Config) context.Context {
 			for stage, r := range rigs {

@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/hub"
-	"github.com/gimbal/gimbal/internal/manifest"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/publisher"
+	"github.com/gimbal/gimbal/internal/model/hub"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/cputime"
 	"github.com/gimbal/gimbal/simnet/internal/small"
@@ -61,8 +61,8 @@ type Scenario struct {
 
 // Open fetches the model and reads the text. It starts no node.
 func Open(ctx context.Context, o Options) (*Scenario, error) {
-	o.Model, o.Windows = cmp.Or(o.Model, publisher.DefaultModel), cmp.Or(o.Windows, DefaultWindows)
-	o.Layout.Stages, o.Layout.Quant = cmp.Or(o.Layout.Stages, publisher.DefaultStages), cmp.Or(o.Layout.Quant, model.Q8_0)
+	o.Model, o.Windows = cmp.Or(o.Model, publish.DefaultModel), cmp.Or(o.Windows, DefaultWindows)
+	o.Layout.Stages, o.Layout.Quant = cmp.Or(o.Layout.Stages, publish.DefaultStages), cmp.Or(o.Layout.Quant, model.Q8_0)
 	if o.Windows < 1 || o.Windows > maxWindows {
 		return nil, fmt.Errorf("--windows must be from 1 to %d", maxWindows)
 	}

@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/engine"
-	"github.com/gimbal/gimbal/internal/publisher"
-	"github.com/gimbal/gimbal/internal/swarm"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
@@ -55,7 +55,7 @@ func (n *network) Steal(stage int) (*attack.Copy, error) {
 func (n *network) copyFolder(stage int) (*attack.Copy, error) {
 	defer n.excuse()()
 	n.thefts++
-	from, to := publisher.StageDir(n.out(), stage), filepath.Join(n.root, fmt.Sprint("copy-", n.thefts))
+	from, to := publish.StageDir(n.out(), stage), filepath.Join(n.root, fmt.Sprint("copy-", n.thefts))
 	if err := swarm.CopyFolder(from, to); err != nil {
 		return nil, fmt.Errorf("copying the folder of stage %d: %w", stage, err)
 	}

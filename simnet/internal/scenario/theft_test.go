@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 )
 

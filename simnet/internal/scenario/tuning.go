@@ -7,13 +7,13 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/client"
-	tuningdata "github.com/gimbal/gimbal/internal/corpus"
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	tuningdata "github.com/gimbal/gimbal/internal/model/corpus"
 	"github.com/gimbal/gimbal/internal/rig"
-	"github.com/gimbal/gimbal/internal/swarm"
-	"github.com/gimbal/gimbal/internal/training"
-	"github.com/gimbal/gimbal/internal/tuner"
-	"github.com/gimbal/gimbal/internal/tuning"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/protocol"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 )
 
@@ -57,7 +57,7 @@ func (n *network) Overhear(ctx context.Context, tokens int, stages ...int) ([]at
 		return nil, err
 	}
 	for pass := range passes {
-		var taught []training.Sequence
+		var taught []train.Sequence
 		for step := range passSteps {
 			taught = append(taught, job.Lesson(pass*passSteps+step).Sequences...)
 		}
@@ -78,7 +78,7 @@ func (n *network) privateJob(ctx context.Context, tokens, passes int) (tuner.Job
 		return tuner.Job{}, err
 	}
 	job := tuner.Job{
-		Name: "private", Replace: true, Settings: training.Settings{Rank: tuner.DefaultRank, Window: length + 1, Seed: n.options.Seed},
+		Name: "private", Replace: true, Settings: train.Settings{Rank: tuner.DefaultRank, Window: length + 1, Seed: n.options.Seed},
 		Steps: passes * passSteps, Batch: stepExamples, Rate: tuner.DefaultRate, CheckpointEvery: passes * passSteps,
 	}
 	random := rand.New(rand.NewPCG(n.options.Seed, 4))
@@ -91,7 +91,7 @@ func (n *network) privateJob(ctx context.Context, tokens, passes int) (tuner.Job
 	return job, nil
 }
 
-func mark(taught []training.Sequence, guesses []attack.Transcript) (m attack.Marks) {
+func mark(taught []train.Sequence, guesses []attack.Transcript) (m attack.Marks) {
 	var all, answers float64
 	for i, s := range taught {
 		for at, token := range append(slices.Clip(s.Tokens), s.Targets[len(s.Targets)-1]) {
@@ -117,16 +117,16 @@ func (n *network) Probe(ctx context.Context, stage int, token int32, targets []i
 	notes := &notebook{width: n.Lab.Config.Width}
 	notes.watch(stage)
 	err := n.tune(ctx, notes, []int{stage}, func(c *client.Client) error {
-		t, err := c.Tune(ctx, tuning.Begin{Run: "probe", Settings: training.Settings{Rank: 1, Window: 2}})
+		t, err := c.Tune(ctx, protocol.Begin{Run: "probe", Settings: train.Settings{Rank: 1, Window: 2}})
 		if err != nil {
 			return err
 		}
 		defer t.Close()
 		done := 0
-		for some := range slices.Chunk(targets, training.MaxExamples/2) {
-			lesson := training.Minibatch{Rate: probeRate}
+		for some := range slices.Chunk(targets, train.MaxExamples/2) {
+			lesson := train.Minibatch{Rate: probeRate}
 			for _, target := range some {
-				lesson.Sequences = append(lesson.Sequences, training.Sequence{Tokens: []int32{token}, Targets: []int32{target}})
+				lesson.Sequences = append(lesson.Sequences, train.Sequence{Tokens: []int32{token}, Targets: []int32{target}})
 			}
 			if _, err := t.Teach(lesson); err != nil {
 				return err

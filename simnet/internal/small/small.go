@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/testmodel"
-	"github.com/gimbal/gimbal/simnet/internal/train"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 )
 
 const (
@@ -29,8 +29,8 @@ func Parse(name string) (tokens int, err error) {
 	if !ok {
 		return 0, nil
 	}
-	if tokens, err = strconv.Atoi(count); err != nil || tokens < 1 || tokens > train.MaxTokens {
-		return 0, fmt.Errorf("%q does not say how long to train: write %sTOKENS, with a whole number from 1 to %d", name, prefix, train.MaxTokens)
+	if tokens, err = strconv.Atoi(count); err != nil || tokens < 1 || tokens > backprop.MaxTokens {
+		return 0, fmt.Errorf("%q does not say how long to train: write %sTOKENS, with a whole number from 1 to %d", name, prefix, backprop.MaxTokens)
 	}
 	return tokens, nil
 }
@@ -42,18 +42,18 @@ func Prepare(dir string) error { return testmodel.Write(dir, 0) }
 func Train(ctx context.Context, dir string, text []int32, tokens int, seed uint64, progress func(step string, done, total int64)) error {
 	c, pool, random := testmodel.Config(), engine.NewPool(0), rand.New(rand.NewPCG(seed, 2))
 	defer pool.Close()
-	stage, err := train.NewStage(c, model.Range{End: c.Layers}, pool, train.Untrained(random))
+	stage, err := backprop.NewStage(c, model.Range{End: c.Layers}, pool, backprop.Untrained(random))
 	if err != nil {
 		return err
 	}
 	defer stage.Engine.Close()
-	ring := train.NewRing(train.Alone(stage))
+	ring := backprop.NewRing(backprop.Alone(stage))
 	if err := ring.Unfreeze(0); err != nil {
 		return err
 	}
-	err = train.Run{
-		Name: "training the model to publish", Batches: train.NewBatches(text, window, random), Tokens: tokens, BatchTokens: window, Progress: progress,
-		Step: func(b train.Batch, done float64) error { return ring.Step(b, rate*train.Decay(done)) },
+	err = backprop.Run{
+		Name: "training the model to publish", Batches: backprop.NewBatches(text, window, random), Tokens: tokens, BatchTokens: window, Progress: progress,
+		Step: func(b backprop.Batch, done float64) error { return ring.Step(b, rate*backprop.Decay(done)) },
 	}.Do(ctx)
 	if err != nil {
 		return err

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gimbal/gimbal/simnet/internal/train"
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 )
 
 func TestParse(t *testing.T) {
@@ -23,7 +23,7 @@ func TestParse(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add("small:12")
 	f.Fuzz(func(t *testing.T, name string) {
-		if tokens, err := Parse(name); tokens < 0 || tokens > train.MaxTokens || err != nil && tokens != 0 {
+		if tokens, err := Parse(name); tokens < 0 || tokens > backprop.MaxTokens || err != nil && tokens != 0 {
 			t.Errorf("got %d, %v", tokens, err)
 		}
 	})

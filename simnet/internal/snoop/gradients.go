@@ -12,8 +12,8 @@ import (
 
 	"github.com/gimbal/gimbal/simnet/internal/align"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
-	"github.com/gimbal/gimbal/simnet/internal/train"
 )
 
 const (
@@ -48,8 +48,8 @@ func (l *listener) check(lab *attack.Lab) error {
 		l.overheard = []int{lab.Config.Width, 2 * lab.Config.Width}
 	}
 	counts := slices.Concat(l.overheard, l.prompts)
-	if len(l.prompts) == 0 || slices.Min(counts) < 1 || slices.Max(counts) > train.MaxTokens {
-		return fmt.Errorf("--tokens and --prompts take counts from 1 to %d", train.MaxTokens)
+	if len(l.prompts) == 0 || slices.Min(counts) < 1 || slices.Max(counts) > backprop.MaxTokens {
+		return fmt.Errorf("--tokens and --prompts take counts from 1 to %d", backprop.MaxTokens)
 	}
 	if l.probes < 0 || l.probes == 1 {
 		return errors.New("--probes must be 0, or at least 2")

@@ -12,12 +12,12 @@ import (
 
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
-	"github.com/gimbal/gimbal/simnet/internal/train"
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 )
 
 // entryLearner has every stage but the entry, from one epoch.
 type entryLearner struct {
-	*train.Effort
+	*backprop.Effort
 	depths                   []int
 	queries, sampled, layers int
 
@@ -31,7 +31,7 @@ type entryLearner struct {
 
 // Attack trains a stand-in for the shielded entry: from text alone, and from the attacker's own queries.
 func Attack(flags *pflag.FlagSet) attack.Run {
-	e := &entryLearner{Effort: train.NewEffort(flags, 1, 0.02)}
+	e := &entryLearner{Effort: backprop.NewEffort(flags, 1, 0.02)}
 	flags.IntSliceVar(&e.depths, "depths", []int{1, 4}, "the entry's `DEPTHS` to try, in layers")
 	flags.IntVar(&e.queries, "queries", 0, "how many `TOKENS` of text to send as prompts; 0 fits the whole attack into a minute or two")
 	flags.IntVar(&e.sampled, "sampled", 64, "how many more `TOKENS` to have the entry write")
@@ -40,8 +40,8 @@ func Attack(flags *pflag.FlagSet) attack.Run {
 }
 
 func (e *entryLearner) check(lab *attack.Lab) error {
-	if e.queries < 0 || e.queries > train.MaxTokens || e.sampled < 0 || e.sampled > train.MaxTokens || e.layers < 1 {
-		return fmt.Errorf("--queries and --sampled must be from 0 to %d, and --layers at least 1", train.MaxTokens)
+	if e.queries < 0 || e.queries > backprop.MaxTokens || e.sampled < 0 || e.sampled > backprop.MaxTokens || e.layers < 1 {
+		return fmt.Errorf("--queries and --sampled must be from 0 to %d, and --layers at least 1", backprop.MaxTokens)
 	}
 	for _, depth := range e.depths {
 		if depth < 1 {
@@ -52,7 +52,7 @@ func (e *entryLearner) check(lab *attack.Lab) error {
 		}
 	}
 	if e.queries == 0 {
-		e.queries = train.Affordable(lab.Config, 0.5/float64(len(e.depths)))
+		e.queries = backprop.Affordable(lab.Config, 0.5/float64(len(e.depths)))
 	}
 	return e.Settle(lab.Config, 0.25/float64(len(e.depths)))
 }
@@ -128,17 +128,17 @@ func (e *entryLearner) fromText(ctx context.Context, series string, held attack.
 		return err
 	}
 	defer s.entry().Engine.Close()
-	ring := train.NewRing(s.Pipeline)
+	ring := backprop.NewRing(s.Pipeline)
 	if err := ring.Unfreeze(0); err != nil {
 		return err
 	}
 	const leastSteps = 64
 	length := min(e.lab.Window, max(leastSteps, e.Tokens/leastSteps))
-	return train.Run{
+	return backprop.Run{
 		Name: "training a stand-in: " + series, Progress: e.lab.Progress, Checks: e.Checks,
-		Batches: train.NewBatches(text, length, e.lab.Rand), Tokens: e.Tokens, BatchTokens: length,
-		Step: func(b train.Batch, done float64) error {
-			return ring.Step(s.words.batch(b), e.Rate*train.Decay(done))
+		Batches: backprop.NewBatches(text, length, e.lab.Rand), Tokens: e.Tokens, BatchTokens: length,
+		Step: func(b backprop.Batch, done float64) error {
+			return ring.Step(s.words.batch(b), e.Rate*backprop.Decay(done))
 		},
 		Check: func(tokens int) error { return e.sheet.Score(ctx, e.point(series, tokens, len(held.Shards) == 0), s) },
 	}.Do(ctx)

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"math"
 
-	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
-	"github.com/gimbal/gimbal/simnet/internal/train"
 )
 
 // passes is how many times imitation goes over the examples.
@@ -18,7 +18,7 @@ const passes = 4
 // imitate fits the stand-in's embedding and layers to what the entry sent, and its head to the tokens that
 // followed what came back. No gradient passes through the held stages, so this is far cheaper than training through them.
 func (s *standIn) imitate(ctx context.Context, lab *attack.Lab, examples []example, rate float64) error {
-	o, err := train.NewOptimiser(s.entry().Engine)
+	o, err := backprop.NewOptimiser(s.entry().Engine)
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (s *standIn) imitate(ctx context.Context, lab *attack.Lab, examples []examp
 		if err := errors.Join(ctx.Err(), s.study(tape, examples[i/passes], o.Grads)); err != nil {
 			return err
 		}
-		if err := o.Step(rate * train.Decay(float64(step)/float64(steps))); err != nil {
+		if err := o.Step(rate * backprop.Decay(float64(step)/float64(steps))); err != nil {
 			return err
 		}
 		lab.Progress("imitating the entry", int64(step+1), int64(steps))

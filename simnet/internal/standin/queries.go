@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/query"
-	"github.com/gimbal/gimbal/internal/sample"
+	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )

@@ -3,7 +3,7 @@ package standin
 import (
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
-	"github.com/gimbal/gimbal/simnet/internal/train"
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 )
 
 // A standIn is the attacker's own entry, before the stages that it holds. It is an attack.Model.
@@ -17,11 +17,11 @@ type standIn struct {
 func newStandIn(lab *attack.Lab, held attack.Pipeline, text []int32, layers int) (*standIn, error) {
 	s, c := &standIn{words: newVocabulary(lab.Config.Vocab, text)}, lab.Config
 	c.Vocab, c.TiedHead = len(s.words.counts), false
-	entry, err := train.NewStage(c, model.Range{End: layers}, lab.Pool, train.Untrained(lab.Rand))
+	entry, err := backprop.NewStage(c, model.Range{End: layers}, lab.Pool, backprop.Untrained(lab.Rand))
 	if err != nil {
 		return nil, err
 	}
-	s.Pipeline = train.Alone(entry)
+	s.Pipeline = backprop.Alone(entry)
 	if len(held.Shards) > 0 {
 		s.Pipeline = attack.CloseRing(append(s.Shards, held.Shards...), append(s.Bridges, held.Bridges...))
 	}
@@ -31,7 +31,7 @@ func newStandIn(lab *attack.Lab, held attack.Pipeline, text []int32, layers int)
 func (s *standIn) entry() *attack.Shard { return s.Shards[0] }
 
 func (s *standIn) inputs(tokens []int32) []int32 {
-	return s.words.batch(train.Batch{Tokens: tokens, Lengths: []int{len(tokens)}}).Tokens
+	return s.words.batch(backprop.Batch{Tokens: tokens, Lengths: []int{len(tokens)}}).Tokens
 }
 
 // Predict implements attack.Model.

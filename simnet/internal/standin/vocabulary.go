@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/gimbal/gimbal/simnet/internal/backprop"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
-	"github.com/gimbal/gimbal/simnet/internal/train"
 )
 
 // The stand-in's first two rows are for no word.
@@ -51,7 +51,7 @@ func (v *vocabulary) number(tokens []int32) []int32 {
 }
 
 // batch renumbers a batch of tokens.
-func (v *vocabulary) batch(b train.Batch) train.Batch {
+func (v *vocabulary) batch(b backprop.Batch) backprop.Batch {
 	b.Tokens, b.Targets = v.number(b.Tokens), v.number(b.Targets)
 	first := 0
 	for _, n := range b.Lengths {

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"os"
 
-	"github.com/gimbal/gimbal/internal/engine"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/shard"
+	"github.com/gimbal/gimbal/internal/model/shard"
 )
 
 // Open loads the model in a folder. Its basis is fixed, so its rounding is the same every time. Progress may be nil.

@@ -5,7 +5,7 @@ import (
 	"log"
 	"os"
 
-	"github.com/gimbal/gimbal/internal/testmodel"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
 )
 
 func main() {

@@ -1,0 +1,101 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/ledger"
+)
+
+// DefaultMaxTokens is for a program that sets no limit. Every stage reserves cache for the longest answer, so there must be one.
+const DefaultMaxTokens = 4096
+
+// A Question is a request whose answer is wanted as text.
+type Question struct {
+	query.Request
+	// Raw says that the answer continues plain text, and is not a turn of a chat.
+	Raw bool
+	// StopTexts end the answer, and are left out of it. None is empty.
+	StopTexts []string
+	// OnAccept, unless nil, is called from another goroutine whenever an entry takes the request.
+	OnAccept func()
+}
+
+// A Piece is the whole characters that a token adds, which may be none. Text that was held back to the end has no token.
+type Piece struct {
+	Text  string
+	Token *query.Token
+}
+
+// A Reply is an answer as text. If a stop text ended it, Stopped is set, Tokens end where it does, and Done may be empty.
+type Reply struct {
+	Generation
+	Text string
+}
+
+// FinishReason is "stop" or "length".
+func (r Reply) FinishReason() string {
+	if r.Stopped {
+		return "stop"
+	}
+	return "length"
+}
+
+var errStopText = errors.New("the answer reached a stop text")
+
+// Complete calls onPiece with pieces that add up to the reply's text. An error from it ends the answer, and is returned.
+func (c *Client) Complete(ctx context.Context, q Question, onPiece func(Piece) error) (Reply, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stream, stops := c.Codec.NewStream(), Cutter{Marks: q.StopTexts}
+	if q.Raw {
+		stream = c.Codec.NewContinuation()
+	}
+	if q.OnAccept == nil {
+		q.OnAccept = func() {}
+	}
+	var text strings.Builder
+	var ended error
+	emit := func(decoded string, token *query.Token) {
+		piece, mark, _ := stops.Push(decoded)
+		if token == nil {
+			piece += stops.Flush()
+		}
+		if text.WriteString(piece); piece != "" || token != nil {
+			ended = onPiece(Piece{piece, token})
+		}
+		if ended == nil && mark >= 0 {
+			ended = errStopText
+		}
+		if ended != nil {
+			cancel(ended)
+		}
+	}
+	used := 0
+	answer, err := c.generate(ctx, q.Request, q.OnAccept, func(token query.Token) {
+		if ended != nil {
+			return
+		}
+		if used++; !slices.Contains(q.Stops, token.ID) {
+			emit(stream.Push(token.ID), &token)
+		}
+	})
+	if ended == nil {
+		emit(stream.Flush(), nil)
+	}
+	if errors.Is(ended, errStopText) {
+		answer.Tokens, answer.Stopped, err = answer.Tokens[:used], true, nil
+	} else if ended != nil {
+		err = ended
+	}
+	return Reply{answer, text.String()}, err
+}
+
+// IsOutOfCredit reports whether an entry refused because the client's credit is spent.
+func IsOutOfCredit(err error) bool {
+	return wire.CodeOf(err) == wire.Denied && strings.Contains(err.Error(), ledger.ErrNoCredit.Error())
+}

@@ -1,0 +1,60 @@
+package tuner
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/protocol"
+)
+
+// A bookmark is how far a run has come. The tuner's folder has one for each name, so that the same command goes on from it.
+type bookmark struct {
+	Run string `json:"run"`
+	// Job hashes the data and the settings.
+	Job        cid.Cid             `json:"job"`
+	Step       int                 `json:"step"`
+	Dropped    int                 `json:"dropped"`
+	Checkpoint protocol.Checkpoint `json:"checkpoint,omitzero"`
+	// First is the held-out loss before any step, and Last that at the checkpoint.
+	First float64 `json:"first"`
+	Last  float64 `json:"last"`
+}
+
+func readBookmark(dir folder.Dir, job *Job) (bookmark, error) {
+	var all map[string]bookmark
+	encoded, err := json.Marshal(job)
+	if err == nil {
+		err = dir.ReadIfPresent(folder.Tuning, &all)
+	}
+	id := manifest.DescribeBytes(encoded).CID
+	switch saved, found := all[job.Name]; {
+	case err != nil || !found || job.Restart:
+		return bookmark{Run: rand.Text(), Job: id}, err
+	case !saved.Job.Equals(id) || saved.Step < 0 || saved.Step > job.TotalSteps():
+		return saved, fmt.Errorf("an unfinished run of %q, at step %d, had other data or settings; give the same ones to go on, or add --restart", job.Name, saved.Step)
+	default:
+		saved.Checkpoint.Judge = train.GradientGuard{} // Limits that a faulty holder has taught must not stop every later try.
+		return saved, nil
+	}
+}
+
+// writeBookmark forgets the name if b is nil.
+func writeBookmark(dir folder.Dir, name string, b *bookmark) error {
+	var all map[string]bookmark
+	if err := dir.ReadIfPresent(folder.Tuning, &all); err != nil {
+		return err
+	}
+	if delete(all, name); b != nil {
+		if all == nil {
+			all = map[string]bookmark{}
+		}
+		all[name] = *b
+	}
+	return dir.Write(folder.Tuning, all)
+}

@@ -1,0 +1,238 @@
+package tuner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/train/protocol"
+	"github.com/gimbal/gimbal/internal/train/versions"
+)
+
+const (
+	// A run that has begun gives up when it has had no route for this long, or has made no checkpoint in this many stretches.
+	patience     = 10 * time.Minute
+	maxStretches = 12
+	// So many dropped steps in a row, on several routes, are the run's own fault.
+	maxDropped = 12
+)
+
+// An Event is progress. The fields that are set say what happened.
+type Event struct {
+	// Step counts those done.
+	Step int
+	// Mark is the step's, and Tokens its size.
+	Mark   *protocol.Mark
+	Tokens int
+	// HeldOut is the loss at the start, or at a checkpoint, of which the stages that are Alone have one copy.
+	HeldOut *float64
+	Alone   []int
+	// Failure sends the run back to Step.
+	Failure error
+}
+
+// A Result is a finished run.
+type Result struct {
+	Version versions.Version
+	// Sealed says that the model has a recovery key, and so that the version outlasts the loss of a stage.
+	Sealed bool
+	// First and Last are the held-out losses.
+	First, Last float64
+	Dropped     int
+	// These cover this call, and not a run that it went on from. Busy is the time spent on the steps.
+	Tokens, Rotations, Failovers int
+	Busy                         time.Duration
+}
+
+type run struct {
+	*Job
+	client *client.Client
+	report func(Event)
+	saved  bookmark
+	result Result
+	// begun says that the ring has had a route for this call, and dropped counts the steps dropped in a row.
+	begun   bool
+	dropped int
+}
+
+// Run trains, going on from the folder's last checkpoint of the same job if there is one, and publishes the version.
+func Run(ctx context.Context, c *client.Client, job Job, report func(Event)) (Result, error) {
+	if err := cmp.Or(c.MayTune(), versions.CheckName(job.Name, c.Manifest), job.Check(c.Manifest.Config)); err != nil {
+		return Result{}, err
+	}
+	r := &run{Job: &job, client: c, report: report}
+	var err error
+	if r.saved, err = readBookmark(c.Dir, r.Job); err != nil {
+		return Result{}, err
+	}
+	if err := r.persist(ctx); err != nil {
+		if ctx.Err() != nil {
+			err = errors.New("interrupted")
+		}
+		if r.saved.Step > 0 {
+			err = fmt.Errorf("%w; the same command goes on from step %d, and --restart begins again", err, r.saved.Step)
+		}
+		return Result{}, err
+	}
+	r.awaitServed(ctx)
+	r.result.First, r.result.Last, r.result.Dropped = r.saved.First, r.saved.Last, r.saved.Dropped
+	return r.result, writeBookmark(c.Dir, job.Name, nil)
+}
+
+// A fatal error is one that no other route or entry would change.
+type fatal struct{ error }
+
+func (f fatal) Unwrap() error { return f.error }
+
+func isFatal(err error) bool {
+	_, marked := errors.AsType[fatal](err)
+	return marked || wire.CodeOf(err) == wire.Invalid || wire.CodeOf(err) == wire.Denied || errors.Is(err, custody.ErrRevoked)
+}
+
+// persist runs one stretch after another, until the version is published.
+func (r *run) persist(ctx context.Context) error {
+	pause := backoff.Backoff{Min: 50 * time.Millisecond, Max: 10 * time.Second}
+	var since time.Time
+	for stretches, from := 0, -1; !r.result.Version.CID.Defined(); {
+		began, err := r.stretch(ctx)
+		if r.saved.Step != from {
+			from, stretches = r.saved.Step, 0
+			pause.Reset()
+		}
+		if began {
+			r.begun, stretches, since = true, stretches+1, time.Now()
+		}
+		if err == nil {
+			continue
+		}
+		if ctx.Err() != nil || isFatal(err) || !r.begun || stretches > maxStretches || time.Since(since) > patience {
+			return err
+		}
+		if began {
+			r.result.Failovers++
+		}
+		r.report(Event{Step: r.saved.Step, Failure: err})
+		backoff.Sleep(ctx, pause.Next(), nil)
+	}
+	return nil
+}
+
+// checkName also finds a version that this run published just before a failure.
+func (r *run) checkName(ctx context.Context) (v versions.Version, err error) {
+	catalogue, err := r.client.Versions(ctx)
+	if err != nil {
+		return v, err
+	}
+	v, _ = catalogue.Named(r.Name)
+	r.result.Sealed = catalogue.RecoveryKey() != nil
+	if err = cmp.Or(r.client.MayChange(v), catalogue.CheckRoom(r.Name)); err == nil && !v.Removed() {
+		if v.Run == r.saved.Run {
+			r.result.Version = v
+		} else if !r.Replace {
+			err = fmt.Errorf("you already have a version named %q; give another --name, or add --replace", r.Name)
+		}
+	}
+	if err != nil {
+		return v, fatal{err}
+	}
+	return v, nil
+}
+
+// awaitServed gives the holders a moment to report the version, so that it is listed as soon as the run is over.
+func (r *run) awaitServed(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for ok := true; ok; ok = backoff.Sleep(ctx, 100*time.Millisecond, nil) {
+		if catalogue, err := r.client.Versions(ctx); err != nil || catalogue.Fault(r.result.Version) == nil {
+			return
+		}
+	}
+}
+
+// stretch trains on one route. It returns nil when the version is published, or the entry has asked to move.
+func (r *run) stretch(ctx context.Context) (began bool, err error) {
+	before, err := r.checkName(ctx)
+	if err != nil || r.result.Version.CID.Defined() {
+		return false, err
+	}
+	t, err := r.client.Tune(ctx, protocol.Begin{Run: r.saved.Run, Settings: r.Settings, From: r.saved.Checkpoint})
+	if err != nil {
+		return false, err
+	}
+	defer t.Close()
+	if !before.Owned() { // Another tuner must not take the name, and so the run, before it is finished.
+		if _, err := r.client.Publish(ctx, versions.Description{Name: r.Name, Run: r.saved.Run}); err != nil {
+			return true, err
+		}
+	}
+	if r.saved.Step == 0 {
+		mark, err := t.Teach(r.exam())
+		if err != nil {
+			return true, err
+		}
+		r.saved.First = mark.Loss
+		r.report(Event{HeldOut: &mark.Loss})
+	}
+	if move, err := r.train(t); move || err != nil {
+		return true, err
+	}
+	final, err := t.Save(true)
+	if err == nil {
+		_, err = r.checkName(ctx)
+	}
+	if err == nil {
+		r.result.Version, err = r.client.Publish(ctx, versions.Description{Name: r.Name, Run: r.saved.Run, Steps: r.TotalSteps(), Rank: r.Rank, Pieces: final.Pieces})
+	}
+	return true, err
+}
+
+func (r *run) train(t *client.Tuning) (move bool, err error) {
+	next, rotations := r.saved, r.result.Rotations
+	for next.Step < r.TotalSteps() {
+		lesson, began := r.Lesson(next.Step), time.Now()
+		mark, err := t.Teach(lesson)
+		if err != nil {
+			return false, err
+		}
+		next.Step++
+		r.result.Tokens, r.result.Busy, r.result.Rotations = r.result.Tokens+lesson.Tokens(), r.result.Busy+time.Since(began), rotations+mark.Rotations
+		if mark.Dropped = printable.Line(mark.Dropped); mark.Dropped == "" {
+			r.dropped = 0
+		} else if r.dropped, next.Dropped = r.dropped+1, next.Dropped+1; r.dropped == min(maxDropped, r.TotalSteps()) {
+			return false, fatal{fmt.Errorf("%d steps in a row were dropped, the last because %s; lower --rate, or have the publisher look at the entry's log", r.dropped, mark.Dropped)}
+		}
+		r.report(Event{Step: next.Step, Mark: &mark, Tokens: lesson.Tokens()})
+		last := next.Step == r.TotalSteps()
+		if mark.Move || last || next.Step%r.CheckpointEvery == 0 {
+			if err := r.checkpoint(t, next); err != nil || mark.Move && !last {
+				return true, err
+			}
+		}
+	}
+	return false, nil
+}
+
+func (r *run) checkpoint(t *client.Tuning, next bookmark) error {
+	mark, err := t.Teach(r.exam())
+	if err != nil {
+		return err
+	}
+	saved, err := t.Save(false)
+	if err != nil {
+		return err
+	}
+	next.Checkpoint, next.Last = saved.Checkpoint, mark.Loss
+	if err := writeBookmark(r.client.Dir, r.Name, &next); err != nil {
+		return fatal{err}
+	}
+	r.saved = next
+	r.report(Event{Step: next.Step, HeldOut: &mark.Loss, Alone: saved.Alone})
+	return nil
+}

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/publish"
+)
+
+func newInviteCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "invite",
+		Short: "Print one line with which a holder or a client can join",
+		Long:  "Without --stage, --client or --tune, it invites a holder to the stage where the ring is weakest.\nThe line is a secret until it has been used.",
+		Args:  cobra.NoArgs,
+	}
+	var offer publish.Offer
+	flags := cmd.Flags()
+	stage := flags.Int("stage", 0, "invite a holder of stage `K`; 0 is another entry")
+	asClient := flags.Bool("client", false, "invite a client")
+	flags.BoolVar(&offer.Tune, "tune", false, "invite a client that may also train, and publish versions of its own")
+	open := flags.Bool("open", false, "invite any number of holders, each of whom picks an open stage")
+	credit := flags.Uint64("credit", 0, "the `CREDITS` that a client may spend (default: ten million tokens' worth)")
+	flags.StringVar(&offer.Operator, "operator", "", "the `NAME` of the person, required for a holder or a tuner: each keeps one stage for good, and a tuner never gets the last")
+	flags.DurationVar(&offer.Life, "expires", publish.DefaultInviteLife, "how long the invite may wait to be used")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		switch *asClient = *asClient || offer.Tune; {
+		case *asClient && *open, flags.Changed("stage") && (*asClient || *open):
+			return errors.New("an invite is of one kind; give only one of --stage, --client, --tune and --open")
+		case flags.Changed("credit") && !*asClient:
+			return errors.New("--credit is for a client; add --client")
+		case offer.Life <= 0:
+			return errors.New("--expires must be positive, since every invite expires; for a month, write 720h")
+		}
+		return nil
+	}
+	return withPublisher(cmd, func(p *publish.Publisher, _ []string) error {
+		allOpen := len(p.Manifest.OpenStages()) == len(p.Manifest.Stages)-1
+		switch offer.Role = custody.Holder; {
+		case *asClient:
+			offer.Role = custody.Client
+		case flags.Changed("stage"):
+			offer.Stage = stage
+		case *open, allOpen && offer.Operator == "":
+			offer.Role = custody.OpenHolder
+		}
+		if !flags.Changed("expires") {
+			offer.Life = 0
+		}
+		if flags.Changed("credit") {
+			offer.Credit = credit
+		}
+		invitation, err := p.Invite(cmd.Context(), offer)
+		if err != nil {
+			return err
+		}
+		until := invitation.Expires.Local().Format(time.DateTime + " MST")
+		if invitation.Role == custody.AttestedHolder {
+			until = "you revoke it: it does not expire, since a VM joins anew at each start"
+		}
+		console.Printf(cmd.ErrOrStderr(), "%s, until %s.\n", describeInvite(invitation.Invite), until)
+		for _, note := range invitation.Notes {
+			console.Printf(cmd.ErrOrStderr(), "%s\n", note)
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), invitation.Line)
+		return err
+	})
+}
+
+func describeInvite(invite custody.Invite) string {
+	switch invite.Role {
+	case custody.Client:
+		if invite.Tune {
+			return fmt.Sprintf("One tuner may use this with `peernode tune --join`, for %d credits", invite.Credit)
+		}
+		return fmt.Sprintf("One client may use this with `peernode chat --join`, for %d credits", invite.Credit)
+	case custody.OpenHolder:
+		return "Anyone may use this with `peernode serve --join`, to hold an open stage"
+	case custody.AttestedHolder:
+		return fmt.Sprintf("Any VM that meets the policy may use this with `peernode serve --join`, to hold stage %d", invite.Stage)
+	}
+	return fmt.Sprintf("One peer may use this with `peernode serve --join`, to hold stage %d", invite.Stage)
+}

@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/ledger"
+	public "github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/export"
+	"github.com/gimbal/gimbal/ledger/store"
+)
+
+// ledgerView is what `peernode ledger --json` prints.
+type ledgerView struct {
+	Model   string          `json:"model"`
+	Peer    peer.ID         `json:"peer"`
+	Role    ledger.Role     `json:"role"`
+	Address string          `json:"address"` // of the ledger key
+	Payout  string          `json:"payout"`
+	Chain   *manifest.Chain `json:"chain,omitempty"`
+	ledger.Report
+}
+
+func newLedgerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "ledger",
+		Short: "Show who contributed what, and your own balance",
+		Long:  "Show who contributed what, and your own balance. This and every subcommand work while `serve` runs.",
+		Args:  cobra.NoArgs,
+	}
+	dir := ledgerDirFlag(cmd)
+	show := jsonFlag(cmd, writeLedgerTables)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		view, err := readLedger(*dir)
+		if err != nil {
+			return err
+		}
+		return show(view)
+	}
+	cmd.AddCommand(newLedgerExportCommand(), newLedgerVerifyCommand(),
+		newLedgerDeployCommand(), newLedgerDepositCommand(), newLedgerRedeemCommand(), newLedgerWithdrawCommand())
+	return cmd
+}
+
+func readLedger(dir string) (ledgerView, error) {
+	self, err := folder.Dir(dir).Membership()
+	if err != nil {
+		return ledgerView{}, err
+	}
+	key, err := store.Key(dir)
+	if err != nil {
+		return ledgerView{}, err
+	}
+	snapshot, err := ledger.ReadSnapshot(dir)
+	if err != nil {
+		return ledgerView{}, err
+	}
+	address := crypto.PubkeyToAddress(key.PublicKey)
+	return ledgerView{
+		Model: self.Manifest.CID.String(), Peer: self.ID, Role: ledger.RoleOf(self.Member), Chain: self.Manifest.Chain,
+		Address: address.Hex(), Payout: cmp.Or(snapshot.Self.Payout, address).Hex(), Report: snapshot.Report(),
+	}, nil
+}
+
+func newLedgerExportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export [FILE]",
+		Short: "Write the public record of contributions, for `ledger verify`",
+		Long:  "Write the public record of contributions to FILE, or to standard output. It holds nothing about clients.",
+		Args:  cobra.MaximumNArgs(1),
+	}
+	dir := ledgerDirFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		self, err := folder.Dir(*dir).Membership()
+		if err != nil {
+			return err
+		}
+		snapshot, err := ledger.ReadSnapshot(*dir)
+		if err != nil {
+			return err
+		}
+		if len(args) == 0 || args[0] == "-" {
+			return export.Write(cmd.OutOrStdout(), self.Manifest, snapshot.Records)
+		}
+		var file bytes.Buffer
+		if err := export.Write(&file, self.Manifest, snapshot.Records); err != nil {
+			return err
+		}
+		return os.WriteFile(args[0], file.Bytes(), 0o644)
+	}
+	return cmd
+}
+
+func newLedgerVerifyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify FILE",
+		Short: "Check every signature in an export, offline",
+		Args:  cobra.ExactArgs(1),
+	}
+	model := cmd.Flags().String("model", "", "fail unless the export is of the model with this `CID`")
+	show := jsonFlag(cmd, writeVerifiedLedger)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		verified, err := verifyLedgerFile(cmd.InOrStdin(), args[0])
+		if err != nil {
+			return err
+		}
+		if want := strings.TrimSpace(*model); want != "" && !strings.EqualFold(want, verified.Model) {
+			return fmt.Errorf("%s is an export of another model, %s", args[0], verified.Model)
+		}
+		return show(verified)
+	}
+	return cmd
+}
+
+func verifyLedgerFile(input io.Reader, path string) (public.Export, error) {
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return public.Export{}, err
+		}
+		defer func() { _ = file.Close() }()
+		input = file
+	}
+	verified, err := public.Verify(input)
+	if err != nil {
+		return verified, fmt.Errorf("%s does not verify: %w", path, err)
+	}
+	return verified, nil
+}
+
+// ledgerDirFlag defaults to the folder of `serve`, or to that of `chat` on a machine that is only a client.
+func ledgerDirFlag(cmd *cobra.Command) *string {
+	dir, fallback := new(string), peerDir()
+	if !folder.Dir(fallback).Has(folder.Grant) && folder.Dir(clientDir()).Has(folder.Grant) {
+		fallback = clientDir()
+	}
+	dirFlag(cmd, dir, fallback)
+	return dir
+}

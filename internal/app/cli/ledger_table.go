@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/ledger"
+	public "github.com/gimbal/gimbal/ledger"
+)
+
+func writeLedgerTables(w io.Writer, v ledgerView) error {
+	rows := []string{
+		"Model\t" + v.Model,
+		fmt.Sprintf("Peer\t%s (%s)", v.Peer, v.Role),
+		fmt.Sprintf("Balance\tearned %d, spent %d credits", v.Balance.Earned, v.Balance.Spent),
+	}
+	if v.Chain != nil {
+		rows = append(rows,
+			fmt.Sprintf("Chain\t%d, contract %s", v.Chain.ID, printable.Line(v.Chain.Contract)),
+			fmt.Sprintf("Ledger key\t%s (pays for gas)", v.Address))
+		if v.Role != ledger.Client {
+			rows = append(rows, "Payout\t"+v.Payout)
+		}
+	}
+	rows = append(rows, contributionRows(v.Contributions)...)
+	rows = append(rows, balanceRows("PAYER", v.Balance.Payers)...)
+	return writeLedgerRows(w, append(rows, balanceRows("PAYEE", v.Balance.Payees)...))
+}
+
+func writeVerifiedLedger(w io.Writer, e public.Export) error {
+	rows := []string{"Verified\tevery signature holds", "Model\t" + e.Model, "Publisher\t" + e.Publisher}
+	return writeLedgerRows(w, append(rows, contributionRows(e.Contributions)...))
+}
+
+func contributionRows(contributions []public.Contribution) []string {
+	if len(contributions) == 0 {
+		return []string{"", "No contributions yet."}
+	}
+	rows := []string{"", "CONTRIBUTOR\tTOKENS\tCREDITS\tNOTE"}
+	for _, c := range contributions {
+		var notes []string
+		if c.SelfReported {
+			notes = append(notes, "entry, self-reported")
+		}
+		for _, flag := range c.Flags {
+			notes = append(notes, fmt.Sprintf("isolated by %s: %s", flag.Entry, printable.Line(flag.Reason)))
+		}
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%s", c.Peer, c.Tokens, c.Amount, strings.Join(notes, "; ")))
+	}
+	return rows
+}
+
+func balanceRows(party string, lines []ledger.Line) []string {
+	if len(lines) == 0 {
+		return nil
+	}
+	rows, limit := []string{"", party + "\tTOKENS\tCREDITS\tUNSIGNED TOKENS\t"}, ""
+	for _, l := range lines {
+		left := ""
+		if l.CreditLeft != nil {
+			left, limit = strconv.FormatUint(*l.CreditLeft, 10), "CREDIT LEFT"
+		} else if l.Elsewhere > 0 {
+			left, limit = strconv.FormatUint(l.Elsewhere, 10), "SPENT AT OTHER ENTRIES"
+		}
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%d\t%s", l.Peer, l.Tokens, l.Amount, l.Unsigned, left))
+	}
+	rows[1] += limit
+	return rows
+}
+
+func writeLedgerRows(w io.Writer, rows []string) error {
+	table := console.NewTable(w)
+	if _, err := io.WriteString(table, strings.Join(rows, "\n")+"\n"); err != nil {
+		return err
+	}
+	return table.Flush()
+}

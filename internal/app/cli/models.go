@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/train/versions"
+)
+
+// versionJSON is a model that a client can ask. The base model has only a name and a CID.
+type versionJSON struct {
+	Name    string    `json:"name"`
+	CID     string    `json:"cid"`
+	Created time.Time `json:"created,omitzero"`
+	Tuner   string    `json:"tuner,omitempty"`
+	Steps   int       `json:"steps,omitempty"`
+	Rank    int       `json:"rank,omitempty"`
+	Pieces  []string  `json:"pieces,omitempty"`
+	// Kept says that the publisher has it served whatever becomes of its tuner. Unserved says why it cannot be asked now.
+	Kept     bool   `json:"kept,omitempty"`
+	Unserved string `json:"unserved,omitempty"`
+}
+
+func describeVersion(v versions.Version) versionJSON {
+	described := versionJSON{Name: v.Name, CID: v.CID.String(), Created: v.Created, Tuner: v.Owner(), Kept: v.Kept(), Steps: v.Steps, Rank: v.Rank}
+	for _, piece := range v.Pieces {
+		described.Pieces = append(described.Pieces, piece.CID.String())
+	}
+	return described
+}
+
+func newModelsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "models", Short: "List the model and its tuned versions, or remove or keep a version",
+		Long: "It works in a client's folder, where a tuner may remove its own versions, and in the publisher's, which may remove or keep any.",
+	}
+	withClient, flags := clientFlags(cmd), cmd.Flags()
+	remove := flags.String("remove", "", "stop serving this `VERSION` and delete its pieces, for good; the publisher also frees its name")
+	keep := flags.String("keep", "", "as the publisher, serve this `VERSION` although its tuner is revoked")
+	cmd.MarkFlagsMutuallyExclusive("remove", "keep")
+	show := jsonFlag(cmd, writeModels)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		if dir, _ := flags.GetString("dir"); folder.Dir(dir).Has(folder.Book) || folder.Dir(publish.Dir(dir)).Has(folder.Book) {
+			peers, _ := flags.GetStringSlice("peer")
+			return inPublisher(ctx, dir, peers, func(p *publish.Publisher) (err error) {
+				switch {
+				case len(args) > 0 || flags.Changed("join"):
+					err = errors.New("in the publisher's folder, `peernode models` takes no invite and no argument; a version's name goes after --remove or --keep")
+				case flags.Changed("remove") || flags.Changed("keep"):
+					err = p.RuleOnVersion(ctx, *remove+*keep, flags.Changed("keep"))
+				}
+				if err != nil {
+					return err
+				}
+				catalogue, err := p.Versions(ctx)
+				if err != nil {
+					return err
+				}
+				return show(describeModels(p.Manifest, catalogue))
+			})
+		}
+		if flags.Changed("keep") {
+			return errors.New("only the publisher may keep a version; give --dir the OUT/publisher that `peernode publish` wrote")
+		}
+		return withClient(args, func(c *client.Client) error {
+			if flags.Changed("remove") {
+				if err := c.Remove(ctx, *remove); err != nil {
+					return err
+				}
+			}
+			catalogue, err := c.Versions(ctx)
+			if err != nil {
+				return err
+			}
+			return show(describeModels(c.Manifest, catalogue))
+		})
+	}
+	return cmd
+}
+
+func describeModels(m *manifest.Manifest, catalogue *versions.Catalogue) []versionJSON {
+	models := []versionJSON{{Name: m.Name, CID: m.CID.String()}}
+	for _, v := range catalogue.Stored() {
+		described := describeVersion(v)
+		if fault := catalogue.Fault(v); fault != nil {
+			described.Unserved = fault.Error()
+		}
+		models = append(models, described)
+	}
+	return models
+}
+
+func writeModels(out io.Writer, models []versionJSON) error {
+	w := console.NewTable(out)
+	console.Printf(w, "NAME\tCID\tTUNED\n%s\t%s\t-\n", models[0].Name, models[0].CID)
+	var unserved string
+	for _, v := range models[1:] {
+		if v.Unserved != "" {
+			unserved += fmt.Sprintf("\nNot served: %s, by %s: %s.\n", v.Name, v.Tuner, v.Unserved)
+			continue
+		}
+		if v.Kept {
+			v.Tuner += ", kept by the publisher"
+		}
+		console.Printf(w, "%s\t%s\t%s, in %d steps, by %s\n", v.Name, v.CID, v.Created.Local().Format(time.DateTime), v.Steps, v.Tuner)
+	}
+	err := w.Flush()
+	console.Printf(out, "%s", unserved)
+	return err
+}

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"cmp"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/node"
+)
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status", Short: "Show a peer's addresses and links, and why it is not serving if it is not", Args: cobra.NoArgs}
+	var dir string
+	dirFlag(cmd, &dir, peerDir())
+	show := jsonFlag(cmd, writeStatus)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dirs := founderDirs(dir)
+		if len(dirs) == 0 {
+			dirs = []string{dir}
+		}
+		for i, dir := range dirs {
+			status, err := node.ReadStatus(cmd.Context(), dir)
+			if err != nil {
+				return err
+			}
+			if i > 0 {
+				console.Printf(cmd.OutOrStdout(), "\n")
+			}
+			if err := show(status); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return cmd
+}
+
+func writeStatus(out io.Writer, s node.Status) error {
+	w := console.NewTable(out)
+	console.Printf(w, "Model\t%s (%s)\nPeer\t%s\nHolds\tstage %d (of stages 0-%d), layers %d-%d\n", s.Model, s.ModelCID, s.Peer, s.Stage, s.Stages-1, s.Layers[0], s.Layers[1])
+	if s.Serving {
+		console.Printf(w, "Serving\tyes: %d sessions now, %.0f tokens a second through this stage\n", s.Sessions, s.Speed)
+	} else {
+		console.Printf(w, "Serving\tno: %s\n", s.Why)
+	}
+	if s.Device != "" {
+		console.Printf(w, "Device\t%s\n", s.Device)
+	}
+	if len(s.Versions) > 0 {
+		console.Printf(w, "Versions\t%s\n", strings.Join(s.Versions, ", "))
+	}
+	if a := s.Audits; a != nil {
+		console.Printf(w, "Audits\t%d, with %d disagreements; isolated: %d holders, %d links\n", a.Audits, a.Disagreements, a.IsolatedHolders, a.IsolatedLinks)
+	}
+	if s.Running && !s.LeaseEnds.IsZero() {
+		console.Printf(w, "Lease\tends %s, unless an entry renews it\n", s.LeaseEnds.Local().Format(time.DateTime+" MST"))
+	}
+	for _, warning := range s.Warnings {
+		console.Printf(w, "Warning\t%s\n", warning)
+	}
+	if s.Running && s.Reach != "" {
+		console.Printf(w, "Reach\t%s\n", s.Reach)
+	}
+	for _, addr := range s.Addrs {
+		console.Printf(w, "Address\t%s\n", addr)
+	}
+	if len(s.Links) > 0 {
+		console.Printf(w, "\nLINK\tSIDE\tPEER\tSTATE\tVERIFIED\tROTATIONS\tEVERY\tROUND TRIP\n")
+	}
+	for _, l := range s.Links {
+		period := time.Duration(l.PeriodSeconds * float64(time.Second)).Round(time.Millisecond)
+		console.Printf(w, "%.8s\t%s\t%s\t%s\t%t\t%d\t%s\t%.1fms\n", l.ID, l.Side, printable.ShortID(l.Peer), l.State, l.Verified, l.Rotations, period, 1000*l.RTTSeconds)
+	}
+	if len(s.Holders) > 0 {
+		console.Printf(w, "\nHOLDER\tSTAGE\tOPERATOR\tTOKENS/S\tSESSIONS\tLINKS\tUSED\n")
+	}
+	for _, h := range s.Holders {
+		used := "yes"
+		if h.Unused != "" {
+			used = "no: " + h.Unused
+		}
+		console.Printf(w, "%s\t%d\t%s\t%.0f\t%d\t%d\t%s\n", h.Peer, h.Stage, cmp.Or(h.Operator, "-"), h.Speed, h.Sessions, h.Links, used)
+	}
+	return w.Flush()
+}

@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
+)
+
+type tuneProgress struct {
+	w      io.Writer
+	steps  int
+	losses []float64
+	// last is the step of the last loss. The time of the last step is counted from since.
+	last    int
+	since   time.Time
+	warned  string
+	failure string
+}
+
+func (p *tuneProgress) show(e tuner.Event) {
+	switch {
+	case e.Failure != nil:
+		p.losses, p.last = p.losses[:max(len(p.losses)-max(p.last-e.Step, 0), 0)], e.Step
+		if cause := printable.Line(e.Failure.Error()); cause != p.failure {
+			console.Printf(p.w, "Going back to step %d, and trying again: %s\n", e.Step, cause)
+			p.failure = cause
+		}
+	case e.Mark != nil:
+		p.losses, p.last, p.failure = append(p.losses, e.Mark.Loss), e.Step, ""
+		note := fmt.Sprintf("loss %.3f  %.0f tokens/s", e.Mark.Loss, float64(e.Tokens)/time.Since(p.since).Seconds())
+		if e.Mark.Dropped != "" {
+			note = "dropped: " + e.Mark.Dropped
+		}
+		console.Printf(p.w, "step %d/%d  %s\n", e.Step, p.steps, note)
+	case e.Step == 0:
+		console.Printf(p.w, "held-out loss %.3f\n", *e.HeldOut)
+	default:
+		console.Printf(p.w, "held-out loss %.3f  (checkpoint at step %d)\n", *e.HeldOut, e.Step)
+		if alone := fmt.Sprint(e.Alone); len(e.Alone) > 0 && alone != p.warned {
+			console.Printf(p.w, "No second holder has a copy at stages %s: if one of those peers is lost, the run waits for it.\n", alone)
+			p.warned = alone
+		}
+	}
+	p.since = time.Now()
+}

@@ -1,0 +1,67 @@
+package doctor
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/gimbal/gimbal/internal/base/signed"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/transfer"
+)
+
+// checkLists looks at the files that their owner mends by itself, and returns what would stop it even so.
+func checkLists(dir folder.Dir, self folder.Membership, about *Folder) (err error) {
+	note := func(failure error) {
+		if errors.Is(failure, folder.ErrDamaged) {
+			about.Mendable = append(about.Mendable, failure)
+		} else {
+			err = cmp.Or(err, failure)
+		}
+	}
+	for _, name := range []folder.Name{folder.Peers, folder.Neighbours, folder.Isolated} {
+		note(dir.ReadIfPresent(name, new(json.RawMessage)))
+	}
+	note(checkRevocations(dir, self))
+	about.Lapses = dir.Lapses()
+	return cmp.Or(err, dir.ReadIfPresent(folder.Settings, new(map[string][]string)))
+}
+
+func checkRevocations(dir folder.Dir, self folder.Membership) error {
+	var list []signed.Value[custody.Revocation]
+	if err := dir.ReadIfPresent(folder.Revocations, &list); err != nil {
+		return err
+	}
+	var revoked custody.Revocations
+	for _, value := range list {
+		if _, err := revoked.Add(self.Manifest, value); err != nil {
+			return dir.Damaged(folder.Revocations, err)
+		}
+	}
+	if revoked.Covers(self.Member) {
+		return custody.ErrRevoked
+	}
+	return nil
+}
+
+// checkDownloads returns what is damaged of a holder's shard and tokenizer, and notes what is yet to come.
+func checkDownloads(dir folder.Dir, self folder.Membership, disk *Disk) (damage error) {
+	for _, f := range transfer.Files(self) {
+		switch err := transfer.Check(dir.Path(f.Name), f.Content); {
+		case errors.Is(err, fs.ErrNotExist):
+			disk.Download += f.Content.Bytes
+			if part, err := os.Stat(transfer.PartPath(dir.Path(f.Name))); err == nil {
+				disk.Download -= min(part.Size(), f.Content.Bytes)
+			}
+		case errors.Is(err, folder.ErrDamaged):
+			damage = cmp.Or(damage, fmt.Errorf("%w; start the peer again, and it fetches the bad parts from another holder of its stage", err))
+		default:
+			damage = cmp.Or(damage, err)
+		}
+	}
+	return damage
+}

@@ -1,0 +1,85 @@
+package stitch
+
+import (
+	"context"
+	"runtime"
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/query"
+)
+
+// Shards are a thief's copies of every stage's weights. Those never change, so one copy serves for any epoch.
+type Shards struct {
+	manifest *manifest.Manifest
+	pool     *engine.Pool
+	stages   []*engine.Stage
+}
+
+// Load reads each victim's shard into memory.
+func Load(m *manifest.Manifest, route []Victim) (*Shards, error) {
+	s := &Shards{manifest: m, pool: engine.NewPool(runtime.GOMAXPROCS(0))}
+	for i, victim := range route {
+		stage, err := engine.Open(victim.Dir.Path(folder.Shard), m.Config, m.Stages[i].Layers, m.Quant, s.pool)
+		if err != nil {
+			s.Close()
+			return nil, err
+		}
+		s.stages = append(s.stages, stage)
+	}
+	return s, nil
+}
+
+// Close frees the weights.
+func (s *Shards) Close() {
+	for _, stage := range s.stages {
+		stage.Close()
+	}
+	s.pool.Close()
+}
+
+// Generate answers as the ring would, with joints in place of its links.
+func (s *Shards) Generate(ctx context.Context, joints []Joint, request query.Request, onToken func(int32)) error {
+	config, entry := s.manifest.Config, s.stages[0]
+	caches, ports := make([]engine.Cache, len(joints)), make([][]*engine.Port, len(joints))
+	for i, joint := range joints {
+		caches[i] = s.stages[i].NewCache()
+		defer caches[i].Free()
+		ports[i] = []*engine.Port{
+			engine.NewPort(joint.Out.Port.Matrix(), config.Width, s.manifest.Quant),
+			engine.NewPort(joint.In.Port.Matrix(), config.Width, s.manifest.Quant),
+		}
+	}
+	sampler, logits := sample.New(request.Sampling), make([]float32, config.Vocab)
+	fresh, position := request.Prompt, 0
+	for range request.Room(config) {
+		x := make([]float32, len(fresh)*config.Width)
+		if err := entry.Embed(fresh, x); err != nil {
+			return err
+		}
+		for i, stage := range s.stages {
+			if err := stage.Forward([]engine.Span{{Cache: caches[i], Position: position, Count: len(fresh)}}, x); err != nil {
+				return err
+			}
+			for _, port := range ports[i] {
+				port.Apply(s.pool, x, x)
+			}
+		}
+		position += len(fresh)
+		if err := entry.Logits(x[len(x)-config.Width:], logits); err != nil {
+			return err
+		}
+		token, err := sampler.Pick(logits, position)
+		if err != nil {
+			return err
+		}
+		onToken(token)
+		if fresh = []int32{token}; slices.Contains(request.Stops, token) || ctx.Err() != nil {
+			break
+		}
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,181 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/app/stitch"
+	"github.com/gimbal/gimbal/internal/inside"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/model/text"
+	"github.com/gimbal/gimbal/internal/net/query"
+)
+
+const (
+	maxTheftPrompt = 2000               // bytes
+	maxTheftBody   = 8 * maxTheftPrompt // room for every byte to be escaped
+	theftTokens    = 32
+	copyTimeout    = 2 * time.Minute
+)
+
+// A theftEvent is news of one of the three models: "ring", "apart" or "together".
+type theftEvent struct {
+	Model string `json:"model"`
+	Step  string `json:"step,omitempty"`
+	// Epochs has, for each link, those of the copies of its two ends.
+	Epochs [][2]string `json:"epochs,omitempty"`
+	Text   string      `json:"text,omitempty"`
+	Done   bool        `json:"done,omitempty"`
+}
+
+// A theft answers one prompt from the ring, and from two sets of copies of a route.
+type theft struct {
+	*demo
+	request query.Request
+	route   []stitch.Victim
+	send    func(any)
+}
+
+func (d *demo) steal(w http.ResponseWriter, r *http.Request) {
+	t := theft{demo: d, send: func(event any) {
+		data, _ := json.Marshal(event) // It holds only strings and booleans.
+		console.Printf(w, "data: %s\n\n", data)
+		_ = http.NewResponseController(w).Flush() // If the page has gone, the context ends.
+	}}
+	var err error
+	if t.request, err = d.readTheft(r); err != nil {
+		writeError(w, http.StatusBadRequest, err)
+		return
+	}
+	if !d.stealing.TryLock() {
+		writeError(w, http.StatusConflict, errors.New("another theft is under way; try again when it has ended"))
+		return
+	}
+	defer d.stealing.Unlock()
+	if t.route = d.victims(); t.route == nil {
+		writeError(w, http.StatusConflict, errors.New("the ring is broken, so there is no whole model to steal; start the stopped peers"))
+		return
+	}
+	w.Header().Set("Content-Type", "text/event-stream")
+	if err := t.run(r.Context()); err != nil {
+		t.send(failure(err))
+		return
+	}
+	console.Printf(w, "data: [DONE]\n\n")
+}
+
+func (d *demo) readTheft(r *http.Request) (request query.Request, err error) {
+	var body struct {
+		Prompt string `json:"prompt"`
+	}
+	switch err := json.NewDecoder(io.LimitReader(r.Body, maxTheftBody)).Decode(&body); {
+	case err != nil:
+		return request, fmt.Errorf(`the body must be JSON such as {"prompt": "Hello"}, with a prompt of up to %d bytes: %w`, maxTheftPrompt, err)
+	case strings.TrimSpace(body.Prompt) == "":
+		return request, errors.New("the prompt is empty; write something")
+	case len(body.Prompt) > maxTheftPrompt:
+		return request, fmt.Errorf("the prompt is over %d bytes; shorten it", maxTheftPrompt)
+	}
+	request = query.Request{MaxTokens: theftTokens, Stops: d.client.Stops}
+	request.Prompt, err = d.client.Codec.EncodeChat([]text.Message{{Role: "user", Content: body.Prompt}})
+	if errors.Is(err, text.ErrNoTemplate) {
+		request.Prompt, err = d.client.Codec.Encode(body.Prompt)
+	}
+	if err != nil {
+		return request, err
+	}
+	return request, request.Validate(d.swarm.Manifest.Config)
+}
+
+// victims returns a route of the demo's own peers, or nil if there is none.
+func (d *demo) victims() []stitch.Victim {
+	peers := d.swarm.Peers()
+	index := map[string]int{}
+	for i, p := range peers {
+		index[p.ID] = i
+	}
+	ours := func(id peer.ID) bool { _, ok := index[id.String()]; return ok }
+	for _, p := range peers {
+		entry := inside.Of(p.Node).Entry
+		if entry == nil {
+			continue
+		}
+		route, err := entry.RouteAmong(ours)
+		if err != nil {
+			continue
+		}
+		var victims []stitch.Victim
+		for _, hop := range route {
+			holder := peers[index[hop.Peer.String()]]
+			victims = append(victims, stitch.Victim{Dir: folder.Dir(d.swarm.Dir(holder.Name)), Link: hop.Link, Hurry: func() { hurry(holder) }})
+		}
+		return victims
+	}
+	return nil
+}
+
+func (t theft) run(ctx context.Context) error {
+	err := t.stream("ring", func(onToken func(int32)) error {
+		_, err := t.client.Generate(ctx, t.request, onToken)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	t.send(theftEvent{Model: "apart", Step: "Copying stage 0"})
+	shards, err := stitch.Load(t.swarm.Manifest, t.route)
+	if err != nil {
+		return err
+	}
+	defer shards.Close()
+	err = t.rob(ctx, "apart", shards, func(ctx context.Context, route []stitch.Victim) ([]stitch.Joint, error) {
+		return stitch.Apart(ctx, route, func(stage int) {
+			if stage+1 < len(route) {
+				t.send(theftEvent{Model: "apart", Step: fmt.Sprintf("Waiting for a rotation, to copy stage %d", stage+1)})
+			}
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return t.rob(ctx, "together", shards, stitch.Together)
+}
+
+func (t theft) rob(ctx context.Context, name string, shards *stitch.Shards, copyPorts func(context.Context, []stitch.Victim) ([]stitch.Joint, error)) error {
+	copying, cancel := context.WithTimeoutCause(ctx, copyTimeout, errors.New("the copying took too long; start any stopped peer, and try again"))
+	defer cancel()
+	joints, err := copyPorts(copying, t.route)
+	if err != nil {
+		return err
+	}
+	event := theftEvent{Model: name}
+	for _, joint := range joints {
+		event.Epochs = append(event.Epochs, [2]string{joint.Out.ID.String(), joint.In.ID.String()})
+	}
+	t.send(event)
+	return t.stream(name, func(onToken func(int32)) error { return shards.Generate(ctx, joints, t.request, onToken) })
+}
+
+func (t theft) stream(name string, generate func(onToken func(int32)) error) error {
+	t.send(theftEvent{Model: name, Step: "Answering"})
+	decoder := t.client.Codec.NewStream()
+	err := generate(func(token int32) {
+		if !slices.Contains(t.request.Stops, token) {
+			t.send(theftEvent{Model: name, Text: decoder.Push(token)})
+		}
+	})
+	if err == nil {
+		t.send(theftEvent{Model: name, Text: decoder.Flush(), Done: true})
+	}
+	return err
+}

@@ -1,0 +1,175 @@
+// Package calibrate rounds q8_0 shards to q4_0 with error feedback. It runs a text through each layer to learn how
+// the inputs of each matrix vary together, and lets the weights not yet rounded make up for those that are.
+//
+// The method is GPTQ's (Frantar et al., arXiv 2210.17323), in the form that needs no inverse (Chee et al., arXiv 2307.13304).
+// Its results depend on the CPU's rounding, so another machine may not get the same bytes.
+package calibrate
+
+import (
+	"context"
+	"io"
+	"math"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/shard"
+)
+
+// The damping is multiplied by an input's width over the number of tokens, since chance patterns grow in that proportion.
+// The normalised stream takes less, since a few large directions make up most of its diagonal.
+const streamDamping, otherDamping float32 = 0.1, 0.3
+
+// firstTokenWeight is high because every later token attends to the first, so its errors never average out.
+const firstTokenWeight = 4
+
+// A Run carries a text through a model's stages, in order, with one layer in memory at a time.
+type Run struct {
+	// States has a row for each token. After each stage the caller turns it into the next one's basis.
+	States []float32
+
+	config  model.Config
+	pool    *engine.Pool
+	windows [][]int32
+	sites   []model.Site
+	moments []*moments // of each site's input; nil if its matrices are f16
+}
+
+// New returns a run that is ready for the entry.
+func New(c model.Config, windows [][]int32, pool *engine.Pool) *Run {
+	r := &Run{config: c, pool: pool, windows: windows, sites: c.Layer().Sites()}
+	r.moments = make([]*moments, len(r.sites))
+	for i, site := range r.sites {
+		if site.Inputs%blockLen == 0 {
+			r.moments[i] = newMoments(site.Inputs)
+		}
+	}
+	return r
+}
+
+// Requantise writes the q4_0 form of the q8_0 shard at path. It calls progress with counts of steps.
+func (r *Run) Requantise(ctx context.Context, w io.Writer, path string, layers model.Range, progress func(done, total int64)) error {
+	if layers.Entry() {
+		if err := r.embed(path, layers); err != nil {
+			return err
+		}
+	}
+	observed, steps, stepsInLayer := 0, int64(0), len(r.windows)
+	for _, site := range r.sites {
+		stepsInLayer += len(site.Projections)
+	}
+	step := func() error {
+		progress(steps, int64(layers.Len()*stepsInLayer))
+		steps++
+		return ctx.Err()
+	}
+	observeUpTo := func(end int) error {
+		for ; observed < end; observed++ {
+			if err := r.observe(path, layers, observed, step); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	err := shard.Requantise(w, path, r.config, layers, func(m *shard.Q4Matrix) error {
+		if err := observeUpTo(m.Layer + 1); err != nil {
+			return err
+		}
+		if err := step(); err != nil {
+			return err
+		}
+		return r.moments[m.Site].round(ctx, m)
+	})
+	if err == nil {
+		err = observeUpTo(layers.Len())
+	}
+	if err == nil {
+		progress(steps, steps)
+	}
+	return err
+}
+
+func (r *Run) embed(path string, layers model.Range) error {
+	ends, err := engine.OpenEnds(path, r.config, layers, model.Q8_0, r.pool)
+	if err != nil {
+		return err
+	}
+	defer ends.Close()
+	tokens := slices.Concat(r.windows...)
+	r.States = make([]float32, len(tokens)*r.config.Width)
+	return ends.Embed(tokens, r.States)
+}
+
+// observe moves the states through a layer, and leaves the factored moments of its inputs.
+func (r *Run) observe(path string, layers model.Range, index int, step func() error) error {
+	layer, err := engine.OpenLayer(path, r.config, layers, index, model.Q8_0, r.pool)
+	if err != nil {
+		return err
+	}
+	defer layer.Close()
+	for _, m := range r.moments {
+		if m != nil {
+			m.reset()
+		}
+	}
+	tape, rest := layer.NewTape(), r.States
+	for _, window := range r.windows {
+		x := rest[:len(window)*r.config.Width]
+		rest = rest[len(x):]
+		if err := step(); err != nil {
+			return err
+		}
+		if err := tape.Forward(x, []int{len(window)}); err != nil {
+			return err
+		}
+		// What a matrix adds to the stream matters in proportion to the stream, which for a first token can be 100 times longer.
+		even, relative := slices.Repeat([]float32{1}, len(window)), inverseLengths(x, r.config.Width)
+		even[0], relative[0] = firstTokenWeight, firstTokenWeight*relative[0]
+		for i, site := range r.sites {
+			weights := relative
+			if site.Reads() {
+				weights = even
+			}
+			if r.moments[i] != nil {
+				r.moments[i].add(tape.Input(engine.SiteID{Site: i}), weights)
+			}
+		}
+	}
+	for i, m := range r.moments {
+		if m == nil {
+			continue
+		}
+		damping := otherDamping
+		if r.sites[i].Reads() {
+			damping = streamDamping
+		}
+		if err := m.factor(damping * float32(m.width) / float32(len(r.States)/r.config.Width)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func inverseLengths(x []float32, width int) (inverses []float32) {
+	for row := range slices.Chunk(x, width) {
+		squares := 1e-12
+		for _, v := range row {
+			squares += float64(v) * float64(v)
+		}
+		inverses = append(inverses, float32(math.Sqrt(float64(width)/squares)))
+	}
+	return inverses
+}
+
+// inParallel calls work for each of [0, count), on every core.
+func inParallel(count int, work func(i int) error) error {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range count {
+		group.Go(func() error { return work(i) })
+	}
+	return group.Wait()
+}

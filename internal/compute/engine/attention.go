@@ -1,0 +1,219 @@
+package engine
+
+import (
+	"math"
+
+	"github.com/gimbal/gimbal/internal/base/xslices"
+	"github.com/gimbal/gimbal/internal/compute/kernel"
+)
+
+const (
+	// groupQueries is about how many query vectors share one reading of a head's keys and values.
+	groupQueries = 24
+	// segmentTokens is how much of a context one chunk attends to. Segments start at fixed positions,
+	// so a token's result does not depend on who else is in the batch.
+	segmentTokens = 8 * PageTokens
+	// scoreStride is not a power of two, so that rows of scores do not compete for cache sets.
+	scoreStride = segmentTokens + 2*kernel.Lanes
+)
+
+// attention is the job of attending. A chunk is one KV head for one task.
+type attention struct {
+	stage  *Stage
+	rope   rope
+	site   *site // of the queries, keys and values
+	tokens []token
+	groups []group
+
+	queries, keys, values []float32 // the projections, a row for each token
+	// placed has the queries with their norm, position and scale: [KV head][row][the heads that share it].
+	placed []float32
+	wave   wave
+	spare  []attentionBuffers
+}
+
+// group is a run of one session's rows. In attention, they all lie in the same segment.
+type group struct{ first, end int }
+
+// attentionBuffers belong to one worker. The floats have a row for each query vector of a group.
+type attentionBuffers struct {
+	scores, mixed, peaks, sums []float32
+	matrices                   [][]byte // what a chunk reads, in order
+}
+
+func (a *attention) init(s *Stage) {
+	a.stage, a.rope, a.spare = s, newRope(s.config), make([]attentionBuffers, len(s.pool.workers))
+	rows := a.groupTokens() * a.sharing()
+	for i := range a.spare {
+		a.spare[i] = attentionBuffers{
+			scores: make([]float32, rows*scoreStride), mixed: make([]float32, rows*s.config.HeadDim),
+			peaks: make([]float32, rows), sums: make([]float32, rows),
+			matrices: make([][]byte, 0, 4*segmentTokens/PageTokens+kernel.Lookahead),
+		}
+	}
+}
+
+// sharing is how many query heads read each KV head.
+func (a *attention) sharing() int { return a.stage.config.Heads / a.stage.config.KVHeads }
+
+func (a *attention) groupTokens() int { return ceilDiv(groupQueries, a.sharing()) }
+
+// segments is how many of them a group attends to.
+func (a *attention) segments(g group) int { return a.tokens[g.first].position/segmentTokens + 1 }
+
+// vectors is how many query vectors a group has for each KV head.
+func (a *attention) vectors(g group) int { return (g.end - g.first) * a.sharing() }
+
+// query returns vector i of those that read a KV head, counting from a row.
+func (a *attention) query(head, row, i int) []float32 {
+	c, sharing := &a.stage.config, a.sharing()
+	return a.queries[((row+i/sharing)*c.Heads+head*sharing+i%sharing)*c.HeadDim:][:c.HeadDim]
+}
+
+func (a *attention) placedFrom(head, row int) []float32 {
+	return a.placed[(head*len(a.tokens)+row)*a.sharing()*a.stage.config.HeadDim:]
+}
+
+// plan does what is the same in every layer.
+func (a *attention) plan(tokens []token) {
+	c := &a.stage.config
+	a.tokens, a.groups = tokens, a.groups[:0]
+	a.rope.plan(tokens)
+	a.placed = xslices.Resize(a.placed, len(tokens)*c.Heads*c.HeadDim)
+
+	for first, end := 0, 0; first < len(tokens); first = end {
+		limit := min(a.groupTokens(), segmentTokens-tokens[first].position%segmentTokens)
+		for end < min(first+limit, len(tokens)) && tokens[end].span == tokens[first].span {
+			end++
+		}
+		a.groups = append(a.groups, group{first, end})
+	}
+}
+
+// compute caches the keys and values, and replaces each query by what it attends to.
+func (a *attention) compute(s *site, projected [][]float32) []float32 {
+	pool, heads := a.stage.pool, a.stage.config.KVHeads
+	a.site, a.queries, a.keys, a.values = s, projected[0], projected[1], projected[2]
+	pool.run((*placing)(a), heads*ceilDiv(len(a.tokens), PageTokens))
+	for groups := a.groups; len(groups) > 0; {
+		groups = a.planWave(groups)
+		pool.run(a, a.chunks())
+		pool.run((*merging)(a), heads*len(a.wave.merges))
+	}
+	return a.queries
+}
+
+// placing is the job of storing keys and values, and preparing the queries. A chunk is one KV
+// head for a page's worth of rows, since neighbouring tokens' keys share cache lines.
+type placing attention
+
+func (p *placing) run(chunk, _ int) {
+	a, s := (*attention)(p), p.stage
+	runs, layer := ceilDiv(len(a.tokens), PageTokens), a.site.id.Layer
+	queryNorm, keyNorm := a.site.projections[0].headNorm, a.site.projections[1].headNorm
+	head, first, dim := chunk/runs, chunk%runs*PageTokens, s.config.HeadDim
+	scale := float32(1 / math.Sqrt(float64(dim)))
+	for row := first; row < min(first+PageTokens, len(a.tokens)); row++ {
+		t, at := &a.tokens[row], (row*s.config.KVHeads+head)*dim
+		page, slot := t.pages[t.position/PageTokens], t.position%PageTokens
+		keys, values := s.layout.keys(s.layout.keyMemory(page, layer, head)), s.layout.values(s.layout.valueMemory(page, layer, head))
+		a.place(a.keys[at:][:dim], row, keyNorm)
+		s.pool.tier.StoreRow(&keys, slot, a.keys[at:])
+		s.pool.tier.StoreColumn(&values, slot, a.values[at:])
+		for i := range a.sharing() {
+			query := a.query(head, row, i)
+			a.place(query, row, queryNorm)
+			s.pool.tier.Scale(a.placedFrom(head, row)[i*dim:], query, scale)
+		}
+	}
+}
+
+// place gives one head of a query or key its norm, if the model has one, and its position.
+func (a *attention) place(head []float32, row int, norm []float32) {
+	if norm != nil {
+		a.stage.pool.tier.Normalise(head, head, a.stage.config.NormEps)
+		for i, scale := range norm {
+			head[i] *= scale
+		}
+	}
+	a.rope.apply(head, row)
+}
+
+func (a *attention) chunks() int { return a.stage.config.KVHeads * len(a.wave.tasks) }
+
+func (a *attention) chunk(chunk int) (head int, t task) {
+	return chunk / len(a.wave.tasks), a.wave.tasks[chunk%len(a.wave.tasks)]
+}
+
+// seen is how many tokens of a task's segment one of its rows attends to.
+func (a *attention) seen(t task, row int) int {
+	return min(a.tokens[row].position+1-t.segment*segmentTokens, segmentTokens)
+}
+
+// appendMatrices lists the memory of a chunk's keys, a page at a time, and then that of its values.
+func (a *attention) appendMatrices(matrices [][]byte, chunk int) [][]byte {
+	head, t := a.chunk(chunk)
+	layout := &a.stage.layout
+	pages := a.tokens[t.first].pages[t.segment*segmentTokens/PageTokens:][:ceilDiv(a.seen(t, t.end-1), PageTokens)]
+	for _, page := range pages {
+		matrices = append(matrices, layout.keyMemory(page, a.site.id.Layer, head))
+	}
+	for _, page := range pages {
+		matrices = append(matrices, layout.valueMemory(page, a.site.id.Layer, head))
+	}
+	return matrices
+}
+
+func (a *attention) run(chunk, worker int) {
+	tier, b, dim := a.stage.pool.tier, &a.spare[worker], a.stage.config.HeadDim
+	head, t := a.chunk(chunk)
+	count, sharing, length := a.vectors(t.group), a.sharing(), a.seen(t, t.end-1)
+	pages := ceilDiv(length, PageTokens)
+	// The list runs on into the following chunks, which this worker is likely to take.
+	b.matrices = b.matrices[:0]
+	for next := chunk; len(b.matrices) < 2*pages+kernel.Lookahead && next < a.chunks(); next++ {
+		b.matrices = a.appendMatrices(b.matrices, next)
+	}
+
+	a.score(b.scores, a.placedFrom(head, t.first), count, b.matrices, length)
+	for i := range count {
+		scores := b.scores[i*scoreStride:][:roundUp(length, kernel.Lanes)]
+		b.peaks[i], b.sums[i] = tier.SoftmaxPeak(scores, a.seen(t, t.first+i/sharing))
+	}
+	a.mix(b.mixed, b.scores, count, b.matrices[pages:], length)
+	for i := range count {
+		if mixed := b.mixed[i*dim:][:dim]; a.segments(t.group) == 1 {
+			tier.Scale(a.query(head, t.first, i), mixed, 1/b.sums[i])
+		} else {
+			a.partial(t, head, i).set(tier, t.segment, mixed, b.peaks[i], b.sums[i])
+		}
+	}
+}
+
+// score multiplies count queries by the first length keys, and the rest of their last panel.
+func (a *attention) score(scores, queries []float32, count int, matrices [][]byte, length int) {
+	keys := a.stage.layout.keys(matrices[0])
+	p := kernel.Product{Count: count, Src: queries, SrcStride: keys.Cols(), DstStride: scoreStride}
+	for i := range ceilDiv(length, PageTokens) {
+		keys.Move(matrices[i])
+		if left := length - i*PageTokens; left < PageTokens {
+			keys = keys.Slice(0, roundUp(left, kernel.PanelRows))
+		}
+		p.Dst, p.Next = scores[i*PageTokens:], matrices[i+1:]
+		a.stage.pool.tier.Multiply(&keys, &p)
+	}
+}
+
+// mix sums the first length values, weighted by each of count rows of scores.
+func (a *attention) mix(mixed, scores []float32, count int, matrices [][]byte, length int) {
+	values := a.stage.layout.values(matrices[0])
+	p := kernel.Product{Count: count, SrcStride: scoreStride, Dst: mixed, DstStride: values.Rows()}
+	for i := range ceilDiv(length, PageTokens) {
+		values.Move(matrices[i])
+		if left := length - i*PageTokens; left < PageTokens {
+			values = values.Narrow(left)
+		}
+		p.Src, p.Add, p.Next = scores[i*PageTokens:], i > 0, matrices[i+1:]
+		a.stage.pool.tier.Multiply(&values, &p)
+	}
+}

@@ -1,0 +1,132 @@
+package engine
+
+import (
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/gimbal/gimbal/internal/compute/kernel"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/gguf"
+)
+
+// weights is a shard, repacked for the kernels.
+type weights struct {
+	memory mmap.MMap // holds every matrix
+	// By their names in the shard.
+	matrices map[string]*linear
+	vectors  map[string][]float32
+
+	// The same weights, arranged as the model describes them.
+	sites     [][]site   // of each layer
+	sublayers []sublayer // of all the layers, in order
+	head      []site     // in the entry: its own matrix, or the mix and then the embedding
+}
+
+type sublayer struct {
+	kind    model.Kind
+	in, out *site
+}
+
+type site struct {
+	model.Site
+	id          SiteID // unset in the head
+	projections []projection
+}
+
+type projection struct {
+	matrix         *linear // nil if the stage's products are computed elsewhere
+	outputs        int
+	bias, headNorm []float32 // or nil
+	// The names of those tensors, under which their gradients go.
+	matrixName, biasName, headNormName string
+}
+
+func (w *weights) free() { release(w.memory) }
+
+var formats = map[gguf.Type]kernel.Format{gguf.F32: kernel.F32, gguf.F16: kernel.F16, gguf.Q8_0: kernel.Q8, gguf.Q4_0: kernel.Q4}
+
+// loadWeights takes a part of a checked shard's tensors. Without a file, every weight is zero.
+func loadWeights(c model.Config, layers model.Range, quant model.Quant, keep part, file map[string]gguf.Tensor) (*weights, error) {
+	w := &weights{matrices: map[string]*linear{}, vectors: map[string][]float32{}}
+	var matrices []gguf.Tensor
+	for _, t := range c.ShardTensors(layers) {
+		stored, found := file[t.Name]
+		if !found {
+			stored.Info = t.Info(quant)
+		}
+		switch {
+		case !keep.has(t):
+		case t.Role == model.Matrix:
+			matrices = append(matrices, stored)
+		case t.Role == model.Vector:
+			w.vectors[t.Name] = floats(stored)
+		}
+	}
+	if err := w.pack(matrices); err != nil {
+		return nil, err
+	}
+	for index := keep.layers.First; index < keep.layers.End; index++ {
+		w.addLayer(c.Layer(), index)
+	}
+	if keep.ends {
+		w.addHead(c)
+	}
+	return w, nil
+}
+
+// floats decodes a vector, which is zeros if it has no data.
+func floats(t gguf.Tensor) []float32 {
+	values := make([]float32, t.Cols)
+	gguf.F32.Decode(values[:len(t.Data)/4], t.Data)
+	return values
+}
+
+// pack lays the matrices out one after another.
+func (w *weights) pack(matrices []gguf.Tensor) (err error) {
+	size := 0
+	for _, m := range matrices {
+		size += formats[m.Type].PackedBytes(m.Rows, m.Cols)
+	}
+	if size == 0 {
+		return nil
+	}
+	if w.memory, err = reserve(size, "the weights"); err != nil {
+		return err
+	}
+	preferHugePages(w.memory)
+	rest := w.memory
+	for _, m := range matrices {
+		format := formats[m.Type]
+		packed := &linear{Matrix: kernel.NewMatrix(format, m.Rows, m.Cols, rest)}
+		w.matrices[m.Name], rest = packed, rest[format.PackedBytes(m.Rows, m.Cols):]
+		for r := 0; r < m.Rows && m.Data != nil; r++ {
+			packed.SetRow(r, m.Data[r*format.RowBytes(m.Cols):])
+		}
+		dropPages(m.Data)
+	}
+	return nil
+}
+
+// addLayer appends the layer that has an index in the shard.
+func (w *weights) addLayer(layer model.Layer, index int) {
+	var sites []site
+	for number, described := range layer.Sites() {
+		s := site{Site: described, id: SiteID{Layer: len(w.sites), Site: number}}
+		for _, p := range described.Projections {
+			matrix, bias := model.LayerTensor(index, p.Name+".weight"), model.LayerTensor(index, p.Name+".bias")
+			headNorm := model.LayerTensor(index, p.HeadNorm+".weight")
+			s.projections = append(s.projections, projection{w.matrices[matrix], p.Outputs, w.vectors[bias], w.vectors[headNorm], matrix, bias, headNorm})
+		}
+		sites = append(sites, s)
+	}
+	w.sites = append(w.sites, sites)
+	for i, s := range layer {
+		w.sublayers = append(w.sublayers, sublayer{s.Kind, &sites[2*i], &sites[2*i+1]})
+	}
+}
+
+func (w *weights) addHead(c model.Config) {
+	for _, name := range c.HeadMatrices() {
+		m := w.matrices[name]
+		w.head = append(w.head, site{projections: []projection{{matrix: m, outputs: m.Rows(), matrixName: name}}})
+	}
+}

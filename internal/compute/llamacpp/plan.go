@@ -1,0 +1,105 @@
+package llamacpp
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/gguf"
+)
+
+const (
+	// Layers come first, but never at the cost of a cache smaller than leastRoom tokens. mostRoom bounds the mask.
+	leastRoom = 1 << 13
+	mostRoom  = 1 << 17
+	// driverBytes is left for what a back end allocates by itself, such as its programs and scratch space.
+	driverBytes = 384 << 20
+)
+
+// A placement is what a device holds of a stage. The Go engine runs the rest.
+type placement struct {
+	// Layers counts the stage's last layers.
+	Layers int
+	Head   bool
+	// Room is how many tokens the caches can hold together, in whole pages.
+	Room int
+}
+
+// costs are the bytes that a stage's parts take on a device.
+type costs struct {
+	layers             int
+	layer, head, fixed int64 // head is 0 outside the entry
+	tokenInLayer       int64
+}
+
+func costsOf(shard Shard) (costs, error) {
+	c := shard.Config
+	bytes := costs{
+		layers:       shard.Layers.Len(),
+		fixed:        driverBytes + 4*passRows*int64(3*c.FFN+4*c.Width+4*c.Heads*c.HeadDim),
+		tokenInLayer: 2 * int64(cacheType(shard.Quant).RowBytes(c.KVHeads*c.HeadDim)),
+	}
+	err := engine.ReadShard(shard.Path, c, shard.Layers, shard.Quant, func(tensors map[string]gguf.Tensor) error {
+		sizes := make([]int64, bytes.layers)
+		for _, t := range c.ShardTensors(shard.Layers) {
+			if t.Layer >= 0 {
+				sizes[t.Layer] += tensors[t.Name].Size()
+			}
+		}
+		bytes.layer = slices.Max(sizes)
+		if shard.Layers.Entry() {
+			bytes.head = 4 * headRows * int64(c.Vocab)
+			for _, name := range c.HeadMatrices() {
+				bytes.head += tensors[name].Size()
+			}
+		}
+		return nil
+	})
+	return bytes, err
+}
+
+func cacheType(quant model.Quant) gguf.Type {
+	if quant == model.F32 {
+		return gguf.F32
+	}
+	return gguf.F16
+}
+
+func (c costs) perToken(layers int) int64 {
+	const mask = 2 * passRows
+	return int64(layers)*c.tokenInLayer + mask
+}
+
+func (c costs) of(p placement) int64 {
+	bytes := c.fixed + int64(p.Layers)*c.layer + int64(wholeWindows(p.Room))*c.perToken(p.Layers)
+	if p.Head {
+		bytes += c.head
+	}
+	return bytes
+}
+
+// place fills free bytes with layers (so many, or if 0 as many as fit), then the head, then up to room tokens of cache.
+func (c costs) place(free int64, layers, room int) (placement, error) {
+	room = min(room, mostRoom) / engine.PageTokens * engine.PageTokens
+	p := placement{Layers: c.layers, Room: min(room, leastRoom)}
+	if layers > 0 {
+		p.Layers = min(layers, c.layers)
+	}
+	asked := p
+	for p.Layers > 0 && c.of(p) > free {
+		p.Layers--
+	}
+	switch {
+	case p.Layers == 0:
+		p.Layers = 1
+		return p, fmt.Errorf("one layer needs %s, and %s is free; stop other programs that use the GPU, or pass --device cpu", printable.Size(c.of(p)), printable.Size(free))
+	case layers > 0 && p.Layers < asked.Layers:
+		return p, fmt.Errorf("%d layers need %s, and %s is free; pass --gpu-layers %d, or leave it out", asked.Layers, printable.Size(c.of(asked)), printable.Size(free), p.Layers)
+	}
+	p.Head = c.head > 0 && p.Layers == c.layers && c.of(p)+c.head <= free
+	spare := (free - c.of(p)) / c.perToken(p.Layers) / windowStep * windowStep
+	p.Room = int(min(int64(room), int64(p.Room)+spare))
+	return p, nil
+}

@@ -1,0 +1,176 @@
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/compute/engine"
+)
+
+// KeepFor is how long the cache of a finished session waits to be resumed.
+const KeepFor = 10 * time.Minute
+
+// ErrFull reports that a stage has no room for another session until one ends.
+var ErrFull = errors.New("full")
+
+// A Slot is one session's cache. One goroutine uses it, and ends it with one call of Release or Keep.
+type Slot struct {
+	stage    *Stage
+	cache    engine.Cache
+	adapter  *engine.Adapter // or nil
+	tokens   int
+	job      job
+	embedded Scratch
+	decoding bool
+	convoy   time.Duration
+}
+
+// kept is the cache of a finished session.
+type kept struct {
+	key     string
+	cache   engine.Cache
+	adapter *engine.Adapter
+	tokens  int // whole pages
+	expiry  *time.Timer
+}
+
+// Reserve sets aside room for a session of so many tokens, so that it cannot run out in mid-answer.
+// If a cache is still kept under the key resume, and was made with the same adapter or none, the slot begins with it.
+// Any error but ErrFull means that the session can never fit.
+func (s *Stage) Reserve(tokens int, resume string, adapter *engine.Adapter) (*Slot, error) {
+	slot, need := &Slot{stage: s, adapter: adapter, tokens: tokens}, engine.WholePages(tokens)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case need > s.room:
+		return nil, fmt.Errorf("a holder of stage %d has memory for %d tokens, and the prompt and answer need %d; shorten one, or raise its --memory", s.number, s.room, tokens)
+	case s.sessions == MaxSessions || s.reserved+need > s.room:
+		return nil, fmt.Errorf("stage %d is %w", s.number, ErrFull)
+	}
+	s.sessions++
+	s.reserved += need
+	if at := s.find(resume); at >= 0 && s.kept[at].adapter == adapter {
+		slot.cache = s.take(at)
+	}
+	s.evict()
+	switch {
+	case slot.cache != nil:
+	case adapter != nil:
+		slot.cache = adapter.NewCache()
+	default:
+		slot.cache = s.engine.NewCache()
+	}
+	return slot, nil
+}
+
+// Forget frees the cache that is kept under a key, if there is one.
+func (s *Stage) Forget(key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at := s.find(key); at >= 0 {
+		s.take(at).Free()
+	}
+}
+
+func (s *Stage) find(key string) int {
+	return slices.IndexFunc(s.kept, func(k *kept) bool { return k.key == key })
+}
+
+func (s *Stage) take(at int) engine.Cache {
+	k := s.kept[at]
+	k.expiry.Stop()
+	s.kept = slices.Delete(s.kept, at, at+1)
+	return k.cache
+}
+
+// evict frees the oldest kept caches until the rest fit beside the sessions.
+func (s *Stage) evict() {
+	used := s.reserved
+	for _, k := range s.kept {
+		used += k.tokens
+	}
+	for len(s.kept) > 0 && (used > s.room || s.sessions+len(s.kept) > MaxSessions) {
+		used -= s.kept[0].tokens
+		s.take(0).Free()
+	}
+}
+
+// Convoy says, before the first Forward, that the session's other stages share this one's cores, so that pipelining gains
+// nothing. While that holds for every session, a batch waits for up to the given time to include them all.
+func (t *Slot) Convoy(wait time.Duration) { t.convoy = wait }
+
+// Len is the number of tokens in the slot's cache.
+func (t *Slot) Len() int { return t.cache.Len() }
+
+// Release ends the slot and frees its cache.
+func (t *Slot) Release() {
+	t.cache.Free()
+	t.stage.mu.Lock()
+	defer t.stage.mu.Unlock()
+	t.vacate()
+}
+
+// Keep ends the slot, and leaves its cache to a later Reserve with the same key, for as long as no session needs the room.
+func (t *Slot) Keep(key string) {
+	s, k := t.stage, &kept{key: key, cache: t.cache, adapter: t.adapter, tokens: engine.WholePages(t.cache.Len())}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.vacate()
+	k.expiry = time.AfterFunc(KeepFor, func() { s.Forget(key) })
+	s.kept = append(s.kept, k)
+	s.evict()
+}
+
+func (t *Slot) vacate() {
+	t.stage.sessions--
+	t.stage.reserved -= engine.WholePages(t.tokens)
+	t.setDecoding(false)
+}
+
+func (t *Slot) setDecoding(decoding bool) {
+	if decoding == t.decoding {
+		return
+	}
+	q, change := &t.stage.queue, -1
+	if t.decoding = decoding; decoding {
+		change = 1
+	}
+	if q.decoders += change; t.convoy > 0 {
+		if q.convoyed += change; decoding {
+			q.convoyWait = t.convoy
+		}
+	}
+	t.stage.changed.Send()
+}
+
+// Fits says why the slot cannot take so many tokens at that position, or nil if it can.
+func (t *Slot) Fits(position, tokens int) error {
+	if position < 0 || position > t.cache.Len() || tokens < 1 || position+tokens > t.tokens {
+		return fmt.Errorf("%d tokens at position %d do not follow the %d cached, within the %d reserved", tokens, position, t.cache.Len(), t.tokens)
+	}
+	return nil
+}
+
+// Forward runs the layers over x in place, together with whatever other sessions are waiting.
+func (t *Slot) Forward(position int, x []float32) error {
+	s := t.stage
+	t.job.span, t.job.x = engine.Span{Cache: t.cache, Position: position, Count: len(x) / s.width}, x
+	if err := t.Fits(position, t.job.span.Count); err != nil {
+		return err
+	}
+	if decoding := t.job.span.Count <= DecodeTokens; decoding != t.decoding {
+		s.mu.Lock()
+		t.setDecoding(decoding)
+		s.mu.Unlock()
+	}
+	t.job.prefill = !t.decoding
+	return s.run(&t.job)
+}
+
+// Embed returns the tokens' embeddings, which last until the slot's next Embed. Only the entry has them.
+func (t *Slot) Embed(tokens []int32) ([]float32, error) {
+	x := t.embedded.Rows(len(tokens), t.stage.width)
+	return x, t.stage.engine.Embed(tokens, x)
+}

@@ -1,0 +1,104 @@
+// Package stage shares one shard between sessions: it batches their tokens, and keeps their caches within a budget.
+package stage
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/model"
+)
+
+// MaxSessions bounds the caches that a stage holds at once, for all entries together.
+const MaxSessions = 64
+
+// A Stage is safe for concurrent use.
+type Stage struct {
+	engine engine.Runner
+	number int
+	width  int
+	vocab  int
+
+	// turn is held by the goroutine that is running a batch, for itself and for whoever waits. It guards batch.
+	turn    chan struct{}
+	batch   batch
+	changed backoff.Nudge // the queue
+
+	mu       sync.Mutex
+	queue    queue
+	sessions int
+	room     int // cache tokens
+	reserved int
+	kept     []*kept // oldest first
+}
+
+// New takes over an engine, even if it fails, and measures its speed. room is how many tokens its caches may hold.
+func New(inner engine.Runner, c model.Config, number, room int) (*Stage, error) {
+	s := &Stage{
+		engine: inner, number: number, width: c.Width, vocab: c.Vocab, room: room,
+		turn: make(chan struct{}, 1), changed: backoff.NewNudge(),
+	}
+	if err := s.measure(); err != nil {
+		inner.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close frees the weights and the caches that were kept.
+func (s *Stage) Close() {
+	s.mu.Lock()
+	for len(s.kept) > 0 {
+		s.take(0).Free()
+	}
+	s.mu.Unlock()
+	s.engine.Close()
+}
+
+func (s *Stage) measure() error {
+	const runs = 4
+	cache := s.engine.NewCache()
+	defer cache.Free()
+	times := make([]time.Duration, runs)
+	for i := range times {
+		began := time.Now()
+		if err := s.engine.Forward([]engine.Span{{Cache: cache, Count: 1}}, slices.Repeat([]float32{1}, s.width)); err != nil {
+			return err
+		}
+		times[i] = time.Since(began)
+	}
+	s.queue.timings = newTimings(slices.Min(times))
+	return nil
+}
+
+// GoEngine returns the stage's engine, or nil if it is the GPU's.
+func (s *Stage) GoEngine() *engine.Stage {
+	inner, _ := s.engine.(*engine.Stage)
+	return inner
+}
+
+// Room is how many tokens the caches may hold together.
+func (s *Stage) Room() int { return s.room }
+
+// Capacity is what a stage can take on now.
+type Capacity struct {
+	// Speed is the measured tokens a second of one session.
+	Speed                    float64
+	FreeSessions, FreeTokens int
+}
+
+// Capacity counts kept caches as free, since they give way to sessions.
+func (s *Stage) Capacity() Capacity {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Capacity{Speed: 1 / s.queue.timings.token.Seconds(), FreeSessions: MaxSessions - s.sessions, FreeTokens: s.room - s.reserved}
+}
+
+// TokenTime is how long one token usually takes alone, in the layers and the head, and the least that it has taken in the layers.
+func (s *Stage) TokenTime() (usual, least time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.queue.timings.token + s.queue.timings.head, s.queue.timings.fastest
+}

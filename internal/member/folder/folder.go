@@ -1,0 +1,93 @@
+// Package folder is a peer's, a client's or a publisher's data folder: its files, its format version and its lock.
+package folder
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/gimbal/gimbal/internal/base/atomicfile"
+)
+
+// version covers the names and formats of everything in a folder.
+const version = 1
+
+// A Name is a file or a directory in a folder. docs/operating.md says what each holds.
+type Name string
+
+// The contents of a folder.
+const (
+	identityFile Name = "identity.json"
+	lockFile     Name = "lock"
+
+	Manifest    Name = "manifest.json"
+	Grant       Name = "grant.json"
+	Text        Name = "text.json"
+	Shard       Name = "shard.gguf"
+	Draft       Name = "draft.part"
+	Links       Name = "links"
+	Peers       Name = "peers.json"
+	Neighbours  Name = "neighbours.json"
+	Revocations Name = "revocations.json"
+	Bindings    Name = "bindings"
+	Tokens      Name = "tokens"
+	Leased      Name = "leased"
+	Isolated    Name = "isolated.json"
+	Versions    Name = "versions.json"
+	Pieces      Name = "pieces"
+	Runs        Name = "runs.json"
+	Tuning      Name = "tuning.json"
+	Settings    Name = "settings.json"
+	Ledger      Name = "ledger"
+	Book        Name = "book.json"
+	Status      Name = "status.json"
+)
+
+// A Dir is the path of a data folder. Its methods take no lock: every file is replaced atomically.
+type Dir string
+
+// Path returns where a file is.
+func (d Dir) Path(name Name) string { return filepath.Join(string(d), string(name)) }
+
+// Has reports whether a file exists.
+func (d Dir) Has(name Name) bool {
+	_, err := os.Stat(d.Path(name))
+	return err == nil
+}
+
+// Read decodes a JSON file. If there is none, the error is fs.ErrNotExist.
+func (d Dir) Read(name Name, value any) error {
+	data, err := os.ReadFile(d.Path(name))
+	if err != nil {
+		return err
+	}
+	if err := Decode(data, value); err != nil {
+		return d.Damaged(name, err)
+	}
+	return nil
+}
+
+// Decode reads JSON that an editor may have saved with a byte order mark.
+func Decode(data []byte, value any) error {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, value)
+}
+
+// ReadIfPresent is Read for a file that need not exist.
+func (d Dir) ReadIfPresent(name Name, value any) error {
+	if err := d.Read(name, value); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Write replaces a JSON file.
+func (d Dir) Write(name Name, value any) error { return atomicfile.WriteJSON(d.Path(name), value) }

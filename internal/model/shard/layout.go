@@ -1,0 +1,81 @@
+package shard
+
+import (
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/gguf"
+)
+
+// formatVersion is the value of the gimbal.format key.
+const formatVersion = 1
+
+// layout is what a stage's shard holds. The model lists its tensors.
+type layout struct {
+	model.Config
+	layers model.Range
+	quant  model.Quant
+}
+
+func (l layout) metadata() gguf.Metadata {
+	vocab := 1
+	if l.layers.Entry() {
+		vocab = l.Vocab
+	}
+	arch := l.GGUFArchitecture()
+	return gguf.Metadata{
+		"general.architecture":         arch,
+		"general.file_type":            map[model.Quant]uint32{model.F32: 0, model.F16: 1, model.Q4_0: 2, model.Q8_0: 7}[l.quant],
+		"general.quantization_version": uint32(2),
+		"tokenizer.ggml.model":         "none",
+		"gimbal.format":                uint32(formatVersion),
+		"gimbal.first_layer":           uint32(l.layers.First),
+
+		arch + ".vocab_size":                       uint32(vocab),
+		arch + ".block_count":                      uint32(l.layers.Len()),
+		arch + ".context_length":                   uint32(l.Context),
+		arch + ".embedding_length":                 uint32(l.Width),
+		arch + ".feed_forward_length":              uint32(l.FFN),
+		arch + ".attention.head_count":             uint32(l.Heads),
+		arch + ".attention.head_count_kv":          uint32(l.KVHeads),
+		arch + ".attention.key_length":             uint32(l.HeadDim),
+		arch + ".attention.value_length":           uint32(l.HeadDim),
+		arch + ".attention.layer_norm_rms_epsilon": float32(l.NormEps),
+		arch + ".rope.dimension_count":             uint32(l.HeadDim),
+		arch + ".rope.freq_base":                   float32(l.RopeTheta),
+	}
+}
+
+// recipe says how to make one tensor of a shard.
+type recipe struct {
+	model.Tensor
+	info     gguf.Info
+	constant []float32 // its values, if they do not come from the checkpoint
+}
+
+func (l layout) recipes() (recipes []recipe) {
+	for _, t := range l.ShardTensors(l.layers) {
+		r := recipe{Tensor: t, info: t.Info(l.quant)}
+		switch {
+		case t.Role == model.FoldedNorm:
+			r.constant = slices.Repeat([]float32{1}, t.Rows)
+		case t.Name == model.RopeDivisors:
+			r.constant = l.ropeDivisors()
+		case t.Role == model.Unused:
+			r.constant = make([]float32, t.Rows)
+		}
+		recipes = append(recipes, r)
+	}
+	return recipes
+}
+
+// ropeDivisors returns what llama.cpp must divide each unscaled frequency by.
+func (l layout) ropeDivisors() []float32 {
+	unscaled := l.Config
+	unscaled.RopeScaling = nil
+	divisors := unscaled.RopeFrequencies()
+	for i, scaled := range l.RopeFrequencies() {
+		divisors[i] /= scaled
+	}
+	return divisors
+}

@@ -1,0 +1,75 @@
+package shard
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/gimbal/gimbal/internal/base/xslices"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/gguf"
+)
+
+// A Q4Matrix is a layer's matrix on its way from q8_0 to q4_0. Its rows may be worked on at the same time.
+type Q4Matrix struct {
+	model.Tensor
+
+	q8, q4 []byte
+}
+
+// Read fills dst with a row's q8_0 weights.
+func (m *Q4Matrix) Read(row int, dst []float32) {
+	gguf.Q8_0.Decode(dst[:m.Cols], m.q8[row*gguf.Q8_0.RowBytes(m.Cols):])
+}
+
+// Store sets one block of a row to scale times the levels, which are from -8 to 7.
+func (m *Q4Matrix) Store(row, block int, scale float32, levels *[gguf.Q4BlockLen]int8) error {
+	return packQ4(m.q4[row*gguf.Q4_0.RowBytes(m.Cols)+block*gguf.Q4BlockBytes:], scale, levels)
+}
+
+// Requantise streams to w the q4_0 form of the q8_0 shard at path. It calls round, in the order of the layers,
+// to store every block of each matrix that changes format, and copies the other tensors.
+func Requantise(w io.Writer, path string, c model.Config, layers model.Range, round func(*Q4Matrix) error) error {
+	source, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = source.Close() }()
+	var q4 []byte
+	return layout{c, layers, model.Q4_0}.write(w, func(r recipe, file io.Writer) error {
+		want := r.info
+		if want.Type == gguf.Q4_0 {
+			want.Type = gguf.Q8_0
+		}
+		return withTensor(source, want, func(data []byte) error {
+			if r.info.Type == gguf.Q4_0 {
+				q4 = xslices.Resize(q4, int(r.info.Size()))
+				if err := round(&Q4Matrix{r.Tensor, data, q4}); err != nil {
+					return err
+				}
+				data = q4
+			}
+			_, err := file.Write(data)
+			return err
+		})
+	})
+}
+
+// withTensor maps the file afresh, so that no more than one tensor of it is ever resident.
+func withTensor(file *os.File, want gguf.Info, use func([]byte) error) error {
+	data, err := mmap.Map(file, mmap.RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = data.Unmap() }()
+	parsed, err := gguf.Parse(data)
+	if err != nil {
+		return err
+	}
+	if parsed.Tensors[want.Name].Info != want {
+		return fmt.Errorf("%s is not this stage's shard in q8_0", file.Name())
+	}
+	return use(parsed.Tensors[want.Name].Data)
+}

@@ -1,0 +1,130 @@
+// Package join turns an invite into a grant: the joiner's side and the entry's.
+package join
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+)
+
+// A Request is a joiner's wish.
+type Request struct {
+	// Invite is the pasted line.
+	Invite string
+	// Peers are more addresses of the entry or of other peers.
+	Peers []string
+	// AsClient says which kind of invite the caller expects.
+	AsClient bool
+	// Fits says why the joiner cannot hold a stage, or nil if it can. Clients leave it out.
+	Fits    func(m *manifest.Manifest, stage int) error
+	Threads int
+}
+
+// Enter locks a folder, which must have joined already unless the request has an invite, and returns its membership and address book.
+func Enter(ctx context.Context, dir folder.Dir, request Request) (self folder.Membership, book *p2p.Book, unlock func() error, err error) {
+	var ticket *custody.Ticket
+	lock := dir.Lock
+	if request.Invite != "" {
+		if ticket, err = parse(request); err != nil {
+			return self, nil, nil, err
+		}
+		lock = dir.Create
+	}
+	// A process that was killed a moment ago may not have let go yet.
+	if unlock, err = lock(ctx, 500*time.Millisecond); err != nil {
+		return self, nil, nil, err
+	}
+	if self, book, err = enter(ctx, dir, ticket, request); err != nil {
+		return self, nil, nil, errors.Join(err, unlock())
+	}
+	return self, book, unlock, nil
+}
+
+func parse(request Request) (*custody.Ticket, error) {
+	ticket, err := custody.ParseTicket(request.Invite)
+	switch {
+	case err != nil:
+		return nil, err
+	case request.AsClient && ticket.Invite.Role != custody.Client:
+		return nil, errors.New("this invite is for a holder; use it with `peernode serve --join`, or ask for one made with `peernode invite --client`")
+	case !request.AsClient && ticket.Invite.Role == custody.Client:
+		return nil, errors.New("this invite is for a client; use it with `peernode chat --join`")
+	}
+	return ticket, nil
+}
+
+func enter(ctx context.Context, dir folder.Dir, ticket *custody.Ticket, request Request) (self folder.Membership, book *p2p.Book, err error) {
+	if book, err = p2p.OpenBook(dir); err != nil {
+		return self, nil, err
+	}
+	if _, err := dir.Manifest(); err != nil && dir.Has(folder.Grant) {
+		_ = refetchManifest(ctx, dir, book, request.Peers) // Membership says what to do if it fails.
+	}
+	self, err = dir.Membership()
+	if err == nil {
+		if err := checkRole(dir, self, ticket, request); err != nil {
+			return self, nil, err
+		}
+	}
+	if ticket != nil && (err != nil || self.Invite != ticket.Invite.ID) && !dir.Has(folder.Book) {
+		if err := redeem(ctx, dir, book, ticket, request); err != nil {
+			return self, nil, err
+		}
+		self, err = dir.Membership()
+	}
+	if err != nil {
+		return self, nil, err
+	}
+	return self, book, notePeers(book, request.Peers, homeEntry(self, book), ticket)
+}
+
+// notePeers replaces the addresses given earlier for these peers, but only adds to those of the ticket, which may be nil.
+func notePeers(book *p2p.Book, peers []string, entry peer.ID, ticket *custody.Ticket) error {
+	given, err := p2p.ParsePeers(peers, entry)
+	for _, contact := range given {
+		if ticket != nil && contact.ID == ticket.Invite.Entry {
+			contact.Addrs = append(contact.Addrs, ticket.Addrs...)
+		}
+		book.Give(contact)
+	}
+	book.AddEntry(entry)
+	return err
+}
+
+// checkRole comes before any invite is redeemed, since a new grant replaces the folder's own, and a founder cannot get that again.
+func checkRole(dir folder.Dir, self folder.Membership, ticket *custody.Ticket, request Request) error {
+	switch {
+	case request.AsClient && !self.IsClient():
+		return fmt.Errorf("%s holds stage %d; chat from a folder of its own, with an invite made by `peernode invite --client`", dir, self.Stage)
+	case !request.AsClient && self.IsClient():
+		return fmt.Errorf("%s is a client's folder; serve from a folder of its own, with a holder's invite", dir)
+	case ticket == nil || self.IsClient() || !ticket.Invite.Model.Equals(self.Manifest.CID):
+		return nil
+	case !slices.Contains(offered(self.Manifest, ticket.Invite), self.Stage):
+		return errOtherStage(dir, self.Stage)
+	case ticket.Invite.Entry == self.ID && ticket.Invite.ID != self.Invite:
+		return fmt.Errorf("%s is the entry that redeems this invite; keep it running without --join, and join with a new --dir", dir)
+	}
+	return nil
+}
+
+// homeEntry is the entry that an address without /p2p/ID stands for: the one that its invite names,
+// or for a founder the one that the publisher wrote in its folder, which after a recovery is not the manifest's.
+func homeEntry(self folder.Membership, book *p2p.Book) peer.ID {
+	if invite, err := self.Grant.Invite.Open(self.Manifest.Publisher); err == nil && invite.Entry != self.Manifest.Publisher {
+		return invite.Entry
+	}
+	if entries := book.Entries(); len(entries) > 0 {
+		return entries[len(entries)-1]
+	}
+	return self.Manifest.Entry
+}

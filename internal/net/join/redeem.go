@@ -1,0 +1,137 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/signed"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/routing/dht"
+)
+
+type manifestRequest struct {
+	Model cid.Cid `json:"model"`
+}
+
+var manifestCall = wire.Call[manifestRequest, signed.Value[manifest.Description]]{
+	Protocol: "/gimbal/manifest/1", MaxRequest: 1 << 10, MaxReply: manifest.MaxBytes,
+	Timeout: time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 20}, MaxAtOnce: 64,
+}
+
+var redeemCall = wire.Call[custody.Application, custody.Grant]{
+	Protocol: "/gimbal/redeem/1", MaxRequest: 8 << 10, MaxReply: 16 << 10,
+	Timeout: 15 * time.Second, Rate: wire.Rate{PerSecond: 1, Burst: 20},
+}
+
+func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody.Ticket, request Request) (err error) {
+	key, id, err := dir.Key()
+	if err != nil {
+		return err
+	}
+	m, err := dir.Manifest()
+	if err == nil && !m.CID.Equals(ticket.Invite.Model) {
+		return fmt.Errorf("%s belongs to another model (%s); join with a new --dir", dir, m.Name)
+	}
+	entry := ticket.Invite.Entry
+	if entry != id {
+		book.Give(p2p.Contact{ID: entry, Addrs: ticket.Addrs})
+	}
+	if err := notePeers(book, request.Peers, entry, ticket); err != nil {
+		return err
+	}
+	h, err := p2p.New(ctx, p2p.Config{Key: key, Book: book})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, h.Close()) }()
+	if m == nil || entry != id {
+		if m, err = fetchManifest(ctx, h, ticket); err != nil {
+			return err
+		}
+	}
+	directory, err := dht.Open(ctx, h, m, func(custody.Member) bool { return false })
+	if err != nil {
+		return err
+	}
+	defer func() { _ = directory.Close() }()
+	stage, err := chooseStage(ctx, dir, directory, m, ticket.Invite, request)
+	if err != nil {
+		return err
+	}
+	application, err := ticket.Apply(id, stage)
+	if err != nil {
+		return err
+	}
+	var grant custody.Grant
+	switch {
+	case ticket.Invite.Role == custody.AttestedHolder:
+		grant, err = application.BindOwn(m, key)
+	case entry == id:
+		grant, err = bindHere(dir, m, key, id, application)
+	default:
+		grant, err = bindAt(ctx, h, entry, application)
+	}
+	if err != nil {
+		return err
+	}
+	if member, err := grant.Verify(m); err != nil || member.ID != id || member.Invite != ticket.Invite.ID {
+		return errors.Join(errors.New("the entry returned a grant that is not ours; tell the publisher"), err)
+	}
+	if err := dir.Write(folder.Manifest, m.Signed); err != nil {
+		return err
+	}
+	return dir.Write(folder.Grant, grant)
+}
+
+func bindAt(ctx context.Context, h *p2p.Host, entry peer.ID, application custody.Application) (custody.Grant, error) {
+	if err := h.Dial(ctx, entry); err != nil {
+		return custody.Grant{}, unreachable(err)
+	}
+	grant, err := redeemCall.Do(ctx, h, entry, application)
+	if wire.CodeOf(err) != "" {
+		err = fmt.Errorf("the entry refused the invite: %w", err)
+	} else if err != nil {
+		err = fmt.Errorf("the entry did not answer (%w); run the same command again, with the same --dir", err)
+	}
+	return grant, err
+}
+
+func unreachable(err error) error {
+	return fmt.Errorf("cannot reach the invite's entry (%w); check that it is running, or give its address with --peer. The invite is not used up", err)
+}
+
+// fetchManifest asks the entry, or any other known peer if the entry has moved.
+func fetchManifest(ctx context.Context, h *p2p.Host, ticket *custody.Ticket) (*manifest.Manifest, error) {
+	source := ticket.Invite.Entry
+	if err := h.Dial(ctx, source); err != nil {
+		others := h.Book.Peers()
+		at := slices.IndexFunc(others, func(id peer.ID) bool { return id != source && h.Dial(ctx, id) == nil })
+		if at < 0 {
+			return nil, unreachable(err)
+		}
+		source = others[at]
+	}
+	return askManifest(ctx, h, source, ticket.Invite.Model, ticket.Publisher())
+}
+
+func askManifest(ctx context.Context, h *p2p.Host, source peer.ID, model cid.Cid, publisher peer.ID) (*manifest.Manifest, error) {
+	value, err := manifestCall.Do(ctx, h, source, manifestRequest{Model: model})
+	if err != nil {
+		return nil, fmt.Errorf("fetching the model's manifest: %w", err)
+	}
+	m, err := manifest.Verify(value)
+	if err == nil && (!m.CID.Equals(model) || m.Publisher != publisher) {
+		return nil, errors.New("the invite was not written by this model's publisher; ask the publisher for a new one")
+	}
+	return m, err
+}

@@ -1,0 +1,143 @@
+// Package transfer moves shards, adapters and tokenizers between members, in chunks that are each checked.
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/roster"
+	"github.com/gimbal/gimbal/internal/net/wire"
+)
+
+type chunkRequest struct {
+	// Each request proves its own right, so a revocation or a lapsed lease stops a download at the next chunk.
+	Credential custody.Credential `json:"credential"`
+	Content    cid.Cid            `json:"content"`
+	Chunk      int                `json:"chunk"`
+}
+
+type chunkReply struct{ wire.Body }
+
+var chunkCall = wire.Call[chunkRequest, chunkReply]{
+	Protocol: "/gimbal/chunk/1", MaxRequest: 16 << 10, MaxReply: manifest.ChunkBytes + 1024,
+	Timeout: 3 * time.Minute, Rate: wire.Rate{PerSecond: 200, Burst: 1000}, MaxAtOnce: 16,
+}
+
+// A File is content, and where it is in a folder.
+type File struct {
+	Name    folder.Name
+	Content manifest.Content
+	// Sealed says that only the recovery file opens it, so that the publisher and any leased holder may have it.
+	Sealed bool
+}
+
+// Files lists what a holder must have whole before it serves.
+func Files(self folder.Membership) []File {
+	files := []File{{Name: folder.Shard, Content: self.Held().Shard}}
+	if self.IsEntry() {
+		files = append(files, File{Name: folder.Text, Content: self.Manifest.Text})
+	}
+	return files
+}
+
+// Serve gives a holder's shard, and the pieces that find knows, to the leased holders of its stage. It gives an entry's tokenizer to any member.
+func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, find func(cid.Cid) (File, bool)) {
+	chunkCall.Serve(h, nil, func(ctx context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
+		file, err := authorise(ctx, self, members, from, request, find)
+		if err != nil {
+			return chunkReply{}, wire.Refuse(wire.Denied, "%v", err)
+		}
+		if request.Chunk < 0 || request.Chunk >= file.Content.Chunks() {
+			return chunkReply{}, wire.Refuse(wire.Invalid, "there is no chunk %d", request.Chunk)
+		}
+		data, err := readChunk(dir.Path(file.Name), file.Content, request.Chunk)
+		if err != nil { // The cause would tell a stranger our paths.
+			return chunkReply{}, wire.Refuse(wire.Unavailable, "this peer cannot read that file now")
+		}
+		return chunkReply{wire.Body{Bytes: data}}, nil
+	})
+}
+
+func authorise(ctx context.Context, self folder.Membership, members *roster.Roster, from peer.ID, request chunkRequest, find func(cid.Cid) (File, bool)) (File, error) {
+	file, found := find(request.Content)
+	if found && file.Sealed && from == self.Manifest.Publisher {
+		return file, nil
+	}
+	standing, err := members.Admit(ctx, from, request.Credential)
+	if err != nil || request.Content.Equals(self.Manifest.Text.CID) {
+		return File{Name: folder.Text, Content: self.Manifest.Text}, err
+	}
+	if shard := self.Held().Shard; request.Content.Equals(shard.CID) {
+		file, found = File{Name: folder.Shard, Content: shard}, true
+	}
+	if !found {
+		return file, fmt.Errorf("this peer holds only stage %d, and has no such file", self.Stage)
+	}
+	stage := self.Stage
+	if file.Sealed && !standing.IsClient() {
+		stage = standing.Stage
+	}
+	err = members.WithRevocations(func(revoked *custody.Revocations) error {
+		return standing.MayFetchShard(stage, time.Now(), revoked)
+	})
+	if err == nil && !members.IsLeased(standing) {
+		err = errors.New("this peer has no recent report from the entry that gave your lease; try again")
+	}
+	return file, err
+}
+
+// Offer lets one peer fetch data from h, until stop is called.
+func Offer(h host.Host, to peer.ID, data []byte) (stop func()) {
+	content := manifest.DescribeBytes(data)
+	chunkCall.Serve(h, nil, func(_ context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
+		if from != to || !request.Content.Equals(content.CID) || request.Chunk < 0 || request.Chunk >= content.Chunks() {
+			return chunkReply{}, wire.Refuse(wire.Denied, "that is not on offer")
+		}
+		offset, length := content.Span(request.Chunk)
+		return chunkReply{wire.Body{Bytes: data[offset:][:length]}}, nil
+	})
+	return func() { h.RemoveStreamHandler(chunkCall.Protocol) }
+}
+
+func readChunk(path string, content manifest.Content, chunk int) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	offset, length := content.Span(chunk)
+	data := make([]byte, length)
+	_, err = file.ReadAt(data, offset)
+	return data, errors.Join(err, file.Close())
+}
+
+// Check returns an error if the file at path is not the content. It is folder.ErrDamaged if the file is there and can be read.
+func Check(path string, content manifest.Content) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	fault := fmt.Sprintf("it is truncated or has grown: it has %d bytes and should have %d", info.Size(), content.Bytes)
+	if info.Size() == content.Bytes {
+		missing, err := content.Missing(file)
+		if err != nil || len(missing) == 0 {
+			return err
+		}
+		fault = fmt.Sprintf("it has been altered: %d of its %d chunks do not match the manifest", len(missing), content.Chunks())
+	}
+	return fmt.Errorf("%s %w (%s)", path, folder.ErrDamaged, fault)
+}

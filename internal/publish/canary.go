@@ -1,0 +1,87 @@
+package publish
+
+import (
+	"errors"
+
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/portstore"
+)
+
+// A ring runs the founders' own files. It holds one layer at a time, since a stage may not fit in the publisher's memory.
+type ring struct {
+	manifest.Description
+	founders []*founder
+	pool     *engine.Pool
+}
+
+func runCanary(d manifest.Description, founders []*founder) (manifest.Canary, error) {
+	r := ring{d, founders, engine.NewPool(0)}
+	defer r.pool.Close()
+	prompt := manifest.CanaryPrompt(d.Config)
+	x, err := r.states(prompt)
+	if err != nil {
+		return manifest.Canary{}, err
+	}
+	logits, err := r.logits(x[len(x)-d.Config.Width:])
+	return manifest.NewCanary(prompt, logits), err
+}
+
+// states sends tokens once round, and returns what comes back to the entry.
+func (r ring) states(tokens []int32) ([]float32, error) {
+	x := make([]float32, len(tokens)*r.Config.Width)
+	if err := r.withEnds(func(ends *engine.Stage) error { return ends.Embed(tokens, x) }); err != nil {
+		return nil, err
+	}
+	for stage, f := range r.founders {
+		layers := r.Stages[stage].Layers
+		for index := range layers.Len() {
+			layer, err := engine.OpenLayer(f.dir.Path(folder.Shard), r.Config, layers, index, r.Quant, r.pool)
+			if err != nil {
+				return nil, err
+			}
+			err = layer.Forward([]engine.Span{{Cache: layer.NewCache(), Count: len(tokens)}}, x)
+			if layer.Close(); err != nil {
+				return nil, err
+			}
+		}
+		if err := r.cross(stage, x); err != nil {
+			return nil, err
+		}
+	}
+	return x, nil
+}
+
+func (r ring) logits(x []float32) ([]float32, error) {
+	logits := make([]float32, len(x)/r.Config.Width*r.Config.Vocab)
+	return logits, r.withEnds(func(ends *engine.Stage) error { return ends.Logits(x, logits) })
+}
+
+func (r ring) withEnds(work func(*engine.Stage) error) error {
+	ends, err := engine.OpenEnds(r.founders[0].dir.Path(folder.Shard), r.Config, r.Stages[0].Layers, r.Quant, r.pool)
+	if err != nil {
+		return err
+	}
+	defer ends.Close()
+	return work(ends)
+}
+
+// cross turns x from a stage's basis into the next one's.
+func (r ring) cross(stage int, x []float32) error {
+	return errors.Join(r.applyPort(stage, transform.Out, x), r.applyPort((stage+1)%len(r.founders), transform.In, x))
+}
+
+func (r ring) applyPort(stage int, side transform.Side, x []float32) error {
+	contents, err := portstore.Read(r.founders[stage].dir.Path(folder.Links))
+	for _, record := range contents.Records {
+		if record.End.Side == side {
+			port := engine.NewPort(record.End.Current.Port.Matrix(), r.Config.Width, r.Quant)
+			port.Apply(r.pool, x, x)
+			port.Erase()
+		}
+		record.End.Current.Port.Erase()
+	}
+	return errors.Join(err, errors.Join(contents.Damaged...))
+}

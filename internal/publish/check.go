@@ -1,0 +1,13 @@
+package publish
+
+import "github.com/gimbal/gimbal/internal/member/folder"
+
+// Check returns what keeps a publisher's folder from inviting, revoking or recovering. It takes no lock.
+func Check(dir folder.Dir) error {
+	p := &Publisher{dir: dir}
+	if err := p.read(); err != nil {
+		return err
+	}
+	_, err := p.readText()
+	return err
+}

@@ -1,0 +1,92 @@
+package publish
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/routing/dht"
+)
+
+const entryPatience = 5 * time.Second
+
+func (p *Publisher) chooseStage(ctx context.Context, wanted *int, operator string) (int, error) {
+	if wanted != nil {
+		return *wanted, p.checkStage(operator, *wanted)
+	}
+	if stage, ok := p.book.stageOf(operator); ok {
+		return stage, nil
+	}
+	holders, err := p.survey(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("cannot ask the network which stage is weakest (%w); start the entry, or choose one with --stage", err)
+	}
+	// A stage with no holder left has nobody to sponsor a joiner, so it comes last.
+	var candidates []int
+	for stage := 1; stage < len(p.Manifest.Stages); stage++ {
+		if !p.Manifest.IsAttested(stage) && slices.ContainsFunc(holders, func(h dht.Holder) bool { return h.Stage == stage }) {
+			candidates = append(candidates, stage)
+		}
+	}
+	if len(candidates) == 0 {
+		return 0, errors.New("no holder of a stage after the entry is running, so none can sponsor a joiner; start the founders, or choose a stage with --stage, which an attested one needs")
+	}
+	if len(candidates) == 1 {
+		return candidates[0], p.checkStage(operator, candidates[0])
+	}
+	candidates = slices.DeleteFunc(candidates, func(stage int) bool { return p.checkStage(operator, stage) != nil }) // At most the last, for a tuner.
+	return routing.Weakest(candidates, append(dht.Capacities(holders), p.expected(holders)...), 0), nil
+}
+
+// expected counts each invite that may yet be redeemed as another of its stage's holders, so that a batch of invites spreads out.
+func (p *Publisher) expected(holders []dht.Holder) []routing.Capacity {
+	var capacities []routing.Capacity
+	for _, invite := range p.book.Invites {
+		pending := invite.Role == custody.Holder && time.Now().Before(invite.Expires) && !p.revoked.Has(invite.ID) &&
+			!slices.ContainsFunc(holders, func(h dht.Holder) bool { return h.Invite == invite.ID })
+		if at := slices.IndexFunc(holders, func(h dht.Holder) bool { return h.Stage == invite.Stage }); pending && at >= 0 {
+			capacities = append(capacities, holders[at].Capacity)
+		}
+	}
+	return capacities
+}
+
+// chooseEntry prefers a running entry whose address the publisher gave most recently.
+func (p *Publisher) chooseEntry(ctx context.Context) (entry p2p.Contact, note string) {
+	ctx, cancel := context.WithTimeout(ctx, entryPatience)
+	defer cancel()
+	advertised, _ := p.directory.Holders(ctx, 0, p2p.MaxEntries) // An invite can be written offline.
+	known := p.host.Book.Peers()
+	rank := func(id peer.ID) int { return (slices.Index(known, id) + len(known) + 1) % (len(known) + 1) }
+	slices.SortFunc(advertised, func(a, b dht.Holder) int { return rank(a.ID) - rank(b.ID) })
+	for _, holder := range advertised {
+		if p.answers(ctx, holder.Member) {
+			return p.contact(holder.ID), ""
+		}
+	}
+	if entry = p.contact(p.homeEntry()); len(entry.Addrs) == 0 {
+		return entry, "No address is known for the entry, so the joiner must add --peer ADDRESS. Start the entry first, or pass --peer here, to spare them that."
+	}
+	if !p.host.IsConnected(entry.ID) {
+		note = "The entry did not answer. The invite works once it runs at " + entry.Addrs[0] + "."
+	}
+	return entry, note
+}
+
+// contact puts the addresses that the publisher gave before those that the peer reports.
+func (p *Publisher) contact(id peer.ID) p2p.Contact {
+	contact := p2p.NewContact(id, p.host.Book.Given(id))
+	for _, addr := range p2p.NewContact(id, append(p.host.Peerstore().Addrs(id), p.host.Book.Addrs(func(other peer.ID) bool { return other == id })...)).Addrs {
+		if !slices.Contains(contact.Addrs, addr) {
+			contact.Addrs = append(contact.Addrs, addr)
+		}
+	}
+	return contact
+}

@@ -1,0 +1,161 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/signed"
+	"github.com/gimbal/gimbal/internal/base/undo"
+	"github.com/gimbal/gimbal/internal/member/attest"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/routing/dht"
+)
+
+// Several invites may be written at once, and they take turns.
+const lockPatience = 30 * time.Second
+
+// book is the publisher's memory.
+type book struct {
+	// Source is the model's name or folder, for recovery.
+	Source string `json:"source"`
+	// Entry is the latest recovered entry, which takes the place of the manifest's.
+	Entry       peer.ID                            `json:"entry,omitempty"`
+	Invites     []issued                           `json:"invites"`
+	Revocations []signed.Value[custody.Revocation] `json:"revocations,omitempty"`
+}
+
+type issued struct {
+	ID       peer.ID      `json:"id"`
+	Role     custody.Role `json:"role"`
+	Stage    int          `json:"stage,omitempty"`
+	Operator string       `json:"operator,omitempty"`
+	Expires  time.Time    `json:"expires,omitzero"`
+	// Tune says whether a client may train. It is nil in the first release's books, which did not record it.
+	Tune *bool `json:"tune,omitempty"`
+}
+
+// A Publisher is an open publisher's folder. It is for one goroutine.
+type Publisher struct {
+	Manifest *manifest.Manifest
+
+	dir       folder.Dir
+	key       crypto.PrivKey
+	book      book
+	revoked   custody.Revocations
+	host      *p2p.Host
+	roots     *attest.Roots
+	directory *dht.Directory
+	opened    undo.Stack
+}
+
+// Open takes the publisher's folder. peers are addresses at which the network is, and are remembered.
+func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err error) {
+	p := &Publisher{dir: folder.Dir(path), roots: rig.From(ctx).Roots}
+	if inner := folder.Dir(Dir(path)); inner.Has(folder.Book) {
+		p.dir = inner
+	}
+	if _, err := os.Stat(p.dir.Path(folder.Book)); errors.Is(err, fs.ErrPermission) {
+		return nil, err
+	} else if err != nil && p.dir.Has(folder.Text) && !p.dir.Has(folder.Grant) {
+		return nil, p.dir.Missing(folder.Book)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s is not a publisher's folder; give --dir the OUT/publisher that `peernode publish` wrote", path)
+	}
+	unlock, err := p.dir.Lock(ctx, lockPatience)
+	if err != nil {
+		return nil, err
+	}
+	p.opened.Push(unlock)
+	defer p.opened.UnwindOn(&err)
+	if err := p.read(); err != nil {
+		return nil, err
+	}
+	contacts, err := p2p.OpenBook(p.dir)
+	if err != nil {
+		return nil, err
+	}
+	given, err := p2p.ParsePeers(peers, p.homeEntry())
+	if err != nil {
+		return nil, err
+	}
+	contacts.Give(given...)
+	if p.host, err = p2p.New(ctx, p2p.Config{Key: p.key, Book: contacts}); err != nil {
+		return nil, err
+	}
+	p.opened.Push(p.host.Close)
+	// The DHT's goroutines get a list of their own, which Revoke does not change.
+	var revoked custody.Revocations
+	for _, value := range p.book.Revocations {
+		_, _ = revoked.Add(p.Manifest, value) // read has checked them.
+	}
+	if p.directory, err = dht.Open(ctx, p.host, p.Manifest, revoked.Covers); err != nil {
+		return nil, err
+	}
+	p.opened.Push(p.directory.Close)
+	return p, nil
+}
+
+func (p *Publisher) read() (err error) {
+	if p.key, _, err = p.dir.Key(); err != nil {
+		return err
+	}
+	if p.Manifest, err = p.dir.Manifest(); err != nil {
+		return err
+	}
+	if err := p.dir.Read(folder.Book, &p.book); err != nil {
+		return err
+	}
+	for _, value := range p.book.Revocations {
+		if _, err := p.revoked.Add(p.Manifest, value); err != nil {
+			return p.dir.Damaged(folder.Book, err)
+		}
+	}
+	return nil
+}
+
+// homeEntry is the entry that an address without /p2p/ID stands for, and that an invite names when none is running.
+func (p *Publisher) homeEntry() peer.ID { return cmp.Or(p.book.Entry, p.Manifest.Entry) }
+
+// Close lets go of the folder.
+func (p *Publisher) Close() error { return p.opened.Unwind() }
+
+// Learn adds where a peer may be, for this run only.
+func (p *Publisher) Learn(addrs []string) {
+	contacts, _ := p2p.ParsePeers(addrs, p.homeEntry()) // They are only hints.
+	for _, contact := range contacts {
+		p.host.Learn(contact)
+		p.host.Remember(contact.ID)
+	}
+}
+
+// survey lists the holders that advertise, and remembers where they are. A book from an older backup learns from their grants who has which stage.
+func (p *Publisher) survey(ctx context.Context) ([]dht.Holder, error) {
+	holders, err := p.directory.Everyone(ctx)
+	for _, holder := range holders {
+		p.host.Remember(holder.ID)
+		booked := slices.ContainsFunc(p.book.Invites, func(invite issued) bool { return invite.ID == holder.Invite })
+		if !booked && holder.Operator != "" && p.Manifest.Stages[holder.Stage].Custody == manifest.Invited {
+			p.book.Invites = append(p.book.Invites, issued{ID: holder.Invite, Role: custody.Holder, Stage: holder.Stage, Operator: holder.Operator})
+		}
+	}
+	return holders, err
+}
+
+// answers reports whether a holder can be reached and, if it claims to be a VM, proves it.
+func (p *Publisher) answers(ctx context.Context, holder custody.Member) bool {
+	verifier := attest.Verifier{Manifest: p.Manifest, Roots: p.roots}
+	return p.host.Dial(ctx, holder.ID) == nil && (!holder.Attested || verifier.Challenge(ctx, p.host, holder.ID) == nil)
+}

@@ -1,0 +1,191 @@
+package promises
+
+import (
+	"flag"
+	"fmt"
+	"go/importer"
+	"go/token"
+	"go/types"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// The lists in testdata only grow. At a release: go test ./internal/test/promises -release
+var release = flag.Bool("release", false, "add what is new to the lists in testdata")
+
+const (
+	module = "github.com/gimbal/gimbal/"
+	root   = "../../.."
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func output(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Stderr = root, &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, stderr.String())
+	}
+	return string(out)
+}
+
+// compile returns the export data of some packages and their dependencies, by import path.
+func compile(t *testing.T, patterns ...string) map[string]string {
+	files := map[string]string{}
+	for line := range strings.Lines(output(t, "go", append([]string{"list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, patterns...)...)) {
+		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
+		files[path] = file
+		if dir, ours := strings.CutPrefix(path, module); ours {
+			_, err := os.ReadDir(filepath.Join(root, dir)) // Otherwise `go test` would reuse a result after the package changed.
+			must(t, err)
+		}
+	}
+	return files
+}
+
+func wantReleased(t *testing.T, list string, present []string) {
+	path := filepath.Join("testdata", list)
+	data, err := os.ReadFile(path)
+	must(t, err)
+	for line := range strings.Lines(string(data)) {
+		if line = strings.TrimSpace(line); !slices.Contains(present, line) {
+			t.Errorf("this was released, and is gone or has changed: %s", line)
+		}
+	}
+	if *release && !t.Failed() {
+		slices.Sort(present)
+		must(t, os.WriteFile(path, []byte(strings.Join(slices.Compact(present), "\n")+"\n"), 0o644))
+	}
+}
+
+func TestTheGoAPI(t *testing.T) {
+	public := []string{"./client", "./ledger", "./node", "./routing", "./simnet", "./transform"}
+	files := compile(t, public...)
+	imports := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
+	a := api{seen: map[types.Type]bool{}}
+	for _, dir := range public {
+		pkg, err := imports.Import(module + filepath.Base(dir))
+		must(t, err)
+		for _, name := range pkg.Scope().Names() {
+			if object := pkg.Scope().Lookup(name); object.Exported() {
+				a.addObject(pkg.Name()+"."+name, object)
+			}
+		}
+	}
+	wantReleased(t, "api.txt", a.lines)
+}
+
+// An api has a line for each name that a program can reach, those of internal types included.
+type api struct {
+	lines []string
+	seen  map[types.Type]bool
+}
+
+func (a *api) add(words ...string) {
+	a.lines = append(a.lines, strings.TrimSpace(strings.Join(words, " ")))
+}
+
+func (a *api) addObject(name string, object types.Object) {
+	if constant, ok := object.(*types.Const); ok {
+		a.add(name, "const", a.spell(object.Type()), "=", constant.Val().ExactString())
+	} else {
+		a.add(name, a.spell(object.Type()))
+	}
+}
+
+// spell leaves out the names of parameters, and adds each of this module's types that it meets.
+func (a *api) spell(t types.Type) string {
+	switch t := types.Unalias(t).(type) {
+	case *types.Named:
+		name := types.TypeString(t, (*types.Package).Name)
+		if pkg := t.Obj().Pkg(); pkg != nil && strings.HasPrefix(pkg.Path(), module) && !a.seen[t] {
+			a.seen[t] = true
+			a.addMembers(name, t)
+		}
+		return name
+	case *types.Pointer:
+		return "*" + a.spell(t.Elem())
+	case *types.Slice:
+		return "[]" + a.spell(t.Elem())
+	case *types.Map:
+		return fmt.Sprintf("map[%s]%s", a.spell(t.Key()), a.spell(t.Elem()))
+	case *types.Signature:
+		params := a.spellAll(t.Params())
+		if t.Variadic() {
+			params += "..."
+		}
+		return strings.TrimSuffix(fmt.Sprintf("func(%s) (%s)", params, a.spellAll(t.Results())), " ()")
+	default:
+		return types.TypeString(t, (*types.Package).Name)
+	}
+}
+
+func (a *api) spellAll(tuple *types.Tuple) string {
+	var each []string
+	for v := range tuple.Variables() {
+		each = append(each, a.spell(v.Type()))
+	}
+	return strings.Join(each, ", ")
+}
+
+func (a *api) addMembers(name string, t *types.Named) {
+	if fields, ok := t.Underlying().(*types.Struct); ok {
+		for i := range fields.NumFields() {
+			if field := fields.Field(i); field.Exported() || field.Embedded() {
+				a.add(name+"."+field.Name(), a.spell(field.Type()), fields.Tag(i))
+			}
+		}
+	} else {
+		a.add(name, "is", a.spell(t.Underlying()))
+	}
+	for method := range types.NewMethodSet(types.NewPointer(t)).Methods() {
+		if method.Obj().Exported() {
+			a.add(name+"."+method.Obj().Name(), a.spell(method.Type()))
+		}
+	}
+}
+
+var (
+	helpCommand = regexp.MustCompile(`(?m)^  ([a-z][a-z-]*) `)
+	helpFlag    = regexp.MustCompile(`(?m)^ {2,6}((?:-\w, )?--[a-z0-9-]+) .*?(?:\[(\$\w+)\].*)?$`)
+)
+
+func TestTheCommandsFlagsAndVariables(t *testing.T) {
+	compile(t, "./cmd/...")
+	dir := t.TempDir()
+	output(t, "go", "build", "-ldflags=-s -w", "-o", dir, "./cmd/...")
+	var present []string
+	for queue := []string{"peernode", "simnet"}; len(queue) > 0; queue = queue[1:] {
+		command, words := queue[0], strings.Fields(queue[0])
+		help := output(t, filepath.Join(dir, words[0]), append(words[1:], "--help")...)
+		help, _, _ = strings.Cut(help, "\nGlobal Flags:")
+		help, flags, _ := strings.Cut(help, "\nFlags:")
+		_, commands, _ := strings.Cut(help, "\nAvailable Commands:")
+		present = append(present, command)
+		for _, match := range helpFlag.FindAllStringSubmatch(flags, -1) {
+			if match[1] != "-h, --help" {
+				present = append(present, strings.TrimSpace(command+" "+match[1]+" "+match[2]))
+			}
+		}
+		for _, match := range helpCommand.FindAllStringSubmatch(commands, -1) {
+			if match[1] != "help" && match[1] != "completion" { // They are cobra's.
+				queue = append(queue, command+" "+match[1])
+			}
+		}
+	}
+	wantReleased(t, "commands.txt", present)
+}

@@ -1,0 +1,131 @@
+package escrow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/transfer"
+	"github.com/gimbal/gimbal/internal/net/wire"
+)
+
+// A request has one field.
+type request struct {
+	// Seal names one of the holder's own pieces, and the reply has its copy.
+	Seal cid.Cid `json:"seal,omitzero"`
+	// Keep is copies for the holder to fetch from the caller, which is an entry.
+	Keep []Copy `json:"keep,omitempty"`
+	// List names any piece, and the reply has the copies of it that are sound on the holder's disk.
+	List cid.Cid `json:"list,omitzero"`
+	// Restore names a piece for the holder to fetch from the publisher.
+	Restore cid.Cid `json:"restore,omitzero"`
+}
+
+type reply struct {
+	Copies []Copy `json:"copies,omitempty"`
+}
+
+var call = wire.Call[request, reply]{
+	Protocol: "/gimbal/escrow/1", MaxRequest: 1 << 20, MaxReply: 256 << 10, Timeout: time.Hour, Rate: wire.Rate{PerSecond: 200, Burst: 2000}, MaxAtOnce: 16,
+}
+
+// patience is how long a peer may take over so many bytes: half a minute, and then a megabit a second.
+func patience(bytes int64) time.Duration { return time.Duration(30+bytes/125_000) * time.Second }
+
+func ask(ctx context.Context, h *p2p.Host, to peer.ID, r request, bytes int64) ([]Copy, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience(bytes))
+	defer cancel()
+	reply, err := call.Do(ctx, h, to, r)
+	return reply.Copies, err
+}
+
+func download(ctx context.Context, d *transfer.Download, from peer.ID) error {
+	ctx, cancel := context.WithTimeout(ctx, patience(d.Content.Bytes))
+	defer cancel()
+	return d.Fetch(ctx, []peer.ID{from})
+}
+
+func (s *Store) serve() {
+	entries := s.Members.Guard("entries", custody.Member.IsEntry)
+	call.Serve(s.Host, func(ctx context.Context, from peer.ID) error {
+		if from == s.Self.Manifest.Publisher {
+			return nil
+		}
+		return entries(ctx, from)
+	}, s.answer)
+}
+
+func (s *Store) answer(ctx context.Context, from peer.ID, r request) (answer reply, err error) {
+	switch {
+	case r.Seal.Defined():
+		answer.Copies = make([]Copy, 1)
+		answer.Copies[0], err = s.sealOwn(ctx, r.Seal)
+	case r.List.Defined():
+		for _, c := range s.list() {
+			if c.Piece == r.List && s.isSound(c) {
+				answer.Copies = append(answer.Copies, c)
+			}
+		}
+	case r.Restore.Defined():
+		err = s.pieces.Restore(ctx, r.Restore)
+	default:
+		for _, c := range r.Keep {
+			if c.Sealer.Stage != s.Self.Stage {
+				err = cmp.Or(err, s.fetch(ctx, c, from))
+			}
+		}
+	}
+	if err != nil && wire.CodeOf(err) == "" { // The cause would tell a stranger our paths.
+		s.Log.Warn("cannot store a sealed copy", "error", err)
+		err = wire.Refuse(wire.Unavailable, "a holder of stage %d cannot store a sealed copy; its log says why", s.Self.Stage)
+	}
+	return answer, err
+}
+
+// Seal has a holder seal a piece of its stage, which fails unless it has the piece.
+func Seal(ctx context.Context, h *p2p.Host, holder custody.Member, piece manifest.Content) (Copy, error) {
+	made, err := ask(ctx, h, holder.ID, request{Seal: piece.CID}, piece.Bytes)
+	if err != nil {
+		return Copy{}, err
+	}
+	if len(made) != 1 || !made[0].fits(piece) {
+		return Copy{}, errors.New("the holder's sealed copy does not fit its piece")
+	}
+	return Copy{Piece: piece.CID, Sealer: sealerOf(holder), Sealed: made[0].Sealed}, nil
+}
+
+func (c Copy) fits(piece manifest.Content) bool {
+	return c.Piece == piece.CID && c.Sealed.Validate() == nil && c.Sealed.Bytes == piece.Bytes+overhead
+}
+
+// List returns the copies of a stage's piece that a holder of any stage keeps.
+func List(ctx context.Context, h *p2p.Host, holder peer.ID, stage int, piece manifest.Content) ([]Copy, error) {
+	kept, err := ask(ctx, h, holder, request{List: piece.CID}, piece.Bytes)
+	kept = slices.DeleteFunc(kept, func(c Copy) bool { return c.Sealer.Stage != stage || !c.fits(piece) })
+	return kept[:min(len(kept), copiesOfAPiece)], err
+}
+
+// Fetch is how the publisher gets a copy. It passes through the file at path.
+func Fetch(ctx context.Context, h *p2p.Host, holder peer.ID, c Copy, path string) ([]byte, error) {
+	defer func() { _, _ = os.Remove(path), os.Remove(transfer.PartPath(path)) }() // At most one is there.
+	if err := download(ctx, &transfer.Download{Host: h, Path: path, Content: c.Sealed, Credential: func() (none custody.Credential) { return none }}, holder); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+}
+
+// Restore is how the publisher gives a running holder a piece of its stage.
+func Restore(ctx context.Context, h *p2p.Host, holder peer.ID, piece []byte) error {
+	defer transfer.Offer(h, holder, piece)()
+	_, err := ask(ctx, h, holder, request{Restore: manifest.DescribeBytes(piece).CID}, int64(len(piece)))
+	return err
+}

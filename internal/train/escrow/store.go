@@ -1,0 +1,243 @@
+package escrow
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/atomicfile"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/transfer"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/pieces"
+	"github.com/gimbal/gimbal/internal/train/versions"
+)
+
+// A copy is spared this long while no version is known to want it: its tuner is about to publish, or this peer has lost its list of versions.
+const grace = 24 * time.Hour
+
+// A Store is the sealed copies at one holder. It is safe for concurrent use.
+type Store struct {
+	pieces.Config
+	pieces *pieces.Store
+	// sealing is held while a piece is in memory.
+	sealing sync.Mutex
+
+	mu      sync.Mutex
+	copies  copies
+	spared  map[cid.Cid]time.Time // by piece
+	writing map[cid.Cid]chan struct{}
+}
+
+// Open reads the folder's copies, and answers the entries and the publisher.
+func Open(own *pieces.Store) (_ *Store, err error) {
+	s := &Store{Config: own.Config, pieces: own, spared: map[cid.Cid]time.Time{}, writing: map[cid.Cid]chan struct{}{}}
+	s.copies, err = folder.ReadOrSetAside(s.Dir, folder.Copies, func(saved copies) (err error) {
+		for _, c := range saved {
+			err = errors.Join(err, s.check(c))
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range s.copies {
+		s.spared[c.Piece] = time.Now().Add(grace)
+	}
+	s.serve()
+	return s, nil
+}
+
+func name(id cid.Cid) folder.Name { return folder.Name(path.Join(string(folder.Sealed), id.String())) }
+
+// check bounds what a stranger describes.
+func (s *Store) check(c Copy) error {
+	m := s.Self.Manifest
+	if !c.Piece.Defined() || !m.HasStage(c.Sealer.Stage) || c.Sealer.ID == "" || c.Sealer.Invite == "" || len(c.Sealer.Operator) > 256 || c.Sealed.Validate() != nil ||
+		c.Sealed.Bytes > train.PieceBytes(m.Config, m.Stages[c.Sealer.Stage].Layers, train.MaxRank, true)+overhead {
+		return wire.Refuse(wire.Invalid, "a sealed copy does not fit its stage")
+	}
+	return nil
+}
+
+func (s *Store) list() copies {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.copies
+}
+
+// Find returns the file of a sealed copy or of a piece, if it is here.
+func (s *Store) Find(id cid.Cid) (transfer.File, bool) {
+	if file, found := s.pieces.Find(id); found { // First, so that no copy that borrows a piece's CID can hide it.
+		return file, true
+	}
+	for _, c := range s.list() {
+		if c.Sealed.CID == id {
+			return transfer.File{Name: name(id), Content: c.Sealed, Sealed: true}, true
+		}
+	}
+	return transfer.File{}, false
+}
+
+// sealOwn returns this holder's copy of one of its pieces. It fails if the piece is lost, even if the copy is not.
+func (s *Store) sealOwn(ctx context.Context, piece cid.Cid) (Copy, error) {
+	s.sealing.Lock()
+	defer s.sealing.Unlock()
+	key := s.Versions.RecoveryKey()
+	if _, found := s.pieces.Find(piece); !found || key == nil {
+		return Copy{}, wire.Refuse(wire.Unavailable, "this holder of stage %d lacks that piece, or the recovery key", s.Self.Stage)
+	}
+	data, err := s.pieces.Read(piece)
+	if err != nil {
+		return Copy{}, wire.Refuse(wire.Unavailable, "%v", err)
+	}
+	for _, c := range s.list().of(s.Self.Stage, piece) {
+		if c.Sealer.ID == s.Self.ID && s.isSound(c) {
+			return c, nil
+		}
+	}
+	if data, err = seal(key, s.Self.Stage, piece, data); err != nil {
+		return Copy{}, err
+	}
+	c := Copy{Piece: piece, Sealer: sealerOf(s.Self.Member), Sealed: manifest.DescribeBytes(data)}
+	return c, s.add(ctx, c, func(path string) error { return atomicfile.Write(path, data, 0o600) })
+}
+
+// fetch gets a copy from a peer, unless it is not wanted.
+func (s *Store) fetch(ctx context.Context, c Copy, from peer.ID) error {
+	return s.add(ctx, c, func(path string) error {
+		return download(ctx, &transfer.Download{Host: s.Host, Path: path, Content: c.Sealed, Credential: s.Members.OwnCredential}, from)
+	})
+}
+
+// add makes the file of a copy that is wanted, and then lists it. A piece gains one copy at a time.
+func (s *Store) add(ctx context.Context, c Copy, create func(path string) error) error {
+	if err := s.check(c); err != nil {
+		return err
+	}
+	done, err := s.begin(ctx, c.Piece)
+	if err != nil {
+		return err
+	}
+	defer done()
+	if !s.list().wants(c.Piece, c.Sealer, s.Members.Revoked) {
+		return nil
+	}
+	if _, taken := s.Find(c.Sealed.CID); taken {
+		return wire.Refuse(wire.Invalid, "a sealed copy has the name of another file")
+	}
+	if err := os.MkdirAll(s.Dir.Path(folder.Sealed), 0o700); err != nil {
+		return err
+	}
+	if err := create(s.Dir.Path(name(c.Sealed.CID))); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.wanted()[c.Piece] {
+		s.spared[c.Piece] = time.Now().Add(grace)
+	}
+	return s.set(s.copies.with(c, s.Members.Revoked))
+}
+
+func (s *Store) begin(ctx context.Context, piece cid.Cid) (done func(), err error) {
+	s.mu.Lock()
+	for other := s.writing[piece]; other != nil; other = s.writing[piece] {
+		s.mu.Unlock()
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		s.mu.Lock()
+	}
+	defer s.mu.Unlock()
+	ended := make(chan struct{})
+	s.writing[piece] = ended
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.writing, piece)
+		close(ended)
+	}, nil
+}
+
+// set runs under mu.
+func (s *Store) set(next copies) error {
+	err := s.Dir.Write(folder.Copies, next)
+	if err == nil {
+		s.copies = next
+	}
+	return err
+}
+
+// isSound reads a copy's file. One that is damaged or gone is forgotten, so that it is made again.
+func (s *Store) isSound(c Copy) bool {
+	if transfer.Check(s.Dir.Path(name(c.Sealed.CID)), c.Sealed) == nil {
+		return true
+	}
+	s.Log.Warn("a sealed copy is damaged or missing; it will be made again", "stage", c.Sealer.Stage)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.copies = slices.DeleteFunc(slices.Clone(s.copies), func(other Copy) bool { return other.Sealed.CID == c.Sealed.CID })
+	return false
+}
+
+func (s *Store) wanted() map[cid.Cid]bool {
+	wanted := map[cid.Cid]bool{}
+	for _, v := range s.Versions.Stored() {
+		for _, piece := range v.Pieces {
+			wanted[piece.CID] = true
+		}
+	}
+	return wanted
+}
+
+// sweep deletes what no version wants, but for the newest of what is spared.
+func (s *Store) sweep() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wanted := s.wanted()
+	maps.DeleteFunc(s.spared, func(piece cid.Cid, _ time.Time) bool { return wanted[piece] })
+	var left copies
+	room := versions.MaxKept * len(s.Self.Manifest.Stages)
+	for _, c := range slices.Backward(s.copies) {
+		if !wanted[c.Piece] {
+			if room--; room < 0 || time.Now().After(s.spared[c.Piece]) {
+				delete(s.spared, c.Piece)
+				continue
+			}
+		}
+		left = slices.Insert(left, 0, c)
+	}
+	if len(left) < len(s.copies) {
+		if err := s.set(left); err != nil {
+			return err
+		}
+	}
+	if len(s.writing) > 0 { // Its file is not listed yet.
+		return nil
+	}
+	files, err := os.ReadDir(s.Dir.Path(folder.Sealed))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, file := range files {
+		if !slices.ContainsFunc(left, func(c Copy) bool { return file.Name() == c.Sealed.CID.String() }) {
+			err = errors.Join(err, os.Remove(filepath.Join(s.Dir.Path(folder.Sealed), file.Name())))
+		}
+	}
+	return err
+}

@@ -1,0 +1,94 @@
+package pieces
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+)
+
+// Tend fetches the versions' pieces from other holders of the stage, and deletes what nothing wants, until ctx ends.
+func (s *Store) Tend(ctx context.Context, sponsors func() []peer.ID) {
+	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Minute}
+	for wait := time.Duration(0); backoff.Sleep(ctx, wait, s.wake); {
+		s.Changed.Send()
+		if err := s.sweep(); err != nil {
+			s.Log.Warn("cannot delete old pieces", "error", err)
+		}
+		wait = time.Hour
+		for _, v := range s.Versions.Stored() {
+			if piece := v.Pieces[s.Self.Stage]; s.has(piece) {
+				continue
+			} else if err := s.fetch(ctx, piece, sponsors()); err != nil {
+				s.Log.Debug("cannot fetch a version's piece yet", "version", v.Name, "error", err)
+				wait = min(wait, retry.Next())
+			}
+			s.Changed.Send()
+		}
+		if wait == time.Hour {
+			retry.Reset()
+		}
+	}
+}
+
+// claim comes before the piece's file, so that no sweep takes it.
+func (s *Store) claim(claim Claim, piece manifest.Content) error {
+	if err := claim.Run.Validate(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.wake.Send()
+	next, err := s.runs.with(claim, piece, time.Now())
+	if err != nil {
+		return err
+	}
+	return s.setRuns(next)
+}
+
+func (s *Store) setRuns(next runs) error {
+	err := s.Dir.Write(folder.Runs, next)
+	if err == nil {
+		s.runs = next
+	}
+	return err
+}
+
+func (s *Store) sweep() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if left := s.runs.unfinished(s.Versions.Stored(), time.Now()); len(left) < len(s.runs) {
+		if err := s.setRuns(left); err != nil {
+			return err
+		}
+	}
+	files, err := s.files()
+	wanted := s.wanted()
+	for _, file := range files {
+		switch {
+		case slices.ContainsFunc(wanted, func(piece manifest.Content) bool { return strings.HasPrefix(file.Name(), piece.CID.String()) }):
+			delete(s.strays, file.Name())
+		case time.Now().After(s.strays[file.Name()]):
+			err = errors.Join(err, os.Remove(filepath.Join(s.Dir.Path(folder.Pieces), file.Name())))
+		}
+	}
+	return err
+}
+
+func (s *Store) files() ([]fs.DirEntry, error) {
+	files, err := os.ReadDir(s.Dir.Path(folder.Pieces))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return files, err
+}

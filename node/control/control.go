@@ -1,0 +1,128 @@
+// Package control is the protocol between a holder and an entry. The holder opens one channel to each entry.
+package control
+
+import (
+	"time"
+
+	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/node/ratchet"
+	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
+)
+
+// Line returns the protocol and its limits.
+func Line() wire.Line {
+	return wire.Line{
+		Protocol: "/gimbal/control/1", MaxPacket: 128 << 10, MaxQueue: 8 << 20,
+		Opens: wire.Rate{PerSecond: 2, Burst: 20}, Packets: wire.Rate{PerSecond: 2000, Burst: 2000},
+	}
+}
+
+// The packets. Their numbers are part of the protocol, so new ones go at the end.
+const (
+	KindArrive  = wire.FirstKind + iota // holder: Arrival, first of all
+	KindStep                            // holder: ratchet.Tokens. The entry sends them back once it has saved the next.
+	KindReport                          // holder: Report
+	KindOpened                          // holder: Outcome, in answer to KindOpen
+	KindLost                            // holder: Outcome, for a session that it has dropped
+	KindLease                           // entry: custody.Tenancy
+	KindAdvice                          // entry: Advice
+	KindVerdict                         // entry: Verdict
+	KindOpen                            // entry: Open
+	KindClose                           // entry: Close
+	KindRevoked                         // entry: up to MaxRevoked signed revocations
+	KindOrder                           // entry: Order
+	KindResult                          // holder: Result, for each Order
+)
+
+// Limits on the lists in packets.
+const (
+	MaxLinks    = 128
+	MaxSponsors = 12
+	MaxRevoked  = 100
+	// SessionIdle is how long a holder keeps a session that sends nothing.
+	SessionIdle = 10 * time.Minute
+)
+
+// An Arrival asks for a lease.
+type Arrival struct {
+	Tokens ratchet.Tokens `json:"tokens"`
+	// Presence is signed with the run key that the lease is to name.
+	Presence roster.Presence `json:"presence"`
+	Seats    []mesh.Seat     `json:"seats,omitempty"`
+}
+
+// A Report is sent when it changes. Rotations do not change it.
+type Report struct {
+	// Ready is false while the holder downloads or drains.
+	Ready bool    `json:"ready"`
+	Speed float64 `json:"speed"`
+	// Others counts the sessions of other entries.
+	Others int            `json:"others"`
+	Links  []routing.Link `json:"links"`
+	// Seats vouch for neighbours that have lost a token.
+	Seats []mesh.Seat `json:"seats,omitempty"`
+	// Trains says that it takes training sessions, and Versions which tuned ones it can serve.
+	Trains   bool      `json:"trains,omitempty"`
+	Versions []cid.Cid `json:"versions,omitempty"`
+}
+
+// Advice tells a holder where it stands.
+type Advice struct {
+	OnCycle bool `json:"on_cycle"`
+	// Unused says why the entry sends it no sessions, if there is a reason besides its links.
+	Unused   string        `json:"unused,omitempty"`
+	Sponsors []p2p.Contact `json:"sponsors"`
+	Entries  []p2p.Contact `json:"entries"`
+}
+
+// A Verdict says how the canary fared on a holder's links.
+type Verdict struct {
+	Links  []transform.LinkID `json:"links"`
+	Passed bool               `json:"passed"`
+}
+
+// Open asks a holder to pass a session from one link to another, with room for so many tokens.
+type Open struct {
+	Session links.Session    `json:"session"`
+	In      transform.LinkID `json:"in"`
+	Out     transform.LinkID `json:"out"`
+	Tokens  int              `json:"tokens"`
+	// Key is for the seals on the session's frames.
+	Key []byte `json:"key"`
+	// Resume names an earlier session whose cache this one begins with, if the holder still has it.
+	Resume links.Session `json:"resume,omitzero"`
+	// Convoy says that the route is on one machine, so that its sessions go round as one batch.
+	Convoy bool `json:"convoy,omitempty"`
+	// Version is undefined for the base model.
+	Version cid.Cid `json:"version,omitzero"`
+	// Training makes it a session of orders, which has no cache or seals.
+	Training *train.Settings `json:"training,omitempty"`
+}
+
+// Close ends a session, or frees the cache that one left.
+type Close struct {
+	Session links.Session `json:"session"`
+	// Keep asks the holder to keep its cache, while it has the room.
+	Keep bool `json:"keep,omitempty"`
+}
+
+// An Outcome is what became of a session.
+type Outcome struct {
+	Session links.Session `json:"session"`
+	Refusal *wire.Refusal `json:"refusal,omitempty"`
+	// Cached counts the tokens with which an opened session begins.
+	Cached int `json:"cached,omitempty"`
+	// Neighbour is set if the holder says that the fault lies between it and that peer.
+	Neighbour peer.ID `json:"neighbour,omitempty"`
+	// NotFinite says that the fault was a NaN or an infinity, which an audit counts as a wrong answer.
+	NotFinite bool `json:"not_finite,omitempty"`
+}

@@ -1,0 +1,89 @@
+package entry
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/node/control"
+)
+
+// Even a holder whose advice still holds gets a fresh sample of sponsors this often.
+const advicePeriod = 5 * time.Minute
+
+type advised struct {
+	onCycle  bool
+	unused   string
+	sponsors []peer.ID
+	entries  []peer.ID
+	at       time.Time
+}
+
+// adviser tells each holder whether it is on a cycle and whom to ask for links. A holder hears nothing while what it
+// was last told still serves, so a join costs the same in a ring of any size.
+type adviser struct {
+	entry *Entry
+	told  map[*wire.Channel]advised
+}
+
+func (a *adviser) run(ctx context.Context) {
+	a.entry.holders.follow(ctx, 20*time.Millisecond, 2*time.Second, a.advise)
+}
+
+func (a *adviser) advise() {
+	e := a.entry
+	onCycle, _ := e.ring(need{}, nil).Cycles()
+	entries := otherEntries(e.members)
+	slices.Sort(entries)
+	entries = entries[:min(len(entries), p2p.MaxEntries)]
+	e.links.Advise(entries, onCycle[e.self.ID])
+
+	holders := e.holders.snapshot()
+	sponsors, isSponsor := map[int][]peer.ID{}, map[peer.ID]bool{}
+	for _, h := range holders {
+		if e.unusable(h) == "" && len(h.report.Links) > 0 {
+			sponsors[h.Stage], isSponsor[h.ID] = append(sponsors[h.Stage], h.ID), true
+		}
+	}
+	next := make(map[*wire.Channel]advised, len(holders))
+	for _, h := range holders {
+		last := a.told[h.channel]
+		now := advised{onCycle: onCycle[h.ID], entries: entries, at: time.Now()}
+		if h.report.Ready {
+			now.unused = e.unusable(h)
+		}
+		others := len(sponsors[h.Stage])
+		if isSponsor[h.ID] {
+			others--
+		}
+		alive := len(slices.DeleteFunc(slices.Clone(last.sponsors), func(id peer.ID) bool { return !isSponsor[id] }))
+		if now.onCycle == last.onCycle && now.unused == last.unused && slices.Equal(entries, last.entries) &&
+			alive >= min(others, control.MaxSponsors/2) && time.Since(last.at) < advicePeriod {
+			next[h.channel] = last
+			continue
+		}
+		now.sponsors = drawSponsors(sponsors[h.Stage], h.ID)
+		next[h.channel] = now
+		h.channel.Send(control.KindAdvice, control.Advice{OnCycle: now.onCycle, Unused: now.unused, Sponsors: e.contacts(now.sponsors), Entries: e.contacts(entries)})
+	}
+	a.told = next
+}
+
+func drawSponsors(ids []peer.ID, except peer.ID) []peer.ID {
+	ids = slices.DeleteFunc(slices.Clone(ids), func(id peer.ID) bool { return id == except })
+	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	return ids[:min(len(ids), control.MaxSponsors)]
+}
+
+func (e *Entry) contacts(ids []peer.ID) []p2p.Contact {
+	contacts := make([]p2p.Contact, len(ids))
+	for i, id := range ids {
+		contacts[i] = e.host.ContactOf(id)
+	}
+	return contacts
+}

@@ -1,0 +1,75 @@
+package entry
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/routing"
+)
+
+// A holder that may leave hears from the other entries, and then reports that it is draining, well within this time.
+const departureHold = 30 * time.Second
+
+// departures lets holders leave one at a time, so that two cannot each count on the other to stay.
+type departures struct {
+	mu      sync.Mutex
+	allowed map[peer.ID]time.Time
+	own     bool // this entry is asking to leave, or has been allowed to
+}
+
+// SetLeaving stops the entry from letting others leave while it may leave itself.
+func (e *Entry) SetLeaving(leaving bool) {
+	e.departures.mu.Lock()
+	defer e.departures.mu.Unlock()
+	e.departures.own = leaving
+}
+
+func (e *Entry) answerDeparture(_ context.Context, from peer.ID, _ struct{}) (none struct{}, _ error) {
+	d := &e.departures
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.own {
+		return none, wire.Refuse(wire.Unavailable, "an entry is leaving just now; try again when it has gone")
+	}
+	maps.DeleteFunc(d.allowed, func(_ peer.ID, at time.Time) bool { return time.Since(at) > departureHold })
+	leaver, _ := e.members.Member(from)
+	err := e.checkWithout(leaver.Stage, func(id peer.ID) bool { return id != from && d.allowed[id].IsZero() })
+	if err == nil {
+		d.allowed[from] = time.Now()
+	}
+	return none, err
+}
+
+// checkWithout says what would be lost if only some holders stayed, and one of a stage went.
+func (e *Entry) checkWithout(stage int, stays func(peer.ID) bool) error {
+	_, err := e.RouteAmong(stays)
+	gap, _ := errors.AsType[*routing.Gap](err)
+	switch {
+	case gap != nil && gap.Stage == stage && !gap.Unlinked:
+		return wire.Refuse(wire.Unavailable, "stage %d would be left without a holder; have the publisher run `peernode invite --stage %[1]d --operator NAME`, and leave once that peer serves", stage)
+	case gap != nil && gap.Unlinked:
+		return wire.Refuse(wire.Unavailable, "without this peer no verified link would lead to stage %d; try again when `peernode status` on another holder of stage %d says that it serves", gap.Stage, stage)
+	case err != nil:
+		return wire.Refuse(wire.Unavailable, "the other holders of stage %d cannot be checked while the ring is broken: %v", stage, err)
+	}
+	holders, own := e.holders.snapshot(), e.shelf.Served()
+	for _, version := range e.shelf.Pieces.Versions.Served() {
+		kept := slices.ContainsFunc(holders, func(h holder) bool {
+			return h.Stage == stage && stays(h.ID) && e.unusable(h) == "" && slices.Contains(h.report.Versions, version.CID)
+		})
+		for _, v := range own {
+			kept = kept || stage == 0 && v.CID == version.CID
+		}
+		if !kept {
+			return wire.Refuse(wire.Unavailable, "no other holder of stage %d serves the version %q; try again when `peernode status` on one lists it, or have the version removed", stage, version.Name)
+		}
+	}
+	return nil
+}

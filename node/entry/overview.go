@@ -1,0 +1,80 @@
+package entry
+
+import (
+	"cmp"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/routing"
+)
+
+// An Overview is what an entry knows of the ring beyond its own links.
+type Overview struct {
+	// Links are those that each holder reports.
+	Links map[peer.ID][]routing.Link
+	// Routes are those of the sessions in progress, canaries and audits included.
+	Routes []routing.Route
+}
+
+// Overview returns the ring as it is now. The caller must not change it.
+func (e *Entry) Overview() Overview {
+	o := Overview{Links: map[peer.ID][]routing.Link{}}
+	for _, h := range e.holders.snapshot() {
+		o.Links[h.ID] = h.report.Links
+	}
+	e.holders.mu.Lock()
+	defer e.holders.mu.Unlock()
+	for _, b := range e.holders.bookings {
+		o.Routes = append(o.Routes, b.route)
+	}
+	return o
+}
+
+// RouteAmong returns the fastest route through the holders that allowed accepts, or an error that wraps a *routing.Gap.
+func (e *Entry) RouteAmong(allowed func(peer.ID) bool) (routing.Route, error) {
+	route, err := e.ring(need{}, func(h *routing.Holder) bool { return allowed(h.ID) }).Fastest()
+	return route, e.canaries.annotate(err)
+}
+
+// AuditState sums up an entry's audits since it started.
+type AuditState struct {
+	// Disagreements also counts those in answers that clients had computed on several routes.
+	Audits, Disagreements          int
+	Tokens, Traffic                int64
+	IsolatedHolders, IsolatedLinks int
+}
+
+// Audits returns the audits so far.
+func (e *Entry) Audits() AuditState {
+	a := e.audits
+	state := AuditState{Audits: int(a.done.Load()), Disagreements: int(a.disagreements.Load()), Tokens: a.spent.Load(), Traffic: a.traffic.Load()}
+	state.IsolatedHolders, state.IsolatedLinks = e.isolation.counts()
+	return state
+}
+
+// A HolderState is a holder as this entry sees it.
+type HolderState struct {
+	custody.Member
+	Speed    float64
+	Sessions int
+	Links    int
+	// Unused says why no route can go through it.
+	Unused string
+}
+
+// Ring returns the holders that report here, and why there is no route if there is none.
+func (e *Entry) Ring() ([]HolderState, error) {
+	ring := e.ring(need{}, nil)
+	onCycle, _ := ring.Cycles()
+	var states []HolderState
+	for _, h := range e.holders.snapshot() {
+		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: e.unusable(h)}
+		if state.Unused == "" && !onCycle[h.ID] {
+			state.Unused = "its links make no cycle through this entry"
+		}
+		states = append(states, state)
+	}
+	_, err := ring.Fastest()
+	return states, cmp.Or(e.disk.check(), e.canaries.annotate(err))
+}

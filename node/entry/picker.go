@@ -1,0 +1,80 @@
+package entry
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/gimbal/gimbal/internal/compute/grammar"
+	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/internal/net/wire"
+)
+
+// A picker chooses the tokens of one answer. It is asked once for each, in order, and every token that it gives is sent.
+type picker struct {
+	query.Shaping
+	sampler *sample.Sampler
+	stops   []int32
+	text    []int32          // the prompt, and the answer so far
+	counts  map[int32]int    // of the answer's tokens
+	matcher *grammar.Matcher // nil without a grammar
+	raw     []float32        // the logits as they came, for odds
+}
+
+func (e *Entry) newPicker(request query.Request) (*picker, error) {
+	if err := request.Permitted(e.self.Manifest.Logprobs); err != nil {
+		return nil, err
+	}
+	p := &picker{Shaping: request.Shaping, sampler: sample.New(request.Sampling), stops: request.Stops, text: slices.Clone(request.Prompt), counts: map[int32]int{}}
+	answered := request.Prompt[len(request.Prompt)-request.Answered:]
+	for _, id := range answered {
+		p.counts[id]++
+	}
+	if request.Grammar == nil {
+		return p, nil
+	}
+	_, err := e.codec()
+	if err != nil {
+		e.log.Warn("cannot enforce grammars", "error", err)
+		return nil, wire.Refuse(wire.Unavailable, "the entry cannot read its tokenizer")
+	}
+	if p.matcher, err = grammar.NewMatcher(request.Grammar, e.words(), request.Stops, answered); err != nil {
+		return nil, wire.Refuse(wire.Invalid, "%v", err)
+	}
+	return p, nil
+}
+
+// pick may change logits. last says that the answer ends with this token.
+func (p *picker) pick(logits []float32, position int) (token query.Token, last bool, err error) {
+	if p.Logprobs {
+		p.raw = append(p.raw[:0], logits...)
+	}
+	p.Penalties.Apply(logits, p.text, p.counts)
+	for id, amount := range p.Bias {
+		logits[id] += amount
+	}
+	if p.matcher == nil {
+		token.ID, err = p.sampler.Pick(logits, position)
+	} else {
+		token.ID, err = p.sampler.PickAmong(logits, position, p.matcher)
+	}
+	if err != nil {
+		return token, false, refuseGrammar(err)
+	}
+	p.text = append(p.text, token.ID)
+	if p.counts[token.ID]++; p.Logprobs {
+		token.Odds = p.sampler.Odds(p.raw, token.ID, p.TopLogprobs)
+	}
+	if last = slices.Contains(p.stops, token.ID); !last && p.matcher != nil {
+		err = p.matcher.Advance(token.ID)
+	}
+	return token, last, refuseGrammar(err)
+}
+
+// refuseGrammar marks the errors that are the request's fault.
+func refuseGrammar(err error) error {
+	if errors.Is(err, sample.ErrNoToken) || errors.Is(err, grammar.ErrTooMuchWork) {
+		return wire.Refuse(wire.Invalid, "%v", err)
+	}
+	return err
+}

@@ -1,0 +1,34 @@
+package entry
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/gimbal/gimbal/internal/member/manifest"
+)
+
+func TestPrefixesStayWithTheirOwnerAndOneClientCannotPushOutAnother(t *testing.T) {
+	forgotten := 0
+	c := prefixes{forget: func(*prefix) { forgotten++ }}
+	chat := slices.Repeat([]int32{1}, 100)
+	ada := owner{client: "ada"}
+	c.add(&prefix{owner: ada, tokens: chat})
+	for i := range 100 {
+		c.add(&prefix{owner: owner{client: "bob", scope: fmt.Sprint(i)}, tokens: chat})
+	}
+	if len(c.all) != maxPrefixes || forgotten != 101-maxPrefixes {
+		t.Errorf("%d are kept, and %d were forgotten", len(c.all), forgotten)
+	}
+	for _, stranger := range []owner{{client: "bob"}, {client: "ada", scope: "99"}, {client: "ada", version: manifest.DescribeBytes(nil).CID}} {
+		if c.take(stranger, chat) != nil {
+			t.Errorf("%v was given another's prefix", stranger)
+		}
+	}
+	if c.take(ada, chat[:40]) != nil {
+		t.Error("a prompt that shares little took a long prefix")
+	}
+	if p := c.take(ada, chat); p == nil || len(p.tokens) != 99 || c.take(ada, chat) != nil {
+		t.Errorf("got %+v", p)
+	}
+}

@@ -1,0 +1,42 @@
+package entry
+
+import (
+	"maps"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/node/ratchet"
+)
+
+// A refused holder comes again within 15 s, and its word counts for its neighbours meanwhile.
+const waitingLife = time.Minute
+
+// A waiter is a holder that has come without the last token.
+type waiter struct {
+	ratchet.Witness
+	came time.Time
+}
+
+// isVouchedFor reports whether the links of this entry and its holders show that a run has its folder's newest copy.
+func (e *Entry) isVouchedFor(subject ratchet.Witness) bool {
+	witnesses := append(e.holders.wait(subject), ratchet.Witness{ID: e.self.ID, Seats: e.links.View().Seats, Trusted: true})
+	for _, h := range e.holders.snapshot() {
+		witnesses = append(witnesses, ratchet.Witness{ID: h.ID, Stage: h.Stage, Seats: h.report.Seats, Trusted: true})
+	}
+	return ratchet.Vouched(subject, witnesses, len(e.self.Manifest.Stages))
+}
+
+// wait adds a waiter, and returns them all.
+func (t *holders) wait(newest ratchet.Witness) (all []ratchet.Witness) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.waiters, func(_ peer.ID, w waiter) bool { return time.Since(w.came) > waitingLife })
+	if len(t.waiters) < maxHolders {
+		t.waiters[newest.ID] = waiter{newest, time.Now()}
+	}
+	for _, w := range t.waiters {
+		all = append(all, w.Witness)
+	}
+	return all
+}

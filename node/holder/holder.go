@@ -1,0 +1,189 @@
+// Package holder is the part of a peer that holds a stage other than the entry's: it reports to every entry, keeps its lease, and serves their sessions.
+package holder
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
+	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/node/adapters"
+	"github.com/gimbal/gimbal/node/control"
+	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/node/ratchet"
+	"github.com/gimbal/gimbal/routing"
+)
+
+// Config describes a holder. Every field is required.
+type Config struct {
+	Dir     folder.Dir
+	Self    folder.Membership
+	Host    *p2p.Host
+	Members *roster.Roster
+	Ledger  *ledger.Service
+	// Reconnected is called when the holder reaches an entry after having none.
+	Reconnected func()
+	// Displaced is called when the holder must stop for another copy of its folder.
+	Displaced func(error)
+	Log       *slog.Logger
+}
+
+// A Holder is safe for concurrent use.
+type Holder struct {
+	Config
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	changed backoff.Nudge
+	tokens  *ratchet.Store
+
+	mu       sync.Mutex
+	stage    *stage.Stage // nil until Serve
+	links    *links.Links
+	shelf    *adapters.Shelf
+	draining bool
+	uplinks  map[peer.ID]*uplink
+	sessions int
+	// lonelySince is when the last entry was lost, and zero before the first and while there is one.
+	lonelySince time.Time
+}
+
+// Start begins to reach the entries, whose lease a joiner needs before it may download. ctx gives only its values.
+func Start(ctx context.Context, c Config) *Holder {
+	h := &Holder{Config: c, changed: backoff.NewNudge(), tokens: ratchet.New(c.Dir), uplinks: map[peer.ID]*uplink{}}
+	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
+	c.Members.Watch(h.changed.Send)
+	h.running.Go(func() {
+		for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Second, h.changed) {
+			h.tendUplinks()
+			h.report()
+			h.stepTokens()
+		}
+	})
+	return h
+}
+
+// Serve starts to take sessions.
+func (h *Holder) Serve(s *stage.Stage, l *links.Links, shelf *adapters.Shelf) {
+	h.mu.Lock()
+	h.stage, h.links, h.shelf = s, l, shelf
+	h.mu.Unlock()
+	h.advise()
+	for _, news := range []backoff.Nudge{l.Changed, shelf.Pieces.Changed} {
+		h.running.Go(func() {
+			for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Hour, news) {
+				h.changed.Send()
+			}
+		})
+	}
+}
+
+// Drain takes no new sessions, and waits until those in progress or ctx end.
+func (h *Holder) Drain(ctx context.Context) {
+	h.mu.Lock()
+	h.draining = true
+	h.mu.Unlock()
+	h.report()
+	for h.Sessions() > 0 && backoff.Sleep(ctx, 20*time.Millisecond, nil) {
+		continue
+	}
+}
+
+// Close drops every session and uplink.
+func (h *Holder) Close() {
+	h.stop()
+	h.running.Wait()
+}
+
+// Sessions counts those in progress.
+func (h *Holder) Sessions() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.sessions
+}
+
+// Standing is how the entries see a holder.
+type Standing struct {
+	Entries []peer.ID // those connected
+	// Trouble is the latest failure to reach one.
+	Trouble error
+	OnCycle bool
+	// Unused holds entries' reasons for sending no sessions.
+	Unused   []string
+	Sponsors []peer.ID
+}
+
+// Standing sums up the entries' advice.
+func (h *Holder) Standing() Standing {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var s Standing
+	for _, id := range h.Host.Book.Entries() {
+		u := h.uplinks[id]
+		switch {
+		case u == nil:
+		case u.channel == nil && s.Trouble == nil:
+			s.Trouble = u.trouble
+		case u.channel != nil:
+			s.Entries = append(s.Entries, id)
+			s.OnCycle = s.OnCycle || u.advice.OnCycle
+			if u.advice.Unused != "" {
+				s.Unused = append(s.Unused, u.advice.Unused)
+			}
+			for _, sponsor := range u.advice.Sponsors {
+				if !slices.Contains(s.Sponsors, sponsor.ID) {
+					s.Sponsors = append(s.Sponsors, sponsor.ID)
+				}
+			}
+		}
+	}
+	return s
+}
+
+func (h *Holder) advise() {
+	h.mu.Lock()
+	l := h.links
+	h.mu.Unlock()
+	if standing := h.Standing(); l != nil {
+		// With no entry to say otherwise, more links would not help.
+		l.Advise(standing.Sponsors, standing.OnCycle || len(standing.Entries) == 0)
+	}
+}
+
+func (h *Holder) report() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var report control.Report
+	if h.stage != nil {
+		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Seats: h.links.View().Seats, Trains: h.shelf.Trains()}
+		for _, v := range h.shelf.Served() {
+			report.Versions = append(report.Versions, v.CID)
+		}
+	}
+	for _, u := range h.uplinks {
+		report.Others = h.sessions - len(u.sessions)
+		if u.channel != nil && (u.reported == nil || differs(*u.reported, report)) {
+			u.reported = new(report)
+			u.channel.Send(control.KindReport, report)
+		}
+	}
+}
+
+// differs ignores the jitter in measurements, so that a steady holder sends nothing.
+func differs(a, b control.Report) bool {
+	far := func(x, y, slack float64) bool { return max(x, y) > 1.3*min(x, y)+slack }
+	return a.Ready != b.Ready || a.Others != b.Others || !slices.Equal(a.Versions, b.Versions) || far(a.Speed, b.Speed, 0) ||
+		!slices.Equal(a.Seats, b.Seats) ||
+		!slices.EqualFunc(a.Links, b.Links, func(x, y routing.Link) bool {
+			return x.ID == y.ID && x.Verified == y.Verified && !far(x.RTT.Seconds(), y.RTT.Seconds(), 0.005)
+		})
+}

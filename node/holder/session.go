@@ -1,0 +1,210 @@
+package holder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/node/control"
+	"github.com/gimbal/gimbal/node/links"
+)
+
+var (
+	errIdle = fmt.Errorf("the session was idle for %s", control.SessionIdle)
+	// errKeep ends a session whose cache the entry may resume.
+	errKeep = errors.New("the session is closed, and its cache kept")
+)
+
+type session struct {
+	end    context.CancelCauseFunc
+	ended  chan struct{}
+	orders chan control.Order // nil unless it trains
+}
+
+// open answers the entry, and serves the session until the entry closes it or ctx ends.
+func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, open control.Open) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if u.sessions[open.Session] != nil || len(u.sessions) >= 2*stage.MaxSessions { // Some may be closing.
+		channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Refusal: wire.AsRefusal(wire.RefuseBusy(time.Second, "stage %d is full", h.Self.Stage))})
+		return
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	s, earlier, serve := &session{end: end, ended: make(chan struct{})}, u.sessions[open.Resume], h.serve
+	if open.Training != nil {
+		s.orders = make(chan control.Order, 1)
+		serve = func(ctx context.Context, channel *wire.Channel, open control.Open) (wire.Kind, error) {
+			return h.train(ctx, channel, open, s.orders)
+		}
+	}
+	u.sessions[open.Session] = s
+	h.sessions++
+	h.running.Go(func() {
+		defer end(nil)
+		if earlier != nil { // It has been closed, and is finishing a frame.
+			select {
+			case <-earlier.ended:
+			case <-ctx.Done():
+			}
+		}
+		kind, err := serve(ctx, channel, open)
+		h.mu.Lock()
+		delete(u.sessions, open.Session)
+		h.sessions--
+		h.mu.Unlock()
+		close(s.ended)
+		if ctx.Err() == nil {
+			outcome := control.Outcome{Session: open.Session, Refusal: wire.AsRefusal(err), NotFinite: errors.Is(err, links.ErrNotFinite)}
+			if broken, ok := errors.AsType[*links.Break](err); ok {
+				outcome.Neighbour = broken.Neighbour
+			}
+			h.report() // First, so that the entry's next route avoids a link that is gone.
+			channel.Send(kind, outcome)
+		}
+	})
+}
+
+func (h *Holder) close(u *uplink, entry peer.ID, closing control.Close) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch s := u.sessions[closing.Session]; {
+	case s != nil && closing.Keep:
+		s.end(errKeep)
+	case s != nil:
+		s.end(nil)
+	case h.stage != nil:
+		h.stage.Forget(closing.Session.CacheKey(entry))
+	}
+}
+
+// serve returns why the session was refused or ended, and the kind of packet that says so.
+func (h *Holder) serve(ctx context.Context, channel *wire.Channel, open control.Open) (wire.Kind, error) {
+	entry := channel.Peer()
+	slot, passage, err := h.admit(entry, open)
+	if err != nil {
+		return control.KindOpened, err
+	}
+	defer passage.Close()
+	defer channel.Watch()()
+	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len()})
+	if err = h.relay(ctx, entry, open, slot, passage); errors.Is(err, errKeep) {
+		slot.Keep(open.Session.CacheKey(entry))
+	} else {
+		slot.Release()
+	}
+	return control.KindLost, err
+}
+
+func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Passage, error) {
+	if limit := h.Self.Manifest.Config.Context; open.Tokens < 1 || open.Tokens > limit {
+		return nil, nil, wire.Refuse(wire.Invalid, "a session has from 1 to %d tokens", limit)
+	}
+	if err := h.mayOpen(entry); err != nil {
+		return nil, nil, err
+	}
+	adapter, err := h.shelf.Adapter(open.Version)
+	if err != nil {
+		return nil, nil, err
+	}
+	slot, err := h.stage.Reserve(open.Tokens, open.Resume.CacheKey(entry), adapter)
+	if err != nil {
+		return nil, nil, control.ReserveRefusal(err)
+	}
+	if usual, _ := h.stage.TokenTime(); open.Convoy {
+		slot.Convoy(usual)
+	}
+	passage, err := h.links.Open(open.Session, open.In, open.Out)
+	if err != nil {
+		slot.Release()
+		return nil, nil, err
+	}
+	return slot, passage, nil
+}
+
+// mayOpen says why the holder takes no session from an entry now. After nil, the parts that Serve set may be read without the lock.
+func (h *Holder) mayOpen(entry peer.ID) error {
+	if err := errors.Join(h.mayServe(entry), h.explainUnpaid(h.Ledger.Admit(entry, 1))); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.stage == nil || h.draining {
+		return wire.Refuse(wire.Unavailable, "the holder is starting or stopping")
+	}
+	return nil
+}
+
+// earn comes before the work on so many tokens.
+func (h *Holder) earn(entry peer.ID, tokens int) error {
+	if err := h.mayServe(entry); err != nil {
+		return err
+	}
+	return h.explainUnpaid(h.Ledger.Earn(entry, tokens, h.Self.Held().Layers.Len()))
+}
+
+// explainUnpaid keeps a holder that cannot save receipts from saying that it was sent none.
+func (h *Holder) explainUnpaid(err error) error {
+	if errors.Is(err, ledger.ErrUnpaid) && h.Dir.IsFull() {
+		return wire.Refuse(wire.Unavailable, "the holder's disk is full, so it cannot take payment until its operator frees some space")
+	}
+	return err
+}
+
+func (h *Holder) mayServe(entry peer.ID) error {
+	if !h.Members.Leased(h.Self.ID) || !h.Members.Leased(entry) {
+		return wire.Refuse(wire.Unavailable, "the holder's lease has lapsed, or it or the entry is revoked")
+	}
+	return nil
+}
+
+func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, slot *stage.Slot, passage *links.Passage) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	idle := time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })
+	defer idle.Stop()
+	session, sealer := open.Session, links.Sealer{Key: open.Key}
+	m, wrap := h.Self.Manifest, rig.From(ctx).Layers
+	if opened := rig.From(ctx).Opened; opened != nil {
+		opened(session, passage.Next())
+	}
+	width, isLast := m.Config.Width, h.Self.Stage == len(m.Stages)-1
+	for {
+		frame, x, err := passage.Receive(ctx)
+		if err != nil {
+			return err
+		}
+		idle.Reset(control.SessionIdle)
+		position, tokens := int(frame.Position), int(frame.Tokens)
+		if !sealer.Break(&frame) {
+			return passage.Upstream(errors.New("a frame came that the entry did not order"))
+		}
+		if err := slot.Fits(position, tokens); err != nil || len(x) != tokens*width {
+			return passage.Upstream(errors.Join(errors.New("a frame does not fit its session"), err))
+		}
+		if err := h.earn(entry, tokens); err != nil {
+			return err
+		}
+		if wrap == nil {
+			err = slot.Forward(position, x)
+		} else {
+			err = wrap(session, position, x, func() error { return slot.Forward(position, x) })
+		}
+		if err != nil {
+			return err
+		}
+		onward := x
+		if isLast {
+			onward = x[len(x)-int(frame.Keep)*width:]
+		}
+		if err := passage.Send(frame, onward); err != nil {
+			return err
+		}
+	}
+}

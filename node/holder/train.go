@@ -1,0 +1,96 @@
+package holder
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/node/adapters"
+	"github.com/gimbal/gimbal/node/control"
+	"github.com/gimbal/gimbal/node/links"
+)
+
+func (h *Holder) order(u *uplink, order control.Order) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s := u.sessions[order.Session]; s != nil {
+		select {
+		case s.orders <- order:
+		default:
+			return errors.New("the entry gave an order that its session cannot take now")
+		}
+	}
+	return nil
+}
+
+// train is serve for a training session.
+func (h *Holder) train(ctx context.Context, channel *wire.Channel, open control.Open, orders <-chan control.Order) (wire.Kind, error) {
+	if err := h.mayOpen(channel.Peer()); err != nil {
+		return control.KindOpened, err
+	}
+	run, err := h.shelf.Train(ctx, *open.Training)
+	if err != nil {
+		return control.KindOpened, err
+	}
+	defer run.Close()
+	duplex, err := h.links.OpenDuplex(open.Session, open.In, open.Out, train.Depth(0, len(h.Self.Manifest.Stages)), open.Training.BatchTokens())
+	if err != nil {
+		return control.KindOpened, err
+	}
+	defer duplex.Close()
+	defer channel.Watch()()
+	channel.Send(control.KindOpened, control.Outcome{Session: open.Session})
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	ends := &paidEnds{Duplex: duplex, ctx: ctx, holder: h, entry: channel.Peer(), idle: time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })}
+	defer ends.idle.Stop()
+	return control.KindLost, ends.follow(run, orders, func(result control.Result) { channel.Send(control.KindResult, result) })
+}
+
+// paidEnds bills each batch that comes, either way. Only what the entry has ordered is ever received.
+type paidEnds struct {
+	*links.Duplex
+	ctx    context.Context
+	holder *Holder
+	entry  peer.ID
+	idle   *time.Timer
+}
+
+func (e *paidEnds) follow(run *adapters.Run, orders <-chan control.Order, report func(control.Result)) error {
+	for {
+		select {
+		case order := <-orders:
+			e.idle.Reset(control.SessionIdle)
+			e.Returns = order.Plan != nil && order.Plan.Learn
+			result, err := run.Obey(e.ctx, order, e)
+			if err != nil {
+				return err
+			}
+			result.Session, result.Rotations = order.Session, e.Rotations()
+			report(result)
+		case <-e.ctx.Done():
+			return context.Cause(e.ctx)
+		}
+	}
+}
+
+func (e *paidEnds) ReceiveStates(x []float32) error {
+	return e.bill(x, e.Duplex.ReceiveStates(e.ctx, x))
+}
+
+func (e *paidEnds) ReceiveGradient(x []float32) error {
+	return e.bill(x, e.Duplex.ReceiveGradient(e.ctx, x))
+}
+
+func (e *paidEnds) bill(x []float32, err error) error {
+	if err != nil {
+		return err
+	}
+	e.idle.Reset(control.SessionIdle)
+	return e.holder.earn(e.entry, len(x)/e.holder.Self.Manifest.Config.Width)
+}

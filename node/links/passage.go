@@ -1,0 +1,179 @@
+package links
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/transform"
+)
+
+// A Break is a failure between this peer and a neighbour. The session needs another route.
+type Break struct {
+	Neighbour peer.ID
+	Cause     error
+}
+
+func (b *Break) Error() string {
+	return fmt.Sprintf("the link with peer %s failed: %v", p2p.Short(b.Neighbour), b.Cause)
+}
+
+func (b *Break) Unwrap() error { return b.Cause }
+
+type arrival struct {
+	header frameHeader
+	packet wire.Packet
+	port   *port
+}
+
+type side struct {
+	*link
+	id      transform.LinkID
+	channel *wire.Channel
+	unwatch func()
+}
+
+// A Passage is one session's way through this peer: in by one link and out by another.
+// One goroutine uses it. While it is open, a silent neighbour is noticed within seconds.
+type Passage struct {
+	path     *dataPath
+	session  Session
+	in, out  side
+	servedAt uint32
+	arrivals chan arrival
+	// gradients is nil except in a Duplex.
+	gradients chan arrival
+	faults    chan error
+	states    stage.Scratch
+	seals     []byte
+}
+
+// Open starts to accept a session's frames. Both links must be live.
+func (l *Links) Open(session Session, in, out transform.LinkID) (*Passage, error) {
+	return l.open(&Passage{session: session, arrivals: make(chan arrival, MaxInFlight)}, in, out)
+}
+
+func (l *Links) open(p *Passage, in, out transform.LinkID) (*Passage, error) {
+	live := l.View().live
+	p.path, p.faults = l.path, make(chan error, 1)
+	p.in, p.out = side{id: in, channel: live[in]}, side{id: out, channel: live[out]}
+	if !l.path.add(p) {
+		return nil, wire.Refuse(wire.Unavailable, "a link of the route is not live")
+	}
+	p.in.unwatch, p.out.unwatch = p.in.channel.Watch(), p.out.channel.Watch()
+	p.out.mu.Lock()
+	defer p.out.mu.Unlock()
+	p.servedAt = p.out.served
+	return p, nil
+}
+
+func (s side) usable(want transform.Side) bool {
+	return s.link != nil && s.side == want && s.channel != nil && s.channel.Err() == nil
+}
+
+func (p *Passage) fail(err error) {
+	select {
+	case p.faults <- err:
+	default:
+	}
+}
+
+// Next is the peer to which frames go.
+func (p *Passage) Next() peer.ID { return p.out.neighbour }
+
+// Upstream wraps a fault in what the previous peer sent.
+func (p *Passage) Upstream(cause error) error { return &Break{p.in.neighbour, cause} }
+
+func (p *Passage) downstream(cause error) error { return &Break{p.out.neighbour, cause} }
+
+// Rotations counts those of the link out since the session opened.
+func (p *Passage) Rotations() int {
+	p.out.mu.Lock()
+	defer p.out.mu.Unlock()
+	return int(p.out.served - p.servedAt)
+}
+
+// Waiting counts the frames that Receive would return at once.
+func (p *Passage) Waiting() int { return len(p.arrivals) }
+
+// Receive returns the next frame and its states, in this stage's basis. They last until the next call.
+// Its error is a *Break, or the cause of ctx's end.
+func (p *Passage) Receive(ctx context.Context) (Frame, []float32, error) {
+	a, err := p.await(ctx, p.arrivals)
+	if err != nil {
+		return Frame{}, nil, err
+	}
+	defer a.port.release()
+	defer a.packet.Release()
+	rows, err := a.header.Format.countRows(a.packet.Body, p.path.width)
+	if err != nil {
+		return Frame{}, nil, p.Upstream(err)
+	}
+	x := p.states.Rows(rows, p.path.width)
+	if err := a.header.Format.decode(x, a.packet.Body, p.path.width); err != nil {
+		return Frame{}, nil, p.Upstream(err)
+	}
+	if len(x) > 0 {
+		a.port.Apply(p.path.pool, x, x)
+	}
+	p.seals = append(p.seals[:0], a.header.Seals...)
+	return Frame{Run: a.header.Run, Rotations: a.header.Rotations, Seals: p.seals}, x, nil
+}
+
+func (p *Passage) await(ctx context.Context, queue <-chan arrival) (arrival, error) {
+	select {
+	case a := <-queue:
+		return a, nil
+	case err := <-p.faults:
+		return arrival{}, err
+	case <-p.in.channel.Done():
+		return arrival{}, p.Upstream(p.in.channel.Err())
+	case <-p.out.channel.Done():
+		return arrival{}, p.downstream(p.out.channel.Err())
+	case <-ctx.Done():
+		return arrival{}, context.Cause(ctx)
+	}
+}
+
+// Send passes states in this stage's basis to the next stage, and overwrites x.
+func (p *Passage) Send(frame Frame, x []float32) error { return p.send(frame, x, func(*port) {}) }
+
+// send calls use with the port that it applies, while that cannot be retired.
+func (p *Passage) send(frame Frame, x []float32, use func(*port)) error {
+	p.out.mu.Lock()
+	defer p.out.mu.Unlock()
+	port := p.out.newest
+	if port == nil {
+		return p.downstream(errors.New("the link has been erased"))
+	}
+	if use(port); len(x) > 0 {
+		port.Apply(p.path.pool, x, x)
+	}
+	frame.Rotations += p.out.served - p.servedAt
+	p.write(p.out, kindFrame, frameHeader{Epoch: port.epoch, Frame: frame, Format: p.path.format}, x)
+	return nil
+}
+
+func (p *Passage) write(by side, kind wire.Kind, header frameHeader, x []float32) {
+	header.Session, header.Link = p.session, by.id
+	width := p.path.width
+	packet := wire.Borrow(kind, fixedHeaderBytes+len(header.Seals), len(x)/width*header.Format.rowBytes(width))
+	header.appendTo(packet.Header[:0])
+	header.Format.appendRows(packet.Body[:0], x, width)
+	by.channel.SendPacket(packet)
+}
+
+// Close drops the frames that are still queued. Call it once.
+func (p *Passage) Close() {
+	p.path.remove(p)
+	p.in.unwatch()
+	p.out.unwatch()
+	for len(p.arrivals) > 0 {
+		(<-p.arrivals).port.release()
+	}
+}

@@ -1,0 +1,132 @@
+// Package ratchet lets an entry tell the newest copy of a holder's folder from an older one with the same key.
+//
+// A link does that too, but only for a neighbour, and a thief can simply hide an old folder's links. So each holder also
+// shares a token with each entry, replaces it at every lease, and gets no lease without it, unless its links vouch for it.
+package ratchet
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/wire"
+)
+
+// Tokens is a holder's side. Both are empty before the first step, and Next is empty between steps.
+// A step is saved by the holder before it is sent, so whoever crashes, the entry has one of the two.
+type Tokens struct {
+	Current []byte `json:"current,omitempty"`
+	Next    []byte `json:"next,omitempty"`
+}
+
+// A Store keeps either side's state in a folder, a file for each other party.
+type Store struct {
+	dir folder.Dir
+	mu  sync.Mutex
+}
+
+// New returns the store in a locked folder.
+func New(dir folder.Dir) *Store { return &Store{dir: dir} }
+
+func nameOf(party peer.ID) string {
+	sum := sha256.Sum256([]byte(party))
+	return hex.EncodeToString(sum[:16]) + ".json"
+}
+
+func fileOf(party peer.ID) folder.Name {
+	return folder.Name(filepath.Join(string(folder.Tokens), nameOf(party)))
+}
+
+func (s *Store) write(name folder.Name, value any) error {
+	if err := os.MkdirAll(filepath.Dir(s.dir.Path(name)), 0o700); err != nil {
+		return err
+	}
+	return s.dir.Write(name, value)
+}
+
+// Tokens returns what a holder shows to an entry. A file that cannot be read counts as none, and the next step replaces it.
+func (s *Store) Tokens(entry peer.ID) (tokens Tokens) {
+	if s.dir.Read(fileOf(entry), &tokens) != nil {
+		return Tokens{}
+	}
+	return tokens
+}
+
+// Begin saves a next token, unless a step is unfinished. A holder calls it only while its neighbours confirm that its
+// folder is the newest, or a backup that was started by mistake would lock the original out.
+func (s *Store) Begin(entry peer.ID) (Tokens, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	tokens := s.Tokens(entry)
+	if len(tokens.Next) > 0 {
+		return tokens, nil
+	}
+	tokens.Next = []byte(rand.Text())
+	return tokens, s.write(fileOf(entry), tokens)
+}
+
+// Finish forgets the old token, once the entry has said that it has saved next.
+func (s *Store) Finish(entry peer.ID, next []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(next) == 0 || !bytes.Equal(s.Tokens(entry).Next, next) {
+		return nil
+	}
+	return s.write(fileOf(entry), Tokens{Current: next})
+}
+
+// expected is an entry's side: only a hash, so that a stolen entry cannot pass for its holders.
+type expected struct {
+	Hash []byte `json:"hash"`
+}
+
+func hash(token []byte) []byte {
+	sum := sha256.Sum256(token)
+	return sum[:]
+}
+
+// A new invite starts afresh.
+func partyOf(holder custody.Member) peer.ID { return holder.Invite + holder.ID }
+
+// markOf is a file outside the tokens' own directory. It tells a record that is lost from one that was never made.
+func markOf(holder custody.Member) folder.Name {
+	return folder.Name(filepath.Join(string(folder.Leased), nameOf(partyOf(holder))))
+}
+
+// ErrOutdated is the refusal for a holder whose token is not the last, and for which its links do not vouch.
+var ErrOutdated = wire.Refuse(wire.Outdated, "this folder is a stale copy (a backup or a clone), or has lost its token; run the newest copy. "+
+	"That is let in once it has a live link on each side. Without those, join with a new invite and a new --dir")
+
+// Matches reports whether a holder has the last token saved for it, or is new here.
+// None matches a record that is damaged or lost: see Vouched.
+func (s *Store) Matches(holder custody.Member, shown Tokens) bool {
+	var want expected
+	if err := s.dir.Read(fileOf(partyOf(holder)), &want); errors.Is(err, fs.ErrNotExist) {
+		return !s.dir.Has(markOf(holder))
+	}
+	return bytes.Equal(want.Hash, hash(shown.Current)) || bytes.Equal(want.Hash, hash(shown.Next))
+}
+
+// Step saves the next token of a holder that the entry has admitted.
+func (s *Store) Step(holder custody.Member, shown Tokens) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(shown.Next) == 0 {
+		return wire.Refuse(wire.Invalid, "a step needs a next token")
+	}
+	if err := s.write(fileOf(partyOf(holder)), expected{hash(shown.Next)}); err != nil || s.dir.Has(markOf(holder)) {
+		return err
+	}
+	_ = s.write(markOf(holder), struct{}{}) // The token is saved, and the next step tries again.
+	return nil
+}

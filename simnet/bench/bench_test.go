@@ -1,0 +1,150 @@
+package bench
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/gguf"
+	"github.com/gimbal/gimbal/internal/test/testmodel"
+)
+
+// The benchmark's peers are this test binary.
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "serve" {
+		os.Exit(console.Main(PeerCommand()))
+	}
+	os.Exit(m.Run())
+}
+
+func tinyOptions(t *testing.T, rows ...string) Options {
+	if runtime.GOOS != "linux" {
+		t.Skip("this needs a shell and /proc")
+	}
+	t.Parallel()
+	o := Options{Peernode: os.Args[:1], Model: t.TempDir(), Rows: rows, Rounds: 2, Shrink: 16, Delay: 5 * time.Millisecond, Progress: func(string, int64, int64) {}}
+	if err := testmodel.Write(o.Model, 1); err != nil {
+		t.Fatal(err)
+	}
+	return o
+}
+
+func TestRowsAreComparedWithLlamaCppOnTheWholeModel(t *testing.T) {
+	o := tinyOptions(t, "prefill", " Sessions", "decode")
+	o.Llama = t.TempDir()
+	for name, script := range map[string]string{
+		"llama-bench":         `cp "$2" "$(dirname "$0")/seen.gguf"; echo '{"n_prompt": 32, "samples_ts": [ 200 ]}'`,
+		"llama-batched-bench": `echo; echo '{"pl": 16, "speed_tg": 50.0}'`,
+	} {
+		if err := os.WriteFile(filepath.Join(o.Llama, name), []byte("#!/bin/sh\n"+script), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	r, err := Run(t.Context(), o)
+	if err == nil || !strings.Contains(err.Error(), "row decode") || !strings.Contains(err.Error(), "GGML_RPC") || len(r.Figures) != 2 {
+		t.Fatalf("got %+v and %v, want decode to fail for lack of a server, and the other rows to go on", r, err)
+	}
+	for i, theirs := range []float64{200, 50} {
+		if f := r.Figures[i]; f.Ratio <= 0 || f.Ratio != f.Gimbal.Median/theirs || f.Target.Met != (f.Ratio >= f.Target.Bound) {
+			t.Errorf("got %+v, want a ratio to %g", f, theirs)
+		}
+	}
+	data, _ := os.ReadFile(filepath.Join(o.Llama, "seen.gguf"))
+	whole, err := gguf.Parse(data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	layers := 0
+	for name := range whole.Tensors {
+		if strings.HasSuffix(name, ".ffn_down.weight") {
+			layers++
+		}
+	}
+	if want := testmodel.Config(); layers != want.Layers || whole.Tensors["token_embd.weight"].Rows != want.Vocab {
+		t.Errorf("llama-bench was given %d layers, and an embedding of %d rows", layers, whole.Tensors["token_embd.weight"].Rows)
+	}
+}
+
+func TestPeersCannotAvoidTheLine(t *testing.T) {
+	r, err := Run(t.Context(), tinyOptions(t, "delay"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if len(r.Figures) != 3 || r.Figures[0].Gimbal.Max > 1/(3*0.005) || r.Figures[2].Gimbal.Min <= 0 {
+		t.Errorf("got %+v", r.Figures)
+	}
+}
+
+func TestALineDelaysBothWaysAndLosesNothing(t *testing.T) {
+	const delay = 20 * time.Millisecond
+	echo, target, err := listenOnFreePort()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = echo.Close() }()
+	sent := bytes.Repeat([]byte("gimbal"), 100_000)
+	go func() {
+		if conn, err := echo.Accept(); err == nil {
+			_, _ = io.CopyN(conn, conn, int64(len(sent)))
+			_ = conn.Close()
+		}
+	}()
+	l := newLine(delay)
+	defer l.close()
+	port, err := l.listen(0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var conn net.Conn
+	if conn, err = lineDialer(port).DialContext(t.Context(), "tcp", loopback(target)); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = conn.Close() }()
+	began := time.Now()
+	if _, err := conn.Write(sent); err != nil {
+		t.Fatal(err)
+	}
+	got, err := io.ReadAll(conn)
+	if took := time.Since(began); err != nil || !bytes.Equal(got, sent) || took < 2*delay || l.carried.Load() != 2*int64(len(sent)) {
+		t.Errorf("%d of %d bytes came back after %s, with %d counted: %v", len(got), len(sent), took, l.carried.Load(), err)
+	}
+}
+
+func TestAKeptPublicationServesOnlyItsOwnModel(t *testing.T) {
+	b := &bench{Options: tinyOptions(t)}
+	b.Keep = t.TempDir()
+	_, first, err := b.publication(t.Context(), model.F32)
+	if err != nil {
+		t.Fatal(err)
+	}
+	b.Model += string(filepath.Separator)
+	if _, again, err := b.publication(t.Context(), model.F32); err != nil || again.Entry != first.Entry {
+		t.Errorf("the same model was not kept: %v", err)
+	}
+	b.Model = filepath.Join(t.TempDir(), filepath.Base(b.Model))
+	if _, _, err := b.publication(t.Context(), model.F32); err == nil || !strings.Contains(err.Error(), "give --keep another folder") {
+		t.Errorf("another model of the same name: got %v", err)
+	}
+}
+
+func TestBadOptionsAreRefusedBeforeAnyWork(t *testing.T) {
+	for want, change := range map[string]func(*Options){
+		"choose from decode": func(o *Options) { o.Rows = []string{"decod"} },
+		"--rounds":           func(o *Options) { o.Rounds = 0 },
+		"--llama":            func(o *Options) { o.Llama = t.TempDir() },
+	} {
+		o := Options{Model: t.TempDir(), Rounds: 1, Shrink: 1, Delay: time.Millisecond}
+		change(&o)
+		if _, err := Run(t.Context(), o); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want a mention of %q", err, want)
+		}
+	}
+}
