@@ -17,7 +17,6 @@ const (
 	maxOptions = 256
 	// A JSON value can take two bytes to write and hundreds to decode. A prompt's token ids are not counted.
 	maxValues = 1 << 18
-
 )
 
 // A lane lets a few bodies of up to some size be parsed at once.
