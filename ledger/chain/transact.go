@@ -102,12 +102,13 @@ func (s *sending) awaitTurn(ctx context.Context) (err error) {
 		if pending, err := s.client.PendingNonceAt(ctx, s.from); err != nil || pending <= s.nonce {
 			return err
 		}
-		used, err := s.await(ctx, s.nonceIsUsed)
-		if err != nil {
-			return fmt.Errorf("nothing was sent, because its earlier transaction with nonce %d is still not mined (%w); wait for that, or speed it up with a wallet", s.nonce, err)
-		}
-		if !used && s.ledgerKey {
-			return nil
+		for used := false; !used; {
+			if used, err = s.await(ctx, s.nonceIsUsed); err != nil {
+				return fmt.Errorf("nothing was sent, because its earlier transaction with nonce %d is still not mined (%w); wait for that, or speed it up with a wallet", s.nonce, err)
+			}
+			if !used && s.ledgerKey {
+				return nil
+			}
 		}
 	}
 }
