@@ -23,7 +23,7 @@ func (n *Node) Status() Status {
 		capacity := parts.stage.Capacity()
 		s.Device, s.CacheTokens = parts.device, parts.stage.Room()
 		s.Speed, s.CacheTokensUsed = capacity.Speed, s.CacheTokens-capacity.FreeTokens
-		for _, v := range parts.shelf.Served() {
+		for _, v := range parts.adapters.Served() {
 			s.Versions = append(s.Versions, v.Name)
 		}
 	}

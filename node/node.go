@@ -72,11 +72,11 @@ type Node struct {
 
 // serving is the parts that need the shard, and so come later in a joiner.
 type serving struct {
-	stage  *stage.Stage
-	device string // what the stage computes on
-	links  *links.Links
-	shelf  *adapters.Shelf
-	entry  *entry.Entry // nil in other holders
+	stage    *stage.Stage
+	device   string // what the stage computes on
+	links    *links.Links
+	adapters *adapters.Loader
+	entry    *entry.Entry // nil in other holders
 }
 
 // Start joins if there is an invite, checks the folder, and begins to listen. A joiner then downloads its shard in the

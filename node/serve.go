@@ -23,7 +23,7 @@ func (n *Node) serve() (err error) {
 	}
 	n.config.Log.Info("computing on " + parts.device)
 	n.opened.PushFunc(parts.stage.Close)
-	parts.shelf = adapters.New(n.pieces, parts.stage, n.config.Memory > 0)
+	parts.adapters = adapters.New(n.pieces, parts.stage, n.config.Memory > 0)
 	parts.links, err = links.Start(n.ctx, links.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log})
 	if err != nil {
 		return err
@@ -31,7 +31,7 @@ func (n *Node) serve() (err error) {
 	n.opened.PushFunc(parts.links.Close)
 	n.running.Go(func() { n.watchCopies(parts.links) })
 	if n.holder != nil {
-		n.holder.Serve(parts.stage, parts.links, parts.shelf)
+		n.holder.Serve(parts.stage, parts.links, parts.adapters)
 	} else if parts.entry, err = n.startEntry(parts, pool); err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 	}
 	config := entry.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log,
-		Shelf: parts.shelf, NoSpeculation: n.config.NoSpeculation,
+		Adapters: parts.adapters, NoSpeculation: n.config.NoSpeculation,
 	}
 	if n.config.Draft != "" {
 		n.config.Log.Info("loading the draft model")

@@ -16,8 +16,8 @@ import (
 	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
-// A Shelf is safe for concurrent use.
-type Shelf struct {
+// A Loader loads adapters onto one stage. It is safe for concurrent use.
+type Loader struct {
 	Pieces *pieces.Store
 	stage  *stage.Stage
 	engine *engine.Stage // nil on a GPU
@@ -31,46 +31,46 @@ type Shelf struct {
 	runs   int
 }
 
-// New returns the shelf of a stage. bounded says that its operator has limited its memory.
-func New(store *pieces.Store, s *stage.Stage, bounded bool) *Shelf {
-	return &Shelf{Pieces: store, stage: s, engine: s.GoEngine(), bounded: bounded, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
+// New returns the loader of a stage. bounded says that its operator has limited its memory.
+func New(store *pieces.Store, s *stage.Stage, bounded bool) *Loader {
+	return &Loader{Pieces: store, stage: s, engine: s.GoEngine(), bounded: bounded, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
 }
 
 // Trains reports whether the stage's engine takes adapters at all.
-func (s *Shelf) Trains() bool { return s.engine != nil }
+func (l *Loader) Trains() bool { return l.engine != nil }
 
 // Served lists the versions that the stage can serve now.
-func (s *Shelf) Served() []versions.Version {
-	if !s.Trains() {
+func (l *Loader) Served() []versions.Version {
+	if !l.Trains() {
 		return nil
 	}
-	return s.Pieces.Complete()
+	return l.Pieces.Complete()
 }
 
-func (s *Shelf) place() train.Place {
-	self := s.Pieces.Self
+func (l *Loader) place() train.Place {
+	self := l.Pieces.Self
 	m := self.Manifest
 	return train.Place{Config: m.Config, Layers: self.Held().Layers, Number: self.Stage, Stages: len(m.Stages)}
 }
 
-func (s *Shelf) refuseGPU() error {
-	return wire.Refuse(wire.Unavailable, "this peer of stage %d computes on a GPU, which neither trains nor serves tuned versions; run one with --device cpu", s.Pieces.Self.Stage)
+func (l *Loader) refuseGPU() error {
+	return wire.Refuse(wire.Unavailable, "this peer of stage %d computes on a GPU, which neither trains nor serves tuned versions; run one with --device cpu", l.Pieces.Self.Stage)
 }
 
 // Check says why the stage cannot serve a version.
-func (s *Shelf) Check(id cid.Cid) (versions.Version, error) {
-	v, stored := s.Pieces.Versions.Get(id)
+func (l *Loader) Check(id cid.Cid) (versions.Version, error) {
+	v, stored := l.Pieces.Versions.Get(id)
 	if !stored {
 		return v, wire.Refuse(wire.Unavailable, "that version has been replaced or removed, or has not reached this peer yet; ask again")
 	}
-	if err := s.Pieces.Versions.Stopped(v); err != nil {
+	if err := l.Pieces.Versions.Stopped(v); err != nil {
 		return v, wire.Refuse(wire.Unavailable, "version %s is stopped: %v", v.Name, err)
 	}
-	if !s.Trains() {
-		return v, s.refuseGPU()
+	if !l.Trains() {
+		return v, l.refuseGPU()
 	}
-	if !s.Pieces.Has(v) {
-		return v, RefuseMissing(s.Pieces.Self.Stage)
+	if !l.Pieces.Has(v) {
+		return v, RefuseMissing(l.Pieces.Self.Stage)
 	}
 	return v, nil
 }
@@ -82,31 +82,31 @@ func RefuseMissing(stage int) error {
 }
 
 // Adapter returns a version's, or nil for the base model, whose CID is undefined.
-func (s *Shelf) Adapter(id cid.Cid) (*engine.Adapter, error) {
+func (l *Loader) Adapter(id cid.Cid) (*engine.Adapter, error) {
 	if !id.Defined() {
 		return nil, nil
 	}
-	v, err := s.Check(id)
+	v, err := l.Check(id)
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	adapter := s.loaded[id].Value()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	adapter := l.loaded[id].Value()
 	if adapter == nil {
-		if adapter, err = s.load(v); err != nil {
+		if adapter, err = l.load(v); err != nil {
 			return nil, wire.Refuse(wire.Unavailable, "version %s: %v", v.Name, err)
 		}
-		maps.DeleteFunc(s.loaded, func(_ cid.Cid, p weak.Pointer[engine.Adapter]) bool { return p.Value() == nil })
-		s.loaded[id] = weak.Make(adapter)
+		maps.DeleteFunc(l.loaded, func(_ cid.Cid, p weak.Pointer[engine.Adapter]) bool { return p.Value() == nil })
+		l.loaded[id] = weak.Make(adapter)
 	}
-	s.last = adapter
+	l.last = adapter
 	return adapter, nil
 }
 
-func (s *Shelf) load(v versions.Version) (*engine.Adapter, error) {
-	place := s.place()
-	piece, err := s.Pieces.Read(v.Pieces[place.Number].CID)
+func (l *Loader) load(v versions.Version) (*engine.Adapter, error) {
+	place := l.place()
+	piece, err := l.Pieces.Read(v.Pieces[place.Number].CID)
 	if err != nil {
 		return nil, err
 	}
@@ -114,5 +114,5 @@ func (s *Shelf) load(v versions.Version) (*engine.Adapter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.engine.NewAdapter(v.Rank, values)
+	return l.engine.NewAdapter(v.Rank, values)
 }

@@ -19,24 +19,24 @@ const maxRuns = 4
 // A Run is a stage's side of a training session. One goroutine uses it, and closes it once.
 type Run struct {
 	*train.Stage
-	shelf *Shelf
-	slot  *stage.Slot
+	loader *Loader
+	slot   *stage.Slot
 }
 
 // Train reserves what a run needs.
-func (s *Shelf) Train(ctx context.Context, settings train.Settings) (_ *Run, err error) {
-	place := s.place()
-	if !s.Trains() {
-		return nil, s.refuseGPU()
+func (l *Loader) Train(ctx context.Context, settings train.Settings) (_ *Run, err error) {
+	place := l.place()
+	if !l.Trains() {
+		return nil, l.refuseGPU()
 	}
 	if err := settings.Validate(place.Config); err != nil {
 		return nil, wire.Refuse(wire.Invalid, "%v", err)
 	}
-	r := &Run{shelf: s}
-	if r.slot, err = s.reserve(place, settings); err != nil {
+	r := &Run{loader: l}
+	if r.slot, err = l.reserve(place, settings); err != nil {
 		return nil, err
 	}
-	if r.Stage, err = train.New(s.engine, place, settings); err != nil {
+	if r.Stage, err = train.New(l.engine, place, settings); err != nil {
 		r.Close()
 		return nil, err
 	}
@@ -44,35 +44,35 @@ func (s *Shelf) Train(ctx context.Context, settings train.Settings) (_ *Run, err
 	return r, nil
 }
 
-func (s *Shelf) reserve(place train.Place, settings train.Settings) (*stage.Slot, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.runs == maxRuns {
+func (l *Loader) reserve(place train.Place, settings train.Settings) (*stage.Slot, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.runs == maxRuns {
 		return nil, wire.RefuseBusy(time.Minute, "stage %d is already training %d runs", place.Number, maxRuns)
 	}
-	m, tokens := s.Pieces.Self.Manifest, 1
-	if s.bounded {
+	m, tokens := l.Pieces.Self.Manifest, 1
+	if l.bounded {
 		need := train.Memory(place, settings)
-		if s.runs == 0 { // The others share its transposes.
+		if l.runs == 0 { // The others share its transposes.
 			need += train.TransposeBytes(m.Stages[place.Number].Shard.Bytes, m.Quant)
 		}
 		perToken := engine.CacheBytesPerToken(m.Config, place.Layers, m.Quant)
-		if tokens = int(need / perToken); engine.WholePages(tokens) > s.stage.Room() {
+		if tokens = int(need / perToken); engine.WholePages(tokens) > l.stage.Room() {
 			return nil, wire.Refuse(wire.Invalid, "tuning needs about %s at stage %d, and its holder's --memory leaves %s; lower --window or --rank",
-				humanize.Bytes(uint64(need)), place.Number, humanize.Bytes(uint64(int64(s.stage.Room())*perToken)))
+				humanize.Bytes(uint64(need)), place.Number, humanize.Bytes(uint64(int64(l.stage.Room())*perToken)))
 		}
 	}
-	slot, err := s.stage.Reserve(tokens, "", nil)
+	slot, err := l.stage.Reserve(tokens, "", nil)
 	if err != nil {
 		return nil, control.ReserveRefusal(err)
 	}
-	s.runs++
+	l.runs++
 	return slot, nil
 }
 
 // Obey carries out an order. A lesson's rows cross ends.
 func (r *Run) Obey(ctx context.Context, order control.Order, ends train.Ends) (result control.Result, err error) {
-	switch store := r.shelf.Pieces; {
+	switch store := r.loader.Pieces; {
 	case order.Plan != nil:
 		result.Norms, err = r.ForwardBackward(*order.Plan, ends)
 	case order.Step != nil:
@@ -91,18 +91,18 @@ func (r *Run) Obey(ctx context.Context, order control.Order, ends train.Ends) (r
 }
 
 // NewHead returns what takes an entry's loss.
-func (r *Run) NewHead() *train.Head { return train.NewHead(r.shelf.engine) }
+func (r *Run) NewHead() *train.Head { return train.NewHead(r.loader.engine) }
 
 // Embed writes the tokens' embeddings to x. Only the entry has them.
-func (r *Run) Embed(tokens []int32, x []float32) error { return r.shelf.engine.Embed(tokens, x) }
+func (r *Run) Embed(tokens []int32, x []float32) error { return r.loader.engine.Embed(tokens, x) }
 
 // Close frees what the run reserved.
 func (r *Run) Close() {
 	r.slot.Release()
-	s := r.shelf
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.runs--; s.runs == 0 {
-		s.engine.DropTransposes()
+	l := r.loader
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.runs--; l.runs == 0 {
+		l.engine.DropTransposes()
 	}
 }

@@ -73,7 +73,7 @@ func (e *Entry) openCircuit(ctx context.Context, route routing.Route, settings t
 			c.Close()
 		}
 	}()
-	if c.run, err = e.shelf.Train(ctx, settings); err != nil {
+	if c.run, err = e.adapters.Train(ctx, settings); err != nil {
 		return nil, err
 	}
 	c.cleanup, c.head, c.results = append(c.cleanup, c.run.Close), c.run.NewHead(), make(chan result, len(route))

@@ -59,8 +59,8 @@ func (e *Entry) checkWithout(stage int, stays func(peer.ID) bool) error {
 	case err != nil:
 		return wire.Refuse(wire.Unavailable, "the other holders of stage %d cannot be checked while the ring is broken: %v", stage, err)
 	}
-	holders, own := e.holders.snapshot(), e.shelf.Served()
-	for _, version := range e.shelf.Pieces.Versions.Served() {
+	holders, own := e.holders.snapshot(), e.adapters.Served()
+	for _, version := range e.adapters.Pieces.Versions.Served() {
 		kept := slices.ContainsFunc(holders, func(h holder) bool {
 			return h.Stage == stage && stays(h.ID) && e.unusable(h) == "" && slices.Contains(h.report.Versions, version.CID)
 		})

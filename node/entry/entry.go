@@ -31,15 +31,15 @@ import (
 
 // Config describes an entry. Every field is required, but for the last two.
 type Config struct {
-	Dir     folder.Dir
-	Self    folder.Membership
-	Host    *p2p.Host
-	Members *roster.Roster
-	Ledger  *ledger.Service
-	Stage   *stage.Stage
-	Links   *links.Links
-	Shelf   *adapters.Shelf
-	Log     *slog.Logger
+	Dir      folder.Dir
+	Self     folder.Membership
+	Host     *p2p.Host
+	Members  *roster.Roster
+	Ledger   *ledger.Service
+	Stage    *stage.Stage
+	Links    *links.Links
+	Adapters *adapters.Loader
+	Log      *slog.Logger
 
 	Draft         *draft.Model
 	NoSpeculation bool
@@ -53,7 +53,7 @@ type Entry struct {
 	ledger        *ledger.Service
 	stage         *stage.Stage
 	links         *links.Links
-	shelf         *adapters.Shelf
+	adapters      *adapters.Loader
 	log           *slog.Logger
 	draft         *draft.Model // or nil
 	noSpeculation bool
@@ -85,7 +85,7 @@ type Entry struct {
 // Start begins to serve holders and clients. ctx gives only its values.
 func Start(ctx context.Context, c Config) (_ *Entry, err error) {
 	e := &Entry{
-		self: c.Self, host: c.Host, members: c.Members, ledger: c.Ledger, stage: c.Stage, links: c.Links, shelf: c.Shelf, log: c.Log,
+		self: c.Self, host: c.Host, members: c.Members, ledger: c.Ledger, stage: c.Stage, links: c.Links, adapters: c.Adapters, log: c.Log,
 		draft: c.Draft, noSpeculation: c.NoSpeculation,
 		started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient),
 	}

@@ -44,7 +44,7 @@ type lap struct {
 
 // openLap reserves room for so many tokens on every stage of the route. It resumes earlier, which may be nil, as far as every stage can.
 func (e *Entry) openLap(ctx context.Context, route routing.Route, version cid.Cid, tokens int, earlier *prefix) (_ *lap, err error) {
-	adapter, err := e.shelf.Adapter(version)
+	adapter, err := e.adapters.Adapter(version)
 	if err != nil {
 		return nil, err
 	}

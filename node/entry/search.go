@@ -87,7 +87,7 @@ func (s *search) explain(err error) error {
 		if _, none := s.entry.ring(need{}, nil).Fastest(); none == nil && s.need.trains {
 			return wire.Refuse(wire.Unavailable, "no linked holder of stage %d can train: that needs this release of peernode, and --device cpu", gap.Stage)
 		} else if none == nil {
-			_, own := s.entry.shelf.Check(s.need.version)
+			_, own := s.entry.adapters.Check(s.need.version)
 			return cmp.Or(own, adapters.RefuseMissing(gap.Stage))
 		}
 	}

@@ -8,6 +8,6 @@ func (e *Entry) CheckVersion(id cid.Cid) error {
 	if _, err := e.ring(s.need, nil).Fastest(); err != nil {
 		return s.explain(err)
 	}
-	_, err := e.shelf.Check(id)
+	_, err := e.adapters.Check(id)
 	return err
 }

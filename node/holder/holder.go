@@ -49,7 +49,7 @@ type Holder struct {
 	mu       sync.Mutex
 	stage    *stage.Stage // nil until Serve
 	links    *links.Links
-	shelf    *adapters.Shelf
+	adapters *adapters.Loader
 	draining bool
 	uplinks  map[peer.ID]*uplink
 	sessions int
@@ -73,12 +73,12 @@ func Start(ctx context.Context, c Config) *Holder {
 }
 
 // Serve starts to take sessions.
-func (h *Holder) Serve(s *stage.Stage, l *links.Links, shelf *adapters.Shelf) {
+func (h *Holder) Serve(s *stage.Stage, l *links.Links, loader *adapters.Loader) {
 	h.mu.Lock()
-	h.stage, h.links, h.shelf = s, l, shelf
+	h.stage, h.links, h.adapters = s, l, loader
 	h.mu.Unlock()
 	h.advise()
-	for _, news := range []backoff.Nudge{l.Changed, shelf.Pieces.Changed} {
+	for _, news := range []backoff.Nudge{l.Changed, loader.Pieces.Changed} {
 		h.running.Go(func() {
 			for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Hour, news) {
 				h.changed.Send()
@@ -164,8 +164,8 @@ func (h *Holder) report() {
 	defer h.mu.Unlock()
 	var report control.Report
 	if h.stage != nil {
-		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Seats: h.links.View().Seats, Trains: h.shelf.Trains()}
-		for _, v := range h.shelf.Served() {
+		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Seats: h.links.View().Seats, Trains: h.adapters.Trains()}
+		for _, v := range h.adapters.Served() {
 			report.Versions = append(report.Versions, v.CID)
 		}
 	}

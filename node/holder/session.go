@@ -109,7 +109,7 @@ func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Pa
 	if err := h.mayOpen(entry); err != nil {
 		return nil, nil, err
 	}
-	adapter, err := h.shelf.Adapter(open.Version)
+	adapter, err := h.adapters.Adapter(open.Version)
 	if err != nil {
 		return nil, nil, err
 	}
