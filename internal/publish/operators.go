@@ -132,3 +132,8 @@ func (o Options) founderNames() ([]string, error) {
 	}
 	return names, nil
 }
+
+// IsOwn reports whether a founder is for the publisher to run.
+func IsOwn(founder custody.Member) bool {
+	return founder.Operator == OwnOperator || founder.Operator == founderName(founder.Stage)
+}

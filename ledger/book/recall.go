@@ -55,7 +55,11 @@ func (d Debt) merged(o Debt) Debt {
 }
 
 func (a Account) merged(o Account) Account {
-	a.Payer, a.Statement, a.Receipt = o.Payer, cmp.Or(a.Statement, o.Statement), higher(a.Receipt, o.Receipt)
+	a.Payer, a.Statement = o.Payer, cmp.Or(a.Statement, o.Statement)
+	// A payer can sign with a new key, for which it has no deposit.
+	if o.Receipt != nil && a.Statement != nil && o.Receipt.Payer == a.Statement.Address {
+		a.Receipt = higher(a.Receipt, o.Receipt)
+	}
 	a.Earned, a.Price = a.Earned.Max(o.Earned).Max(record.Total(a.Receipt)), max(a.Price, o.Price)
 	for _, spent := range o.Elsewhere {
 		a.Elsewhere = withSpending(a.Elsewhere, spent)
@@ -140,6 +144,9 @@ func (b *Book) RecallRecord(r *record.Record) error {
 			b.adopt(d, r.Receipt)
 		}
 	case payee && !payer:
+		if held := b.Account(r.Entry.Peer).Receipt; held != nil && held.Payout == self.Payout && r.Receipt.Payout != self.Payout {
+			return nil // It would send all the earnings to an earlier address.
+		}
 		return b.RecallAccount(self.Peer, Account{Payer: r.Entry.Peer, Statement: &r.Entry, Receipt: r.Receipt})
 	}
 	return nil

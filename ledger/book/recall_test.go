@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/ledger/record"
@@ -63,5 +64,25 @@ func TestSpendingPassesFromEntryToEntryAndCountsOnce(t *testing.T) {
 	d.expect(d.payee.RecallAccount(lost, Account{Payer: client, Earned: tokens(99)}), nil)
 	if !d.payee.Unsaved().Empty() {
 		t.Error("old news changed a row, so two entries would never stop telling each other")
+	}
+}
+
+func TestARecordReplacesNoReceiptWithOneThatPaysLess(t *testing.T) {
+	d := newDeal(t)
+	d.expect(d.earn(30), nil)
+	d.owe(30)
+	d.settle(30)
+	held := d.payee.Account(id(d.payer)).Receipt
+	gossip := func(payer *Book, payout common.Address) *record.Receipt {
+		receipt := *held
+		receipt.Payer, receipt.Payout, receipt.Amount = payer.config.Signer.Statement.Address, payout, held.Amount+1
+		d.expect(d.payee.RecallRecord(&record.Record{Entry: payer.config.Signer.Statement, Holder: &d.payee.config.Signer.Statement, Receipt: &receipt}), nil)
+		return d.payee.Account(id(d.payer)).Receipt
+	}
+	if gossip(open("payer", "a key with no deposit", common.Address{}, State{}), held.Payout) != held || gossip(d.payer, common.Address{1}) != held {
+		t.Error("the redeemable receipt is gone")
+	}
+	if gossip(d.payer, held.Payout).Amount != held.Amount+1 {
+		t.Error("a true later receipt was not taken")
 	}
 }

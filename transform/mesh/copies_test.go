@@ -92,3 +92,24 @@ func TestABackupThatIsCurrentOnOneSideLeavesThatSideToItsOriginal(t *testing.T) 
 		t.Errorf("links %+v", original.Links())
 	}
 }
+
+func TestNoNumberOfLiarsStopsAPeerThatIsLinkedOnBothSides(t *testing.T) {
+	s := newSwarm(t, mesh.Config{Stages: 2})
+	s.run(time.Second)
+	liars := []*node{s.join(1), s.join(1), s.join(1)}
+	s.run(time.Minute)
+	for _, liar := range liars {
+		if liar.setOffline(true); len(liar.disk) != 2 {
+			t.Fatalf("a joiner has %d links", len(liar.disk))
+		}
+		for id, r := range liar.disk {
+			r.End.Current.ID[0]++
+			r.End.Rotations += 1000
+			liar.disk[id] = r
+		}
+		liar.start()
+	}
+	if s.run(time.Minute); s.nodes[0].Displaced() != nil {
+		t.Error(s.nodes[0].Displaced())
+	}
+}

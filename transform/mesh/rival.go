@@ -79,8 +79,14 @@ func (m *Mesh) onRival(c *conn, rival *Claim) {
 }
 
 // outdated reports whether the neighbours' word is enough to stop this peer. It cannot be checked, so it takes two of them
-// and more stale links than live ones, or else every link of a side that no sponsor can replace.
+// and more stale links than live ones, or else every link of a side that no sponsor can replace. A live link on each side outweighs any word.
 func (m *Mesh) outdated() bool {
+	linked := func(side transform.Side) bool {
+		return slices.ContainsFunc(m.links, func(l *link) bool { return l.side == side && !l.erased && l.verdict == "" && l.conn != 0 })
+	}
+	if linked(transform.In) && linked(transform.Out) {
+		return false
+	}
 	var accusers []peer.ID
 	live := 0
 	for _, l := range m.links {

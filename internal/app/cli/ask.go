@@ -34,7 +34,7 @@ type asker struct {
 	maxTokens, routes      int
 	seed                   int64
 	sampling               sample.Params
-	piped                  *pipe // nil at a terminal
+	piped                  bool
 
 	// commands are what else may be typed, such as /ring, and after is called with each whole answer.
 	commands map[string]func()
@@ -78,8 +78,8 @@ func (a *asker) readPiped(ctx context.Context) error {
 	if console.IsTerminal(a.cmd.InOrStdin()) {
 		return nil
 	}
-	a.piped = openPipe(a.cmd.InOrStdin())
-	rest, err := a.piped.read(ctx, a.hasPrompt(), a.cmd.ErrOrStderr())
+	a.piped = true
+	rest, err := readPipe(ctx, a.cmd.InOrStdin(), a.cmd.ErrOrStderr())
 	if a.prompt != "" && rest != "" && !a.raw {
 		a.prompt += "\n\n"
 	}
@@ -90,11 +90,9 @@ func (a *asker) readPiped(ctx context.Context) error {
 func (a *asker) run(ctx context.Context, c *client.Client) error {
 	switch {
 	case a.prompt != "":
-		if _, err := a.ask(ctx, c, nil, a.prompt); err != nil || a.piped == nil {
-			return err
-		}
-		return a.piped.missed()
-	case a.piped == nil:
+		_, err := a.ask(ctx, c, nil, a.prompt)
+		return err
+	case !a.piped:
 		return a.converse(ctx, c)
 	}
 	_, err := c.Resolve(ctx, a.model)

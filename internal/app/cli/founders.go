@@ -35,7 +35,7 @@ func founderDirs(out string) (dirs []string) {
 	return dirs
 }
 
-// peerConfigs returns a configuration for each peer in config.Dir: its own, or each founder that has not left.
+// peerConfigs returns a configuration for each peer in config.Dir: its own, or each of the publisher's founders that has not left.
 func peerConfigs(config node.Config) ([]node.Config, error) {
 	dirs := founderDirs(config.Dir)
 	if len(dirs) == 0 {
@@ -58,6 +58,10 @@ func peerConfigs(config node.Config) ([]node.Config, error) {
 		if err != nil {
 			return nil, err
 		}
+		if !publish.IsOwn(self.Member) { // Running it would make that operator's copy stale.
+			config.Log.Warn("not running a folder that is for another operator; move it to them, and leave no copy", "folder", dir, "operator", self.Operator)
+			continue
+		}
 		c := config
 		c.Dir, c.Log = dir, config.Log.With("folder", filepath.Base(dir))
 		if !self.IsEntry() {
@@ -71,7 +75,7 @@ func peerConfigs(config node.Config) ([]node.Config, error) {
 	}
 	switch {
 	case len(configs) == 0:
-		return nil, fmt.Errorf("every founder in %s has left, so there is nothing to serve here", config.Dir)
+		return nil, fmt.Errorf("every founder in %s has left or is for another operator, who runs it with its own folder as --dir", config.Dir)
 	case config.Memory > 0 && config.Memory < least:
 		return nil, fmt.Errorf("the founders in %s need about %s of memory together, and --memory allows %s; raise it", config.Dir, printable.Size(least), printable.Size(config.Memory))
 	}

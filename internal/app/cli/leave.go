@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -22,6 +23,9 @@ func newLeaveCommand() *cobra.Command {
 			return err
 		}
 		console.Printf(cmd.OutOrStdout(), "%s has left, and its shard and ports are erased. Its ledger is kept.\n", dir)
+		if self, err := folder.Dir(dir).Membership(); err == nil && self.IsEntry() {
+			console.Printf(cmd.OutOrStdout(), "Invites that name this entry and are not yet used have ended with it; write new ones.\n")
+		}
 		return nil
 	}
 	return cmd

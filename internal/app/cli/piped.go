@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -15,90 +14,50 @@ import (
 
 const (
 	maxMessageBytes = 8 << 20
-	// pipeWait is how long --prompt waits for a pipe's first byte. A script may have left one open that nothing writes to.
-	pipeWait = 5 * time.Second
-
-	waitRemedy = "save it to a file first, or pipe in the whole message with no --prompt, which waits for it"
+	// A script may have left standard input open with nothing to write, and that looks just like a slow writer.
+	// So the wait is announced, and ends in an error: an answer without the text would be a wrong one.
+	pipeNotice = 5 * time.Second
+	pipeLimit  = 30 * time.Minute
 )
 
-// A pipe is a standard input that nobody types at. It is read in the background, since an interrupt cannot end a read.
-type pipe struct {
-	started, ended chan struct{} // by the first byte, and by the last
-	data           []byte
-	err            error
-	mayBeIdle      bool // It is not a file.
-	gaveUp         bool
-}
-
-func openPipe(in io.Reader) *pipe {
-	p := &pipe{started: make(chan struct{}), ended: make(chan struct{}), mayBeIdle: true}
+// readPipe returns all of a standard input that nobody types at, without the line ends at its end.
+func readPipe(ctx context.Context, in io.Reader, notices io.Writer) (string, error) {
 	if file, ok := in.(*os.File); ok {
-		info, err := file.Stat()
-		if err != nil || info.Mode()&os.ModeCharDevice != 0 { // nohup leaves a /dev/null that cannot be read.
-			in = strings.NewReader("")
-		} else {
-			p.mayBeIdle = !info.Mode().IsRegular()
+		if info, err := file.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 { // nohup leaves a /dev/null that cannot be read.
+			return "", nil
 		}
 	}
-	go func() {
-		defer close(p.ended)
-		buffered := bufio.NewReader(io.LimitReader(in, maxMessageBytes+1))
-		if _, err := buffered.Peek(1); err == nil {
-			close(p.started)
-			p.data, p.err = io.ReadAll(buffered)
-		} else if err != io.EOF {
-			p.err = err
-		}
+	var data []byte
+	ended := make(chan error, 1)
+	go func() { // An interrupt cannot end a read.
+		var err error
+		data, err = io.ReadAll(io.LimitReader(in, maxMessageBytes+1))
+		ended <- err
 	}()
-	return p
-}
-
-func (p *pipe) hasStarted() bool {
-	select {
-	case <-p.started:
-		return true
-	default:
-		return false
-	}
-}
-
-// read returns all the text, without the line ends at its end. If it is optional and none comes in time, it returns none.
-func (p *pipe) read(ctx context.Context, optional bool, notices io.Writer) (string, error) {
-	for slow := time.After(pipeWait); ; {
+	for notice, limit := time.After(pipeNotice), time.After(pipeLimit); ; {
 		select {
 		case <-ctx.Done():
 			return "", context.Cause(ctx)
-		case <-p.ended:
-			return p.text()
-		case <-slow:
+		case <-notice:
+			console.Printf(notices, "Waiting for the end of standard input, which is part of the message. If there is none, add < %s.\n", os.DevNull)
+		case <-limit:
+			return "", fmt.Errorf("standard input has not ended after %v; save it to a file first, or add < %s if there is none", pipeLimit, os.DevNull)
+		case err := <-ended:
+			if err != nil {
+				return "", fmt.Errorf("reading standard input: %w", err)
+			}
+			return asMessage(data)
 		}
-		if optional && p.mayBeIdle && !p.hasStarted() {
-			console.Printf(notices, "Standard input gave nothing in %v, so --prompt goes alone. To skip this wait, add < %s. For slow input, %s.\n", pipeWait, os.DevNull, waitRemedy)
-			p.gaveUp = true
-			return "", nil
-		}
-		console.Printf(notices, "Waiting for the end of standard input, which is all one message.\n")
 	}
 }
 
-func (p *pipe) text() (string, error) {
-	switch {
-	case p.err != nil:
-		return "", fmt.Errorf("reading standard input: %w", p.err)
-	case len(p.data) > maxMessageBytes:
+func asMessage(data []byte) (string, error) {
+	if len(data) > maxMessageBytes {
 		return "", fmt.Errorf("standard input is over the limit of %d MiB; send a part of it", maxMessageBytes>>20)
 	}
-	plain, err := text.Plain("standard input", p.data)
+	plain, err := text.Plain("standard input", data)
 	if strings.TrimSpace(plain) == "" {
 		return "", err
 	}
 	return strings.TrimRight(plain, "\n"), nil
-}
-
-// missed fails if text began after read had given up on it.
-func (p *pipe) missed() error {
-	if !p.gaveUp || !p.hasStarted() {
-		return nil
-	}
-	return fmt.Errorf("standard input began after more than %v, so the answer was made without it; %s", pipeWait, waitRemedy)
 }

@@ -39,33 +39,21 @@ func TestPipedTextIsOneMessageOrTheRestOfThePrompt(t *testing.T) {
 	}
 }
 
-func TestASlowPipeIsNeverCutOffInSilence(t *testing.T) {
-	for _, c := range []struct {
-		flags, want, notice string
-		first               time.Duration
-		missed              bool
-	}{
-		{flags: "--prompt So", first: pipeWait / 2, want: "So\n\nab", notice: "Waiting for the end"},
-		{first: time.Hour, want: "ab", notice: "Waiting for the end"},
-		{flags: "--prompt So", first: time.Hour, want: "So", notice: "--prompt goes alone", missed: true},
-	} {
+func TestASlowPipeIsNeverLeftOut(t *testing.T) {
+	for pause, want := range map[time.Duration]string{time.Minute: "So\n\nlate", 2 * pipeLimit: ""} {
 		synctest.Test(t, func(t *testing.T) {
 			read, write := io.Pipe()
 			go func() {
-				for i, pause := range []time.Duration{c.first, time.Hour} {
-					time.Sleep(pause)
-					_, _ = io.WriteString(write, "ab"[i:i+1])
-				}
+				time.Sleep(pause)
+				_, _ = io.WriteString(write, "late")
 				_ = write.Close()
 			}()
 			var notices strings.Builder
-			a := askerOf(t, read, &notices, strings.Fields(c.flags)...)
-			if err := a.readPiped(t.Context()); err != nil || a.prompt != c.want || !strings.Contains(notices.String(), c.notice) || a.piped.missed() != nil {
-				t.Errorf("%+v: got %q, %v, and the notice %q", c, a.prompt, err, notices.String())
+			a := askerOf(t, read, &notices, "--prompt", "So")
+			if err := a.readPiped(t.Context()); (err != nil) != (want == "") || err == nil && a.prompt != want || !strings.Contains(notices.String(), "Waiting for the end") {
+				t.Errorf("after %v: got %q, %v, and the notice %q", pause, a.prompt, err, notices.String())
 			}
-			if <-a.piped.ended; (a.piped.missed() != nil) != c.missed {
-				t.Errorf("%+v: in the end, %v", c, a.piped.missed())
-			}
+			time.Sleep(pause)
 		})
 	}
 }

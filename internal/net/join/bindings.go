@@ -42,7 +42,7 @@ func saveBinding(dir folder.Dir, b custody.Binding) error {
 // OpenBindings gives an entry its record of used invites, before anything else shows that it has run.
 // So an entry that has run and has none has lost it.
 func OpenBindings(dir folder.Dir) error {
-	if dir.Has(folder.Ledger) && !dir.Has(folder.Bindings) {
+	if dir.Has(folder.Ledger+"/db") && !dir.Has(folder.Bindings) {
 		if err := dir.SetAside(folder.Bindings); err != nil {
 			return err
 		}

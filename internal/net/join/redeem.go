@@ -107,7 +107,7 @@ func bindAt(ctx context.Context, h *p2p.Host, entry peer.ID, application custody
 }
 
 func unreachable(err error) error {
-	return fmt.Errorf("cannot reach the invite's entry (%w); check that it is running, or give its address with --peer. The invite is not used up", err)
+	return fmt.Errorf("cannot reach the invite's entry (%w); check that it is running, or give its address with --peer. The invite is not used up, but only that entry can take it, so ask for a new one if it has left for good", err)
 }
 
 // fetchManifest asks the entry, or any other known peer if the entry has moved.

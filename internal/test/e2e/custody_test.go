@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/member/custody"
@@ -26,5 +28,21 @@ func TestAnOldBackupOfTheBookStillKeepsAnOperatorToOneStage(t *testing.T) {
 	r.invite("--tune", "--operator", "tom")
 	if stage := inviteOf(t, r.invite("--operator", "tom")).Stage; stage != 1 {
 		t.Errorf("a tuner was given stage %d", stage)
+	}
+}
+
+func TestThePublisherDoesNotRunAFounderThatItHasNamed(t *testing.T) {
+	r := newRing(t)
+	r.run("publish", "model", "--out", "out", "--quant", "f32", "--operators", "publisher,bob")
+	r.run("ledger", "--dir", founders[0])
+	must(t, os.CopyFS(r.path("bob"), os.DirFS(r.path(founders[2]))))
+	all := r.start("serve", "--dir", "out", "--listen", loopback)
+	r.peers[founders[0]], r.peers[founders[1]] = all, all
+	r.waitWhy(founders[0], "no holder of stage 2")
+	r.serve("bob", "--peer", r.addr(founders[0]))
+	r.waitServing()
+	wantWords(t, all.stderr.String(), "for another operator")
+	if shown := r.run("status", "--dir", founders[0]); strings.Contains(shown, "used invites") {
+		t.Errorf("a new entry has lost something:\n%s", shown)
 	}
 }
