@@ -15,7 +15,7 @@ CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o 
 # run CPU PACKAGE [TEST-FLAGS]
 run() {
 	echo "$2 on $1"
-	(cd "internal/$2" && qemu-aarch64-static -cpu "$1" "$work/$2.test" -test.timeout=10m "${@:3}")
+	(cd internal/*/"$2" && qemu-aarch64-static -cpu "$1" "$work/$2.test" -test.timeout=10m "${@:3}")
 }
 
 # Whole models are slow when emulated, so the engine runs its shorter tests, on the assembly alone.
