@@ -214,8 +214,12 @@ func (s *Service) visit(ctx context.Context, b *backups, k *keeper) error {
 		return err
 	}
 	b.mu.Lock()
+	last := len(b.unread) == 1 && b.unread[k.stage]
 	delete(b.unread, k.stage)
 	b.mu.Unlock()
+	if last {
+		s.waiters.wakeAll()
+	}
 	pages, err := b.pages.Sealed()
 	self := s.config.Host.ID()
 	for _, page := range pages {

@@ -28,6 +28,7 @@ func (s *Service) handlePayment(ctx context.Context, from peer.ID, p payment) (b
 	if err != nil {
 		return book.Reply{}, wire.Refuse(wire.Invalid, "%v", err)
 	}
+	s.waiters.wake(from)
 	if err := s.save(); err != nil {
 		s.warn("saving", err)
 		return book.Reply{}, wire.Refuse(wire.Unavailable, "the payee could not save the receipt")

@@ -57,6 +57,7 @@ type Service struct {
 	store    *store.Store
 	watcher  *chain.Watcher // nil for a client, and with no chain
 	sessions *wire.Limiter
+	waiters  waiters
 
 	public    *publicRecord
 	snapshots *snapshots

@@ -6,7 +6,6 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/node/adapters"
-	"github.com/gimbal/gimbal/node/coach"
 	"github.com/gimbal/gimbal/node/draft"
 	"github.com/gimbal/gimbal/node/entry"
 	"github.com/gimbal/gimbal/node/links"
@@ -48,7 +47,7 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 	}
 	config := entry.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log,
-		Adapters: parts.adapters, NoSpeculation: n.config.NoSpeculation,
+		Adapters: parts.adapters, Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation,
 	}
 	if n.config.Draft != "" {
 		n.config.Log.Info("loading the draft model")
@@ -61,7 +60,6 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 	if err == nil {
 		n.opened.PushFunc(e.Close)
 		n.versions.CheckRoutesWith(e.CheckVersion)
-		n.opened.PushFunc(coach.Serve(n.ctx, coach.Config{Entry: e, Self: n.self, Host: n.host, Members: n.members, Pieces: n.pieces, Escrow: n.escrow, Log: n.config.Log}))
 	}
 	return e, err
 }

@@ -9,8 +9,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/node/control"
+	"github.com/gimbal/gimbal/node/entry/session"
+	"github.com/gimbal/gimbal/node/links"
 )
 
 // Even a holder whose advice still holds gets a fresh sample of sponsors this often.
@@ -27,26 +30,30 @@ type advised struct {
 // adviser tells each holder whether it is on a cycle and whom to ask for links. A holder hears nothing while what it
 // was last told still serves, so a join costs the same in a ring of any size.
 type adviser struct {
-	entry *Entry
-	told  map[*wire.Channel]advised
+	host     *p2p.Host
+	members  *roster.Roster
+	links    *links.Links
+	holders  *holders
+	topology *topology
+	router   *session.Router
+
+	told map[*wire.Channel]advised
 }
 
 func (a *adviser) run(ctx context.Context) {
-	a.entry.holders.follow(ctx, 20*time.Millisecond, 2*time.Second, a.advise)
+	a.holders.follow(ctx, 20*time.Millisecond, 2*time.Second, a.advise)
 }
 
 func (a *adviser) advise() {
-	e := a.entry
-	onCycle, _ := e.ring(need{}, nil).Cycles()
-	entries := otherEntries(e.members)
-	slices.Sort(entries)
+	onCycle, _ := a.router.Ring(session.Need{}, nil).Cycles()
+	entries := otherEntries(a.members)
 	entries = entries[:min(len(entries), p2p.MaxEntries)]
-	e.links.Advise(entries, onCycle[e.self.ID])
+	a.links.Advise(entries, onCycle[a.topology.self])
 
-	holders := e.holders.snapshot()
+	holders := a.holders.snapshot()
 	sponsors, isSponsor := map[int][]peer.ID{}, map[peer.ID]bool{}
 	for _, h := range holders {
-		if e.unusable(h) == "" && len(h.report.Links) > 0 {
+		if a.topology.unusable(h) == "" && len(h.report.Links) > 0 {
 			sponsors[h.Stage], isSponsor[h.ID] = append(sponsors[h.Stage], h.ID), true
 		}
 	}
@@ -55,7 +62,7 @@ func (a *adviser) advise() {
 		last := a.told[h.channel]
 		now := advised{onCycle: onCycle[h.ID], entries: entries, at: time.Now()}
 		if h.report.Ready {
-			now.unused = e.unusable(h)
+			now.unused = a.topology.unusable(h)
 		}
 		others := len(sponsors[h.Stage])
 		if isSponsor[h.ID] {
@@ -69,7 +76,7 @@ func (a *adviser) advise() {
 		}
 		now.sponsors = drawSponsors(sponsors[h.Stage], h.ID)
 		next[h.channel] = now
-		h.channel.Send(control.KindAdvice, control.Advice{OnCycle: now.onCycle, Unused: now.unused, Sponsors: e.contacts(now.sponsors), Entries: e.contacts(entries)})
+		h.channel.Send(control.KindAdvice, control.Advice{OnCycle: now.onCycle, Unused: now.unused, Sponsors: contactsOf(a.host, now.sponsors), Entries: contactsOf(a.host, entries)})
 	}
 	a.told = next
 }
@@ -80,10 +87,10 @@ func drawSponsors(ids []peer.ID, except peer.ID) []peer.ID {
 	return ids[:min(len(ids), control.MaxSponsors)]
 }
 
-func (e *Entry) contacts(ids []peer.ID) []p2p.Contact {
+func contactsOf(host *p2p.Host, ids []peer.ID) []p2p.Contact {
 	contacts := make([]p2p.Contact, len(ids))
 	for i, id := range ids {
-		contacts[i] = e.host.ContactOf(id)
+		contacts[i] = host.ContactOf(id)
 	}
 	return contacts
 }

@@ -2,20 +2,40 @@ package entry
 
 import (
 	"context"
+	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/control"
+	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/node/ratchet"
 )
 
 // Each step of a holder's token is a synced write.
 var stepRate = wire.Rate{PerSecond: 1, Burst: 5}
 
-func (e *Entry) admitHolder(channel *wire.Channel) (*holder, error) {
-	standing, err := e.members.Standing(channel.Peer())
+// arrivals admits holders, and serves their control channels.
+type arrivals struct {
+	self     folder.Membership
+	members  *roster.Roster
+	links    *links.Links
+	ledger   *ledger.Service
+	log      *slog.Logger
+	holders  *holders
+	ratchets *ratchet.Store
+	stepRate *wire.Limiter
+	// arrived is called for each holder that is admitted, which then needs a lease.
+	arrived func()
+}
+
+func (a *arrivals) admit(channel *wire.Channel) (*holder, error) {
+	standing, err := a.members.Standing(channel.Peer())
 	if err != nil {
 		return nil, err
 	}
@@ -23,83 +43,81 @@ func (e *Entry) admitHolder(channel *wire.Channel) (*holder, error) {
 	if err := channel.Expect(control.KindArrive, requestTimeout, &arrival); err != nil {
 		return nil, err
 	}
-	if e.links.View().Stale {
+	if a.links.View().Stale {
 		return nil, errStale
 	}
-	runKey, err := e.members.RunOf(arrival.Presence)
+	runKey, err := a.members.RunOf(arrival.Presence)
 	if err != nil {
 		return nil, err
 	}
 	if len(arrival.Seats) > control.MaxLinks {
 		return nil, wire.Refuse(wire.Invalid, "an arrival has at most %d links", control.MaxLinks)
 	}
-	if !e.tokens.Matches(standing.Member, arrival.Tokens) {
-		if !e.isVouchedFor(ratchet.Witness{ID: standing.ID, Run: runKey.String(), Stage: standing.Stage, Seats: arrival.Seats}) {
-			e.log.Info("a holder lacks its last token, and waits for its links to vouch for it", "peer", standing.ID)
+	if !a.ratchets.Matches(standing.Member, arrival.Tokens) {
+		if !a.isVouchedFor(ratchet.Witness{ID: standing.ID, Run: runKey.String(), Stage: standing.Stage, Seats: arrival.Seats}) {
+			a.log.Info("a holder lacks its last token, and waits for its links to vouch for it", "peer", standing.ID)
 			return nil, ratchet.ErrOutdated
 		}
-		e.log.Info("a holder's links vouch for it, so it gets a new token", "peer", standing.ID)
+		a.log.Info("a holder's links vouch for it, so it gets a new token", "peer", standing.ID)
 	}
 	h := &holder{Member: standing.Member, channel: channel, runKey: runKey}
-	return h, e.holders.add(h)
+	return h, a.holders.add(h)
 }
 
 // step leaves a holder its old token if the new one cannot be saved.
-func (e *Entry) step(h *holder, tokens ratchet.Tokens) error {
-	if e.stepRate.Take(h.ID, time.Now()) != nil {
+func (a *arrivals) step(h *holder, tokens ratchet.Tokens) error {
+	if a.stepRate.Take(h.ID, time.Now()) != nil {
 		return nil // The holder tries again at its next lease.
 	}
-	err := e.tokens.Step(h.Member, tokens)
+	err := a.ratchets.Step(h.Member, tokens)
 	if err == nil {
 		h.channel.Send(control.KindStep, tokens)
 	} else if wire.CodeOf(err) == "" {
-		e.log.Warn("cannot save a holder's token", "error", err)
+		a.log.Warn("cannot save a holder's token", "error", err)
 		return nil
 	}
 	return err
 }
 
-// serveHolder reads one holder's channel until it ends.
-func (e *Entry) serveHolder(channel *wire.Channel) {
-	h, err := e.admitHolder(channel)
+// serve reads one holder's channel until it ends.
+func (a *arrivals) serve(ctx context.Context, channel *wire.Channel, helpers *sync.WaitGroup) error {
+	defer context.AfterFunc(ctx, func() { channel.Close(nil) })()
+	h, err := a.admit(channel)
 	if err != nil {
-		channel.Close(err)
-		return
+		return err
 	}
-	defer context.AfterFunc(e.ctx, func() { channel.Close(nil) })()
-	e.log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
-	e.leases.wake.Send()
-	go e.payArrears(h)
+	a.log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
+	a.arrived()
+	helpers.Go(func() { a.payArrears(ctx, h) })
 	for err == nil {
 		var packet wire.Packet
 		if packet, err = channel.Receive(); err == nil && packet.Kind == control.KindStep {
-			err = wire.On(packet, func(tokens ratchet.Tokens) error { return e.step(h, tokens) })
+			err = wire.On(packet, func(tokens ratchet.Tokens) error { return a.step(h, tokens) })
 		} else if err == nil {
-			err = e.holders.hear(h, packet)
+			err = a.holders.hear(h, packet)
 		}
 	}
-	channel.Close(err)
-	e.holders.remove(h, err)
-	if e.ctx.Err() == nil {
-		e.log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
+	channel.Close(err) // before the change is announced, so that no new route includes it
+	a.holders.remove(h, err)
+	if ctx.Err() == nil {
+		a.log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
 	}
+	return err
 }
 
 // payArrears pays what a crash left owing, without which the holder refuses sessions. The ledger's own retries can be
 // seconds away, and a payment can go astray to a stale copy that has the same key.
-func (e *Entry) payArrears(h *holder) {
+func (a *arrivals) payArrears(ctx context.Context, h *holder) {
 	const attempts = 8
 	pause := backoff.Backoff{Min: 25 * time.Millisecond, Max: time.Second}
 	for range attempts {
-		err := e.ledger.Greet(e.ctx, h.ID)
+		err := a.ledger.Greet(ctx, h.ID)
 		if err == nil {
 			return
 		}
-		e.log.Debug("cannot pay a holder yet", "peer", p2p.Short(h.ID), "error", err)
-		if h.channel.Err() != nil || !backoff.Sleep(e.ctx, pause.Next(), nil) {
+		a.log.Debug("cannot pay a holder yet", "peer", p2p.Short(h.ID), "error", err)
+		if h.channel.Err() != nil || !backoff.Sleep(ctx, pause.Next(), nil) {
 			return
 		}
 	}
 }
-
-var errStale = wire.Refuse(wire.Unavailable, "this entry runs from a stale copy of its folder")

@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/ipfs/go-cid"
-
 	"github.com/gimbal/gimbal/node/control"
+	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
@@ -19,8 +19,7 @@ import (
 
 const (
 	// A few at once, each with a deadline, so that no holder can keep the others' links waiting.
-	maxCanaries   = 4
-	canaryTimeout = time.Minute
+	maxCanaries = 4
 	// A link that is still unverified is tried again after this long, and then twice as long each time.
 	canaryRetry    = time.Second
 	maxCanaryRetry = 2 * time.Minute
@@ -34,22 +33,27 @@ type canaryTrial struct {
 
 // canaries sends the manifest's canary through each new link. Sessions use only links that have passed.
 type canaries struct {
-	entry *Entry
+	router  *session.Router
+	prober  *prober
+	holders *holders
+	links   *links.Links
+	disk    *disk
+	log     *slog.Logger
 
 	mu      sync.Mutex
 	trials  map[transform.LinkID]canaryTrial
 	running int
-	trouble error // the latest, unless a canary has passed since
+	lastErr error // the latest, unless a canary has passed since
 }
 
 func (c *canaries) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	c.entry.holders.follow(ctx, 5*time.Millisecond, canaryRetry, func() {
-		if c.entry.disk.check() != nil {
+	c.holders.follow(ctx, 5*time.Millisecond, canaryRetry, func() {
+		if c.disk.check() != nil {
 			return
 		}
-		for _, route := range c.due(c.entry.ring(need{}, nil)) {
+		for _, route := range c.due(c.router.Ring(session.Need{}, nil)) {
 			running.Go(func() { c.try(ctx, route) })
 		}
 	})
@@ -89,21 +93,21 @@ func (c *canaries) due(ring *routing.Ring) (routes []canaryRoute) {
 	return routes
 }
 
-// try condemns links only when the canary has come back wrong twice. The strike sends the second one in other company.
+// try condemns links only when the canary has come back wrong twice. The first time makes the holders suspects,
+// so the second try goes through others where it can.
 func (c *canaries) try(ctx context.Context, route canaryRoute) {
-	e := c.entry
-	passed, err := e.runCanary(ctx, route.Route)
-	if hop, ok := errors.AsType[*hopError](err); ok {
-		e.suspicion.strike(hop.suspects, time.Now())
+	passed, err := c.prober.runCanary(ctx, route.Route)
+	if fault, ok := errors.AsType[*session.Fault](err); ok {
+		c.router.Suspect(fault.Suspects...)
 	}
 	wrong := err == nil && !passed
 	if wrong {
 		err = errors.New("it came back wrong")
-		e.suspicion.strike(route.Holders(), time.Now())
+		c.router.Suspect(route.Holders()...)
 	}
 	var judged []transform.LinkID
 	c.mu.Lock()
-	c.running, c.trouble = c.running-1, err
+	c.running, c.lastErr = c.running-1, err
 	for _, link := range route.links {
 		t := c.trials[link]
 		t.running, t.ended, t.next = false, time.Now(), time.Now().Add(min(canaryRetry<<min(t.tries, 10), maxCanaryRetry))
@@ -116,10 +120,10 @@ func (c *canaries) try(ctx context.Context, route canaryRoute) {
 	}
 	c.mu.Unlock()
 	if err != nil && ctx.Err() == nil {
-		e.log.Info("a canary failed, so its links are not used yet", "cause", err)
+		c.log.Info("a canary failed, so its links are not used yet", "cause", err)
 	}
-	e.sendVerdict(route.Route, judged, passed)
-	e.holders.touch()
+	c.sendVerdict(route.Route, judged, passed)
+	c.holders.touch()
 }
 
 // hurry is for a session that has no route. What failed a canary may be over, as when a holder has since been paid,
@@ -138,44 +142,22 @@ func (c *canaries) hurry() bool {
 func (c *canaries) annotate(err error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if gap, ok := errors.AsType[*routing.Gap](err); ok && gap.Unlinked && c.trouble != nil {
-		return fmt.Errorf("%w (the last canary failed: %s)", err, c.trouble.Error())
+	if gap, ok := errors.AsType[*routing.Gap](err); ok && gap.Unlinked && c.lastErr != nil {
+		return fmt.Errorf("%w (the last canary failed: %s)", err, c.lastErr.Error())
 	}
 	return err
 }
 
-func (e *Entry) runCanary(ctx context.Context, route routing.Route) (passed bool, err error) {
-	m := e.self.Manifest
-	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &hopError{suspects: route.Holders(), cause: errors.New("nothing came back in time")})
-	defer cancel()
-	l, err := e.openLap(ctx, route, cid.Undef, e.audits.disguise(len(m.Canary.Prompt)), nil)
-	if err != nil {
-		return false, err
-	}
-	defer l.close(false)
-	state, err := l.await(m.Canary.Prompt, len(m.Canary.Prompt)-1)
-	if errors.Is(err, links.ErrNotFinite) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	logits, err := e.stage.NewHead().Logits(state)
-	if err != nil {
-		return false, err
-	}
-	return m.Canary.Matches(logits), nil
-}
-
 // sendVerdict tells both ends of each link.
-func (e *Entry) sendVerdict(route routing.Route, judged []transform.LinkID, passed bool) {
+func (c *canaries) sendVerdict(route routing.Route, judged []transform.LinkID, passed bool) {
 	for i, hop := range route {
 		ends := slices.DeleteFunc([]transform.LinkID{route[(i+len(route)-1)%len(route)].Link, hop.Link}, func(link transform.LinkID) bool {
 			return !slices.Contains(judged, link)
 		})
-		switch h := e.holders.get(hop.Peer); {
+		switch h := c.holders.get(hop.Peer); {
 		case len(ends) == 0:
 		case i == 0:
-			e.links.Judge(ends, passed)
+			c.links.Judge(ends, passed)
 		case h != nil:
 			h.channel.Send(control.KindVerdict, control.Verdict{Links: ends, Passed: passed})
 		}

@@ -11,7 +11,9 @@ import (
 
 // A decoder turns the states that come back into tokens, and sends those round again with guesses at the next ones.
 type decoder struct {
-	panel   *panel
+	carrier carrier
+	stage   *stage.Stage
+	gate    *gate
 	picker  *picker
 	head    *stage.Head
 	guesser *speculate.Guesser
@@ -20,20 +22,23 @@ type decoder struct {
 	end, width, vocab int
 }
 
-func (e *Entry) newDecoder(request query.Request, panel *panel, picker *picker, earlier *prefix) *decoder {
-	c := e.self.Manifest.Config
-	d := &decoder{panel: panel, picker: picker, head: e.stage.NewHead(), end: len(request.Prompt) + request.Room(c), width: c.Width, vocab: c.Vocab}
+func (a *answers) newDecoder(request query.Request, carrier carrier, picker *picker, earlier *prefix) *decoder {
+	c := a.manifest.Config
+	d := &decoder{
+		carrier: carrier, stage: a.stage, gate: a.admission.gate, picker: picker, head: a.stage.NewHead(),
+		end: len(request.Prompt) + request.Room(c), width: c.Width, vocab: c.Vocab,
+	}
 	frameTokens := stage.DecodeTokens
-	if e.noSpeculation || request.NoSpeculation || request.Copies() > 1 {
+	if a.noSpeculation || request.NoSpeculation || request.Copies() > 1 {
 		frameTokens = 1
 	}
 	var model speculate.Model
-	if e.draft != nil && frameTokens > 1 {
+	if a.draft != nil && frameTokens > 1 {
 		var before *draft.Session
 		if earlier != nil {
 			before = earlier.draft
 		}
-		if d.draft = e.draft.Begin(d.end, request.Sampling, before); d.draft != nil {
+		if d.draft = a.draft.Begin(d.end, request.Sampling, before); d.draft != nil {
 			model = d.draft
 		}
 	}
@@ -42,19 +47,19 @@ func (e *Entry) newDecoder(request query.Request, panel *panel, picker *picker, 
 }
 
 func (d *decoder) run(ctx context.Context, emit func(query.Token) error) error {
-	if err := d.panel.send(ctx, 0, d.guesser.Known()); err != nil {
+	if err := d.carrier.send(ctx, 0, d.guesser.Known()); err != nil {
 		return err
 	}
-	isDue := d.panel.isDue
+	isDue := d.carrier.isDue
 	for {
-		position, tokens := d.guesser.Next(d.panel.costs(), isDue)
+		position, tokens := d.guesser.Next(d.costs(), isDue)
 		if len(tokens) > 0 {
-			if err := d.panel.send(ctx, position, tokens); err != nil {
+			if err := d.carrier.send(ctx, position, tokens); err != nil {
 				return err
 			}
 			continue
 		}
-		states, err := d.panel.receive(ctx)
+		states, err := d.carrier.receive(ctx)
 		if err != nil {
 			return err
 		}
@@ -64,7 +69,16 @@ func (d *decoder) run(ctx context.Context, emit func(query.Token) error) error {
 	}
 }
 
-// draw picks a token from each state, as far as the states are those of the tokens that it picks.
+// costs adds the entry's own stage and sessions to the holders'.
+func (d *decoder) costs() speculate.Costs {
+	costs := d.carrier.costs()
+	own, _ := d.stage.TokenTime()
+	costs.Compute += own
+	costs.Sessions += d.gate.running()
+	return costs
+}
+
+// draw picks a token from each state, and stops at the first that differs from the guess sent after it.
 func (d *decoder) draw(states []float32, emit func(query.Token) error) (done bool, err error) {
 	for len(states) > 0 {
 		n := min(len(states), stage.HeadRows*d.width)

@@ -1,7 +1,6 @@
 package entry
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -10,7 +9,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/node/adapters"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -19,37 +20,41 @@ const departureHold = 30 * time.Second
 
 // departures lets holders leave one at a time, so that two cannot each count on the other to stay.
 type departures struct {
+	members  *roster.Roster
+	adapters *adapters.Loader
+	topology *topology
+	failover *failover
+
 	mu      sync.Mutex
 	allowed map[peer.ID]time.Time
 	own     bool // this entry is asking to leave, or has been allowed to
 }
 
-// SetLeaving stops the entry from letting others leave while it may leave itself.
-func (e *Entry) SetLeaving(leaving bool) {
-	e.departures.mu.Lock()
-	defer e.departures.mu.Unlock()
-	e.departures.own = leaving
+func (d *departures) setOwn(leaving bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.own = leaving
 }
 
-func (e *Entry) answerDeparture(_ context.Context, from peer.ID, _ struct{}) (none struct{}, _ error) {
-	d := &e.departures
+// allow answers a peer that asks whether it may leave.
+func (d *departures) allow(from peer.ID) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.own {
-		return none, wire.Refuse(wire.Unavailable, "an entry is leaving just now; try again when it has gone")
+		return wire.Refuse(wire.Unavailable, "an entry is leaving just now; try again when it has gone")
 	}
 	maps.DeleteFunc(d.allowed, func(_ peer.ID, at time.Time) bool { return time.Since(at) > departureHold })
-	leaver, _ := e.members.Member(from)
-	err := e.checkWithout(leaver.Stage, func(id peer.ID) bool { return id != from && d.allowed[id].IsZero() })
+	leaver, _ := d.members.Member(from)
+	err := d.checkWithout(leaver.Stage, func(id peer.ID) bool { return id != from && d.allowed[id].IsZero() })
 	if err == nil {
 		d.allowed[from] = time.Now()
 	}
-	return none, err
+	return err
 }
 
 // checkWithout says what would be lost if only some holders stayed, and one of a stage went.
-func (e *Entry) checkWithout(stage int, stays func(peer.ID) bool) error {
-	_, err := e.RouteAmong(stays)
+func (d *departures) checkWithout(stage int, stays func(peer.ID) bool) error {
+	_, err := d.failover.routeAmong(stays)
 	gap, _ := errors.AsType[*routing.Gap](err)
 	switch {
 	case gap != nil && gap.Stage == stage && !gap.Unlinked:
@@ -59,10 +64,10 @@ func (e *Entry) checkWithout(stage int, stays func(peer.ID) bool) error {
 	case err != nil:
 		return wire.Refuse(wire.Unavailable, "the other holders of stage %d cannot be checked while the ring is broken: %v", stage, err)
 	}
-	holders, own := e.holders.snapshot(), e.adapters.Served()
-	for _, version := range e.adapters.Pieces.Versions.Served() {
+	holders, own := d.topology.holders.snapshot(), d.adapters.Served()
+	for _, version := range d.adapters.Pieces.Versions.Served() {
 		kept := slices.ContainsFunc(holders, func(h holder) bool {
-			return h.Stage == stage && stays(h.ID) && e.unusable(h) == "" && slices.Contains(h.report.Versions, version.CID)
+			return h.Stage == stage && stays(h.ID) && d.topology.unusable(h) == "" && slices.Contains(h.report.Versions, version.CID)
 		})
 		for _, v := range own {
 			kept = kept || stage == 0 && v.CID == version.CID

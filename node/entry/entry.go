@@ -1,29 +1,33 @@
-// Package entry is the part of a peer that holds stage 0: it leases stages to holders, chooses routes, and answers clients.
+// Package entry is the part of a peer that holds stage 0: it leases stages to holders, answers clients, and trains for tuners.
+// The rules of routing and failover are in package session, and this package does their I/O.
 package entry
 
 import (
 	"context"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
-	"github.com/gimbal/gimbal/internal/compute/grammar"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
-	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/train/escrow"
+	"github.com/gimbal/gimbal/internal/train/pieces"
+	"github.com/gimbal/gimbal/internal/train/protocol"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/adapters"
+	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/draft"
+	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/node/ratchet"
 	"github.com/gimbal/gimbal/transform"
@@ -39,104 +43,95 @@ type Config struct {
 	Stage    *stage.Stage
 	Links    *links.Links
 	Adapters *adapters.Loader
+	Pieces   *pieces.Store
+	Escrow   *escrow.Store
 	Log      *slog.Logger
 
 	Draft         *draft.Model
 	NoSpeculation bool
 }
 
-// An Entry is safe for concurrent use.
+// An Entry wires its parts together. It is safe for concurrent use.
 type Entry struct {
-	self          folder.Membership
-	host          *p2p.Host
-	members       *roster.Roster
-	ledger        *ledger.Service
-	stage         *stage.Stage
-	links         *links.Links
-	adapters      *adapters.Loader
-	log           *slog.Logger
-	draft         *draft.Model // or nil
-	noSpeculation bool
-
-	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
-	started time.Time
-
-	holders    *holders
-	tokens     *ratchet.Store
-	stepRate   *wire.Limiter
-	suspicion  suspicion
-	canaries   *canaries
-	leases     *leases
+	tasks      *tasks
 	gate       *gate
-	prefixes   prefixes
+	disk       *disk
+	topology   *topology
+	failover   *failover
 	audits     *audits
-	isolation  *isolation
-	departures departures
-	disk       disk
-	failovers  atomic.Int64
-
-	// Both are read when first needed: by an audit, or by a grammar.
-	codec func() (*text.Codec, error)
-	words func() *grammar.Vocabulary
+	departures *departures
+	prefixes   *prefixes
 }
 
-// Start begins to serve holders and clients. ctx gives only its values.
-func Start(ctx context.Context, c Config) (_ *Entry, err error) {
-	e := &Entry{
-		self: c.Self, host: c.Host, members: c.Members, ledger: c.Ledger, stage: c.Stage, links: c.Links, adapters: c.Adapters, log: c.Log,
-		draft: c.Draft, noSpeculation: c.NoSpeculation,
-		started: time.Now(), holders: newHolders(), gate: newGate(maxActive, maxQueued, maxPerClient),
-	}
-	e.departures.allowed = map[peer.ID]time.Time{}
-	e.disk.dir = c.Dir
-	e.prefixes.forget = e.forgetPrefix
-	e.codec = sync.OnceValues(c.Dir.Codec)
-	e.words = sync.OnceValue(func() *grammar.Vocabulary {
-		codec, _ := e.codec() // The caller has checked.
-		return grammar.NewVocabulary(codec, c.Self.Manifest.Config.Vocab)
-	})
-	e.tokens, e.stepRate = ratchet.New(c.Dir), wire.NewLimiter(stepRate)
-	if e.isolation, err = openIsolation(c, e.holders.touch); err != nil {
+// Start begins to serve holders, clients and tuners. ctx gives only its values.
+func Start(ctx context.Context, c Config) (*Entry, error) {
+	m, holders := c.Self.Manifest, newHolders()
+	isolation, err := openIsolation(c, holders.touch)
+	if err != nil {
 		return nil, err
 	}
-	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
-	e.canaries = &canaries{entry: e, trials: map[transform.LinkID]canaryTrial{}}
-	e.leases, e.audits = newLeases(c, e.holders), newAudits(e)
-	e.running.Go(func() { e.disk.watch(e.ctx, e.ledger) })
-	e.running.Go(func() { e.leases.run(e.ctx) })
-	e.running.Go(func() { e.audits.run(e.ctx) })
-	e.running.Go(func() { (&adviser{entry: e}).run(e.ctx) })
-	e.running.Go(func() { e.canaries.run(e.ctx) })
-	e.running.Go(func() {
-		for backoff.Sleep(e.ctx, time.Hour, c.Links.Changed) {
-			e.holders.touch()
-		}
-	})
-	control.Line().Serve(c.Host, c.Members.Guard("holders of the other stages", func(m custody.Member) bool { return m.Stage > 0 }), e.serveHolder)
-	control.Departure().Serve(c.Host, c.Members.Guard("holders", func(m custody.Member) bool { return !m.IsClient() }), e.answerDeparture)
-	query.Line(c.Self.Manifest.Config).Serve(c.Host, c.Members.Guard("clients", custody.Member.IsClient), e.serveClient)
-	return e, nil
+	codec := sync.OnceValues(c.Dir.Codec) // It is read when first needed: by an audit, or by a grammar.
+	tasks, gate, disk := newTasks(ctx), newGate(maxActive, maxQueued, maxPerClient), &disk{dir: c.Dir}
+
+	// Routes: what the ring is, how one is opened, and what checks them.
+	topology := &topology{self: c.Self.ID, members: c.Members, stage: c.Stage, links: c.Links, holders: holders, isolation: isolation}
+	router := &session.Router{Topology: topology, Stages: len(m.Stages), Now: time.Now}
+	opener := &opener{self: c.Self.ID, manifest: m, holders: holders, ledger: c.Ledger, stage: c.Stage, links: c.Links, adapters: c.Adapters}
+	prober := &prober{opener: opener, router: router, stage: c.Stage, canary: m.Canary}
+	canaries := &canaries{router: router, prober: prober, holders: holders, links: c.Links, disk: disk, log: c.Log, trials: map[transform.LinkID]canaryTrial{}}
+	failover := &failover{router: router, canaries: canaries, disk: disk, adapters: c.Adapters, log: c.Log}
+	sessions := &session.Config{Router: router, Host: failover, Limits: limits, Started: time.Now(), Random: rand.Float64}
+	audits := &audits{
+		router: router, prober: prober, isolation: isolation, disk: disk, log: c.Log, wake: backoff.NewNudge(),
+		auditor: audit.New(audit.ToleranceFor(m.Quant)), prompts: auditPrompts{codec: codec, config: m.Config},
+	}
+
+	// Holders.
+	leases := newLeases(c, holders)
+	arrivals := &arrivals{
+		self: c.Self, members: c.Members, links: c.Links, ledger: c.Ledger, log: c.Log, holders: holders, arrived: leases.wake.Send,
+		ratchets: ratchet.New(c.Dir), stepRate: wire.NewLimiter(stepRate),
+	}
+	adviser := &adviser{host: c.Host, members: c.Members, links: c.Links, holders: holders, topology: topology, router: router}
+	departures := &departures{members: c.Members, adapters: c.Adapters, topology: topology, failover: failover, allowed: map[peer.ID]time.Time{}}
+
+	// Clients and tuners.
+	admission := &admission{links: c.Links, ledger: c.Ledger, disk: disk, gate: gate}
+	prefixes := &prefixes{forget: opener.forget}
+	answers := &answers{
+		manifest: m, stage: c.Stage, draft: c.Draft, noSpeculation: c.NoSpeculation, grammars: newGrammars(codec, m.Config.Vocab, c.Log),
+		admission: admission, sessions: sessions, opener: opener, failover: failover, prefixes: prefixes, audits: audits,
+	}
+	trainer := &trainer{
+		manifest: m, host: c.Host, members: c.Members, pieces: c.Pieces, escrow: c.Escrow, log: c.Log,
+		admission: admission, sessions: sessions, opener: opener, failover: failover, topology: topology, audits: audits,
+	}
+
+	tasks.start(func(ctx context.Context) { disk.watch(ctx, c.Ledger) })
+	tasks.start(leases.run)
+	tasks.start(audits.run)
+	tasks.start(adviser.run)
+	tasks.start(canaries.run)
+	tasks.start(topology.followLinks)
+	clients := c.Members.Guard("clients", custody.Member.IsClient)
+	control.Line().Serve(c.Host, c.Members.Guard("holders of the other stages", func(m custody.Member) bool { return m.Stage > 0 }), tasks.handler(arrivals.serve))
+	control.Departure().Serve(c.Host, c.Members.Guard("holders", func(m custody.Member) bool { return !m.IsClient() }),
+		func(_ context.Context, from peer.ID, _ struct{}) (struct{}, error) {
+			return struct{}{}, tasks.do(func(context.Context) error { return departures.allow(from) })
+		})
+	query.Line(m.Config).Serve(c.Host, clients, tasks.handler(answers.serve))
+	protocol.Line().Serve(c.Host, clients, tasks.handler(trainer.serve))
+	return &Entry{tasks: tasks, gate: gate, disk: disk, topology: topology, failover: failover, audits: audits, departures: departures, prefixes: prefixes}, nil
 }
+
+// SetLeaving stops the entry from letting others leave while it may leave itself.
+func (e *Entry) SetLeaving(leaving bool) { e.departures.setOwn(leaving) }
 
 // Drain takes no new sessions, and waits until those in progress or ctx end.
 func (e *Entry) Drain(ctx context.Context) { e.gate.drain(ctx) }
 
-// Close drops every session and holder.
+// Close drops every session and holder, and waits for all of the entry's goroutines and stream handlers.
 func (e *Entry) Close() {
-	e.stop()
-	e.gate.drain(context.Background())
-	e.running.Wait()
-}
-
-// Sessions counts the answers in progress.
-func (e *Entry) Sessions() int { return e.gate.busy() }
-
-// Failovers counts the routes that have failed under a session.
-func (e *Entry) Failovers() int64 { return e.failovers.Load() }
-
-// otherEntries returns those that are connected.
-func otherEntries(members *roster.Roster) []peer.ID {
-	return members.Connected(custody.Member.IsEntry)
+	e.tasks.close()
+	e.prefixes.close()
 }

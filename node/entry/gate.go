@@ -7,7 +7,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
 
@@ -28,10 +27,14 @@ type gate struct {
 	present  int
 	byClient map[peer.ID]int
 	draining chan struct{}
+	drained  chan struct{} // closes once it is draining and nobody is present
 }
 
 func newGate(active, queued, perClient int) *gate {
-	return &gate{active: make(chan struct{}, active), limit: active + queued, perClient: perClient, byClient: map[peer.ID]int{}, draining: make(chan struct{})}
+	return &gate{
+		active: make(chan struct{}, active), limit: active + queued, perClient: perClient,
+		byClient: map[peer.ID]int{}, draining: make(chan struct{}), drained: make(chan struct{}),
+	}
 }
 
 func (g *gate) enter(ctx context.Context, client peer.ID) (leave func(), err error) {
@@ -78,6 +81,9 @@ func (g *gate) depart(client peer.ID) {
 	if g.byClient[client]--; g.byClient[client] == 0 {
 		delete(g.byClient, client)
 	}
+	if g.present == 0 && g.isDraining() {
+		close(g.drained)
+	}
 }
 
 func (g *gate) isDraining() bool {
@@ -97,13 +103,18 @@ func (g *gate) busy() int {
 	return g.present
 }
 
+// drain turns away new and queued sessions, and waits until the others or ctx end.
 func (g *gate) drain(ctx context.Context) {
 	g.mu.Lock()
 	if !g.isDraining() {
 		close(g.draining)
+		if g.present == 0 {
+			close(g.drained)
+		}
 	}
 	g.mu.Unlock()
-	for g.busy() > 0 && backoff.Sleep(ctx, 20*time.Millisecond, nil) {
-		continue
+	select {
+	case <-g.drained:
+	case <-ctx.Done():
 	}
 }

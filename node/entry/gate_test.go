@@ -54,3 +54,21 @@ func TestTheGateQueuesInOrderAndThenRefusesWithAHint(t *testing.T) {
 		}
 	})
 }
+
+func TestADrainEndsTheMomentThatTheLastSessionDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const left = 1234 * time.Microsecond
+		g, began := newGate(1, 1, 1), time.Now()
+		leave, err := g.enter(t.Context(), "a")
+		if err != nil {
+			t.Fatal(err)
+		}
+		time.AfterFunc(left, leave)
+		for range 2 {
+			if g.drain(t.Context()); time.Since(began) != left {
+				t.Errorf("it ended after %s", time.Since(began))
+			}
+		}
+		newGate(1, 1, 1).drain(t.Context()) // An empty one does not block.
+	})
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/control"
+	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
@@ -38,17 +39,17 @@ func (h *holder) isElsewhere() bool {
 	return err != nil || !remote.IsLoopback() && !remote.Equal(local)
 }
 
-// holders is the entry's table of them, and of the bookings that wait for their answers.
+// holders is the entry's table of them, and of the reservations that wait for their answers.
 type holders struct {
-	mu       sync.Mutex
-	byID     map[peer.ID]*holder
-	waiters  map[peer.ID]waiter
-	bookings map[links.Session]*booking
-	changed  chan struct{} // closed and replaced whenever routes may have changed
+	mu           sync.Mutex
+	byID         map[peer.ID]*holder
+	waiters      map[peer.ID]waiter
+	reservations map[links.Session]*reservation
+	changed      chan struct{} // closed and replaced whenever routes may have changed
 }
 
 func newHolders() *holders {
-	return &holders{byID: map[peer.ID]*holder{}, waiters: map[peer.ID]waiter{}, bookings: map[links.Session]*booking{}, changed: make(chan struct{})}
+	return &holders{byID: map[peer.ID]*holder{}, waiters: map[peer.ID]waiter{}, reservations: map[links.Session]*reservation{}, changed: make(chan struct{})}
 }
 
 // next returns a channel that closes at the next change.
@@ -128,9 +129,9 @@ func (t *holders) remove(h *holder, cause error) {
 		if t.byID[h.ID] == h {
 			delete(t.byID, h.ID)
 		}
-		for _, b := range t.bookings {
+		for _, b := range t.reservations {
 			if slices.Contains(b.holders, h) {
-				b.cancel(&hopError{stage: h.Stage, suspects: []peer.ID{h.ID}, cause: cause})
+				b.cancel(&session.Fault{Stage: h.Stage, Suspects: []peer.ID{h.ID}, Cause: cause})
 			}
 		}
 	})
@@ -160,7 +161,7 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 		return wire.On(packet, func(outcome control.Outcome) error {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			if b := t.bookings[outcome.Session]; b != nil && slices.Contains(b.holders, h) {
+			if b := t.reservations[outcome.Session]; b != nil && slices.Contains(b.holders, h) {
 				b.hear(h, outcome, packet.Kind == control.KindLost)
 			}
 			return nil
@@ -169,7 +170,7 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 		return wire.On(packet, func(r control.Result) error {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			if b := t.bookings[r.Session]; b != nil && slices.Contains(b.holders, h) {
+			if b := t.reservations[r.Session]; b != nil && slices.Contains(b.holders, h) {
 				b.deliver(result{h, r})
 			}
 			return nil

@@ -3,9 +3,11 @@ package entry
 import (
 	"cmp"
 
+	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -20,12 +22,12 @@ type Overview struct {
 // Overview returns the ring as it is now. The caller must not change it.
 func (e *Entry) Overview() Overview {
 	o := Overview{Links: map[peer.ID][]routing.Link{}}
-	for _, h := range e.holders.snapshot() {
+	for _, h := range e.topology.holders.snapshot() {
 		o.Links[h.ID] = h.report.Links
 	}
-	e.holders.mu.Lock()
-	defer e.holders.mu.Unlock()
-	for _, b := range e.holders.bookings {
+	e.topology.holders.mu.Lock()
+	defer e.topology.holders.mu.Unlock()
+	for _, b := range e.topology.holders.reservations {
 		o.Routes = append(o.Routes, b.route)
 	}
 	return o
@@ -33,9 +35,17 @@ func (e *Entry) Overview() Overview {
 
 // RouteAmong returns the fastest route through the holders that allowed accepts, or an error that wraps a *routing.Gap.
 func (e *Entry) RouteAmong(allowed func(peer.ID) bool) (routing.Route, error) {
-	route, err := e.ring(need{}, func(h *routing.Holder) bool { return allowed(h.ID) }).Fastest()
-	return route, e.canaries.annotate(err)
+	return e.failover.routeAmong(allowed)
 }
+
+// CheckVersion says why a session on a tuned version would find no route now.
+func (e *Entry) CheckVersion(id cid.Cid) error { return e.failover.checkVersion(id) }
+
+// Sessions counts the answers and training runs that are in progress or queued.
+func (e *Entry) Sessions() int { return e.gate.busy() }
+
+// Failovers counts the routes that have failed under a session.
+func (e *Entry) Failovers() int64 { return e.failover.count.Load() }
 
 // AuditState sums up an entry's audits since it started.
 type AuditState struct {
@@ -49,7 +59,7 @@ type AuditState struct {
 func (e *Entry) Audits() AuditState {
 	a := e.audits
 	state := AuditState{Audits: int(a.done.Load()), Disagreements: int(a.disagreements.Load()), Tokens: a.spent.Load(), Traffic: a.traffic.Load()}
-	state.IsolatedHolders, state.IsolatedLinks = e.isolation.counts()
+	state.IsolatedHolders, state.IsolatedLinks = e.topology.isolation.counts()
 	return state
 }
 
@@ -65,16 +75,16 @@ type HolderState struct {
 
 // Ring returns the holders that report here, and why there is no route if there is none.
 func (e *Entry) Ring() ([]HolderState, error) {
-	ring := e.ring(need{}, nil)
+	ring := e.failover.router.Ring(session.Need{}, nil)
 	onCycle, _ := ring.Cycles()
 	var states []HolderState
-	for _, h := range e.holders.snapshot() {
-		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: e.unusable(h)}
+	for _, h := range e.topology.holders.snapshot() {
+		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: e.topology.unusable(h)}
 		if state.Unused == "" && !onCycle[h.ID] {
 			state.Unused = "its links make no cycle through this entry"
 		}
 		states = append(states, state)
 	}
 	_, err := ring.Fastest()
-	return states, cmp.Or(e.disk.check(), e.canaries.annotate(err))
+	return states, cmp.Or(e.disk.check(), e.failover.canaries.annotate(err))
 }

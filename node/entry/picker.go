@@ -1,13 +1,11 @@
 package entry
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/compute/grammar"
 	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/net/query"
-	"github.com/gimbal/gimbal/internal/net/wire"
 )
 
 // A picker chooses the tokens of one answer. It is asked once for each, in order, and every token that it gives is sent.
@@ -21,27 +19,16 @@ type picker struct {
 	raw     []float32        // the logits as they came, for odds
 }
 
-func (e *Entry) newPicker(request query.Request) (*picker, error) {
-	if err := request.Permitted(e.self.Manifest.Logprobs); err != nil {
-		return nil, err
-	}
+func newPicker(request query.Request, grammars *grammars) (_ *picker, err error) {
 	p := &picker{Shaping: request.Shaping, sampler: sample.New(request.Sampling), stops: request.Stops, text: slices.Clone(request.Prompt), counts: map[int32]int{}}
 	answered := request.Prompt[len(request.Prompt)-request.Answered:]
 	for _, id := range answered {
 		p.counts[id]++
 	}
-	if request.Grammar == nil {
-		return p, nil
+	if request.Grammar != nil {
+		p.matcher, err = grammars.newMatcher(request, answered)
 	}
-	_, err := e.codec()
-	if err != nil {
-		e.log.Warn("cannot enforce grammars", "error", err)
-		return nil, wire.Refuse(wire.Unavailable, "the entry cannot read its tokenizer")
-	}
-	if p.matcher, err = grammar.NewMatcher(request.Grammar, e.words(), request.Stops, answered); err != nil {
-		return nil, wire.Refuse(wire.Invalid, "%v", err)
-	}
-	return p, nil
+	return p, err
 }
 
 // pick may change logits. last says that the answer ends with this token.
@@ -69,12 +56,4 @@ func (p *picker) pick(logits []float32, position int) (token query.Token, last b
 		err = p.matcher.Advance(token.ID)
 	}
 	return token, last, refuseGrammar(err)
-}
-
-// refuseGrammar marks the errors that are the request's fault.
-func refuseGrammar(err error) error {
-	if errors.Is(err, sample.ErrNoToken) || errors.Is(err, grammar.ErrTooMuchWork) {
-		return wire.Refuse(wire.Invalid, "%v", err)
-	}
-	return err
 }

@@ -46,14 +46,14 @@ type prefixes struct {
 	all []*prefix // oldest first
 }
 
-// forgetPrefix frees what is left of a prefix on every stage.
-func (e *Entry) forgetPrefix(p *prefix) {
-	e.stage.Forget(p.session.CacheKey(e.self.ID))
+// forget frees what is left of a prefix on every stage.
+func (o *opener) forget(p *prefix) {
+	o.stage.Forget(p.session.CacheKey(o.self))
 	if p.draft != nil {
 		p.draft.Forget()
 	}
 	for _, id := range p.route[1:] {
-		if h := e.holders.get(id); h != nil {
+		if h := o.holders.get(id); h != nil {
 			h.channel.Send(control.KindClose, control.Close{Session: p.session})
 		}
 	}
@@ -75,6 +75,15 @@ func (c *prefixes) add(p *prefix) {
 			c.remove(at)
 		}
 	})
+}
+
+// close stops the expiry timers.
+func (c *prefixes) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.all) > 0 {
+		c.remove(0)
+	}
 }
 
 func (c *prefixes) count(o owner) (n int) {
@@ -112,16 +121,16 @@ func (c *prefixes) remove(at int) *prefix {
 func (c *prefixes) take(o owner, prompt []int32) *prefix {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	best, most, doomed := -1, minPrefix-1, c.count(o) == prefixesPerOwner
+	best, most, evictedNext := -1, minPrefix-1, c.count(o) == prefixesPerOwner
 	for at, p := range c.all {
 		if p.owner != o {
 			continue
 		}
 		// The last token is computed again, for its state.
-		if shared := xslices.CommonPrefix(p.tokens, prompt[:len(prompt)-1]); shared > most && (doomed || 2*shared >= len(p.tokens)) {
+		if shared := xslices.CommonPrefix(p.tokens, prompt[:len(prompt)-1]); shared > most && (evictedNext || 2*shared >= len(p.tokens)) {
 			best, most = at, shared
 		}
-		doomed = false
+		evictedNext = false
 	}
 	if best < 0 {
 		return nil

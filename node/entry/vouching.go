@@ -19,12 +19,12 @@ type waiter struct {
 }
 
 // isVouchedFor reports whether the links of this entry and its holders show that a run has its folder's newest copy.
-func (e *Entry) isVouchedFor(subject ratchet.Witness) bool {
-	witnesses := append(e.holders.wait(subject), ratchet.Witness{ID: e.self.ID, Seats: e.links.View().Seats, Trusted: true})
-	for _, h := range e.holders.snapshot() {
+func (a *arrivals) isVouchedFor(subject ratchet.Witness) bool {
+	witnesses := append(a.holders.wait(subject), ratchet.Witness{ID: a.self.ID, Seats: a.links.View().Seats, Trusted: true})
+	for _, h := range a.holders.snapshot() {
 		witnesses = append(witnesses, ratchet.Witness{ID: h.ID, Stage: h.Stage, Seats: h.report.Seats, Trusted: true})
 	}
-	return ratchet.Vouched(subject, witnesses, len(e.self.Manifest.Stages))
+	return ratchet.Vouched(subject, witnesses, len(a.self.Manifest.Stages))
 }
 
 // wait adds a waiter, and returns them all.

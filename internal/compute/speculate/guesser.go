@@ -21,11 +21,11 @@ type Model interface {
 }
 
 type guess struct {
-	// chance is that of being right if the guesses before it are.
+	// chance is the probability that it is right, given that the guesses before it are.
 	chance float64
-	// drafted is the kind of a model's guess. Otherwise it came from echo.
+	// drafted is the record of a draft model's guesses like this one. It is nil for a guess from an n-gram match.
 	drafted *odds
-	echo    echo
+	match   match
 	sent    bool
 }
 
@@ -39,11 +39,11 @@ type Guesser struct {
 	guesses            []guess
 	sent               int // of text
 
-	echoes   echoes
-	lastEcho echo // for the newest known token
-	model    Model
+	ngrams    ngrams
+	lastMatch match // for the newest known token
+	model     Model
 
-	echoOdds  [len(echoOdds)]odds
+	matchOdds [len(matchOdds)]odds
 	draftOdds [len(draftOdds)]odds
 	anyDraft  odds
 }
@@ -53,8 +53,8 @@ type Guesser struct {
 func New(prompt []int32, limit, frameTokens int, model Model) *Guesser {
 	return &Guesser{
 		limit: limit, frameTokens: frameTokens, text: append(make([]int32, 0, limit+1), prompt...), sent: len(prompt),
-		guesses: make([]guess, 0, maxAhead), echoes: echoes{earlier: make([]int32, 0, limit+1)}, model: model,
-		echoOdds: echoOdds, draftOdds: draftOdds, anyDraft: usualDraftOdds,
+		guesses: make([]guess, 0, maxAhead), ngrams: ngrams{earlier: make([]int32, 0, limit+1)}, model: model,
+		matchOdds: matchOdds, draftOdds: draftOdds, anyDraft: usualDraftOdds,
 	}
 }
 
@@ -65,10 +65,10 @@ func (g *Guesser) Known() []int32 { return g.text[:len(g.text)-len(g.guesses)] }
 // If it is not, whatever is on its way is wrong.
 func (g *Guesser) Confirm(token int32) (sent bool) {
 	known := g.Known()
-	// Echoes are scored even when they are not sent, which costs nothing and shows when they begin to pay.
-	g.echoes.index(known)
-	if g.lastEcho = g.echoes.find(known, g.lastEcho); g.lastEcho.length > 0 {
-		g.echoOdds[g.lastEcho.length].note(known[g.lastEcho.position] == token)
+	// Matches are scored even when they are not sent, which costs nothing and shows when they begin to pay.
+	g.ngrams.index(known)
+	if g.lastMatch = g.ngrams.find(known, g.lastMatch); g.lastMatch.length > 0 {
+		g.matchOdds[g.lastMatch.length].note(known[g.lastMatch.position] == token)
 	}
 	var first guess
 	right := len(g.guesses) > 0 && g.text[len(known)] == token
@@ -93,17 +93,17 @@ func (g *Guesser) Confirm(token int32) (sent bool) {
 }
 
 // Next returns the tokens to send now, if any, and the position of the first. They last until Confirm.
-// If an earlier frame is out, Next stops as soon as landed says that it is back.
-func (g *Guesser) Next(c Costs, landed func() bool) (position int, tokens []int32) {
+// If an earlier frame is out, Next stops as soon as arrived says that it is back.
+func (g *Guesser) Next(c Costs, arrived func() bool) (position int, tokens []int32) {
 	leading := g.sent < len(g.Known())
 	if g.frameTokens > 1 {
 		if !leading {
-			g.readAhead(c, landed)
+			g.readAhead(c, arrived)
 		}
-		g.extend(c, leading, landed)
+		g.extend(c, leading, arrived)
 	}
 	position, known := g.sent, len(g.Known())
-	if !leading && (position == len(g.text) || landed() || !c.follows(g.chance(position-known+1), 0)) {
+	if !leading && (position == len(g.text) || arrived() || !c.follows(g.chance(position-known+1), 0)) {
 		return position, nil
 	}
 	g.sent = min(len(g.text), position+g.frameTokens)
@@ -124,10 +124,10 @@ func (g *Guesser) chance(n int) float64 {
 }
 
 // readAhead has the model catch up while the ring is busy, if the rest of the answer can repay that.
-func (g *Guesser) readAhead(c Costs, landed func() bool) {
-	for g.model != nil && !landed() {
+func (g *Guesser) readAhead(c Costs, arrived func() bool) {
+	for g.model != nil && !arrived() {
 		step, unread := c.shared(g.model.TokenTime().Seconds()), g.model.Unread(g.text)
-		gain := float64(g.limit-len(g.text)) * (float64(g.anyDraft)*c.lap() - step - c.row())
+		gain := float64(g.limit-len(g.text)) * (float64(g.anyDraft)*c.roundTrip() - step - c.row())
 		if unread <= g.frameTokens || gain < float64(unread)*rowShare*step {
 			return
 		}
@@ -138,27 +138,27 @@ func (g *Guesser) readAhead(c Costs, landed func() bool) {
 }
 
 // extend adds guesses for as long as each raises the tokens expected for a second of work.
-func (g *Guesser) extend(c Costs, leading bool, landed func() bool) {
-	chance, expected, seconds := 1.0, 1.0, c.lap()
+func (g *Guesser) extend(c Costs, leading bool, arrived func() bool) {
+	chance, expected, seconds := 1.0, 1.0, c.roundTrip()
 	for _, guess := range g.guesses {
 		chance *= guess.chance
 		expected, seconds = expected+chance, seconds+c.row()
 	}
 	// Where frames can follow each other, one is not held back for long.
 	var drafting float64
-	patience := c.lap()
+	patience := c.roundTrip()
 	if c.Travel > c.Compute {
 		if patience = c.Compute.Seconds(); leading {
 			patience /= 2
 		}
 	}
-	g.echoes.index(g.Known())
-	for len(g.text) < g.limit && len(g.text)-g.sent < g.frameTokens && len(g.guesses) < maxAhead && (leading || !landed()) {
+	g.ngrams.index(g.Known())
+	for len(g.text) < g.limit && len(g.text)-g.sent < g.frameTokens && len(g.guesses) < maxAhead && (leading || !arrived()) {
 		pays := func(next guess, step float64) bool {
 			likely, opens := chance*next.chance, !leading && len(g.text) == g.sent
 			return likely*seconds > (c.row()+c.shared(step))*expected && (!opens || c.follows(likely, step))
 		}
-		next, step := g.nextEcho(), 0.0
+		next, step := g.nextMatch(), 0.0
 		if g.model != nil && float64(g.anyDraft) > next.chance && g.model.Unread(g.text) <= g.frameTokens {
 			if drafted, took := (guess{chance: float64(g.anyDraft), drafted: &g.anyDraft}), g.model.TokenTime().Seconds(); pays(drafted, took) {
 				next, step = drafted, took
@@ -172,17 +172,17 @@ func (g *Guesser) extend(c Costs, leading bool, landed func() bool) {
 	}
 }
 
-func (g *Guesser) nextEcho() guess {
-	last := g.lastEcho
+func (g *Guesser) nextMatch() guess {
+	last := g.lastMatch
 	if len(g.guesses) > 0 {
-		last = g.guesses[len(g.guesses)-1].echo
+		last = g.guesses[len(g.guesses)-1].match
 	}
-	found := g.echoes.find(g.text, last)
-	return guess{chance: float64(g.echoOdds[found.length]), echo: found}
+	found := g.ngrams.find(g.text, last)
+	return guess{chance: float64(g.matchOdds[found.length]), match: found}
 }
 
 func (g *Guesser) make(next guess) (ok bool) {
-	token := g.text[next.echo.position]
+	token := g.text[next.match.position]
 	if next.drafted != nil {
 		var probability float64
 		if token, probability, ok = g.model.Next(g.text); !ok {

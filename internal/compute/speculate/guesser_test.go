@@ -138,7 +138,7 @@ func TestGuessingBacksOffWhenItDoesNotPay(t *testing.T) {
 	busy := near
 	busy.Sessions = 16
 	for name, r := range map[string]trip{
-		"echoes that mislead":       {costs: near, truth: noise(random, 1200, 12)},
+		"matches that mislead":      {costs: near, truth: noise(random, 1200, 12)},
 		"a poor model":              {costs: near, truth: noise(random, 1200, 50_000), draftRight: 0.05},
 		"a good one in a busy ring": {costs: busy, truth: noise(random, 1200, 50_000), draftRight: 0.7},
 	} {

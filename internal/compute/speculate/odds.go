@@ -16,7 +16,7 @@ func (o *odds) note(right bool) {
 // First estimates, which each answer soon replaces with its own.
 var (
 	// by the length of the match
-	echoOdds = [longestMatch + 1]odds{2: 0.2, 3: 0.35, 4: 0.5, 5: 0.6, 6: 0.65, 7: 0.7, 8: 0.75, 9: 0.8, 10: 0.8, 11: 0.8, 12: 0.92}
+	matchOdds = [longestMatch + 1]odds{2: 0.2, 3: 0.35, 4: 0.5, 5: 0.6, 6: 0.65, 7: 0.7, 8: 0.75, 9: 0.8, 10: 0.8, 11: 0.8, 12: 0.92}
 	// by the draft model's own probability for its token, in fifths
 	draftOdds = [5]odds{0.3, 0.45, 0.65, 0.8, 0.95}
 )
@@ -38,7 +38,7 @@ const (
 	wasteShare = 0.5
 )
 
-func (c Costs) lap() float64 { return (c.Compute + c.Travel).Seconds() }
+func (c Costs) roundTrip() float64 { return (c.Compute + c.Travel).Seconds() }
 
 // shared is what some seconds of computing cost all the sessions together.
 func (c Costs) shared(seconds float64) float64 { return seconds * float64(max(c.Sessions, 1)) }

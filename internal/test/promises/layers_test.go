@@ -13,7 +13,7 @@ import (
 // The packages that hold a protocol's rules. transform has a stricter test of its own, which follows its imports.
 var rules = []string{
 	"transform", "routing", "transform/mesh", "node/audit", "internal/member/custody", "internal/base/signed",
-	"ledger/book", "ledger/record",
+	"ledger/book", "ledger/record", "node/entry/session",
 }
 
 var (
@@ -22,7 +22,7 @@ var (
 		`bytes|cmp|errors|fmt|io|maps|regexp|slices|strings|sync|time|compress/flate|hash/crc32|(encoding|math|unicode)(/.*)?|` +
 		`crypto/(ecdh|ecdsa|ed25519|hkdf|hmac|sha256)|` +
 		`github.com/ipfs/go-cid|github.com/libp2p/go-libp2p/core/(peer|crypto)|github.com/ethereum/go-ethereum/(common|common/hexutil|crypto)|` +
-		module + `(transform|routing|internal/(haar|manifest|memo|model|printable|signed|ledger/record)))$`)
+		module + `(transform|routing|ledger/record|node/audit|internal/(base/(haar|memo|printable|signed)|member/manifest|model)))$`)
 	// Rules are given the time and their source of randomness.
 	mayNotCall = regexp.MustCompile(`^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*)|rand\.(N|Int.*|Uint.*|Float.*|Norm.*|Shuffle|Perm)|fmt\.Print.*)$`)
 )

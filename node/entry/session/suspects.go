@@ -1,4 +1,4 @@
-package entry
+package session
 
 import (
 	"maps"
@@ -8,27 +8,29 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-// A holder that was on a failed route is a last resort for a while, and for twice as long each time that it happens again.
 const (
 	coolDown     = 15 * time.Second
-	maxStrikes   = 8 // about half an hour
+	maxStrikes   = 8 // a cool-down of about half an hour
 	strikeMemory = time.Hour
 	// strikePenalty is added to a route's cost for each strike, so the holder common to several failures is the last to be chosen.
 	strikePenalty = 10 * time.Second
 )
+
+// Suspect makes holders a last resort for a while, and for twice as long each time that it happens again.
+func (r *Router) Suspect(ids ...peer.ID) { r.suspects.strike(ids, r.Now()) }
 
 type strikes struct {
 	count int
 	last  time.Time
 }
 
-// suspicion is keyed by peer, so that reconnecting clears nothing. The zero value suspects nobody.
-type suspicion struct {
+// suspects is keyed by peer, so that reconnecting clears nothing. The zero value suspects nobody.
+type suspects struct {
 	mu     sync.Mutex
 	byPeer map[peer.ID]strikes
 }
 
-func (s *suspicion) strike(ids []peer.ID, now time.Time) {
+func (s *suspects) strike(ids []peer.ID, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byPeer == nil {
@@ -43,7 +45,7 @@ func (s *suspicion) strike(ids []peer.ID, now time.Time) {
 	}
 }
 
-func (s *suspicion) penalty(id peer.ID, now time.Time) time.Duration {
+func (s *suspects) penalty(id peer.ID, now time.Time) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if old := s.byPeer[id]; old.count > 0 && now.Sub(old.last) < coolDown<<(old.count-1) {

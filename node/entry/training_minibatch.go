@@ -8,51 +8,43 @@ import (
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/node/control"
-	"github.com/gimbal/gimbal/node/links"
 )
 
-// Teach takes a valid lesson round the ring and, if it learns, its gradient back. Nothing changes until a step is ordered.
-func (c *Circuit) Teach(l train.Minibatch) (train.Outcome, error) {
-	outcome, err := c.teach(l)
-	if errors.Is(err, links.ErrNotFinite) {
-		c.entry.audits.noteDisagreement()
-	}
-	return outcome, c.entry.abandon(err)
-}
-
-func (c *Circuit) teach(l train.Minibatch) (outcome train.Outcome, err error) {
-	plan, batches := l.Pack(len(c.route))
-	c.duplex.Returns = plan.Learn
-	ends := &entryEnds{Circuit: c, unsent: batches, room: make(chan struct{}, train.Depth(0, len(c.route)))}
+// runMinibatch takes a valid minibatch round the ring and, if it is for learning, its gradient back.
+// No weight changes until a step is ordered.
+func (r *trainingRoute) runMinibatch(minibatch train.Minibatch) (outcome train.Outcome, err error) {
+	plan, batches := minibatch.Pack(len(r.route))
+	r.duplex.Returns = plan.Learn
+	ends := &entryEnds{trainingRoute: r, unsent: batches, room: make(chan struct{}, train.Depth(0, len(r.route)))}
 	var scoring sync.WaitGroup
 	scoring.Go(func() {
 		if err := ends.score(batches, &outcome); err != nil {
-			c.cancel(c.locate(err))
+			r.cancel(r.locate(err))
 		}
 	})
-	results, err := c.order(func(int) control.Order { return control.Order{Plan: &plan} }, ends)
+	results, err := r.order(func(int) control.Order { return control.Order{Plan: &plan} }, ends)
 	if err != nil {
-		c.cancel(err)
+		r.cancel(err)
 	} else if !plan.Learn { // The last batch may still be on its way.
-		c.stalled.Reset(c.stall)
+		r.silence.Reset(r.timeout)
 	}
 	scoring.Wait()
-	c.stalled.Stop()
-	for _, r := range results {
-		outcome.Stages = append(outcome.Stages, r.Norms)
+	r.silence.Stop()
+	for _, result := range results {
+		outcome.Stages = append(outcome.Stages, result.Norms)
 	}
-	return outcome, context.Cause(c.ctx)
+	return outcome, context.Cause(r.ctx)
 }
 
-// entryEnds is both ends of a lesson's pipeline: stage 0 draws its rows from it, while score takes those of the last stage.
+// entryEnds is both ends of a minibatch's pipeline: stage 0 draws its rows from it, while score takes those of the last stage.
 type entryEnds struct {
-	*Circuit
+	*trainingRoute
 	unsent []train.Sequence
 	// room has a place for each batch that the holders must be able to queue.
 	room chan struct{}
 }
 
-func (e *entryEnds) tokens(x []float32) int { return len(x) / e.entry.self.Manifest.Config.Width }
+func (e *entryEnds) tokens(x []float32) int { return len(x) / e.manifest.Config.Width }
 
 func (e *entryEnds) ReceiveStates(x []float32) error {
 	select {
@@ -66,12 +58,12 @@ func (e *entryEnds) ReceiveStates(x []float32) error {
 }
 
 func (e *entryEnds) SendStates(x []float32) error {
-	e.leave(x)
+	e.countSent(e.tokens(x))
 	return e.duplex.SendStates(x)
 }
 
 func (e *entryEnds) ReceiveGradient(x []float32) error {
-	err := e.land(x, e.duplex.ReceiveGradient(e.ctx, x))
+	err := e.returned(x, e.duplex.ReceiveGradient(e.ctx, x))
 	if err == nil && e.onGradient != nil {
 		e.onGradient(x)
 	}
@@ -81,16 +73,11 @@ func (e *entryEnds) ReceiveGradient(x []float32) error {
 // SendGradient drops it, since the embedding is not trained.
 func (*entryEnds) SendGradient([]float32) error { return nil }
 
-// leave and land count a batch's way round, in either direction.
-func (e *entryEnds) leave(x []float32) {
-	e.tab.send(e.tokens(x))
-	e.entry.ledger.OwnWork(e.tokens(x), e.layers(0))
-}
-
-func (e *entryEnds) land(x []float32, err error) error {
+// returned counts a batch that has come round, in either direction.
+func (e *entryEnds) returned(x []float32, err error) error {
 	if err == nil {
-		e.tab.land(e.tokens(x))
-		e.stalled.Reset(e.stall)
+		e.payments.returned(e.tokens(x))
+		e.silence.Reset(e.timeout)
 	}
 	return err
 }
@@ -99,8 +86,8 @@ func (e *entryEnds) score(batches []train.Sequence, outcome *train.Outcome) erro
 	var x []float32
 	var squares float64
 	for _, batch := range batches {
-		x = xslices.Resize(x, len(batch.Tokens)*e.entry.self.Manifest.Config.Width)
-		if err := e.land(x, e.duplex.ReceiveStates(e.ctx, x)); err != nil {
+		x = xslices.Resize(x, len(batch.Tokens)*e.manifest.Config.Width)
+		if err := e.returned(x, e.duplex.ReceiveStates(e.ctx, x)); err != nil {
 			return err
 		}
 		select {
@@ -114,7 +101,7 @@ func (e *entryEnds) score(batches []train.Sequence, outcome *train.Outcome) erro
 		}
 		if e.duplex.Returns {
 			squares += train.Squares(x)
-			e.leave(x)
+			e.countSent(e.tokens(x))
 			if err := e.duplex.SendGradient(x); err != nil {
 				return err
 			}

@@ -1,4 +1,4 @@
-package coach
+package entry
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gimbal/gimbal/internal/member/manifest"
@@ -20,9 +21,9 @@ import (
 // So many spare holders are asked for a second copy before a stage is reported as alone.
 const maxSpares = 3
 
-// misfit returns a stage whose piece cannot be right, or -1.
-func (s *session) misfit(all []manifest.Content, final bool) int {
-	m := s.Self.Manifest
+// invalidPiece returns a stage whose piece cannot be right, or -1.
+func (s *trainingSession) invalidPiece(all []manifest.Content, final bool) int {
+	m := s.manifest
 	for stage, held := range m.Stages {
 		if len(all) != len(m.Stages) || all[stage].Validate() != nil || all[stage].Bytes != train.PieceBytes(m.Config, held.Layers, s.settings.Rank, final) {
 			return stage
@@ -31,7 +32,7 @@ func (s *session) misfit(all []manifest.Content, final bool) int {
 	return -1
 }
 
-func (s *session) claim(stage int) pieces.Claim {
+func (s *trainingSession) claim(stage int) pieces.Claim {
 	claim := pieces.Claim{Run: s.run}
 	if len(s.kept.Pieces) > 0 {
 		claim.Keep = s.kept.Pieces[stage].CID
@@ -40,33 +41,33 @@ func (s *session) claim(stage int) pieces.Claim {
 }
 
 // save is consistent because no stage takes a step between the orders.
-func (s *session) save(ctx context.Context, final bool) error {
-	results, err := s.circuit.Order(func(stage int) control.Order {
+func (s *trainingSession) save(ctx context.Context, final bool) error {
+	results, err := s.order(func(stage int) control.Order {
 		return control.Order{Save: &control.Save{Claim: s.claim(stage), Final: final}}
 	})
 	if err != nil {
 		return err
 	}
-	saved := protocol.Saved{Checkpoint: protocol.Checkpoint{Judge: s.judge}}
+	saved := protocol.Saved{Checkpoint: protocol.Checkpoint{Judge: s.guard}}
 	for _, result := range results {
 		saved.Pieces = append(saved.Pieces, result.Piece)
 	}
-	if stage := s.misfit(saved.Pieces, final); stage >= 0 {
+	if stage := s.invalidPiece(saved.Pieces, final); stage >= 0 {
 		if stage > 0 {
-			s.circuit.Suspect(stage, s.judge)
+			s.suspect(stage)
 		}
 		return wire.Refuse(wire.Unavailable, "the holder of stage %d saved a piece that does not fit", stage)
 	}
 	saved.Alone = s.copy(ctx, saved.Pieces)
 	for _, stage := range saved.Alone { // If the copy failed because its source died, the last checkpoint must stand.
 		request := pieces.Request{Claim: s.claim(stage), Piece: saved.Pieces[stage]}
-		if err := cmp.Or(ctx.Err(), s.Pieces.Hold(ctx, s.circuit.Route()[stage], request)); err != nil {
+		if err := cmp.Or(ctx.Err(), s.pieces.Hold(ctx, s.route.peers()[stage], request)); err != nil {
 			return wire.Refuse(wire.Unavailable, "the holder of stage %d was lost before its piece was copied", stage)
 		}
 	}
 	if !final {
 		s.kept = saved.Checkpoint
-	} else if err := s.Escrow.Keep(ctx, saved.Pieces, s.circuit.Route()); err != nil {
+	} else if err := s.escrow.Keep(ctx, saved.Pieces, s.route.peers()); err != nil {
 		return err
 	}
 	s.channel.Send(protocol.KindSaved, saved)
@@ -74,15 +75,15 @@ func (s *session) save(ctx context.Context, final bool) error {
 }
 
 // copy has a second holder of each stage fetch its piece from the route's, and returns the stages where none did.
-func (s *session) copy(ctx context.Context, all []manifest.Content) (alone []int) {
+func (s *trainingSession) copy(ctx context.Context, all []manifest.Content) (alone []int) {
 	copied := make([]bool, len(all))
 	var copies sync.WaitGroup
-	for stage, source := range s.circuit.Route() {
-		request := pieces.Request{Claim: s.claim(stage), Piece: all[stage], From: []p2p.Contact{s.Host.ContactOf(source)}}
-		spares := s.circuit.Spares(stage)
+	for stage, source := range s.route.peers() {
+		request := pieces.Request{Claim: s.claim(stage), Piece: all[stage], From: []p2p.Contact{s.host.ContactOf(source)}}
+		spares := s.spares(stage)
 		copies.Go(func() {
 			copied[stage] = slices.ContainsFunc(spares[:min(len(spares), maxSpares)], func(spare p2p.Contact) bool {
-				return s.Pieces.Hold(ctx, spare.ID, request) == nil
+				return s.pieces.Hold(ctx, spare.ID, request) == nil
 			})
 		})
 	}
@@ -96,18 +97,37 @@ func (s *session) copy(ctx context.Context, all []manifest.Content) (alone []int
 }
 
 // load brings a checkpoint to the route, and replaces any second copy that was lost with a peer.
-func (s *session) load(ctx context.Context, from protocol.Checkpoint) error {
+func (s *trainingSession) load(ctx context.Context, from protocol.Checkpoint) error {
 	s.kept = from
 	fetches, fetching := errgroup.WithContext(ctx)
-	for stage, holder := range s.circuit.Route() {
-		spares := s.circuit.Spares(stage)
+	for stage, holder := range s.route.peers() {
+		spares := s.spares(stage)
 		request := pieces.Request{Claim: s.claim(stage), Piece: from.Pieces[stage], From: spares[:min(len(spares), pieces.MaxSources)]}
-		fetches.Go(func() error { return s.Pieces.Hold(fetching, holder, request) })
+		fetches.Go(func() error { return s.pieces.Hold(fetching, holder, request) })
 	}
 	if err := fetches.Wait(); err != nil {
 		return wire.Refuse(wire.Unavailable, "%v", err)
 	}
 	s.copy(ctx, from.Pieces)
-	_, err := s.circuit.Order(func(stage int) control.Order { return control.Order{Load: from.Pieces[stage].CID} })
+	_, err := s.order(func(stage int) control.Order { return control.Order{Load: from.Pieces[stage].CID} })
 	return err
+}
+
+// spares returns the other holders of a stage, those of other operators first.
+func (s *trainingSession) spares(stage int) []p2p.Contact {
+	if stage == 0 {
+		return contactsOf(s.host, otherEntries(s.members))
+	}
+	own, operators := s.route.peers()[stage], s.topology.Operators()
+	var preferred, rest []peer.ID
+	for _, h := range s.topology.holders.snapshot() {
+		switch {
+		case h.Stage != stage || h.ID == own || !s.members.Leased(h.ID):
+		case operators.Same(h.ID, own) || s.topology.unusable(h) != "":
+			rest = append(rest, h.ID)
+		default:
+			preferred = append(preferred, h.ID)
+		}
+	}
+	return contactsOf(s.host, append(preferred, rest...))
 }

@@ -1,0 +1,61 @@
+package entry
+
+import (
+	"sync"
+	"time"
+)
+
+// Well within the time for which a holder works unpaid.
+const payAfter = 10 * time.Second
+
+// payments pays a route's holders for tokens when those come back. If they are slow it pays sooner, since the first holders
+// have done their work and are waiting for receipts.
+type payments struct {
+	pay func(tokens int)
+
+	mu              sync.Mutex
+	out, back, paid int // tokens
+	late            *time.Timer
+}
+
+func newPayments(pay func(tokens int)) *payments {
+	p := &payments{pay: pay}
+	p.late = time.AfterFunc(payAfter, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.payUpTo(p.out)
+	})
+	return p
+}
+
+func (p *payments) sent(tokens int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.paid == p.out {
+		p.late.Reset(payAfter)
+	}
+	p.out += tokens
+}
+
+func (p *payments) returned(tokens int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.back += tokens
+	p.payUpTo(p.back)
+}
+
+func (p *payments) payUpTo(total int) {
+	if total > p.paid {
+		p.pay(total - p.paid)
+		p.paid = total
+	}
+}
+
+// close returns the tokens that were sent and will not be paid for, unless a holder bills them.
+func (p *payments) close() (unpaid int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.late.Stop()
+	unpaid, p.paid = p.out-p.paid, p.out
+	return unpaid
+}

@@ -1,0 +1,76 @@
+package entry
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/node/entry/session"
+	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/routing"
+)
+
+const (
+	canaryTimeout = time.Minute
+	// Every holder has room for this many tokens.
+	maxProbeCapacity = 2048
+)
+
+// A prober opens the entry's own sessions, canaries and audits, which must look to holders like clients' sessions.
+type prober struct {
+	opener *opener
+	router *session.Router
+	stage  *stage.Stage
+	canary manifest.Canary
+	// capacity is the room that the latest client's session asked for. A probe asks for as much.
+	capacity atomic.Int64
+}
+
+// A probe is a session on one given route, with no failover. One goroutine uses it.
+type probe struct {
+	*pipeline
+	window *session.Window
+}
+
+func (p *prober) open(ctx context.Context, route routing.Route, version cid.Cid, tokens int) (*probe, error) {
+	pipeline, err := p.opener.openPipeline(ctx, route, version, max(tokens, min(int(p.capacity.Load()), maxProbeCapacity)), nil)
+	if err != nil {
+		return nil, err
+	}
+	return &probe{pipeline, session.NewWindow(p.router, limits, route, pipeline.cached, pipeline.pace)}, nil
+}
+
+// await returns the states of the text from position wanted on, or as many as come back in one frame. They last until the next call.
+func (p *probe) await(text []int32, wanted int) (states []float32, err error) {
+	for len(states) == 0 && err == nil {
+		states, err = p.do(p.window.Next(text, wanted), p.window)
+	}
+	return states, p.window.Explain(err)
+}
+
+// runCanary reports whether a route gives the logits that the manifest records for its canary prompt.
+func (p *prober) runCanary(ctx context.Context, route routing.Route) (passed bool, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &session.Fault{Suspects: route.Holders(), Cause: errors.New("nothing came back in time")})
+	defer cancel()
+	probe, err := p.open(ctx, route, cid.Undef, len(p.canary.Prompt))
+	if err != nil {
+		return false, err
+	}
+	defer probe.close(false)
+	state, err := probe.await(p.canary.Prompt, len(p.canary.Prompt)-1)
+	if errors.Is(err, links.ErrNotFinite) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	logits, err := p.stage.NewHead().Logits(state)
+	if err != nil {
+		return false, err
+	}
+	return p.canary.Matches(logits), nil
+}

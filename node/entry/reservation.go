@@ -1,0 +1,222 @@
+package entry
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/compute/speculate"
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/node/adapters"
+	"github.com/gimbal/gimbal/node/control"
+	"github.com/gimbal/gimbal/node/entry/session"
+	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/transform"
+)
+
+const (
+	openTimeout = 5 * time.Second
+	// A holder can claim any round trip and any speed.
+	maxRTT = 5 * time.Second
+)
+
+// An opener opens sessions on given routes: a pipeline for inference, or a trainingRoute.
+type opener struct {
+	self     peer.ID
+	manifest *manifest.Manifest
+	holders  *holders
+	ledger   *ledger.Service
+	stage    *stage.Stage
+	links    *links.Links
+	adapters *adapters.Loader
+}
+
+// A reservation is a session that every holder of a route has been asked to open.
+type reservation struct {
+	manifest *manifest.Manifest
+	table    *holders
+	ledger   *ledger.Service
+
+	id       links.Session
+	route    routing.Route
+	holders  []*holder
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	cleanup  []func()
+	payments *payments
+
+	// table.mu guards these. opened closes when none is left unopened, and every stage then has the first cached tokens.
+	unopened []*holder
+	opened   chan struct{}
+	cached   int
+	// results is nil unless the session trains.
+	results chan result
+
+	// costs leaves out the entry's own stage and sessions, and pace is what the holders' reports promise for a token.
+	costs speculate.Costs
+	pace  time.Duration
+}
+
+func (o *opener) newReservation(ctx context.Context, route routing.Route) *reservation {
+	r := &reservation{manifest: o.manifest, table: o.holders, ledger: o.ledger, route: route, opened: make(chan struct{})}
+	r.payments = newPayments(func(tokens int) {
+		for _, h := range r.holders {
+			r.ledger.Owe(h.ID, tokens, r.layers(h.Stage))
+		}
+	})
+	r.costs.Travel = oneWay(o.links.Report(), route[0])
+	_, _ = rand.Read(r.id[:]) // It never fails.
+	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	return r
+}
+
+// newTimer returns a stopped timer that gives the route up with a cause.
+func (r *reservation) newTimer(cause error) *time.Timer {
+	timer := time.AfterFunc(time.Hour, func() { r.cancel(cause) })
+	timer.Stop()
+	return timer
+}
+
+// countSent records tokens that have gone through the entry's own layers, and left for the holders.
+func (r *reservation) countSent(tokens int) {
+	r.payments.sent(tokens)
+	r.ledger.OwnWork(tokens, r.layers(0))
+}
+
+// ends returns the entry's own links, in and out.
+func (r *reservation) ends() (in, out transform.LinkID) {
+	return r.route[len(r.route)-1].Link, r.route[0].Link
+}
+
+// open returns once every holder has opened the session, on the terms that describe adds.
+func (r *reservation) open(describe func(*holder, *control.Open)) error {
+	if err := r.request(describe); err != nil {
+		return err
+	}
+	select {
+	case <-r.opened:
+		return nil
+	case <-r.ctx.Done():
+		return context.Cause(r.ctx)
+	case <-time.After(openTimeout):
+		r.table.mu.Lock()
+		defer r.table.mu.Unlock()
+		return blame(r.unopened, errors.New("the holder did not open the session"))
+	}
+}
+
+func blame(holders []*holder, cause error) *session.Fault {
+	err := &session.Fault{Cause: cause}
+	for _, h := range slices.Backward(holders) {
+		err.Stage, err.Suspects = h.Stage, append(err.Suspects, h.ID)
+	}
+	return err
+}
+
+func (r *reservation) request(describe func(*holder, *control.Open)) error {
+	t := r.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i, hop := range r.route[1:] {
+		h := t.byID[hop.Peer]
+		if h == nil {
+			return &session.Fault{Stage: i + 1, Cause: wire.ErrClosed}
+		}
+		h.sessions++
+		r.holders, r.unopened = append(r.holders, h), append(r.unopened, h)
+		r.cleanup = append(r.cleanup, h.channel.Watch())
+		r.pace += session.TokenTime(h.report.Speed) * time.Duration(h.sessions+min(max(h.report.Others, 0), stage.MaxSessions)) // behind every other session
+		r.costs.Compute += session.TokenTime(h.report.Speed)
+		r.costs.Travel += oneWay(h.report.Links, hop)
+		r.costs.Sessions = max(r.costs.Sessions, min(h.report.Others, stage.MaxSessions))
+	}
+	for i, h := range r.holders {
+		open := control.Open{Session: r.id, In: r.route[i].Link, Out: r.route[i+1].Link}
+		describe(h, &open)
+		h.channel.Send(control.KindOpen, open)
+	}
+	t.reservations[r.id] = r
+	return nil
+}
+
+func oneWay(report []routing.Link, hop routing.Hop) time.Duration {
+	for _, link := range report {
+		if link.ID == hop.Link {
+			return min(max(link.RTT, 0), maxRTT) / 2
+		}
+	}
+	return 0
+}
+
+// hear runs under table.mu.
+func (r *reservation) hear(h *holder, outcome control.Outcome, lost bool) {
+	if lost || outcome.Refusal != nil {
+		err := blame([]*holder{h}, errors.New("the holder dropped the session"))
+		if outcome.Refusal != nil {
+			err.Cause = outcome.Refusal
+		}
+		if outcome.NotFinite {
+			err.Cause = links.ErrNotFinite
+		}
+		if slices.ContainsFunc(r.holders, func(other *holder) bool { return other.ID == outcome.Neighbour }) {
+			err.Suspects = append(err.Suspects, outcome.Neighbour)
+		}
+		r.cancel(err)
+	} else if at := slices.Index(r.unopened, h); at >= 0 {
+		r.cached = min(r.cached, max(outcome.Cached, 0))
+		if r.unopened = slices.Delete(r.unopened, at, at+1); len(r.unopened) == 0 {
+			close(r.opened)
+		}
+	}
+}
+
+var errUnasked = errors.New("the holder answered an order that it was not given")
+
+// deliver runs under table.mu.
+func (r *reservation) deliver(res result) {
+	select {
+	case r.results <- res:
+	default:
+		r.cancel(blame([]*holder{res.from}, errUnasked))
+	}
+}
+
+func (r *reservation) layers(stage int) int { return r.manifest.Stages[stage].Layers.Len() }
+
+// locate blames the neighbour of a link that has broken.
+func (r *reservation) locate(err error) error {
+	if broken, ok := errors.AsType[*links.Break](err); ok {
+		at := slices.IndexFunc(r.holders, func(h *holder) bool { return h.ID == broken.Neighbour })
+		return blame(r.holders[at:at+1], err)
+	}
+	return err
+}
+
+// end closes the session on every holder, and has them keep or free its cache. Call it once.
+func (r *reservation) end(keep bool) {
+	r.cancel(nil)
+	t := r.table
+	t.mu.Lock()
+	delete(t.reservations, r.id)
+	for _, h := range r.holders {
+		h.sessions--
+		h.channel.Send(control.KindClose, control.Close{Session: r.id, Keep: keep})
+	}
+	t.mu.Unlock()
+	if unpaid := r.payments.close(); unpaid > 0 {
+		for _, h := range r.holders {
+			r.ledger.Doubt(h.ID, unpaid)
+		}
+	}
+	for _, undo := range r.cleanup {
+		undo()
+	}
+}

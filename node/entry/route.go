@@ -1,0 +1,139 @@
+package entry
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/speculate"
+	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/node/entry/session"
+	"github.com/gimbal/gimbal/routing"
+)
+
+// A carrier takes an answer's tokens round the ring, and brings their states back. It is a singleRoute, or a vote among several.
+type carrier interface {
+	// open returns once there is a route with room for the answer.
+	open(ctx context.Context) error
+	// send replaces the tokens from position on.
+	send(ctx context.Context, position int, tokens []int32) error
+	// isDue reports whether to receive before sending more.
+	isDue() bool
+	// receive returns the next states, which last until its next call.
+	receive(ctx context.Context) ([]float32, error)
+	// costs are those of the holders' stages and links.
+	costs() speculate.Costs
+	// close sums the answer up. If the stages keep their caches of the known tokens, it returns those as a prefix.
+	close(known []int32) (query.Done, *prefix)
+}
+
+// A singleRoute drives a session.Session. It takes each step on the caller's goroutine.
+type singleRoute struct {
+	session  *session.Session
+	request  session.Request
+	opener   *opener
+	failover *failover
+	earlier  *prefix // or nil
+
+	pipeline  *pipeline // nil unless a route is open
+	rotations int       // on pipelines that have closed
+}
+
+func (r *singleRoute) open(ctx context.Context) error {
+	_, err := r.run(ctx, false)
+	return err
+}
+
+func (r *singleRoute) send(ctx context.Context, position int, tokens []int32) error {
+	r.session.Put(position, tokens)
+	_, err := r.run(ctx, false)
+	return err
+}
+
+func (r *singleRoute) receive(ctx context.Context) ([]float32, error) { return r.run(ctx, true) }
+
+// run takes the session's steps until states come back or, unless they are wanted, until nothing is left but to receive.
+func (r *singleRoute) run(ctx context.Context, wantStates bool) (states []float32, err error) {
+	for len(states) == 0 {
+		var changed <-chan struct{}
+		if r.pipeline == nil { // It is taken before the session looks at the ring, so that no change is missed.
+			changed = r.opener.holders.next()
+		}
+		switch step := r.session.Next(); step.Action {
+		case session.Stop:
+			return nil, r.failover.refusal(r.request.Need, step.Err)
+		case session.Wait:
+			err = sleep(ctx, step.Duration, changed)
+		case session.Pause:
+			err = sleep(ctx, step.Duration, nil)
+		case session.Open:
+			err = r.openPipeline(ctx, step)
+		case session.Send, session.Receive:
+			if step.Action == session.Receive && !wantStates {
+				return nil, nil
+			}
+			states, err = r.pipeline.do(step, r.session)
+		}
+		if err == nil {
+			continue
+		}
+		if ctx.Err() != nil { // The route is sound, and what it has computed can be kept.
+			return nil, err
+		}
+		r.closePipeline(false)
+		r.session.Failed(err)
+	}
+	return states, nil
+}
+
+// sleep returns the cause of ctx's end, if it has ended.
+func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
+	backoff.Sleep(ctx, d, wake)
+	return context.Cause(ctx)
+}
+
+func (r *singleRoute) openPipeline(ctx context.Context, step session.Step) (err error) {
+	var resume *prefix
+	if step.Resume {
+		resume = r.earlier
+	}
+	if r.pipeline, err = r.opener.openPipeline(ctx, step.Route, r.request.Need.Version, r.request.Capacity, resume); err == nil {
+		r.session.Opened(r.pipeline.cached, r.pipeline.pace)
+	}
+	return err
+}
+
+func (r *singleRoute) closePipeline(keep bool) {
+	if r.pipeline != nil {
+		r.rotations += r.pipeline.rotations
+		r.pipeline.close(keep)
+		r.pipeline = nil
+	}
+}
+
+func (r *singleRoute) isDue() bool {
+	return r.session.IsDue(r.pipeline.passage.Waiting()) || r.pipeline.ctx.Err() != nil
+}
+
+func (r *singleRoute) costs() speculate.Costs { return r.pipeline.costs }
+
+func (r *singleRoute) close(known []int32) (done query.Done, kept *prefix) {
+	summary := r.session.Summary()
+	if r.pipeline != nil {
+		done.Route = peersOf(summary.Route)
+		if n := min(summary.Computed, len(known)); n >= minPrefix {
+			kept = &prefix{session: r.pipeline.id, route: done.Route, tokens: slices.Clone(known[:n])}
+		}
+	}
+	r.closePipeline(kept != nil)
+	done.Rotations, done.Failovers, done.Cached = r.rotations, summary.Failovers, summary.Cached
+	return done, kept
+}
+
+// peersOf lists a route's peers, the entry first.
+func peersOf(route routing.Route) []peer.ID {
+	return append([]peer.ID{route[0].Peer}, route.Holders()...)
+}

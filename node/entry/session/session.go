@@ -1,0 +1,189 @@
+package session
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/routing"
+)
+
+const (
+	// So many routes may fail in a row, with no state coming back between them.
+	maxFaults = 12
+	// The pause before another route grows by half each time.
+	minPause, maxPause = 5 * time.Millisecond, 500 * time.Millisecond
+)
+
+// A Request describes one answer.
+type Request struct {
+	Need Need
+	// Capacity is the length of the prompt and the longest answer, in tokens.
+	Capacity int
+	// NoWait gives up at once where a stage is missing. It still waits for room on a full one.
+	NoWait bool
+	// Prefix is the start of the prompt that some holders have cached, or nil.
+	Prefix *Prefix
+}
+
+// A Prefix is so many tokens in the caches of some peers.
+type Prefix struct {
+	Peers  []peer.ID
+	Tokens int
+}
+
+// A Session keeps one answer's tokens on whatever route works. When a route fails, it prefills them all on another.
+// One goroutine at a time uses it.
+type Session struct {
+	config *Config
+	search *Search
+	prefix *Prefix // until a route has opened
+
+	// text is the tokens so far, guesses included, and wanted is the position of the next state to give out.
+	text   []int32
+	wanted int
+
+	route  routing.Route // open, or being opened
+	window *Window       // nil unless the route is open
+	// pending is a Pause to take next, or a Stop for good.
+	pending *Step
+
+	faults       int // in a row
+	pause        time.Duration
+	failedRoutes map[peer.ID]int // that each holder was on
+
+	cached, failovers int
+}
+
+// New returns a session with no text and no route.
+func New(c *Config, r Request) *Session { return newSession(c, r, c.Router.Fastest) }
+
+func newSession(c *Config, r Request, choose func(Need, Filter) (routing.Route, error)) *Session {
+	s := &Session{config: c, search: NewSearch(c, r.Need), prefix: r.Prefix, text: make([]int32, 0, r.Capacity), failedRoutes: map[peer.ID]int{}}
+	s.search.noWait = r.NoWait
+	s.search.choose = func(need Need, hasRoom Filter) (routing.Route, error) {
+		return choose(need, func(h *routing.Holder) bool {
+			h.Penalty += s.penalty(h)
+			return hasRoom(h)
+		})
+	}
+	return s
+}
+
+// penalty moves away from a holder that keeps being on failed routes, whoever got the blame.
+// A holder without the prefix is charged the prefill that it would need, spread over a usual answer.
+func (s *Session) penalty(h *routing.Holder) time.Duration {
+	penalty := time.Duration(max(s.failedRoutes[h.ID]-1, 0)) * maxStrikes * strikePenalty
+	if s.prefix != nil && !slices.Contains(s.prefix.Peers, h.ID) {
+		const prefillSpeedUp, usualAnswer = 6, 50
+		penalty += TokenTime(h.Speed) * time.Duration(s.prefix.Tokens) / (prefillSpeedUp * usualAnswer)
+	}
+	return penalty
+}
+
+// Put replaces the text from position on. At position 0 it is the prompt, of which only the last state is wanted.
+func (s *Session) Put(position int, tokens []int32) {
+	s.text = append(s.text[:position], tokens...)
+	if position == 0 {
+		s.wanted = len(tokens) - 1
+		return
+	}
+	s.wanted = min(s.wanted, position)
+	if s.window != nil {
+		s.window.rewind(position)
+	}
+}
+
+// Next returns the step to take. Receive means that a route is open, and that nothing more can be sent on it now.
+func (s *Session) Next() Step {
+	switch {
+	case s.window != nil:
+		return s.window.Next(s.text, s.wanted)
+	case s.pending != nil:
+		step := *s.pending
+		if step.Action == Pause {
+			s.pending = nil
+		}
+		return step
+	}
+	step := s.search.Next()
+	s.route, step.Resume = step.Route, s.prefix != nil
+	return step
+}
+
+// Opened reports that every stage has reserved room, and has the first cached tokens.
+// The pace is the time for one token that the holders' reports promise.
+func (s *Session) Opened(cached int, pace time.Duration) {
+	s.search.end()
+	s.window = NewWindow(s.config.Router, s.config.Limits, s.route, cached, pace)
+	s.cached, s.prefix = max(s.cached, cached), nil
+}
+
+// Sent reports that the frame of a Send step has left.
+func (s *Session) Sent(f Frame) { s.window.Sent(f) }
+
+// Received reports a frame that came back, and whether its states are the next of the answer. Pass an error on to Failed.
+func (s *Session) Received(f Frame) (use bool, err error) {
+	if use, err = s.window.Received(f); use {
+		s.wanted += f.Keep
+		s.faults, s.pause = 0, 0
+	}
+	return use, err
+}
+
+// Failed reports that a step went wrong, and that the driver has closed the route.
+func (s *Session) Failed(err error) {
+	if s.window != nil {
+		err, s.window = s.window.Explain(err), nil
+		s.failovers++
+	} else if s.search.Refused(err) {
+		return
+	}
+	s.pending = new(s.failOver(err))
+}
+
+func (s *Session) failOver(err error) Step {
+	fault, ok := errors.AsType[*Fault](err)
+	if !ok {
+		return Step{Action: Stop, Err: err}
+	}
+	if err := s.config.Host.Halted(); err != nil {
+		return Step{Action: Stop, Err: err}
+	}
+	if s.faults++; s.faults == maxFaults {
+		return Step{Action: Stop, Err: &TooManyFaults{fault}}
+	}
+	s.config.Host.Failover(fault)
+	s.config.Router.Suspect(fault.Suspects...)
+	for _, hop := range s.route {
+		s.failedRoutes[hop.Peer]++
+	}
+	s.pause = min(max(s.pause*3/2, minPause), maxPause)
+	// The jitter keeps sessions that failed together from retrying together.
+	return Step{Action: Pause, Duration: s.pause - time.Duration(s.config.Random()*float64(s.pause/4))}
+}
+
+// IsDue reports whether to receive before putting more tokens, given how many frames have arrived unread.
+func (s *Session) IsDue(arrived int) bool {
+	return s.window == nil || s.window.position < len(s.text) || s.window.isDue(arrived)
+}
+
+// A Summary is what a session has done so far.
+type Summary struct {
+	// Route is nil unless one is open. Each of its stages has then computed the first Computed tokens.
+	Route    routing.Route
+	Computed int
+	// Cached counts the tokens that needed no prefill, and Failovers the open routes that failed.
+	Cached, Failovers int
+}
+
+// Summary may be called at any time.
+func (s *Session) Summary() Summary {
+	summary := Summary{Cached: s.cached, Failovers: s.failovers}
+	if s.window != nil {
+		summary.Route, summary.Computed = s.route, s.window.computed
+	}
+	return summary
+}

@@ -1,0 +1,122 @@
+package session
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/gimbal/gimbal/routing"
+)
+
+const (
+	// A prompt goes round in chunks, several at once, so that the stages work on it together.
+	chunkTokens = 128
+	// A route that answers pings but returns nothing is given up after this long, plus a generous guess at the work.
+	minTimeout = 30 * time.Second
+	// So many slow frames in a row make a route's holders suspects.
+	maxSlowFrames = 4
+)
+
+// Timeout is how long to wait for so many tokens on a route with a pace: the time for one token that its holders' reports promise.
+// That is the pace of decoding, which is far slower than a prefill.
+func (l Limits) Timeout(pace time.Duration, tokens int) time.Duration {
+	return min(minTimeout+time.Duration(tokens)*min(pace, l.Idle), l.Idle)
+}
+
+// A Window is a text's sliding window of frames on one open route. One goroutine uses it.
+type Window struct {
+	router        *Router
+	limits        Limits
+	route         routing.Route
+	pace, timeout time.Duration
+
+	// The tokens before position have been sent, and every stage has computed those before computed.
+	computed, position int
+	inFlight           []sentFrame // oldest first
+	slowFrames         int         // in a row
+}
+
+type sentFrame struct {
+	Frame
+	at time.Time
+	// discard is set on a frame that holds or follows a wrong guess.
+	discard bool
+}
+
+// NewWindow starts on a route whose stages all have the first cached tokens.
+func NewWindow(router *Router, limits Limits, route routing.Route, cached int, pace time.Duration) *Window {
+	return &Window{router: router, limits: limits, route: route, pace: pace, timeout: limits.Timeout(pace, chunkTokens), computed: cached, position: cached}
+}
+
+// Next returns Send while some of the text is unsent and fits in the window, and otherwise Receive.
+// States come back from position wanted on.
+func (w *Window) Next(text []int32, wanted int) Step {
+	n, size := min(len(text)-w.position, chunkTokens), w.limits.InFlight
+	if n > w.limits.DecodeTokens { // More chunks than this would only queue ahead of other sessions.
+		size = min(len(w.route)+1, size)
+	}
+	if n <= 0 || len(w.inFlight) >= size {
+		return Step{Action: Receive, Duration: w.timeout}
+	}
+	frame := Frame{Position: w.position, Tokens: n, Keep: min(max(w.position+n-wanted, 0), n)}
+	return Step{Action: Send, Frame: frame, Tokens: text[w.position:][:n]}
+}
+
+// Sent records the frame of a Send step.
+func (w *Window) Sent(f Frame) {
+	w.position += f.Tokens
+	w.inFlight = append(w.inFlight, sentFrame{Frame: f, at: w.router.Now()})
+}
+
+// Received takes a frame that came back, and reports whether it has states to use. Its error is a *Fault.
+func (w *Window) Received(f Frame) (use bool, err error) {
+	if len(w.inFlight) == 0 || w.inFlight[0].Frame != f {
+		last := len(w.route) - 1
+		return false, &Fault{Stage: last, Suspects: w.route.Holders()[last-1:], Cause: errors.New("a frame came back that was not sent")}
+	}
+	sent := w.inFlight[0]
+	w.inFlight = slices.Delete(w.inFlight, 0, 1)
+	w.checkPace(sent)
+	if sent.discard {
+		return false, nil
+	}
+	w.computed = f.Position + f.Tokens
+	return f.Keep > 0, nil
+}
+
+// Explain turns ErrSilent into the route's fault. Other errors are left as they are.
+func (w *Window) Explain(err error) error {
+	if errors.Is(err, ErrSilent) {
+		return Silence(w.route, w.timeout)
+	}
+	return err
+}
+
+// checkPace sends later sessions elsewhere if this route is steadily far slower than its holders claim.
+func (w *Window) checkPace(sent sentFrame) {
+	if w.slowFrames++; sent.Tokens > w.limits.DecodeTokens || w.router.Now().Sub(sent.at) < time.Second+10*w.pace {
+		w.slowFrames = 0
+	}
+	if w.slowFrames == maxSlowFrames {
+		w.router.Suspect(w.route.Holders()...)
+	}
+}
+
+// rewind goes back to an earlier position. The frames in flight must all be from there on.
+func (w *Window) rewind(position int) {
+	if position < w.position {
+		w.position, w.computed = position, min(w.computed, position)
+		for i := range w.inFlight {
+			w.inFlight[i].discard = true
+		}
+	}
+}
+
+func (w *Window) isDue(arrived int) bool {
+	for _, f := range w.inFlight[:min(arrived, len(w.inFlight))] {
+		if !f.discard {
+			return true
+		}
+	}
+	return len(w.inFlight) >= w.limits.InFlight
+}
