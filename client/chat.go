@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/compute/grammar"
+	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/model/text"
 )
 
@@ -82,7 +83,7 @@ func (c *Client) Chat(ctx context.Context, request Request, onText func(string))
 func (c *Client) question(r Request) (q Question, err error) {
 	q.MaxTokens, q.Stops = cmp.Or(r.MaxTokens, DefaultMaxTokens), c.Stops
 	defaults := c.Codec.Sampling()
-	q.Sampling, q.Penalties = defaults.Params(0), defaults.Penalties
+	q.Sampling, q.Penalties = sample.Defaults(defaults, 0), defaults.Penalties
 	switch {
 	case r.Greedy && r.Temperature != 0:
 		return q, errors.New("a request has both Greedy and a Temperature; leave out one")

@@ -81,7 +81,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 		return nil, errors.New("a client needs a data folder; set Config.Dir")
 	}
 	dir := folder.Dir(config.Dir)
-	self, book, unlock, err := join.Enter(ctx, dir, join.Request{Invite: config.Invite, Peers: config.Peers, AsClient: true})
+	self, book, unlock, err := join.Enter(ctx, dir, join.Request{Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, AsClient: true})
 	if err != nil {
 		return nil, err
 	}

@@ -5,13 +5,13 @@ import (
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/compute/grammar"
-	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/query"
 )
 
 func TestAnEntryThatIgnoresAnOptionIsRefused(t *testing.T) {
 	for name, shaping := range map[string]query.Shaping{
-		"penalties": {Penalties: sample.Penalties{Presence: 1}}, "logit_bias": {Bias: map[int32]float32{1: 100}},
+		"penalties": {Penalties: model.Penalties{Presence: 1}}, "logit_bias": {Bias: map[int32]float32{1: 100}},
 		"grammar": {Grammar: grammar.JSON([]byte("{}"))}, "logprobs": {Logprobs: true},
 	} {
 		g := generation{request: query.Request{Shaping: shaping}, onAccept: func() {}}

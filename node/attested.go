@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/attest"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/rig"
 )
 
@@ -59,7 +60,7 @@ func (n *Node) answerChallenges(ctx context.Context) error {
 	if err := verifier.Try(n.vm, n.self.ID); err != nil {
 		return fmt.Errorf("this VM cannot hold stage %d: %w", n.self.Stage, err)
 	}
-	attest.Serve(n.host, n.self.Manifest, n.vm, func(id peer.ID) bool {
+	roster.ServeChallenges(n.host, n.self.Manifest, n.vm, func(id peer.ID) bool {
 		_, known := n.members.Member(id)
 		return known
 	}, n.config.Log)

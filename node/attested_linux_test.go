@@ -22,11 +22,13 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/test/attesttest"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/routing/dht"
 )
 
 // attestedRing has stages 0 and 2 attested. A peer whose name ends in "entry" is a TDX VM, and any other an SEV-SNP one.
@@ -178,7 +180,7 @@ func TestASponsorChecksTheReportItself(t *testing.T) {
 	a := startAttestedRing(t, time.Hour)
 	enter := func(name string, stage int) (folder.Membership, *p2p.Book) {
 		fits := func(*manifest.Manifest, int) error { return nil }
-		self, book, unlock, err := join.Enter(t.Context(), folder.Dir(a.Dir(name)), join.Request{Invite: a.invite(stage), Peers: a.Addrs(), Fits: fits})
+		self, book, unlock, err := join.Enter(t.Context(), folder.Dir(a.Dir(name)), join.Request{Invite: a.invite(stage), OpenDirectory: dht.OpenToJoin, Peers: a.Addrs(), Fits: fits})
 		must(t, err)
 		must(t, unlock())
 		return self, book
@@ -205,7 +207,7 @@ func TestASponsorChecksTheReportItself(t *testing.T) {
 
 	wantError(t, fetchLeasedBy(founder), "gives no report")
 	a.guests.Store("by-hand", attesttest.Guest{Debug: true})
-	attest.Serve(host, a.Manifest, rig.From(a.rigged(t.Context(), "by-hand")).Machine, func(peer.ID) bool { return false }, slog.New(slog.DiscardHandler))
+	roster.ServeChallenges(host, a.Manifest, rig.From(a.rigged(t.Context(), "by-hand")).Machine, func(peer.ID) bool { return false }, slog.New(slog.DiscardHandler))
 	wantError(t, fetchLeasedBy(founder), "debugging on")
 	a.guests.Delete("by-hand")
 	a.eventually("a good report gets the shard", func() bool { return fetchLeasedBy(founder) == nil })

@@ -96,7 +96,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 		return nil, errors.Join(err, n.opened.Unwind())
 	}
 	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
-		Invite: config.Invite, Peers: config.Peers, Threads: config.Threads,
+		Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, Threads: config.Threads,
 		Fits: func(m *manifest.Manifest, number int) error {
 			_, err := stage.CacheTokens(m.ShardSpec(number), config.Memory)
 			return err

@@ -20,6 +20,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/routing/dht"
 )
@@ -157,5 +158,5 @@ func (p *Publisher) survey(ctx context.Context) ([]dht.Holder, error) {
 // answers reports whether a holder can be reached and, if it claims to be a VM, proves it.
 func (p *Publisher) answers(ctx context.Context, holder custody.Member) bool {
 	verifier := attest.Verifier{Manifest: p.Manifest, Roots: p.roots}
-	return p.host.Dial(ctx, holder.ID) == nil && (!holder.Attested || verifier.Challenge(ctx, p.host, holder.ID) == nil)
+	return p.host.Dial(ctx, holder.ID) == nil && (!holder.Attested || roster.Challenge(ctx, p.host, verifier, holder.ID) == nil)
 }

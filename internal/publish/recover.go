@@ -14,9 +14,9 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/transfer"
-	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing/dht"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/issue"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
 
@@ -156,7 +156,7 @@ func (p *Publisher) findNeighbours(ctx context.Context, boundaries, lost []int) 
 	ends := map[int]endpoint{}
 	holders, surveyErr := p.survey(ctx)
 	issue := func(to peer.ID, record mesh.Record) error {
-		return errors.Join(p.host.Dial(ctx, to), links.Issue(ctx, p.host, to, record))
+		return errors.Join(p.host.Dial(ctx, to), issue.Send(ctx, p.host, to, record))
 	}
 	for _, from := range boundaries {
 		for _, stage := range []int{from, (from + 1) % len(p.Manifest.Stages)} {

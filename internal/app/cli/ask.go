@@ -177,7 +177,7 @@ func (a *asker) override(p sample.Params) sample.Params {
 
 func (a *asker) request(c *client.Client, history []text.Message, prompt string) (request query.Request, err error) {
 	defaults := c.Codec.Sampling()
-	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.override(defaults.Params(chatTemperature)), Stops: c.Stops, Routes: a.routes, NoSpeculation: a.noSpeculation}
+	request = query.Request{MaxTokens: a.maxTokens, Sampling: a.override(sample.Defaults(defaults, chatTemperature)), Stops: c.Stops, Routes: a.routes, NoSpeculation: a.noSpeculation}
 	request.Penalties = defaults.Penalties
 	if a.ignoreEOS {
 		request.Stops = nil

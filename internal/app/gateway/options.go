@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/net/query"
 )
@@ -53,7 +54,7 @@ func (g *gateway) readOptions(f *fields, maxTokens int) *job {
 // readSampling starts from the model's own defaults, and for a model with none from OpenAI's.
 func (g *gateway) readSampling(f *fields, r *query.Request) {
 	defaults := g.Codec.Sampling()
-	s, p := defaults.Params(1), defaults.Penalties
+	s, p := sample.Defaults(defaults, 1), defaults.Penalties
 	s.Temperature = within(f, "temperature", s.Temperature, 0, 2)
 	s.TopK = max(within(f, "top_k", s.TopK, -1, math.MaxInt32), 0)
 	if s.TopP = within(f, "top_p", cmp.Or(s.TopP, 1), 0, 1); s.TopP == 0 {
@@ -62,8 +63,8 @@ func (g *gateway) readSampling(f *fields, r *query.Request) {
 	seed := rand.Int64()
 	f.take("seed", &seed)
 	s.Seed = uint64(seed)
-	p.Presence = within(f, "presence_penalty", p.Presence, -sample.MaxPenalty, sample.MaxPenalty)
-	p.Frequency = within(f, "frequency_penalty", p.Frequency, -sample.MaxPenalty, sample.MaxPenalty)
+	p.Presence = within(f, "presence_penalty", p.Presence, -model.MaxPenalty, model.MaxPenalty)
+	p.Frequency = within(f, "frequency_penalty", p.Frequency, -model.MaxPenalty, model.MaxPenalty)
 	r.Sampling, r.Penalties = s, p
 }
 

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"testing"
+
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 type onlyOdd struct{}
@@ -44,10 +46,10 @@ func TestAFilterKeepsTheDistributionOfItsTokens(t *testing.T) {
 
 func TestRepetitionCountsEachTokenOfItsWindowOnce(t *testing.T) {
 	logits := []float32{4, 4, -1, 4}
-	if (Penalties{Repetition: 2, Window: 3}).Apply(logits, []int32{0, 1, 2, 1}, nil); !slices.Equal(logits, []float32{4, 2, -2, 4}) {
+	if (model.Penalties{Repetition: 2, Window: 3}).Apply(logits, []int32{0, 1, 2, 1}, nil); !slices.Equal(logits, []float32{4, 2, -2, 4}) {
 		t.Errorf("got %v", logits)
 	}
-	for _, bad := range []Penalties{{Repetition: -1}, {Repetition: 1e-40}, {Repetition: 1e40}, {Window: -1}, {Presence: 3}} {
+	for _, bad := range []model.Penalties{{Repetition: -1}, {Repetition: 1e-40}, {Repetition: 1e40}, {Window: -1}, {Presence: 3}} {
 		if bad.Validate() == nil {
 			t.Errorf("%+v is accepted", bad)
 		}
@@ -79,7 +81,7 @@ func (f allBut) Mask(logits []float32) error {
 
 func TestPenaltiesAndOdds(t *testing.T) {
 	logits := []float32{1, 1, 1}
-	if (Penalties{Presence: 0.5, Frequency: 0.25}).Apply(logits, nil, map[int32]int{0: 1, 2: 4}); !slices.Equal(logits, []float32{0.25, 1, -0.5}) {
+	if (model.Penalties{Presence: 0.5, Frequency: 0.25}).Apply(logits, nil, map[int32]int{0: 1, 2: 4}); !slices.Equal(logits, []float32{0.25, 1, -0.5}) {
 		t.Errorf("the penalised logits are %v", logits)
 	}
 	shares := []float64{0.1, 0.4, 0.2, 0.3}

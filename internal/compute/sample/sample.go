@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 // Params says how tokens are drawn. The zero value is greedy. As in
@@ -21,6 +23,14 @@ type Params struct {
 	MinP float64 `json:"min_p,omitempty"`
 	// Seed fixes the draws.
 	Seed uint64 `json:"seed"`
+}
+
+// Defaults returns the settings of a model's authors, with this temperature if they gave none.
+func Defaults(d model.Sampling, temperature float64) Params {
+	if d.Temperature != nil {
+		temperature = *d.Temperature
+	}
+	return Params{Temperature: temperature, TopP: d.TopP, TopK: d.TopK, MinP: d.MinP}
 }
 
 // Validate reports a setting that is out of range.

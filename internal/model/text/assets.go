@@ -6,7 +6,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/text/tokenizer"
 )
 
@@ -28,7 +28,7 @@ type Assets struct {
 	// Stops are the tokens that end an answer, in ascending order.
 	Stops []int32 `json:"stops"`
 	// Sampling is for the caller who does not say how to sample.
-	Sampling sample.Defaults `json:"sampling,omitzero"`
+	Sampling model.Sampling `json:"sampling,omitzero"`
 	// Unapplied names the model's sampling settings that Sampling lacks. It is for the publisher, and does not travel.
 	Unapplied []string `json:"-"`
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/text/template"
 	"github.com/gimbal/gimbal/internal/model/text/tokenizer"
 )
@@ -20,7 +20,7 @@ type Codec struct {
 	words    *tokenizer.Tokenizer
 	special  map[string]string
 	stops    []int32
-	sampling sample.Defaults
+	sampling model.Sampling
 	thinks   bool
 
 	// Each of these is worked out once, when first needed.
@@ -81,7 +81,7 @@ func (c *Codec) EOS() (int32, bool) {
 }
 
 // Sampling returns the model's own defaults.
-func (c *Codec) Sampling() sample.Defaults { return c.sampling }
+func (c *Codec) Sampling() model.Sampling { return c.sampling }
 
 // Stops returns the tokens that end an answer.
 func (c *Codec) Stops() []int32 { return slices.Clone(c.stops) }

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
@@ -105,11 +105,11 @@ func (a *Assets) takeSampling(settings map[string]any) (found bool) {
 		d.TopK = 1 // To the sampler, 0 means no limit.
 	}
 	d.MinP, _ = number("min_p", 0, 1)
-	if repetition, _ := number("repetition_penalty", 1.0/sample.MaxRepetition, sample.MaxRepetition); repetition != 1 {
+	if repetition, _ := number("repetition_penalty", 1.0/model.MaxRepetition, model.MaxRepetition); repetition != 1 {
 		d.Penalties.Repetition = repetition
 	}
-	d.Penalties.Presence, _ = number("presence_penalty", -sample.MaxPenalty, sample.MaxPenalty)
-	d.Penalties.Frequency, _ = number("frequency_penalty", -sample.MaxPenalty, sample.MaxPenalty)
+	d.Penalties.Presence, _ = number("presence_penalty", -model.MaxPenalty, model.MaxPenalty)
+	d.Penalties.Frequency, _ = number("frequency_penalty", -model.MaxPenalty, model.MaxPenalty)
 	for name, idle := range unappliedSettings {
 		value := settings[name]
 		if list, isList := value.([]any); value != nil && value != idle && (!isList || len(list) > 0) {

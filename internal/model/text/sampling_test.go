@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 func TestDefaultsDrawAsTransformersDoes(t *testing.T) {
@@ -32,7 +33,7 @@ func TestDefaultsDrawAsTransformersDoes(t *testing.T) {
 	const draws = 20_000
 	for _, c := range golden.Cases {
 		defaults := load(t, folder(t, map[string]string{"generation_config.json": string(c.Config)})).Sampling()
-		logits, sampler := slices.Clone(golden.Logits), sample.New(defaults.Params(0.3))
+		logits, sampler := slices.Clone(golden.Logits), sample.New(sample.Defaults(defaults, 0.3))
 		defaults.Penalties.Apply(logits, golden.Prompt, nil)
 		counts := make([]float64, len(logits))
 		for position := range draws {
@@ -52,14 +53,14 @@ func TestDefaultsAreTakenOrNamed(t *testing.T) {
 	const generation = "generation_config.json"
 	for _, c := range []struct {
 		name, content string
-		want          sample.Defaults
+		want          model.Sampling
 		unapplied     string
 	}{
-		{generation, `{"eos_token_id": 2, "temperature": null, "typical_p": 1, "suppress_tokens": []}`, sample.Defaults{}, ""},
-		{"config.json", `{"do_sample": true, "top_k": -1, "repetition_penalty": 1}`, sample.Defaults{Temperature: new(1.0)}, ""},
+		{generation, `{"eos_token_id": 2, "temperature": null, "typical_p": 1, "suppress_tokens": []}`, model.Sampling{}, ""},
+		{"config.json", `{"do_sample": true, "top_k": -1, "repetition_penalty": 1}`, model.Sampling{Temperature: new(1.0)}, ""},
 		{generation, `{"do_sample": true, "temperature": 0, "top_p": 0, "presence_penalty": 1.5}`,
-			sample.Defaults{Temperature: new(0.0), TopK: 1, Penalties: sample.Penalties{Presence: 1.5}}, ""},
-		{generation, `{"top_p": 7, "min_p": "low", "num_beams": 4, "bad_words_ids": [[1]]}`, sample.Defaults{}, "bad_words_ids min_p num_beams top_p"},
+			model.Sampling{Temperature: new(0.0), TopK: 1, Penalties: model.Penalties{Presence: 1.5}}, ""},
+		{generation, `{"top_p": 7, "min_p": "low", "num_beams": 4, "bad_words_ids": [[1]]}`, model.Sampling{}, "bad_words_ids min_p num_beams top_p"},
 	} {
 		assets, err := ReadAssets(folder(t, map[string]string{c.name: c.content}))
 		if err != nil || !reflect.DeepEqual(assets.Sampling, c.want) || strings.Join(assets.Unapplied, " ") != c.unapplied {
@@ -93,14 +94,14 @@ func TestGGUFDefaults(t *testing.T) {
 	const repeat = float32(1.1)
 	for _, c := range []struct {
 		settings map[string]any
-		want     sample.Defaults
+		want     model.Sampling
 	}{
-		{nil, sample.Defaults{}},
+		{nil, model.Sampling{}},
 		{map[string]any{"temp": float32(0.6), "top_k": int32(20), "top_p": float32(0.95), "min_p": float32(0.05), "penalty_repeat": repeat},
-			sample.Defaults{Temperature: new(0.6), TopK: 20, TopP: 0.95, MinP: 0.05, Penalties: sample.Penalties{Repetition: 1.1, Window: 64}}},
-		{map[string]any{"penalty_repeat": repeat, "penalty_last_n": int32(8)}, sample.Defaults{Penalties: sample.Penalties{Repetition: 1.1, Window: 8}}},
-		{map[string]any{"penalty_repeat": repeat, "penalty_last_n": int32(-1)}, sample.Defaults{Penalties: sample.Penalties{Repetition: 1.1}}},
-		{map[string]any{"penalty_repeat": repeat, "penalty_last_n": int32(0)}, sample.Defaults{}},
+			model.Sampling{Temperature: new(0.6), TopK: 20, TopP: 0.95, MinP: 0.05, Penalties: model.Penalties{Repetition: 1.1, Window: 64}}},
+		{map[string]any{"penalty_repeat": repeat, "penalty_last_n": int32(8)}, model.Sampling{Penalties: model.Penalties{Repetition: 1.1, Window: 8}}},
+		{map[string]any{"penalty_repeat": repeat, "penalty_last_n": int32(-1)}, model.Sampling{Penalties: model.Penalties{Repetition: 1.1}}},
+		{map[string]any{"penalty_repeat": repeat, "penalty_last_n": int32(0)}, model.Sampling{}},
 	} {
 		if got := load(t, withSettings(t, c.settings)).Sampling(); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%v: got %+v", c.settings, got)

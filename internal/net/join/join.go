@@ -27,6 +27,15 @@ type Request struct {
 	// Fits says why the joiner cannot hold a stage, or nil if it can. Clients leave it out.
 	Fits    func(m *manifest.Manifest, stage int) error
 	Threads int
+	// OpenDirectory is dht.OpenToJoin.
+	OpenDirectory func(context.Context, *p2p.Host, *manifest.Manifest) (Directory, error)
+}
+
+// A Directory knows the model's holders. While it is open, the host also finds an entry that has moved.
+type Directory interface {
+	// Weakest returns the stage, of those given, that most needs a holder with so many threads.
+	Weakest(ctx context.Context, stages []int, threads int) (int, error)
+	Close() error
 }
 
 // Enter locks a folder, which must have joined already unless the request has an invite, and returns its membership and address book.

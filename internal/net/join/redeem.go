@@ -16,7 +16,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/routing/dht"
 )
 
 type manifestRequest struct {
@@ -59,7 +58,7 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 			return err
 		}
 	}
-	directory, err := dht.Open(ctx, h, m, func(custody.Member) bool { return false })
+	directory, err := request.OpenDirectory(ctx, h, m)
 	if err != nil {
 		return err
 	}

@@ -3,14 +3,11 @@ package join
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
-	"github.com/gimbal/gimbal/routing"
-	"github.com/gimbal/gimbal/routing/dht"
 )
 
 func offered(m *manifest.Manifest, invite custody.Invite) []int {
@@ -24,7 +21,7 @@ func offered(m *manifest.Manifest, invite custody.Invite) []int {
 }
 
 // chooseStage checks that the stage fits before the invite is used up.
-func chooseStage(ctx context.Context, dir folder.Dir, directory *dht.Directory, m *manifest.Manifest, invite custody.Invite, request Request) (int, error) {
+func chooseStage(ctx context.Context, dir folder.Dir, directory Directory, m *manifest.Manifest, invite custody.Invite, request Request) (int, error) {
 	stages := offered(m, invite)
 	switch held, holds := heldStage(dir, m); {
 	case holds && !slices.Contains(stages, held):
@@ -47,16 +44,5 @@ func chooseStage(ctx context.Context, dir folder.Dir, directory *dht.Directory, 
 	if len(stages) == 1 {
 		return stages[0], nil
 	}
-	holders, err := directory.Everyone(ctx)
-	if err != nil {
-		return 0, fmt.Errorf("cannot ask the network which stage is weakest: %w", err)
-	}
-	// The choice is for good, and a stage with no holder has nobody to give its shard.
-	sponsored := slices.DeleteFunc(slices.Clone(fitting), func(stage int) bool {
-		return !slices.ContainsFunc(holders, func(h dht.Holder) bool { return h.Stage == stage })
-	})
-	if len(sponsored) == 0 {
-		return 0, fmt.Errorf("no holder of the open stages that fit this machine, %v, is running to give its shard; try again later, or tell the publisher", fitting)
-	}
-	return routing.Weakest(sponsored, dht.Capacities(holders), request.Threads), nil
+	return directory.Weakest(ctx, fitting, request.Threads)
 }

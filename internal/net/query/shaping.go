@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/gimbal/gimbal/internal/compute/grammar"
-	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
@@ -19,7 +18,7 @@ const (
 
 // Shaping is the options that need logits, which only the entry sees.
 type Shaping struct {
-	Penalties sample.Penalties `json:"penalties,omitzero"`
+	Penalties model.Penalties `json:"penalties,omitzero"`
 	// Bias is added to these tokens' logits.
 	Bias    map[int32]float32 `json:"bias,omitempty"`
 	Grammar *grammar.Spec     `json:"grammar,omitempty"`
@@ -33,7 +32,7 @@ func (s Shaping) used() (names []string) {
 	for _, option := range []struct {
 		name string
 		set  bool
-	}{{"penalties", s.Penalties != sample.Penalties{}}, {"logit_bias", len(s.Bias) > 0}, {"grammar", s.Grammar != nil}, {"logprobs", s.Logprobs}} {
+	}{{"penalties", s.Penalties != model.Penalties{}}, {"logit_bias", len(s.Bias) > 0}, {"grammar", s.Grammar != nil}, {"logprobs", s.Logprobs}} {
 		if option.set {
 			names = append(names, option.name)
 		}

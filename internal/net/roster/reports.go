@@ -35,7 +35,7 @@ func (r *Roster) requireReport(ctx context.Context, member custody.Member) error
 // Challenge asks a VM for a new report, and checks it.
 func (r *Roster) Challenge(ctx context.Context, id peer.ID) error {
 	asked := time.Now()
-	if err := r.verifier.Challenge(ctx, r.host, id); err != nil {
+	if err := Challenge(ctx, r.host, r.verifier, id); err != nil {
 		return fmt.Errorf("peer %s fails attestation: %w", p2p.Short(id), err)
 	}
 	r.mu.Lock()

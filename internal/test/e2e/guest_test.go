@@ -43,7 +43,7 @@ func (r *ring) guest(name string, role custody.Role, inviteFlags ...string) *gue
 	t := r.t
 	t.Helper()
 	fits := func(*manifest.Manifest, int) error { return nil }
-	self, book, unlock, err := join.Enter(t.Context(), r.folder(name), join.Request{Invite: r.invite(inviteFlags...), AsClient: role == custody.Client, Fits: fits})
+	self, book, unlock, err := join.Enter(t.Context(), r.folder(name), join.Request{Invite: r.invite(inviteFlags...), OpenDirectory: dht.OpenToJoin, AsClient: role == custody.Client, Fits: fits})
 	must(t, err)
 	g := &guest{Membership: self, r: r, t: t, credential: custody.Credential{Grant: self.Grant}}
 	g.host, err = p2p.New(t.Context(), p2p.Config{Key: self.Key, Book: book})

@@ -5,13 +5,69 @@ import (
 	"go/build"
 	"go/parser"
 	"go/token"
+	"io/fs"
+	"os"
+	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 )
 
-// The packages that hold a protocol's rules. transform has a stricter test of its own, which follows its imports.
-var rules = []string{
+// The layering rule:
+// a package imports only from its own folder in this list, and from earlier ones;
+// internal/test is for tests, simnet and tools;
+// the cores below do no I/O.
+var layers = []string{
+	"internal/base", "internal/model", "internal/compute", "internal/member", "internal/net", "transform", "routing", "ledger",
+	"internal/train", "client", "internal/publish", "node", "internal/app", "internal/test", "simnet", "cmd", "tools", "contracts",
+}
+
+func within(dir, folder string) bool { return strings.HasPrefix(dir+"/", folder+"/") }
+
+func layerOf(dir string) int {
+	return slices.IndexFunc(layers, func(folder string) bool { return within(dir, folder) })
+}
+
+func TestImportsGoOneWay(t *testing.T) {
+	must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if entry.IsDir() && name != "." && (entry.Name()[0] == '.' || slices.Contains([]string{"testdata", "node_modules", "shared"}, entry.Name())) {
+			return fs.SkipDir
+		}
+		if !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") || goingAway(path.Dir(name)) {
+			return nil
+		}
+		if layerOf(name) < 0 {
+			t.Errorf("%s is in no layer", name)
+			return nil
+		}
+		// Files are read whatever their build tags, so that other systems' imports count too.
+		file, err := parser.ParseFile(token.NewFileSet(), filepath.Join(root, name), nil, parser.ImportsOnly)
+		if err != nil {
+			return err
+		}
+		for _, spec := range file.Imports {
+			imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module)
+			switch {
+			case !ours:
+			case layerOf(imported) > layerOf(name):
+				t.Errorf("%s imports %s, which is in a later layer", name, imported)
+			case within(imported, "internal/test") && within(name, "cmd"):
+				t.Errorf("%s imports %s, which is for tests", name, imported)
+			}
+		}
+		return nil
+	}))
+}
+
+func goingAway(dir string) bool { return dir == "internal/rig" || dir == "internal/inside" }
+
+// The cores hold a protocol's rules. transform has a stricter test of its own, which follows its imports.
+var cores = []string{
 	"transform", "routing", "transform/mesh", "node/audit", "internal/member/custody", "internal/base/signed",
 	"ledger/book", "ledger/record", "node/entry/session",
 }
@@ -27,13 +83,13 @@ var (
 	mayNotCall = regexp.MustCompile(`^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*)|rand\.(N|Int.*|Uint.*|Float.*|Norm.*|Shuffle|Perm)|fmt\.Print.*)$`)
 )
 
-func TestRulesHaveNoIOClockOrGoroutine(t *testing.T) {
-	for _, dir := range rules {
+func TestCoresHaveNoIOClockOrGoroutine(t *testing.T) {
+	for _, dir := range cores {
 		pkg, err := build.ImportDir(filepath.Join(root, dir), 0)
 		must(t, err)
-		for _, path := range pkg.Imports {
-			if !mayImport.MatchString(path) {
-				t.Errorf("%s imports %s", dir, path)
+		for _, imported := range pkg.Imports {
+			if !mayImport.MatchString(imported) {
+				t.Errorf("%s imports %s", dir, imported)
 			}
 		}
 		for _, name := range pkg.GoFiles {
