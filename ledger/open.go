@@ -19,7 +19,6 @@ import (
 	"github.com/gimbal/gimbal/ledger/backup"
 	"github.com/gimbal/gimbal/ledger/book"
 	"github.com/gimbal/gimbal/ledger/chain"
-	"github.com/gimbal/gimbal/ledger/export"
 	"github.com/gimbal/gimbal/ledger/record"
 	"github.com/gimbal/gimbal/ledger/store"
 )
@@ -32,7 +31,7 @@ func Open(ctx context.Context, c Config) (_ *Service, err error) {
 	if err := s.readGrant(); err != nil {
 		return nil, err
 	}
-	network, err := export.Network(c.Manifest)
+	network, err := networkOf(c.Manifest)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +119,7 @@ func (s *Service) load(network record.Network, key *ecdsa.PrivateKey, saved stor
 	if err := store.KeepKey(s.config.Dir, key, s.payout); err != nil {
 		return err
 	}
-	verifier := record.NewVerifier(network, export.EntryChecker(m))
+	verifier := record.NewVerifier(network, entryChecker(m))
 	if s.public, err = newPublicRecord(s.config, verifier, saved.Records, s.snapshots.markStale, s.recallRecord); err != nil {
 		return err
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/ledger/book"
 	"github.com/gimbal/gimbal/ledger/chain"
-	"github.com/gimbal/gimbal/ledger/export"
 	"github.com/gimbal/gimbal/ledger/record"
 	"github.com/gimbal/gimbal/ledger/store"
 )
@@ -39,7 +38,7 @@ func OpenSettlement(ctx context.Context, dir, rpc string) (*Settlement, error) {
 	if self.Manifest.Chain == nil {
 		return nil, errors.New("this model has no chain, and a client's credit comes with its invite; `publish --chain-id --contract` sets one")
 	}
-	network, err := export.Network(self.Manifest)
+	network, err := networkOf(self.Manifest)
 	if err != nil {
 		return nil, err
 	}

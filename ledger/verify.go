@@ -3,7 +3,6 @@ package ledger
 import (
 	"io"
 
-	"github.com/gimbal/gimbal/ledger/export"
 	"github.com/gimbal/gimbal/ledger/record"
 )
 
@@ -32,11 +31,11 @@ type Export struct {
 
 // Verify reads an export, and fails unless every signature in it holds.
 func Verify(r io.Reader) (Export, error) {
-	m, records, err := export.Read(r)
+	m, records, err := readExport(r)
 	if err != nil {
 		return Export{}, err
 	}
-	network, err := export.Network(m)
+	network, err := networkOf(m)
 	if err != nil {
 		return Export{}, err
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/gimbal/gimbal/internal/test/ledgertest"
 	"github.com/gimbal/gimbal/ledger"
 	service "github.com/gimbal/gimbal/ledger"
-	"github.com/gimbal/gimbal/ledger/export"
 	"github.com/gimbal/gimbal/ledger/record"
 )
 
@@ -31,7 +30,7 @@ func run(t testing.TB) (*ledgertest.Peer, []*record.Record) {
 
 func write(t testing.TB, m *manifest.Manifest, records []*record.Record) string {
 	var file strings.Builder
-	ledgertest.Must(t, export.Write(&file, m, records))
+	ledgertest.Must(t, ledger.WriteExport(&file, m, records))
 	return file.String()
 }
 

@@ -11,14 +11,13 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/internal/train/escrow"
 	"github.com/gimbal/gimbal/internal/train/protocol"
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/transform"
@@ -27,7 +26,7 @@ import (
 func withRecovery(o *swarm.Options) { o.Publish.Recovery = publish.RecoveryPath(o.Publish.Out) }
 
 func (r *ring) sealed(name string) (stages []int) {
-	var copies []escrow.Copy
+	var copies []versions.SealedCopy
 	must(r.t, folder.Dir(r.Dir(name)).ReadIfPresent(folder.Copies, &copies))
 	for _, c := range copies {
 		stages = append(stages, c.Sealer.Stage)
@@ -52,7 +51,7 @@ func TestSealedCopiesAreKeptBeforeARunEndsAndGoWithTheirVersion(t *testing.T) {
 	r := startRing(t, 1, withRecovery)
 	blocked := folder.Dir(r.Dir("stage-0")).Path(folder.Sealed)
 	must(t, os.WriteFile(blocked, nil, 0o600))
-	run, err := r.client.Tune(t.Context(), protocol.Begin{Run: "run", Settings: train.Settings{Rank: 1, Window: 8}})
+	run, err := r.client.OpenTuning(t.Context(), protocol.Begin{Run: "run", Settings: train.Settings{Rank: 1, Window: 8}})
 	must(t, err)
 	if _, err = run.Save(true); err == nil || !strings.Contains(err.Error(), "no sealed copy") || strings.Contains(err.Error(), blocked) {
 		t.Errorf("an entry that can store none gave %v", err)
@@ -105,9 +104,9 @@ func TestDamagedFilesOfVersionsAreMadeAgain(t *testing.T) {
 		return err
 	})
 	r.eventually("the entry's copies are whole", func() bool {
-		var copies []escrow.Copy
+		var copies []versions.SealedCopy
 		dir := folder.Dir(r.Dir("stage-0"))
-		return dir.Read(folder.Copies, &copies) == nil && len(copies) == len(files) && !slices.ContainsFunc(copies, func(c escrow.Copy) bool {
+		return dir.Read(folder.Copies, &copies) == nil && len(copies) == len(files) && !slices.ContainsFunc(copies, func(c versions.SealedCopy) bool {
 			return transfer.Check(filepath.Join(dir.Path(folder.Sealed), c.Sealed.CID.String()), c.Sealed) != nil
 		})
 	})
@@ -116,7 +115,7 @@ func TestDamagedFilesOfVersionsAreMadeAgain(t *testing.T) {
 func TestAHolderThatSealsRubbishIsNamedAndAnothersCopyServes(t *testing.T) {
 	r := startRing(t, 1, withRecovery)
 	key, _, err := folder.Dir(r.Dir("publisher")).Key()
-	wrong, keyErr := escrow.NewKey(&transform.Secret{1})
+	wrong, keyErr := versions.NewEscrowKey(&transform.Secret{1})
 	must(t, errors.Join(err, keyErr))
 	statement, err := signed.Sign(key, versions.RecoveryKey{Model: r.Manifest.CID, Key: wrong.Public()})
 	must(t, err)
@@ -148,7 +147,7 @@ func TestAnUnfinishedRunHoldsItsName(t *testing.T) {
 	job := newJob(t, r.client, "pirate", 6)
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	if _, err := tuner.Run(ctx, r.client, job, func(tuner.Event) { interrupt() }); err == nil {
+	if _, err := r.client.Tune(ctx, job, func(client.TuningEvent) { interrupt() }); err == nil {
 		t.Fatal("the run was not interrupted")
 	}
 	if _, err := other.Resolve(t.Context(), "pirate"); err == nil || !strings.Contains(err.Error(), "not finished") {

@@ -28,8 +28,6 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/transfer"
-	"github.com/gimbal/gimbal/internal/train/escrow"
-	"github.com/gimbal/gimbal/internal/train/pieces"
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/adapters"
@@ -54,8 +52,8 @@ type Node struct {
 	directory *dht.Directory
 	ledger    *ledger.Service
 	versions  *versions.Service
-	pieces    *pieces.Store
-	escrow    *escrow.Store
+	pieces    *versions.PieceStore
+	escrow    *versions.Escrow
 	holder    *holder.Holder // nil in an entry
 
 	ctx     context.Context
@@ -209,11 +207,11 @@ func (n *Node) serveProtocols(ctx context.Context) (err error) {
 	if n.versions, err = versions.Open(n.dir, n.self, n.host, n.members); err != nil {
 		return err
 	}
-	n.pieces, err = pieces.Open(pieces.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Versions: n.versions.Catalogue, Log: n.config.Log})
+	n.pieces, err = versions.OpenPieces(versions.StoreConfig{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Versions: n.versions.Catalogue, Log: n.config.Log})
 	if err != nil {
 		return err
 	}
-	if n.escrow, err = escrow.Open(n.pieces); err != nil {
+	if n.escrow, err = versions.OpenEscrow(n.pieces); err != nil {
 		return err
 	}
 	transfer.Serve(n.host, n.dir, n.self, n.members, n.escrow.Find)

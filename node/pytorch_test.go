@@ -17,7 +17,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/stitch"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/compute/engine"
@@ -43,7 +43,7 @@ type torchResult struct {
 }
 
 // trainInTorch gives PyTorch the ring's shards and bridges, and the job's first adapters and lessons.
-func trainInTorch(t testing.TB, s *swarm.Swarm, job tuner.Job) (result torchResult) {
+func trainInTorch(t testing.TB, s *swarm.Swarm, job client.TuningJob) (result torchResult) {
 	route, err := inside.Of(s.Peers()[0].Node).Entry.RouteAmong(func(peer.ID) bool { return true })
 	must(t, err)
 	var victims []stitch.Victim
@@ -65,7 +65,7 @@ func trainInTorch(t testing.TB, s *swarm.Swarm, job tuner.Job) (result torchResu
 	}
 	var lessons []train.Minibatch
 	for step := range job.Steps {
-		lessons = append(lessons, job.Lesson(step))
+		lessons = append(lessons, job.Minibatch(step))
 	}
 	must(t, dir.Write("job.json", map[string]any{"config": m.Config, "shards": shards, "rank": job.Rank, "lessons": lessons, "threads": runtime.GOMAXPROCS(0)}))
 	script := exec.CommandContext(t.Context(), *python, "../tools/fixtures/tuning.py", string(dir))
@@ -111,7 +111,7 @@ func BenchmarkTune(b *testing.B) {
 	c, err := s.Client(b.Context(), "client")
 	must(b, err)
 	defer func() { must(b, c.Close()) }()
-	job := tuner.Job{
+	job := client.TuningJob{
 		Name: "benchmark", Settings: train.Settings{Rank: 8, Window: 256, Seed: 1}, Steps: *steps, Batch: 8, Rate: 1e-3,
 		CheckpointEvery: *steps, Replace: true, Restart: true,
 	}

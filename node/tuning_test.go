@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/client"
-	"github.com/gimbal/gimbal/client/tuner"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
@@ -26,23 +25,23 @@ import (
 )
 
 // newJob teaches a few short answers, of different lengths, in two or three batches a step.
-func newJob(t testing.TB, c *client.Client, name string, steps int) tuner.Job {
+func newJob(t testing.TB, c *client.Client, name string, steps int) client.TuningJob {
 	var data []byte
 	for i := range 20 {
 		data = fmt.Appendf(data, `{"messages": [{"role": "user", "content": "%d?"}, {"role": "assistant", "content": "%s"}]}`+"\n", i, strings.Repeat("arr", 1+i%5))
 	}
-	job := tuner.Job{Name: name, Settings: train.Settings{Rank: 4, Window: 64, Seed: 3}, Steps: steps, Batch: 6, Rate: 0.01, CheckpointEvery: 4}
+	job := client.TuningJob{Name: name, Settings: train.Settings{Rank: 4, Window: 64, Seed: 3}, Steps: steps, Batch: 6, Rate: 0.01, CheckpointEvery: 4}
 	must(t, job.Load("data.jsonl", data, c.Codec))
 	return job
 }
 
 // tune returns each step's last loss. watch may be nil.
-func tune(t testing.TB, c *client.Client, job tuner.Job, watch func(tuner.Event)) (tuner.Result, []float64) {
+func tune(t testing.TB, c *client.Client, job client.TuningJob, watch func(client.TuningEvent)) (client.TuningResult, []float64) {
 	t.Helper()
 	losses := make([]float64, job.Steps)
-	result, err := tuner.Run(t.Context(), c, job, func(e tuner.Event) {
-		if e.Mark != nil {
-			losses[e.Step-1] = e.Mark.Loss
+	result, err := c.Tune(t.Context(), job, func(e client.TuningEvent) {
+		if e.Result != nil {
+			losses[e.Step-1] = e.Result.Loss
 		}
 		if watch != nil {
 			watch(e)
@@ -90,7 +89,7 @@ func TestAVersionIsServedBesideTheBaseModelUntilItIsRemoved(t *testing.T) {
 	request := r.request(12)
 	base := r.ask(request)
 	job := newJob(t, r.client, "pirate", 8)
-	result, _ := tune(t, r.client, job, func(e tuner.Event) {
+	result, _ := tune(t, r.client, job, func(e client.TuningEvent) {
 		if len(e.Alone) > 0 {
 			t.Errorf("stages %v have one copy of the checkpoint", e.Alone)
 		}
@@ -125,7 +124,7 @@ func TestAVersionIsServedBesideTheBaseModelUntilItIsRemoved(t *testing.T) {
 		t.Errorf("the new holder gives %v, not %v", late.Tokens, first.Tokens)
 	}
 
-	if _, err := tuner.Run(t.Context(), r.client, job, func(tuner.Event) {}); err == nil || !strings.Contains(err.Error(), "--replace") {
+	if _, err := r.client.Tune(t.Context(), job, func(client.TuningEvent) {}); err == nil || !strings.Contains(err.Error(), "--replace") {
 		t.Errorf("a second run of the name gave %v", err)
 	}
 	_, err = r.client.Publish(t.Context(), versions.Description{Name: v.Name})
@@ -155,8 +154,8 @@ func TestKillingAnyPeerLosesOnlyTheStepsSinceTheCheckpoint(t *testing.T) {
 		return run()
 	})
 	doomed, reached := map[int]int{6: 1, 10: 0, 14: 2}, 0
-	result, got := tune(t, r.client, newJob(t, r.client, "stormy", steps), func(e tuner.Event) {
-		if stage, due := doomed[e.Step]; due && e.Mark != nil {
+	result, got := tune(t, r.client, newJob(t, r.client, "stormy", steps), func(e client.TuningEvent) {
+		if stage, due := doomed[e.Step]; due && e.Result != nil {
 			delete(doomed, e.Step)
 			victim.Store(r.busy(stage))
 		}
@@ -174,11 +173,11 @@ func TestACheckpointWhoseOnlyCopyDiesDoesNotReplaceTheLast(t *testing.T) {
 	var killing sync.WaitGroup
 	defer killing.Wait()
 	var back []int
-	result, _ := tune(t, r.client, newJob(t, r.client, "wary", 12), func(e tuner.Event) {
+	result, _ := tune(t, r.client, newJob(t, r.client, "wary", 12), func(e client.TuningEvent) {
 		if e.Failure != nil {
 			back = append(back, e.Step)
 		}
-		if e.Mark == nil || e.Step != 8 || back != nil {
+		if e.Result == nil || e.Step != 8 || back != nil {
 			return
 		}
 		// The spare is held up until the route's holder has saved its piece, answered, and died.
@@ -217,7 +216,7 @@ func TestAnInterruptedRunGoesOnAndIsPaidFor(t *testing.T) {
 	job := newJob(t, r.client, "patient", 6)
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	_, err := tuner.Run(ctx, r.client, job, func(e tuner.Event) {
+	_, err := r.client.Tune(ctx, job, func(e client.TuningEvent) {
 		if e.Step == 4 && e.HeldOut != nil {
 			interrupt()
 			if len(e.Alone) != 3 {
@@ -230,7 +229,7 @@ func TestAnInterruptedRunGoesOnAndIsPaidFor(t *testing.T) {
 	}
 	other := job
 	other.Rate /= 2
-	if _, err := tuner.Run(t.Context(), r.client, other, nil); err == nil || !strings.Contains(err.Error(), "--restart") {
+	if _, err := r.client.Tune(t.Context(), other, nil); err == nil || !strings.Contains(err.Error(), "--restart") {
 		t.Errorf("other settings gave %v", err)
 	}
 	must(t, r.Stop("stage-1"))
@@ -242,7 +241,7 @@ func TestAnInterruptedRunGoesOnAndIsPaidFor(t *testing.T) {
 
 	var price uint64
 	for step := range job.Steps {
-		price += uint64(job.Lesson(step).Price())
+		price += uint64(job.Minibatch(step).Price())
 	}
 	r.eventually("the tuner has paid, and every stage is credited", func() bool {
 		credited := 0
@@ -262,9 +261,9 @@ func TestABadGradientIsDroppedAndItsSenderIsolated(t *testing.T) {
 			must(t, r.Stop("stage-0-2"))
 			var cheat *swarm.Peer
 			var dropped []string
-			result, _ := tune(t, r.client, newJob(t, r.client, "wary", 8), func(e tuner.Event) {
-				if e.Mark != nil && e.Mark.Dropped != "" {
-					dropped = append(dropped, e.Mark.Dropped)
+			result, _ := tune(t, r.client, newJob(t, r.client, "wary", 8), func(e client.TuningEvent) {
+				if e.Result != nil && e.Result.Dropped != "" {
+					dropped = append(dropped, e.Result.Dropped)
 				}
 				if e.Step != 2 || cheat != nil {
 					return
@@ -300,7 +299,7 @@ func TestOnlyATunerMayTrainOrChangeVersions(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, plain.Close()) }()
 	// These skip the client's own check, as a changed program would.
-	if _, err := plain.Tune(t.Context(), protocol.Begin{Run: "run", Settings: train.Settings{Rank: 1, Window: 8}}); wire.CodeOf(err) != wire.Denied || !strings.Contains(err.Error(), "--tune") {
+	if _, err := plain.OpenTuning(t.Context(), protocol.Begin{Run: "run", Settings: train.Settings{Rank: 1, Window: 8}}); wire.CodeOf(err) != wire.Denied || !strings.Contains(err.Error(), "--tune") {
 		t.Errorf("training gave %v", err)
 	}
 	if v, err := plain.Resolve(t.Context(), "theirs"); err != nil || v.CID != result.Version.CID {

@@ -16,8 +16,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/transfer"
-	"github.com/gimbal/gimbal/internal/train/escrow"
-	"github.com/gimbal/gimbal/internal/train/pieces"
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/routing/dht"
 	"github.com/gimbal/gimbal/transform"
@@ -35,7 +33,7 @@ type Rescue struct {
 // A vault is the ring's sealed copies, with the key that opens them.
 type vault struct {
 	*Publisher
-	key       escrow.Key
+	key       versions.EscrowKey
 	catalogue *versions.Catalogue
 	// keepers are the holders that answer, entries first.
 	keepers []dht.Holder
@@ -43,8 +41,8 @@ type vault struct {
 	thorough bool
 }
 
-func (p *Publisher) signRecoveryKey(seed *transform.Secret) (key escrow.Key, statement signed.Value[versions.RecoveryKey], err error) {
-	if key, err = escrow.NewKey(seed); err == nil {
+func (p *Publisher) signRecoveryKey(seed *transform.Secret) (key versions.EscrowKey, statement signed.Value[versions.RecoveryKey], err error) {
+	if key, err = versions.NewEscrowKey(seed); err == nil {
 		statement, err = signed.Sign(p.key, versions.RecoveryKey{Model: p.Manifest.CID, Key: key.Public()})
 	}
 	return key, statement, err
@@ -137,7 +135,7 @@ func (v *vault) rescuePiece(ctx context.Context, r *Rescue, stage int, piece man
 	// A holder's own word that it has the piece counts only if its copy opens.
 	sealers := map[peer.ID]bool{}
 	for _, h := range holders {
-		if _, err := escrow.Seal(ctx, v.host, h.Member, piece); err == nil {
+		if _, err := versions.SealPiece(ctx, v.host, h.Member, piece); err == nil {
 			if sealers[h.ID] = true; len(sealers) == maxSealers {
 				break
 			}
@@ -153,10 +151,10 @@ func (v *vault) rescuePiece(ctx context.Context, r *Rescue, stage int, piece man
 		r.Lost = append(r.Lost, stage)
 	case f != nil:
 		r.Restored = append(r.Restored, stage)
-		return pieces.Write(f.dir, data)
+		return versions.WritePiece(f.dir, data)
 	case len(sealers) > 0:
 	case slices.ContainsFunc(holders, func(h dht.Holder) bool {
-		return !slices.Contains(spoilers, h.ID) && escrow.Restore(ctx, v.host, h.ID, data) == nil
+		return !slices.Contains(spoilers, h.ID) && versions.RestorePiece(ctx, v.host, h.ID, data) == nil
 	}):
 		r.Restored = append(r.Restored, stage)
 	default:
@@ -179,12 +177,12 @@ func (v *vault) open(ctx context.Context, stage int, piece manifest.Content) (da
 		if data != nil && !v.thorough {
 			break
 		}
-		kept, _ := escrow.List(ctx, v.host, keeper.ID, stage, piece) // Another may have it.
+		kept, _ := versions.ListCopies(ctx, v.host, keeper.ID, stage, piece) // Another may have it.
 		for _, c := range kept {
 			if tried[string(c.Sealed.ChunkHashes)] {
 				continue
 			}
-			sealed, err := escrow.Fetch(ctx, v.host, keeper.ID, c, path+".new")
+			sealed, err := versions.FetchCopy(ctx, v.host, keeper.ID, c, path+".new")
 			if errors.Is(err, transfer.ErrNoSponsor) {
 				continue
 			} else if err != nil {

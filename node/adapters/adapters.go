@@ -12,13 +12,12 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/internal/train/pieces"
 	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
 // A Loader loads adapters onto one stage. It is safe for concurrent use.
 type Loader struct {
-	Pieces *pieces.Store
+	Pieces *versions.PieceStore
 	stage  *stage.Stage
 	engine *engine.Stage // nil on a GPU
 	// bounded says that training counts against the stage's memory.
@@ -32,7 +31,7 @@ type Loader struct {
 }
 
 // New returns the loader of a stage. bounded says that its operator has limited its memory.
-func New(store *pieces.Store, s *stage.Stage, bounded bool) *Loader {
+func New(store *versions.PieceStore, s *stage.Stage, bounded bool) *Loader {
 	return &Loader{Pieces: store, stage: s, engine: s.GoEngine(), bounded: bounded, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
 }
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/internal/train/pieces"
+	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/node/links"
 )
 
@@ -21,7 +21,7 @@ type Order struct {
 
 // Save has a stage store its piece of a checkpoint or, if it is final, of a version.
 type Save struct {
-	pieces.Claim
+	versions.Claim
 	Final bool `json:"final,omitempty"`
 }
 

@@ -19,9 +19,8 @@ import (
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/train/escrow"
-	"github.com/gimbal/gimbal/internal/train/pieces"
 	"github.com/gimbal/gimbal/internal/train/protocol"
+	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/adapters"
 	"github.com/gimbal/gimbal/node/audit"
@@ -43,8 +42,8 @@ type Config struct {
 	Stage    *stage.Stage
 	Links    *links.Links
 	Adapters *adapters.Loader
-	Pieces   *pieces.Store
-	Escrow   *escrow.Store
+	Pieces   *versions.PieceStore
+	Escrow   *versions.Escrow
 	Log      *slog.Logger
 
 	Draft         *draft.Model

@@ -16,9 +16,8 @@ import (
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/internal/train/escrow"
-	"github.com/gimbal/gimbal/internal/train/pieces"
 	"github.com/gimbal/gimbal/internal/train/protocol"
+	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
@@ -36,8 +35,8 @@ type trainer struct {
 	manifest *manifest.Manifest
 	host     *p2p.Host
 	members  *roster.Roster
-	pieces   *pieces.Store
-	escrow   *escrow.Store
+	pieces   *versions.PieceStore
+	escrow   *versions.Escrow
 	log      *slog.Logger
 
 	admission *admission
@@ -53,7 +52,7 @@ type trainingSession struct {
 	*trainer
 	channel  *wire.Channel
 	meter    *meter
-	run      pieces.Run
+	run      versions.Run
 	settings train.Settings
 	route    *trainingRoute // nil until the tuner begins
 	guard    train.GradientGuard
@@ -114,7 +113,7 @@ func (s *trainingSession) handle(ctx context.Context, packet wire.Packet) error 
 		return wire.Refuse(wire.Invalid, "a channel begins once, with its first packet")
 	case packet.Kind == protocol.KindBegin:
 		return wire.On(packet, func(begin protocol.Begin) error { return s.begin(ctx, begin) })
-	case packet.Kind == protocol.KindLesson:
+	case packet.Kind == protocol.KindMinibatch:
 		return wire.On(packet, func(minibatch train.Minibatch) error { return s.train(ctx, minibatch) })
 	case packet.Kind == protocol.KindSave:
 		return wire.On(packet, func(save protocol.Save) error { return s.save(ctx, save.Final) })
@@ -123,7 +122,7 @@ func (s *trainingSession) handle(ctx context.Context, packet wire.Packet) error 
 }
 
 func (s *trainingSession) begin(ctx context.Context, begin protocol.Begin) error {
-	s.run, s.settings, s.guard = pieces.Run{Tuner: s.channel.Peer(), ID: begin.Run}, begin.Settings, begin.From.Judge
+	s.run, s.settings, s.guard = versions.Run{Tuner: s.channel.Peer(), ID: begin.Run}, begin.Settings, begin.From.Judge
 	if err := cmp.Or(s.run.Validate(), s.settings.Validate(s.manifest.Config)); err != nil {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}
@@ -164,7 +163,7 @@ func (s *trainingSession) train(ctx context.Context, minibatch train.Minibatch) 
 	if err != nil {
 		return s.abandon(err)
 	}
-	var mark protocol.Mark
+	var mark protocol.StepResult
 	if loss := outcome.Loss / float64(minibatch.Targets()); loss < math.MaxFloat32 {
 		mark.Loss = loss
 	}
@@ -174,7 +173,7 @@ func (s *trainingSession) train(ctx context.Context, minibatch train.Minibatch) 
 		}
 	}
 	mark.Rotations, mark.Move = s.route.totalRotations(), s.dropped >= maxDropped || s.shouldMove()
-	s.channel.Send(protocol.KindMark, mark)
+	s.channel.Send(protocol.KindResult, mark)
 	return nil
 }
 

@@ -13,8 +13,8 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/internal/train/pieces"
 	"github.com/gimbal/gimbal/internal/train/protocol"
+	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/node/control"
 )
 
@@ -32,8 +32,8 @@ func (s *trainingSession) invalidPiece(all []manifest.Content, final bool) int {
 	return -1
 }
 
-func (s *trainingSession) claim(stage int) pieces.Claim {
-	claim := pieces.Claim{Run: s.run}
+func (s *trainingSession) claim(stage int) versions.Claim {
+	claim := versions.Claim{Run: s.run}
 	if len(s.kept.Pieces) > 0 {
 		claim.Keep = s.kept.Pieces[stage].CID
 	}
@@ -60,7 +60,7 @@ func (s *trainingSession) save(ctx context.Context, final bool) error {
 	}
 	saved.Alone = s.copy(ctx, saved.Pieces)
 	for _, stage := range saved.Alone { // If the copy failed because its source died, the last checkpoint must stand.
-		request := pieces.Request{Claim: s.claim(stage), Piece: saved.Pieces[stage]}
+		request := versions.PieceRequest{Claim: s.claim(stage), Piece: saved.Pieces[stage]}
 		if err := cmp.Or(ctx.Err(), s.pieces.Hold(ctx, s.route.peers()[stage], request)); err != nil {
 			return wire.Refuse(wire.Unavailable, "the holder of stage %d was lost before its piece was copied", stage)
 		}
@@ -79,7 +79,7 @@ func (s *trainingSession) copy(ctx context.Context, all []manifest.Content) (alo
 	copied := make([]bool, len(all))
 	var copies sync.WaitGroup
 	for stage, source := range s.route.peers() {
-		request := pieces.Request{Claim: s.claim(stage), Piece: all[stage], From: []p2p.Contact{s.host.ContactOf(source)}}
+		request := versions.PieceRequest{Claim: s.claim(stage), Piece: all[stage], From: []p2p.Contact{s.host.ContactOf(source)}}
 		spares := s.spares(stage)
 		copies.Go(func() {
 			copied[stage] = slices.ContainsFunc(spares[:min(len(spares), maxSpares)], func(spare p2p.Contact) bool {
@@ -102,7 +102,7 @@ func (s *trainingSession) load(ctx context.Context, from protocol.Checkpoint) er
 	fetches, fetching := errgroup.WithContext(ctx)
 	for stage, holder := range s.route.peers() {
 		spares := s.spares(stage)
-		request := pieces.Request{Claim: s.claim(stage), Piece: from.Pieces[stage], From: spares[:min(len(spares), pieces.MaxSources)]}
+		request := versions.PieceRequest{Claim: s.claim(stage), Piece: from.Pieces[stage], From: spares[:min(len(spares), versions.MaxSources)]}
 		fetches.Go(func() error { return s.pieces.Hold(fetching, holder, request) })
 	}
 	if err := fetches.Wait(); err != nil {

@@ -16,7 +16,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/ledger"
 	public "github.com/gimbal/gimbal/ledger"
-	"github.com/gimbal/gimbal/ledger/export"
 	"github.com/gimbal/gimbal/ledger/store"
 )
 
@@ -90,10 +89,10 @@ func newLedgerExportCommand() *cobra.Command {
 			return err
 		}
 		if len(args) == 0 || args[0] == "-" {
-			return export.Write(cmd.OutOrStdout(), self.Manifest, snapshot.Records)
+			return ledger.WriteExport(cmd.OutOrStdout(), self.Manifest, snapshot.Records)
 		}
 		var file bytes.Buffer
-		if err := export.Write(&file, self.Manifest, snapshot.Records); err != nil {
+		if err := ledger.WriteExport(&file, self.Manifest, snapshot.Records); err != nil {
 			return err
 		}
 		return os.WriteFile(args[0], file.Bytes(), 0o644)

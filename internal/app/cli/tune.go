@@ -17,7 +17,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/client"
-	"github.com/gimbal/gimbal/client/tuner"
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/model/corpus"
 	"github.com/gimbal/gimbal/internal/train/versions"
@@ -33,14 +32,14 @@ func newTuneCommand() *cobra.Command {
 			"It needs an invite from `peernode invite --tune --operator NAME`. After an interruption, the same command goes on from the last checkpoint.",
 	}
 	withClient, flags := clientFlags(cmd), cmd.Flags()
-	var job tuner.Job
+	var job client.TuningJob
 	path := flags.String("data", "", "the `FILE` to train on")
 	flags.StringVar(&job.Name, "name", "", "the `NAME` by which clients choose the version (default: the file's)")
 	flags.IntVar(&job.Steps, "steps", 0, "how many steps to take (default: three passes over the data, and at least 30)")
 	flags.IntVar(&job.Batch, "batch", 8, "the examples in a step")
 	flags.IntVar(&job.Window, "window", 0, "the most tokens in an example (default: 512, or the model's context)")
-	flags.Float64Var(&job.Rate, "rate", tuner.DefaultRate, "AdamW's highest learning rate")
-	flags.IntVar(&job.Rank, "rank", tuner.DefaultRank, "the rank of the adapters")
+	flags.Float64Var(&job.Rate, "rate", client.DefaultRate, "AdamW's highest learning rate")
+	flags.IntVar(&job.Rank, "rank", client.DefaultRank, "the rank of the adapters")
 	flags.IntVar(&job.CheckpointEvery, "checkpoint-every", 10, "the `STEPS` between checkpoints, at which the held-out loss is measured")
 	flags.Uint64Var(&job.Seed, "seed", 1, "fixes the adapters' first values, the held-out examples, and the order of the others")
 	flags.BoolVar(&job.Replace, "replace", false, "replace your version of the same name")
@@ -107,13 +106,13 @@ type tuneJSON struct {
 	Sealed          bool      `json:"sealed"`
 }
 
-func tune(cmd *cobra.Command, c *client.Client, job tuner.Job, show func(tuneJSON) error) error {
+func tune(cmd *cobra.Command, c *client.Client, job client.TuningJob, show func(tuneJSON) error) error {
 	progress := tuneProgress{w: cmd.ErrOrStderr(), steps: job.TotalSteps(), losses: []float64{}, since: time.Now()}
 	console.Printf(progress.w, "Tuning %s on %s, with %d held out, in %s, for about %s credits.\n",
 		c.Manifest.Name, english.Plural(len(job.Train), "example", ""), len(job.HeldOut), english.Plural(progress.steps, "step", ""),
 		humanize.Commaf(math.Round(job.Price()*float64(c.Manifest.Prices.Token))))
 	began := time.Now()
-	result, err := tuner.Run(cmd.Context(), c, job, progress.show)
+	result, err := c.Tune(cmd.Context(), job, progress.show)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/base/printable"
 )
@@ -21,7 +21,7 @@ type tuneProgress struct {
 	failure string
 }
 
-func (p *tuneProgress) show(e tuner.Event) {
+func (p *tuneProgress) show(e client.TuningEvent) {
 	switch {
 	case e.Failure != nil:
 		p.losses, p.last = p.losses[:max(len(p.losses)-max(p.last-e.Step, 0), 0)], e.Step
@@ -29,11 +29,11 @@ func (p *tuneProgress) show(e tuner.Event) {
 			console.Printf(p.w, "Going back to step %d, and trying again: %s\n", e.Step, cause)
 			p.failure = cause
 		}
-	case e.Mark != nil:
-		p.losses, p.last, p.failure = append(p.losses, e.Mark.Loss), e.Step, ""
-		note := fmt.Sprintf("loss %.3f  %.0f tokens/s", e.Mark.Loss, float64(e.Tokens)/time.Since(p.since).Seconds())
-		if e.Mark.Dropped != "" {
-			note = "dropped: " + e.Mark.Dropped
+	case e.Result != nil:
+		p.losses, p.last, p.failure = append(p.losses, e.Result.Loss), e.Step, ""
+		note := fmt.Sprintf("loss %.3f  %.0f tokens/s", e.Result.Loss, float64(e.Tokens)/time.Since(p.since).Seconds())
+		if e.Result.Dropped != "" {
+			note = "dropped: " + e.Result.Dropped
 		}
 		console.Printf(p.w, "step %d/%d  %s\n", e.Step, p.steps, note)
 	case e.Step == 0:

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gimbal/gimbal/client/tuner"
+	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/model/corpus"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/versions"
@@ -24,11 +24,11 @@ func TestAVersionIsChosenByNameWithoutARestart(t *testing.T) {
 	other, err := r.Client(t.Context(), "tuner")
 	must(t, err)
 	defer func() { must(t, other.Close()) }()
-	job := tuner.Job{Name: "pirate", Settings: train.Settings{Rank: 4, Window: 16}, Steps: 20, Batch: 1, Rate: 0.02, CheckpointEvery: 20}
+	job := client.TuningJob{Name: "pirate", Settings: train.Settings{Rank: 4, Window: 16}, Steps: 20, Batch: 1, Rate: 0.02, CheckpointEvery: 20}
 	examples, err := corpus.Read("data.jsonl", []byte(strings.Repeat(`{"text": "yo-ho-ho-ho"}`+"\n", 2)), other.Codec, job.Window)
 	must(t, err)
 	job.Train, job.HeldOut = corpus.Split(examples, 1)
-	_, err = tuner.Run(t.Context(), other, job, func(tuner.Event) {})
+	_, err = other.Tune(t.Context(), job, func(client.TuningEvent) {})
 	must(t, err)
 	r.await(t, "every stage serves it", func(s node.Status) bool { return len(s.Versions) == 1 })
 

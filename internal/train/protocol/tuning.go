@@ -1,4 +1,4 @@
-// Package protocol is the protocol between a tuner and an entry: one channel for each stretch of a run on one route.
+// Package protocol is the protocol between a tuner and an entry: one channel for each session, which is the part of a run that uses one route.
 // The tuner sends a request and waits for its reply. Any failure ends the channel, and the tuner begins again from its last checkpoint.
 package protocol
 
@@ -20,13 +20,13 @@ func Line() wire.Line {
 
 // The packets. Their numbers are part of the protocol, so new ones go at the end.
 const (
-	KindBegin   = wire.FirstKind + iota // tuner: Begin, first of all
-	KindReady                           // entry: Ready
-	KindLesson                          // tuner: train.Minibatch
-	KindCharged                         // entry: an empty object, before it works on the lesson
-	KindMark                            // entry: Mark
-	KindSave                            // tuner: Save
-	KindSaved                           // entry: Saved
+	KindBegin     = wire.FirstKind + iota // tuner: Begin, first of all
+	KindReady                             // entry: Ready
+	KindMinibatch                         // tuner: train.Minibatch
+	KindCharged                           // entry: an empty object, before it works on the minibatch
+	KindResult                            // entry: StepResult
+	KindSave                              // tuner: Save
+	KindSaved                             // entry: Saved
 )
 
 // Begin asks for a route.
@@ -49,8 +49,8 @@ type Ready struct {
 	Route []peer.ID `json:"route"`
 }
 
-// A Mark is what came of a lesson.
-type Mark struct {
+// A StepResult is what came of a minibatch.
+type StepResult struct {
 	// Loss is the mean over the targets, in nats, before the step. It is 0 if it was not finite.
 	Loss float64 `json:"loss"`
 	// Dropped says why no step was taken, if one was due.

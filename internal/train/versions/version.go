@@ -1,4 +1,8 @@
-// Package versions is the tuned versions of a model: their signed manifests, and how members come to know them.
+// Package versions keeps the tuned versions of a model. A version is a signed list of pieces, one adapter file for each stage.
+//
+//   - A Catalogue is the versions that a member knows, and a Service spreads it among the members.
+//   - A PieceStore has one stage's pieces, of versions and of checkpoints, and copies them between that stage's holders.
+//   - An Escrow has copies of other stages' pieces, sealed so that only the recovery file opens them.
 package versions
 
 import (

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/gimbal/gimbal/client"
-	"github.com/gimbal/gimbal/client/tuner"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	tuningdata "github.com/gimbal/gimbal/internal/model/corpus"
 	"github.com/gimbal/gimbal/internal/rig"
@@ -38,12 +37,12 @@ func (n *network) Overhear(ctx context.Context, tokens int, stages ...int) ([]at
 		ctx, fail := context.WithCancelCause(ctx)
 		defer fail(nil)
 		// Events come between lessons, so the attacker's stage never changes during one.
-		_, err := tuner.Run(ctx, c, job, func(e tuner.Event) {
+		_, err := c.Tune(ctx, job, func(e client.TuningEvent) {
 			if e.Failure != nil {
 				fail(fmt.Errorf("the tuner's run failed: %w", e.Failure))
 			}
 			pass := e.Step / passSteps
-			if e.Mark != nil && e.Step%passSteps == 0 {
+			if e.Result != nil && e.Step%passSteps == 0 {
 				passes[pass-1].Examples = notes.take()
 			}
 			if e.Step%passSteps == 0 && pass < len(stages) {
@@ -59,7 +58,7 @@ func (n *network) Overhear(ctx context.Context, tokens int, stages ...int) ([]at
 	for pass := range passes {
 		var taught []train.Sequence
 		for step := range passSteps {
-			taught = append(taught, job.Lesson(pass*passSteps+step).Sequences...)
+			taught = append(taught, job.Minibatch(pass*passSteps+step).Sequences...)
 		}
 		if seen := len(passes[pass].Examples); seen != len(taught) {
 			return nil, fmt.Errorf("the holder of stage %d saw %d of a pass's %d examples", stages[pass], seen, len(taught))
@@ -70,16 +69,16 @@ func (n *network) Overhear(ctx context.Context, tokens int, stages ...int) ([]at
 }
 
 // privateJob cuts text into examples, of which the first eighth to half is a question.
-func (n *network) privateJob(ctx context.Context, tokens, passes int) (tuner.Job, error) {
+func (n *network) privateJob(ctx context.Context, tokens, passes int) (client.TuningJob, error) {
 	length := min(exampleTokens, n.Lab.Window)
 	passSteps := (tokens-1)/(length*stepExamples) + 1
 	text, err := n.corpus.private(ctx, passSteps*stepExamples*length+1)
 	if err != nil {
-		return tuner.Job{}, err
+		return client.TuningJob{}, err
 	}
-	job := tuner.Job{
-		Name: "private", Replace: true, Settings: train.Settings{Rank: tuner.DefaultRank, Window: length + 1, Seed: n.options.Seed},
-		Steps: passes * passSteps, Batch: stepExamples, Rate: tuner.DefaultRate, CheckpointEvery: passes * passSteps,
+	job := client.TuningJob{
+		Name: "private", Replace: true, Settings: train.Settings{Rank: client.DefaultRank, Window: length + 1, Seed: n.options.Seed},
+		Steps: passes * passSteps, Batch: stepExamples, Rate: client.DefaultRate, CheckpointEvery: passes * passSteps,
 	}
 	random := rand.New(rand.NewPCG(n.options.Seed, 4))
 	for ; len(text) > length; text = text[length:] {
@@ -117,7 +116,7 @@ func (n *network) Probe(ctx context.Context, stage int, token int32, targets []i
 	notes := &notebook{width: n.Lab.Config.Width}
 	notes.watch(stage)
 	err := n.tune(ctx, notes, []int{stage}, func(c *client.Client) error {
-		t, err := c.Tune(ctx, protocol.Begin{Run: "probe", Settings: train.Settings{Rank: 1, Window: 2}})
+		t, err := c.OpenTuning(ctx, protocol.Begin{Run: "probe", Settings: train.Settings{Rank: 1, Window: 2}})
 		if err != nil {
 			return err
 		}
@@ -128,7 +127,7 @@ func (n *network) Probe(ctx context.Context, stage int, token int32, targets []i
 			for _, target := range some {
 				lesson.Sequences = append(lesson.Sequences, train.Sequence{Tokens: []int32{token}, Targets: []int32{target}})
 			}
-			if _, err := t.Teach(lesson); err != nil {
+			if _, err := t.Step(lesson); err != nil {
 				return err
 			}
 			done += len(some)

@@ -1,5 +1,4 @@
-// Package escrow keeps copies of the versions' pieces outside their own stages, sealed so that only the recovery file opens them.
-package escrow
+package versions
 
 import (
 	"crypto/ecdh"
@@ -14,25 +13,25 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
-// overhead is what sealing adds: the sender's X25519 share, and the tag.
-const overhead = 32 + 16
+// sealOverhead is what sealing adds: the sender's X25519 share, and the tag.
+const sealOverhead = 32 + 16
 
-// A Key opens sealed pieces. They are in RFC 9180's base mode, with X25519, HKDF-SHA256 and AES-256-GCM.
-type Key struct{ private hpke.PrivateKey }
+// An EscrowKey opens sealed pieces. They are in RFC 9180's base mode, with X25519, HKDF-SHA256 and AES-256-GCM.
+type EscrowKey struct{ private hpke.PrivateKey }
 
-// NewKey derives the key from a publication's seed.
-func NewKey(seed *transform.Secret) (Key, error) {
+// NewEscrowKey derives the key from a publication's seed.
+func NewEscrowKey(seed *transform.Secret) (EscrowKey, error) {
 	material := haar.Derive(*seed, "sealed piece", 0)
 	defer clear(material[:])
 	private, err := hpke.DHKEM(ecdh.X25519()).DeriveKeyPair(material[:])
-	return Key{private}, err
+	return EscrowKey{private}, err
 }
 
 // Public returns what holders seal to.
-func (k Key) Public() []byte { return k.private.PublicKey().Bytes() }
+func (k EscrowKey) Public() []byte { return k.private.PublicKey().Bytes() }
 
 // info names the stage too, so that a version which lists another stage's piece cannot have it restored to the wrong holder.
-func info(stage int, piece cid.Cid) []byte {
+func sealInfo(stage int, piece cid.Cid) []byte {
 	return fmt.Appendf(nil, "gimbal/sealed-piece/1 %d %s", stage, piece)
 }
 
@@ -41,15 +40,15 @@ func seal(public []byte, stage int, piece cid.Cid, data []byte) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	return hpke.Seal(key, hpke.HKDFSHA256(), hpke.AES256GCM(), info(stage, piece), data)
+	return hpke.Seal(key, hpke.HKDFSHA256(), hpke.AES256GCM(), sealInfo(stage, piece), data)
 }
 
 // ErrSpoilt says that a sealed copy is not of its piece. Anyone can seal anything, and only the key can tell.
 var ErrSpoilt = errors.New("the sealed copy is not of that piece")
 
 // Open returns the piece, or ErrSpoilt.
-func (k Key) Open(stage int, piece cid.Cid, sealed []byte) ([]byte, error) {
-	data, err := hpke.Open(k.private, hpke.HKDFSHA256(), hpke.AES256GCM(), info(stage, piece), sealed)
+func (k EscrowKey) Open(stage int, piece cid.Cid, sealed []byte) ([]byte, error) {
+	data, err := hpke.Open(k.private, hpke.HKDFSHA256(), hpke.AES256GCM(), sealInfo(stage, piece), sealed)
 	if err != nil || !manifest.DescribeBytes(data).CID.Equals(piece) {
 		return nil, ErrSpoilt
 	}

@@ -1,5 +1,4 @@
-// Package pieces keeps one stage's part of the tuned versions and of the checkpoints, and copies them between that stage's holders.
-package pieces
+package versions
 
 import (
 	"context"
@@ -22,22 +21,21 @@ import (
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
-// Config describes a store. Every field is required.
-type Config struct {
+// StoreConfig describes a store. Every field is required.
+type StoreConfig struct {
 	Dir      folder.Dir
 	Self     folder.Membership
 	Host     *p2p.Host
 	Members  *roster.Roster
-	Versions *versions.Catalogue
+	Versions *Catalogue
 	Log      *slog.Logger
 }
 
-// A Store is safe for concurrent use. A piece is a file named by its CID, and stays while a version or a run wants it.
-type Store struct {
-	Config
+// A PieceStore is safe for concurrent use. A piece is a file named by its CID, and stays while a version or a run wants it.
+type PieceStore struct {
+	StoreConfig
 	// Changed is nudged when what Complete returns may have changed. It is for one listener.
 	Changed backoff.Nudge
 	wake    backoff.Nudge
@@ -49,9 +47,9 @@ type Store struct {
 	strays map[string]time.Time
 }
 
-// Open reads the folder's runs, and answers the entries.
-func Open(c Config) (*Store, error) {
-	s := &Store{Config: c, Changed: backoff.NewNudge(), wake: backoff.NewNudge(), writing: map[cid.Cid]chan struct{}{}, strays: map[string]time.Time{}}
+// OpenPieces reads the folder's runs, and answers the entries.
+func OpenPieces(c StoreConfig) (*PieceStore, error) {
+	s := &PieceStore{StoreConfig: c, Changed: backoff.NewNudge(), wake: backoff.NewNudge(), writing: map[cid.Cid]chan struct{}{}, strays: map[string]time.Time{}}
 	var err error
 	// A run that goes on claims its pieces again.
 	if s.runs, err = folder.ReadOrSetAside(c.Dir, folder.Runs, func(runs) error { return nil }); err != nil {
@@ -70,20 +68,22 @@ func Open(c Config) (*Store, error) {
 	return s, nil
 }
 
-func name(id cid.Cid) folder.Name { return folder.Name(path.Join(string(folder.Pieces), id.String())) }
+func pieceFile(id cid.Cid) folder.Name {
+	return folder.Name(path.Join(string(folder.Pieces), id.String()))
+}
 
-// Write puts a piece in the folder of a peer that has not started.
-func Write(dir folder.Dir, data []byte) error {
+// WritePiece puts a piece in the folder of a peer that has not started.
+func WritePiece(dir folder.Dir, data []byte) error {
 	if err := os.MkdirAll(dir.Path(folder.Pieces), 0o700); err != nil {
 		return err
 	}
-	return atomicfile.Write(dir.Path(name(manifest.DescribeBytes(data).CID)), data, 0o600)
+	return atomicfile.Write(dir.Path(pieceFile(manifest.DescribeBytes(data).CID)), data, 0o600)
 }
 
-func (s *Store) has(piece manifest.Content) bool { return s.Dir.Has(name(piece.CID)) }
+func (s *PieceStore) has(piece manifest.Content) bool { return s.Dir.Has(pieceFile(piece.CID)) }
 
 // wanted runs under mu.
-func (s *Store) wanted() (pieces []manifest.Content) {
+func (s *PieceStore) wanted() (pieces []manifest.Content) {
 	for _, v := range s.Versions.Stored() {
 		pieces = append(pieces, v.Pieces[s.Self.Stage])
 	}
@@ -94,22 +94,22 @@ func (s *Store) wanted() (pieces []manifest.Content) {
 }
 
 // Find returns the file of a piece that is here.
-func (s *Store) Find(id cid.Cid) (transfer.File, bool) {
+func (s *PieceStore) Find(id cid.Cid) (transfer.File, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, piece := range s.wanted() {
 		if piece.CID.Equals(id) {
-			return transfer.File{Name: name(id), Content: piece}, s.has(piece)
+			return transfer.File{Name: pieceFile(id), Content: piece}, s.has(piece)
 		}
 	}
 	return transfer.File{}, false
 }
 
 // Has reports whether the stage's piece of a version is here.
-func (s *Store) Has(v versions.Version) bool { return s.has(v.Pieces[s.Self.Stage]) }
+func (s *PieceStore) Has(v Version) bool { return s.has(v.Pieces[s.Self.Stage]) }
 
 // Complete lists the served versions whose pieces are here.
-func (s *Store) Complete() (complete []versions.Version) {
+func (s *PieceStore) Complete() (complete []Version) {
 	for _, v := range s.Versions.Served() {
 		if s.Has(v) {
 			complete = append(complete, v)
@@ -119,8 +119,8 @@ func (s *Store) Complete() (complete []versions.Version) {
 }
 
 // Read returns a piece. One that is damaged is deleted, so that another holder's copy replaces it.
-func (s *Store) Read(id cid.Cid) ([]byte, error) {
-	data, err := readChecked(s.Dir.Path(name(id)), id)
+func (s *PieceStore) Read(id cid.Cid) ([]byte, error) {
+	data, err := readChecked(s.Dir.Path(pieceFile(id)), id)
 	if err != nil {
 		s.Log.Warn("a piece is lost", "error", err)
 		s.wake.Send()
@@ -139,7 +139,7 @@ func readChecked(path string, id cid.Cid) ([]byte, error) {
 }
 
 // Put stores a piece that this stage has just made.
-func (s *Store) Put(ctx context.Context, claim Claim, data []byte) (manifest.Content, error) {
+func (s *PieceStore) Put(ctx context.Context, claim Claim, data []byte) (manifest.Content, error) {
 	piece := manifest.DescribeBytes(data)
 	err := s.claim(claim, piece)
 	if err == nil {
@@ -149,7 +149,7 @@ func (s *Store) Put(ctx context.Context, claim Claim, data []byte) (manifest.Con
 }
 
 // Restore fetches a piece that a version or a run wants, from the publisher.
-func (s *Store) Restore(ctx context.Context, id cid.Cid) error {
+func (s *PieceStore) Restore(ctx context.Context, id cid.Cid) error {
 	file, _ := s.Find(id)
 	if file.Name == "" {
 		return wire.Refuse(wire.Unavailable, "this peer knows of no version with that piece")
@@ -159,7 +159,7 @@ func (s *Store) Restore(ctx context.Context, id cid.Cid) error {
 }
 
 // fetch checks the whole as well as the chunks, since one stranger may have given both the CID and their hashes.
-func (s *Store) fetch(ctx context.Context, piece manifest.Content, sponsors []peer.ID) error {
+func (s *PieceStore) fetch(ctx context.Context, piece manifest.Content, sponsors []peer.ID) error {
 	return s.write(ctx, piece, func(path string) error {
 		download := transfer.Download{Host: s.Host, Path: path + ".new", Content: piece, Credential: s.Members.OwnCredential}
 		if err := download.Fetch(ctx, sponsors); err != nil {
@@ -176,7 +176,7 @@ func (s *Store) fetch(ctx context.Context, piece manifest.Content, sponsors []pe
 }
 
 // write makes a piece's file unless it is here, once nobody else is making it.
-func (s *Store) write(ctx context.Context, piece manifest.Content, create func(path string) error) error {
+func (s *PieceStore) write(ctx context.Context, piece manifest.Content, create func(path string) error) error {
 	s.mu.Lock()
 	for other := s.writing[piece.CID]; other != nil; other = s.writing[piece.CID] {
 		s.mu.Unlock()
@@ -202,5 +202,5 @@ func (s *Store) write(ctx context.Context, piece manifest.Content, create func(p
 	if err := os.MkdirAll(s.Dir.Path(folder.Pieces), 0o700); err != nil {
 		return err
 	}
-	return create(s.Dir.Path(name(piece.CID)))
+	return create(s.Dir.Path(pieceFile(piece.CID)))
 }

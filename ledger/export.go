@@ -1,6 +1,4 @@
-// Package export writes and checks the file that carries a model's public records. Checking it needs nothing else:
-// the manifest in it leads from the model's CID to the publisher's key, and from there to each entry.
-package export
+package ledger
 
 import (
 	"encoding/json"
@@ -17,28 +15,29 @@ import (
 )
 
 const (
-	formatName = "gimbal-ledger"
-	version    = 1
-	maxBytes   = 320 << 20 // a full board of the largest records, and the largest manifest
+	exportFormat   = "gimbal-ledger"
+	exportVersion  = 1
+	maxExportBytes = 320 << 20 // a full board of the largest records, and the largest manifest
 )
 
-type file struct {
+type exportFile struct {
 	Format   string                             `json:"format"`
 	Version  int                                `json:"version"`
 	Manifest signed.Value[manifest.Description] `json:"manifest"`
 	Records  []*record.Record                   `json:"records"`
 }
 
-// Write writes an export.
-func Write(w io.Writer, m *manifest.Manifest, records []*record.Record) error {
+// WriteExport writes the file that carries a model's public records. Checking it needs nothing else:
+// the manifest in it leads from the model's CID to the publisher's key, and from there to each entry.
+func WriteExport(w io.Writer, m *manifest.Manifest, records []*record.Record) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(file{Format: formatName, Version: version, Manifest: m.Signed, Records: append([]*record.Record{}, records...)})
+	return encoder.Encode(exportFile{Format: exportFormat, Version: exportVersion, Manifest: m.Signed, Records: append([]*record.Record{}, records...)})
 }
 
-// Read returns an export's manifest and records, or an error if any signature in it fails.
-func Read(r io.Reader) (*manifest.Manifest, []*record.Record, error) {
-	f, err := decode(r)
+// readExport returns an export's manifest and records, or an error if any signature in it fails.
+func readExport(r io.Reader) (*manifest.Manifest, []*record.Record, error) {
+	f, err := decodeExport(r)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -46,11 +45,11 @@ func Read(r io.Reader) (*manifest.Manifest, []*record.Record, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	network, err := Network(m)
+	network, err := networkOf(m)
 	if err != nil {
 		return nil, nil, err
 	}
-	verifier := record.NewVerifier(network, EntryChecker(m))
+	verifier := record.NewVerifier(network, entryChecker(m))
 	board := record.NewBoard(verifier) // so that a repeated record counts once
 	for i, r := range f.Records {
 		if err = verifier.Record(r); err == nil {
@@ -63,28 +62,28 @@ func Read(r io.Reader) (*manifest.Manifest, []*record.Record, error) {
 	return m, board.Records(), nil
 }
 
-func decode(r io.Reader) (f file, err error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+func decodeExport(r io.Reader) (f exportFile, err error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxExportBytes+1))
 	if err != nil {
 		return f, err
 	}
-	if len(data) > maxBytes {
-		return f, fmt.Errorf("it is over the limit of %d MiB for an export", maxBytes>>20)
+	if len(data) > maxExportBytes {
+		return f, fmt.Errorf("it is over the limit of %d MiB for an export", maxExportBytes>>20)
 	}
 	err = json.Unmarshal(data, &f)
 	switch {
-	case f.Format == formatName && f.Version != version:
-		return f, fmt.Errorf("it has format %d and this peernode reads format %d; upgrade peernode", f.Version, version)
+	case f.Format == exportFormat && f.Version != exportVersion:
+		return f, fmt.Errorf("it has format %d and this peernode reads format %d; upgrade peernode", f.Version, exportVersion)
 	case err != nil:
 		return f, fmt.Errorf("it is not an intact file from `peernode ledger export`, which writes JSON in UTF-8: %w", err)
-	case f.Format != formatName:
+	case f.Format != exportFormat:
 		return f, errors.New("it is not a file from `peernode ledger export`")
 	}
 	return f, nil
 }
 
-// Network returns what a model's signatures are bound to.
-func Network(m *manifest.Manifest) (record.Network, error) {
+// networkOf returns what a model's signatures are bound to.
+func networkOf(m *manifest.Manifest) (record.Network, error) {
 	network := record.Network{Model: m.CID.String()}
 	if m.Chain == nil {
 		return network, nil
@@ -97,8 +96,8 @@ func Network(m *manifest.Manifest) (record.Network, error) {
 	return network, nil
 }
 
-// EntryChecker returns the check on a record's proof, which is an entry's grant in JSON.
-func EntryChecker(m *manifest.Manifest) func(proof []byte) (peer.ID, error) {
+// entryChecker returns the check on a record's proof, which is an entry's grant in JSON.
+func entryChecker(m *manifest.Manifest) func(proof []byte) (peer.ID, error) {
 	return func(proof []byte) (peer.ID, error) {
 		var grant custody.Grant
 		if err := json.Unmarshal(proof, &grant); err != nil {

@@ -1,4 +1,4 @@
-package tuner
+package client
 
 import (
 	"crypto/rand"
@@ -13,8 +13,8 @@ import (
 	"github.com/gimbal/gimbal/internal/train/protocol"
 )
 
-// A bookmark is how far a run has come. The tuner's folder has one for each name, so that the same command goes on from it.
-type bookmark struct {
+// A progress is how far a run has come. The tuner's folder has one for each name, so that the same command goes on from it.
+type progress struct {
 	Run string `json:"run"`
 	// Job hashes the data and the settings.
 	Job        cid.Cid             `json:"job"`
@@ -26,8 +26,8 @@ type bookmark struct {
 	Last  float64 `json:"last"`
 }
 
-func readBookmark(dir folder.Dir, job *Job) (bookmark, error) {
-	var all map[string]bookmark
+func readProgress(dir folder.Dir, job *TuningJob) (progress, error) {
+	var all map[string]progress
 	encoded, err := json.Marshal(job)
 	if err == nil {
 		err = dir.ReadIfPresent(folder.Tuning, &all)
@@ -35,7 +35,7 @@ func readBookmark(dir folder.Dir, job *Job) (bookmark, error) {
 	id := manifest.DescribeBytes(encoded).CID
 	switch saved, found := all[job.Name]; {
 	case err != nil || !found || job.Restart:
-		return bookmark{Run: rand.Text(), Job: id}, err
+		return progress{Run: rand.Text(), Job: id}, err
 	case !saved.Job.Equals(id) || saved.Step < 0 || saved.Step > job.TotalSteps():
 		return saved, fmt.Errorf("an unfinished run of %q, at step %d, had other data or settings; give the same ones to go on, or add --restart", job.Name, saved.Step)
 	default:
@@ -44,15 +44,15 @@ func readBookmark(dir folder.Dir, job *Job) (bookmark, error) {
 	}
 }
 
-// writeBookmark forgets the name if b is nil.
-func writeBookmark(dir folder.Dir, name string, b *bookmark) error {
-	var all map[string]bookmark
+// writeProgress forgets the name if b is nil.
+func writeProgress(dir folder.Dir, name string, b *progress) error {
+	var all map[string]progress
 	if err := dir.ReadIfPresent(folder.Tuning, &all); err != nil {
 		return err
 	}
 	if delete(all, name); b != nil {
 		if all == nil {
-			all = map[string]bookmark{}
+			all = map[string]progress{}
 		}
 		all[name] = *b
 	}

@@ -1,4 +1,4 @@
-package pieces
+package versions
 
 import (
 	"context"
@@ -18,7 +18,7 @@ import (
 )
 
 // Tend fetches the versions' pieces from other holders of the stage, and deletes what nothing wants, until ctx ends.
-func (s *Store) Tend(ctx context.Context, sponsors func() []peer.ID) {
+func (s *PieceStore) Tend(ctx context.Context, sponsors func() []peer.ID) {
 	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Minute}
 	for wait := time.Duration(0); backoff.Sleep(ctx, wait, s.wake); {
 		s.Changed.Send()
@@ -42,7 +42,7 @@ func (s *Store) Tend(ctx context.Context, sponsors func() []peer.ID) {
 }
 
 // claim comes before the piece's file, so that no sweep takes it.
-func (s *Store) claim(claim Claim, piece manifest.Content) error {
+func (s *PieceStore) claim(claim Claim, piece manifest.Content) error {
 	if err := claim.Run.Validate(); err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func (s *Store) claim(claim Claim, piece manifest.Content) error {
 	return s.setRuns(next)
 }
 
-func (s *Store) setRuns(next runs) error {
+func (s *PieceStore) setRuns(next runs) error {
 	err := s.Dir.Write(folder.Runs, next)
 	if err == nil {
 		s.runs = next
@@ -64,7 +64,7 @@ func (s *Store) setRuns(next runs) error {
 	return err
 }
 
-func (s *Store) sweep() error {
+func (s *PieceStore) sweep() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if left := s.runs.unfinished(s.Versions.Stored(), time.Now()); len(left) < len(s.runs) {
@@ -85,7 +85,7 @@ func (s *Store) sweep() error {
 	return err
 }
 
-func (s *Store) files() ([]fs.DirEntry, error) {
+func (s *PieceStore) files() ([]fs.DirEntry, error) {
 	files, err := os.ReadDir(s.Dir.Path(folder.Pieces))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

@@ -1,4 +1,4 @@
-package pieces
+package versions
 
 import (
 	"fmt"
@@ -10,7 +10,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/manifest"
-	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
 func piece(n int) manifest.Content { return manifest.DescribeBytes([]byte{byte(n)}) }
@@ -57,7 +56,7 @@ func TestNoTunerPushesOutAnothersRun(t *testing.T) {
 func TestARunGoesWhenItExpiresOrItsOwnTunerPublishesIt(t *testing.T) {
 	now := time.Now()
 	r := runs{{Run: Run{"ada", "old"}, Touched: now.Add(-runLife - time.Second)}, {Run: Run{"ada", "done"}, Touched: now}, {Run: Run{"bob", "done"}, Touched: now}}
-	left := r.unfinished([]versions.Version{{Description: versions.Description{Run: "done"}, Tuner: custody.Member{ID: "ada"}}}, now)
+	left := r.unfinished([]Version{{Description: Description{Run: "done"}, Tuner: custody.Member{ID: "ada"}}}, now)
 	if !slices.EqualFunc(left, r[2:], func(a, b held) bool { return a.Run == b.Run }) {
 		t.Errorf("got %+v", left)
 	}

@@ -1,4 +1,4 @@
-package escrow
+package versions
 
 import (
 	"slices"
@@ -13,14 +13,16 @@ import (
 // A piece has copies from this many operators, since no peer can tell one that has sealed rubbish.
 const copiesOfAPiece = 2
 
-// A Copy is one holder's sealing of a piece of its stage.
-type Copy struct {
+// A SealedCopy is one holder's sealing of a piece of its stage.
+type SealedCopy struct {
 	Piece  cid.Cid          `json:"piece"`
 	Sealer Sealer           `json:"sealer"`
 	Sealed manifest.Content `json:"sealed"`
 }
 
-func (c Copy) isOf(stage int, piece cid.Cid) bool { return c.Sealer.Stage == stage && c.Piece == piece }
+func (c SealedCopy) isOf(stage int, piece cid.Cid) bool {
+	return c.Sealer.Stage == stage && c.Piece == piece
+}
 
 // A Sealer is the holder that made a copy.
 type Sealer struct {
@@ -42,10 +44,10 @@ func (s Sealer) sameAs(other Sealer) bool {
 }
 
 // copies is oldest first.
-type copies []Copy
+type copies []SealedCopy
 
 func (all copies) of(stage int, piece cid.Cid) copies {
-	return slices.DeleteFunc(slices.Clone(all), func(c Copy) bool { return !c.isOf(stage, piece) })
+	return slices.DeleteFunc(slices.Clone(all), func(c SealedCopy) bool { return !c.isOf(stage, piece) })
 }
 
 // wants reports whether a sealer's copy would make a piece safer. A revoked sealer's is only better than none.
@@ -54,14 +56,14 @@ func (all copies) wants(piece cid.Cid, sealer Sealer, revoked func(custody.Membe
 	if revoked(sealer.member()) {
 		return len(have) == 0
 	}
-	have = slices.DeleteFunc(have, func(c Copy) bool { return revoked(c.Sealer.member()) })
-	return len(have) < copiesOfAPiece && !slices.ContainsFunc(have, func(c Copy) bool { return c.Sealer.sameAs(sealer) })
+	have = slices.DeleteFunc(have, func(c SealedCopy) bool { return revoked(c.Sealer.member()) })
+	return len(have) < copiesOfAPiece && !slices.ContainsFunc(have, func(c SealedCopy) bool { return c.Sealer.sameAs(sealer) })
 }
 
 // with adds a copy that is wanted. A revoked sealer's stays until its place is needed, since it may be the only sound one.
-func (all copies) with(added Copy, revoked func(custody.Member) bool) copies {
+func (all copies) with(added SealedCopy, revoked func(custody.Member) bool) copies {
 	next := append(slices.Clone(all), added)
-	at := slices.IndexFunc(all, func(c Copy) bool { return c.isOf(added.Sealer.Stage, added.Piece) && revoked(c.Sealer.member()) })
+	at := slices.IndexFunc(all, func(c SealedCopy) bool { return c.isOf(added.Sealer.Stage, added.Piece) && revoked(c.Sealer.member()) })
 	if at >= 0 && len(all.of(added.Sealer.Stage, added.Piece)) >= copiesOfAPiece {
 		return slices.Delete(next, at, at+1)
 	}

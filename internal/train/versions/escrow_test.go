@@ -1,4 +1,4 @@
-package escrow
+package versions
 
 import (
 	"bytes"
@@ -14,8 +14,8 @@ import (
 )
 
 func TestOnlyTheSeedOpensACopyAndOnlyAsItsOwnStagesPiece(t *testing.T) {
-	key, err := NewKey(&transform.Secret{1})
-	other, otherErr := NewKey(&transform.Secret{2})
+	key, err := NewEscrowKey(&transform.Secret{1})
+	other, otherErr := NewEscrowKey(&transform.Secret{2})
 	data := bytes.Repeat([]byte("weights "), 100)
 	piece := manifest.DescribeBytes(data).CID
 	sealed, sealErr := seal(key.Public(), 1, piece, data)
@@ -23,7 +23,7 @@ func TestOnlyTheSeedOpensACopyAndOnlyAsItsOwnStagesPiece(t *testing.T) {
 	if err := errors.Join(err, otherErr, sealErr, rubbishErr); err != nil {
 		t.Fatal(err)
 	}
-	if opened, err := key.Open(1, piece, sealed); err != nil || !bytes.Equal(opened, data) || len(sealed) != len(data)+overhead || bytes.Contains(sealed, data[:8]) {
+	if opened, err := key.Open(1, piece, sealed); err != nil || !bytes.Equal(opened, data) || len(sealed) != len(data)+sealOverhead || bytes.Contains(sealed, data[:8]) {
 		t.Errorf("%d bytes opened with %v", len(sealed), err)
 	}
 	for what, open := range map[string]func() ([]byte, error){
@@ -44,10 +44,10 @@ func TestAPieceHasCopiesFromTwoOperatorsAndARevokedOnesMakesWay(t *testing.T) {
 	var all copies
 	offer := func(id, invite peer.ID, operator string, want ...peer.ID) {
 		t.Helper()
-		if c := (Copy{Piece: piece, Sealer: Sealer{ID: id, Invite: invite, Stage: 1, Operator: operator}}); all.wants(piece, c.Sealer, revoked) {
+		if c := (SealedCopy{Piece: piece, Sealer: Sealer{ID: id, Invite: invite, Stage: 1, Operator: operator}}); all.wants(piece, c.Sealer, revoked) {
 			all = all.with(c, revoked)
 		}
-		if !slices.EqualFunc(all, want, func(c Copy, id peer.ID) bool { return c.Sealer.ID == id }) {
+		if !slices.EqualFunc(all, want, func(c SealedCopy, id peer.ID) bool { return c.Sealer.ID == id }) {
 			t.Fatalf("after %s, the copies are %+v", string(id), all)
 		}
 	}

@@ -1,5 +1,4 @@
-// Package tuner runs a training from a client: it orders the examples, keeps the checkpoints' names, and publishes the version.
-package tuner
+package client
 
 import (
 	"errors"
@@ -28,8 +27,8 @@ const (
 	heldOutTokens           = 4096
 )
 
-// A Job is what to train. Load sets Data, Train and HeldOut, and every other field but Steps, Replace and Restart is required.
-type Job struct {
+// A TuningJob is what to train. Load sets Data, Train and HeldOut, and every other field but Steps, Replace and Restart is required.
+type TuningJob struct {
 	// Name is the version's, and is clean.
 	Name string
 	train.Settings
@@ -47,7 +46,7 @@ type Job struct {
 }
 
 // Check finds mistakes in all but the examples.
-func (j *Job) Check(c model.Config) error {
+func (j *TuningJob) Check(c model.Config) error {
 	if err := j.Validate(c); err != nil {
 		return err
 	}
@@ -65,7 +64,7 @@ func (j *Job) Check(c model.Config) error {
 }
 
 // Load takes the examples from a file. Its name is for errors, and can say that it is JSON Lines.
-func (j *Job) Load(name string, data []byte, codec *text.Codec) error {
+func (j *TuningJob) Load(name string, data []byte, codec *text.Codec) error {
 	examples, err := corpus.Read(name, data, codec, j.Window)
 	if err == nil {
 		j.Data = manifest.DescribeBytes(data).CID
@@ -75,28 +74,28 @@ func (j *Job) Load(name string, data []byte, codec *text.Codec) error {
 }
 
 // Price is about how many tokens the whole job is charged as.
-func (j *Job) Price() float64 {
+func (j *TuningJob) Price() float64 {
 	var tokens float64
 	for _, example := range j.Train {
 		tokens += float64(len(example.Tokens) - 1)
 	}
 	steps := float64(j.TotalSteps())
-	passes, exams := steps*float64(min(j.Batch, len(j.Train)))/float64(len(j.Train)), 1+math.Ceil(steps/float64(j.CheckpointEvery))
-	return 2*passes*tokens + exams*float64(j.exam().Tokens())
+	passes, evaluations := steps*float64(min(j.Batch, len(j.Train)))/float64(len(j.Train)), 1+math.Ceil(steps/float64(j.CheckpointEvery))
+	return 2*passes*tokens + evaluations*float64(j.heldOutBatch().Tokens())
 }
 
 // TotalSteps is Steps, or its default.
-func (j *Job) TotalSteps() int {
+func (j *TuningJob) TotalSteps() int {
 	if j.Steps > 0 {
 		return j.Steps
 	}
 	return max((defaultPasses*len(j.Train)+j.Batch-1)/j.Batch, minSteps)
 }
 
-// Lesson returns that of a step, counted from 0. Each pass over the examples is in an order that the seed fixes,
+// Minibatch returns that of a step, counted from 0. Each pass over the examples is in an order that the seed fixes,
 // so a run that goes back to a checkpoint repeats itself.
-func (j *Job) Lesson(step int) train.Minibatch {
-	lesson, size := train.Minibatch{Rate: j.rate(step)}, min(j.Batch, len(j.Train))
+func (j *TuningJob) Minibatch(step int) train.Minibatch {
+	minibatch, size := train.Minibatch{Rate: j.rate(step)}, min(j.Batch, len(j.Train))
 	var order []int
 	for i := step * size; i < (step+1)*size; i++ {
 		pass, at := i/len(j.Train), i%len(j.Train)
@@ -104,24 +103,24 @@ func (j *Job) Lesson(step int) train.Minibatch {
 			order = rand.New(rand.NewPCG(j.Seed, uint64(pass))).Perm(len(j.Train))
 		}
 		example := j.Train[order[at]]
-		lesson.Sequences = append(lesson.Sequences, train.NewSequence(example.Tokens, example.Learn))
+		minibatch.Sequences = append(minibatch.Sequences, train.NewSequence(example.Tokens, example.Learn))
 	}
-	return lesson
+	return minibatch
 }
 
 // rate rises over the first twentieth of the steps, and falls to a tenth along half a cosine.
-func (j *Job) rate(step int) float64 {
+func (j *TuningJob) rate(step int) float64 {
 	steps := float64(j.TotalSteps())
 	return j.Rate * min(float64(step+1)/math.Ceil(steps/20), 1) * (0.55 + 0.45*math.Cos(math.Pi*float64(step)/steps))
 }
 
-// exam is the lesson that measures the held-out loss. It is kept short, since it comes with every checkpoint.
-func (j *Job) exam() (lesson train.Minibatch) {
+// heldOutBatch is the minibatch that measures the held-out loss. It is kept short, since it comes with every checkpoint.
+func (j *TuningJob) heldOutBatch() (minibatch train.Minibatch) {
 	for _, example := range j.HeldOut {
-		if len(lesson.Sequences) > 0 && lesson.Tokens()+len(example.Tokens) > heldOutTokens {
+		if len(minibatch.Sequences) > 0 && minibatch.Tokens()+len(example.Tokens) > heldOutTokens {
 			break
 		}
-		lesson.Sequences = append(lesson.Sequences, train.NewSequence(example.Tokens, example.Learn))
+		minibatch.Sequences = append(minibatch.Sequences, train.NewSequence(example.Tokens, example.Learn))
 	}
-	return lesson
+	return minibatch
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/gimbal/gimbal/internal/train/protocol"
 )
 
-// A Tuning is a stretch of a run at one entry. One goroutine uses it, and after an error only closes it.
-type Tuning struct {
+// A TuningSession is the part of a run that uses one entry and one route. One goroutine uses it, and after an error only closes it.
+type TuningSession struct {
 	protocol.Ready
 	client  *Client
 	channel *wire.Channel
@@ -20,8 +20,8 @@ type Tuning struct {
 	stop    func() bool
 }
 
-// Tune begins at the first entry that has a route. If none has, it returns the first refusal. The stretch ends with ctx.
-func (c *Client) Tune(ctx context.Context, begin protocol.Begin) (*Tuning, error) {
+// OpenTuning begins at the first entry that has a route. If none has, it returns the first refusal. The session ends with ctx.
+func (c *Client) OpenTuning(ctx context.Context, begin protocol.Begin) (*TuningSession, error) {
 	var tried []peer.ID
 	var refusal error
 	for {
@@ -39,7 +39,7 @@ func (c *Client) Tune(ctx context.Context, begin protocol.Begin) (*Tuning, error
 	}
 }
 
-func (c *Client) tuneAt(ctx context.Context, entry peer.ID, begin protocol.Begin) (*Tuning, error) {
+func (c *Client) tuneAt(ctx context.Context, entry peer.ID, begin protocol.Begin) (*TuningSession, error) {
 	c.payArrears(ctx, entry)
 	channel, err := protocol.Line().Open(ctx, c.host, entry)
 	if wire.IsUnsupported(err) {
@@ -48,7 +48,7 @@ func (c *Client) tuneAt(ctx context.Context, entry peer.ID, begin protocol.Begin
 		return nil, err
 	}
 	c.scout()
-	t := &Tuning{client: c, channel: channel, replies: make(chan wire.Packet, 2), stop: context.AfterFunc(ctx, func() { channel.Close(nil) })}
+	t := &TuningSession{client: c, channel: channel, replies: make(chan wire.Packet, 2), stop: context.AfterFunc(ctx, func() { channel.Close(nil) })}
 	go t.read()
 	channel.Send(protocol.KindBegin, begin)
 	if err := t.await(protocol.KindReady, &t.Ready); err != nil {
@@ -59,7 +59,7 @@ func (c *Client) tuneAt(ctx context.Context, entry peer.ID, begin protocol.Begin
 }
 
 // read goes on while the tuner is busy, so that the entry's pings are answered.
-func (t *Tuning) read() {
+func (t *TuningSession) read() {
 	defer close(t.replies)
 	defer t.channel.Watch()()
 	for packet, err := t.channel.Receive(); err == nil; packet, err = t.channel.Receive() {
@@ -76,7 +76,7 @@ func (t *Tuning) read() {
 
 var errUnasked = wire.Refuse(wire.Failed, "the entry sent a reply that was not asked for")
 
-func (t *Tuning) await(kind wire.Kind, reply any) error {
+func (t *TuningSession) await(kind wire.Kind, reply any) error {
 	packet, open := <-t.replies
 	if !open {
 		return t.channel.Err()
@@ -86,22 +86,22 @@ func (t *Tuning) await(kind wire.Kind, reply any) error {
 	return packet.Decode(reply)
 }
 
-// Teach pays for a lesson, and returns what came of it.
-func (t *Tuning) Teach(lesson train.Minibatch) (mark protocol.Mark, err error) {
-	t.channel.Send(protocol.KindLesson, lesson)
+// Step pays for a minibatch, has the ring run it, and returns the result.
+func (t *TuningSession) Step(minibatch train.Minibatch) (result protocol.StepResult, err error) {
+	t.channel.Send(protocol.KindMinibatch, minibatch)
 	if err := t.await(protocol.KindCharged, new(struct{})); err != nil {
 		if wire.CodeOf(err) == "" { // A refusal comes after everything that was charged.
-			t.client.ledger.Doubt(t.channel.Peer(), lesson.Price())
+			t.client.ledger.Doubt(t.channel.Peer(), minibatch.Price())
 		}
-		return mark, err
+		return result, err
 	}
-	t.client.ledger.Owe(t.channel.Peer(), lesson.Price(), 0)
-	err = t.await(protocol.KindMark, &mark)
-	return mark, err
+	t.client.ledger.Owe(t.channel.Peer(), minibatch.Price(), 0)
+	err = t.await(protocol.KindResult, &result)
+	return result, err
 }
 
 // Save makes a checkpoint or, if it is final, the pieces of a version.
-func (t *Tuning) Save(final bool) (saved protocol.Saved, err error) {
+func (t *TuningSession) Save(final bool) (saved protocol.Saved, err error) {
 	t.channel.Send(protocol.KindSave, protocol.Save{Final: final})
 	if err = t.await(protocol.KindSaved, &saved); err == nil && len(saved.Pieces) != len(t.client.Manifest.Stages) {
 		err = errUnasked
@@ -110,7 +110,7 @@ func (t *Tuning) Save(final bool) (saved protocol.Saved, err error) {
 }
 
 // Close frees the route.
-func (t *Tuning) Close() {
+func (t *TuningSession) Close() {
 	t.stop()
 	t.channel.Close(nil)
 }

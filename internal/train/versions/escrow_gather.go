@@ -1,4 +1,4 @@
-package escrow
+package versions
 
 import (
 	"cmp"
@@ -33,7 +33,7 @@ const (
 
 // Keep has an entry gather and spread copies of a version's pieces before it is published. It does nothing if the model has no recovery key.
 // route has a holder of each piece.
-func (s *Store) Keep(ctx context.Context, all []manifest.Content, route []peer.ID) error {
+func (s *Escrow) Keep(ctx context.Context, all []manifest.Content, route []peer.ID) error {
 	if s.Versions.RecoveryKey() == nil {
 		return nil
 	}
@@ -53,7 +53,7 @@ func (s *Store) Keep(ctx context.Context, all []manifest.Content, route []peer.I
 	return nil
 }
 
-func (s *Store) copiesOf(all []manifest.Content) (of copies) {
+func (s *Escrow) copiesOf(all []manifest.Content) (of copies) {
 	for stage, piece := range all {
 		of = append(of, s.list().of(stage, piece.CID)...)
 	}
@@ -61,7 +61,7 @@ func (s *Store) copiesOf(all []manifest.Content) (of copies) {
 }
 
 // holders returns a stage's that are connected and leased: those with operators first, and in an order that lasts.
-func (s *Store) holders(stage int) (holders []custody.Member) {
+func (s *Escrow) holders(stage int) (holders []custody.Member) {
 	for _, id := range s.Members.Connected(func(m custody.Member) bool { return m.Stage == stage }) {
 		if m, ok := s.Members.Member(id); ok && s.Members.Leased(id) {
 			holders = append(holders, m)
@@ -74,7 +74,7 @@ func (s *Store) holders(stage int) (holders []custody.Member) {
 }
 
 // gather gets the copies that a piece lacks, from first if that is a holder, and returns the last failure.
-func (s *Store) gather(ctx context.Context, stage int, piece manifest.Content, first peer.ID) error {
+func (s *Escrow) gather(ctx context.Context, stage int, piece manifest.Content, first peer.ID) error {
 	if stage == 0 {
 		if len(s.list().of(stage, piece.CID)) > 0 {
 			return nil
@@ -91,7 +91,7 @@ func (s *Store) gather(ctx context.Context, stage int, piece manifest.Content, f
 		if failures == maxFailures || !s.list().wants(piece.CID, sealerOf(holder), s.Members.Revoked) {
 			continue
 		}
-		c, err := Seal(ctx, s.Host, holder, piece)
+		c, err := SealPiece(ctx, s.Host, holder, piece)
 		if err == nil {
 			err = s.fetch(ctx, c, holder.ID)
 		}
@@ -104,7 +104,7 @@ func (s *Store) gather(ctx context.Context, stage int, piece manifest.Content, f
 }
 
 // spread has the keepers fetch copies, but for those that have them. It returns the keepers that now do, and a failure.
-func (s *Store) spread(ctx context.Context, all copies, has func(peer.ID) bool) (kept []custody.Member, failure error) {
+func (s *Escrow) spread(ctx context.Context, all copies, has func(peer.ID) bool) (kept []custody.Member, failure error) {
 	var bytes int64
 	for _, c := range all {
 		bytes += c.Sealed.Bytes
@@ -121,7 +121,7 @@ func (s *Store) spread(ctx context.Context, all copies, has func(peer.ID) bool) 
 				}
 				var err error
 				if !has(holder.ID) {
-					_, err = ask(ctx, s.Host, holder.ID, request{Keep: all}, bytes)
+					_, err = askEscrow(ctx, s.Host, holder.ID, escrowRequest{Keep: all}, bytes)
 				}
 				mu.Lock()
 				if err == nil {
@@ -144,7 +144,7 @@ type telling struct {
 }
 
 // Tend deletes the copies that nothing wants, until ctx ends. In an entry, it also keeps every version's copies gathered and spread as holders come and go.
-func (s *Store) Tend(ctx context.Context) {
+func (s *Escrow) Tend(ctx context.Context) {
 	wake := backoff.NewNudge()
 	s.Versions.Watch(wake.Send)
 	s.Members.Watch(wake.Send)
@@ -166,7 +166,7 @@ func (s *Store) Tend(ctx context.Context) {
 	}
 }
 
-func (s *Store) round(ctx context.Context, before map[telling]time.Time) map[telling]time.Time {
+func (s *Escrow) round(ctx context.Context, before map[telling]time.Time) map[telling]time.Time {
 	told := map[telling]time.Time{}
 	for _, v := range s.Versions.Stored() {
 		for stage, piece := range v.Pieces {

@@ -1,4 +1,4 @@
-package escrow
+package versions
 
 import (
 	"cmp"
@@ -18,33 +18,33 @@ import (
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
 
-// A request has one field.
-type request struct {
+// An escrowRequest has one field.
+type escrowRequest struct {
 	// Seal names one of the holder's own pieces, and the reply has its copy.
 	Seal cid.Cid `json:"seal,omitzero"`
 	// Keep is copies for the holder to fetch from the caller, which is an entry.
-	Keep []Copy `json:"keep,omitempty"`
+	Keep []SealedCopy `json:"keep,omitempty"`
 	// List names any piece, and the reply has the copies of it that are sound on the holder's disk.
 	List cid.Cid `json:"list,omitzero"`
 	// Restore names a piece for the holder to fetch from the publisher.
 	Restore cid.Cid `json:"restore,omitzero"`
 }
 
-type reply struct {
-	Copies []Copy `json:"copies,omitempty"`
+type escrowReply struct {
+	Copies []SealedCopy `json:"copies,omitempty"`
 }
 
-var call = wire.Call[request, reply]{
+var escrowCall = wire.Call[escrowRequest, escrowReply]{
 	Protocol: "/gimbal/escrow/1", MaxRequest: 1 << 20, MaxReply: 256 << 10, Timeout: time.Hour, Rate: wire.Rate{PerSecond: 200, Burst: 2000}, MaxAtOnce: 16,
 }
 
 // patience is how long a peer may take over so many bytes: half a minute, and then a megabit a second.
 func patience(bytes int64) time.Duration { return time.Duration(30+bytes/125_000) * time.Second }
 
-func ask(ctx context.Context, h *p2p.Host, to peer.ID, r request, bytes int64) ([]Copy, error) {
+func askEscrow(ctx context.Context, h *p2p.Host, to peer.ID, r escrowRequest, bytes int64) ([]SealedCopy, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience(bytes))
 	defer cancel()
-	reply, err := call.Do(ctx, h, to, r)
+	reply, err := escrowCall.Do(ctx, h, to, r)
 	return reply.Copies, err
 }
 
@@ -54,9 +54,9 @@ func download(ctx context.Context, d *transfer.Download, from peer.ID) error {
 	return d.Fetch(ctx, []peer.ID{from})
 }
 
-func (s *Store) serve() {
+func (s *Escrow) serve() {
 	entries := s.Members.Guard("entries", custody.Member.IsEntry)
-	call.Serve(s.Host, func(ctx context.Context, from peer.ID) error {
+	escrowCall.Serve(s.Host, func(ctx context.Context, from peer.ID) error {
 		if from == s.Self.Manifest.Publisher {
 			return nil
 		}
@@ -64,10 +64,10 @@ func (s *Store) serve() {
 	}, s.answer)
 }
 
-func (s *Store) answer(ctx context.Context, from peer.ID, r request) (answer reply, err error) {
+func (s *Escrow) answer(ctx context.Context, from peer.ID, r escrowRequest) (answer escrowReply, err error) {
 	switch {
 	case r.Seal.Defined():
-		answer.Copies = make([]Copy, 1)
+		answer.Copies = make([]SealedCopy, 1)
 		answer.Copies[0], err = s.sealOwn(ctx, r.Seal)
 	case r.List.Defined():
 		for _, c := range s.list() {
@@ -91,31 +91,31 @@ func (s *Store) answer(ctx context.Context, from peer.ID, r request) (answer rep
 	return answer, err
 }
 
-// Seal has a holder seal a piece of its stage, which fails unless it has the piece.
-func Seal(ctx context.Context, h *p2p.Host, holder custody.Member, piece manifest.Content) (Copy, error) {
-	made, err := ask(ctx, h, holder.ID, request{Seal: piece.CID}, piece.Bytes)
+// SealPiece has a holder seal a piece of its stage, which fails unless it has the piece.
+func SealPiece(ctx context.Context, h *p2p.Host, holder custody.Member, piece manifest.Content) (SealedCopy, error) {
+	made, err := askEscrow(ctx, h, holder.ID, escrowRequest{Seal: piece.CID}, piece.Bytes)
 	if err != nil {
-		return Copy{}, err
+		return SealedCopy{}, err
 	}
 	if len(made) != 1 || !made[0].fits(piece) {
-		return Copy{}, errors.New("the holder's sealed copy does not fit its piece")
+		return SealedCopy{}, errors.New("the holder's sealed copy does not fit its piece")
 	}
-	return Copy{Piece: piece.CID, Sealer: sealerOf(holder), Sealed: made[0].Sealed}, nil
+	return SealedCopy{Piece: piece.CID, Sealer: sealerOf(holder), Sealed: made[0].Sealed}, nil
 }
 
-func (c Copy) fits(piece manifest.Content) bool {
-	return c.Piece == piece.CID && c.Sealed.Validate() == nil && c.Sealed.Bytes == piece.Bytes+overhead
+func (c SealedCopy) fits(piece manifest.Content) bool {
+	return c.Piece == piece.CID && c.Sealed.Validate() == nil && c.Sealed.Bytes == piece.Bytes+sealOverhead
 }
 
-// List returns the copies of a stage's piece that a holder of any stage keeps.
-func List(ctx context.Context, h *p2p.Host, holder peer.ID, stage int, piece manifest.Content) ([]Copy, error) {
-	kept, err := ask(ctx, h, holder, request{List: piece.CID}, piece.Bytes)
-	kept = slices.DeleteFunc(kept, func(c Copy) bool { return c.Sealer.Stage != stage || !c.fits(piece) })
+// ListCopies returns the copies of a stage's piece that a holder of any stage keeps.
+func ListCopies(ctx context.Context, h *p2p.Host, holder peer.ID, stage int, piece manifest.Content) ([]SealedCopy, error) {
+	kept, err := askEscrow(ctx, h, holder, escrowRequest{List: piece.CID}, piece.Bytes)
+	kept = slices.DeleteFunc(kept, func(c SealedCopy) bool { return c.Sealer.Stage != stage || !c.fits(piece) })
 	return kept[:min(len(kept), copiesOfAPiece)], err
 }
 
-// Fetch is how the publisher gets a copy. It passes through the file at path.
-func Fetch(ctx context.Context, h *p2p.Host, holder peer.ID, c Copy, path string) ([]byte, error) {
+// FetchCopy is how the publisher gets a copy. It passes through the file at path.
+func FetchCopy(ctx context.Context, h *p2p.Host, holder peer.ID, c SealedCopy, path string) ([]byte, error) {
 	defer func() { _, _ = os.Remove(path), os.Remove(transfer.PartPath(path)) }() // At most one is there.
 	if err := download(ctx, &transfer.Download{Host: h, Path: path, Content: c.Sealed, Credential: func() (none custody.Credential) { return none }}, holder); err != nil {
 		return nil, err
@@ -123,9 +123,9 @@ func Fetch(ctx context.Context, h *p2p.Host, holder peer.ID, c Copy, path string
 	return os.ReadFile(path)
 }
 
-// Restore is how the publisher gives a running holder a piece of its stage.
-func Restore(ctx context.Context, h *p2p.Host, holder peer.ID, piece []byte) error {
+// RestorePiece is how the publisher gives a running holder a piece of its stage.
+func RestorePiece(ctx context.Context, h *p2p.Host, holder peer.ID, piece []byte) error {
 	defer transfer.Offer(h, holder, piece)()
-	_, err := ask(ctx, h, holder, request{Restore: manifest.DescribeBytes(piece).CID}, int64(len(piece)))
+	_, err := askEscrow(ctx, h, holder, escrowRequest{Restore: manifest.DescribeBytes(piece).CID}, int64(len(piece)))
 	return err
 }

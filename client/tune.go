@@ -1,4 +1,4 @@
-package tuner
+package client
 
 import (
 	"cmp"
@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/custody"
@@ -17,19 +16,19 @@ import (
 )
 
 const (
-	// A run that has begun gives up when it has had no route for this long, or has made no checkpoint in this many stretches.
-	patience     = 10 * time.Minute
-	maxStretches = 12
+	// A run that has begun gives up when it has had no route for this long, or has made no checkpoint in this many sessions.
+	routePatience = 10 * time.Minute
+	maxSessions   = 12
 	// So many dropped steps in a row, on several routes, are the run's own fault.
 	maxDropped = 12
 )
 
-// An Event is progress. The fields that are set say what happened.
-type Event struct {
+// A TuningEvent is progress. The fields that are set say what happened.
+type TuningEvent struct {
 	// Step counts those done.
 	Step int
-	// Mark is the step's, and Tokens its size.
-	Mark   *protocol.Mark
+	// Result is the step's, and Tokens its size.
+	Result *protocol.StepResult
 	Tokens int
 	// HeldOut is the loss at the start, or at a checkpoint, of which the stages that are Alone have one copy.
 	HeldOut *float64
@@ -38,8 +37,8 @@ type Event struct {
 	Failure error
 }
 
-// A Result is a finished run.
-type Result struct {
+// A TuningResult is a finished run.
+type TuningResult struct {
 	Version versions.Version
 	// Sealed says that the model has a recovery key, and so that the version outlasts the loss of a stage.
 	Sealed bool
@@ -51,26 +50,26 @@ type Result struct {
 	Busy                         time.Duration
 }
 
-type run struct {
-	*Job
-	client *client.Client
-	report func(Event)
-	saved  bookmark
-	result Result
+type tuner struct {
+	*TuningJob
+	client *Client
+	report func(TuningEvent)
+	saved  progress
+	result TuningResult
 	// begun says that the ring has had a route for this call, and dropped counts the steps dropped in a row.
 	begun   bool
 	dropped int
 }
 
-// Run trains, going on from the folder's last checkpoint of the same job if there is one, and publishes the version.
-func Run(ctx context.Context, c *client.Client, job Job, report func(Event)) (Result, error) {
+// Tune trains, going on from the folder's last checkpoint of the same job if there is one, and publishes the version.
+func (c *Client) Tune(ctx context.Context, job TuningJob, report func(TuningEvent)) (TuningResult, error) {
 	if err := cmp.Or(c.MayTune(), versions.CheckName(job.Name, c.Manifest), job.Check(c.Manifest.Config)); err != nil {
-		return Result{}, err
+		return TuningResult{}, err
 	}
-	r := &run{Job: &job, client: c, report: report}
+	r := &tuner{TuningJob: &job, client: c, report: report}
 	var err error
-	if r.saved, err = readBookmark(c.Dir, r.Job); err != nil {
-		return Result{}, err
+	if r.saved, err = readProgress(c.Dir, r.TuningJob); err != nil {
+		return TuningResult{}, err
 	}
 	if err := r.persist(ctx); err != nil {
 		if ctx.Err() != nil {
@@ -79,11 +78,11 @@ func Run(ctx context.Context, c *client.Client, job Job, report func(Event)) (Re
 		if r.saved.Step > 0 {
 			err = fmt.Errorf("%w; the same command goes on from step %d, and --restart begins again", err, r.saved.Step)
 		}
-		return Result{}, err
+		return TuningResult{}, err
 	}
 	r.awaitServed(ctx)
 	r.result.First, r.result.Last, r.result.Dropped = r.saved.First, r.saved.Last, r.saved.Dropped
-	return r.result, writeBookmark(c.Dir, job.Name, nil)
+	return r.result, writeProgress(c.Dir, job.Name, nil)
 }
 
 // A fatal error is one that no other route or entry would change.
@@ -96,36 +95,36 @@ func isFatal(err error) bool {
 	return marked || wire.CodeOf(err) == wire.Invalid || wire.CodeOf(err) == wire.Denied || errors.Is(err, custody.ErrRevoked)
 }
 
-// persist runs one stretch after another, until the version is published.
-func (r *run) persist(ctx context.Context) error {
+// persist runs one session after another, until the version is published.
+func (r *tuner) persist(ctx context.Context) error {
 	pause := backoff.Backoff{Min: 50 * time.Millisecond, Max: 10 * time.Second}
 	var since time.Time
-	for stretches, from := 0, -1; !r.result.Version.CID.Defined(); {
-		began, err := r.stretch(ctx)
+	for sessions, from := 0, -1; !r.result.Version.CID.Defined(); {
+		began, err := r.session(ctx)
 		if r.saved.Step != from {
-			from, stretches = r.saved.Step, 0
+			from, sessions = r.saved.Step, 0
 			pause.Reset()
 		}
 		if began {
-			r.begun, stretches, since = true, stretches+1, time.Now()
+			r.begun, sessions, since = true, sessions+1, time.Now()
 		}
 		if err == nil {
 			continue
 		}
-		if ctx.Err() != nil || isFatal(err) || !r.begun || stretches > maxStretches || time.Since(since) > patience {
+		if ctx.Err() != nil || isFatal(err) || !r.begun || sessions > maxSessions || time.Since(since) > routePatience {
 			return err
 		}
 		if began {
 			r.result.Failovers++
 		}
-		r.report(Event{Step: r.saved.Step, Failure: err})
+		r.report(TuningEvent{Step: r.saved.Step, Failure: err})
 		backoff.Sleep(ctx, pause.Next(), nil)
 	}
 	return nil
 }
 
 // checkName also finds a version that this run published just before a failure.
-func (r *run) checkName(ctx context.Context) (v versions.Version, err error) {
+func (r *tuner) checkName(ctx context.Context) (v versions.Version, err error) {
 	catalogue, err := r.client.Versions(ctx)
 	if err != nil {
 		return v, err
@@ -146,7 +145,7 @@ func (r *run) checkName(ctx context.Context) (v versions.Version, err error) {
 }
 
 // awaitServed gives the holders a moment to report the version, so that it is listed as soon as the run is over.
-func (r *run) awaitServed(ctx context.Context) {
+func (r *tuner) awaitServed(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	for ok := true; ok; ok = backoff.Sleep(ctx, 100*time.Millisecond, nil) {
@@ -156,13 +155,13 @@ func (r *run) awaitServed(ctx context.Context) {
 	}
 }
 
-// stretch trains on one route. It returns nil when the version is published, or the entry has asked to move.
-func (r *run) stretch(ctx context.Context) (began bool, err error) {
+// session trains on one route. It returns nil when the version is published, or the entry has asked to move.
+func (r *tuner) session(ctx context.Context) (began bool, err error) {
 	before, err := r.checkName(ctx)
 	if err != nil || r.result.Version.CID.Defined() {
 		return false, err
 	}
-	t, err := r.client.Tune(ctx, protocol.Begin{Run: r.saved.Run, Settings: r.Settings, From: r.saved.Checkpoint})
+	t, err := r.client.OpenTuning(ctx, protocol.Begin{Run: r.saved.Run, Settings: r.Settings, From: r.saved.Checkpoint})
 	if err != nil {
 		return false, err
 	}
@@ -173,12 +172,12 @@ func (r *run) stretch(ctx context.Context) (began bool, err error) {
 		}
 	}
 	if r.saved.Step == 0 {
-		mark, err := t.Teach(r.exam())
+		result, err := t.Step(r.heldOutBatch())
 		if err != nil {
 			return true, err
 		}
-		r.saved.First = mark.Loss
-		r.report(Event{HeldOut: &mark.Loss})
+		r.saved.First = result.Loss
+		r.report(TuningEvent{HeldOut: &result.Loss})
 	}
 	if move, err := r.train(t); move || err != nil {
 		return true, err
@@ -193,25 +192,25 @@ func (r *run) stretch(ctx context.Context) (began bool, err error) {
 	return true, err
 }
 
-func (r *run) train(t *client.Tuning) (move bool, err error) {
+func (r *tuner) train(t *TuningSession) (move bool, err error) {
 	next, rotations := r.saved, r.result.Rotations
 	for next.Step < r.TotalSteps() {
-		lesson, began := r.Lesson(next.Step), time.Now()
-		mark, err := t.Teach(lesson)
+		minibatch, began := r.Minibatch(next.Step), time.Now()
+		result, err := t.Step(minibatch)
 		if err != nil {
 			return false, err
 		}
 		next.Step++
-		r.result.Tokens, r.result.Busy, r.result.Rotations = r.result.Tokens+lesson.Tokens(), r.result.Busy+time.Since(began), rotations+mark.Rotations
-		if mark.Dropped = printable.Line(mark.Dropped); mark.Dropped == "" {
+		r.result.Tokens, r.result.Busy, r.result.Rotations = r.result.Tokens+minibatch.Tokens(), r.result.Busy+time.Since(began), rotations+result.Rotations
+		if result.Dropped = printable.Line(result.Dropped); result.Dropped == "" {
 			r.dropped = 0
 		} else if r.dropped, next.Dropped = r.dropped+1, next.Dropped+1; r.dropped == min(maxDropped, r.TotalSteps()) {
-			return false, fatal{fmt.Errorf("%d steps in a row were dropped, the last because %s; lower --rate, or have the publisher look at the entry's log", r.dropped, mark.Dropped)}
+			return false, fatal{fmt.Errorf("%d steps in a row were dropped, the last because %s; lower --rate, or have the publisher look at the entry's log", r.dropped, result.Dropped)}
 		}
-		r.report(Event{Step: next.Step, Mark: &mark, Tokens: lesson.Tokens()})
+		r.report(TuningEvent{Step: next.Step, Result: &result, Tokens: minibatch.Tokens()})
 		last := next.Step == r.TotalSteps()
-		if mark.Move || last || next.Step%r.CheckpointEvery == 0 {
-			if err := r.checkpoint(t, next); err != nil || mark.Move && !last {
+		if result.Move || last || next.Step%r.CheckpointEvery == 0 {
+			if err := r.checkpoint(t, next); err != nil || result.Move && !last {
 				return true, err
 			}
 		}
@@ -219,8 +218,8 @@ func (r *run) train(t *client.Tuning) (move bool, err error) {
 	return false, nil
 }
 
-func (r *run) checkpoint(t *client.Tuning, next bookmark) error {
-	mark, err := t.Teach(r.exam())
+func (r *tuner) checkpoint(t *TuningSession, next progress) error {
+	result, err := t.Step(r.heldOutBatch())
 	if err != nil {
 		return err
 	}
@@ -228,11 +227,11 @@ func (r *run) checkpoint(t *client.Tuning, next bookmark) error {
 	if err != nil {
 		return err
 	}
-	next.Checkpoint, next.Last = saved.Checkpoint, mark.Loss
-	if err := writeBookmark(r.client.Dir, r.Name, &next); err != nil {
+	next.Checkpoint, next.Last = saved.Checkpoint, result.Loss
+	if err := writeProgress(r.client.Dir, r.Name, &next); err != nil {
 		return fatal{err}
 	}
 	r.saved = next
-	r.report(Event{Step: next.Step, HeldOut: &mark.Loss, Alone: saved.Alone})
+	r.report(TuningEvent{Step: next.Step, HeldOut: &result.Loss, Alone: saved.Alone})
 	return nil
 }

@@ -1,4 +1,4 @@
-package pieces
+package versions
 
 import (
 	"slices"
@@ -9,7 +9,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
 const (
@@ -72,8 +71,8 @@ func (r runs) with(claim Claim, piece manifest.Content, now time.Time) (runs, er
 }
 
 // unfinished leaves out those that have expired or become versions.
-func (r runs) unfinished(stored []versions.Version, now time.Time) runs {
+func (r runs) unfinished(stored []Version, now time.Time) runs {
 	return slices.DeleteFunc(slices.Clone(r), func(h held) bool {
-		return now.Sub(h.Touched) > runLife || slices.ContainsFunc(stored, func(v versions.Version) bool { return h.Run == Run{v.Tuner.ID, v.Run} })
+		return now.Sub(h.Touched) > runLife || slices.ContainsFunc(stored, func(v Version) bool { return h.Run == Run{v.Tuner.ID, v.Run} })
 	})
 }

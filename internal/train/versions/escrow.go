@@ -1,4 +1,4 @@
-package escrow
+package versions
 
 import (
 	"context"
@@ -21,17 +21,15 @@ import (
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/internal/train/pieces"
-	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
 // A copy is spared this long while no version is known to want it: its tuner is about to publish, or this peer has lost its list of versions.
 const grace = 24 * time.Hour
 
-// A Store is the sealed copies at one holder. It is safe for concurrent use.
-type Store struct {
-	pieces.Config
-	pieces *pieces.Store
+// An Escrow is the sealed copies at one holder. It is safe for concurrent use.
+type Escrow struct {
+	StoreConfig
+	pieces *PieceStore
 	// sealing is held while a piece is in memory.
 	sealing sync.Mutex
 
@@ -41,9 +39,9 @@ type Store struct {
 	writing map[cid.Cid]chan struct{}
 }
 
-// Open reads the folder's copies, and answers the entries and the publisher.
-func Open(own *pieces.Store) (_ *Store, err error) {
-	s := &Store{Config: own.Config, pieces: own, spared: map[cid.Cid]time.Time{}, writing: map[cid.Cid]chan struct{}{}}
+// OpenEscrow reads the folder's copies, and answers the entries and the publisher.
+func OpenEscrow(own *PieceStore) (_ *Escrow, err error) {
+	s := &Escrow{StoreConfig: own.StoreConfig, pieces: own, spared: map[cid.Cid]time.Time{}, writing: map[cid.Cid]chan struct{}{}}
 	s.copies, err = folder.ReadOrSetAside(s.Dir, folder.Copies, func(saved copies) (err error) {
 		for _, c := range saved {
 			err = errors.Join(err, s.check(c))
@@ -60,48 +58,50 @@ func Open(own *pieces.Store) (_ *Store, err error) {
 	return s, nil
 }
 
-func name(id cid.Cid) folder.Name { return folder.Name(path.Join(string(folder.Sealed), id.String())) }
+func copyFile(id cid.Cid) folder.Name {
+	return folder.Name(path.Join(string(folder.Sealed), id.String()))
+}
 
 // check bounds what a stranger describes.
-func (s *Store) check(c Copy) error {
+func (s *Escrow) check(c SealedCopy) error {
 	m := s.Self.Manifest
 	if !c.Piece.Defined() || !m.HasStage(c.Sealer.Stage) || c.Sealer.ID == "" || c.Sealer.Invite == "" || len(c.Sealer.Operator) > 256 || c.Sealed.Validate() != nil ||
-		c.Sealed.Bytes > train.PieceBytes(m.Config, m.Stages[c.Sealer.Stage].Layers, train.MaxRank, true)+overhead {
+		c.Sealed.Bytes > train.PieceBytes(m.Config, m.Stages[c.Sealer.Stage].Layers, train.MaxRank, true)+sealOverhead {
 		return wire.Refuse(wire.Invalid, "a sealed copy does not fit its stage")
 	}
 	return nil
 }
 
-func (s *Store) list() copies {
+func (s *Escrow) list() copies {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.copies
 }
 
 // Find returns the file of a sealed copy or of a piece, if it is here.
-func (s *Store) Find(id cid.Cid) (transfer.File, bool) {
+func (s *Escrow) Find(id cid.Cid) (transfer.File, bool) {
 	if file, found := s.pieces.Find(id); found { // First, so that no copy that borrows a piece's CID can hide it.
 		return file, true
 	}
 	for _, c := range s.list() {
 		if c.Sealed.CID == id {
-			return transfer.File{Name: name(id), Content: c.Sealed, Sealed: true}, true
+			return transfer.File{Name: copyFile(id), Content: c.Sealed, Sealed: true}, true
 		}
 	}
 	return transfer.File{}, false
 }
 
 // sealOwn returns this holder's copy of one of its pieces. It fails if the piece is lost, even if the copy is not.
-func (s *Store) sealOwn(ctx context.Context, piece cid.Cid) (Copy, error) {
+func (s *Escrow) sealOwn(ctx context.Context, piece cid.Cid) (SealedCopy, error) {
 	s.sealing.Lock()
 	defer s.sealing.Unlock()
 	key := s.Versions.RecoveryKey()
 	if _, found := s.pieces.Find(piece); !found || key == nil {
-		return Copy{}, wire.Refuse(wire.Unavailable, "this holder of stage %d lacks that piece, or the recovery key", s.Self.Stage)
+		return SealedCopy{}, wire.Refuse(wire.Unavailable, "this holder of stage %d lacks that piece, or the recovery key", s.Self.Stage)
 	}
 	data, err := s.pieces.Read(piece)
 	if err != nil {
-		return Copy{}, wire.Refuse(wire.Unavailable, "%v", err)
+		return SealedCopy{}, wire.Refuse(wire.Unavailable, "%v", err)
 	}
 	for _, c := range s.list().of(s.Self.Stage, piece) {
 		if c.Sealer.ID == s.Self.ID && s.isSound(c) {
@@ -109,21 +109,21 @@ func (s *Store) sealOwn(ctx context.Context, piece cid.Cid) (Copy, error) {
 		}
 	}
 	if data, err = seal(key, s.Self.Stage, piece, data); err != nil {
-		return Copy{}, err
+		return SealedCopy{}, err
 	}
-	c := Copy{Piece: piece, Sealer: sealerOf(s.Self.Member), Sealed: manifest.DescribeBytes(data)}
+	c := SealedCopy{Piece: piece, Sealer: sealerOf(s.Self.Member), Sealed: manifest.DescribeBytes(data)}
 	return c, s.add(ctx, c, func(path string) error { return atomicfile.Write(path, data, 0o600) })
 }
 
 // fetch gets a copy from a peer, unless it is not wanted.
-func (s *Store) fetch(ctx context.Context, c Copy, from peer.ID) error {
+func (s *Escrow) fetch(ctx context.Context, c SealedCopy, from peer.ID) error {
 	return s.add(ctx, c, func(path string) error {
 		return download(ctx, &transfer.Download{Host: s.Host, Path: path, Content: c.Sealed, Credential: s.Members.OwnCredential}, from)
 	})
 }
 
 // add makes the file of a copy that is wanted, and then lists it. A piece gains one copy at a time.
-func (s *Store) add(ctx context.Context, c Copy, create func(path string) error) error {
+func (s *Escrow) add(ctx context.Context, c SealedCopy, create func(path string) error) error {
 	if err := s.check(c); err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func (s *Store) add(ctx context.Context, c Copy, create func(path string) error)
 	if err := os.MkdirAll(s.Dir.Path(folder.Sealed), 0o700); err != nil {
 		return err
 	}
-	if err := create(s.Dir.Path(name(c.Sealed.CID))); err != nil {
+	if err := create(s.Dir.Path(copyFile(c.Sealed.CID))); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -152,7 +152,7 @@ func (s *Store) add(ctx context.Context, c Copy, create func(path string) error)
 	return s.set(s.copies.with(c, s.Members.Revoked))
 }
 
-func (s *Store) begin(ctx context.Context, piece cid.Cid) (done func(), err error) {
+func (s *Escrow) begin(ctx context.Context, piece cid.Cid) (done func(), err error) {
 	s.mu.Lock()
 	for other := s.writing[piece]; other != nil; other = s.writing[piece] {
 		s.mu.Unlock()
@@ -175,7 +175,7 @@ func (s *Store) begin(ctx context.Context, piece cid.Cid) (done func(), err erro
 }
 
 // set runs under mu.
-func (s *Store) set(next copies) error {
+func (s *Escrow) set(next copies) error {
 	err := s.Dir.Write(folder.Copies, next)
 	if err == nil {
 		s.copies = next
@@ -184,18 +184,18 @@ func (s *Store) set(next copies) error {
 }
 
 // isSound reads a copy's file. One that is damaged or gone is forgotten, so that it is made again.
-func (s *Store) isSound(c Copy) bool {
-	if transfer.Check(s.Dir.Path(name(c.Sealed.CID)), c.Sealed) == nil {
+func (s *Escrow) isSound(c SealedCopy) bool {
+	if transfer.Check(s.Dir.Path(copyFile(c.Sealed.CID)), c.Sealed) == nil {
 		return true
 	}
 	s.Log.Warn("a sealed copy is damaged or missing; it will be made again", "stage", c.Sealer.Stage)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.copies = slices.DeleteFunc(slices.Clone(s.copies), func(other Copy) bool { return other.Sealed.CID == c.Sealed.CID })
+	s.copies = slices.DeleteFunc(slices.Clone(s.copies), func(other SealedCopy) bool { return other.Sealed.CID == c.Sealed.CID })
 	return false
 }
 
-func (s *Store) wanted() map[cid.Cid]bool {
+func (s *Escrow) wanted() map[cid.Cid]bool {
 	wanted := map[cid.Cid]bool{}
 	for _, v := range s.Versions.Stored() {
 		for _, piece := range v.Pieces {
@@ -206,13 +206,13 @@ func (s *Store) wanted() map[cid.Cid]bool {
 }
 
 // sweep deletes what no version wants, but for the newest of what is spared.
-func (s *Store) sweep() error {
+func (s *Escrow) sweep() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	wanted := s.wanted()
 	maps.DeleteFunc(s.spared, func(piece cid.Cid, _ time.Time) bool { return wanted[piece] })
 	var left copies
-	room := versions.MaxKept * len(s.Self.Manifest.Stages)
+	room := MaxKept * len(s.Self.Manifest.Stages)
 	for _, c := range slices.Backward(s.copies) {
 		if !wanted[c.Piece] {
 			if room--; room < 0 || time.Now().After(s.spared[c.Piece]) {
@@ -235,7 +235,7 @@ func (s *Store) sweep() error {
 		return nil
 	}
 	for _, file := range files {
-		if !slices.ContainsFunc(left, func(c Copy) bool { return file.Name() == c.Sealed.CID.String() }) {
+		if !slices.ContainsFunc(left, func(c SealedCopy) bool { return file.Name() == c.Sealed.CID.String() }) {
 			err = errors.Join(err, os.Remove(filepath.Join(s.Dir.Path(folder.Sealed), file.Name())))
 		}
 	}

@@ -1,4 +1,4 @@
-package pieces
+package versions
 
 import (
 	"context"
@@ -14,23 +14,23 @@ import (
 	"github.com/gimbal/gimbal/internal/train"
 )
 
-// MaxSources bounds Request.From.
+// MaxSources bounds PieceRequest.From.
 const MaxSources = 64
 
-// A Request is an entry's, that a holder have a piece of its own stage. The piece itself never passes through the entry.
-type Request struct {
+// A PieceRequest is an entry's, that a holder have a piece of its own stage. The piece itself never passes through the entry.
+type PieceRequest struct {
 	Claim
 	Piece manifest.Content `json:"piece"`
 	// From are holders of the stage that may have it.
 	From []p2p.Contact `json:"from"`
 }
 
-var holdCall = wire.Call[Request, struct{}]{
+var holdCall = wire.Call[PieceRequest, struct{}]{
 	Protocol: "/gimbal/piece/1", MaxRequest: 256 << 10, MaxReply: 4 << 10, Timeout: 10 * time.Minute, Rate: wire.Rate{PerSecond: 50, Burst: 200}, MaxAtOnce: 16,
 }
 
 // Hold returns once a peer, which may be this one, has the piece on its disk.
-func (s *Store) Hold(ctx context.Context, holder peer.ID, request Request) (err error) {
+func (s *PieceStore) Hold(ctx context.Context, holder peer.ID, request PieceRequest) (err error) {
 	if holder == s.Self.ID {
 		_, err = s.answerHold(ctx, holder, request)
 	} else {
@@ -39,7 +39,7 @@ func (s *Store) Hold(ctx context.Context, holder peer.ID, request Request) (err 
 	return err
 }
 
-func (s *Store) answerHold(ctx context.Context, _ peer.ID, request Request) (none struct{}, err error) {
+func (s *PieceStore) answerHold(ctx context.Context, _ peer.ID, request PieceRequest) (none struct{}, err error) {
 	m := s.Self.Manifest
 	most := train.PieceBytes(m.Config, s.Self.Held().Layers, train.MaxRank, false)
 	if request.Piece.Validate() != nil || request.Piece.Bytes > most || len(request.From) > MaxSources {
@@ -59,7 +59,7 @@ func (s *Store) answerHold(ctx context.Context, _ peer.ID, request Request) (non
 }
 
 // refusal returns what another peer may hear of a failure, whose cause would tell it our paths.
-func (s *Store) refusal(err error) error {
+func (s *PieceStore) refusal(err error) error {
 	switch {
 	case err == nil:
 		return nil
