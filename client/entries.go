@@ -76,10 +76,10 @@ func (c *Client) race(ctx context.Context, entries, skip []peer.ID) (peer.ID, er
 	results := make([]error, len(entries))
 	finished := make(chan int, len(entries))
 	for i, id := range entries {
-		go func() {
+		c.host.Go(func() {
 			results[i] = c.greet(ctx, id)
 			finished <- i
-		}()
+		})
 	}
 	for range entries {
 		if i := <-finished; results[i] == nil || errors.Is(results[i], custody.ErrRevoked) {

@@ -49,7 +49,7 @@ func (c *Client) tuneAt(ctx context.Context, entry peer.ID, begin protocol.Begin
 	}
 	c.scout()
 	t := &TuningSession{client: c, channel: channel, replies: make(chan wire.Packet, 2), stop: context.AfterFunc(ctx, func() { channel.Close(nil) })}
-	go t.read()
+	c.host.Go(t.read)
 	channel.Send(protocol.KindBegin, begin)
 	if err := t.await(protocol.KindReady, &t.Ready); err != nil {
 		t.Close()

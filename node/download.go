@@ -18,6 +18,9 @@ import (
 	"github.com/gimbal/gimbal/node/control"
 )
 
+// A peer that waits for a lease looks this often for a copy that its operator has brought.
+const copyPeriod = 5 * time.Second
+
 // checkFiles returns the files that are yet to be downloaded. One that is damaged becomes an unfinished download, which keeps its sound chunks.
 func (n *Node) checkFiles() (missing []transfer.File, err error) {
 	for _, f := range transfer.Files(n.self) {
@@ -45,8 +48,10 @@ func (n *Node) setStarting(stalled bool, format string, args ...any) {
 }
 
 func (n *Node) downloadAndServe(files []transfer.File) error {
+	news := backoff.NewNudge()
+	n.members.Watch(news.Send)
 	for _, f := range files {
-		if err := n.download(f); err != nil {
+		if err := n.download(f, news); err != nil {
 			return err
 		}
 	}
@@ -54,8 +59,8 @@ func (n *Node) downloadAndServe(files []transfer.File) error {
 	return n.serve()
 }
 
-// download waits for sponsors as long as it takes, and says so.
-func (n *Node) download(f transfer.File) error {
+// download waits for a lease and for sponsors as long as it takes, and says so. news tells it of each lease.
+func (n *Node) download(f transfer.File, news backoff.Nudge) error {
 	download := transfer.Download{
 		Host: n.host, Path: n.dir.Path(f.Name), Content: f.Content,
 		Credential: n.members.OwnCredential,
@@ -71,9 +76,11 @@ func (n *Node) download(f transfer.File) error {
 		if transfer.Check(download.Path, f.Content) == nil { // The operator has brought a copy.
 			return os.RemoveAll(transfer.PartPath(download.Path))
 		}
+		wait := retry.Next()
 		if !n.members.Leased(n.self.ID) {
 			n.setStarting(true, "waiting for a lease from an entry, without which it may not download its shard")
 			retry.Reset()
+			wait = copyPeriod
 		} else if err := download.Fetch(n.ctx, n.sponsors()); err == nil || n.ctx.Err() != nil {
 			return cmp.Or(n.ctx.Err(), err)
 		} else if errors.Is(err, transfer.ErrNoSponsor) {
@@ -83,7 +90,7 @@ func (n *Node) download(f transfer.File) error {
 		} else {
 			return err
 		}
-		if !backoff.Sleep(n.ctx, retry.Next(), nil) {
+		if !backoff.Sleep(n.ctx, wait, news) {
 			return n.ctx.Err()
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/undo"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/attest"
+	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/clock"
@@ -151,8 +152,9 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	n.running.Go(func() { n.escrow.Tend(n.ctx) })
 	n.running.Go(n.meetEntries)
 	n.running.Go(func() { n.directory.Advertise(n.ctx, n.self, n.capacity) })
-	_ = n.saveStatus(n.Status()) // keepStatus tries again, and reports.
-	n.running.Go(n.keepStatus)
+	file := &statusFile{path: n.dir.Path(folder.Status)}
+	_ = file.update(n.Status()) // keepStatus tries again, and reports.
+	n.running.Go(func() { n.keepStatus(file) })
 	n.running.Go(n.awaitLeave)
 	return nil
 }
@@ -179,6 +181,8 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	if n.members, err = roster.Open(ctx, n.dir, n.self, n.host); err != nil {
 		return err
 	}
+	n.members.Watch(n.stopIfRevoked)
+	n.stopIfRevoked() // The roster answers other peers from the moment it opens.
 	if err := n.answerChallenges(ctx); err != nil {
 		return err
 	}
@@ -222,6 +226,12 @@ func (n *Node) serveProtocols(ctx context.Context) (err error) {
 	return nil
 }
 
+func (n *Node) stopIfRevoked() {
+	if n.members.Revoked(n.self.Member) {
+		n.stop(custody.ErrRevoked)
+	}
+}
+
 func (n *Node) parts() serving {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -262,7 +272,7 @@ func (n *Node) Drain(ctx context.Context) {
 	farewells.Wait()
 }
 
-// Close stops the peer at once and lets go of its folder. Sessions in progress go on through other peers.
+// Close stops the peer at once, waits for its goroutines, and lets go of its folder. Sessions in progress go on through other peers.
 func (n *Node) Close() error {
 	n.stop(nil)
 	n.running.Wait()

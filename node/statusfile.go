@@ -9,34 +9,62 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"reflect"
 	"slices"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/base/backoff"
-	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/rig"
 )
 
 const (
-	// A running peer rewrites its status file every statusPeriod. After statusStale, the file no longer speaks for it.
-	statusPeriod = 500 * time.Millisecond
-	statusStale  = 3 * time.Second
+	// A running peer looks at its status every statusPeriod. One that does not answer within statusPatience is taken for hung.
+	statusPeriod   = 500 * time.Millisecond
+	statusPatience = 3 * time.Second
 	// The file ends in this many spaces, into which it can grow on a full disk.
 	statusSlack = 2048
 )
 
-func (n *Node) saveStatus(s Status) error {
+// A statusFile is written only when the status changes, or when a reader asks for a fresh one by touching the file.
+// So an idle peer spares its disk, and asking needs no room on it.
+type statusFile struct {
+	path     string
+	written  Status    // without its measurements
+	modified time.Time // the file's time after that write
+	err      error     // of the last attempt to replace the file
+}
+
+// update writes the status if that is due, and returns the error of the last write.
+func (f *statusFile) update(s Status) error {
+	steady := s.withoutMeasurements()
+	if info, err := os.Stat(f.path); err == nil && info.ModTime().Equal(f.modified) && reflect.DeepEqual(steady, f.written) {
+		return f.err
+	}
 	data, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
-	path := n.dir.Path(folder.Status)
-	if err = atomicfile.WriteUnsynced(path, pad(data, len(data)+statusSlack), 0o600); err != nil {
-		_ = overwrite(path, data) // If that fails too, ReadStatus has the lock to go by.
+	if f.err = atomicfile.WriteUnsynced(f.path, pad(data, len(data)+statusSlack), 0o600); f.err != nil && overwrite(f.path, data) != nil {
+		return f.err // ReadStatus has the lock to go by.
 	}
-	return errors.Join(err, n.host.Book.Save())
+	if info, err := os.Stat(f.path); err == nil {
+		f.written, f.modified = steady, info.ModTime()
+	}
+	return f.err
+}
+
+// withoutMeasurements leaves out what differs from one moment to the next in an idle peer.
+func (s Status) withoutMeasurements() Status {
+	s.Updated, s.Speed, s.Links, s.Holders = time.Time{}, 0, slices.Clone(s.Links), slices.Clone(s.Holders)
+	for i := range s.Links {
+		s.Links[i].PeriodSeconds, s.Links[i].RTTSeconds = 0, 0
+	}
+	for i := range s.Holders {
+		s.Holders[i].Speed = 0
+	}
+	return s
 }
 
 func pad(data []byte, size int) []byte {
@@ -56,8 +84,8 @@ func overwrite(path string, data []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-// keepStatus rewrites the status file, and logs and acts on what has changed in it.
-func (n *Node) keepStatus() {
+// keepStatus keeps the status file and the address book current, and logs and acts on what has changed in the status.
+func (n *Node) keepStatus(file *statusFile) {
 	// Most reasons pass within moments of a start, so only those that last are logged.
 	const lasting = 4
 	var last Status
@@ -66,9 +94,6 @@ func (n *Node) keepStatus() {
 	var diskErr error
 	for ok := true; ok; {
 		ok = backoff.Sleep(n.ctx, cmp.Or(rig.From(n.ctx).StatusPeriod, statusPeriod), nil)
-		if n.members.Revoked(n.self.Member) {
-			n.stop(custody.ErrRevoked)
-		}
 		s := n.Status()
 		if same++; s.Why != last.Why {
 			same = 0
@@ -85,7 +110,7 @@ func (n *Node) keepStatus() {
 		if last.Running && !slices.Equal(s.Addrs, last.Addrs) {
 			n.directory.Refresh()
 		}
-		err := n.saveStatus(s)
+		err := errors.Join(file.update(s), n.host.Book.Save())
 		if err != nil && diskErr == nil {
 			n.config.Log.Warn("cannot write to the data folder; free some disk space", "error", err)
 		}
@@ -94,7 +119,7 @@ func (n *Node) keepStatus() {
 }
 
 // ReadStatus describes the peer in a folder, running or not. It never keeps a peer from starting.
-// If a running peer's status is overdue, it waits up to three seconds for the next.
+// It asks a running peer for a fresh status, which takes up to half a second, and three if the peer hangs.
 func ReadStatus(ctx context.Context, dir string) (Status, error) {
 	self, err := folder.Dir(dir).Membership()
 	if err != nil {
@@ -108,12 +133,13 @@ func ReadStatus(ctx context.Context, dir string) (Status, error) {
 		stopped.Why = folder.ErrRetired.Error()
 		return stopped, nil
 	}
+	var askErr error
 	for began := time.Now(); ; {
 		s, err := loadStatus(folder.Dir(dir))
-		switch age := time.Since(s.Updated).Abs(); {
+		switch waited := time.Since(began); {
 		case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, folder.ErrDamaged):
 			return s, err
-		case s.Running && age < statusPeriod*5/4:
+		case s.Running && time.Since(s.Updated).Abs() < statusPeriod*5/4+waited:
 			return s, nil
 		case !folder.Dir(dir).InUse():
 			if err != nil {
@@ -122,7 +148,13 @@ func ReadStatus(ctx context.Context, dir string) (Status, error) {
 				s.Why = stopped.Why
 			}
 			return s.stopped(), nil
-		case s.Running && age <= statusStale, errors.Is(err, folder.ErrDamaged) && time.Since(began) < statusPeriod:
+		case s.Running && waited < statusPatience:
+			askErr = os.Chtimes(folder.Dir(dir).Path(folder.Status), time.Time{}, time.Now())
+		case s.Running && askErr != nil:
+			s.Warnings = append(s.Warnings, fmt.Sprintf("this status is %s old, and the peer cannot be asked for a newer one (%v); "+
+				"run this as the peer's user, and see whether its folder is read-only", time.Since(s.Updated).Round(time.Second), askErr))
+			return s, nil
+		case errors.Is(err, folder.ErrDamaged) && waited < 2*statusPeriod: // It is being overwritten, or is about to be replaced.
 		default:
 			return silentStatus(folder.Dir(dir), stopped, s), nil
 		}

@@ -53,13 +53,15 @@ type Holder struct {
 	draining bool
 	uplinks  map[peer.ID]*uplink
 	sessions int
+	// drained is closed once the holder is draining and has no session.
+	drained chan struct{}
 	// lonelySince is when the last entry was lost, and zero before the first and while there is one.
 	lonelySince time.Time
 }
 
 // Start begins to reach the entries, whose lease a joiner needs before it may download. ctx gives only its values.
 func Start(ctx context.Context, c Config) *Holder {
-	h := &Holder{Config: c, changed: backoff.NewNudge(), tokens: ratchet.New(c.Dir), uplinks: map[peer.ID]*uplink{}}
+	h := &Holder{Config: c, changed: backoff.NewNudge(), tokens: ratchet.New(c.Dir), uplinks: map[peer.ID]*uplink{}, drained: make(chan struct{})}
 	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.Members.Watch(h.changed.Send)
 	h.running.Go(func() {
@@ -93,8 +95,22 @@ func (h *Holder) Drain(ctx context.Context) {
 	h.draining = true
 	h.mu.Unlock()
 	h.report()
-	for h.Sessions() > 0 && backoff.Sleep(ctx, 20*time.Millisecond, nil) {
-		continue
+	h.noteIfDrained()
+	select {
+	case <-h.drained:
+	case <-ctx.Done():
+	}
+}
+
+func (h *Holder) noteIfDrained() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	select {
+	case <-h.drained:
+	default:
+		if h.draining && h.sessions == 0 {
+			close(h.drained)
+		}
 	}
 }
 

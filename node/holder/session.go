@@ -47,6 +47,7 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 	u.sessions[open.Session] = s
 	h.sessions++
 	h.running.Go(func() {
+		defer h.noteIfDrained()
 		defer end(nil)
 		if earlier != nil { // It has been closed, and is finishing a frame.
 			select {

@@ -49,13 +49,13 @@ func refetchManifest(ctx context.Context, dir folder.Dir, book *p2p.Book, peers 
 	// Most of a book may be gone, so all are asked at once.
 	found := make(chan *manifest.Manifest, len(sources))
 	for _, source := range sources {
-		go func() {
+		h.Go(func() {
 			var m *manifest.Manifest
 			if source != id && h.Dial(ctx, source) == nil {
 				m, _ = askManifest(ctx, h, source, invite.Model, publisher)
 			}
 			found <- m
-		}()
+		})
 	}
 	for range sources {
 		if m := <-found; m != nil {

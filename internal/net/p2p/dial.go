@@ -95,10 +95,10 @@ func (h *Host) Bootstrap(ctx context.Context) error {
 	results := make([]error, len(ids))
 	finished := make(chan int, len(ids))
 	for i, id := range ids {
-		go func() {
+		h.Go(func() {
 			results[i] = h.dialKnown(ctx, id)
 			finished <- i
-		}()
+		})
 	}
 	for range ids {
 		if results[<-finished] == nil {

@@ -44,6 +44,7 @@ type Host struct {
 	reachOut bool
 
 	services undo.Stack
+	tasks    tasks
 	searches searches
 	punched  sync.Map // of network.Conn
 	lastUsed sync.Map // from peer.ID to time.Time, until it is idle
@@ -130,8 +131,10 @@ func (h *Host) IsConnected(id peer.ID) bool {
 	return h.Network().Connectedness(id) != network.NotConnected
 }
 
-// Close stops the host and saves its book.
+// Close stops the host, waits for its stream handlers and for what Go started, and saves its book.
 func (h *Host) Close() error {
+	h.tasks.ready().stop()
 	_, _ = h.services.Unwind(), h.Host.Close() // They complain of connections that the other end closed first.
+	h.tasks.wait()
 	return h.Book.Save()
 }

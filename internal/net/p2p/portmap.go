@@ -5,6 +5,7 @@ import (
 	"net"
 	"runtime"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,8 +28,9 @@ const (
 // for NAT-PMP: it asks for the route to 0.0.0.0, which go-netroute v0.4 refuses.
 type portMapper struct {
 	basichost.NATManager
-	stop   context.CancelFunc
-	mapped atomic.Pointer[map[string]ma.Multiaddr] // by listen address
+	stop     context.CancelFunc
+	renewing sync.WaitGroup
+	mapped   atomic.Pointer[map[string]ma.Multiaddr] // by listen address
 }
 
 func newPortMapper(n network.Network) basichost.NATManager {
@@ -38,12 +40,12 @@ func newPortMapper(n network.Network) basichost.NATManager {
 	ctx, stop := context.WithCancel(context.Background())
 	m := &portMapper{NATManager: basichost.NewNATManager(n), stop: stop}
 	m.mapped.Store(new(map[string]ma.Multiaddr))
-	go func() {
+	m.renewing.Go(func() {
 		renew := backoff.Backoff{Min: time.Second, Max: mappingLife / 2}
 		for backoff.Sleep(ctx, renew.Next(), nil) {
 			m.mapped.Store(new(mapPorts(n.ListenAddresses())))
 		}
-	}()
+	})
 	return m
 }
 
@@ -88,5 +90,6 @@ func (m *portMapper) GetMapping(addr ma.Multiaddr) ma.Multiaddr {
 // Close leaves the NAT-PMP mappings to expire.
 func (m *portMapper) Close() error {
 	m.stop()
+	m.renewing.Wait()
 	return m.NATManager.Close()
 }

@@ -43,9 +43,15 @@ func (h *Host) NewStream(ctx context.Context, to peer.ID, protocols ...protocol.
 	return h.Host.NewStream(ctx, to, protocols...)
 }
 
-// SetStreamHandler does the same for the streams that peers open.
+// SetStreamHandler does the same for the streams that peers open. Close waits for their handlers.
 func (h *Host) SetStreamHandler(id protocol.ID, handle network.StreamHandler) {
 	h.Host.SetStreamHandler(id, func(stream network.Stream) {
+		h.tasks.ready().add(1)
+		defer h.tasks.add(-1)
+		if h.Context().Err() != nil {
+			_ = stream.Reset()
+			return
+		}
 		if isUse(id) {
 			h.lastUsed.Store(stream.Conn().RemotePeer(), time.Now())
 		}

@@ -38,14 +38,15 @@ func (r *Roster) Lease(id peer.ID, tenancy custody.Tenancy) error {
 
 // Renew takes a lease for this peer, and shows it to the holders that are connected. It also asks the issuer for any
 // revocation that this peer has missed, since an entry sends each only once, to the holders that it has at that moment.
+// Both go on in the background, until ctx ends. It must end before the host closes.
 func (r *Roster) Renew(ctx context.Context, tenancy custody.Tenancy) error {
 	if err := r.Lease(r.self.ID, tenancy); err != nil {
 		return err
 	}
 	r.notify()
-	go func() { _ = r.Sync(ctx, tenancy.Lease.Signer) }() // The next lease tries again.
+	r.host.Go(func() { _ = r.Sync(ctx, tenancy.Lease.Signer) }) // The next lease tries again.
 	for _, id := range r.Connected(func(custody.Member) bool { return true }) {
-		go r.showLease(ctx, id)
+		r.host.Go(func() { r.showLease(ctx, id) })
 	}
 	return nil
 }

@@ -23,10 +23,14 @@ func (r *Roster) requireReport(ctx context.Context, member custody.Member) error
 		return nil
 	}
 	// It outlives an impatient caller, so that the next one finds a slow VM's report.
-	done := r.challenges.DoChan(string(member.ID), func() (any, error) { return nil, r.Challenge(context.WithoutCancel(ctx), member.ID) })
+	done := make(chan error, 1)
+	r.host.Go(func() {
+		_, err, _ := r.challenges.Do(string(member.ID), func() (any, error) { return nil, r.Challenge(r.host.Context(), member.ID) })
+		done <- err
+	})
 	select {
-	case result := <-done:
-		return result.Err
+	case err := <-done:
+		return err
 	case <-ctx.Done():
 		return ctx.Err()
 	}

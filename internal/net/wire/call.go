@@ -95,9 +95,9 @@ func newStream(ctx context.Context, h host.Host, to peer.ID, id protocol.ID) (ne
 
 // serve is how every handler opens: deadline, rate, guard. If handle succeeds, it has taken over the stream.
 func serve(h host.Host, id protocol.ID, rate Rate, timeout time.Duration, guard Guard, handle func(context.Context, network.Stream) error) {
-	limiter := NewLimiter(rate)
+	limiter, open := NewLimiter(rate), ownerOf(h).Context()
 	h.SetStreamHandler(id, func(stream network.Stream) {
-		ctx, cancel := context.WithTimeout(context.Background(), timeout)
+		ctx, cancel := context.WithTimeout(open, timeout)
 		defer cancel()
 		_ = stream.SetDeadline(time.Now().Add(timeout))
 		from := stream.Conn().RemotePeer()
@@ -108,7 +108,9 @@ func serve(h host.Host, id protocol.ID, rate Rate, timeout time.Duration, guard 
 		if err == nil {
 			err = handle(ctx, stream)
 		}
-		if err != nil {
+		if err != nil && open.Err() != nil { // The caller must see a peer that is gone, and not one that refuses.
+			_ = stream.Reset()
+		} else if err != nil {
 			_ = refusalPacket(err).write(stream)
 			_ = stream.Close()
 		}

@@ -45,7 +45,7 @@ func (l Line) Serve(h host.Host, guard Guard, handle func(*Channel)) {
 		if err := (Packet{Kind: kindAccept, Header: ticket}).write(stream); err != nil {
 			return err
 		}
-		channel := l.start(stream)
+		channel := l.start(h, stream)
 		defer channel.Close(nil)
 		handle(channel)
 		return nil
@@ -67,11 +67,11 @@ func (l Line) Open(ctx context.Context, h host.Host, to peer.ID) (*Channel, erro
 		return nil, err
 	}
 	if len(answer.Header) == 0 {
-		return l.start(stream), nil
+		return l.start(h, stream), nil
 	}
 	relayed := newMovable(stream)
-	channel := l.start(relayed)
-	go relayed.moveWhenDirect(h, l.Protocol, answer.Header, channel.done)
+	channel := l.start(h, relayed)
+	channel.owner.Go(func() { relayed.moveWhenDirect(h, l.Protocol, answer.Header, channel.done) })
 	return channel, nil
 }
 
@@ -81,6 +81,7 @@ var ErrClosed = errors.New("the connection closed")
 // A Channel carries packets both ways, in order. One goroutine must keep calling Receive; any may Send.
 type Channel struct {
 	line    Line
+	owner   owner
 	stream  network.Stream
 	reader  *bufio.Reader
 	pace    *rate.Limiter
@@ -92,18 +93,19 @@ type Channel struct {
 	cause   error // set before done closes
 }
 
-func (l Line) start(stream network.Stream) *Channel {
+func (l Line) start(h host.Host, stream network.Stream) *Channel {
 	_ = stream.SetDeadline(time.Time{})
 	c := &Channel{
 		line:   l,
+		owner:  ownerOf(h),
 		stream: stream,
 		pace:   rate.NewLimiter(rate.Limit(l.Packets.PerSecond), l.Packets.Burst),
 		queue:  make(chan Packet, maxQueued),
 		done:   make(chan struct{}),
 	}
 	c.reader = bufio.NewReaderSize(countingReader{stream, &c.pulse.heardBytes}, 8192)
-	go c.writeQueued()
-	go c.beat()
+	c.owner.Go(c.writeQueued)
+	c.owner.Go(c.beat)
 	return c
 }
 
@@ -204,7 +206,7 @@ func (c *Channel) abort(cause error) {
 	c.closing.Do(func() {
 		c.cause = cause
 		close(c.done)
-		go func() { _ = c.stream.Reset() }() // It can wait on a full connection, and senders must not.
+		c.owner.Go(func() { _ = c.stream.Reset() }) // It can wait on a full connection, and senders must not.
 	})
 }
 

@@ -185,7 +185,7 @@ func (m *movable) moveWhenDirect(h host.Host, line protocol.ID, ticket []byte, d
 }
 
 func (m *movable) move(h host.Host, line protocol.ID, ticket []byte) bool {
-	ctx, cancel := context.WithTimeout(network.WithNoDial(context.Background(), "moving off a relay"), openTimeout)
+	ctx, cancel := context.WithTimeout(network.WithNoDial(ownerOf(h).Context(), "moving off a relay"), openTimeout)
 	defer cancel()
 	next, err := h.NewStream(ctx, m.Conn().RemotePeer(), line+moveSuffix)
 	if err != nil {

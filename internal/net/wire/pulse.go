@@ -130,6 +130,9 @@ func (c *Channel) beat() {
 		select {
 		case <-c.done:
 			return
+		case <-c.owner.Context().Done():
+			c.Close(nil)
+			return
 		case <-ticker.C:
 		}
 		watched := c.pulse.watchers.Load() > 0

@@ -170,7 +170,7 @@ func TestALapsedLeaseBlocksEverythingAndErasesNothing(t *testing.T) {
 	holder.lease(time.Now().Add(-time.Second))
 	wantWords(t, holder.fetchShard("s1", 1), "lease has lapsed", "renew")
 	r.kill("s0")
-	r.until("s1", "has lost its lease", func(s node.Status) bool { return !s.Serving && s.LeaseEnds.Before(s.Updated) })
+	r.until("s1", "has lost its lease", func(s node.Status) bool { return !s.Serving && s.LeaseEnds.Before(time.Now()) })
 	ports := r.ports("s1")
 
 	holder.lease(time.Now().Add(time.Hour))
