@@ -210,7 +210,7 @@ func (s *Service) flushBackups(ctx context.Context) {
 }
 
 func (s *Service) visit(ctx context.Context, b *backups, k *keeper) error {
-	if err := s.readShelf(ctx, b, k); err != nil {
+	if err := s.readBackups(ctx, b, k); err != nil {
 		return err
 	}
 	b.mu.Lock()
@@ -239,15 +239,15 @@ func (s *Service) visit(ctx context.Context, b *backups, k *keeper) error {
 	return err
 }
 
-// readShelf merges every page of a holder's that may be news.
-func (s *Service) readShelf(ctx context.Context, b *backups, k *keeper) error {
+// readBackups merges every page of a holder's that may be news.
+func (s *Service) readBackups(ctx context.Context, b *backups, k *keeper) error {
 	listing, err := listCall.Do(ctx, s.config.Host, k.id, listRequest{Since: k.since})
 	if err != nil {
 		return err
 	}
 	bad := 0
 	for _, listed := range listing.Pages {
-		if _, known := k.has[listed.Name]; !known && len(k.has) >= backup.MaxShelved || bad == maxBadPages {
+		if _, known := k.has[listed.Name]; !known && len(k.has) >= backup.MaxStored || bad == maxBadPages {
 			return errors.New("the holder lists too many pages that no entry sealed")
 		}
 		b.mu.Lock()

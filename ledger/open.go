@@ -87,7 +87,7 @@ func (s *Service) start(ctx context.Context, network record.Network, key *ecdsa.
 		return err
 	}
 	if s.role == Holder {
-		s.serveShelf(backup.OpenShelf(store.BackupsPath(s.config.Dir), time.Now()))
+		s.serveBackups(backup.OpenStore(store.BackupsPath(s.config.Dir), time.Now()))
 	}
 	if s.role != Client {
 		payCall.Serve(s.config.Host, s.guardPayers, s.handlePayment)

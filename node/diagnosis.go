@@ -108,7 +108,7 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string, passing boo
 	standing := n.holder.Standing()
 	own, passing := n.ownReason(parts)
 	isLive := func(side transform.Side) bool { // A founder's link is still joining while the other side is missing.
-		return slices.ContainsFunc(parts.links.View().Seats, func(seat mesh.Seat) bool { return seat.Side == side })
+		return slices.ContainsFunc(parts.links.View().Pins, func(pin mesh.Pin) bool { return pin.Side == side })
 	}
 	lacks := func(side transform.Side) bool {
 		return !slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.Side == string(side) && l.State == string(mesh.Live) && l.Verified })

@@ -23,7 +23,7 @@ func NewLink(model Secret, width, from, to int, rand io.Reader) (out, in End, er
 		split Secret
 	)
 	defer clear(split[:])
-	for _, field := range [][]byte{link[:], first.ID[:], first.Token[:], split[:]} {
+	for _, field := range [][]byte{link[:], first.ID[:], first.Key[:], split[:]} {
 		if _, err := io.ReadFull(rand, field); err != nil {
 			return End{}, End{}, fmt.Errorf("draw a link: %w", err)
 		}

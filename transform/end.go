@@ -24,14 +24,14 @@ const (
 	Out Side = "out"
 )
 
-// A Secret is a seed or a token. It prints, and marshals as text, as redacted.
+// A Secret is a seed or an epoch key. It prints, and marshals as text, as redacted.
 type Secret [32]byte
 
 // An Epoch is one end's part of a link between two rotations.
 type Epoch struct {
 	ID EpochID
-	// Token is known to the two ends alone. It proves that a message comes from this epoch.
-	Token Secret
+	// Key is known to the two ends alone. It proves that a message comes from this epoch.
+	Key Secret
 	// Port is nil once the link has been erased.
 	Port *Port
 }
@@ -55,7 +55,7 @@ func (e End) Epochs() []Epoch {
 	return []Epoch{e.Current, *e.Next}
 }
 
-// Erased reports whether only the tokens are left.
+// Erased reports whether only the epoch keys are left.
 func (e End) Erased() bool { return e.Current.Port == nil }
 
 // Validate checks that the end is well formed and that its ports, if any, have the given width.
@@ -73,6 +73,17 @@ func (e End) Validate(width int) error {
 		}
 	}
 	return nil
+}
+
+// Direction is the word for a side that people are shown.
+func (s Side) Direction() string {
+	switch s {
+	case In:
+		return "incoming"
+	case Out:
+		return "outgoing"
+	}
+	return ""
 }
 
 // Opposite returns the side of the link's other end.

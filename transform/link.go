@@ -111,7 +111,7 @@ func (l *Link) authenticate(m Message) (bool, error) {
 }
 
 func (l *Link) proves(m Message, named EpochID, proof []byte, own Epoch) bool {
-	return named == own.ID && hmac.Equal(proof, m.proof(own.Token, l.end.Side.Opposite()))
+	return named == own.ID && hmac.Equal(proof, m.proof(own.Key, l.end.Side.Opposite()))
 }
 
 func (l *Link) successor(next Epoch) End {
@@ -126,7 +126,7 @@ func (l *Link) advance(next Epoch) {
 // sign completes a message from the current epoch.
 func (l *Link) sign(m Message) *Message {
 	m.Link, m.Epoch, m.Rotations = l.end.Link, l.end.Current.ID, l.end.Rotations
-	m.Proof = m.proof(l.end.Current.Token, l.end.Side)
+	m.Proof = m.proof(l.end.Current.Key, l.end.Side)
 	return &m
 }
 
@@ -137,7 +137,7 @@ func (l *Link) answer(ask Message) *Message {
 	}
 	m.Next = l.end.Next.ID
 	signed := l.sign(m)
-	signed.NextProof = signed.proof(l.end.Next.Token, l.end.Side)
+	signed.NextProof = signed.proof(l.end.Next.Key, l.end.Side)
 	return signed
 }
 
@@ -175,7 +175,7 @@ func (l *Link) Fork(id LinkID, epoch EpochID) (*Link, error) {
 	return nil, errors.New("the link does not have that epoch's port")
 }
 
-// Erase overwrites the ports in memory and gives up any rotation. It saves nothing. The tokens
+// Erase overwrites the ports in memory and gives up any rotation. It saves nothing. The epoch keys
 // stay, so the link can still tell the newest copy of its other end from an older one.
 func (l *Link) Erase() {
 	l.Abort()
@@ -183,7 +183,7 @@ func (l *Link) Erase() {
 	l.end.Current.Port = nil
 	if next := l.end.Next; next != nil {
 		next.Port.Erase()
-		l.end.Next = &Epoch{ID: next.ID, Token: next.Token}
+		l.end.Next = &Epoch{ID: next.ID, Key: next.Key}
 	}
 }
 

@@ -114,8 +114,8 @@ func TestRotationKeepsTheBridgeAndErasesTheOldPorts(t *testing.T) {
 		if out.end.Rotations != 1 || in.end.Rotations != 1 || in.end.Next != nil || out.end.Current.ID != in.end.Current.ID {
 			t.Fatalf("width %d: the ends are %+v and %+v", width, out.End(), in.End())
 		}
-		if out.end.Current.ID == stolen.Current.ID || out.end.Current.Token == stolen.Current.Token {
-			t.Error("the epoch kept its ID or its token")
+		if out.end.Current.ID == stolen.Current.ID || out.end.Current.Key == stolen.Current.Key {
+			t.Error("the epoch kept its ID or its key")
 		}
 		if e := bridgeError(out.end.Current.Port, in.end.Current.Port); e > 1e-6 {
 			t.Errorf("width %d: the rotated ports miss the bridge by %g", width, e)
@@ -222,7 +222,7 @@ func TestCopiesAreToldApart(t *testing.T) {
 	// Epoch IDs are public, so knowing the current one must not be enough.
 	oldOut.end.Current.ID, oldOut.end.Rotations = out.end.Current.ID, 1
 	if got := exchange(oldOut, in, must(oldOut.Start()), nil); got != Unproven || in.Rotating() {
-		t.Errorf("an Offer without the token: verdict %v", got)
+		t.Errorf("an Offer without the epoch key: verdict %v", got)
 	}
 }
 
@@ -259,11 +259,11 @@ func TestWorkForAnAbandonedRotationIsDropped(t *testing.T) {
 
 func TestSecretsAreRedacted(t *testing.T) {
 	out, in := newPair(2)
-	out.end.Current.Token, in.end.Current.Token = Secret(bytes.Repeat([]byte{213}, 32)), Secret(bytes.Repeat([]byte{213}, 32))
+	out.end.Current.Key, in.end.Current.Key = Secret(bytes.Repeat([]byte{213}, 32)), Secret(bytes.Repeat([]byte{213}, 32))
 	out.end.Current.Port.Matrix()[0] = 0.8125
 	must(out.Receive(*must(in.Receive(must(out.Start()))).Reply))
 	var text bytes.Buffer
-	for _, v := range []any{out, *out, out.End(), out.end.Current.Port, *out.end.Current.Port, out.end.Current.Token, out.Work()} {
+	for _, v := range []any{out, *out, out.End(), out.end.Current.Port, *out.end.Current.Port, out.end.Current.Key, out.Work()} {
 		fmt.Fprintf(&text, "%v %+v %#v %s %x %d\n", v, v, v, v, v, v)
 		slog.New(slog.NewJSONHandler(&text, nil)).Info("", "v", v)
 		slog.New(slog.NewTextHandler(&text, nil)).Info("", "v", v)

@@ -27,33 +27,33 @@ const (
 type Message struct {
 	Kind Kind   `json:"kind"`
 	Link LinkID `json:"link"`
-	// Epoch is the sender's current epoch, whose token makes Proof.
+	// Epoch is the sender's current epoch, whose key makes Proof.
 	Epoch EpochID `json:"epoch,omitzero"`
 	Next  EpochID `json:"next,omitzero"`
 	// Rotations is the sender's count. An Answer repeats the Ask's count in Asked.
 	Rotations uint64 `json:"rotations,omitzero"`
 	Asked     uint64 `json:"asked,omitzero"`
-	// Erased says, in an Answer, that the sender has only the tokens left.
+	// Erased says, in an Answer, that the sender has only the epoch keys left.
 	Erased  bool   `json:"erased,omitzero"`
 	Key     []byte `json:"key,omitempty"`
 	Offered []byte `json:"offered,omitempty"`
 	Proof   []byte `json:"proof,omitempty"`
-	// NextProof is made with the token of Next, in an Answer.
+	// NextProof is made with the key of Next, in an Answer.
 	NextProof []byte `json:"next_proof,omitempty"`
 	// Vectors is binary, and travels beside the JSON.
 	Vectors []byte `json:"-"`
 }
 
-// proof authenticates the message under an epoch's token. It covers the sender's side, so that a
+// proof authenticates the message under an epoch's key. It covers the sender's side, so that a
 // copy of one end cannot pass as current by echoing what the other end tells it.
-func (m Message) proof(token Secret, sender Side) []byte {
+func (m Message) proof(key Secret, sender Side) []byte {
 	var counts [17]byte
 	binary.LittleEndian.PutUint64(counts[:], m.Rotations)
 	binary.LittleEndian.PutUint64(counts[8:], m.Asked)
 	if m.Erased {
 		counts[16] = 1
 	}
-	mac := hmac.New(sha256.New, token[:])
+	mac := hmac.New(sha256.New, key[:])
 	_, _ = mac.Write(transcript("proof", []byte(sender), []byte(m.Kind), m.Link[:], m.Epoch[:], m.Next[:],
 		counts[:], m.Key, m.Offered, m.Vectors))
 	return mac.Sum(nil)

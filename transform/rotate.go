@@ -116,7 +116,7 @@ func (l *Link) newKey() (*ecdh.PrivateKey, error) {
 	return ecdh.X25519().NewPrivateKey(scalar[:])
 }
 
-// agree derives the next epoch's ID and token, and the seed of T, from the key exchange.
+// agree derives the next epoch's ID and key, and the seed of T, from the key exchange.
 func (l *Link) agree(a *attempt, private *ecdh.PrivateKey, theirs []byte) error {
 	public, err := ecdh.X25519().NewPublicKey(theirs)
 	if err != nil {
@@ -129,14 +129,14 @@ func (l *Link) agree(a *attempt, private *ecdh.PrivateKey, theirs []byte) error 
 	defer clear(shared)
 	parent := l.end.Current
 	name := sha256.Sum256(transcript("epoch", l.end.Link[:], parent.ID[:], a.offered, a.key))
-	secrets, err := hkdf.Key(sha256.New, shared, parent.Token[:], string(name[:]), len(a.seed)+len(a.next.Token))
+	secrets, err := hkdf.Key(sha256.New, shared, parent.Key[:], string(name[:]), len(a.seed)+len(a.next.Key))
 	if err != nil {
 		return err
 	}
 	defer clear(secrets)
 	copy(a.next.ID[:], name[:])
 	copy(a.seed[:], secrets)
-	copy(a.next.Token[:], secrets[len(a.seed):])
+	copy(a.next.Key[:], secrets[len(a.seed):])
 	return nil
 }
 

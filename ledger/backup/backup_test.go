@@ -66,24 +66,24 @@ func TestAHolderLacksNoAccountWhileThePagesDouble(t *testing.T) {
 	}
 }
 
-func TestAShelfListsWhatIsNewAndOutlastsARestart(t *testing.T) {
+func TestAStoreListsWhatIsNewAndOutlastsARestart(t *testing.T) {
 	dir, entry, now := t.TempDir(), test.RandPeerIDFatal(t), time.Now()
-	shelf := OpenShelf(dir, now)
-	first := shelf.Write(Name{entry, 0}, []byte("a"))
-	since := shelf.List(0).Until
-	if err := errors.Join(first, shelf.Write(Name{entry, 1}, []byte("b"))); err != nil {
+	pages := OpenStore(dir, now)
+	first := pages.Write(Name{entry, 0}, []byte("a"))
+	since := pages.List(0).Until
+	if err := errors.Join(first, pages.Write(Name{entry, 1}, []byte("b"))); err != nil {
 		t.Fatal(err)
 	}
-	if got := shelf.List(since).Pages; len(got) != 1 || got[0] != (Listed{Name{entry, 1}, Digest([]byte("b"))}) {
+	if got := pages.List(since).Pages; len(got) != 1 || got[0] != (Listed{Name{entry, 1}, Digest([]byte("b"))}) {
 		t.Errorf("got %v", got)
 	}
 	for _, clock := range []time.Duration{time.Second, -time.Hour} {
-		if shelf = OpenShelf(dir, now.Add(clock)); len(shelf.List(since).Pages) != 2 || string(shelf.Read(Name{entry, 0})) != "a" {
-			t.Errorf("got %v", shelf.List(since))
+		if pages = OpenStore(dir, now.Add(clock)); len(pages.List(since).Pages) != 2 || string(pages.Read(Name{entry, 0})) != "a" {
+			t.Errorf("got %v", pages.List(since))
 		}
 	}
 	for number, size := range map[int]int{-1: 1, MaxPages: 1, 0: MaxPageBytes + 1} {
-		if err := shelf.Write(Name{entry, number}, make([]byte, size)); !errors.Is(err, ErrLimit) {
+		if err := pages.Write(Name{entry, number}, make([]byte, size)); !errors.Is(err, ErrLimit) {
 			t.Errorf("page %d of %d bytes: %v", number, size, err)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package backup keeps what clients have spent with the holders, sealed so that only entries can read it.
-// Pages is an entry's side, and Shelf a holder's.
+// Pages is an entry's side, and Store a holder's.
 package backup
 
 import (

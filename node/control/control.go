@@ -29,7 +29,7 @@ func Line() wire.Line {
 // The packets. Their numbers are part of the protocol, so new ones go at the end.
 const (
 	KindArrive  = wire.FirstKind + iota // holder: Arrival, first of all
-	KindStep                            // holder: ratchet.Tokens. The entry sends them back once it has saved the next.
+	KindStep                            // holder: ratchet.Codes. The entry sends them back once it has saved the next.
 	KindReport                          // holder: Report
 	KindOpened                          // holder: Outcome, in answer to KindOpen
 	KindLost                            // holder: Outcome, for a session that it has dropped
@@ -54,10 +54,10 @@ const (
 
 // An Arrival asks for a lease.
 type Arrival struct {
-	Tokens ratchet.Tokens `json:"tokens"`
+	Codes ratchet.Codes `json:"codes"`
 	// Presence is signed with the run key that the lease is to name.
 	Presence roster.Presence `json:"presence"`
-	Seats    []mesh.Seat     `json:"seats,omitempty"`
+	Pins     []mesh.Pin      `json:"pins,omitempty"`
 }
 
 // A Report is sent when it changes. Rotations do not change it.
@@ -68,8 +68,8 @@ type Report struct {
 	// Others counts the sessions of other entries.
 	Others int            `json:"others"`
 	Links  []routing.Link `json:"links"`
-	// Seats vouch for neighbours that have lost a token.
-	Seats []mesh.Seat `json:"seats,omitempty"`
+	// Pins vouch for neighbours that have lost a rolling code.
+	Pins []mesh.Pin `json:"pins,omitempty"`
 	// Trains says that it takes training sessions, and Versions which tuned ones it can serve.
 	Trains   bool      `json:"trains,omitempty"`
 	Versions []cid.Cid `json:"versions,omitempty"`

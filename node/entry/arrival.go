@@ -17,7 +17,7 @@ import (
 	"github.com/gimbal/gimbal/node/ratchet"
 )
 
-// Each step of a holder's token is a synced write.
+// Each step of a holder's rolling code is a synced write.
 var stepRate = wire.Rate{PerSecond: 1, Burst: 5}
 
 // arrivals admits holders, and serves their control channels.
@@ -50,30 +50,30 @@ func (a *arrivals) admit(channel *wire.Channel) (*holder, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(arrival.Seats) > control.MaxLinks {
+	if len(arrival.Pins) > control.MaxLinks {
 		return nil, wire.Refuse(wire.Invalid, "an arrival has at most %d links", control.MaxLinks)
 	}
-	if !a.ratchets.Matches(standing.Member, arrival.Tokens) {
-		if !a.isVouchedFor(ratchet.Witness{ID: standing.ID, Run: runKey.String(), Stage: standing.Stage, Seats: arrival.Seats}) {
-			a.log.Info("a holder lacks its last token, and waits for its links to vouch for it", "peer", standing.ID)
+	if !a.ratchets.Matches(standing.Member, arrival.Codes) {
+		if !a.isVouchedFor(ratchet.Witness{ID: standing.ID, Run: runKey.String(), Stage: standing.Stage, Pins: arrival.Pins}) {
+			a.log.Info("a holder lacks its last rolling code, and waits for its links to vouch for it", "peer", standing.ID)
 			return nil, ratchet.ErrOutdated
 		}
-		a.log.Info("a holder's links vouch for it, so it gets a new token", "peer", standing.ID)
+		a.log.Info("a holder's links vouch for it, so it gets a new rolling code", "peer", standing.ID)
 	}
 	h := &holder{Member: standing.Member, channel: channel, runKey: runKey}
 	return h, a.holders.add(h)
 }
 
-// step leaves a holder its old token if the new one cannot be saved.
-func (a *arrivals) step(h *holder, tokens ratchet.Tokens) error {
+// step leaves a holder its old code if the new one cannot be saved.
+func (a *arrivals) step(h *holder, codes ratchet.Codes) error {
 	if a.stepRate.Take(h.ID, time.Now()) != nil {
 		return nil // The holder tries again at its next lease.
 	}
-	err := a.ratchets.Step(h.Member, tokens)
+	err := a.ratchets.Step(h.Member, codes)
 	if err == nil {
-		h.channel.Send(control.KindStep, tokens)
+		h.channel.Send(control.KindStep, codes)
 	} else if wire.CodeOf(err) == "" {
-		a.log.Warn("cannot save a holder's token", "error", err)
+		a.log.Warn("cannot save a holder's rolling code", "error", err)
 		return nil
 	}
 	return err
@@ -92,7 +92,7 @@ func (a *arrivals) serve(ctx context.Context, channel *wire.Channel, helpers *sy
 	for err == nil {
 		var packet wire.Packet
 		if packet, err = channel.Receive(); err == nil && packet.Kind == control.KindStep {
-			err = wire.On(packet, func(tokens ratchet.Tokens) error { return a.step(h, tokens) })
+			err = wire.On(packet, func(codes ratchet.Codes) error { return a.step(h, codes) })
 		} else if err == nil {
 			err = a.holders.hear(h, packet)
 		}

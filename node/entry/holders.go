@@ -151,7 +151,7 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 	switch packet.Kind {
 	case control.KindReport:
 		return wire.On(packet, func(report control.Report) error {
-			if max(len(report.Links), len(report.Seats)) > control.MaxLinks || len(report.Versions) > versions.MaxKept {
+			if max(len(report.Links), len(report.Pins)) > control.MaxLinks || len(report.Versions) > versions.MaxKept {
 				return wire.Refuse(wire.Invalid, "a report has at most %d links and %d versions", control.MaxLinks, versions.MaxKept)
 			}
 			t.update(func() { h.report = report })

@@ -12,7 +12,7 @@ import (
 // A refused holder comes again within 15 s, and its word counts for its neighbours meanwhile.
 const waitingLife = time.Minute
 
-// A waiter is a holder that has come without the last token.
+// A waiter is a holder that has come without the last rolling code.
 type waiter struct {
 	ratchet.Witness
 	came time.Time
@@ -20,9 +20,9 @@ type waiter struct {
 
 // isVouchedFor reports whether the links of this entry and its holders show that a run has its folder's newest copy.
 func (a *arrivals) isVouchedFor(subject ratchet.Witness) bool {
-	witnesses := append(a.holders.wait(subject), ratchet.Witness{ID: a.self.ID, Seats: a.links.View().Seats, Trusted: true})
+	witnesses := append(a.holders.wait(subject), ratchet.Witness{ID: a.self.ID, Pins: a.links.View().Pins, Trusted: true})
 	for _, h := range a.holders.snapshot() {
-		witnesses = append(witnesses, ratchet.Witness{ID: h.ID, Stage: h.Stage, Seats: h.report.Seats, Trusted: true})
+		witnesses = append(witnesses, ratchet.Witness{ID: h.ID, Stage: h.Stage, Pins: h.report.Pins, Trusted: true})
 	}
 	return ratchet.Vouched(subject, witnesses, len(a.self.Manifest.Stages))
 }

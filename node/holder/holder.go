@@ -44,7 +44,7 @@ type Holder struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	changed backoff.Nudge
-	tokens  *ratchet.Store
+	codes   *ratchet.Store
 
 	mu       sync.Mutex
 	stage    *stage.Stage // nil until Serve
@@ -61,14 +61,14 @@ type Holder struct {
 
 // Start begins to reach the entries, whose lease a joiner needs before it may download. ctx gives only its values.
 func Start(ctx context.Context, c Config) *Holder {
-	h := &Holder{Config: c, changed: backoff.NewNudge(), tokens: ratchet.New(c.Dir), uplinks: map[peer.ID]*uplink{}, drained: make(chan struct{})}
+	h := &Holder{Config: c, changed: backoff.NewNudge(), codes: ratchet.New(c.Dir), uplinks: map[peer.ID]*uplink{}, drained: make(chan struct{})}
 	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.Members.Watch(h.changed.Send)
 	h.running.Go(func() {
 		for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Second, h.changed) {
 			h.tendUplinks()
 			h.report()
-			h.stepTokens()
+			h.stepCodes()
 		}
 	})
 	return h
@@ -180,7 +180,7 @@ func (h *Holder) report() {
 	defer h.mu.Unlock()
 	var report control.Report
 	if h.stage != nil {
-		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Seats: h.links.View().Seats, Trains: h.adapters.Trains()}
+		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Pins: h.links.View().Pins, Trains: h.adapters.Trains()}
 		for _, v := range h.adapters.Served() {
 			report.Versions = append(report.Versions, v.CID)
 		}
@@ -198,7 +198,7 @@ func (h *Holder) report() {
 func differs(a, b control.Report) bool {
 	far := func(x, y, slack float64) bool { return max(x, y) > 1.3*min(x, y)+slack }
 	return a.Ready != b.Ready || a.Others != b.Others || !slices.Equal(a.Versions, b.Versions) || far(a.Speed, b.Speed, 0) ||
-		!slices.Equal(a.Seats, b.Seats) ||
+		!slices.Equal(a.Pins, b.Pins) ||
 		!slices.EqualFunc(a.Links, b.Links, func(x, y routing.Link) bool {
 			return x.ID == y.ID && x.Verified == y.Verified && !far(x.RTT.Seconds(), y.RTT.Seconds(), 0.005)
 		})

@@ -22,8 +22,8 @@ func (h *Holder) obey(ctx context.Context, u *uplink, channel *wire.Channel, pac
 		h.mu.Unlock()
 		return wire.On(packet, func(tenancy custody.Tenancy) error { return h.Members.Renew(h.ctx, tenancy) })
 	case control.KindStep:
-		return wire.On(packet, func(saved ratchet.Tokens) error {
-			_ = h.tokens.Finish(channel.Peer(), saved.Next) // Until it is saved, both tokens are kept.
+		return wire.On(packet, func(saved ratchet.Codes) error {
+			_ = h.codes.Finish(channel.Peer(), saved.Next) // Until it is saved, both codes are kept.
 			return nil
 		})
 	case control.KindRevoked:

@@ -24,7 +24,7 @@ type uplink struct {
 	trouble  error
 	advice   control.Advice
 	reported *control.Report
-	stepDue  bool // a lease has come since the last step of its token
+	stepDue  bool // a lease has come since the last step of its rolling code
 	sessions map[links.Session]*session
 }
 
@@ -88,7 +88,7 @@ func (h *Holder) isFinal(refusal wire.Code, tried time.Duration) bool {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return refusal == wire.Displaced && tried > neighbourWait && h.links != nil && len(h.links.View().Seats) == 0
+	return refusal == wire.Displaced && tried > neighbourWait && h.links != nil && len(h.links.View().Pins) == 0
 }
 
 func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, error) {
@@ -102,10 +102,10 @@ func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, 
 	if err != nil {
 		return nil, err
 	}
-	arrival := control.Arrival{Tokens: h.tokens.Tokens(entry), Presence: presence}
+	arrival := control.Arrival{Codes: h.codes.Codes(entry), Presence: presence}
 	h.mu.Lock()
 	if h.links != nil {
-		arrival.Seats = h.links.View().Seats
+		arrival.Pins = h.links.View().Pins
 	}
 	h.mu.Unlock()
 	channel, err := control.Line().Open(ctx, h.Host, entry)
@@ -115,8 +115,8 @@ func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, 
 	return channel, err
 }
 
-// stepTokens replaces the tokens that are due, once the links show that this folder is the newest copy.
-func (h *Holder) stepTokens() {
+// stepCodes replaces the rolling codes that are due, once the links show that this folder is the newest copy.
+func (h *Holder) stepCodes() {
 	var due []*wire.Channel
 	h.mu.Lock()
 	for _, u := range h.uplinks {
@@ -126,8 +126,8 @@ func (h *Holder) stepTokens() {
 	}
 	h.mu.Unlock()
 	for _, channel := range due {
-		if tokens, err := h.tokens.Begin(channel.Peer()); err == nil { // With a full disk, the old token still serves.
-			channel.Send(control.KindStep, tokens)
+		if codes, err := h.codes.Begin(channel.Peer()); err == nil { // With a full disk, the old code still serves.
+			channel.Send(control.KindStep, codes)
 		}
 	}
 }

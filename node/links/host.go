@@ -87,5 +87,5 @@ func (h meshHost) Event(event mesh.Event) {
 		level = slog.LevelWarn
 		h.Contested.Send()
 	}
-	h.Log.Log(h.ctx, level, event.Detail, "side", event.Side, "peer", p2p.Short(event.Peer))
+	h.Log.Log(h.ctx, level, event.Detail, "link", event.Side.Direction(), "peer", p2p.Short(event.Peer))
 }

@@ -54,8 +54,8 @@ type View struct {
 	Cleared   bool
 	// Unsure says that it may yet turn out to be a copy.
 	Unsure bool
-	// Seats names the neighbours' runs.
-	Seats []mesh.Seat
+	// Pins names the neighbours' runs.
+	Pins []mesh.Pin
 
 	live map[transform.LinkID]*wire.Channel
 }
@@ -63,7 +63,7 @@ type View struct {
 // Links is safe for concurrent use.
 type Links struct {
 	Config
-	// Changed is nudged when what Report returns, or a View's Stale, Cleared or Seats, may have changed. It is for one listener.
+	// Changed is nudged when what Report returns, or a View's Stale, Cleared or Pins, may have changed. It is for one listener.
 	Changed backoff.Nudge
 	// Contested is nudged when this peer has won or lost against another copy of its folder. It too is for one listener.
 	Contested backoff.Nudge
@@ -198,7 +198,7 @@ func (l *Links) loop() {
 
 func (l *Links) publish() {
 	view := View{Links: l.mesh.Links(), Warnings: slices.Concat(l.mesh.Warnings(), l.damaged), Stale: l.mesh.Stale()}
-	view.Displaced, view.Cleared, view.Unsure, view.Seats = l.mesh.Displaced(), l.mesh.Cleared(), l.mesh.Unsure(), l.mesh.Seats()
+	view.Displaced, view.Cleared, view.Unsure, view.Pins = l.mesh.Displaced(), l.mesh.Cleared(), l.mesh.Unsure(), l.mesh.Pins()
 	view.live = map[transform.LinkID]*wire.Channel{}
 	for _, info := range view.Links {
 		if channel := l.channels[info.Conn]; info.State == mesh.Live && channel != nil {

@@ -1,7 +1,7 @@
 // Package ratchet lets an entry tell the newest copy of a holder's folder from an older one with the same key.
 //
 // A link does that too, but only for a neighbour, and a thief can simply hide an old folder's links. So each holder also
-// shares a token with each entry, replaces it at every lease, and gets no lease without it, unless its links vouch for it.
+// shares a rolling code with each entry, replaces it at every lease, and gets no lease without it, unless its links vouch for it.
 package ratchet
 
 import (
@@ -22,9 +22,9 @@ import (
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
 
-// Tokens is a holder's side. Both are empty before the first step, and Next is empty between steps.
+// Codes is a holder's side of a rolling code. Both are empty before the first step, and Next is empty between steps.
 // A step is saved by the holder before it is sent, so whoever crashes, the entry has one of the two.
-type Tokens struct {
+type Codes struct {
 	Current []byte `json:"current,omitempty"`
 	Next    []byte `json:"next,omitempty"`
 }
@@ -44,7 +44,7 @@ func nameOf(party peer.ID) string {
 }
 
 func fileOf(party peer.ID) folder.Name {
-	return folder.Name(filepath.Join(string(folder.Tokens), nameOf(party)))
+	return folder.Name(filepath.Join(string(folder.RollingCodes), nameOf(party)))
 }
 
 func (s *Store) write(name folder.Name, value any) error {
@@ -54,35 +54,35 @@ func (s *Store) write(name folder.Name, value any) error {
 	return s.dir.Write(name, value)
 }
 
-// Tokens returns what a holder shows to an entry. A file that cannot be read counts as none, and the next step replaces it.
-func (s *Store) Tokens(entry peer.ID) (tokens Tokens) {
-	if s.dir.Read(fileOf(entry), &tokens) != nil {
-		return Tokens{}
+// Codes returns what a holder shows to an entry. A file that cannot be read counts as none, and the next step replaces it.
+func (s *Store) Codes(entry peer.ID) (codes Codes) {
+	if s.dir.Read(fileOf(entry), &codes) != nil {
+		return Codes{}
 	}
-	return tokens
+	return codes
 }
 
-// Begin saves a next token, unless a step is unfinished. A holder calls it only while its neighbours confirm that its
+// Begin saves a next code, unless a step is unfinished. A holder calls it only while its neighbours confirm that its
 // folder is the newest, or a backup that was started by mistake would lock the original out.
-func (s *Store) Begin(entry peer.ID) (Tokens, error) {
+func (s *Store) Begin(entry peer.ID) (Codes, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tokens := s.Tokens(entry)
-	if len(tokens.Next) > 0 {
-		return tokens, nil
+	codes := s.Codes(entry)
+	if len(codes.Next) > 0 {
+		return codes, nil
 	}
-	tokens.Next = []byte(rand.Text())
-	return tokens, s.write(fileOf(entry), tokens)
+	codes.Next = []byte(rand.Text())
+	return codes, s.write(fileOf(entry), codes)
 }
 
-// Finish forgets the old token, once the entry has said that it has saved next.
+// Finish forgets the old code, once the entry has said that it has saved next.
 func (s *Store) Finish(entry peer.ID, next []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(next) == 0 || !bytes.Equal(s.Tokens(entry).Next, next) {
+	if len(next) == 0 || !bytes.Equal(s.Codes(entry).Next, next) {
 		return nil
 	}
-	return s.write(fileOf(entry), Tokens{Current: next})
+	return s.write(fileOf(entry), Codes{Current: next})
 }
 
 // expected is an entry's side: only a hash, so that a stolen entry cannot pass for its holders.
@@ -90,26 +90,26 @@ type expected struct {
 	Hash []byte `json:"hash"`
 }
 
-func hash(token []byte) []byte {
-	sum := sha256.Sum256(token)
+func hash(code []byte) []byte {
+	sum := sha256.Sum256(code)
 	return sum[:]
 }
 
 // A new invite starts afresh.
 func partyOf(holder custody.Member) peer.ID { return holder.Invite + holder.ID }
 
-// markOf is a file outside the tokens' own directory. It tells a record that is lost from one that was never made.
+// markOf is a file outside the codes' own directory. It tells a record that is lost from one that was never made.
 func markOf(holder custody.Member) folder.Name {
 	return folder.Name(filepath.Join(string(folder.Leased), nameOf(partyOf(holder))))
 }
 
-// ErrOutdated is the refusal for a holder whose token is not the last, and for which its links do not vouch.
-var ErrOutdated = wire.Refuse(wire.Outdated, "this folder is a stale copy (a backup or a clone), or has lost its token; run the newest copy. "+
-	"That is let in once it has a live link on each side. Without those, join with a new invite and a new --dir")
+// ErrOutdated is the refusal for a holder whose code is not the last, and for which its links do not vouch.
+var ErrOutdated = wire.Refuse(wire.Outdated, "this folder is a stale copy (a backup or a clone), or has lost its rolling code (in tokens/); run the newest copy. "+
+	"That is let in once it has live links from the stage before and to the stage after. Without those, join with a new invite and a new --dir")
 
-// Matches reports whether a holder has the last token saved for it, or is new here.
+// Matches reports whether a holder has the last code saved for it, or is new here.
 // None matches a record that is damaged or lost: see Vouched.
-func (s *Store) Matches(holder custody.Member, shown Tokens) bool {
+func (s *Store) Matches(holder custody.Member, shown Codes) bool {
 	var want expected
 	if err := s.dir.Read(fileOf(partyOf(holder)), &want); errors.Is(err, fs.ErrNotExist) {
 		return !s.dir.Has(markOf(holder))
@@ -117,16 +117,16 @@ func (s *Store) Matches(holder custody.Member, shown Tokens) bool {
 	return bytes.Equal(want.Hash, hash(shown.Current)) || bytes.Equal(want.Hash, hash(shown.Next))
 }
 
-// Step saves the next token of a holder that the entry has admitted.
-func (s *Store) Step(holder custody.Member, shown Tokens) error {
+// Step saves the next code of a holder that the entry has admitted.
+func (s *Store) Step(holder custody.Member, shown Codes) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(shown.Next) == 0 {
-		return wire.Refuse(wire.Invalid, "a step needs a next token")
+		return wire.Refuse(wire.Invalid, "a step needs a next rolling code")
 	}
 	if err := s.write(fileOf(partyOf(holder)), expected{hash(shown.Next)}); err != nil || s.dir.Has(markOf(holder)) {
 		return err
 	}
-	_ = s.write(markOf(holder), struct{}{}) // The token is saved, and the next step tries again.
+	_ = s.write(markOf(holder), struct{}{}) // The code is saved, and the next step tries again.
 	return nil
 }

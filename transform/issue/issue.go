@@ -32,7 +32,7 @@ func call(width int) wire.Call[issuedEnd, struct{}] {
 // Send gives a holder its end. After nil, the holder has saved it.
 func Send(ctx context.Context, h host.Host, to peer.ID, record mesh.Record) error {
 	end := record.End
-	body, err := end.Current.Port.AppendBinary(append([]byte(nil), end.Current.Token[:]...))
+	body, err := end.Current.Port.AppendBinary(append([]byte(nil), end.Current.Key[:]...))
 	defer clear(body)
 	if err == nil {
 		_, err = call(end.Current.Port.Width()).Do(ctx, h, to, issuedEnd{wire.Body{Bytes: body}, end.Link, end.Side, end.Current.ID, record.Neighbour})
@@ -51,7 +51,7 @@ func Serve(h host.Host, publisher peer.ID, width int, adopt func(mesh.Record) er
 	call(width).Serve(h, onlyPublisher, func(_ context.Context, _ peer.ID, issued issuedEnd) (struct{}, error) {
 		defer clear(issued.Bytes)
 		epoch := transform.Epoch{ID: issued.Epoch}
-		port, err := transform.ParsePort(width, issued.Bytes[copy(epoch.Token[:], issued.Bytes):])
+		port, err := transform.ParsePort(width, issued.Bytes[copy(epoch.Key[:], issued.Bytes):])
 		if err != nil {
 			return struct{}{}, err
 		}

@@ -84,7 +84,7 @@ type Host interface {
 	// that cannot queue one closes the stream. It should clear Body once that is written.
 	Send(Conn, Message)
 	// Drop asks the driver to close the stream and the transport connection under it: the other end
-	// is a stale copy, has lost its seat, is revoked or has too many streams. The mesh has already forgotten the Conn.
+	// is a stale copy, has been unpinned, is revoked or has too many streams. The mesh has already forgotten the Conn.
 	Drop(conn Conn, reason string)
 	// Compute runs work, which costs O(Width^3), off the loop, and afterwards done on the loop.
 	// The mesh has one such job out at a time.

@@ -8,14 +8,14 @@ import (
 )
 
 // A rotation takes a link from every other copy of the folder. If two copies each took one side, neither could serve again.
-// So a run rotates a link only after it has held that neighbour's seat and a seat on the other side at the same moment.
+// So a run rotates a link only after that neighbour and one on the other side have had it pinned at the same moment.
 
 // mayRotate lets a link that was made in this run have its first rotation at once, since no copy has it.
 func (l *link) mayRotate() bool { return l.cleared || !l.inherited && l.rotations == 0 }
 
 // clearLinks runs after every input.
 func (m *Mesh) clearLinks(now time.Time) {
-	// For each side, the latest moment at which a neighbour there still had this run in its seat.
+	// For each side, the latest moment at which a neighbour there still had this run pinned.
 	var in, out uint64
 	unheard := false
 	for _, l := range m.links {
@@ -36,7 +36,7 @@ func (m *Mesh) clearLinks(now time.Time) {
 	if m.wholeSince.IsZero() {
 		m.wholeSince = now
 	}
-	// A copy may have seats with other neighbours, who need time to say so.
+	// A copy may be pinned by other neighbours, who need time to say so.
 	if unheard && !m.due(now, m.wholeSince.Add(hearingTime)) {
 		return
 	}
@@ -47,9 +47,9 @@ func (m *Mesh) clearLinks(now time.Time) {
 		}
 		switch {
 		case l.cleared || l.conn == 0:
-		case opposite > l.seatedAt:
+		case opposite > l.pinnedAt:
 			m.clear(l, now)
-		default: // Those streams may be dead, and their seats another run's.
+		default: // Those streams may be dead, and their neighbours may have pinned another run.
 			m.askSome(l.side.Opposite(), now)
 		}
 	}

@@ -11,10 +11,10 @@ type conn struct {
 	id    Conn
 	peer  peer.ID
 	stage int
-	// run is the other end's, once it has proved an epoch. seated says that it has this peer's seat for its key,
+	// run is the other end's, once it has proved an epoch. pinned says that this peer has pinned its key to that run,
 	// and welcomed that this run has the other end's.
 	run              string
-	seated, welcomed bool
+	pinned, welcomed bool
 	// dropAt is set once the other end has shown an older epoch.
 	dropAt time.Time
 }

@@ -40,7 +40,7 @@ func TestANeighbourCannotForgeOrReplayARivalsClaim(t *testing.T) {
 	}
 }
 
-func TestAnOldCopyCannotClaimASeat(t *testing.T) {
+func TestAnOldCopyCannotClaimAPin(t *testing.T) {
 	s := newSwarm(t, mesh.Config{Stages: 3})
 	original := s.nodes[1]
 	s.run(time.Second)

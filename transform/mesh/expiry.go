@@ -35,7 +35,7 @@ func (m *Mesh) expireSilent(witness *link) {
 		if witness.rotated.Sub(silent) < m.config.LinkExpiry {
 			continue
 		}
-		l.shown = l.rotations == 0 || l.verdict != "" // such a neighbour may have no token to come back with
+		l.shown = l.rotations == 0 || l.verdict != "" // such a neighbour may have no epoch key to come back with
 		m.entomb(l, "silent for a whole expiry period while another link kept rotating")
 	}
 }
@@ -66,7 +66,7 @@ func (m *Mesh) erase(l *link) {
 	m.serve(l)
 }
 
-// entomb erases a link's ports and keeps its tokens.
+// entomb erases a link's ports and keeps its epoch keys.
 func (m *Mesh) entomb(l *link, why string) {
 	m.erase(l)
 	l.rotated = m.now()
@@ -84,7 +84,7 @@ func (m *Mesh) entomb(l *link, why string) {
 	}
 }
 
-// discard erases a link, tokens and all.
+// discard erases a link, epoch keys and all.
 func (m *Mesh) discard(l *link, why string) {
 	hadPort := !l.erased
 	m.forget(l)
@@ -121,19 +121,19 @@ func (m *Mesh) retryRemovals(now time.Time) {
 	}
 }
 
-// discardExpired drops forks that nobody claimed, and old tokens.
+// discardExpired drops forks that nobody claimed, and old epoch keys.
 func (m *Mesh) discardExpired(now time.Time) {
 	var expired []*link
 	for _, l := range m.links {
-		if !l.stored && m.due(now, l.expires) || l.erased && m.due(now, l.rotated.Add(m.tokenLife())) {
+		if !l.stored && m.due(now, l.expires) || l.erased && m.due(now, l.rotated.Add(m.epochKeyLife())) {
 			expired = append(expired, l)
 		}
 	}
 	for _, l := range expired {
-		m.discard(l, "the fork was not claimed in time")
+		m.discard(l, "the joiner did not take up its new link in time")
 	}
 }
 
-func (m *Mesh) tokenLife() time.Duration {
-	return tokenLives * max(m.config.LinkExpiry, DefaultLinkExpiry)
+func (m *Mesh) epochKeyLife() time.Duration {
+	return epochKeyLives * max(m.config.LinkExpiry, DefaultLinkExpiry)
 }

@@ -2,16 +2,29 @@ package mesh
 
 import "fmt"
 
+// Plain is the word for a state that people are shown. Programs get the State itself.
+func (s State) Plain() string {
+	switch s {
+	case Frozen:
+		return "offline"
+	case Dead:
+		return "broken"
+	case Stale:
+		return "outdated"
+	}
+	return string(s)
+}
+
 func describeState(state State) string {
 	switch state {
 	case Joining:
 		return "joining: waiting for its first rotation"
 	case Frozen:
-		return "frozen: the neighbour is silent, and the port is kept"
+		return "offline: the neighbour is silent, and the link is kept for its return"
 	case Dead:
-		return "dead: the neighbour has no epoch in common with this peer"
+		return "broken: the neighbour has no epoch in common with this peer"
 	case Stale:
-		return "stale: the neighbour has a later epoch, so this folder is a backup or a clone"
+		return "outdated: the neighbour has a later epoch, so this folder is a backup or a clone"
 	}
 	return string(state)
 }
@@ -35,7 +48,7 @@ func (r Reason) explain() string {
 	case ReasonFull:
 		return "the neighbour has all the links that it can take"
 	case ReasonLinked:
-		return "the neighbour already has a link with the joiner on that side"
+		return "the neighbour already has a link with the joiner in that direction"
 	case ReasonNoLink:
 		return "the sponsor has no live link to a new neighbour"
 	case ReasonWrongStage:

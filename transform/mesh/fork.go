@@ -51,7 +51,7 @@ func (m *Mesh) onRequest(c *conn, msg Message) {
 func (m *Mesh) reportRefusal(c *conn, reason Reason) {
 	notable := reason == ReasonWrongStage || reason == ReasonLease || reason == ReasonStale || reason == ReasonUnproven
 	if notable && m.refusals.allow(m.now(), time.Minute, refusalBurst) {
-		m.host.Event(Event{Kind: EventRefused, Peer: c.peer, Detail: "refused to fork a link: " + reason.explain()})
+		m.host.Event(Event{Kind: EventRefused, Peer: c.peer, Detail: "refused to make a link for a joiner: " + reason.explain()})
 	}
 }
 
@@ -187,7 +187,7 @@ func (m *Mesh) admit(joiner peer.ID, side transform.Side) Reason {
 	for _, l := range m.links {
 		switch {
 		case l.neighbour == joiner && l.erased && !l.shown:
-			l.expires = now.Add(m.forkExpiry()) // wanted until then, so that it can show its token
+			l.expires = now.Add(m.forkExpiry()) // wanted until then, so that it can show its epoch key
 			return ReasonUnproven
 		case l.side != side || l.erased || l.neighbour == joiner && l.unclaimed():
 			continue
@@ -256,7 +256,7 @@ func (m *Mesh) finishFork(l *link) {
 		m.endFork(l, ReasonLease)
 		return
 	}
-	body := append(make([]byte, 0, MaxBody(m.config.Width, true)), end.Current.Token[:]...)
+	body := append(make([]byte, 0, MaxBody(m.config.Width, true)), end.Current.Key[:]...)
 	body, _ = end.Current.Port.AppendBinary(body) // never fails
 	l.machine.Erase()
 	m.removeFork(l)
@@ -264,7 +264,7 @@ func (m *Mesh) finishFork(l *link) {
 		Kind: KindHandOver, Link: f.parent.id, Nonce: f.nonce, Side: l.side, Neighbour: l.neighbour,
 		Epoch: end.Current.ID, Body: body,
 	})
-	m.host.Event(Event{Kind: EventSponsored, Link: l.id, Side: l.side, Peer: f.recipient, Detail: "handed over a fork"})
+	m.host.Event(Event{Kind: EventSponsored, Link: l.id, Side: l.side, Peer: f.recipient, Detail: "gave a joiner a new link"})
 }
 
 // keepFork makes the neighbour's half into a link that waits for the joiner.
@@ -276,7 +276,7 @@ func (m *Mesh) keepFork(l *link, end transform.End) {
 	}
 	m.removeFork(l)
 	if old := m.linkWith(joiner, l.side); old != nil {
-		m.discard(old, "a newer fork for the same joiner replaces it")
+		m.discard(old, "a newer link for the same joiner replaces it")
 	}
 	end.Rotations = 0
 	m.add(Record{End: end, Neighbour: joiner})

@@ -15,7 +15,7 @@ const (
 	offCycleLinks = 6    // a side, for a peer that stays on no cycle
 	holderLinks   = 16   // usable links a side
 	entryLinks    = 1024 // usable links a side, if the budget allows
-	keptFactor    = 4    // frozen links included, a side holds this many times as many; likewise tokens
+	keptFactor    = 4    // frozen links included, a side holds this many times as many; likewise epoch keys
 
 	maxLinksPerPeer = 4 // a side, of which all but one are dead
 	maxConnsPerPeer = 4
@@ -48,12 +48,12 @@ const (
 	acceptWait = 2 * time.Second
 	// suspectGrace lets a stale copy hear why it is refused before it is dropped.
 	suspectGrace = 2 * time.Second
-	// contestTime is how long a run has to answer before another run of its folder gets its seat.
+	// contestTime is how long a run has to answer before another run of its folder is pinned in its place.
 	contestTime = 3 * time.Second
 	// hearingTime is how long a peer waits for its other neighbours, before it rotates or stops on the word of some.
 	hearingTime = 5 * time.Second
-	// tokenLives is how many expiry periods an erased link's token is kept.
-	tokenLives = 30
+	// epochKeyLives is how many expiry periods an erased link's epoch key is kept.
+	epochKeyLives = 30
 )
 
 // linkBudget is the share of time that one link takes up: n links may each rotate every n times this.

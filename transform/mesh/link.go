@@ -37,8 +37,8 @@ type link struct {
 	copySeen    bool
 	pace        Pace // the neighbour's
 
-	// seatedAt and provedAt are the moments at which a stream to the neighbour was last settled, and last had a proof.
-	seatedAt, provedAt uint64
+	// pinnedAt and provedAt are the moments at which a stream to the neighbour was last settled, and last had a proof.
+	pinnedAt, provedAt uint64
 	cleared            bool // this run may rotate it
 	putOff             bool // its last offer was refused unseen
 
@@ -63,7 +63,7 @@ func (m *Mesh) add(r Record) *link {
 	l := &link{
 		id: r.End.Link, side: r.End.Side, neighbour: r.Neighbour, erased: r.End.Erased(),
 		verified: r.Verified, shown: r.Shown && r.End.Erased(), rotations: r.End.Rotations, rotated: r.Rotated, steady: r.Steady,
-		changed: now, expires: now.Add(m.forkExpiry()), seatedAt: m.moment,
+		changed: now, expires: now.Add(m.forkExpiry()), pinnedAt: m.moment,
 	}
 	l.machine = transform.Resume(r.End, m.config.Rand, func(end transform.End) error { return m.save(l, end) })
 	m.links = append(m.links, l)

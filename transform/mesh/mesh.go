@@ -30,8 +30,8 @@ type Mesh struct {
 	suspect []*conn // showed an older epoch, and are about to be dropped
 
 	contests   []*contest
-	moment     uint64    // orders seats and proofs
-	wholeSince time.Time // since when it has had seats on both sides
+	moment     uint64    // orders pins and proofs
+	wholeSince time.Time // since when neighbours on both sides have had it pinned
 	active     time.Time // when the folder last rotated a link, or was cleared to
 	doubted    time.Time // since when it has been outdated
 	lastRival  string
@@ -255,7 +255,7 @@ func (m *Mesh) markFaulty(id transform.LinkID) {
 	m.refuse(l.conn, l.id, ReasonUnknown)
 	m.unbind(l)
 	l.verdict, l.reported, l.faultyUntil = Dead, Dead, m.now().Add(wait)
-	m.event(EventState, l, "dead: an entry's canary came back wrong through it")
+	m.event(EventState, l, "broken: an entry's test prompt came back wrong through it")
 }
 
 func (m *Mesh) revoke(id peer.ID) {

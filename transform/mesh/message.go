@@ -68,7 +68,7 @@ const (
 	KindAgree    Kind = "agree"     // downstream neighbour to sponsor: Link (the fork)
 	KindHandOver Kind = "hand_over" // sponsor to joiner: Link (the parent), Nonce, Side, Neighbour, Epoch, Body
 
-	KindWelcome   Kind = "welcome"   // to a run that has been given its key's seat
+	KindWelcome   Kind = "welcome"   // to a run that has been pinned
 	KindReady     Kind = "ready"     // downstream to upstream, once it may rotate a link whose offer it refused: Link
 	KindChallenge Kind = "challenge" // neighbour to each of two runs of a folder: Run
 	KindClaim     Kind = "claim"     // each run's reply: Claim

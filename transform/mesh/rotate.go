@@ -61,7 +61,7 @@ func (m *Mesh) weigh(l *link, c *conn, msg Message, verdict transform.Verdict) {
 			m.lastEpochShown(l)
 			return
 		}
-		if m.seat(c, msg.Run); !c.settled() {
+		if m.pin(c, msg.Run); !c.settled() {
 			l.asking = true // It asks again once the stream is settled, or the contest over.
 			return
 		}
@@ -157,7 +157,7 @@ func (m *Mesh) onRefuse(c *conn, msg Message) {
 		if l.stored {
 			m.condemn(l, c, Dead)
 		} else if l.handed && (l.conn == 0 || l.conn == c.id) {
-			m.discard(l, "the neighbour no longer has this fork")
+			m.discard(l, "the neighbour no longer has this new link")
 			m.backOff(m.searchOn(l.side))
 		}
 		// An unclaimed fork waits: its joiner may not have heard from the sponsor yet.

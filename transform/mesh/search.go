@@ -172,7 +172,7 @@ func (m *Mesh) onHandOver(c *conn, msg Message) {
 		return
 	}
 	end := transform.End{Link: forkID(msg.Link, msg.Nonce), Side: s.side, Current: transform.Epoch{ID: msg.Epoch}}
-	matrix := msg.Body[copy(end.Current.Token[:], msg.Body):]
+	matrix := msg.Body[copy(end.Current.Key[:], msg.Body):]
 	var err error
 	end.Current.Port, err = transform.ParsePort(m.config.Width, matrix)
 	record := Record{End: end, Neighbour: msg.Neighbour}
@@ -188,7 +188,7 @@ func (m *Mesh) onHandOver(c *conn, msg Message) {
 			m.failSearch(s, ReasonLinked)
 			return
 		}
-		m.discard(old, "another fork to the same neighbour replaces it")
+		m.discard(old, "a newer link to the same neighbour replaces it")
 	}
 	s.sponsor, s.conn, s.refusal = "", 0, ""
 	m.add(record).handed = true

@@ -41,8 +41,8 @@ type linkFile struct {
 }
 
 type epochEntry struct {
-	ID    transform.EpochID `json:"id"`
-	Token []byte            `json:"token"`
+	ID  transform.EpochID `json:"id"`
+	Key []byte            `json:"token"`
 }
 
 func seal(b []byte) []byte {
@@ -68,7 +68,7 @@ func encodeLink(r mesh.Record) ([]byte, error) {
 		Verified: r.Verified, Shown: r.Shown, Rotated: r.Rotated.UTC(), Steady: r.Steady.UTC(),
 	}
 	for _, epoch := range r.End.Epochs() {
-		file.Epochs = append(file.Epochs, epochEntry{epoch.ID, epoch.Token[:]})
+		file.Epochs = append(file.Epochs, epochEntry{epoch.ID, epoch.Key[:]})
 	}
 	body, err := json.Marshal(file)
 	if err != nil {
@@ -89,10 +89,10 @@ func decodeLink(data []byte) (r mesh.Record, hasPorts bool, err error) {
 	}
 	var epochs []transform.Epoch
 	for _, entry := range file.Epochs {
-		if len(entry.Token) != len(transform.Secret{}) {
-			return r, false, errors.New("a token has the wrong length")
+		if len(entry.Key) != len(transform.Secret{}) {
+			return r, false, errors.New("an epoch key has the wrong length")
 		}
-		epochs = append(epochs, transform.Epoch{ID: entry.ID, Token: transform.Secret(entry.Token)})
+		epochs = append(epochs, transform.Epoch{ID: entry.ID, Key: transform.Secret(entry.Key)})
 	}
 	if len(epochs) < 1 || len(epochs) > 2 || file.Neighbour == "" {
 		return r, false, errors.New("it must name a neighbour, and one epoch or two")

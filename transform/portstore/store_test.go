@@ -254,8 +254,8 @@ func TestAReleasedLinkFileWithEveryFieldIsRead(t *testing.T) {
 	want := mesh.Record{
 		End: transform.End{
 			Link: transform.LinkID{1}, Side: transform.In, Rotations: 7,
-			Current: transform.Epoch{ID: transform.EpochID{2}, Token: transform.Secret{3}},
-			Next:    &transform.Epoch{ID: transform.EpochID{4}, Token: transform.Secret{5}},
+			Current: transform.Epoch{ID: transform.EpochID{2}, Key: transform.Secret{3}},
+			Next:    &transform.Epoch{ID: transform.EpochID{4}, Key: transform.Secret{5}},
 		},
 		Neighbour: neighbour, Verified: true, Shown: true, Rotated: at, Steady: at.Add(-time.Hour),
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -70,11 +72,12 @@ func writeStatus(out io.Writer, s node.Status) error {
 		console.Printf(w, "Address\t%s\n", addr)
 	}
 	if len(s.Links) > 0 {
-		console.Printf(w, "\nLINK\tSIDE\tPEER\tSTATE\tVERIFIED\tROTATIONS\tEVERY\tROUND TRIP\n")
+		console.Printf(w, "\nLINK\tDIRECTION\tPEER\tSTATE\tVERIFIED\tROTATIONS\tEVERY\tROUND TRIP\n")
 	}
 	for _, l := range s.Links {
 		period := time.Duration(l.PeriodSeconds * float64(time.Second)).Round(time.Millisecond)
-		console.Printf(w, "%.8s\t%s\t%s\t%s\t%t\t%d\t%s\t%.1fms\n", l.ID, l.Side, printable.ShortID(l.Peer), l.State, l.Verified, l.Rotations, period, 1000*l.RTTSeconds)
+		console.Printf(w, "%.8s\t%s\t%s\t%s\t%t\t%d\t%s\t%.1fms\n", l.ID, transform.Side(l.Side).Direction(), printable.ShortID(l.Peer), mesh.State(l.State).Plain(),
+			l.Verified, l.Rotations, period, 1000*l.RTTSeconds)
 	}
 	if len(s.Holders) > 0 {
 		console.Printf(w, "\nHOLDER\tSTAGE\tOPERATOR\tTOKENS/S\tSESSIONS\tLINKS\tUSED\n")

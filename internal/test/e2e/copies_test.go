@@ -78,17 +78,17 @@ func TestOfTwoCopiesOfAFounderStartedTogetherOneKeepsBothLinks(t *testing.T) {
 	r.ask("--join", r.invite("--client", "--peer", entry))
 }
 
-// tokenFiles waits until a peer has so many.
-func (r *ring) tokenFiles(name string, count int) (paths []string) {
+// codeFiles waits until a peer has so many.
+func (r *ring) codeFiles(name string, count int) (paths []string) {
 	r.t.Helper()
-	eventually(r.t, name+" has its tokens", func() bool {
+	eventually(r.t, name+" has its rolling codes", func() bool {
 		paths, _ = filepath.Glob(r.path(name, "tokens", "*.json"))
 		return len(paths) == count
 	})
 	return paths
 }
 
-func TestDamagedAndDeletedTokensMendThemselves(t *testing.T) {
+func TestDamagedAndDeletedRollingCodesMendThemselves(t *testing.T) {
 	r := newRing(t)
 	r.found()
 	counts := map[string]int{"s0": 2, "s1": 1, "s2": 1}
@@ -98,7 +98,7 @@ func TestDamagedAndDeletedTokensMendThemselves(t *testing.T) {
 		damage func(path string) error
 	}{{[]string{"s1"}, garble}, {[]string{"s1", "s2"}, os.Remove}, {[]string{"s0"}, garble}} {
 		for _, name := range c.names {
-			paths := r.tokenFiles(name, counts[name])
+			paths := r.codeFiles(name, counts[name])
 			r.kill(name)
 			for _, path := range paths {
 				must(t, c.damage(path))
@@ -111,8 +111,8 @@ func TestDamagedAndDeletedTokensMendThemselves(t *testing.T) {
 		r.waitServing()
 		r.ask()
 		for _, name := range c.names {
-			eventually(t, name+" has new tokens", func() bool {
-				return !slices.ContainsFunc(r.tokenFiles(name, counts[name]), func(path string) bool {
+			eventually(t, name+" has new rolling codes", func() bool {
+				return !slices.ContainsFunc(r.codeFiles(name, counts[name]), func(path string) bool {
 					data, err := os.ReadFile(path)
 					return err != nil || strings.Contains(string(data), "garbled")
 				})

@@ -26,15 +26,15 @@ func TestAnOldCopyThatHidesItsLinksGetsNoLeaseAndNoPort(t *testing.T) {
 	}
 	entry, err := r.folder("s0").Membership()
 	must(t, err)
-	stolen := ratchet.New(r.folder("thief")).Tokens(entry.ID)
-	eventually(t, "the original has stepped past the stolen tokens", func() bool {
+	stolen := ratchet.New(r.folder("thief")).Codes(entry.ID)
+	eventually(t, "the original has stepped past the stolen codes", func() bool {
 		if r.peers["s1"] != nil {
 			r.kill("s1")
 		}
 		r.serve("s1") // Each start brings a lease, and so a step.
 		r.waitRotations("s1", 3)
-		tokens := ratchet.New(r.folder("s1")).Tokens(entry.ID)
-		return !bytes.Equal(tokens.Current, stolen.Current) && !bytes.Equal(tokens.Current, stolen.Next)
+		codes := ratchet.New(r.folder("s1")).Codes(entry.ID)
+		return !bytes.Equal(codes.Current, stolen.Current) && !bytes.Equal(codes.Current, stolen.Next)
 	})
 
 	// Nor does a lease help that was given to another process with the same key.
@@ -47,10 +47,10 @@ func TestAnOldCopyThatHidesItsLinksGetsNoLeaseAndNoPort(t *testing.T) {
 
 	r.kill("s1")
 	r.wantThiefRefused()
-	// Nor does it help that the entry has lost its record of the token.
-	must(t, os.RemoveAll(r.folder("s0").Path(folder.Tokens)))
+	// Nor does it help that the entry has lost its record of the code.
+	must(t, os.RemoveAll(r.folder("s0").Path(folder.RollingCodes)))
 	r.wantThiefRefused()
-	must(t, os.RemoveAll(r.folder("thief").Path(folder.Tokens)))
+	must(t, os.RemoveAll(r.folder("thief").Path(folder.RollingCodes)))
 	r.wantThiefRefused()
 	r.serve("s1")
 	r.waitRotations("s1", 2)

@@ -39,7 +39,7 @@ func (a *audit) unanswered() string {
 	return ""
 }
 
-// barred reports whether one member refuses another for a token that the other has lost. That is
+// barred reports whether one member refuses another for an epoch key that the other has lost. That is
 // what keeps an old copy out, and only a damaged or cloned folder can come to it.
 func barred(m, by *member) bool {
 	for id, r := range by.disk.records {

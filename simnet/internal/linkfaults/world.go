@@ -58,7 +58,7 @@ type member struct {
 	clone    *process
 
 	hostile, departed, revoked bool
-	// tainted is set once the member has lost a file or been cloned, and so may lack a token that it is asked for.
+	// tainted is set once the member has lost a file or been cloned, and so may lack an epoch key that it is asked for.
 	tainted, cloned bool
 	rotations       int
 }

@@ -6,6 +6,9 @@ import { count, duration, epochChip, labeller, shortID } from "./format.js";
 
 /** @typedef {{name: string, state: string, rtt: number, rotation?: {epoch: string, count: number}}} Row */
 
+// The words of `peernode status`.
+const plainStates = new Map([["frozen", "offline"], ["dead", "broken"], ["stale", "outdated"]]);
+
 /**
  * @param {Ring} ring
  * @returns {Row[]}
@@ -27,7 +30,7 @@ function ringRows(ring) {
 function ownRows(self) {
   return self.links.map((link) => ({
     name: `${link.side === "in" ? "from" : "to"} ${shortID(link.peer)}`,
-    state: link.state === "live" && !link.verified ? "unverified" : link.state,
+    state: link.state === "live" && !link.verified ? "unverified" : plainStates.get(link.state) ?? link.state,
     rtt: link.rtt_seconds,
     rotation: { epoch: link.epoch, count: link.rotations },
   }));

@@ -27,7 +27,7 @@ type sealedPage struct {
 
 var (
 	listCall = wire.Call[listRequest, backup.Listing]{
-		Protocol: "/gimbal/ledger/backup/list/1", MaxRequest: 1 << 10, MaxReply: backup.MaxShelved * maxListedBytes,
+		Protocol: "/gimbal/ledger/backup/list/1", MaxRequest: 1 << 10, MaxReply: backup.MaxStored * maxListedBytes,
 		Timeout: backupTimeout, Rate: wire.Rate{PerSecond: 10, Burst: 50}, MaxAtOnce: 16,
 	}
 	readCall = wire.Call[backup.Name, sealedPage]{
@@ -40,16 +40,16 @@ var (
 	}
 )
 
-// serveShelf has a holder keep entries' backups. Any entry may read any page, and write only its own.
-func (s *Service) serveShelf(shelf *backup.Shelf) {
+// serveBackups has a holder keep entries' backups. Any entry may read any page, and write only its own.
+func (s *Service) serveBackups(pages *backup.Store) {
 	listCall.Serve(s.config.Host, s.guardPayers, func(_ context.Context, _ peer.ID, r listRequest) (backup.Listing, error) {
-		return shelf.List(r.Since), nil
+		return pages.List(r.Since), nil
 	})
 	readCall.Serve(s.config.Host, s.guardPayers, func(_ context.Context, _ peer.ID, name backup.Name) (sealedPage, error) {
-		return sealedPage{Number: name.Number, Body: wire.Body{Bytes: shelf.Read(name)}}, nil
+		return sealedPage{Number: name.Number, Body: wire.Body{Bytes: pages.Read(name)}}, nil
 	})
 	writeCall.Serve(s.config.Host, s.guardPayers, func(_ context.Context, from peer.ID, page sealedPage) (struct{}, error) {
-		err := shelf.Write(backup.Name{Entry: from, Number: page.Number}, page.Bytes)
+		err := pages.Write(backup.Name{Entry: from, Number: page.Number}, page.Bytes)
 		if err != nil && !errors.Is(err, backup.ErrLimit) {
 			s.config.Logger.Debug("ledger: keeping an entry's backup", "error", err)
 			err = wire.Refuse(wire.Unavailable, "the holder cannot write to its disk") // The cause would tell our paths.

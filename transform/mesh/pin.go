@@ -9,10 +9,10 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
-// Two copies of a folder have one key and, at first, the same epochs. So a peer gives each neighbour's key one seat, which
-// belongs to one run: the first to prove an epoch, for as long as it answers. Links use only the seated run's streams.
+// Two copies of a folder have one key and, at first, the same epochs. So a peer pins each neighbour's key
+// to one run: the first to prove an epoch, for as long as it answers. Links use only the pinned run's streams.
 
-// A contest is a second run's bid for a seat. This peer does not judge it: it passes each run's claim to the other.
+// A contest is a second run's bid to be pinned. This peer does not judge it: it passes each run's claim to the other.
 type contest struct {
 	contender *conn
 	ends      time.Time
@@ -20,29 +20,29 @@ type contest struct {
 	defended, pressed bool
 }
 
-// A Seat says which run of a neighbour holds the current epoch of a link.
-type Seat struct {
+// A Pin says which run of a neighbour holds the current epoch of a link.
+type Pin struct {
 	Side      transform.Side `json:"side"`
 	Neighbour peer.ID        `json:"neighbour"`
 	Run       string         `json:"run"`
 }
 
-// Seats has one for each link whose neighbour is connected.
-func (m *Mesh) Seats() []Seat {
-	var seats []Seat
+// Pins has one for each link whose neighbour is connected.
+func (m *Mesh) Pins() []Pin {
+	var pins []Pin
 	for _, l := range m.links {
 		if c := m.conns[l.conn]; c != nil {
-			seats = append(seats, Seat{Side: l.side, Neighbour: l.neighbour, Run: c.run})
+			pins = append(pins, Pin{Side: l.side, Neighbour: l.neighbour, Run: c.run})
 		}
 	}
-	return seats
+	return pins
 }
 
-// settled reports whether each end has given the other's run its seat.
-func (c *conn) settled() bool { return c.seated && c.welcomed }
+// settled reports whether each end has pinned the other's run.
+func (c *conn) settled() bool { return c.pinned && c.welcomed }
 
-func (m *Mesh) seatedConns(id peer.ID) []*conn {
-	return slices.DeleteFunc(slices.Clone(m.byPeer[id]), func(c *conn) bool { return !c.seated })
+func (m *Mesh) pinnedConns(id peer.ID) []*conn {
+	return slices.DeleteFunc(slices.Clone(m.byPeer[id]), func(c *conn) bool { return !c.pinned })
 }
 
 func (m *Mesh) contestFor(id peer.ID) *contest {
@@ -52,21 +52,21 @@ func (m *Mesh) contestFor(id peer.ID) *contest {
 	return nil
 }
 
-// seat deals with a stream on which a run has just proved a link's epoch.
-func (m *Mesh) seat(c *conn, run string) {
-	if c.seated || run == "" || len(run) > maxRun {
+// pin deals with a stream on which a run has just proved a link's epoch.
+func (m *Mesh) pin(c *conn, run string) {
+	if c.pinned || run == "" || len(run) > maxRun {
 		return
 	}
 	c.run = run
-	seated := m.seatedConns(c.peer)
-	if len(seated) == 0 || seated[0].run == run {
-		c.seated = true
+	pinned := m.pinnedConns(c.peer)
+	if len(pinned) == 0 || pinned[0].run == run {
+		c.pinned = true
 		m.send(c.id, Message{Kind: KindWelcome})
 		m.beginOn(c)
 	} else if m.contestFor(c.peer) == nil {
 		m.contests = append(m.contests, &contest{contender: c, ends: m.now().Add(contestTime)})
-		m.send(c.id, Message{Kind: KindChallenge, Run: seated[0].run})
-		for _, holder := range seated {
+		m.send(c.id, Message{Kind: KindChallenge, Run: pinned[0].run})
+		for _, holder := range pinned {
 			m.send(holder.id, Message{Kind: KindChallenge, Run: run})
 		}
 	}
@@ -79,7 +79,7 @@ func (m *Mesh) onWelcome(c *conn) {
 	}
 }
 
-// beginOn lets links use a stream once it is settled. A copy may have had this peer's seat there since the last stream.
+// beginOn lets links use a stream once it is settled. A copy of this folder may have been pinned there since the last stream.
 func (m *Mesh) beginOn(c *conn) {
 	if !c.settled() {
 		return
@@ -87,7 +87,7 @@ func (m *Mesh) beginOn(c *conn) {
 	m.moment++
 	for _, l := range m.links {
 		if l.neighbour == c.peer {
-			l.cleared, l.seatedAt = false, m.moment
+			l.cleared, l.pinnedAt = false, m.moment
 		}
 	}
 	m.askAll(c)
@@ -99,32 +99,32 @@ func (m *Mesh) onClaim(c *conn, claim *Claim) {
 		return
 	}
 	switch {
-	case c.seated && !k.defended:
+	case c.pinned && !k.defended:
 		k.defended = true
 		m.send(k.contender.id, Message{Kind: KindRival, Claim: claim})
 		m.host.Event(Event{Kind: EventCopy, Peer: c.peer, Detail: "two copies of this peer's folder are running; one of them will stop"})
 	case c == k.contender && !k.pressed:
 		k.pressed = true
-		for _, holder := range m.seatedConns(c.peer) {
+		for _, holder := range m.pinnedConns(c.peer) {
 			m.send(holder.id, Message{Kind: KindRival, Claim: claim})
 		}
 	}
 }
 
-// endContests frees the seat of a run that has not answered, as after a power cut, and has the other runs try again.
+// endContests unpins a run that has not answered, as after a power cut, and has the other runs try again.
 func (m *Mesh) endContests(now time.Time) {
 	for _, k := range slices.Clone(m.contests) {
 		id := k.contender.peer
-		if seated := m.seatedConns(id); len(seated) > 0 && !m.due(now, k.ends) {
+		if pinned := m.pinnedConns(id); len(pinned) > 0 && !m.due(now, k.ends) {
 			continue
 		} else if !k.defended && m.conns[k.contender.id] != nil {
-			for _, holder := range seated {
+			for _, holder := range pinned {
 				m.drop(holder, "it did not answer, and another run of its folder did")
 			}
 		}
 		m.contests = without(m.contests, k)
 		for _, c := range m.byPeer[id] {
-			if !c.seated {
+			if !c.pinned {
 				m.askAll(c)
 			}
 		}

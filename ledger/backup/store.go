@@ -16,22 +16,22 @@ import (
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 )
 
-// Limits on a shelf, for all entries together.
+// Limits on a store, for all entries together.
 const (
-	MaxShelved      = 8 * MaxPages
-	maxShelvedBytes = 512 << 20
+	MaxStored      = 8 * MaxPages
+	maxStoredBytes = 512 << 20
 )
 
 // ErrLimit is in the error for a page that is refused.
 var ErrLimit = errors.New("the backup is over a limit")
 
-// A Name is a page's place on a shelf.
+// A Name is a page's place in a store.
 type Name struct {
 	Entry  peer.ID `json:"entry"`
 	Number int     `json:"number"`
 }
 
-// A Listed page is one that a shelf has.
+// A Listed page is one that a store has.
 type Listed struct {
 	Name
 	Digest common.Hash `json:"digest"`
@@ -44,27 +44,27 @@ type Listing struct {
 	Until int64 `json:"until"`
 }
 
-// A Shelf keeps entries' pages, one a file. It cannot tell a damaged one: the entry can, and writes it again.
+// A Store keeps entries' pages, one a file. It cannot tell a damaged one: the entry can, and writes it again.
 // It is safe for concurrent use.
-type Shelf struct {
+type Store struct {
 	dir string
 
 	mu    sync.Mutex
-	pages map[Name]shelved
+	pages map[Name]storedPage
 	bytes int
 	// moment counts writes. It starts at the time, so that it also rises from one run to the next.
 	moment int64
 }
 
-type shelved struct {
+type storedPage struct {
 	digest common.Hash
 	bytes  int
 	moment int64
 }
 
-// OpenShelf reads a folder, which need not exist.
-func OpenShelf(dir string, now time.Time) *Shelf {
-	s := &Shelf{dir: dir, pages: map[Name]shelved{}, moment: now.UnixMicro()}
+// OpenStore reads a folder, which need not exist.
+func OpenStore(dir string, now time.Time) *Store {
+	s := &Store{dir: dir, pages: map[Name]storedPage{}, moment: now.UnixMicro()}
 	files, _ := os.ReadDir(dir) // Entries write again what is not listed.
 	for _, file := range files {
 		entry, number, _ := strings.Cut(file.Name(), ".")
@@ -72,25 +72,25 @@ func OpenShelf(dir string, now time.Time) *Shelf {
 		var entryErr, numberErr error
 		name.Entry, entryErr = peer.Decode(entry)
 		name.Number, numberErr = strconv.Atoi(number)
-		if entryErr == nil && numberErr == nil && len(s.pages) < MaxShelved {
+		if entryErr == nil && numberErr == nil && len(s.pages) < MaxStored {
 			s.note(name, s.Read(name))
 		}
 	}
 	return s
 }
 
-func (s *Shelf) path(name Name) string {
+func (s *Store) path(name Name) string {
 	return filepath.Join(s.dir, fmt.Sprintf("%s.%d", name.Entry, name.Number))
 }
 
-func (s *Shelf) note(name Name, sealed []byte) {
+func (s *Store) note(name Name, sealed []byte) {
 	s.moment++
 	s.bytes += len(sealed) - s.pages[name].bytes
-	s.pages[name] = shelved{digest: Digest(sealed), bytes: len(sealed), moment: s.moment}
+	s.pages[name] = storedPage{digest: Digest(sealed), bytes: len(sealed), moment: s.moment}
 }
 
 // List returns the pages written since a moment, or all of them if that is zero or unknown.
-func (s *Shelf) List(since int64) Listing {
+func (s *Store) List(since int64) Listing {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	listing := Listing{Until: s.moment}
@@ -103,7 +103,7 @@ func (s *Shelf) List(since int64) Listing {
 }
 
 // Read returns nothing for a page that is missing or beyond use.
-func (s *Shelf) Read(name Name) []byte {
+func (s *Store) Read(name Name) []byte {
 	sealed, err := os.ReadFile(s.path(name))
 	if err != nil || len(sealed) > MaxPageBytes {
 		return nil
@@ -112,15 +112,15 @@ func (s *Shelf) Read(name Name) []byte {
 }
 
 // Write returns once the page is on disk.
-func (s *Shelf) Write(name Name, sealed []byte) error {
+func (s *Store) Write(name Name, sealed []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before, replaces := s.pages[name]
 	switch {
 	case name.Number < 0 || name.Number >= MaxPages || len(sealed) > MaxPageBytes:
 		return fmt.Errorf("%w: an entry may keep %d pages of %d KiB", ErrLimit, MaxPages, MaxPageBytes>>10)
-	case !replaces && len(s.pages) >= MaxShelved, s.bytes+len(sealed)-before.bytes > maxShelvedBytes:
-		return fmt.Errorf("%w: a holder keeps %d pages and %d MiB for all entries", ErrLimit, MaxShelved, maxShelvedBytes>>20)
+	case !replaces && len(s.pages) >= MaxStored, s.bytes+len(sealed)-before.bytes > maxStoredBytes:
+		return fmt.Errorf("%w: a holder keeps %d pages and %d MiB for all entries", ErrLimit, MaxStored, maxStoredBytes>>20)
 	}
 	if err := errors.Join(os.MkdirAll(s.dir, 0o700), atomicfile.Write(s.path(name), sealed, 0o600)); err != nil {
 		return err
