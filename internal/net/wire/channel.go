@@ -45,7 +45,7 @@ func (l Line) Serve(h host.Host, guard Guard, handle func(*Channel)) {
 		if err := (Packet{Kind: kindAccept, Header: ticket}).write(stream); err != nil {
 			return err
 		}
-		channel := l.start(h, stream)
+		channel := l.start(ownerOf(h), stream)
 		defer channel.Close(nil)
 		handle(channel)
 		return nil
@@ -67,10 +67,10 @@ func (l Line) Open(ctx context.Context, h host.Host, to peer.ID) (*Channel, erro
 		return nil, err
 	}
 	if len(answer.Header) == 0 {
-		return l.start(h, stream), nil
+		return l.start(ownerOf(h), stream), nil
 	}
 	relayed := newMovable(stream)
-	channel := l.start(h, relayed)
+	channel := l.start(ownerOf(h), relayed)
 	channel.owner.Go(func() { relayed.moveWhenDirect(h, l.Protocol, answer.Header, channel.done) })
 	return channel, nil
 }
@@ -93,11 +93,11 @@ type Channel struct {
 	cause   error // set before done closes
 }
 
-func (l Line) start(h host.Host, stream network.Stream) *Channel {
+func (l Line) start(o owner, stream network.Stream) *Channel {
 	_ = stream.SetDeadline(time.Time{})
 	c := &Channel{
 		line:   l,
-		owner:  ownerOf(h),
+		owner:  o,
 		stream: stream,
 		pace:   rate.NewLimiter(rate.Limit(l.Packets.PerSecond), l.Packets.Burst),
 		queue:  make(chan Packet, maxQueued),

@@ -63,7 +63,7 @@ type pipeEnd struct {
 
 func startEnd(t *testing.T, line Line, pipe net.Conn, delay time.Duration) *pipeEnd {
 	end := &pipeEnd{stream: &pipeStream{pipe: pipe, delay: delay}}
-	end.Channel = line.start(end.stream)
+	end.Channel = line.start(unowned{}, end.stream)
 	go func() {
 		for _, err := end.Receive(); err == nil; _, err = end.Receive() {
 			end.received.Add(1)
