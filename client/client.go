@@ -11,9 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/undo"
+	"github.com/gimbal/gimbal/internal/member/attest"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model/text"
@@ -41,6 +43,9 @@ type Config struct {
 	AttestedEntry bool
 	// Log defaults to none.
 	Log *slog.Logger
+	// Transports replace TCP and QUIC, and Roots replace AMD's and Intel's root certificates, for simulations and tests.
+	Transports []libp2p.Option
+	Roots      *attest.Roots
 }
 
 // A Client is safe for concurrent use.
@@ -81,7 +86,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 		return nil, errors.New("a client needs a data folder; set Config.Dir")
 	}
 	dir := folder.Dir(config.Dir)
-	self, book, unlock, err := join.Enter(ctx, dir, join.Request{Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, AsClient: true})
+	self, book, unlock, err := join.Enter(ctx, dir, join.Request{Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, AsClient: true, Transports: config.Transports})
 	if err != nil {
 		return nil, err
 	}
@@ -93,14 +98,14 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if c.insists && !c.Manifest.IsAttested(0) {
 		return nil, errors.New("this model's entry is not attested, so whoever runs it can read prompts; if you accept that, leave out --attested-entry")
 	}
-	if c.host, err = p2p.New(ctx, p2p.Config{Key: self.Key, Book: book}); err != nil {
+	if c.host, err = p2p.New(p2p.Config{Key: self.Key, Book: book, Transports: config.Transports}); err != nil {
 		return nil, err
 	}
 	c.opened.Push(c.host.Close)
-	if c.members, err = roster.Open(ctx, dir, self, c.host); err != nil {
+	if c.members, err = roster.Open(dir, self, c.host, config.Roots); err != nil {
 		return nil, err
 	}
-	if c.directory, err = dht.Open(ctx, c.host, self.Manifest, c.members.Revoked); err != nil {
+	if c.directory, err = dht.Open(dht.Config{Host: c.host, Manifest: self.Manifest, Revoked: c.members.Revoked}); err != nil {
 		return nil, err
 	}
 	c.opened.Push(c.directory.Close)

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,14 +12,13 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/roster"
-	"github.com/gimbal/gimbal/internal/rig"
 )
 
 const memoryMount = "/dev/shm"
 
 // confine gives a peer that is invited to an attested stage a new folder in memory. It reads nothing from Config.Dir:
 // the VM's host controls that, and could plant a key of its own there for the VM to vouch for.
-func (n *Node) confine(ctx context.Context) (err error) {
+func (n *Node) confine() (err error) {
 	c := &n.config
 	if !isAttested(c.Invite) {
 		return nil
@@ -28,7 +26,7 @@ func (n *Node) confine(ctx context.Context) (err error) {
 	if c.Draft != "" || c.GPULayers != 0 || strings.EqualFold(strings.TrimSpace(c.Device), deviceGPU) {
 		return errors.New("a report covers neither a GPU nor a draft model; leave out --device gpu, --gpu-layers and --draft for an attested stage")
 	}
-	if n.vm = rig.From(ctx).Machine; n.vm == nil {
+	if n.vm = c.Hooks.Machine; n.vm == nil {
 		n.vm, err = attest.Local()
 	}
 	if err == nil {
@@ -49,14 +47,14 @@ func isAttested(invite string) bool {
 }
 
 // answerChallenges vouches only for a key that this process drew, and fails at once if no peer would believe it.
-func (n *Node) answerChallenges(ctx context.Context) error {
+func (n *Node) answerChallenges() error {
 	if !n.self.Attested {
 		return nil
 	}
 	if n.vm == nil {
 		return fmt.Errorf("%s was an attested peer's, and is good for one run only; delete it, and start with --join and the same invite", n.dir)
 	}
-	verifier := attest.Verifier{Manifest: n.self.Manifest, Roots: rig.From(ctx).Roots}
+	verifier := attest.Verifier{Manifest: n.self.Manifest, Roots: n.config.Hooks.Roots}
 	if err := verifier.Try(n.vm, n.self.ID); err != nil {
 		return fmt.Errorf("this VM cannot hold stage %d: %w", n.self.Stage, err)
 	}

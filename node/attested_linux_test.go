@@ -1,7 +1,6 @@
 package node_test
 
 import (
-	"context"
 	"encoding/json"
 	"log/slog"
 	"os"
@@ -25,7 +24,6 @@ import (
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/test/attesttest"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/routing/dht"
@@ -48,20 +46,20 @@ func startAttestedRing(t *testing.T, lease time.Duration) *attestedRing {
 	a.ring = startRing(t, 1, func(o *swarm.Options) {
 		o.Publish.Attested, o.Publish.Lease = []int{0, 2}, lease
 		o.Publish.Policy, o.Publish.Recovery = filepath.Join(dir, "policy"), a.recovery
-		o.Prepare = func(ctx context.Context, name string, _ *node.Config) context.Context { return a.rigged(ctx, name) }
+		o.Prepare = func(name string, config *node.Config) { config.Hooks = a.hooks(name) }
 	})
 	return a
 }
 
-func (a *attestedRing) rigged(ctx context.Context, name string) context.Context {
+func (a *attestedRing) hooks(name string) node.Hooks {
 	technology := attest.SNP
 	if strings.HasSuffix(name, "entry") {
 		technology = attest.TDX
 	}
-	return rig.With(ctx, rig.Rig{Roots: a.vendor.Roots, Machine: func(data [64]byte) (attest.Evidence, error) {
+	return node.Hooks{Roots: a.vendor.Roots, Machine: func(data [64]byte) (attest.Evidence, error) {
 		guest, _ := a.guests.LoadOrStore(name, attesttest.Guest{})
 		return a.vendor.Machine(technology, guest.(attesttest.Guest))(data)
-	}})
+	}}
 }
 
 func (a *attestedRing) invite(stage int) string {
@@ -113,7 +111,7 @@ func TestAttestedVMsTakeOverFromTheFounders(t *testing.T) {
 	opened, err := a.Client(t.Context(), "wary")
 	must(t, err)
 	must(t, opened.Close())
-	wary, err := client.Open(a.rigged(t.Context(), "wary"), client.Config{Dir: a.Dir("wary"), AttestedEntry: true})
+	wary, err := client.Open(t.Context(), client.Config{Dir: a.Dir("wary"), AttestedEntry: true, Roots: a.vendor.Roots})
 	must(t, err)
 	defer func() { must(t, wary.Close()) }()
 	_, err = wary.Generate(t.Context(), request, func(int32) {})
@@ -192,7 +190,7 @@ func TestASponsorChecksTheReportItself(t *testing.T) {
 	sponsor, err := p2p.ParsePeers(a.Peer("stage-2").Status().Addrs, "")
 	must(t, err)
 	book.Give(sponsor...)
-	host, err := p2p.New(t.Context(), p2p.Config{Key: self.Key, Book: book})
+	host, err := p2p.New(p2p.Config{Key: self.Key, Book: book})
 	must(t, err)
 	defer func() { must(t, host.Close()) }()
 	fetchLeasedBy := func(entry folder.Membership) error {
@@ -207,7 +205,7 @@ func TestASponsorChecksTheReportItself(t *testing.T) {
 
 	wantError(t, fetchLeasedBy(founder), "gives no report")
 	a.guests.Store("by-hand", attesttest.Guest{Debug: true})
-	roster.ServeChallenges(host, a.Manifest, rig.From(a.rigged(t.Context(), "by-hand")).Machine, func(peer.ID) bool { return false }, slog.New(slog.DiscardHandler))
+	roster.ServeChallenges(host, a.Manifest, a.hooks("by-hand").Machine, func(peer.ID) bool { return false }, slog.New(slog.DiscardHandler))
 	wantError(t, fetchLeasedBy(founder), "debugging on")
 	a.guests.Delete("by-hand")
 	a.eventually("a good report gets the shard", func() bool { return fetchLeasedBy(founder) == nil })

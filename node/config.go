@@ -56,6 +56,8 @@ type Config struct {
 	Log *slog.Logger
 	// Progress, unless nil, hears how many bytes of a download have arrived.
 	Progress func(done, total int64)
+	// Hooks are for simulations and tests.
+	Hooks Hooks
 }
 
 func (c Config) checked() (Config, error) {

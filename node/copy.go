@@ -18,6 +18,9 @@ const rivalExit = 2 * time.Second
 // choose between two connections that have one key, so even a moment's use could draw a call away from the original.
 // The links find a copy that this misses.
 func (n *Node) refuseRunningCopy(ctx context.Context, book *p2p.Book) error {
+	if n.config.Hooks.Transports != nil { // FindRunning would dial the real network.
+		return nil
+	}
 	last, _ := loadStatus(n.dir) // A folder that has never run has none.
 	addrs, _ := p2p.ParsePeers(last.Addrs, "")
 	known := book.Given(n.self.ID)

@@ -11,7 +11,6 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/llamacpp"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/node/audit"
 )
 
@@ -51,7 +50,7 @@ func (c *Config) findGPU(ctx context.Context) (llamacpp.Device, error) {
 		return llamacpp.Device{}, err
 	}
 	for _, device := range library.Devices {
-		if device.Name == rig.From(ctx).GPU {
+		if device.Name == c.Hooks.GPU {
 			return device, nil
 		}
 	}

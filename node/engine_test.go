@@ -1,19 +1,15 @@
 package node_test
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/compute/llamacpp"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/node"
-	"github.com/gimbal/gimbal/node/audit"
 )
 
 func TestDeviceGPUIsRefusedAtOnceIfThereIsNone(t *testing.T) {
@@ -51,16 +47,14 @@ func TestDevicesMixInOneRing(t *testing.T) {
 	if len(devices) == 0 {
 		t.Skip("tools/llamacpp/check runs this")
 	}
-	var runAudit sync.Map
 	r := startRing(t, 2, func(o *swarm.Options) {
 		prepare := o.Prepare
-		o.Prepare = func(ctx context.Context, name string, config *node.Config) context.Context {
-			hooks := rig.From(prepare(ctx, name, config))
-			hooks.Auditor = func(once func(context.Context) (audit.Finding, error)) { runAudit.Store(name, once) }
+		o.Prepare = func(name string, config *node.Config) {
+			prepare(name, config)
+			config.Hooks.ManualAudits = true
 			if layers, founder := map[string]int{"stage-0": 0, "stage-1": 1, "stage-2": 0}[name]; founder {
-				config.Device, config.GPULayers, hooks.GPU = "gpu", layers, devices[0]
+				config.Device, config.GPULayers, config.Hooks.GPU = "gpu", layers, devices[0]
 			}
-			return rig.With(ctx, hooks)
 		}
 	})
 	for name, want := range map[string]string{"stage-0": "and the head", "stage-1": ": 1 of 2 layers", "stage-2": devices[0] + " ("} {
@@ -70,10 +64,9 @@ func TestDevicesMixInOneRing(t *testing.T) {
 	}
 
 	// An audit's two routes share no holder, so they use both engines at each stage.
-	once, _ := runAudit.Load("stage-0")
 	audits := 0
 	r.eventually("five audits have run", func() bool {
-		finding, _ := once.(func(context.Context) (audit.Finding, error))(t.Context())
+		finding, _ := r.Peer("stage-0").Entry().Audit(t.Context())
 		if finding.Compared {
 			if audits++; !finding.Agreed {
 				t.Errorf("an audit found %+v", finding)

@@ -24,9 +24,9 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/node/holder"
 )
 
 func TestMain(m *testing.M) {
@@ -89,27 +89,27 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func (r *ring) prepare(ctx context.Context, name string, config *node.Config) context.Context {
+func (r *ring) prepare(name string, config *node.Config) {
 	dialer := func(ma.Multiaddr) (tcp.ContextDialer, error) { return slowDialer{r, name}, nil }
 	listen := libp2p.NoListenAddrs
 	if config.Dir != "" {
 		listen = libp2p.ListenAddrStrings("/ip4/127.0.0.1/tcp/0")
 	}
-	return rig.With(ctx, rig.Rig{
-		Network: []libp2p.Option{libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport(), tcp.WithDialerForAddr(dialer)), listen},
-		Layers: func(_ [16]byte, position int, x []float32, run func() error) error {
+	config.Hooks = node.Hooks{
+		Transports: []libp2p.Option{libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport(), tcp.WithDialerForAddr(dialer)), listen},
+		WrapForward: func(frame holder.Frame, run func() error) error {
 			if hook := r.layers.Load(); hook != nil {
-				return (*hook)(name, position, x, run)
+				return (*hook)(name, frame.Position, frame.States, run)
 			}
 			return run()
 		},
-		Lesson: func(back bool, _ []int, x []float32, run func() error) error {
+		WrapTraining: func(back bool, _ []int, x []float32, run func() error) error {
 			if hook := r.lesson.Load(); hook != nil {
 				return (*hook)(name, back, x, run)
 			}
 			return run()
 		},
-	})
+	}
 }
 
 func (r *ring) onLesson(hook lessonHook) { r.lesson.Store(&hook) }

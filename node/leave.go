@@ -20,7 +20,6 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/node/control"
 )
 
@@ -97,11 +96,11 @@ func askAsStopped(ctx context.Context, d folder.Dir, self folder.Membership) err
 	if err != nil {
 		return err
 	}
-	host, err := p2p.New(ctx, p2p.Config{Key: self.Key, Book: book})
+	host, err := p2p.New(p2p.Config{Key: self.Key, Book: book})
 	if err != nil {
 		return err
 	}
-	members, err := roster.Open(ctx, d, self, host)
+	members, err := roster.Open(d, self, host, nil)
 	if err == nil {
 		err = mayLeave(ctx, d, self, host, members)
 	} else if errors.Is(err, custody.ErrRevoked) {
@@ -145,7 +144,7 @@ func mayLeave(ctx context.Context, d folder.Dir, self folder.Membership, host *p
 
 // awaitLeave answers `peernode leave`. Close erases the folder, once nothing has its files open.
 func (n *Node) awaitLeave() {
-	for backoff.Sleep(n.ctx, cmp.Or(rig.From(n.ctx).StatusPeriod, statusPeriod), nil) {
+	for backoff.Sleep(n.ctx, cmp.Or(n.config.Hooks.StatusPeriod, statusPeriod), nil) {
 		var request leaveRequest
 		if n.dir.Read(folder.LeaveRequest, &request) != nil || request.Refusal != "" || time.Since(request.Asked).Abs() > leaveRequestLife {
 			continue

@@ -85,7 +85,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n := &Node{config: config, dir: folder.Dir(config.Dir), starting: "starting"}
-	if err := n.confine(ctx); err != nil {
+	if err := n.confine(); err != nil {
 		return nil, err
 	}
 	if n.dir.IsRetired() { // Leave finishes an erasure that a crash cut short.
@@ -95,7 +95,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 		return nil, errors.Join(err, n.opened.Unwind())
 	}
 	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
-		Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, Threads: config.Threads,
+		Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, Threads: config.Threads, Transports: config.Hooks.Transports,
 		Fits: func(m *manifest.Manifest, number int) error {
 			_, err := stage.CacheTokens(m.ShardSpec(number), config.Memory)
 			return err
@@ -131,7 +131,7 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	if err := n.connect(ctx, book); err != nil {
 		return err
 	}
-	if err := n.serveProtocols(ctx); err != nil {
+	if err := n.serveProtocols(); err != nil {
 		return err
 	}
 	if len(missing) == 0 {
@@ -174,22 +174,22 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	if published := book.Given(n.self.ID); len(announce) == 0 && !p2p.AllLoopback(published) && !p2p.AllLoopback(listen) {
 		announce = published
 	}
-	if n.host, err = p2p.New(ctx, p2p.Config{Key: n.self.Key, Book: book, Listen: listen, Announce: announce, Width: m.Config.Width}); err != nil {
+	if n.host, err = p2p.New(p2p.Config{Key: n.self.Key, Book: book, Listen: listen, Announce: announce, Width: m.Config.Width, Transports: n.config.Hooks.Transports}); err != nil {
 		return err
 	}
 	n.opened.Push(n.host.Close)
-	if n.members, err = roster.Open(ctx, n.dir, n.self, n.host); err != nil {
+	if n.members, err = roster.Open(n.dir, n.self, n.host, n.config.Hooks.Roots); err != nil {
 		return err
 	}
 	n.members.Watch(n.stopIfRevoked)
 	n.stopIfRevoked() // The roster answers other peers from the moment it opens.
-	if err := n.answerChallenges(ctx); err != nil {
+	if err := n.answerChallenges(); err != nil {
 		return err
 	}
 	if err := n.host.ReachOut(m.CID, n.members.IsHolder); err != nil {
 		n.config.Log.Warn("other peers may be harder to find", "error", err)
 	}
-	if n.directory, err = dht.Open(ctx, n.host, m, n.members.Revoked); err != nil {
+	if n.directory, err = dht.Open(dht.Config{Host: n.host, Manifest: m, Revoked: n.members.Revoked, RecordLife: n.config.Hooks.RecordLife}); err != nil {
 		return err
 	}
 	n.opened.Push(n.directory.Close)
@@ -205,7 +205,7 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 }
 
 // serveProtocols begins to answer the requests that need no shard.
-func (n *Node) serveProtocols(ctx context.Context) (err error) {
+func (n *Node) serveProtocols() (err error) {
 	clock.Serve(n.host, time.Now)
 	join.ServeManifest(n.host, n.self.Manifest)
 	if n.versions, err = versions.Open(n.dir, n.self, n.host, n.members); err != nil {
@@ -222,7 +222,10 @@ func (n *Node) serveProtocols(ctx context.Context) (err error) {
 	if n.self.IsEntry() {
 		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.config.Log)
 	}
-	n.holder = holder.Start(ctx, holder.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Reconnected: n.directory.Refresh, Displaced: n.stop, Log: n.config.Log})
+	n.holder = holder.Start(holder.Config{
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger,
+		Reconnected: n.directory.Refresh, Displaced: n.stop, Log: n.config.Log, WrapForward: n.config.Hooks.WrapForward,
+	})
 	return nil
 }
 

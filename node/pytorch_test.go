@@ -21,7 +21,6 @@ import (
 	"github.com/gimbal/gimbal/internal/app/stitch"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/compute/engine"
-	"github.com/gimbal/gimbal/internal/inside"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publish"
@@ -44,7 +43,7 @@ type torchResult struct {
 
 // trainInTorch gives PyTorch the ring's shards and bridges, and the job's first adapters and lessons.
 func trainInTorch(t testing.TB, s *swarm.Swarm, job client.TuningJob) (result torchResult) {
-	route, err := inside.Of(s.Peers()[0].Node).Entry.RouteAmong(func(peer.ID) bool { return true })
+	route, err := s.Peers()[0].Entry().RouteAmong(func(peer.ID) bool { return true })
 	must(t, err)
 	var victims []stitch.Victim
 	for _, hop := range route {
@@ -85,7 +84,7 @@ func TestTheLossIsPyTorchsWhileLinksRotate(t *testing.T) {
 	}
 	var want torchResult
 	must(t, recorded.Read("tuning.json", &want))
-	hurry := inside.Of(r.Peer("stage-1").Node).Links.Hurry
+	hurry := r.Peer("stage-1").Links().Hurry
 	r.onLesson(func(_ string, _ bool, _ []float32, run func() error) error { // Rotations come between a batch and its gradient.
 		hurry()
 		time.Sleep(5 * time.Millisecond)

@@ -22,8 +22,8 @@ func (n *Node) serve() (err error) {
 	}
 	n.config.Log.Info("computing on " + parts.device)
 	n.opened.PushFunc(parts.stage.Close)
-	parts.adapters = adapters.New(n.pieces, parts.stage, n.config.Memory > 0)
-	parts.links, err = links.Start(n.ctx, links.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log})
+	parts.adapters = adapters.New(n.pieces, parts.stage, n.config.Memory > 0, n.config.Hooks.WrapTraining)
+	parts.links, err = links.Start(links.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log})
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 	}
 	config := entry.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log,
-		Adapters: parts.adapters, Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation,
+		Adapters: parts.adapters, Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation, ManualAudits: n.config.Hooks.ManualAudits,
 	}
 	if n.config.Draft != "" {
 		n.config.Log.Info("loading the draft model")
@@ -56,7 +56,7 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 		}
 		n.opened.PushFunc(config.Draft.Close)
 	}
-	e, err := entry.Start(n.ctx, config)
+	e, err := entry.Start(config)
 	if err == nil {
 		n.opened.PushFunc(e.Close)
 		n.versions.CheckRoutesWith(e.CheckVersion)

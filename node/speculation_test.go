@@ -1,7 +1,6 @@
 package node_test
 
 import (
-	"context"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -41,11 +40,11 @@ func TestEchoesNeverChangeADraw(t *testing.T) {
 func TestADraftModelNeverChangesADraw(t *testing.T) {
 	startRing(t, 1, func(o *swarm.Options) {
 		prepare, model := o.Prepare, o.Publish.Model
-		o.Prepare = func(ctx context.Context, name string, config *node.Config) context.Context {
+		o.Prepare = func(name string, config *node.Config) {
 			if name == "stage-0" {
 				config.Draft = model
 			}
-			return prepare(ctx, name, config)
+			prepare(name, config)
 		}
 	}).compare(func(_, _, best int) bool { return best >= 10 })
 }

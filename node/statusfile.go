@@ -16,7 +16,6 @@ import (
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/member/folder"
-	"github.com/gimbal/gimbal/internal/rig"
 )
 
 const (
@@ -93,7 +92,7 @@ func (n *Node) keepStatus(file *statusFile) {
 	var same int
 	var diskErr error
 	for ok := true; ok; {
-		ok = backoff.Sleep(n.ctx, cmp.Or(rig.From(n.ctx).StatusPeriod, statusPeriod), nil)
+		ok = backoff.Sleep(n.ctx, cmp.Or(n.config.Hooks.StatusPeriod, statusPeriod), nil)
 		s := n.Status()
 		if same++; s.Why != last.Why {
 			same = 0

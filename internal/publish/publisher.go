@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -21,7 +22,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/routing/dht"
 )
 
@@ -62,10 +62,20 @@ type Publisher struct {
 	opened    undo.Stack
 }
 
-// Open takes the publisher's folder. peers are addresses at which the network is, and are remembered.
-func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err error) {
-	p := &Publisher{dir: folder.Dir(path), roots: rig.From(ctx).Roots}
-	if inner := folder.Dir(Dir(path)); inner.Has(folder.Book) {
+// Config says how to open a publisher's folder. Only Dir is required.
+type Config struct {
+	Dir string
+	// Peers are addresses at which the network is, and are remembered.
+	Peers []string
+	// Transports replace TCP and QUIC, and Roots replace AMD's and Intel's root certificates, for simulations and tests.
+	Transports []libp2p.Option
+	Roots      *attest.Roots
+}
+
+// Open takes the publisher's folder.
+func Open(ctx context.Context, c Config) (_ *Publisher, err error) {
+	p := &Publisher{dir: folder.Dir(c.Dir), roots: c.Roots}
+	if inner := folder.Dir(Dir(c.Dir)); inner.Has(folder.Book) {
 		p.dir = inner
 	}
 	if _, err := os.Stat(p.dir.Path(folder.Book)); errors.Is(err, fs.ErrPermission) {
@@ -73,7 +83,7 @@ func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err e
 	} else if err != nil && p.dir.Has(folder.Text) && !p.dir.Has(folder.Grant) {
 		return nil, p.dir.Missing(folder.Book)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s is not a publisher's folder; give --dir the OUT/publisher that `peernode publish` wrote", path)
+		return nil, fmt.Errorf("%s is not a publisher's folder; give --dir the OUT/publisher that `peernode publish` wrote", c.Dir)
 	}
 	unlock, err := p.dir.Lock(ctx, lockPatience)
 	if err != nil {
@@ -88,12 +98,12 @@ func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err e
 	if err != nil {
 		return nil, err
 	}
-	given, err := p2p.ParsePeers(peers, p.homeEntry())
+	given, err := p2p.ParsePeers(c.Peers, p.homeEntry())
 	if err != nil {
 		return nil, err
 	}
 	contacts.Give(given...)
-	if p.host, err = p2p.New(ctx, p2p.Config{Key: p.key, Book: contacts}); err != nil {
+	if p.host, err = p2p.New(p2p.Config{Key: p.key, Book: contacts, Transports: c.Transports}); err != nil {
 		return nil, err
 	}
 	p.opened.Push(p.host.Close)
@@ -102,7 +112,7 @@ func Open(ctx context.Context, path string, peers []string) (_ *Publisher, err e
 	for _, value := range p.book.Revocations {
 		_, _ = revoked.Add(p.Manifest, value) // read has checked them.
 	}
-	if p.directory, err = dht.Open(ctx, p.host, p.Manifest, revoked.Covers); err != nil {
+	if p.directory, err = dht.Open(dht.Config{Host: p.host, Manifest: p.Manifest, Revoked: revoked.Covers}); err != nil {
 		return nil, err
 	}
 	p.opened.Push(p.directory.Close)

@@ -48,7 +48,7 @@ func openOffline(t *testing.T, o Options) *Publisher {
 		_, err := Publish(t.Context(), o)
 		must(t, err)
 	}
-	p, err := Open(t.Context(), o.Out, nil)
+	p, err := Open(t.Context(), Config{Dir: o.Out})
 	must(t, err)
 	t.Cleanup(func() { must(t, p.Close()) })
 	return p

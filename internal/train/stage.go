@@ -13,10 +13,13 @@ type Place struct {
 	Number, Stages int
 }
 
+// A Wrapper lets a simulation or a test watch or change the work on a batch, forwards or back. run changes x in place.
+type Wrapper func(back bool, lengths []int, x []float32, run func() error) error
+
 // A Stage trains one stage's adapter, in that stage's basis. One goroutine uses it.
 type Stage struct {
-	// Wrap, unless nil, surrounds the work on each batch, for simulations: run changes x in place.
-	Wrap func(back bool, lengths []int, x []float32, run func() error) error
+	// Wrap, unless nil, surrounds the work on each batch.
+	Wrap Wrapper
 
 	place    Place
 	settings Settings

@@ -48,7 +48,7 @@ func TestARingAnswersAsSoonAsItsDepositsAreConfirmed(t *testing.T) {
 			addrs = peer.Status().Addrs
 		}
 	}
-	p, err := publish.Open(ctx, publish.Dir(out), addrs)
+	p, err := publish.Open(ctx, publish.Config{Dir: publish.Dir(out), Peers: addrs})
 	must(t, err)
 	invitation, err := p.Invite(ctx, publish.Offer{Role: custody.Client})
 	must(t, err)

@@ -22,6 +22,7 @@ type Loader struct {
 	engine *engine.Stage // nil on a GPU
 	// bounded says that training counts against the stage's memory.
 	bounded bool
+	wrap    train.Wrapper
 
 	mu sync.Mutex
 	// An adapter is in memory while a cache uses it, or it was the last to be asked for.
@@ -30,9 +31,9 @@ type Loader struct {
 	runs   int
 }
 
-// New returns the loader of a stage. bounded says that its operator has limited its memory.
-func New(store *versions.PieceStore, s *stage.Stage, bounded bool) *Loader {
-	return &Loader{Pieces: store, stage: s, engine: s.GoEngine(), bounded: bounded, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
+// New returns the loader of a stage. bounded says that its operator has limited its memory. wrap may be nil.
+func New(store *versions.PieceStore, s *stage.Stage, bounded bool, wrap train.Wrapper) *Loader {
+	return &Loader{Pieces: store, stage: s, engine: s.GoEngine(), bounded: bounded, wrap: wrap, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
 }
 
 // Trains reports whether the stage's engine takes adapters at all.

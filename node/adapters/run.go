@@ -9,7 +9,6 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/node/control"
 )
@@ -24,7 +23,7 @@ type Run struct {
 }
 
 // Train reserves what a run needs.
-func (l *Loader) Train(ctx context.Context, settings train.Settings) (_ *Run, err error) {
+func (l *Loader) Train(settings train.Settings) (_ *Run, err error) {
 	place := l.place()
 	if !l.Trains() {
 		return nil, l.refuseGPU()
@@ -40,7 +39,7 @@ func (l *Loader) Train(ctx context.Context, settings train.Settings) (_ *Run, er
 		r.Close()
 		return nil, err
 	}
-	r.Wrap = rig.From(ctx).Lesson
+	r.Wrap = l.wrap
 	return r, nil
 }
 

@@ -15,7 +15,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/sample"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
@@ -61,10 +60,6 @@ func (a *audits) noteDisagreement() {
 }
 
 func (a *audits) run(ctx context.Context) {
-	if hook := rig.From(ctx).Auditor; hook != nil {
-		hook(a.once)
-		return
-	}
 	var forgone int64
 	for backoff.Sleep(ctx, time.Minute, a.wake) {
 		a.isolation.expire()
@@ -84,6 +79,9 @@ func (a *audits) run(ctx context.Context) {
 }
 
 func (a *audits) allowance() int64 { return a.traffic.Load()/trafficPerAuditToken - a.spent.Load() }
+
+// Audit runs one audit now.
+func (e *Entry) Audit(ctx context.Context) (audit.Finding, error) { return e.audits.once(ctx) }
 
 // once audits the base model if the latest session's version has no second route.
 func (a *audits) once(ctx context.Context) (audit.Finding, error) {

@@ -48,6 +48,8 @@ type Config struct {
 
 	Draft         *draft.Model
 	NoSpeculation bool
+	// ManualAudits leaves audits to callers of Audit.
+	ManualAudits bool
 }
 
 // An Entry wires its parts together. It is safe for concurrent use.
@@ -62,15 +64,15 @@ type Entry struct {
 	prefixes   *prefixes
 }
 
-// Start begins to serve holders, clients and tuners. ctx gives only its values.
-func Start(ctx context.Context, c Config) (*Entry, error) {
+// Start begins to serve holders, clients and tuners.
+func Start(c Config) (*Entry, error) {
 	m, holders := c.Self.Manifest, newHolders()
 	isolation, err := openIsolation(c, holders.touch)
 	if err != nil {
 		return nil, err
 	}
 	codec := sync.OnceValues(c.Dir.Codec) // It is read when first needed: by an audit, or by a grammar.
-	tasks, gate, disk := newTasks(ctx), newGate(maxActive, maxQueued, maxPerClient), &disk{dir: c.Dir}
+	tasks, gate, disk := newTasks(), newGate(maxActive, maxQueued, maxPerClient), &disk{dir: c.Dir}
 
 	// Routes: what the ring is, how one is opened, and what checks them.
 	topology := &topology{self: c.Self.ID, members: c.Members, stage: c.Stage, links: c.Links, holders: holders, isolation: isolation}
@@ -108,7 +110,9 @@ func Start(ctx context.Context, c Config) (*Entry, error) {
 
 	tasks.start(func(ctx context.Context) { disk.watch(ctx, c.Ledger) })
 	tasks.start(leases.run)
-	tasks.start(audits.run)
+	if !c.ManualAudits {
+		tasks.start(audits.run)
+	}
 	tasks.start(adviser.run)
 	tasks.start(canaries.run)
 	tasks.start(topology.followLinks)

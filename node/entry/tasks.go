@@ -19,9 +19,9 @@ type tasks struct {
 	running sync.WaitGroup
 }
 
-func newTasks(ctx context.Context) *tasks {
+func newTasks() *tasks {
 	t := &tasks{}
-	t.ctx, t.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	t.ctx, t.cancel = context.WithCancel(context.Background())
 	return t
 }
 

@@ -30,7 +30,7 @@ func TestCloseWaitsForAHandlersHelpersAndRefusesLaterChannels(t *testing.T) {
 	}
 	rate := wire.Rate{PerSecond: 100, Burst: 100}
 	line := wire.Line{Protocol: "/test/1", MaxPacket: 1024, MaxQueue: 1024, Opens: rate, Packets: rate}
-	tasks, serving := newTasks(t.Context()), make(chan struct{}, 2)
+	tasks, serving := newTasks(), make(chan struct{}, 2)
 	var helped atomic.Bool
 	line.Serve(server, nil, tasks.handler(func(ctx context.Context, channel *wire.Channel, helpers *sync.WaitGroup) error {
 		helpers.Go(func() {

@@ -90,7 +90,7 @@ func (o *opener) openTraining(ctx context.Context, route routing.Route, settings
 			r.close()
 		}
 	}()
-	if r.run, err = o.adapters.Train(ctx, settings); err != nil {
+	if r.run, err = o.adapters.Train(settings); err != nil {
 		return nil, err
 	}
 	r.cleanup, r.head, r.results = append(r.cleanup, r.run.Close), r.run.NewHead(), make(chan result, len(route))

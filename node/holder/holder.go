@@ -23,7 +23,7 @@ import (
 	"github.com/gimbal/gimbal/routing"
 )
 
-// Config describes a holder. Every field is required.
+// Config describes a holder. Every field but WrapForward is required.
 type Config struct {
 	Dir     folder.Dir
 	Self    folder.Membership
@@ -35,6 +35,22 @@ type Config struct {
 	// Displaced is called when the holder must stop for another copy of its folder.
 	Displaced func(error)
 	Log       *slog.Logger
+	// WrapForward, unless nil, surrounds the work on each frame.
+	WrapForward Wrapper
+}
+
+// A Wrapper lets a simulation or a test watch or change a holder's work. run replaces the frame's States with the stage's output.
+type Wrapper func(frame Frame, run func() error) error
+
+// A Frame is a few consecutive tokens of a session, as a Wrapper sees them.
+type Frame struct {
+	Session [16]byte
+	// Position is that of the first token.
+	Position int
+	// States has a row for each token, in the stage's basis.
+	States []float32
+	// Next is the peer to which the output goes.
+	Next peer.ID
 }
 
 // A Holder is safe for concurrent use.
@@ -59,10 +75,10 @@ type Holder struct {
 	lonelySince time.Time
 }
 
-// Start begins to reach the entries, whose lease a joiner needs before it may download. ctx gives only its values.
-func Start(ctx context.Context, c Config) *Holder {
+// Start begins to reach the entries, whose lease a joiner needs before it may download.
+func Start(c Config) *Holder {
 	h := &Holder{Config: c, changed: backoff.NewNudge(), codes: ratchet.New(c.Dir), uplinks: map[peer.ID]*uplink{}, drained: make(chan struct{})}
-	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
+	h.ctx, h.stop = context.WithCancel(context.Background())
 	c.Members.Watch(h.changed.Send)
 	h.running.Go(func() {
 		for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Second, h.changed) {

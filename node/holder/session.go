@@ -10,7 +10,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/links"
@@ -171,10 +170,7 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, sl
 	idle := time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })
 	defer idle.Stop()
 	session, sealer := open.Session, links.Sealer{Key: open.Key}
-	m, wrap := h.Self.Manifest, rig.From(ctx).Layers
-	if opened := rig.From(ctx).Opened; opened != nil {
-		opened(session, passage.Next())
-	}
+	m := h.Self.Manifest
 	width, isLast := m.Config.Width, h.Self.Stage == len(m.Stages)-1
 	for {
 		frame, x, err := passage.Receive(ctx)
@@ -192,10 +188,10 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, sl
 		if err := h.earn(entry, tokens); err != nil {
 			return err
 		}
-		if wrap == nil {
+		if h.WrapForward == nil {
 			err = slot.Forward(position, x)
 		} else {
-			err = wrap(session, position, x, func() error { return slot.Forward(position, x) })
+			err = h.WrapForward(Frame{Session: session, Position: position, States: x, Next: passage.Next()}, func() error { return slot.Forward(position, x) })
 		}
 		if err != nil {
 			return err

@@ -32,7 +32,7 @@ func (h *Holder) train(ctx context.Context, channel *wire.Channel, open control.
 	if err := h.mayOpen(channel.Peer()); err != nil {
 		return control.KindOpened, err
 	}
-	run, err := h.adapters.Train(ctx, *open.Training)
+	run, err := h.adapters.Train(*open.Training)
 	if err != nil {
 		return control.KindOpened, err
 	}

@@ -21,7 +21,6 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
 	"github.com/gimbal/gimbal/transform/mesh"
@@ -88,8 +87,8 @@ type Links struct {
 	view View
 }
 
-// Start loads the folder's links and begins to rotate them. ctx gives only its values.
-func Start(ctx context.Context, c Config) (*Links, error) {
+// Start loads the folder's links and begins to rotate them.
+func Start(c Config) (*Links, error) {
 	store, contents, err := portstore.Open(c.Dir.Path(folder.Links))
 	if err != nil {
 		return nil, err
@@ -123,10 +122,10 @@ func Start(ctx context.Context, c Config) (*Links, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
+	l.ctx, l.stop = context.WithCancel(context.Background())
 	l.mesh, err = mesh.New(mesh.Config{
 		Self: c.Self.ID, Run: c.Members.RunKey().String(), Secret: secret, Stage: c.Self.Stage, Stages: len(m.Stages), Width: l.width,
-		Rotate: c.Rotate, LinkExpiry: m.LinkExpiry, Patience: rig.From(ctx).Patience,
+		Rotate: c.Rotate, LinkExpiry: m.LinkExpiry,
 		Records: contents.Records, Store: store, Host: meshHost{l}, Now: time.Now, Rand: rand.Reader,
 	})
 	if err != nil {

@@ -4,6 +4,7 @@ package dht
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,7 +22,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/rig"
 )
 
 const (
@@ -45,13 +45,24 @@ type Directory struct {
 	refresh   backoff.Nudge
 }
 
+// Config describes a directory. Only Host and Manifest are required.
+type Config struct {
+	Host     *p2p.Host
+	Manifest *manifest.Manifest
+	// Revoked says whose records to refuse.
+	Revoked func(custody.Member) bool
+	// RecordLife is how long a record lasts. Zero means three minutes.
+	RecordLife time.Duration
+}
+
 // Open joins the model's DHT: as a server if the host listens, and otherwise only to ask.
-func Open(ctx context.Context, h *p2p.Host, m *manifest.Manifest, revoked func(custody.Member) bool) (*Directory, error) {
-	d := &Directory{host: h, validator: &validator{manifest: m, revoked: revoked, now: time.Now}, life: recordLife, refresh: backoff.NewNudge()}
-	d.prefix = protocol.ID("/gimbal/" + m.CID.String())
-	if life := rig.From(ctx).RecordLife; life > 0 {
-		d.life = life
+func Open(c Config) (*Directory, error) {
+	h, m := c.Host, c.Manifest
+	if c.Revoked == nil {
+		c.Revoked = func(custody.Member) bool { return false }
 	}
+	d := &Directory{host: h, validator: &validator{manifest: m, revoked: c.Revoked, now: time.Now}, life: cmp.Or(c.RecordLife, recordLife), refresh: backoff.NewNudge()}
+	d.prefix = protocol.ID("/gimbal/" + m.CID.String())
 	mode := dht.ModeClient
 	if slices.ContainsFunc(h.Network().ListenAddresses(), func(addr ma.Multiaddr) bool { return !p2p.IsRelayed(addr) }) {
 		mode = dht.ModeServer

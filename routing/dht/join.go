@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
@@ -13,8 +12,8 @@ import (
 )
 
 // OpenToJoin opens the directory for a peer that is no member yet, and so knows of no revocations.
-func OpenToJoin(ctx context.Context, h *p2p.Host, m *manifest.Manifest) (join.Directory, error) {
-	return Open(ctx, h, m, func(custody.Member) bool { return false })
+func OpenToJoin(h *p2p.Host, m *manifest.Manifest) (join.Directory, error) {
+	return Open(Config{Host: h, Manifest: m})
 }
 
 // Weakest returns the stage, of those given, that most needs a holder with so many threads.

@@ -138,9 +138,9 @@ func (p publication) serve(self folder.Membership, known *Directory, revoked pee
 	if known != nil {
 		book.Give(known.host.Contact())
 	}
-	h, err := p2p.New(p.Context(), p2p.Config{Key: self.Key, Book: book, Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/0")}})
+	h, err := p2p.New(p2p.Config{Key: self.Key, Book: book, Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/0")}})
 	must(p, err)
-	d, err := Open(p.Context(), h, p.manifest, p.validator(revoked).revoked)
+	d, err := Open(Config{Host: h, Manifest: p.manifest, Revoked: p.validator(revoked).revoked})
 	must(p, err)
 	p.Cleanup(func() { must(p, errors.Join(d.Close(), h.Close())) })
 	return d

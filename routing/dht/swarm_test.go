@@ -9,11 +9,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 
 	"github.com/gimbal/gimbal/internal/app/swarm"
-	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/routing/dht"
@@ -26,9 +24,10 @@ func TestOneHoldersAddressLeadsToEveryLiveRecord(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	ctx, model := rig.With(t.Context(), rig.Rig{RecordLife: 3 * time.Second}), t.TempDir()
+	const life = 3 * time.Second
+	ctx, model := t.Context(), t.TempDir()
 	must(testmodel.Write(model, 1))
-	s, err := swarm.Start(ctx, swarm.Options{Publish: publish.Options{Model: model, Out: t.TempDir()}, Peer: node.Config{Threads: 1}})
+	s, err := swarm.Start(ctx, swarm.Options{Publish: publish.Options{Model: model, Out: t.TempDir()}, Peer: node.Config{Threads: 1, Hooks: node.Hooks{RecordLife: life}}})
 	must(err)
 	defer func() { must(s.Close()) }()
 	// More peers than a record has copies, so that no one peer knows all.
@@ -46,10 +45,10 @@ func TestOneHoldersAddressLeadsToEveryLiveRecord(t *testing.T) {
 	book.Give(known...)
 	key, _, err := crypto.GenerateEd25519Key(rand.Reader)
 	must(err)
-	h, err := p2p.New(ctx, p2p.Config{Key: key, Book: book})
+	h, err := p2p.New(p2p.Config{Key: key, Book: book})
 	must(err)
 	defer func() { must(h.Close()) }()
-	d, err := dht.Open(ctx, h, s.Manifest, func(custody.Member) bool { return false })
+	d, err := dht.Open(dht.Config{Host: h, Manifest: s.Manifest, RecordLife: life})
 	must(err)
 	defer func() { must(d.Close()) }()
 

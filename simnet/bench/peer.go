@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/app/cli"
-	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/node"
 )
 
 const throughFlag = "through"
@@ -21,14 +21,14 @@ const throughFlag = "through"
 // PeerCommand is peernode, for the benchmark to run its peers with. Its serve has one more flag, which leaves a peer
 // a single transport that dials everything through a line. So no connection between two peers can avoid the delay.
 func PeerCommand() *cobra.Command {
-	root := cli.NewCommand()
+	var hooks node.Hooks
+	root := cli.NewCommandWithHooks(&hooks)
 	serve, _, _ := root.Find([]string{"serve"}) // peernode has it.
 	port, run := serve.Flags().Uint16(throughFlag, 0, "the `PORT` of the benchmark's proxy"), serve.RunE
 	serve.RunE = func(cmd *cobra.Command, args []string) error {
 		if *port != 0 {
 			dialer := tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return lineDialer(*port), nil })
-			transport := libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport(), dialer)
-			cmd.SetContext(rig.With(cmd.Context(), rig.Rig{Network: []libp2p.Option{transport}}))
+			hooks.Transports = []libp2p.Option{libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport(), dialer)}
 		}
 		return run(cmd, args)
 	}

@@ -177,7 +177,7 @@ func (r *ring) waitServing(ctx context.Context, links int) error {
 }
 
 func (r *ring) invite(ctx context.Context, offer publish.Offer) (string, error) {
-	p, err := publish.Open(ctx, publish.Dir(r.out), r.entryAddrs(ctx))
+	p, err := publish.Open(ctx, publish.Config{Dir: publish.Dir(r.out), Peers: r.entryAddrs(ctx)})
 	if err != nil {
 		return "", err
 	}

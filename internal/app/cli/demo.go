@@ -38,11 +38,10 @@ func newDemoCommand() *cobra.Command {
 	cmd.Flags().IntVar(&o.Replicas, "replicas", 2, "how many peers hold each stage")
 	cmd.Flags().DurationVar(&o.Peer.Rotate, "rotate", 0, rotateUsage)
 	draft := cmd.Flags().String("draft", "", "a small `MODEL` with the same tokenizer, with which the entries guess tokens")
-	o.Prepare = func(ctx context.Context, name string, config *node.Config) context.Context {
+	o.Prepare = func(name string, config *node.Config) {
 		if strings.HasPrefix(name, swarm.Name(0, 1)) {
 			config.Draft = *draft
 		}
-		return ctx
 	}
 	listen := httpFlags(cmd, "", "serve a web page and OpenAI's API on this `ADDRESS`, such as 127.0.0.1:8080, until stopped")
 	readAliases := aliasFlag(cmd)

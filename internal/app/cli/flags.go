@@ -104,7 +104,7 @@ func withPublisher(cmd *cobra.Command, run func(p *publish.Publisher, args []str
 }
 
 func inPublisher(ctx context.Context, dir string, peers []string, run func(*publish.Publisher) error) error {
-	p, err := publish.Open(ctx, dir, peers)
+	p, err := publish.Open(ctx, publish.Config{Dir: dir, Peers: peers})
 	if err != nil {
 		return err
 	}

@@ -1,17 +1,24 @@
 // Package cli is peernode's commands: flags and printing.
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/node"
+)
 
 // NewCommand returns the peernode command.
-func NewCommand() *cobra.Command {
+func NewCommand() *cobra.Command { return NewCommandWithHooks(&node.Hooks{}) }
+
+// NewCommandWithHooks is NewCommand for a simulation. The serve command reads hooks as it starts its peers.
+func NewCommandWithHooks(hooks *node.Hooks) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "peernode",
 		Short: "Serve a language model from a ring of peers that cannot take it home",
 		Long:  "Serve a language model from a ring of peers that cannot take it home.\nStart with `peernode demo`.",
 	}
 	root.AddCommand(newDemoCommand(), newPublishCommand(), newInviteCommand(), newRevokeCommand(), newRecoverCommand(),
-		newServeCommand(), newLeaveCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newTuneCommand(), newModelsCommand(), newLedgerCommand())
+		newServeCommand(hooks), newLeaveCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newTuneCommand(), newModelsCommand(), newLedgerCommand())
 	root.AddCommand(newDoctorCommand(), newVersionCommand())
 	addSettings(root)
 	addCompletions(root)

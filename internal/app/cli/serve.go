@@ -23,7 +23,7 @@ import (
 
 const rotateUsage = "the time between a link's rotations (default 30s, stretched for a wide model or many links)"
 
-func newServeCommand() *cobra.Command {
+func newServeCommand(hooks *node.Hooks) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Hold one stage of a model",
@@ -62,7 +62,7 @@ func newServeCommand() *cobra.Command {
 		if config.Memory, err = parseMemory(*memory); err != nil {
 			return remembered.explain(err)
 		}
-		config.Device = device.Word
+		config.Device, config.Hooks = device.Word, *hooks
 		meter := console.NewMeter(cmd.ErrOrStderr())
 		step := "downloading the shard"
 		if config.Draft != "" {

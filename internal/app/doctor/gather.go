@@ -134,7 +134,7 @@ func contactPeers(ctx context.Context, dir folder.Dir, self peer.ID) ([]Contact,
 	if err != nil {
 		return nil, err
 	}
-	h, err := p2p.New(ctx, p2p.Config{Key: key, Book: book})
+	h, err := p2p.New(p2p.Config{Key: key, Book: book})
 	if err != nil {
 		return nil, err
 	}

@@ -64,7 +64,7 @@ func TestARealRingInHealthAndInTrouble(t *testing.T) {
 	must(t, err)
 	listen, err := p2p.ParseAddrs([]string{"127.0.0.1:0"})
 	must(t, err)
-	h, err := p2p.New(t.Context(), p2p.Config{Key: key, Book: book, Listen: listen})
+	h, err := p2p.New(p2p.Config{Key: key, Book: book, Listen: listen})
 	must(t, err)
 	defer func() { must(t, h.Close()) }()
 	clock.Serve(h, func() time.Time { return time.Now().Add(time.Hour) })

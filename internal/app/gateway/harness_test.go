@@ -20,10 +20,9 @@ import (
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node"
-	"github.com/gimbal/gimbal/node/audit"
+	"github.com/gimbal/gimbal/node/holder"
 )
 
 const (
@@ -56,14 +55,14 @@ func startRing(t *testing.T, replicas int, allowLogprobs bool) *ring {
 	r.Swarm, err = swarm.Start(t.Context(), swarm.Options{
 		Publish:  publish.Options{Model: filepath.Join(dir, "tiny"), Out: filepath.Join(dir, "out"), Quant: model.F32, AllowLogprobs: allowLogprobs},
 		Replicas: replicas, Peer: node.Config{Threads: 1},
-		Prepare: func(ctx context.Context, name string, _ *node.Config) context.Context {
-			noAudits := func(func(context.Context) (audit.Finding, error)) {} // Their frames would pass for a test's.
-			return rig.With(ctx, rig.Rig{Auditor: noAudits, Layers: func(_ [16]byte, position int, _ []float32, run func() error) error {
+		Prepare: func(name string, config *node.Config) {
+			config.Hooks.ManualAudits = true // Their frames would pass for a test's.
+			config.Hooks.WrapForward = func(frame holder.Frame, run func() error) error {
 				if hook := r.onFrame.Load(); hook != nil {
-					(*hook)(name, position)
+					(*hook)(name, frame.Position)
 				}
 				return run()
-			}})
+			}
 		},
 	})
 	must(t, err)

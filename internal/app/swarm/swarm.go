@@ -33,9 +33,9 @@ type Options struct {
 	Replicas int
 	// Peer is the pattern for every peer's configuration. Its Listen defaults to loopback.
 	Peer node.Config
-	// Prepare, unless nil, may change a peer's configuration, and attach a rig to its context. For a client or the
-	// publisher, whose names are "publisher" and the client's own, the configuration is ignored.
-	Prepare func(ctx context.Context, name string, config *node.Config) context.Context
+	// Prepare, unless nil, may change a peer's configuration. It is also called for each client, and for the publisher under
+	// the name "publisher". They get no Dir, and use only the Transports and Roots of the configuration's Hooks.
+	Prepare func(name string, config *node.Config)
 }
 
 // AmpleCredit is more than any demo or benchmark can spend.
@@ -113,11 +113,16 @@ func (s *Swarm) startAll(ctx context.Context) error {
 // Dir returns the folder of a peer or a client.
 func (s *Swarm) Dir(name string) string { return filepath.Join(s.options.Publish.Out, name) }
 
-func (s *Swarm) prepare(ctx context.Context, name string, config *node.Config) context.Context {
-	if s.options.Prepare == nil {
-		return ctx
+func (s *Swarm) prepare(name string, config node.Config) node.Config {
+	if s.options.Prepare != nil {
+		s.options.Prepare(name, &config)
 	}
-	return s.options.Prepare(ctx, name, config)
+	return config
+}
+
+// hooksOf returns the hooks of a client or of the publisher.
+func (s *Swarm) hooksOf(name string) node.Hooks {
+	return s.prepare(name, node.Config{Hooks: s.options.Peer.Hooks}).Hooks
 }
 
 // Addrs returns the addresses of one running peer, an entry if there is one. It is all that a new peer is told.
@@ -136,8 +141,7 @@ func (s *Swarm) Run(ctx context.Context, name, invite string) (*Peer, error) {
 	if len(config.Listen) == 0 {
 		config.Listen = []string{"/ip4/127.0.0.1/tcp/0"}
 	}
-	ctx = s.prepare(ctx, name, &config)
-	running, err := node.Start(ctx, config)
+	running, err := node.Start(ctx, s.prepare(name, config))
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +155,8 @@ func (s *Swarm) Run(ctx context.Context, name, invite string) (*Peer, error) {
 
 // WithPublisher opens the publisher's folder for one task.
 func (s *Swarm) WithPublisher(ctx context.Context, task func(*publish.Publisher) error) error {
-	p, err := publish.Open(s.prepare(ctx, "publisher", &node.Config{}), publish.Dir(s.options.Publish.Out), s.Addrs())
+	hooks := s.hooksOf("publisher")
+	p, err := publish.Open(ctx, publish.Config{Dir: publish.Dir(s.options.Publish.Out), Peers: s.Addrs(), Transports: hooks.Transports, Roots: hooks.Roots})
 	if err != nil {
 		return err
 	}
@@ -187,13 +192,14 @@ func (s *Swarm) Join(ctx context.Context, name string, stage int) (*Peer, error)
 
 // Client opens a client, which joins with ample credit and leave to tune the first time. The caller closes it.
 func (s *Swarm) Client(ctx context.Context, name string) (_ *client.Client, err error) {
-	config := client.Config{Dir: s.Dir(name), Peers: s.Addrs(), Log: s.options.Peer.Log}
+	hooks := s.hooksOf(name)
+	config := client.Config{Dir: s.Dir(name), Peers: s.Addrs(), Log: s.options.Peer.Log, Transports: hooks.Transports, Roots: hooks.Roots}
 	if !folder.Dir(config.Dir).Has(folder.Grant) {
 		if config.Invite, err = s.Invite(ctx, publish.Offer{Role: custody.Client, Operator: name, Tune: true, Credit: new(AmpleCredit)}); err != nil {
 			return nil, err
 		}
 	}
-	return client.Open(s.prepare(ctx, name, &node.Config{}), config)
+	return client.Open(ctx, config)
 }
 
 // Peers returns the running peers, in order of stage and name.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/swarm"
-	"github.com/gimbal/gimbal/internal/inside"
 )
 
 type demo struct {
@@ -93,7 +92,7 @@ func (d *demo) rotate(w http.ResponseWriter, _ *http.Request) {
 }
 
 func hurry(p *swarm.Peer) {
-	if links := inside.Of(p.Node).Links; links != nil {
+	if links := p.Links(); links != nil {
 		links.Hurry()
 	}
 }

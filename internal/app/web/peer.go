@@ -3,18 +3,16 @@ package web
 import (
 	"net/http"
 
-	"github.com/gimbal/gimbal/internal/inside"
 	"github.com/gimbal/gimbal/node"
 )
 
 // ForPeer shows an operator the health and earnings of a peer, and the ring if it is an entry.
 func ForPeer(peer *node.Node) http.Handler {
-	parts := inside.Of(peer)
-	m := parts.Manifest
+	m := peer.Manifest()
 	describe := func() state {
 		self := observe(peer, "")
 		s := state{Mode: "peer", Model: describeModel(m), Self: &self.status}
-		if self.Entry != nil {
+		if self.entry != nil {
 			s.Ring = describeRing(len(m.Stages), []observed{self}, nil)
 		}
 		self.status.Holders = nil // The ring has them.
@@ -24,6 +22,6 @@ func ForPeer(peer *node.Node) http.Handler {
 		status := peer.Status()
 		names := holderNames(status)
 		names[status.Peer] = nameOf(status.Operator, status.Peer)
-		return ownAccounts(parts.Ledger.Report(), names), nil
+		return ownAccounts(peer.Ledger().Report(), names), nil
 	})
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
-	"github.com/gimbal/gimbal/internal/inside"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/node/entry"
+	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
 	"github.com/gimbal/gimbal/transform/mesh"
@@ -69,14 +70,15 @@ type gap struct {
 
 // observed is a running peer of this process.
 type observed struct {
-	inside.Parts
 	name   string
 	status node.Status
+	links  *links.Links // nil until it has its shard
+	entry  *entry.Entry // nil in the other stages too
 }
 
 func observe(n *node.Node, name string) observed {
 	status := n.Status()
-	return observed{Parts: inside.Of(n), name: cmp.Or(name, nameOf(status.Operator, status.Peer)), status: status}
+	return observed{name: cmp.Or(name, nameOf(status.Operator, status.Peer)), status: status, links: n.Links(), entry: n.Entry()}
 }
 
 // nameOf includes the end of the ID, since an operator may run several peers.
@@ -132,7 +134,7 @@ func stateOf(why string) string {
 }
 
 func (s *survey) addReports(o observed) {
-	if o.Entry == nil {
+	if o.entry == nil {
 		return
 	}
 	for _, h := range o.status.Holders {
@@ -140,7 +142,7 @@ func (s *survey) addReports(o observed) {
 			ID: h.Peer, Name: nameOf(h.Operator, h.Peer), Stage: h.Stage, State: stateOf(h.Unused), Why: h.Unused, Speed: h.Speed, Sessions: h.Sessions,
 		}
 	}
-	overview := o.Entry.Overview()
+	overview := o.entry.Overview()
 	for from, links := range overview.Links {
 		for _, l := range links {
 			if id := l.ID.String(); l.Side == transform.Out {
@@ -158,14 +160,14 @@ func (s *survey) addReports(o observed) {
 }
 
 func (s *survey) addLinks(o observed, side transform.Side) {
-	if o.Links == nil {
+	if o.links == nil {
 		return
 	}
 	rtts := map[string]float64{}
 	for _, l := range o.status.Links {
 		rtts[l.ID] = l.RTTSeconds
 	}
-	for _, l := range o.Links.View().Links {
+	for _, l := range o.links.View().Links {
 		if l.Side != side {
 			continue
 		}
@@ -211,10 +213,10 @@ func anyone(peer.ID) bool { return true }
 func findGap(running []observed) *gap {
 	found := &gap{Stage: 0}
 	for _, o := range running {
-		if o.Entry == nil {
+		if o.entry == nil {
 			continue
 		}
-		_, err := o.Entry.RouteAmong(anyone)
+		_, err := o.entry.RouteAmong(anyone)
 		missing, ok := errors.AsType[*routing.Gap](err)
 		if !ok {
 			return nil

@@ -15,7 +15,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/app/stitch"
-	"github.com/gimbal/gimbal/internal/inside"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/net/query"
@@ -106,7 +105,7 @@ func (d *demo) victims() []stitch.Victim {
 	}
 	ours := func(id peer.ID) bool { _, ok := index[id.String()]; return ok }
 	for _, p := range peers {
-		entry := inside.Of(p.Node).Entry
+		entry := p.Entry()
 		if entry == nil {
 			continue
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/custody"
@@ -28,7 +29,9 @@ type Request struct {
 	Fits    func(m *manifest.Manifest, stage int) error
 	Threads int
 	// OpenDirectory is dht.OpenToJoin.
-	OpenDirectory func(context.Context, *p2p.Host, *manifest.Manifest) (Directory, error)
+	OpenDirectory func(*p2p.Host, *manifest.Manifest) (Directory, error)
+	// Transports are as in p2p.Config.
+	Transports []libp2p.Option
 }
 
 // A Directory knows the model's holders. While it is open, the host also finds an entry that has moved.
@@ -76,7 +79,7 @@ func enter(ctx context.Context, dir folder.Dir, ticket *custody.Ticket, request 
 		return self, nil, err
 	}
 	if _, err := dir.Manifest(); err != nil && dir.Has(folder.Grant) {
-		_ = refetchManifest(ctx, dir, book, request.Peers) // Membership says what to do if it fails.
+		_ = refetchManifest(ctx, dir, book, request) // Membership says what to do if it fails.
 	}
 	self, err = dir.Membership()
 	if err == nil {

@@ -19,7 +19,7 @@ import (
 const refetchTimeout = 20 * time.Second
 
 // refetchManifest replaces a lost or damaged manifest with the one that the folder's grant names, from any known peer.
-func refetchManifest(ctx context.Context, dir folder.Dir, book *p2p.Book, peers []string) (err error) {
+func refetchManifest(ctx context.Context, dir folder.Dir, book *p2p.Book, request Request) (err error) {
 	var grant custody.Grant
 	if err := dir.Read(folder.Grant, &grant); err != nil {
 		return err
@@ -33,8 +33,8 @@ func refetchManifest(ctx context.Context, dir folder.Dir, book *p2p.Book, peers 
 	if err != nil {
 		return err
 	}
-	given, _ := p2p.ParsePeers(peers, invite.Entry) // enter reports a bad one.
-	h, err := p2p.New(ctx, p2p.Config{Key: key, Book: book})
+	given, _ := p2p.ParsePeers(request.Peers, invite.Entry) // enter reports a bad one.
+	h, err := p2p.New(p2p.Config{Key: key, Book: book, Transports: request.Transports})
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 	if err := notePeers(book, request.Peers, entry, ticket); err != nil {
 		return err
 	}
-	h, err := p2p.New(ctx, p2p.Config{Key: key, Book: book})
+	h, err := p2p.New(p2p.Config{Key: key, Book: book, Transports: request.Transports})
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 			return err
 		}
 	}
-	directory, err := request.OpenDirectory(ctx, h, m)
+	directory, err := request.OpenDirectory(h, m)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,6 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/gimbal/gimbal/internal/base/undo"
-	"github.com/gimbal/gimbal/internal/rig"
 )
 
 // Config describes a host. Only Key and Book are required.
@@ -33,6 +32,8 @@ type Config struct {
 	Announce []ma.Multiaddr
 	// Width is the model's, and sizes the largest message: a port.
 	Width int
+	// Transports, unless nil, replace TCP and QUIC, for simulations and tests. The host then uses no mDNS, port mapping, AutoNAT or relay.
+	Transports []libp2p.Option
 }
 
 // A Host is a libp2p host that knows how to find its model's peers.
@@ -55,9 +56,8 @@ type Host struct {
 }
 
 // New starts a host. If it listens only on loopback, it sends nothing anywhere else.
-func New(ctx context.Context, c Config) (_ *Host, err error) {
-	simulated := rig.From(ctx).Network
-	if simulated == nil {
+func New(c Config) (_ *Host, err error) {
+	if c.Transports == nil {
 		if c.Listen, err = choosePorts(c.Listen, c.Book); err != nil {
 			return nil, err
 		}
@@ -73,10 +73,10 @@ func New(ctx context.Context, c Config) (_ *Host, err error) {
 		libp2p.UDPBlackHoleSuccessCounter(nil), libp2p.IPv6BlackHoleSuccessCounter(nil),
 		libp2p.AddrsFactory(func(addrs []ma.Multiaddr) []ma.Multiaddr { return slices.Concat(addrs, c.Announce) }))
 	switch {
-	case simulated != nil && len(c.Listen) == 0:
-		options = append(options, libp2p.ChainOptions(simulated...), libp2p.NoListenAddrs, libp2p.DisableRelay())
-	case simulated != nil:
-		options = append(options, libp2p.ChainOptions(simulated...), libp2p.ListenAddrs(c.Listen...), libp2p.DisableRelay())
+	case c.Transports != nil && len(c.Listen) == 0:
+		options = append(options, libp2p.ChainOptions(c.Transports...), libp2p.NoListenAddrs, libp2p.DisableRelay())
+	case c.Transports != nil:
+		options = append(options, libp2p.ChainOptions(c.Transports...), libp2p.ListenAddrs(c.Listen...), libp2p.DisableRelay())
 	case len(c.Listen) == 0:
 		options = append(options, transports(), libp2p.NoListenAddrs, libp2p.EnableRelay())
 	case AllLoopback(c.Listen):

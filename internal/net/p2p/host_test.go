@@ -32,7 +32,7 @@ func openBook(t *testing.T, dir string) *Book {
 func listenOn(t *testing.T, dir, addr string) (*Host, error) {
 	key, _, err := crypto.GenerateEd25519Key(rand.Reader)
 	must(t, err)
-	return New(t.Context(), Config{Key: key, Book: openBook(t, dir), Listen: []ma.Multiaddr{ma.StringCast(addr)}})
+	return New(Config{Key: key, Book: openBook(t, dir), Listen: []ma.Multiaddr{ma.StringCast(addr)}})
 }
 
 func start(t *testing.T, dir string) *Host {

@@ -8,8 +8,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
-
-	"github.com/gimbal/gimbal/internal/rig"
 )
 
 // A machine that is off answers nothing, and a peer that has moved from it must not wait long.
@@ -22,7 +20,7 @@ func FindRunning(ctx context.Context, id peer.ID, addrs, listen []ma.Multiaddr) 
 	if tcp := ma.FilterAddrs(addrs, func(addr ma.Multiaddr) bool { return has(addr, ma.P_TCP) }); len(tcp) > 0 {
 		addrs = tcp
 	}
-	if len(addrs) == 0 || rig.From(ctx).Network != nil {
+	if len(addrs) == 0 {
 		return nil
 	}
 	options := []libp2p.Option{transports(), libp2p.NoListenAddrs, libp2p.EnableRelay(), libp2p.DisableMetrics()}

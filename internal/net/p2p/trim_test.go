@@ -44,7 +44,7 @@ func open(t *testing.T, from *Host, to peer.ID, id protocol.ID) network.Stream {
 func caller(t *testing.T, known ...*Host) *Host {
 	key, _, err := crypto.GenerateEd25519Key(rand.Reader)
 	must(t, err)
-	h, err := New(t.Context(), Config{Key: key, Book: openBook(t, t.TempDir())})
+	h, err := New(Config{Key: key, Book: openBook(t, t.TempDir())})
 	must(t, err)
 	t.Cleanup(func() { _ = h.Close() })
 	h.SetStreamHandler(callProtocol, echo)

@@ -17,7 +17,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/rig"
 )
 
 // Peers that are no longer connected are forgotten this often, so the limit on connections bounds the roster too.
@@ -51,12 +50,13 @@ type Roster struct {
 	saved  int // revocations on disk
 }
 
-// Open reads the folder's revocations. A holder's roster also answers other peers. ctx gives only its values.
-func Open(ctx context.Context, dir folder.Dir, self folder.Membership, h *p2p.Host) (_ *Roster, err error) {
+// Open reads the folder's revocations. A holder's roster also answers other peers.
+// Attestation reports are checked against roots, or against AMD's and Intel's if it is nil.
+func Open(dir folder.Dir, self folder.Membership, h *p2p.Host, roots *attest.Roots) (_ *Roster, err error) {
 	r := &Roster{self: self, dir: dir, host: h, known: map[peer.ID]acquaintance{
 		self.ID: {credential: custody.Credential{Grant: self.Grant}, standing: custody.Standing{Member: self.Member}},
 	}}
-	r.verifier, r.attested = attest.Verifier{Manifest: self.Manifest, Roots: rig.From(ctx).Roots}, map[peer.ID]time.Time{}
+	r.verifier, r.attested = attest.Verifier{Manifest: self.Manifest, Roots: roots}, map[peer.ID]time.Time{}
 	if r.runKey, _, err = crypto.GenerateEd25519Key(rand.Reader); err != nil {
 		return nil, err
 	}

@@ -83,7 +83,7 @@ func loopbackHost(t *testing.T, name string) *p2p.Host {
 func hostWithKey(t *testing.T, key crypto.PrivKey) *p2p.Host {
 	book, err := p2p.OpenBook(folder.Dir(t.TempDir()))
 	must(t, err)
-	h, err := p2p.New(t.Context(), p2p.Config{Key: key, Book: book, Listen: []ma.Multiaddr{ma.StringCast(loopback)}})
+	h, err := p2p.New(p2p.Config{Key: key, Book: book, Listen: []ma.Multiaddr{ma.StringCast(loopback)}})
 	must(t, err)
 	t.Cleanup(func() { _ = h.Close() })
 	return h

@@ -46,11 +46,11 @@ func (r *ring) guest(name string, role custody.Role, inviteFlags ...string) *gue
 	self, book, unlock, err := join.Enter(t.Context(), r.folder(name), join.Request{Invite: r.invite(inviteFlags...), OpenDirectory: dht.OpenToJoin, AsClient: role == custody.Client, Fits: fits})
 	must(t, err)
 	g := &guest{Membership: self, r: r, t: t, credential: custody.Credential{Grant: self.Grant}}
-	g.host, err = p2p.New(t.Context(), p2p.Config{Key: self.Key, Book: book})
+	g.host, err = p2p.New(p2p.Config{Key: self.Key, Book: book})
 	must(t, err)
-	g.members, err = roster.Open(t.Context(), r.folder(name), self, g.host)
+	g.members, err = roster.Open(r.folder(name), self, g.host, nil)
 	must(t, err)
-	g.directory, err = dht.Open(t.Context(), g.host, self.Manifest, g.members.Revoked)
+	g.directory, err = dht.Open(dht.Config{Host: g.host, Manifest: self.Manifest, Revoked: g.members.Revoked})
 	must(t, err)
 	t.Cleanup(func() { must(t, errors.Join(g.directory.Close(), g.host.Close(), unlock())) })
 	return g

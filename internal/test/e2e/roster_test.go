@@ -21,7 +21,7 @@ func (r *ring) founder(name string) *guest {
 	self, err := r.folder(name).Membership()
 	must(r.t, err)
 	g := &guest{Membership: self, r: r, t: r.t, host: hostWithKey(r.t, self.Key)}
-	g.members, err = roster.Open(r.t.Context(), r.folder(name), self, g.host)
+	g.members, err = roster.Open(r.folder(name), self, g.host, nil)
 	must(r.t, err)
 	return g
 }

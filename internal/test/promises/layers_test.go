@@ -7,7 +7,6 @@ import (
 	"go/token"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -38,7 +37,7 @@ func TestImportsGoOneWay(t *testing.T) {
 		if entry.IsDir() && name != "." && (entry.Name()[0] == '.' || slices.Contains([]string{"testdata", "node_modules", "shared"}, entry.Name())) {
 			return fs.SkipDir
 		}
-		if !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") || goingAway(path.Dir(name)) {
+		if !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
 			return nil
 		}
 		if layerOf(name) < 0 {
@@ -63,8 +62,6 @@ func TestImportsGoOneWay(t *testing.T) {
 		return nil
 	}))
 }
-
-func goingAway(dir string) bool { return dir == "internal/rig" || dir == "internal/inside" }
 
 // The cores hold a protocol's rules. transform has a stricter test of its own, which follows its imports.
 var cores = []string{

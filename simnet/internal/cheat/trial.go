@@ -11,16 +11,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/node/audit"
+	"github.com/gimbal/gimbal/node/holder"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -39,11 +37,9 @@ type Trial struct {
 	random *rand.Rand
 
 	mu     sync.Mutex
-	audit  func(context.Context) (audit.Finding, error)
 	cheat  string // the cheating peer's name
 	victim string // the ID of the peer that it picks on
 	act    func(frame) error
-	next   peer.ID // where the cheat's latest session goes
 }
 
 // Start publishes the model in q8_0 into an empty folder, and starts the swarm.
@@ -76,30 +72,17 @@ func (t *Trial) Close() error {
 // Tolerance is the one that the entry applies.
 func (t *Trial) Tolerance() audit.Tolerance { return audit.ToleranceFor(t.swarm.Manifest.Quant) }
 
-func (t *Trial) prepare(ctx context.Context, name string, _ *node.Config) context.Context {
-	return rig.With(ctx, rig.Rig{
-		Auditor: func(once func(context.Context) (audit.Finding, error)) {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			t.audit = once
-		},
-		Opened: func(_ [16]byte, next peer.ID) {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			if name == t.cheat {
-				t.next = next
-			}
-		},
-		Layers: func(session [16]byte, position int, x []float32, run func() error) error {
-			t.mu.Lock()
-			cheating, act, toVictim := name == t.cheat, t.act, t.next.String() == t.victim
-			t.mu.Unlock()
-			if !cheating {
-				return run()
-			}
-			return act(frame{session, position, x, run, toVictim})
-		},
-	})
+func (t *Trial) prepare(name string, config *node.Config) {
+	config.Hooks.ManualAudits = true
+	config.Hooks.WrapForward = func(f holder.Frame, run func() error) error {
+		t.mu.Lock()
+		cheating, act, toVictim := name == t.cheat, t.act, f.Next.String() == t.victim
+		t.mu.Unlock()
+		if !cheating {
+			return run()
+		}
+		return act(frame{f.Session, f.Position, f.States, run, toVictim})
+	}
 }
 
 // waitForLinks waits until the entry sees every holder linked to every holder of the next stage.
@@ -128,11 +111,9 @@ func (t *Trial) waitForLinks(ctx context.Context) error {
 
 // Audit runs one audit.
 func (t *Trial) Audit(ctx context.Context) (finding audit.Finding, err error) {
-	t.mu.Lock()
-	once := t.audit
-	t.mu.Unlock()
+	entry := t.swarm.Peer(swarm.Name(0, 1)).Entry()
 	for range 3 { // An overloaded machine may drop a connection, which is no finding.
-		if finding, err = once(ctx); err == nil || !backoff.Sleep(ctx, time.Second, nil) {
+		if finding, err = entry.Audit(ctx); err == nil || !backoff.Sleep(ctx, time.Second, nil) {
 			break
 		}
 	}

@@ -20,7 +20,6 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/simnet/internal/simquic"
@@ -61,11 +60,11 @@ func gather(ctx context.Context, peers, entries int, seed uint64, log *slog.Logg
 	}
 	c.Swarm, err = swarm.Start(ctx, swarm.Options{
 		Publish: publish.Options{Model: c.model, Out: filepath.Join(dir, "swarm"), Stages: stages, Quant: model.F32},
-		Peer:    node.Config{Threads: 1, Log: log},
-		Prepare: func(ctx context.Context, name string, config *node.Config) context.Context {
+		Peer:    node.Config{Threads: 1, Log: log, Hooks: node.Hooks{StatusPeriod: 5 * time.Second}},
+		Prepare: func(name string, config *node.Config) {
 			machine := c.machine(name)
 			config.Listen = []string{machine.Listen()}
-			return machine.Attach(rig.With(ctx, rig.Rig{StatusPeriod: 5 * time.Second}))
+			config.Hooks.Transports = machine.Transports()
 		},
 	})
 	if err != nil {

@@ -145,7 +145,7 @@ func (n *pipes) add(ctx context.Context, i int) (*simquic.Meter, error) {
 		n.entry = h.Contact()
 	}
 	book.Give(n.entry)
-	d, err := dht.Open(ctx, h, n.manifest, func(custody.Member) bool { return false })
+	d, err := dht.Open(dht.Config{Host: h, Manifest: n.manifest})
 	if err != nil {
 		return nil, err
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/node/holder"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
@@ -82,18 +82,17 @@ func (n *network) out() string { return filepath.Join(n.root, "swarm") }
 func (n *network) Manifest() *manifest.Manifest { return n.manifest }
 
 // run starts every node, and stops them after the task. A period of 0 is the nodes' default.
-func (n *network) run(ctx context.Context, period time.Duration, rigs map[int]rig.Rig, task func(*swarm.Swarm) error) error {
+func (n *network) run(ctx context.Context, period time.Duration, hooks map[int]node.Hooks, task func(*swarm.Swarm) error) error {
 	resume := n.excuse()
 	running, err := swarm.Start(ctx, swarm.Options{
 		Publish: publish.Options{Out: n.out()},
 		Peer:    node.Config{Rotate: period},
-		Prepare: func(ctx context.Context, name string, _ *node.Config) context.Context {
-			for stage, r := range rigs {
+		Prepare: func(name string, config *node.Config) {
+			for stage, own := range hooks {
 				if name == swarm.Name(stage, 1) {
-					return rig.With(ctx, r)
+					config.Hooks = own
 				}
 			}
-			return ctx
 		},
 	})
 	resume()
@@ -105,13 +104,13 @@ func (n *network) run(ctx context.Context, period time.Duration, rigs map[int]ri
 	return errors.Join(err, running.Close())
 }
 
-func (n *network) tapped(tap attack.Tap) rig.Rig {
+func (n *network) tapped(tap attack.Tap) node.Hooks {
 	width := n.manifest.Config.Width
-	return rig.Rig{Layers: func(_ [16]byte, position int, x []float32, run func() error) error {
-		in := slices.Clone(x)
+	return node.Hooks{WrapForward: func(frame holder.Frame, run func() error) error {
+		in := slices.Clone(frame.States)
 		err := run()
 		if err == nil {
-			tap(position, dense.Of(width, in), dense.Of(width, slices.Clone(x)))
+			tap(frame.Position, dense.Of(width, in), dense.Of(width, slices.Clone(frame.States)))
 		}
 		return err
 	}}
@@ -160,7 +159,7 @@ func awaitRotations(ctx context.Context, running *swarm.Swarm, before map[string
 }
 
 func (n *network) Serve(ctx context.Context, taps map[int]attack.Tap, use func(attack.Ask) error) error {
-	rigs := map[int]rig.Rig{}
+	hooks := map[int]node.Hooks{}
 	for stage, tap := range taps {
 		if stage == 0 || !n.manifest.HasStage(stage) {
 			return fmt.Errorf("stage %d cannot be watched; choose one from 1 to %d", stage, len(n.manifest.Stages)-1)
@@ -168,9 +167,9 @@ func (n *network) Serve(ctx context.Context, taps map[int]attack.Tap, use func(a
 		if err := n.hold(stage); err != nil {
 			return err
 		}
-		rigs[stage] = n.tapped(tap)
+		hooks[stage] = n.tapped(tap)
 	}
-	return n.run(ctx, rotationOff, rigs, func(running *swarm.Swarm) error {
+	return n.run(ctx, rotationOff, hooks, func(running *swarm.Swarm) error {
 		asker, err := running.Client(ctx, n.newClientName())
 		if err != nil {
 			return err

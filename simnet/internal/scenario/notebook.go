@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gimbal/gimbal/internal/rig"
+	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
@@ -36,8 +36,8 @@ func (b *notebook) take() []attack.Example {
 	return taken
 }
 
-func (b *notebook) rig(stage int) rig.Rig {
-	return rig.Rig{Lesson: func(back bool, lengths []int, x []float32, run func() error) error {
+func (b *notebook) hooks(stage int) node.Hooks {
+	return node.Hooks{WrapTraining: func(back bool, lengths []int, x []float32, run func() error) error {
 		before := slices.Clone(x)
 		err := run()
 		if err == nil {

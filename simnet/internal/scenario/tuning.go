@@ -10,9 +10,9 @@ import (
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	tuningdata "github.com/gimbal/gimbal/internal/model/corpus"
-	"github.com/gimbal/gimbal/internal/rig"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/protocol"
+	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/simnet/internal/attack"
 )
 
@@ -144,14 +144,14 @@ func (n *network) Probe(ctx context.Context, stage int, token int32, targets []i
 
 // tune runs the swarm for a tuner. The stages are not noted as held, since a notebook has one at a time and no port.
 func (n *network) tune(ctx context.Context, notes *notebook, stages []int, use func(*client.Client) error) error {
-	rigs := map[int]rig.Rig{}
+	hooks := map[int]node.Hooks{}
 	for _, stage := range stages {
 		if reach := n.options.Reach; !n.manifest.HasStage(stage) || reach.AtOnce < 1 || stage == 0 && !reach.Entry {
 			return fmt.Errorf("stage %d is beyond this attack's Reach", stage)
 		}
-		rigs[stage] = notes.rig(stage)
+		hooks[stage] = notes.hooks(stage)
 	}
-	return n.run(ctx, 0, rigs, func(running *swarm.Swarm) error {
+	return n.run(ctx, 0, hooks, func(running *swarm.Swarm) error {
 		c, err := running.Client(ctx, n.newClientName())
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@
 package simquic
 
 import (
-	"context"
 	"net"
 	"strconv"
 	"sync"
@@ -15,8 +14,6 @@ import (
 	"github.com/marcopolo/simnet"
 	"github.com/quic-go/quic-go"
 	"go.uber.org/fx"
-
-	"github.com/gimbal/gimbal/internal/rig"
 )
 
 const listenPort = 4001
@@ -72,15 +69,13 @@ func (m *Machine) Listen() string {
 // SetUnplugged makes the machine lose every packet, in both directions, or stop losing them.
 func (m *Machine) SetUnplugged(unplugged bool) { m.unplugged.Store(unplugged) }
 
-// Attach returns a context whose hosts run on the machine.
-func (m *Machine) Attach(ctx context.Context) context.Context {
-	r := rig.From(ctx)
-	r.Network = []libp2p.Option{
+// Transports returns the options that put a libp2p host on the machine.
+func (m *Machine) Transports() []libp2p.Option {
+	return []libp2p.Option{
 		libp2p.Transport(libp2pquic.NewTransport), libp2p.BandwidthReporter(m.Meter),
 		libp2p.QUICReuse(newConnManager, quicreuse.OverrideListenUDP(m.listenUDP),
 			quicreuse.OverrideSourceIPSelector(func() (quicreuse.SourceIPSelector, error) { return m, nil })),
 	}
-	return rig.With(ctx, r)
 }
 
 // newConnManager closes the manager with its host, which libp2p does only for its default one.

@@ -1,0 +1,33 @@
+package node
+
+import (
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+
+	"github.com/gimbal/gimbal/internal/member/attest"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/node/holder"
+)
+
+// Hooks adapt a peer for simulations and tests. A zero field changes nothing, and no flag of peernode sets one.
+type Hooks struct {
+	// Transports replace TCP and QUIC. The peer then uses no mDNS, port mapping, AutoNAT or relay.
+	Transports []libp2p.Option
+	// RecordLife is how long a DHT record lasts.
+	RecordLife time.Duration
+	// StatusPeriod is the time between writes of the status file.
+	StatusPeriod time.Duration
+	// WrapForward surrounds a holder's work on each frame of a session.
+	WrapForward holder.Wrapper
+	// WrapTraining surrounds a stage's work on each batch of training.
+	WrapTraining train.Wrapper
+	// ManualAudits makes an entry audit only when its Audit method is called.
+	ManualAudits bool
+	// GPU names the llama.cpp device to use as the GPU, which may be the CPU.
+	GPU string
+	// Roots replace AMD's and Intel's root certificates.
+	Roots *attest.Roots
+	// Machine replaces the confidential VM in which the peer runs.
+	Machine attest.Machine
+}
