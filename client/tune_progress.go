@@ -39,7 +39,7 @@ func readProgress(dir folder.Dir, job *TuningJob) (progress, error) {
 	case !saved.Job.Equals(id) || saved.Step < 0 || saved.Step > job.TotalSteps():
 		return saved, fmt.Errorf("an unfinished run of %q, at step %d, had other data or settings; give the same ones to go on, or add --restart", job.Name, saved.Step)
 	default:
-		saved.Checkpoint.Judge = train.GradientGuard{} // Limits that a faulty holder has taught must not stop every later try.
+		saved.Checkpoint.Guard = train.GradientGuard{} // Limits that a faulty holder has skewed must not stop every later try.
 		return saved, nil
 	}
 }

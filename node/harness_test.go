@@ -36,15 +36,15 @@ func TestMain(m *testing.M) {
 
 type layersHook func(name string, position int, x []float32, run func() error) error
 
-type lessonHook func(name string, back bool, x []float32, run func() error) error
+type minibatchHook func(name string, back bool, x []float32, run func() error) error
 
 // ring is a swarm of the tiny model in f32, whose peers can be slowed, silenced or made to misbehave.
 type ring struct {
 	*swarm.Swarm
-	t      *testing.T
-	client *client.Client
-	layers atomic.Pointer[layersHook]
-	lesson atomic.Pointer[lessonHook]
+	t         *testing.T
+	client    *client.Client
+	layers    atomic.Pointer[layersHook]
+	minibatch atomic.Pointer[minibatchHook]
 	// delays holds, by a peer's name and by its address, how long each read and write on its connections waits.
 	delays sync.Map
 }
@@ -104,7 +104,7 @@ func (r *ring) prepare(name string, config *node.Config) {
 			return run()
 		},
 		WrapTraining: func(back bool, _ []int, x []float32, run func() error) error {
-			if hook := r.lesson.Load(); hook != nil {
+			if hook := r.minibatch.Load(); hook != nil {
 				return (*hook)(name, back, x, run)
 			}
 			return run()
@@ -112,7 +112,7 @@ func (r *ring) prepare(name string, config *node.Config) {
 	}
 }
 
-func (r *ring) onLesson(hook lessonHook) { r.lesson.Store(&hook) }
+func (r *ring) onMinibatch(hook minibatchHook) { r.minibatch.Store(&hook) }
 
 func (r *ring) onLayers(hook layersHook) { r.layers.Store(&hook) }
 

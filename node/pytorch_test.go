@@ -41,7 +41,7 @@ type torchResult struct {
 	TokensPerSecond float64   `json:"tokens_per_second,omitempty"`
 }
 
-// trainInTorch gives PyTorch the ring's shards and bridges, and the job's first adapters and lessons.
+// trainInTorch gives PyTorch the ring's shards and bridges, and the job's first adapters and minibatches.
 func trainInTorch(t testing.TB, s *swarm.Swarm, job client.TuningJob) (result torchResult) {
 	route, err := s.Peers()[0].Entry().RouteAmong(func(peer.ID) bool { return true })
 	must(t, err)
@@ -62,11 +62,11 @@ func trainInTorch(t testing.TB, s *swarm.Swarm, job client.TuningJob) (result to
 			must(t, errors.Join(err, os.WriteFile(filepath.Join(string(dir), fmt.Sprint(name, i)), data, 0o600)))
 		}
 	}
-	var lessons []train.Minibatch
+	var minibatches []train.Minibatch
 	for step := range job.Steps {
-		lessons = append(lessons, job.Minibatch(step))
+		minibatches = append(minibatches, job.Minibatch(step))
 	}
-	must(t, dir.Write("job.json", map[string]any{"config": m.Config, "shards": shards, "rank": job.Rank, "lessons": lessons, "threads": runtime.GOMAXPROCS(0)}))
+	must(t, dir.Write("job.json", map[string]any{"config": m.Config, "shards": shards, "rank": job.Rank, "lessons": minibatches, "threads": runtime.GOMAXPROCS(0)}))
 	script := exec.CommandContext(t.Context(), *python, "../tools/fixtures/tuning.py", string(dir))
 	script.Stderr = t.Output()
 	printed, err := script.Output()
@@ -85,7 +85,7 @@ func TestTheLossIsPyTorchsWhileLinksRotate(t *testing.T) {
 	var want torchResult
 	must(t, recorded.Read("tuning.json", &want))
 	hurry := r.Peer("stage-1").Links().Hurry
-	r.onLesson(func(_ string, _ bool, _ []float32, run func() error) error { // Rotations come between a batch and its gradient.
+	r.onMinibatch(func(_ string, _ bool, _ []float32, run func() error) error { // Rotations come between a batch and its gradient.
 		hurry()
 		time.Sleep(5 * time.Millisecond)
 		return run()

@@ -146,7 +146,7 @@ func TestKillingAnyPeerLosesOnlyTheStepsSinceTheCheckpoint(t *testing.T) {
 	var victim atomic.Pointer[swarm.Peer]
 	var killing sync.WaitGroup
 	defer killing.Wait()
-	r.onLesson(func(name string, back bool, _ []float32, run func() error) error {
+	r.onMinibatch(func(name string, back bool, _ []float32, run func() error) error {
 		if p := victim.Load(); back && p != nil && p.Name == name && victim.CompareAndSwap(p, nil) {
 			killing.Go(func() { _ = r.Stop(name) })
 			<-p.Done()
@@ -269,7 +269,7 @@ func TestABadGradientIsDroppedAndItsSenderIsolated(t *testing.T) {
 					return
 				}
 				cheat = r.busy(2)
-				r.onLesson(func(name string, back bool, x []float32, run func() error) error {
+				r.onMinibatch(func(name string, back bool, x []float32, run func() error) error {
 					err := run()
 					for i := range x {
 						if back && name == cheat.Name {

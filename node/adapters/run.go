@@ -69,7 +69,7 @@ func (l *Loader) reserve(place train.Place, settings train.Settings) (*stage.Slo
 	return slot, nil
 }
 
-// Obey carries out an order. A lesson's rows cross ends.
+// Obey carries out an order. A minibatch's rows cross ends.
 func (r *Run) Obey(ctx context.Context, order control.Order, ends train.Ends) (result control.Result, err error) {
 	switch store := r.loader.Pieces; {
 	case order.Plan != nil:

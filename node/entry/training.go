@@ -122,7 +122,7 @@ func (s *trainingSession) handle(ctx context.Context, packet wire.Packet) error 
 }
 
 func (s *trainingSession) begin(ctx context.Context, begin protocol.Begin) error {
-	s.run, s.settings, s.guard = versions.Run{Tuner: s.channel.Peer(), ID: begin.Run}, begin.Settings, begin.From.Judge
+	s.run, s.settings, s.guard = versions.Run{Tuner: s.channel.Peer(), ID: begin.Run}, begin.Settings, begin.From.Guard
 	if err := cmp.Or(s.run.Validate(), s.settings.Validate(s.manifest.Config)); err != nil {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}

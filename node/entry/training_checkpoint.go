@@ -48,7 +48,7 @@ func (s *trainingSession) save(ctx context.Context, final bool) error {
 	if err != nil {
 		return err
 	}
-	saved := protocol.Saved{Checkpoint: protocol.Checkpoint{Judge: s.guard}}
+	saved := protocol.Saved{Checkpoint: protocol.Checkpoint{Guard: s.guard}}
 	for _, result := range results {
 		saved.Pieces = append(saved.Pieces, result.Piece)
 	}

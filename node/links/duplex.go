@@ -15,7 +15,7 @@ import (
 // Both ends of a link keep the port that a frame crossed until its gradient has, so a link rotates as it does under any session.
 type Duplex struct {
 	*Passage
-	// Returns says that the states about to cross will have gradients. Set it between lessons.
+	// Returns says that the states about to cross will have gradients. Set it between minibatches.
 	Returns bool
 	// The ports of the frames that await their gradients, oldest first.
 	pinnedIn, pinnedOut []*port

@@ -41,7 +41,7 @@ type Begin struct {
 // A Checkpoint is every stage's state after the same step.
 type Checkpoint struct {
 	Pieces []manifest.Content  `json:"pieces"`
-	Judge  train.GradientGuard `json:"judge,omitzero"`
+	Guard  train.GradientGuard `json:"judge,omitzero"`
 }
 
 // Ready says that every stage has loaded the checkpoint.

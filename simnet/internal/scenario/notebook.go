@@ -9,7 +9,7 @@ import (
 	"github.com/gimbal/gimbal/simnet/internal/dense"
 )
 
-// A notebook keeps what the holder of one stage sees of lessons. Gradients come back in the order in which the states came.
+// A notebook keeps what the holder of one stage sees of minibatches. Gradients come back in the order in which the states came.
 type notebook struct {
 	width int
 

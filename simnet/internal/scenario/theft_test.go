@@ -51,7 +51,7 @@ func TestAnAttackGetsNothingBeyondItsReach(t *testing.T) {
 	_, err = n.ChainEnd()
 	refused("the bridge to the head", err)
 	_, err = n.Overhear(ctx, 1, 0, 1)
-	refused("the entry's lessons", err)
+	refused("the entry's minibatches", err)
 	_, err = n.Probe(ctx, 2, 0, []int32{0})
 	refused("a grant to tune", err)
 	_, err = n.Steal(1)

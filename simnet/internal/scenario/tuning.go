@@ -36,7 +36,7 @@ func (n *network) Overhear(ctx context.Context, tokens int, stages ...int) ([]at
 	err = n.tune(ctx, notes, stages, func(c *client.Client) error {
 		ctx, fail := context.WithCancelCause(ctx)
 		defer fail(nil)
-		// Events come between lessons, so the attacker's stage never changes during one.
+		// Events come between minibatches, so the attacker's stage never changes during one.
 		_, err := c.Tune(ctx, job, func(e client.TuningEvent) {
 			if e.Failure != nil {
 				fail(fmt.Errorf("the tuner's run failed: %w", e.Failure))
@@ -123,11 +123,11 @@ func (n *network) Probe(ctx context.Context, stage int, token int32, targets []i
 		defer t.Close()
 		done := 0
 		for some := range slices.Chunk(targets, train.MaxExamples/2) {
-			lesson := train.Minibatch{Rate: probeRate}
+			minibatch := train.Minibatch{Rate: probeRate}
 			for _, target := range some {
-				lesson.Sequences = append(lesson.Sequences, train.Sequence{Tokens: []int32{token}, Targets: []int32{target}})
+				minibatch.Sequences = append(minibatch.Sequences, train.Sequence{Tokens: []int32{token}, Targets: []int32{target}})
 			}
-			if _, err := t.Step(lesson); err != nil {
+			if _, err := t.Step(minibatch); err != nil {
 				return err
 			}
 			done += len(some)
