@@ -1,4 +1,4 @@
-# The image holds the release archive's static binary and its licences. docs/installing.md says how to run it.
+# The image holds the release archive's static binary and its licences. docs/reference/installing.md says how to run it.
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./

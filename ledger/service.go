@@ -1,4 +1,4 @@
-// Package ledger is the service through which a node pays and is paid. docs/ledger.md has the protocol.
+// Package ledger is the service through which a node pays and is paid. docs/internals/ledger.md has the protocol.
 //
 // A client:
 //

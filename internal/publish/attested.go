@@ -36,7 +36,7 @@ func (o Options) readPolicy() (*manifest.Policy, error) {
 	}
 	policy, err := parsePolicy(data)
 	if err != nil {
-		return nil, fmt.Errorf("--policy %s: %w; docs/attestation.md has an example", o.Policy, err)
+		return nil, fmt.Errorf("--policy %s: %w; docs/reference/attestation.md has an example", o.Policy, err)
 	}
 	policy.Published = time.Now().UTC().Truncate(time.Second)
 	return policy, nil

@@ -10,7 +10,7 @@ import (
 // A Trace is the states that came back round the ring, in the entry's basis. It is nil if they were not finite.
 type Trace = [][]float32
 
-// A Tolerance is how far honest routes can differ, as a relative error. docs/audits.md has the measurements behind it.
+// A Tolerance is how far honest routes can differ, as a relative error. docs/measurements.md has the measurements behind it.
 type Tolerance struct {
 	// Typical bounds the median over several tokens, and Worst any one token.
 	Typical, Worst float64

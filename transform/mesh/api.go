@@ -1,5 +1,5 @@
 // Package mesh keeps all of one peer's links: it rotates them, forks them for joiners, replaces
-// lost ones and expires silent ones. docs/links.md describes the protocol.
+// lost ones and expires silent ones. docs/internals/links.md describes the protocol.
 //
 // A Mesh is a deterministic state machine with no goroutines, clock or I/O of its own. A driver
 // calls its methods from one goroutine, the loop, and after each call resets a timer to NextTick.

@@ -9,7 +9,7 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
-// Counts. docs/links.md lists them too.
+// Counts. docs/internals/links.md lists them too.
 const (
 	targetLinks   = 3    // a side
 	offCycleLinks = 6    // a side, for a peer that stays on no cycle

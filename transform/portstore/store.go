@@ -1,5 +1,5 @@
 // Package portstore keeps a peer's links in a folder of plain files, so that an erased port is
-// gone from the folder at once. docs/links.md gives the format.
+// gone from the folder at once. docs/internals/links.md gives the format.
 //
 // A link is a small LINK.link file, and a LINK.EPOCH.port file for each epoch that it names. A port
 // is written once. Replacing the link file is the one step that changes what the folder means.

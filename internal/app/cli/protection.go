@@ -32,7 +32,7 @@ func shieldedShare(m *manifest.Manifest) float64 {
 	return float64(shielded) / float64(all)
 }
 
-// writeProtection says what a layout does and does not protect. docs/threat-model.md has the measurement behind each line.
+// writeProtection says what a layout does and does not protect. docs/reference/threat-model.md has the measurement behind each line.
 func writeProtection(w io.Writer, m *manifest.Manifest) {
 	say := func(format string, args ...any) { console.Printf(w, "  - "+format+"\n", args...) }
 	console.Printf(w, "\nWhat this layout protects ('simnet attack' measures each on your model):\n")

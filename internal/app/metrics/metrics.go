@@ -1,4 +1,4 @@
-// Package metrics serves /metrics for Prometheus, and /healthz. docs/monitoring.md lists what they say.
+// Package metrics serves /metrics for Prometheus, and /healthz. docs/reference/monitoring.md lists what they say.
 package metrics
 
 import (

@@ -1,4 +1,4 @@
-// Package web is the page that demo, serve and api show, and the JSON routes behind it. docs/web.md describes both.
+// Package web is the page that demo, serve and api show, and the JSON routes behind it. docs/reference/web.md describes both.
 // Only an httpserver.Server may serve its handlers, since they check no key or origin.
 package web
 

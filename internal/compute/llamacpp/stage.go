@@ -1,7 +1,7 @@
 // Package llamacpp runs a stage on a GPU, through the shared libraries of llama.cpp. It needs the build tag llamacpp.
 //
 // A worker process loads the libraries, and runs the stage's last layers as a ggml graph. The Go engine has the
-// embedding, and whatever does not fit. docs/gpu.md says why.
+// embedding, and whatever does not fit. docs/internals/engine.md says why.
 package llamacpp
 
 import (

@@ -17,7 +17,7 @@ import (
 // version covers the names and formats of everything in a folder.
 const version = 1
 
-// A Name is a file or a directory in a folder. docs/operating.md says what each holds.
+// A Name is a file or a directory in a folder. docs/reference/folders.md says what each holds.
 type Name string
 
 // The contents of a folder.
