@@ -56,16 +56,16 @@ type Client struct {
 	// Stops are the tokens that end the model's turn.
 	Stops []int32
 
-	self      folder.Membership
-	insists   bool // on an attested entry
-	host      *p2p.Host
-	members   *roster.Roster
-	directory *dht.Directory
-	ledger    *ledger.Service
-	versions  *versions.Catalogue
-	ctx       context.Context // ends at Close
-	scouts    sync.WaitGroup
-	opened    undo.Stack
+	self        folder.Membership
+	insists     bool // on an attested entry
+	host        *p2p.Host
+	members     *roster.Roster
+	directory   *dht.Directory
+	ledger      *ledger.Service
+	versions    *versions.Catalogue
+	ctx         context.Context // ends at Close
+	discoveries sync.WaitGroup
+	opened      undo.Stack
 
 	queue   queue
 	lookups *shared[[]peer.ID]
@@ -74,10 +74,10 @@ type Client struct {
 	// pulled says that an entry has listed the versions at least once.
 	pulled atomic.Bool
 
-	mu        sync.Mutex
-	contacts  map[peer.ID]contact
-	favourite peer.ID
-	scouted   time.Time
+	mu         sync.Mutex
+	contacts   map[peer.ID]contact
+	favourite  peer.ID
+	discovered time.Time
 }
 
 // Open takes the folder, joins if there is an invite, and fetches the tokenizer the first time.
@@ -116,7 +116,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	c.opened.Push(c.settle)
 	var stop context.CancelFunc
 	c.ctx, stop = context.WithCancel(context.WithoutCancel(ctx))
-	c.opened.PushFunc(func() { stop(); c.scouts.Wait() })
+	c.opened.PushFunc(func() { stop(); c.discoveries.Wait() })
 	if err := c.loadText(ctx, dir); err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/ledger"
 )
 
 // DefaultMaxTokens is for a program that sets no limit. Every stage reserves cache for the longest answer, so there must be one.
@@ -97,5 +96,5 @@ func (c *Client) Complete(ctx context.Context, q Question, onPiece func(Piece) e
 
 // IsOutOfCredit reports whether an entry refused because the client's credit is spent.
 func IsOutOfCredit(err error) bool {
-	return wire.CodeOf(err) == wire.Denied && strings.Contains(err.Error(), ledger.ErrNoCredit.Error())
+	return wire.CodeOf(err) == wire.NoCredit
 }

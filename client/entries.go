@@ -17,7 +17,7 @@ import (
 const (
 	favouriteHeadStart = 2 * time.Second
 	// How often the client looks for entries to fall back on.
-	scoutPeriod = time.Minute
+	discoveryPeriod = time.Minute
 )
 
 // Reachable says why no entry accepts this client, if none does. It spends no credit.
@@ -91,6 +91,10 @@ func (c *Client) race(ctx context.Context, entries, skip []peer.ID) (peer.ID, er
 			return "", err
 		}
 	}
+	// Only if no entry has taken this client's greeting is another version the cause.
+	if at := slices.IndexFunc(results, func(err error) bool { return wire.CodeOf(err) == wire.Incompatible }); at >= 0 && len(skip) == 0 {
+		return "", results[at]
+	}
 	if len(results) == 0 {
 		return "", errNoEntry
 	}
@@ -142,17 +146,17 @@ func (c *Client) advertisedEntries(ctx context.Context) []peer.ID {
 	return slices.Clone(ids) // The book's failure is the one to report.
 }
 
-// scout meets the other entries while this one still works, and learns from them which entries are revoked.
-func (c *Client) scout() {
+// discoverEntries meets the other entries while this one still works, and learns from them which entries are revoked.
+func (c *Client) discoverEntries() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if time.Since(c.scouted) < scoutPeriod {
+	if time.Since(c.discovered) < discoveryPeriod {
 		return
 	}
-	c.scouted = time.Now()
-	c.scouts.Go(func() {
+	c.discovered = time.Now()
+	c.discoveries.Go(func() {
 		for _, id := range c.advertisedEntries(c.ctx) {
-			c.scouts.Go(func() {
+			c.discoveries.Go(func() {
 				if c.greet(c.ctx, id) == nil {
 					_ = c.members.Sync(c.ctx, id) // It is tried again in a minute.
 				}

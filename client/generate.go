@@ -126,7 +126,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 	defer channel.Watch()()
 	defer context.AfterFunc(ctx, func() { channel.Close(nil) })()
 	channel.Send(query.KindRequest, request)
-	c.scout()
+	c.discoverEntries()
 
 	unseen := len(request.Prompt) + request.MaxTokens
 	owe := func(tokens int) {
@@ -140,7 +140,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 		case packet.Kind == query.KindAccepted && !accepted:
 			accepted = true
 			owe(len(request.Prompt))
-			err = wire.On(packet, g.accept)
+			g.onAccept()
 		case packet.Kind == query.KindToken && accepted:
 			if err = g.take(packet); err == nil {
 				owe(1)
@@ -155,19 +155,6 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 			return err
 		}
 	}
-}
-
-func (g *generation) accept(accepted query.Accepted) error {
-	if accepted.Routes != g.request.Copies() {
-		return wire.Refuse(wire.Failed, "the entry will not compute the answer on %d routes", g.request.Copies())
-	}
-	for _, option := range g.request.Accepted().Honours {
-		if !slices.Contains(accepted.Honours, option) {
-			return wire.Refuse(wire.Invalid, "the entry is too old to apply %s; leave it out, or ask the publisher to upgrade", option)
-		}
-	}
-	g.onAccept()
-	return nil
 }
 
 func (g *generation) take(packet wire.Packet) error {

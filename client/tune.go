@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
@@ -92,7 +93,7 @@ func (f fatal) Unwrap() error { return f.error }
 
 func isFatal(err error) bool {
 	_, marked := errors.AsType[fatal](err)
-	return marked || wire.CodeOf(err) == wire.Invalid || wire.CodeOf(err) == wire.Denied || errors.Is(err, custody.ErrRevoked)
+	return marked || slices.Contains([]wire.Code{wire.Invalid, wire.Denied, wire.NoCredit}, wire.CodeOf(err)) || errors.Is(err, custody.ErrRevoked)
 }
 
 // persist runs one session after another, until the version is published.

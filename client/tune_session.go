@@ -43,11 +43,11 @@ func (c *Client) tuneAt(ctx context.Context, entry peer.ID, begin protocol.Begin
 	c.payArrears(ctx, entry)
 	channel, err := protocol.Line().Open(ctx, c.host, entry)
 	if wire.IsUnsupported(err) {
-		return nil, wire.Refuse(wire.Unavailable, "the entry is still starting, or too old to train; if it stays so, ask the publisher to upgrade it")
+		return nil, wire.Refuse(wire.Unavailable, "the entry is still starting; try again in a moment")
 	} else if err != nil {
 		return nil, err
 	}
-	c.scout()
+	c.discoverEntries()
 	t := &TuningSession{client: c, channel: channel, replies: make(chan wire.Packet, 2), stop: context.AfterFunc(ctx, func() { channel.Close(nil) })}
 	c.host.Go(t.read)
 	channel.Send(protocol.KindBegin, begin)
@@ -63,9 +63,6 @@ func (t *TuningSession) read() {
 	defer close(t.replies)
 	defer t.channel.Watch()()
 	for packet, err := t.channel.Receive(); err == nil; packet, err = t.channel.Receive() {
-		if packet.Kind > protocol.KindSaved {
-			continue
-		}
 		select {
 		case t.replies <- packet:
 		default:

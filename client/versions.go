@@ -61,7 +61,7 @@ func (c *Client) exchangeVersions(ctx context.Context, call func(context.Context
 		err = pull(ctx, entry)
 	}
 	if wire.IsUnsupported(err) {
-		return wire.Refuse(wire.Unavailable, "the entry is still starting, or runs another release; if it stays so, upgrade whichever of it and this client is older")
+		return wire.Refuse(wire.Unavailable, "the entry is still starting; try again in a moment")
 	}
 	return err
 }

@@ -27,15 +27,15 @@ type sealedPage struct {
 
 var (
 	listCall = wire.Call[listRequest, backup.Listing]{
-		Protocol: "/gimbal/ledger/backup/list/1", MaxRequest: 1 << 10, MaxReply: backup.MaxStored * maxListedBytes,
+		Protocol: wire.ID("ledger/backup/list"), MaxRequest: 1 << 10, MaxReply: backup.MaxStored * maxListedBytes,
 		Timeout: backupTimeout, Rate: wire.Rate{PerSecond: 10, Burst: 50}, MaxAtOnce: 16,
 	}
 	readCall = wire.Call[backup.Name, sealedPage]{
-		Protocol: "/gimbal/ledger/backup/read/1", MaxRequest: 1 << 10, MaxReply: backup.MaxPageBytes + 1<<10,
+		Protocol: wire.ID("ledger/backup/read"), MaxRequest: 1 << 10, MaxReply: backup.MaxPageBytes + 1<<10,
 		Timeout: backupTimeout, Rate: wire.Rate{PerSecond: 500, Burst: backup.MaxPages}, MaxAtOnce: 16,
 	}
 	writeCall = wire.Call[sealedPage, struct{}]{
-		Protocol: "/gimbal/ledger/backup/write/1", MaxRequest: backup.MaxPageBytes + 1<<10, MaxReply: 1 << 10,
+		Protocol: wire.ID("ledger/backup/write"), MaxRequest: backup.MaxPageBytes + 1<<10, MaxReply: 1 << 10,
 		Timeout: backupTimeout, Rate: wire.Rate{PerSecond: 100, Burst: backup.MaxPages}, MaxAtOnce: 16,
 	}
 )

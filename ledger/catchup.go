@@ -32,7 +32,7 @@ type page struct {
 }
 
 var catchUpCall = wire.Call[summary, page]{
-	Protocol: "/gimbal/ledger/catchup/1", MaxRequest: record.MaxSummary + 1024, MaxReply: catchUpPage * maxRecordBytes,
+	Protocol: wire.ID("ledger/catchup"), MaxRequest: record.MaxSummary + 1024, MaxReply: catchUpPage * maxRecordBytes,
 	Timeout: time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 20},
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/gimbal/gimbal/ledger/record"
 )
 
-const gossipProtocol protocol.ID = "/gimbal/ledger/gossip/1"
+var gossipProtocol = wire.ID("ledger/gossip")
 
 // An entry publishes one batch a period however many holders it has, so a busy one's totals spread later, not louder.
 const (

@@ -41,7 +41,7 @@ type payee struct {
 }
 
 var payCall = wire.Call[payment, book.Reply]{
-	Protocol: "/gimbal/ledger/pay/1", MaxRequest: 16 << 10, MaxReply: 4 << 10,
+	Protocol: wire.ID("ledger/pay"), MaxRequest: 16 << 10, MaxReply: 4 << 10,
 	Timeout: 30 * time.Second, Rate: wire.Rate{PerSecond: 50, Burst: 200},
 }
 

@@ -56,7 +56,7 @@ func TestAClientOutOfCreditIsStoppedAndToldWhy(t *testing.T) {
 		poor, err := client.Open(t.Context(), client.Config{Dir: r.Dir("poor"), Invite: invite})
 		must(t, err)
 		answer, err := poor.Generate(t.Context(), request, func(int32) {})
-		if wire.CodeOf(err) != wire.Denied || !strings.Contains(err.Error(), "credit") || len(answer.Tokens) != want {
+		if wire.CodeOf(err) != wire.NoCredit || !strings.Contains(err.Error(), "credit") || len(answer.Tokens) != want {
 			t.Errorf("got %d tokens and %v, want %d", len(answer.Tokens), err, want)
 		}
 		must(t, poor.Close())

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/base/bom"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 )
 
@@ -45,7 +45,7 @@ func (o Options) readPolicy() (*manifest.Policy, error) {
 // parsePolicy refuses an unknown name, since a misspelt minimum would be no minimum.
 func parsePolicy(data []byte) (*manifest.Policy, error) {
 	var plain json.RawMessage
-	if err := folder.Decode(data, &plain); err != nil {
+	if err := json.Unmarshal(bom.Decode(data), &plain); err != nil {
 		return nil, fmt.Errorf("it is not JSON (%w)", err)
 	}
 	decoder, policy := json.NewDecoder(bytes.NewReader(plain)), &manifest.Policy{}

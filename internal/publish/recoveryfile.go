@@ -3,13 +3,14 @@ package publish
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
-	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/base/bom"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/transform"
 )
@@ -57,7 +58,7 @@ func loadRecovery(path string, m *manifest.Manifest) (*transform.Secret, error) 
 	}
 	var file recoveryFile
 	defer clear(data)
-	if folder.Decode(data, &file) != nil || file.Version == 0 { // A JSON error could quote the seed.
+	if json.Unmarshal(bom.Decode(data), &file) != nil || file.Version == 0 { // A JSON error could quote the seed.
 		return nil, fmt.Errorf("%s is not a whole recovery file, which is %s and nothing else; check its commas and quotes, or give the one that `peernode publish` wrote", path, recoveryForm)
 	}
 	typed, err := hex.DecodeString(asWritten(file.Seed))

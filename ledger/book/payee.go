@@ -13,7 +13,7 @@ import (
 
 // Reasons for refusing service or a receipt.
 var (
-	ErrNoCredit      = errors.New("out of credit") // Clients know the refusal by these words, so they must not change.
+	ErrNoCredit      = errors.New("out of credit")
 	ErrUnpaid        = errors.New("unpaid past the window")
 	errLowered       = errors.New("the receipt raises one total and lowers the other")
 	errKeyChanged    = errors.New("the ledger key is not the one used before: restore ledger/key in the data folder, or join with a new folder")

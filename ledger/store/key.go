@@ -17,6 +17,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
+	"github.com/gimbal/gimbal/internal/base/bom"
 )
 
 // A spare is the part of a ledger that no peer can give back. It lies outside DIR/ledger, to outlast the loss of all that.
@@ -33,8 +34,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// HasRun reports whether the folder's ledger has ever been in use.
-func HasRun(dir string) bool {
+// hasRun reports whether the folder's ledger has ever been in use.
+func hasRun(dir string) bool {
 	return exists(sparePath(dir)) || exists(SnapshotPath(dir)) || exists(AsidePath(dir))
 }
 
@@ -78,7 +79,7 @@ func CheckKey(dir string) (*ecdsa.PrivateKey, error) {
 		return key, nil
 	case spareKey != nil:
 		return spareKey, damaged(path, errors.New("it is missing or holds no key"))
-	case missing && !HasRun(dir) && !exists(databasePath(dir)):
+	case missing && !hasRun(dir) && !exists(databasePath(dir)):
 		return nil, nil
 	}
 	return nil, fmt.Errorf("%s is missing or damaged, it has no spare, and this peer's receipts and deposits are tied to it; restore it, or join with a new --dir", path)
@@ -139,7 +140,7 @@ func ReadKey(path string) (*ecdsa.PrivateKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	text := strings.ToLower(strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff")))
+	text := strings.ToLower(strings.TrimSpace(string(bom.Decode(data))))
 	key, err := crypto.HexToECDSA(strings.TrimPrefix(text, "0x"))
 	if err != nil { // It may quote the key.
 		return nil, fmt.Errorf("%s must hold one private key as 64 hex digits in plain text, and nothing else", path)

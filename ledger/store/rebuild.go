@@ -27,7 +27,7 @@ func Read(dir string, reached uint64) (Rows, error) {
 	for look := 1; ; look++ {
 		in := inspect(databasePath(dir), reached)
 		rows := in.decode()
-		if rows.format == nil && HasRun(dir) {
+		if rows.format == nil && hasRun(dir) {
 			in.note("", errUnfinished)
 		}
 		// A running peer may have been in the middle of a write or a compaction.

@@ -117,7 +117,7 @@ func (s *Store) mend(damage error, found, snapshot Rows) (rows Rows, err error) 
 	if aside.format != nil && *aside.format != s.format {
 		aside = Rows{}
 	}
-	if damage != nil || HasRun(s.dir) {
+	if damage != nil || hasRun(s.dir) {
 		rows = salvage(found, snapshot, aside)
 		s.Rebuilt = cmp.Or(damage, damaged(s.path, errUnfinished))
 	}

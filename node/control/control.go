@@ -21,7 +21,7 @@ import (
 // Line returns the protocol and its limits.
 func Line() wire.Line {
 	return wire.Line{
-		Protocol: "/gimbal/control/1", MaxPacket: 128 << 10, MaxQueue: 8 << 20,
+		Protocol: wire.ID("control"), MaxPacket: 128 << 10, MaxQueue: 8 << 20,
 		Opens: wire.Rate{PerSecond: 2, Burst: 20}, Packets: wire.Rate{PerSecond: 2000, Burst: 2000},
 	}
 }

@@ -9,7 +9,7 @@ import (
 // Departure asks an entry whether it can do without the caller for good. The answer is yes, or a refusal that says why not.
 func Departure() wire.Call[struct{}, struct{}] {
 	return wire.Call[struct{}, struct{}]{
-		Protocol: "/gimbal/leave/1", MaxRequest: 256, MaxReply: 4 << 10,
+		Protocol: wire.ID("leave"), MaxRequest: 256, MaxReply: 4 << 10,
 		Timeout: 10 * time.Second, Rate: wire.Rate{PerSecond: 1, Burst: 20},
 	}
 }

@@ -88,6 +88,8 @@ func refusePayment(err error) error {
 		return nil
 	case errors.Is(err, ledger.ErrUnpaid): // The next receipt ends it.
 		return wire.RefuseBusy(time.Second, "%v", err)
+	case errors.Is(err, ledger.ErrNoCredit):
+		return wire.Refuse(wire.NoCredit, "%v", err)
 	case wire.CodeOf(err) != "":
 		return err
 	}

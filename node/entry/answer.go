@@ -120,7 +120,7 @@ func generate(ctx context.Context, channel *wire.Channel, request query.Request,
 	if err := meter.charge(ctx, len(request.Prompt)); err != nil {
 		return err
 	}
-	channel.Send(query.KindAccepted, request.Accepted())
+	channel.Send(query.KindAccepted, struct{}{})
 	return decoder.run(ctx, func(token query.Token) error {
 		if err := meter.charge(ctx, 1); err != nil {
 			return err

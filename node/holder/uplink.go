@@ -68,7 +68,7 @@ func (h *Holder) keepUplink(ctx context.Context, entry peer.ID, u *uplink) {
 		news := u.trouble == nil || wire.CodeOf(err) != wire.CodeOf(u.trouble)
 		u.trouble = err
 		h.mu.Unlock()
-		if news && ctx.Err() == nil && wire.CodeOf(err) == wire.Denied {
+		if code := wire.CodeOf(err); news && ctx.Err() == nil && (code == wire.Denied || code == wire.Incompatible) {
 			h.Log.Error("an entry refuses this peer", "entry", p2p.Short(entry), "error", err)
 		}
 		if h.isFinal(wire.CodeOf(err), time.Since(started)) {

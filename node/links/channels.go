@@ -31,7 +31,7 @@ func lineFor(width int) wire.Line {
 	frame := maxFrameTokens*rowsF32.rowBytes(width) + 32<<10
 	port := mesh.MaxBody(width, true) + mesh.MaxJSON
 	return wire.Line{
-		Protocol: "/gimbal/link/1", MaxPacket: max(frame, port), MaxQueue: 2*port + 64*frame,
+		Protocol: wire.ID("link"), MaxPacket: max(frame, port), MaxQueue: 2*port + 64*frame,
 		Opens: wire.Rate{PerSecond: 2, Burst: 20}, Packets: wire.Rate{PerSecond: 50_000, Burst: 50_000},
 	}
 }

@@ -24,7 +24,7 @@ type issuedEnd struct {
 
 func call(width int) wire.Call[issuedEnd, struct{}] {
 	return wire.Call[issuedEnd, struct{}]{
-		Protocol: "/gimbal/issue/1", MaxRequest: mesh.MaxBody(width, true) + 1024, MaxReply: 1024,
+		Protocol: wire.ID("issue"), MaxRequest: mesh.MaxBody(width, true) + 1024, MaxReply: 1024,
 		Timeout: 10 * time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 10}, MaxAtOnce: 2,
 	}
 }

@@ -57,7 +57,7 @@ type Folder struct {
 // A Contact is how another peer answered.
 type Contact struct {
 	IsEntry bool
-	// Err says why it could not be dialled.
+	// Err says why it could not be dialled, or that it speaks another version of the protocol.
 	Err error
 	// Ahead is how far this machine's clock is ahead of the peer's. RoundTrip is 0 if the peer did not tell the time.
 	Ahead, RoundTrip time.Duration

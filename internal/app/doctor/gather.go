@@ -22,6 +22,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/clock"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node"
@@ -147,8 +148,10 @@ func contactPeers(ctx context.Context, dir folder.Dir, self peer.ID) ([]Contact,
 		asking.Go(func() {
 			c := Contact{IsEntry: slices.Contains(entries, id), Err: h.Dial(ctx, id)}
 			if c.Err == nil {
-				if ahead, roundTrip, err := clock.Compare(ctx, h, id); err == nil { // An earlier release does not tell the time.
+				if ahead, roundTrip, err := clock.Compare(ctx, h, id); err == nil {
 					c.Ahead, c.RoundTrip = ahead, max(roundTrip, 1)
+				} else if wire.CodeOf(err) == wire.Incompatible {
+					c.Err = err
 				}
 			}
 			contacts[i] = c

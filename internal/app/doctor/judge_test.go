@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/compute/kernel"
+	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -32,6 +33,7 @@ func clocks(ahead ...time.Duration) func(*Facts) {
 
 func TestEachJudgement(t *testing.T) {
 	refused := errors.New("connection refused\x1b[2J")
+	older := wire.Refuse(wire.Incompatible, "it speaks version 1; ask its operator to upgrade")
 	notServing := func(why string, passing bool) func(*Facts) {
 		return func(f *Facts) { f.Status.Serving, f.Status.Why, f.Status.Passing = false, why, passing }
 	}
@@ -57,6 +59,8 @@ func TestEachJudgement(t *testing.T) {
 		"client is alone":  {func(f *Facts) { f.Folder.Role, f.Peers = Client, []Contact{{IsEntry: true, Err: refused}} }, "network", Problem, "--peer"},
 		"no address":       {func(f *Facts) { f.Status.Entries, f.Peers = nil, nil }, "network", Problem, "--peer"},
 		"lone entry":       {func(f *Facts) { f.Folder.Role, f.Status.Entries, f.Peers = Entry, nil, nil }, "network", OK, "no other peer"},
+		"older entry":      {func(f *Facts) { f.Status.Entries, f.Peers = nil, []Contact{{IsEntry: true, Err: older}} }, "network", Problem, "version 1 -> ask its operator"},
+		"older holder":     {func(f *Facts) { f.Peers = append(f.Peers, Contact{Err: older}) }, "network", Warning, "version 1 -> ask its operator"},
 		"far away":         {func(f *Facts) { f.Peers[0].RoundTrip = time.Second }, "network", Warning, "1s"},
 
 		"relayed":     {func(f *Facts) { f.Status.Reach = "relayed" }, "reach", Warning, "--announce"},

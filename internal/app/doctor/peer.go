@@ -10,6 +10,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/wire"
 )
 
 const (
@@ -93,9 +94,14 @@ func judgeNetwork(f Facts) []Finding {
 	const findEntry = "check that the entry is running and that this machine may connect out; if it has moved, give `serve` or `chat` its address with --peer"
 	role := f.Folder.Role
 	needsEntry := role == Client || role == Holder && len(f.Status.Entries) == 0
+	otherVersion := slices.IndexFunc(f.Peers, func(c Contact) bool { return wire.CodeOf(c.Err) == wire.Incompatible })
 	switch {
 	case role == NoRole:
 		return nil
+	case otherVersion >= 0 && entries == 0 && needsEntry:
+		return explained(Problem, "a known peer cannot be used: "+f.Peers[otherVersion].Err.Error(), "")
+	case otherVersion >= 0:
+		return explained(Warning, "a known peer cannot be used: "+f.Peers[otherVersion].Err.Error(), "")
 	case len(f.Peers) == 0 && needsEntry:
 		return found(Problem, "give `serve` or `chat` --peer and an address from the entry's `peernode status`", "the folder has no address of another peer")
 	case len(f.Peers) == 0:

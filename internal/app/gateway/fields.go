@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/app/httpserver"
+	"github.com/gimbal/gimbal/internal/base/bom"
 )
 
 // fields are a request's options. Each is taken once, null is the same as absent, and any that is left over is refused.
@@ -23,11 +23,12 @@ type fields struct {
 
 // parse reads a body with one endpoint's reader.
 func parse(body []byte, read func(*fields) *job) (*job, *httpserver.Error) {
+	body = bom.Decode(body)
 	if options, _ := countValues(body); options > maxOptions {
 		return nil, httpserver.NewError(http.StatusRequestEntityTooLarge, "request_too_large", "", "the body must be a JSON object of at most %d options", maxOptions)
 	}
 	f := &fields{}
-	err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &f.left)
+	err := json.Unmarshal(body, &f.left)
 	if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); wrongType {
 		f.invalid("", "the body must be a JSON object")
 	} else if err != nil {

@@ -8,10 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
+	"github.com/gimbal/gimbal/internal/base/bom"
 )
 
 // version covers the names and formats of everything in a folder.
@@ -66,19 +64,10 @@ func (d Dir) Read(name Name, value any) error {
 	if err != nil {
 		return err
 	}
-	if err := Decode(data, value); err != nil {
+	if err := json.Unmarshal(bom.Decode(data), value); err != nil {
 		return d.Damaged(name, err)
 	}
 	return nil
-}
-
-// Decode reads JSON that an editor may have saved with a byte order mark.
-func Decode(data []byte, value any) error {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, value)
 }
 
 // ReadIfPresent is Read for a file that need not exist.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/base/bom"
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/model/text/origin"
@@ -107,7 +108,7 @@ func (r reader) lines(name, content string) (all []Example, _ error) {
 	for line := range strings.Lines(content) {
 		number++
 		// Files that were joined have a byte order mark at each seam.
-		if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line == "" {
+		if line = strings.TrimSpace(string(bom.Decode([]byte(line)))); line == "" {
 			continue
 		}
 		examples, err := r.line(line)

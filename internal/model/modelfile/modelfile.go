@@ -2,11 +2,12 @@
 package modelfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/gimbal/gimbal/internal/base/bom"
 )
 
 const lfsPrefix = "version https://git-lfs"
@@ -32,7 +33,7 @@ func Open(path string) (*os.File, int64, error) {
 	return file, info.Size(), nil
 }
 
-// Read returns a text file of at most limit bytes, without any byte order mark. An error names the path.
+// Read returns a text file of at most limit bytes, in UTF-8. An error names the path.
 func Read(path string, limit int64) ([]byte, error) {
 	file, size, err := Open(path)
 	if _, named := errors.AsType[*os.PathError](err); named {
@@ -45,5 +46,5 @@ func Read(path string, limit int64) ([]byte, error) {
 		return nil, fmt.Errorf("%s is over the limit of %d MiB; download it again, or choose another model", path, limit>>20)
 	}
 	data, err := io.ReadAll(io.LimitReader(file, limit))
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+	return bom.Decode(data), err
 }

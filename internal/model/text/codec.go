@@ -2,7 +2,6 @@
 package text
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/gimbal/gimbal/internal/base/bom"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/text/template"
 	"github.com/gimbal/gimbal/internal/model/text/tokenizer"
@@ -32,7 +32,7 @@ type Codec struct {
 // Load builds a codec from published assets: the content of a folder's text.json.
 func Load(data []byte) (*Codec, error) {
 	var a Assets
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &a); err != nil {
+	if err := json.Unmarshal(bom.Decode(data), &a); err != nil {
 		return nil, fmt.Errorf("the model's text.json is damaged (%w): delete it, and it will be fetched again", err)
 	}
 	return New(a)

@@ -5,18 +5,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/gimbal/gimbal/internal/base/bom"
 )
 
 // Plain returns the text of a file as an editor may have saved it: in UTF-8, or in UTF-16
 // with a byte order mark. Every line ending becomes "\n". The name is for the error.
 func Plain(name string, data []byte) (string, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return "", fmt.Errorf("%s is not plain text (%w); save it as UTF-8", name, err)
-	}
-	plain, number := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), 0
+	plain, number := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(bom.Decode(data))), 0
 	for line := range strings.Lines(plain) {
 		if number++; !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			return "", fmt.Errorf("%s, line %d: it is binary data, or text in another encoding; save it as UTF-8", name, number)

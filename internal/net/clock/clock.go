@@ -16,7 +16,7 @@ type reading struct {
 }
 
 var call = wire.Call[struct{}, reading]{
-	Protocol: "/gimbal/clock/1", MaxRequest: 256, MaxReply: 1 << 10,
+	Protocol: wire.ID("clock"), MaxRequest: 256, MaxReply: 1 << 10,
 	Timeout: 5 * time.Second, Rate: wire.Rate{PerSecond: 1, Burst: 10},
 }
 

@@ -23,12 +23,12 @@ type manifestRequest struct {
 }
 
 var manifestCall = wire.Call[manifestRequest, signed.Value[manifest.Description]]{
-	Protocol: "/gimbal/manifest/1", MaxRequest: 1 << 10, MaxReply: manifest.MaxBytes,
+	Protocol: wire.ID("manifest"), MaxRequest: 1 << 10, MaxReply: manifest.MaxBytes,
 	Timeout: time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 20}, MaxAtOnce: 64,
 }
 
 var redeemCall = wire.Call[custody.Application, custody.Grant]{
-	Protocol: "/gimbal/redeem/1", MaxRequest: 8 << 10, MaxReply: 16 << 10,
+	Protocol: wire.ID("redeem"), MaxRequest: 8 << 10, MaxReply: 16 << 10,
 	Timeout: 15 * time.Second, Rate: wire.Rate{PerSecond: 1, Burst: 20},
 }
 

@@ -20,6 +20,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/gimbal/gimbal/internal/base/undo"
+	"github.com/gimbal/gimbal/internal/net/wire"
 )
 
 // Config describes a host. Only Key and Book are required.
@@ -90,6 +91,7 @@ func New(c Config) (_ *Host, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting the network: %w", err)
 	}
+	wire.RefuseOtherVersions(inner)
 	h.mu.Lock()
 	h.Host = inner
 	h.mu.Unlock()

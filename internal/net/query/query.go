@@ -26,15 +26,15 @@ func Line(c model.Config) wire.Line {
 	const bytesPerToken = 10 // in JSON
 	size := bytesPerToken*c.Context + 32<<10 + 2*grammar.MaxBytes
 	return wire.Line{
-		Protocol: "/gimbal/query/1", MaxPacket: size, MaxQueue: size + 1<<20,
+		Protocol: wire.ID("query"), MaxPacket: size, MaxQueue: size + 1<<20,
 		Opens: wire.Rate{PerSecond: 50, Burst: 200}, Packets: wire.Rate{PerSecond: 50_000, Burst: 50_000},
 	}
 }
 
-// The packets. Their numbers are part of the protocol, so new ones go at the end.
+// The packets.
 const (
 	KindRequest  = wire.FirstKind + iota // client: Request. Closing the channel cancels it.
-	KindAccepted                         // entry: Accepted
+	KindAccepted                         // entry: an empty object, when the request has a route and its prompt is charged
 	KindToken                            // entry: Token
 	KindDone                             // entry: Done
 )
@@ -95,23 +95,6 @@ func (r Request) Validate(c model.Config) error {
 
 // Room is the most tokens that the answer can have.
 func (r Request) Room(c model.Config) int { return min(r.MaxTokens, c.Context-len(r.Prompt)) }
-
-// Accepted says that the request has a route, and that its prompt is charged. An entry ignores options that it does not
-// know, so it repeats here any that a client relies on for its safety.
-type Accepted struct {
-	Routes int `json:"routes"`
-	// Honours names the parts of the request's Shaping that the entry applies, and its version.
-	Honours []string `json:"honours,omitempty"`
-}
-
-// Accepted is the reply of an entry that knows every option of the request.
-func (r Request) Accepted() Accepted {
-	honours := r.used()
-	if r.Version.Defined() {
-		honours = append(honours, "version")
-	}
-	return Accepted{Routes: r.Copies(), Honours: honours}
-}
 
 // Done follows the last token.
 type Done struct {

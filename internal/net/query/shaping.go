@@ -27,19 +27,6 @@ type Shaping struct {
 	TopLogprobs int  `json:"top_logprobs,omitempty"`
 }
 
-// used names the options that are set. A new kind of grammar step needs a new name.
-func (s Shaping) used() (names []string) {
-	for _, option := range []struct {
-		name string
-		set  bool
-	}{{"penalties", s.Penalties != model.Penalties{}}, {"logit_bias", len(s.Bias) > 0}, {"grammar", s.Grammar != nil}, {"logprobs", s.Logprobs}} {
-		if option.set {
-			names = append(names, option.name)
-		}
-	}
-	return names
-}
-
 // checkRanges leaves out the grammar, which is costly to check.
 func (s Shaping) checkRanges(c model.Config) error {
 	if s.TopLogprobs < 0 || s.TopLogprobs > MaxTopLogprobs {

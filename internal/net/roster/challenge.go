@@ -29,7 +29,7 @@ type proof struct {
 }
 
 var challengeCall = wire.Call[challenge, proof]{
-	Protocol: "/gimbal/attest/1", MaxRequest: 1 << 10, MaxReply: 512 << 10,
+	Protocol: wire.ID("attest"), MaxRequest: 1 << 10, MaxReply: 512 << 10,
 	Timeout: 30 * time.Second, Rate: wire.Rate{PerSecond: 10, Burst: 20}, MaxAtOnce: 256,
 }
 

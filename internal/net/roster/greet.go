@@ -21,7 +21,7 @@ type greeting struct {
 }
 
 var helloCall = wire.Call[greeting, greeting]{
-	Protocol: "/gimbal/hello/1", MaxRequest: 16 << 10, MaxReply: 16 << 10,
+	Protocol: wire.ID("hello"), MaxRequest: 16 << 10, MaxReply: 16 << 10,
 	Timeout: 10 * time.Second, Rate: wire.Rate{PerSecond: 20, Burst: 100},
 }
 

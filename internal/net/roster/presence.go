@@ -31,7 +31,7 @@ func (r *Roster) Present(to peer.ID) (Presence, error) {
 // RunOf returns the run key that made a presence for this peer.
 func (r *Roster) RunOf(shown Presence) (peer.ID, error) {
 	if statement, err := shown.Open(shown.Signer); err != nil || statement.To != r.self.ID {
-		return "", wire.Refuse(wire.Invalid, "an arrival must be signed with its run key; upgrade peernode")
+		return "", wire.Refuse(wire.Invalid, "an arrival must be signed with its run key")
 	}
 	return shown.Signer, nil
 }

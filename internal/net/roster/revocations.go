@@ -27,7 +27,7 @@ type syncMessage struct {
 const maxListBytes = 512 * custody.MaxRevocations
 
 var syncCall = wire.Call[syncMessage, syncMessage]{
-	Protocol: "/gimbal/revocations/1", MaxRequest: maxListBytes, MaxReply: maxListBytes,
+	Protocol: wire.ID("revocations"), MaxRequest: maxListBytes, MaxReply: maxListBytes,
 	Timeout: 30 * time.Second, Rate: wire.Rate{PerSecond: 10, Burst: 100},
 }
 

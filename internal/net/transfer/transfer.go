@@ -29,7 +29,7 @@ type chunkRequest struct {
 type chunkReply struct{ wire.Body }
 
 var chunkCall = wire.Call[chunkRequest, chunkReply]{
-	Protocol: "/gimbal/chunk/1", MaxRequest: 16 << 10, MaxReply: manifest.ChunkBytes + 1024,
+	Protocol: wire.ID("chunk"), MaxRequest: 16 << 10, MaxReply: manifest.ChunkBytes + 1024,
 	Timeout: 3 * time.Minute, Rate: wire.Rate{PerSecond: 200, Burst: 1000}, MaxAtOnce: 16,
 }
 

@@ -23,10 +23,7 @@ type Call[Request, Reply any] struct {
 	MaxAtOnce int
 }
 
-const (
-	defaultAtOnce = 256
-	maxSkipped    = 8
-)
+const defaultAtOnce = 256
 
 // A Guard decides whether a peer may use a protocol, before any of its bytes are read. Nil admits everyone.
 type Guard func(ctx context.Context, from peer.ID) error
@@ -90,7 +87,7 @@ func (c Call[Request, Reply]) Do(ctx context.Context, h host.Host, to peer.ID, r
 
 func newStream(ctx context.Context, h host.Host, to peer.ID, id protocol.ID) (network.Stream, error) {
 	stream, err := h.NewStream(network.WithAllowLimitedConn(ctx, "relayed peers are members too"), to, id)
-	return stream, busyIfLimited(err)
+	return stream, busyIfLimited(explainUnsupported(h, to, err))
 }
 
 // serve is how every handler opens: deadline, rate, guard. If handle succeeds, it has taken over the stream.
@@ -129,18 +126,16 @@ func send(stream network.Stream, message any) error {
 	return packet.write(stream)
 }
 
-// await returns the next packet of a kind, or the refusal that comes in its place.
+// await returns the next packet, which must be of that kind, or the refusal that comes in its place.
 func await(stream network.Stream, kind Kind, limit int) (Packet, error) {
-	for range maxSkipped {
-		packet, err := readPacket(stream, stream.Scope(), limit)
-		if err == nil {
-			err = packet.refusal()
-		}
-		if err != nil || packet.Kind == kind {
-			return packet, busyIfLimited(err)
-		}
+	packet, err := readPacket(stream, stream.Scope(), limit)
+	if err == nil {
+		err = packet.refusal()
 	}
-	return Packet{}, Refuse(Invalid, "%d messages in a row are of unknown kinds; upgrade peernode", maxSkipped)
+	if err == nil && packet.Kind != kind {
+		err = Refuse(Invalid, "a message of kind %d came in place of one of kind %d", packet.Kind, kind)
+	}
+	return packet, busyIfLimited(err)
 }
 
 func receive[T any](stream network.Stream, limit int) (message T, err error) {

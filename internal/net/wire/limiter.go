@@ -11,7 +11,7 @@ import (
 // The limiter forgets idle peers when it has this many, and turns new ones away if none is idle.
 const maxLimitedPeers = 16384
 
-// A Rate is a token bucket for each peer.
+// A Rate limits each peer: it may make Burst requests at once, and then so many a second.
 type Rate struct {
 	PerSecond float64
 	Burst     int
@@ -31,7 +31,7 @@ func NewLimiter(r Rate) *Limiter {
 	return &Limiter{rate: r, buckets: map[peer.ID]*rate.Limiter{}}
 }
 
-// Take spends one of the peer's tokens, or returns a refusal with a retry hint.
+// Take counts one request of the peer's, or returns a refusal with a retry hint.
 func (l *Limiter) Take(from peer.ID, now time.Time) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -149,20 +149,16 @@ func TestNeitherEndOfACallWaitsForEver(t *testing.T) {
 	})
 }
 
-func TestKindsOfALaterReleaseAreSkipped(t *testing.T) {
+func TestAReplyOfTheWrongKindIsRefused(t *testing.T) {
 	overEachTransport(t, func(t *testing.T, client, server host.Host) {
-		later := Packet{Kind: FirstKind - 1, Header: []byte("not JSON")}
-		reply := func(packets ...Packet) network.StreamHandler {
-			data := encode(t, packets...).Bytes()
-			return func(stream network.Stream) { _, _ = stream.Write(data) }
-		}
-		server.SetStreamHandler(testCall().Protocol, reply(later, Packet{Kind: FirstKind, Header: []byte(`{"text":"hi","new":1}`)}))
-		if got, err := testCall().Do(t.Context(), client, server.ID(), note{}); err != nil || got.Text != "hi" {
-			t.Errorf("got %q: %v", got.Text, err)
-		}
-		server.SetStreamHandler(testLine().Protocol, reply(later, refusalPacket(Refuse(Denied, "no"))))
-		_, err := testLine().Open(t.Context(), client, server.ID())
-		wantRefusal(t, err, Denied, "no")
+		data := encode(t, Packet{Kind: FirstKind - 1, Header: []byte("{}")}).Bytes()
+		reply := func(stream network.Stream) { _, _ = stream.Write(data) }
+		server.SetStreamHandler(testCall().Protocol, reply)
+		_, err := testCall().Do(t.Context(), client, server.ID(), note{})
+		wantRefusal(t, err, Invalid, "kind 15")
+		server.SetStreamHandler(testLine().Protocol, reply)
+		_, err = testLine().Open(t.Context(), client, server.ID())
+		wantRefusal(t, err, Invalid, "kind 15")
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 )
 
-// A Kind says what a packet holds. Readers skip kinds that they do not know, so later releases can add more.
+// A Kind says what a packet holds.
 type Kind byte
 
 const (

@@ -12,18 +12,20 @@ import (
 	"github.com/gimbal/gimbal/internal/base/printable"
 )
 
-// A Code tells a program what to do about a refusal.
+// A Code is the reason for a refusal. Programs go by it alone, since the message is for people and may be reworded.
 type Code string
 
 // The codes. Treat an unknown one as Failed.
 const (
-	Invalid     Code = "invalid"     // The request is wrong; sending it again will not help.
-	Denied      Code = "denied"      // The sender has no right to it.
-	Busy        Code = "busy"        // Try again later.
-	Unavailable Code = "unavailable" // This peer cannot do it now; another may.
-	Displaced   Code = "displaced"   // Another copy of the sender's folder has its place.
-	Outdated    Code = "outdated"    // The sender's folder lacks its last token.
-	Failed      Code = "failed"
+	Invalid      Code = "invalid"      // The request is wrong; sending it again will not help.
+	Denied       Code = "denied"       // The sender has no right to it.
+	NoCredit     Code = "no_credit"    // The sender cannot pay for it.
+	Incompatible Code = "incompatible" // The two ends speak different versions of the protocol.
+	Busy         Code = "busy"         // Try again later.
+	Unavailable  Code = "unavailable"  // This peer cannot do it now; another may.
+	Displaced    Code = "displaced"    // Another copy of the sender's folder has its place.
+	Outdated     Code = "outdated"     // The sender's folder lacks its last rolling code.
+	Failed       Code = "failed"
 )
 
 // A Refusal is an error that is meant for the other peer.
@@ -94,5 +96,5 @@ func (p Packet) refusal() error {
 	return refusal
 }
 
-// IsUnsupported reports whether a peer does not speak a protocol at all.
+// IsUnsupported reports whether a peer does not serve a protocol, as when it is still starting.
 func IsUnsupported(err error) bool { return errors.Is(err, multistream.ErrNotSupported[protocol.ID]{}) }

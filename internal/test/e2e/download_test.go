@@ -100,7 +100,7 @@ func TestNothingThatABadSponsorSendsReachesTheFile(t *testing.T) {
 	type reply struct{ wire.Body }
 	sponsor := func(name string, give func(chunk int, right []byte) ([]byte, error)) peer.ID {
 		h := loopbackHost(t, name)
-		call := wire.Call[request, reply]{Protocol: "/gimbal/chunk/1", MaxRequest: 1 << 14, Timeout: patience, Rate: wire.Rate{PerSecond: 100, Burst: 100}}
+		call := wire.Call[request, reply]{Protocol: wire.ID("chunk"), MaxRequest: 1 << 14, Timeout: patience, Rate: wire.Rate{PerSecond: 100, Burst: 100}}
 		call.Serve(h, nil, func(_ context.Context, _ peer.ID, r request) (reply, error) {
 			offset, length := content.Span(r.Chunk)
 			given, err := give(r.Chunk, data[offset:][:length])

@@ -113,7 +113,7 @@ func lineOf(id protocol.ID) wire.Line {
 // askForPort returns the reason for the refusal, or "" once it has been handed a port.
 func (g *guest) askForPort(from string) string {
 	g.t.Helper()
-	channel, err := lineOf("/gimbal/link/1").Open(g.t.Context(), g.host, g.greet(from))
+	channel, err := lineOf(wire.ID("link")).Open(g.t.Context(), g.host, g.greet(from))
 	if err != nil {
 		return err.Error()
 	}

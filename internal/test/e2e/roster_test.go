@@ -43,7 +43,7 @@ func TestANeighbourHearsOfALeaseThatComesInMidGreetingOrIsMissedOnce(t *testing.
 		Credential custody.Credential `json:"credential"`
 	}
 	var greetings, heard atomic.Int64
-	hello := wire.Call[greeting, greeting]{Protocol: "/gimbal/hello/1", MaxRequest: 1 << 14, Timeout: patience, Rate: wire.Rate{PerSecond: 100, Burst: 100}}
+	hello := wire.Call[greeting, greeting]{Protocol: wire.ID("hello"), MaxRequest: 1 << 14, Timeout: patience, Rate: wire.Rate{PerSecond: 100, Burst: 100}}
 	hello.Serve(neighbour.host, nil, func(_ context.Context, _ peer.ID, request greeting) (greeting, error) {
 		standing, err := request.Credential.Verify(self.Manifest)
 		switch greetings.Add(1) {

@@ -5,8 +5,6 @@ import (
 	"go/build"
 	"go/parser"
 	"go/token"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -30,24 +28,10 @@ func layerOf(dir string) int {
 }
 
 func TestImportsGoOneWay(t *testing.T) {
-	must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		if entry.IsDir() && name != "." && (entry.Name()[0] == '.' || slices.Contains([]string{"testdata", "node_modules", "shared"}, entry.Name())) {
-			return fs.SkipDir
-		}
-		if !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
-			return nil
-		}
+	for name, file := range goFiles(t) {
 		if layerOf(name) < 0 {
 			t.Errorf("%s is in no layer", name)
-			return nil
-		}
-		// Files are read whatever their build tags, so that other systems' imports count too.
-		file, err := parser.ParseFile(token.NewFileSet(), filepath.Join(root, name), nil, parser.ImportsOnly)
-		if err != nil {
-			return err
+			continue
 		}
 		for _, spec := range file.Imports {
 			imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module)
@@ -59,8 +43,7 @@ func TestImportsGoOneWay(t *testing.T) {
 				t.Errorf("%s imports %s, which is for tests", name, imported)
 			}
 		}
-		return nil
-	}))
+	}
 }
 
 // The cores hold a protocol's rules. transform has a stricter test of its own, which follows its imports.

@@ -16,8 +16,9 @@ import (
 	"testing"
 )
 
-// The lists in testdata only grow. At a release: go test ./internal/test/promises -release
-var release = flag.Bool("release", false, "add what is new to the lists in testdata")
+// The lists in testdata only grow. A line goes into api.txt by hand, when the user docs begin to show that name.
+// At a release, commands.txt is brought up to date with: go test ./internal/test/promises -release
+var release = flag.Bool("release", false, "add new commands and flags to testdata/commands.txt")
 
 const (
 	module = "github.com/gimbal/gimbal/"
@@ -57,23 +58,24 @@ func compile(t *testing.T, patterns ...string) map[string]string {
 	return files
 }
 
-func wantReleased(t *testing.T, list string, present []string) {
-	path := filepath.Join("testdata", list)
-	data, err := os.ReadFile(path)
+func wantReleased(t *testing.T, list string, present []string) (released string) {
+	data, err := os.ReadFile(list)
 	must(t, err)
 	for line := range strings.Lines(string(data)) {
 		if line = strings.TrimSpace(line); !slices.Contains(present, line) {
 			t.Errorf("this was released, and is gone or has changed: %s", line)
 		}
 	}
-	if *release && !t.Failed() {
-		slices.Sort(present)
-		must(t, os.WriteFile(path, []byte(strings.Join(slices.Compact(present), "\n")+"\n"), 0o644))
-	}
+	return string(data)
 }
 
-func TestTheGoAPI(t *testing.T) {
-	public := []string{"./client", "./ledger", "./node", "./routing", "./simnet", "./transform"}
+var (
+	goExample = regexp.MustCompile("(?s)```go\n.*?```")
+	goName    = regexp.MustCompile(`\b(client|ledger|node)\.[A-Z]\w*`)
+)
+
+func TestTheDocumentedGoAPI(t *testing.T) {
+	public := []string{"./client", "./ledger", "./node"}
 	files := compile(t, public...)
 	imports := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
 	a := api{seen: map[types.Type]bool{}}
@@ -86,7 +88,17 @@ func TestTheGoAPI(t *testing.T) {
 			}
 		}
 	}
-	wantReleased(t, "api.txt", a.lines)
+	promised := "\n" + wantReleased(t, "testdata/api.txt", a.lines)
+	for page, text := range sources(t, ".", ".md") {
+		if page != "README.md" && !within(page, "docs") || within(page, "docs/internals") {
+			continue
+		}
+		for _, name := range goName.FindAllString(strings.Join(goExample.FindAllString(text, -1), "\n"), -1) {
+			if !strings.Contains(promised, "\n"+name+" ") {
+				t.Errorf("%s shows %s, which testdata/api.txt does not list", page, name)
+			}
+		}
+	}
 }
 
 // An api has a line for each name that a program can reach, those of internal types included.
@@ -187,5 +199,9 @@ func TestTheCommandsFlagsAndVariables(t *testing.T) {
 			}
 		}
 	}
-	wantReleased(t, "commands.txt", present)
+	const list = "testdata/commands.txt"
+	if wantReleased(t, list, present); *release && !t.Failed() {
+		slices.Sort(present)
+		must(t, os.WriteFile(list, []byte(strings.Join(slices.Compact(present), "\n")+"\n"), 0o644))
+	}
 }

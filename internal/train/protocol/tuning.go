@@ -13,12 +13,12 @@ import (
 // Line returns the protocol and its limits.
 func Line() wire.Line {
 	return wire.Line{
-		Protocol: "/gimbal/tune/1", MaxPacket: 2 << 20, MaxQueue: 4 << 20,
+		Protocol: wire.ID("tune"), MaxPacket: 2 << 20, MaxQueue: 4 << 20,
 		Opens: wire.Rate{PerSecond: 2, Burst: 20}, Packets: wire.Rate{PerSecond: 2000, Burst: 2000},
 	}
 }
 
-// The packets. Their numbers are part of the protocol, so new ones go at the end.
+// The packets.
 const (
 	KindBegin     = wire.FirstKind + iota // tuner: Begin, first of all
 	KindReady                             // entry: Ready

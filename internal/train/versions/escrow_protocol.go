@@ -35,7 +35,7 @@ type escrowReply struct {
 }
 
 var escrowCall = wire.Call[escrowRequest, escrowReply]{
-	Protocol: "/gimbal/escrow/1", MaxRequest: 1 << 20, MaxReply: 256 << 10, Timeout: time.Hour, Rate: wire.Rate{PerSecond: 200, Burst: 2000}, MaxAtOnce: 16,
+	Protocol: wire.ID("escrow"), MaxRequest: 1 << 20, MaxReply: 256 << 10, Timeout: time.Hour, Rate: wire.Rate{PerSecond: 200, Burst: 2000}, MaxAtOnce: 16,
 }
 
 // patience is how long a peer may take over so many bytes: half a minute, and then a megabit a second.

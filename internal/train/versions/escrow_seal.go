@@ -43,14 +43,14 @@ func seal(public []byte, stage int, piece cid.Cid, data []byte) ([]byte, error) 
 	return hpke.Seal(key, hpke.HKDFSHA256(), hpke.AES256GCM(), sealInfo(stage, piece), data)
 }
 
-// ErrSpoilt says that a sealed copy is not of its piece. Anyone can seal anything, and only the key can tell.
-var ErrSpoilt = errors.New("the sealed copy is not of that piece")
+// errSpoilt says that a sealed copy is not of its piece. Anyone can seal anything, and only the key can tell.
+var errSpoilt = errors.New("the sealed copy is not of that piece")
 
-// Open returns the piece, or ErrSpoilt.
+// Open returns the piece, or errSpoilt.
 func (k EscrowKey) Open(stage int, piece cid.Cid, sealed []byte) ([]byte, error) {
 	data, err := hpke.Open(k.private, hpke.HKDFSHA256(), hpke.AES256GCM(), sealInfo(stage, piece), sealed)
 	if err != nil || !manifest.DescribeBytes(data).CID.Equals(piece) {
-		return nil, ErrSpoilt
+		return nil, errSpoilt
 	}
 	return data, nil
 }

@@ -32,7 +32,7 @@ func TestOnlyTheSeedOpensACopyAndOnlyAsItsOwnStagesPiece(t *testing.T) {
 		"rubbish":       func() ([]byte, error) { return key.Open(1, piece, rubbish) },
 		"a short file":  func() ([]byte, error) { return key.Open(1, piece, sealed[:5]) },
 	} {
-		if _, err := open(); !errors.Is(err, ErrSpoilt) {
+		if _, err := open(); !errors.Is(err, errSpoilt) {
 			t.Errorf("%s gave %v", what, err)
 		}
 	}

@@ -25,7 +25,7 @@ type exchange struct {
 func call(m *manifest.Manifest) wire.Call[exchange, exchange] {
 	size := 2 * (2*maxNames*(4<<10+maxTitleBytes) + MaxKept*maxDescriptionBytes(m)) // in base64
 	return wire.Call[exchange, exchange]{
-		Protocol: "/gimbal/versions/2", MaxRequest: size, MaxReply: size, Timeout: 30 * time.Second, Rate: wire.Rate{PerSecond: 50, Burst: 200},
+		Protocol: wire.ID("versions"), MaxRequest: size, MaxReply: size, Timeout: 30 * time.Second, Rate: wire.Rate{PerSecond: 50, Burst: 200},
 	}
 }
 

@@ -26,7 +26,7 @@ type PieceRequest struct {
 }
 
 var holdCall = wire.Call[PieceRequest, struct{}]{
-	Protocol: "/gimbal/piece/1", MaxRequest: 256 << 10, MaxReply: 4 << 10, Timeout: 10 * time.Minute, Rate: wire.Rate{PerSecond: 50, Burst: 200}, MaxAtOnce: 16,
+	Protocol: wire.ID("piece"), MaxRequest: 256 << 10, MaxReply: 4 << 10, Timeout: 10 * time.Minute, Rate: wire.Rate{PerSecond: 50, Burst: 200}, MaxAtOnce: 16,
 }
 
 // Hold returns once a peer, which may be this one, has the piece on its disk.

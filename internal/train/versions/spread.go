@@ -41,7 +41,7 @@ func (s *Service) Spread(ctx context.Context, log *slog.Logger) {
 			next = new(time.Now().Add(afterSuccess))
 			due[id] = next
 			telling.Go(func() error {
-				if err := s.tell(ctx, id); err != nil && !wire.IsUnsupported(err) {
+				if err := s.tell(ctx, id); err != nil {
 					log.Debug("cannot tell a peer of the versions", "peer", p2p.Short(id), "error", err)
 					*next = time.Now().Add(afterFailure)
 				}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gimbal/gimbal/internal/base/bom"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/text"
@@ -70,7 +71,7 @@ func readTokens(path string, codec *text.Codec) (tokens []int32, err error) {
 	if err != nil {
 		return nil, err
 	}
-	plain := strings.NewReplacer("\r\n", "\n", "\ufeff", "").Replace(string(data))
+	plain := strings.ReplaceAll(string(bom.Decode(data)), "\r\n", "\n")
 	for plain != "" {
 		end := min(len(plain), pieceBytes)
 		if space := strings.LastIndexAny(plain[:end], " \n"); end < len(plain) && space > 0 {
