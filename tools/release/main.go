@@ -92,7 +92,7 @@ func (t target) archive() (file, error) {
 	if err != nil {
 		return file{}, err
 	}
-	paths := []string{"LICENSE", "README.md", "docs"}
+	paths := []string{"LICENSE", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs"}
 	if t.os == "linux" {
 		paths = append(paths, "deploy")
 	}
