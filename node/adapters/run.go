@@ -84,7 +84,7 @@ func (r *Run) Obey(ctx context.Context, order control.Order, ends train.Ends) (r
 			err = r.Load(piece)
 		}
 	default:
-		err = wire.Refuse(wire.Invalid, "the order is of no kind that this peer knows; upgrade peernode")
+		err = wire.Refuse(wire.Invalid, "the order is of no kind that this peer knows")
 	}
 	return result, err
 }
