@@ -1,184 +1,80 @@
 package simnet
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"fmt"
-	"path/filepath"
+	"io"
 	"strings"
-	"time"
+	"text/tabwriter"
 
-	"github.com/spf13/pflag"
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/simnet/internal/attack"
-	"github.com/gimbal/gimbal/simnet/internal/cputime"
-	"github.com/gimbal/gimbal/simnet/internal/scenario"
+	"github.com/gimbal/gimbal/simnet/attack"
+	"github.com/gimbal/gimbal/simnet/attack/report"
 )
 
-// AttackOptions describes what is attacked. Every field has a default.
-type AttackOptions struct {
-	// Model is a Hugging Face name or a folder, or small:TOKENS for a small model that is first trained on the text.
-	Model string
-	// Text is a file, whose start is scored and whose rest the attacker may use. Without one, the model writes the text.
-	Text string
-	// Seed fixes the text and the attacker's choices. The swarm's secrets are drawn afresh, as a real one's are.
-	Seed uint64
-	// Windows is how many 512-token windows are scored.
-	Windows int
-	// Stages, EntryLayers and Quant are as for `peernode publish`. An attack that sweeps one ignores it.
-	Stages, EntryLayers int
-	Quant               string
-	// Settings are the attack's own, by the names that Attacks lists.
-	Settings map[string]string
-	// Progress, unless nil, hears how far a step has come. The total is 0 if it is unknown.
-	Progress func(step string, done, total int64)
-}
-
-// An AttackInfo describes an attack.
-type AttackInfo struct {
-	Name string
-	// Attacker completes the sentence "The attacker ...".
-	Attacker string
-	// Model is what it attacks by default.
-	Model    string
-	Settings []AttackSetting
-}
-
-// An AttackSetting is one of an attack's own flags. A list is written with commas.
-type AttackSetting struct {
-	Name, Usage, Default string
-	// Switch marks one that is "true" or "false".
-	Switch bool
-}
-
-// An AttackReport is what an attack cost and gained.
-type AttackReport struct {
-	Attack   string `json:"attack"`
-	Attacker string `json:"attacker"`
-	Finding  string `json:"finding"`
-	Model    string `json:"model"`
-	Quant    string `json:"quant"`
-	// Text is the file's name, or empty if the model wrote the text.
-	Text string `json:"text"`
-	Seed uint64 `json:"seed"`
-	// Stages is how many were published, and Windows how many were scored.
-	Stages  int `json:"stages"`
-	Windows int `json:"windows"`
-	// Settings are those that were given.
-	Settings map[string]string `json:"settings,omitempty"`
-	// The perplexities are on the same windows, which the attacker never had. AttackedPerplexity is the least among
-	// the points that are not controls. For read-prompt it is that of the other client's tokens, given their states.
-	IntactPerplexity   float64 `json:"intact_perplexity"`
-	AttackedPerplexity float64 `json:"attacked_perplexity"`
-	// Tokens is how many the attacker used for that result.
-	Tokens int `json:"tokens"`
-	// Seconds and CPUSeconds are the attacker's, for the whole sweep. They leave out publishing and scoring.
-	Seconds    float64 `json:"seconds"`
-	CPUSeconds float64 `json:"cpu_seconds"`
-	// RunSeconds and RunCPUSeconds leave out nothing.
-	RunSeconds    float64       `json:"run_seconds"`
-	RunCPUSeconds float64       `json:"run_cpu_seconds"`
-	Points        []AttackPoint `json:"points"`
-}
-
-// An AttackPoint is one measurement of a sweep.
-type AttackPoint struct {
-	// Series names the curve that it is on, and Label the point itself, if Tokens does not.
-	Series string `json:"series"`
-	Label  string `json:"label,omitempty"`
-	// Control marks a comparison that this attacker could not make, or would gain nothing from.
-	Control bool `json:"control,omitempty"`
-	// Tokens is how many the attacker had used: sent as prompts, or trained on.
-	Tokens int `json:"tokens"`
-	// Perplexity is 0 where no model was scored.
-	Perplexity float64 `json:"perplexity,omitempty"`
-	// Values holds other figures. "agreement" compares guessed bridges with the true ones: 1 is exact, and 0 is chance.
-	Values map[string]float64 `json:"values,omitempty"`
-}
-
-// Attacks lists the attacks that Attack runs.
-func Attacks() (infos []AttackInfo) {
-	for _, a := range attackTable() {
-		info := AttackInfo{Name: a.Name, Attacker: a.Attacker, Model: cmp.Or(a.Model, publish.DefaultModel)}
-		flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
-		a.Setup(flags)
-		flags.VisitAll(func(f *pflag.Flag) {
-			info.Settings = append(info.Settings, AttackSetting{f.Name, f.Usage, strings.Trim(f.DefValue, "[]"), f.Value.Type() == "bool"})
-		})
-		infos = append(infos, info)
+// newAttackCommand has a sub-command for each of attack.List, and for each of the others, which bring their own flags.
+func newAttackCommand(others ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "attack NAME",
+		Short: "Start a swarm, attack it, and print what the attacker gained and spent",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	return infos
+	for _, info := range attack.List() {
+		cmd.AddCommand(newOneAttackCommand(info))
+	}
+	cmd.AddCommand(others...)
+	return cmd
 }
 
-// Attack starts a swarm of real nodes on loopback, and attacks it with only what that attacker could have.
-func Attack(ctx context.Context, name string, o AttackOptions) (_ *AttackReport, err error) {
-	a, run, err := setUpAttack(name, o.Settings)
-	if err != nil {
-		return nil, err
-	}
-	o.Model = cmp.Or(o.Model, a.Model)
-	began, beganCPU := time.Now(), cputime.Used()
-	s, err := o.open(ctx, a.Reach)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, s.Close()) }()
-	outcome, err := run(ctx, s.Lab)
-	if err != nil {
-		return nil, err
-	}
-	wall, cpu := s.Spent()
-	r := &AttackReport{
-		Attack: a.Name, Attacker: a.Attacker, Finding: outcome.Finding,
-		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings,
-		Stages: len(s.Published.Stages), Windows: cmp.Or(o.Windows, scenario.DefaultWindows),
-		IntactPerplexity: outcome.Intact, Seconds: wall.Seconds(), CPUSeconds: cpu.Seconds(),
-		RunSeconds: time.Since(began).Seconds(), RunCPUSeconds: (cputime.Used() - beganCPU).Seconds(),
-	}
-	r.Model, r.Text = o.names()
-	for _, point := range outcome.Points {
-		r.Points = append(r.Points, AttackPoint(point))
-	}
-	best := attack.Best(outcome.Points)
-	r.AttackedPerplexity, r.Tokens = best.Perplexity, best.Tokens
-	return r, nil
+// subjectFlags adds the flags that say which model is measured on which text.
+func subjectFlags(cmd *cobra.Command, o *attack.Options) {
+	flags := cmd.Flags()
+	flags.StringVar(&o.Model, "model", publish.DefaultModel, "a Hugging Face `NAME`, a folder, or small:TOKENS for a small model that is first trained on so many bytes of the text")
+	flags.StringVar(&o.Text, "text", "", "a text `FILE`: its start is scored, and the attacker may use the rest (default: text that the model writes)")
+	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the text and the attacker's choices")
+	flags.IntVar(&o.Windows, "windows", 2, "how many 512-token windows to score")
+	flags.IntVar(&o.Stages, "stages", publish.DefaultStages, "how many stages to cut the model into")
+	flags.IntVar(&o.EntryLayers, "entry-layers", 0, "how many layers the entry holds (default: as publish chooses)")
 }
 
-func setUpAttack(name string, settings map[string]string) (attack.Attack, attack.Run, error) {
-	for _, a := range attackTable() {
-		if a.Name != name {
-			continue
+func newOneAttackCommand(info attack.Info) *cobra.Command {
+	cmd := &cobra.Command{Use: info.Name, Short: "The attacker " + info.Attacker, Args: cobra.NoArgs}
+	var o attack.Options
+	flags := cmd.Flags()
+	subjectFlags(cmd, &o)
+	o.Model, flags.Lookup("model").DefValue = info.Model, info.Model
+	flags.StringVar(&o.Quant, "quant", "q8_0", "the shards' `FORMAT`: f32, f16, q8_0 or q4_0")
+	for _, setting := range info.Settings {
+		if setting.Switch {
+			flags.Bool(setting.Name, setting.Default == "true", setting.Usage)
+		} else {
+			flags.String(setting.Name, setting.Default, setting.Usage)
 		}
-		flags := pflag.NewFlagSet(name, pflag.ContinueOnError)
-		run := a.Setup(flags)
-		for setting, value := range settings {
-			if err := flags.Set(setting, strings.ReplaceAll(strings.TrimSpace(value), ", ", ",")); err != nil {
-				return a, nil, err
+	}
+	printReport(cmd, func(_ []string, p progress) (*attack.Result, error) {
+		o.Settings, o.Progress = map[string]string{}, p
+		for _, setting := range info.Settings {
+			if flag := flags.Lookup(setting.Name); flag.Changed {
+				o.Settings[setting.Name] = flag.Value.String()
 			}
 		}
-		return a, run, nil
-	}
-	return attack.Attack{}, nil, fmt.Errorf("there is no attack named %q; choose from %s", name, strings.Join(attackNames(), ", "))
+		return attack.Run(cmd.Context(), info.Name, o)
+	}, writeAttack)
+	return cmd
 }
 
-// names returns how a report names the model and the text.
-func (o AttackOptions) names() (model, text string) {
-	if o.Text != "" {
-		text = filepath.Base(o.Text)
+func writeAttack(out io.Writer, r *attack.Result) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	head, rows := report.Table(r)
+	console.Printf(w, "The attacker %s.\n\n%s\n", r.Attacker, strings.ToUpper(strings.Join(head, "\t")))
+	for _, row := range rows {
+		console.Printf(w, "%s\n", strings.Join(row, "\t"))
 	}
-	return cmp.Or(o.Model, publish.DefaultModel), text
-}
-
-func (o AttackOptions) open(ctx context.Context, reach attack.Reach) (*scenario.Scenario, error) {
-	quant, err := model.ParseQuant(cmp.Or(o.Quant, string(model.Q8_0)))
-	if err != nil {
-		return nil, err
-	}
-	return scenario.Open(ctx, scenario.Options{
-		Model: o.Model, TextFile: o.Text, Seed: o.Seed, Windows: o.Windows, Reach: reach, Progress: orSilent(o.Progress),
-		Layout: attack.Layout{Stages: o.Stages, EntryLayers: o.EntryLayers, Quant: quant},
-	})
+	console.Printf(w, "\n%s\n", r.Finding)
+	console.Printf(w, "Perplexity: %.5g intact, %.5g at the attacker's best.\n", r.IntactPerplexity, r.AttackedPerplexity)
+	console.Printf(w, "Cost: %s tokens; %.1f s, or %.1f s of processor time.\n", humanize.Comma(int64(r.Tokens)), r.Seconds, r.CPUSeconds)
+	return w.Flush()
 }

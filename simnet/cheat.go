@@ -1,113 +1,39 @@
 package simnet
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"os"
-	"slices"
-	"time"
+	"io"
+	"text/tabwriter"
 
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/simnet/internal/cheat"
-	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/simnet/attack/cheat"
 )
 
-// CheatOptions describes a trial of the audits. Every field has a default.
-type CheatOptions struct {
-	// Model is a Hugging Face name or a folder.
-	Model string
-	// Seed chooses who cheats, and when. The entry's audits are drawn afresh, as a real one's are.
-	Seed uint64
-	// HonestAudits are run while nobody cheats (100), and MaxAudits bounds those of each cheat (150).
-	HonestAudits, MaxAudits int
-	// Progress, unless nil, hears how far a step has come.
-	Progress func(step string, done, total int64)
+func newCheatCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "cheat", Short: "The attacker holds a stage and returns wrong activations; how many audits catch it?", Args: cobra.NoArgs}
+	var o cheat.Options
+	flags := cmd.Flags()
+	flags.StringVar(&o.Model, "model", publish.DefaultModel, "a Hugging Face `NAME` or a folder")
+	flags.Uint64Var(&o.Seed, "seed", 1, "chooses who cheats, and when")
+	flags.IntVar(&o.HonestAudits, "honest-audits", 100, "how many audits to run while nobody cheats")
+	flags.IntVar(&o.MaxAudits, "max-audits", 150, "the most audits to spend on one cheat")
+	printReport(cmd, func(_ []string, p progress) (*cheat.Report, error) {
+		o.Progress = p
+		return cheat.Run(cmd.Context(), o)
+	}, writeCheats)
+	return cmd
 }
 
-// A CheatReport says how the audits fared. Distances are relative errors between two routes' states.
-type CheatReport struct {
-	Model  string         `json:"model"`
-	Cheats []CheatOutcome `json:"cheats"`
-	// HonestBlamed counts the honest holders and links that were isolated, beside a cheat or with none.
-	HonestBlamed        int `json:"honest_blamed"`
-	HonestAudits        int `json:"honest_audits"`
-	HonestDisagreements int `json:"honest_disagreements"`
-	// Tolerance bounds an audit's median distance. The others are the middle and the greatest of the honest audits'
-	// medians, and the greatest distance of any one honest token.
-	Tolerance        float64 `json:"tolerance"`
-	HonestMedian     float64 `json:"honest_median"`
-	HonestHighest    float64 `json:"honest_highest"`
-	HonestWorstToken float64 `json:"honest_worst_token"`
-	Seconds          float64 `json:"seconds"`
-}
-
-// A CheatOutcome is what the audits made of one cheat.
-type CheatOutcome struct {
-	Name        string `json:"name"`
-	Description string `json:"description"`
-	Stage       int    `json:"stage"`
-	// Isolated is "the cheat", "its link", "an honest peer", "an honest link" or "nothing".
-	Isolated string `json:"isolated"`
-	// Audits were run until then, with Sessions in all.
-	Audits   int `json:"audits"`
-	Sessions int `json:"sessions"`
-	// Distance is the median one in the first audit that disagreed. It is 0 if none did, or the states were not finite.
-	Distance float64 `json:"distance"`
-}
-
-// Cheat starts a swarm in q8_0 with three holders of each stage after the entry, audits it while all are honest, and then has one cheat in each way in turn.
-func Cheat(ctx context.Context, o CheatOptions) (_ *CheatReport, err error) {
-	if o.HonestAudits < 0 || o.MaxAudits < 0 {
-		return nil, errors.New("a number of audits cannot be negative")
+func writeCheats(out io.Writer, r *cheat.Report) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "THE HOLDER\tSTAGE\tDISTANCE\tAUDITS\tSESSIONS\tISOLATED\n")
+	for _, c := range r.Cheats {
+		console.Printf(w, "%s\t%d\t%.3f\t%d\t%d\t%s\n", c.Description, c.Stage, c.Distance, c.Audits, c.Sessions, c.Isolated)
 	}
-	o.Progress = orSilent(o.Progress)
-	dir, err := os.MkdirTemp("", "gimbal-cheat-")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	r := &CheatReport{Model: cmp.Or(o.Model, publish.DefaultModel), HonestAudits: cmp.Or(o.HonestAudits, 100)}
-	trial, err := cheat.Start(ctx, publish.Options{Model: r.Model, Out: dir, Progress: o.Progress}, o.Seed)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, trial.Close()) }()
-	began := time.Now()
-	if err := r.auditHonest(ctx, trial, o.Progress); err != nil {
-		return nil, err
-	}
-	for _, kind := range cheat.Kinds() {
-		outcome, err := trial.Run(ctx, kind, cmp.Or(o.MaxAudits, 150), func(audits, most int) { o.Progress("auditing "+kind.Name, int64(audits), int64(most)) })
-		if err != nil {
-			return nil, err
-		}
-		r.Cheats = append(r.Cheats, CheatOutcome{kind.Name, kind.Description, outcome.Stage, outcome.Isolated, outcome.Audits, outcome.Runs, outcome.Distance})
-		if outcome.Unjust() {
-			r.HonestBlamed++
-		}
-	}
-	r.Seconds = time.Since(began).Seconds()
-	return r, nil
-}
-
-func (r *CheatReport) auditHonest(ctx context.Context, trial *cheat.Trial, progress func(string, int64, int64)) error {
-	var medians []float64
-	for i := range r.HonestAudits {
-		finding, err := trial.Audit(ctx)
-		if err != nil {
-			return err
-		}
-		medians, r.HonestWorstToken = append(medians, finding.Typical), max(r.HonestWorstToken, finding.Worst)
-		if !finding.Agreed {
-			r.HonestDisagreements++
-		}
-		if finding.Holder != "" || finding.Link != (transform.LinkID{}) {
-			r.HonestBlamed++
-		}
-		progress("auditing honest holders", int64(i+1), int64(r.HonestAudits))
-	}
-	slices.Sort(medians)
-	r.Tolerance, r.HonestMedian, r.HonestHighest = trial.Tolerance().Typical, medians[len(medians)/2], medians[len(medians)-1]
-	return nil
+	console.Printf(w, "\nWith no cheat, %d of %d audits disagreed. Honest holders or links blamed, in all: %d.\n", r.HonestDisagreements, r.HonestAudits, r.HonestBlamed)
+	console.Printf(w, "Honest distance: %.3f usually and %.3f at most, against a tolerance of %.3f; %.3f for the worst single token.\n",
+		r.HonestMedian, r.HonestHighest, r.Tolerance, r.HonestWorstToken)
+	return w.Flush()
 }

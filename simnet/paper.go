@@ -1,162 +1,51 @@
 package simnet
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"fmt"
-	"math"
+	"io"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/simnet/internal/attack"
-	"github.com/gimbal/gimbal/simnet/internal/paper"
-	"github.com/gimbal/gimbal/transform/mesh"
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/simnet/attack/report"
 )
 
-// PaperOptions describes a comparison with the paper. Every field has a default.
-type PaperOptions struct {
-	// AttackOptions has no Settings here.
-	AttackOptions
-	// Transforms is how many the estimates of drift follow: 10,000 by default, as in the paper.
-	Transforms int
-	// Rotations is how many a real link goes through at full width: 200 by default.
-	Rotations int
-	// Results are files that `simnet attack --json` wrote. With none, the attacks that the paper reports are run.
-	Results []string
-}
-
-// A PaperReport sets Gimbal's figures beside those of "Unextractable Protocol Models" (arXiv 2605.23464).
-type PaperReport struct {
-	Model string `json:"model"`
-	Text  string `json:"text"`
-	// IntactPerplexity is that of f32 shards, on which drift is measured.
-	IntactPerplexity float64      `json:"intact_perplexity"`
-	Claims           []PaperClaim `json:"claims"`
-	Drift            []PaperDrift `json:"drift"`
-	Cost             PaperCost    `json:"cost"`
-}
-
-// A PaperClaim is one of the paper's figures, and Gimbal's, in words.
-type PaperClaim struct {
-	Topic  string `json:"topic"`
-	Paper  string `json:"paper"`
-	Gimbal string `json:"gimbal"`
-}
-
-// A PaperDrift is how far repeated transforms at one boundary move the model.
-type PaperDrift struct {
-	// Method is "ports", or the paper's folding of transforms into the weights, and Format how those are stored.
-	Method     string `json:"method"`
-	Format     string `json:"format"`
-	Transforms int    `json:"transforms"`
-	// Estimated says that the error was measured on sampled rows, and random errors of that size were then scored.
-	// Otherwise a real link was rotated and scored.
-	Estimated bool `json:"estimated"`
-	// RelativeError is that of a state which crosses the boundary.
-	RelativeError    float64 `json:"relative_error"`
-	PerplexityChange float64 `json:"perplexity_change"`
-	JensenShannon    float64 `json:"jensen_shannon"`
-}
-
-// PaperCost is what ports and their rotation cost the holder of stage 1.
-type PaperCost struct {
-	Quant string `json:"quant"`
-	// RotationCPUSeconds is for both ends together, and RotationBytes for their messages without framing.
-	RotationCPUSeconds float64 `json:"rotation_cpu_seconds"`
-	RotationBytes      int     `json:"rotation_bytes"`
-	// TokenBytes is one state on the wire, and PortBytes one port in memory with its serving copy.
-	TokenBytes int   `json:"token_bytes"`
-	PortBytes  int64 `json:"port_bytes"`
-	ShardBytes int64 `json:"shard_bytes"`
-	// The shares are the time of the two ports over that of the layers, for one token and for 128.
-	DecodeShare  float64 `json:"decode_share"`
-	PrefillShare float64 `json:"prefill_share"`
-}
-
-// Paper measures drift and the cost of rotation, and sets them and the attacks beside the paper's figures.
-func Paper(ctx context.Context, o PaperOptions) (*PaperReport, error) {
-	if o.Transforms < 0 || o.Transforms > paper.Lifetime || o.Rotations < 0 {
-		return nil, errors.New("--transforms must be from 1 to ten million, and --rotations at least 1")
+func newPaperCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "paper [RESULT.json ...]",
+		Short: "Print the paper's claims beside Gimbal's measurements",
+		Long: `The paper is "Unextractable Protocol Models" (arXiv 2605.23464). This measures drift and the cost of rotation.
+It also runs stitch, fine-tune and sybil, unless it is given files that 'simnet attack NAME --json' wrote.`,
 	}
-	known, err := gatherResults(ctx, ReportOptions{AttackOptions: o.AttackOptions, Results: o.Results}, []string{"stitch", "fine-tune", "sybil"})
-	if err != nil {
-		return nil, err
-	}
-	return measurePaper(ctx, o, known.attacks)
+	var o report.PaperOptions
+	subjectFlags(cmd, &o.Options)
+	o.Model = "" // so that each attack takes its own default
+	cmd.Flags().IntVar(&o.Transforms, "transforms", 10_000, "how many transforms the estimates of drift follow")
+	cmd.Flags().IntVar(&o.Rotations, "rotations", 200, "how often to rotate a real link at the model's full width")
+	printReport(cmd, func(files []string, p progress) (*report.PaperReport, error) {
+		o.Results, o.Progress = files, p
+		return report.Paper(cmd.Context(), o)
+	}, writePaper)
+	return cmd
 }
 
-func measurePaper(ctx context.Context, o PaperOptions, attacks []*AttackReport) (*PaperReport, error) {
-	s, err := o.open(ctx, attack.Reach{Entry: true, AtOnce: attack.AllStages})
-	if err != nil {
-		return nil, err
+func writePaper(out io.Writer, r *report.PaperReport) error {
+	for _, claim := range r.Claims {
+		sentences := strings.NewReplacer(". ", ".\n          ")
+		console.Printf(out, "%s\n  Paper:  %s\n  Gimbal: %s\n\n", claim.Topic, claim.Paper, sentences.Replace(printable.Line(claim.Gimbal)))
 	}
-	found, err := paper.Measure(ctx, s.Lab, cmp.Or(o.Rotations, 200), cmp.Or(o.Transforms, 10_000))
-	if err := errors.Join(err, s.Close()); err != nil {
-		return nil, err
-	}
-	r := &PaperReport{IntactPerplexity: found.Intact, Cost: PaperCost(found.Cost)}
-	r.Model, r.Text = o.names()
-	for _, drift := range found.Drift {
-		r.Drift = append(r.Drift, PaperDrift(drift))
-	}
-	r.Claims = r.claims(attacks)
-	return r, nil
-}
-
-func (r *PaperReport) claims(attacks []*AttackReport) []PaperClaim {
-	finding := func(name string) string {
-		for _, a := range attacks {
-			if a.Attack == name {
-				return a.Finding
-			}
-		}
-		return fmt.Sprintf("Not among the results; run `simnet attack %s`.", name)
-	}
-	return []PaperClaim{
-		{"Drift in f32", "10,000 transforms move perplexity by under 0.01, with Jensen-Shannon under 4e-5 (Qwen2.5-0.5B and Llama-3.2-1B).",
-			r.describeDrift(func(d PaperDrift) bool { return d.Method == paper.Ports })},
-		{"Drift in f16 and bf16", "The model becomes unusable, unless a copy is kept in high precision.",
-			r.describeDrift(func(d PaperDrift) bool { return d.Method == paper.Folded && d.Format != "f32" }) + " With ports, the weights never change."},
-		{"Cost at inference", "3% in latency, 0.1% in bandwidth and 10% in GPU memory (Llama-3.2-1B on an A100, a transform every 30 s).", r.Cost.describe()},
-		{"Cost in training", "1.6% in time and under 1% in memory, with a transform every 100 steps.",
-			"Links rotate by the clock, and no weight or optimiser state turns with them, so they cost what they do at inference."},
-		{"Stitching", "Perplexity is above 60,000, with every layer a stage.", finding("stitch")},
-		{"Fine-tuning a stitched model", "It takes at least 60% of the tokens of training from scratch, with every layer a stage.", finding("fine-tune")},
-		{"Sybil attack", "It succeeds with probability about (pRT)^S without transforms, and (T-2)(3pR)^S with them.", finding("sybil")},
-	}
-}
-
-func (r *PaperReport) describeDrift(wanted func(PaperDrift) bool) string {
-	var sentences []string
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "Drift at one boundary, from a perplexity of %.4f:\nMETHOD\tFORMAT\tTRANSFORMS\tERROR\tPERPLEXITY\tJENSEN-SHANNON\n", r.IntactPerplexity)
 	for _, d := range r.Drift {
-		if !wanted(d) {
-			continue
-		}
-		subject, estimated := "rotations of ports", ""
-		if d.Method != paper.Ports {
-			subject = "transforms folded into " + d.Format
-		}
+		mark := ""
 		if d.Estimated {
-			estimated = " (estimated)"
+			mark = " *"
 		}
-		sentences = append(sentences, fmt.Sprintf("%s %s move perplexity by %.2g, with Jensen-Shannon %.2g%s.",
-			attack.Figure(d.Transforms), subject, math.Abs(d.PerplexityChange), d.JensenShannon, estimated))
+		console.Printf(w, "%s\t%s\t%s%s\t%.2g\t%+.2g\t%.2g\n", d.Method, d.Format, humanize.Comma(int64(d.Transforms)), mark, d.RelativeError, d.PerplexityChange, d.JensenShannon)
 	}
-	return strings.Join(sentences, " ")
-}
-
-func (c PaperCost) describe() string {
-	const (
-		ends            = 6 // three links on each side
-		tokensPerSecond = 10
-	)
-	period := mesh.DefaultRotate.Seconds()
-	return fmt.Sprintf("Ports add %.1f%% to a %s stage's time for one token, and %.1f%% for a prompt. "+
-		"A holder with %d links spends %.2g%% of a core on rotating them every %.0f s, and their ports take %.0f%% as much memory as its shard. "+
-		"A rotation sends %s: %.2g%% of what a link carries at %d tokens a second.",
-		100*c.DecodeShare, c.Quant, 100*c.PrefillShare, ends, 100*ends*c.RotationCPUSeconds/2/period, period,
-		100*float64(ends*c.PortBytes)/float64(c.ShardBytes), humanize.Bytes(uint64(c.RotationBytes)),
-		100*float64(c.RotationBytes)/(period*tokensPerSecond*float64(c.TokenBytes)), tokensPerSecond)
+	console.Printf(w, "* Estimated: the error is measured on sampled rows, and random errors of that size are scored.\n")
+	return w.Flush()
 }

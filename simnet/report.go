@@ -1,195 +1,48 @@
 package simnet
 
 import (
-	"cmp"
-	"context"
-	"errors"
+	"bytes"
 	"fmt"
-	"io"
-	"maps"
 	"os"
-	"slices"
-	"strings"
+	"path/filepath"
 
-	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
 
-	"github.com/gimbal/gimbal/internal/publish"
-	"github.com/gimbal/gimbal/simnet/internal/attack"
-	"github.com/gimbal/gimbal/simnet/internal/page"
-	"github.com/gimbal/gimbal/simnet/internal/scenario"
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/atomicfile"
+	"github.com/gimbal/gimbal/simnet/attack/report"
 )
 
-// ReportOptions describes a report.
-type ReportOptions struct {
-	// AttackOptions has no Settings here, and matters only if there are no Results.
-	AttackOptions
-	// Results are files that `simnet attack --json` and `simnet paper --json` wrote. With none, all of those are run.
-	Results []string
-	// Save, unless empty, is a folder that gets such a file for each run as it ends.
-	Save string
-}
-
-// Report writes one HTML page of the attacks' results, with plots. It loads nothing from elsewhere.
-func Report(ctx context.Context, w io.Writer, o ReportOptions) error {
-	if o.Save != "" {
-		if len(o.Results) > 0 {
-			return errors.New("with saved results nothing is run, so leave out --save")
+func newReportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "report [RESULT.json ...]",
+		Short: "Write one HTML page of the attacks' results, with plots",
+		Long: `The files are what 'simnet attack NAME --json' and 'simnet paper --json' printed.
+With none, this runs every attack and the paper's comparison first, which takes a minute or two for each.`,
+	}
+	var o report.Options
+	subjectFlags(cmd, &o.Options)
+	o.Model = "" // so that each attack takes its own default
+	out := cmd.Flags().String("out", "report.html", "the `FILE` to write")
+	cmd.Flags().StringVar(&o.Save, "save", "", "a `FOLDER` in which to keep each run's JSON, for a later report or paper")
+	cmd.RunE = func(cmd *cobra.Command, files []string) error {
+		// Checked first, so that a slip does not waste the runs.
+		if info, err := os.Stat(*out); err == nil && info.IsDir() {
+			return fmt.Errorf("%s is a folder; give --out a file, such as report.html", *out)
 		}
-		if err := os.MkdirAll(o.Save, 0o755); err != nil {
-			return fmt.Errorf("--save cannot be written: %w", err)
+		if err := os.MkdirAll(filepath.Dir(*out), 0o755); err != nil {
+			return fmt.Errorf("--out cannot be written: %w", err)
 		}
-	}
-	r, err := gatherResults(ctx, o, attackNames())
-	if err == nil && len(o.Results) == 0 {
-		if r.paper, err = measurePaper(ctx, PaperOptions{AttackOptions: o.AttackOptions}, r.attacks); err == nil {
-			err = o.save("paper", r.paper)
+		o.Results, o.Progress = files, console.NewMeter(cmd.ErrOrStderr()).Step
+		var page bytes.Buffer
+		if err := report.Write(cmd.Context(), &page, o); err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
-	}
-	if r.paper != nil && len(r.attacks) > 0 {
-		r.paper.Claims = r.paper.claims(r.attacks) // It quotes the attacks, and must agree with those on the page.
-	}
-	var sections []page.Section
-	if len(r.attacks) > 0 {
-		sections = append(sections, overviewSection(r))
-	}
-	for _, a := range r.attacks {
-		sections = append(sections, attackSection(a))
-	}
-	if r.paper != nil {
-		sections = append(sections, paperSections(r.paper)...)
-	}
-	return page.Write(w, "What attacks on Gimbal gain and cost", sections)
-}
-
-// flags returns what sets a run apart from the defaults, as it would be typed.
-func (r *AttackReport) flags() (flags string) {
-	if r.Stages != 0 && r.Stages != publish.DefaultStages {
-		flags += fmt.Sprint(" --stages ", r.Stages)
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.Settings)) {
-		flags += fmt.Sprintf(" --%s=%s", name, r.Settings[name])
-	}
-	return flags
-}
-
-func describeSubject(model, text string) string {
-	return fmt.Sprintf("%s, scored on %s", model, cmp.Or(text, "text that it wrote"))
-}
-
-func perplexityCell(perplexity float64) string {
-	if perplexity == 0 {
-		return ""
-	}
-	return attack.Figure(perplexity)
-}
-
-func overviewSection(r results) page.Section {
-	s := page.Section{Title: "Overview", Paragraphs: append([]string{
-		"Perplexity measures how badly a model predicts text, so an attacker who reaches the intact figure has the model. " +
-			"Each result is the attacker's best, on text that it never had. A better attack may exist.",
-	}, r.skipped...)}
-	bars := page.Bars{Title: "The attacker's perplexity over the intact model's (1 is a perfect copy)"}
-	s.Table.Head = []string{"Attack", "The attacker", "Intact", "Attacked", "Tokens", "CPU seconds"}
-	for _, a := range r.attacks {
-		name := a.Attack + a.flags()
-		if a.Model != r.attacks[0].Model {
-			name += " on " + a.Model
+		if err := atomicfile.Write(*out, page.Bytes(), 0o644); err != nil {
+			return err
 		}
-		s.Table.Rows = append(s.Table.Rows, []string{
-			name, a.Attacker, perplexityCell(a.IntactPerplexity), perplexityCell(a.AttackedPerplexity),
-			attack.Figure(a.Tokens), fmt.Sprintf("%.1f", a.CPUSeconds),
-		})
-		if a.AttackedPerplexity > 0 && a.IntactPerplexity > 0 && a.Attack != "read-prompt" { // which copies no model
-			bars.Bars = append(bars.Bars, page.Bar{Name: name, Value: a.AttackedPerplexity / a.IntactPerplexity})
-		}
+		console.Printf(cmd.OutOrStdout(), "Wrote %s\n", *out)
+		return nil
 	}
-	s.Figures = []page.Figure{bars}
-	return s
-}
-
-func attackSection(r *AttackReport) page.Section {
-	s := page.Section{
-		Title: r.Attack, Command: "simnet attack " + r.Attack + r.flags(), Folded: true,
-		Paragraphs: []string{"The attacker " + r.Attacker + ".", r.Finding},
-		Note: fmt.Sprintf("%s (%s), %s, seed %d.", describeSubject(r.Model, r.Text),
-			english.Plural(cmp.Or(r.Windows, scenario.DefaultWindows), "window", ""), r.Quant, r.Seed),
-		Figures: attackFigures(r),
-	}
-	s.Table.Head, s.Table.Rows = r.Table()
-	return s
-}
-
-// Table returns the points as text, with a row for each.
-func (r *AttackReport) Table() (head []string, rows [][]string) {
-	for _, p := range r.Points {
-		var values []string
-		for _, name := range slices.Sorted(maps.Keys(p.Values)) {
-			values = append(values, strings.ReplaceAll(name, "_", " ")+" "+attack.Figure(p.Values[name]))
-		}
-		rows = append(rows, []string{p.Series, p.label(), attack.Figure(p.Tokens), perplexityCell(p.Perplexity), strings.Join(values, ", ")})
-	}
-	return []string{"Series", "Case", "Tokens", "Perplexity", "Other figures"}, rows
-}
-
-func (p AttackPoint) label() string {
-	if p.Control {
-		return strings.TrimSpace(p.Label + " (control)")
-	}
-	return p.Label
-}
-
-// attackFigures draws whichever sweeps the points hold. Without a sweep of perplexities, those are bars.
-func attackFigures(r *AttackReport) []page.Figure {
-	const tokens = "the attacker's tokens"
-	perplexity := page.Plot{Title: "Perplexity", XTitle: tokens, LogY: true, Level: page.Bar{Name: "intact", Value: r.IntactPerplexity}}
-	read := page.Plot{Title: "Share of someone else's tokens read", XTitle: tokens}
-	held := page.Plot{Title: "Share of trials in which the attacker has held every stage", XTitle: "steps"}
-	bars := page.Bars{Title: "Perplexity", Bars: []page.Bar{{Name: "intact", Value: r.IntactPerplexity, Muted: true}}}
-	for _, p := range r.Points {
-		if p.Perplexity > 0 {
-			perplexity.Add(p.Series, p.Control, float64(p.Tokens), p.Perplexity)
-			p.Label = cmp.Or(p.Label, p.Series)
-			bars.Bars = append(bars.Bars, page.Bar{Name: p.label(), Value: p.Perplexity, Muted: p.Control})
-		}
-		if share, ok := p.Values["share_read"]; ok {
-			read.Add(p.Series, p.Control, float64(p.Tokens), share)
-		}
-		if share, ok := p.Values["every_stage"]; ok {
-			held.Add(p.Series, p.Control, p.Values["steps"], share)
-		}
-	}
-	if perplexity.Empty() && len(bars.Bars) > 1 {
-		return []page.Figure{bars, read, held}
-	}
-	return []page.Figure{perplexity, read, held}
-}
-
-func paperSections(r *PaperReport) []page.Section {
-	claims := page.Section{
-		Title: "Beside the paper", Command: "simnet paper", Note: describeSubject(r.Model, r.Text) + ".",
-		Paragraphs: []string{`The paper is "Unextractable Protocol Models" (Long et al., NeurIPS 2025, arXiv 2605.23464).`},
-	}
-	claims.Table.Head = []string{"Topic", "The paper", "Gimbal"}
-	for _, c := range r.Claims {
-		claims.Table.Rows = append(claims.Table.Rows, []string{c.Topic, c.Paper, c.Gimbal})
-	}
-	drift := page.Section{Title: "Drift", Folded: true, Paragraphs: []string{
-		"The paper folds each transform into the weights, whose rounding then adds up. Gimbal folds it into f32 ports, whatever the weights' format. " +
-			"An estimate measures the error on sampled rows, and scores random errors of that size.",
-	}}
-	bars := page.Bars{Title: "Relative error of a state that crosses the boundary"}
-	drift.Table.Head = []string{"Case", "Relative error", "Change in perplexity", "Jensen-Shannon"}
-	for _, d := range r.Drift {
-		name := fmt.Sprintf("%s, %s, %s times", d.Method, d.Format, attack.Figure(d.Transforms))
-		if d.Estimated {
-			name += " (estimated)"
-		}
-		bars.Bars = append(bars.Bars, page.Bar{Name: name, Value: d.RelativeError, Muted: d.Estimated})
-		drift.Table.Rows = append(drift.Table.Rows, []string{name, fmt.Sprintf("%.2g", d.RelativeError), fmt.Sprintf("%+.2g", d.PerplexityChange), fmt.Sprintf("%.2g", d.JensenShannon)})
-	}
-	drift.Figures = []page.Figure{bars}
-	return []page.Section{claims, drift}
+	return cmd
 }

@@ -97,14 +97,14 @@ func TestALineDelaysBothWaysAndLosesNothing(t *testing.T) {
 			_ = conn.Close()
 		}
 	}()
-	l := newLine(delay)
+	l := newDelayProxy(delay)
 	defer l.close()
 	port, err := l.listen(0)
 	if err != nil {
 		t.Fatal(err)
 	}
 	var conn net.Conn
-	if conn, err = lineDialer(port).DialContext(t.Context(), "tcp", loopback(target)); err != nil {
+	if conn, err = proxyDialer(port).DialContext(t.Context(), "tcp", loopback(target)); err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = conn.Close() }()

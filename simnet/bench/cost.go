@@ -51,7 +51,7 @@ func (r *ring) usage(ctx context.Context, since time.Time) (u usage, err error) 
 // idle starts a ring with that period, and returns what it spends without clients until it has had enough.
 func (b *bench) idle(ctx context.Context, period time.Duration, enough func(usage) bool) (spent usage, err error) {
 	defer func() { err = errors.Join(err, b.opened.Unwind()) }()
-	through := newLine(0)
+	through := newDelayProxy(0)
 	b.opened.PushFunc(through.close)
 	r, err := b.startRing(ctx, setup{through: through, flags: []string{"--rotate", period.String()}})
 	if err != nil {
@@ -101,8 +101,8 @@ func (b *bench) rotation(ctx context.Context) ([]Figure, error) {
 // A footprint is a peer's peak resident memory during some work, and what is meant to be in it, in bytes.
 type footprint struct{ resident, shard, ports, cache float64 }
 
-// strain starts a ring, has it answer so many sessions at once, and returns their time and each stage's footprint.
-func (b *bench) strain(ctx context.Context, sessions, prompt, answer int) (took time.Duration, peers [stages]footprint, err error) {
+// runUnderLoad starts a ring, has it answer so many sessions at once, and returns their time and each stage's footprint.
+func (b *bench) runUnderLoad(ctx context.Context, sessions, prompt, answer int) (took time.Duration, peers [stages]footprint, err error) {
 	defer func() { err = errors.Join(err, b.opened.Unwind()) }()
 	r, err := b.startRing(ctx, setup{})
 	if err != nil {
@@ -139,7 +139,7 @@ func (r *ring) watchMemory(ctx context.Context, peers *[stages]footprint) error 
 }
 
 func (b *bench) memory(ctx context.Context) (figures []Figure, err error) {
-	_, peers, err := b.strain(ctx, 1, b.tokens(history), b.tokens(usualAnswer))
+	_, peers, err := b.runUnderLoad(ctx, 1, b.tokens(history), b.tokens(usualAnswer))
 	if err != nil {
 		return nil, err
 	}
@@ -168,7 +168,7 @@ func (b *bench) growth(ctx context.Context) (figures []Figure, err error) {
 		var seconds, memory []float64
 		var note string
 		for _, s := range c.sizes {
-			took, peers, err := b.strain(ctx, s.sessions, s.prompt, s.answer)
+			took, peers, err := b.runUnderLoad(ctx, s.sessions, s.prompt, s.answer)
 			if err != nil {
 				return figures, err
 			}

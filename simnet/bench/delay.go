@@ -54,7 +54,7 @@ func (b *bench) delay(ctx context.Context) (figures []Figure, err error) {
 	if err != nil {
 		return nil, err
 	}
-	through := newLine(b.Delay)
+	through := newDelayProxy(b.Delay)
 	b.opened.PushFunc(through.close)
 	setups := []setup{{through: through}}
 	if b.Draft != "" {

@@ -29,7 +29,7 @@ func (b *bench) failover(ctx context.Context) (figures []Figure, err error) {
 			if err := r.waitServing(ctx, 4); err != nil {
 				return figures, err
 			}
-			p, err := b.outlive(ctx, r, stage, failure == "silent")
+			p, err := b.measurePause(ctx, r, stage, failure == "silent")
 			if err != nil {
 				return figures, err
 			}
@@ -47,8 +47,8 @@ type pause struct {
 	prefill time.Duration
 }
 
-// outlive kills the peer of a stage that an answer is using, or with freeze stops it without closing anything. It then restarts it.
-func (b *bench) outlive(ctx context.Context, r *ring, stage int, freeze bool) (pause, error) {
+// measurePause kills the peer of a stage that an answer is using, or with freeze stops it without closing anything. It then restarts it.
+func (b *bench) measurePause(ctx context.Context, r *ring, stage int, freeze bool) (pause, error) {
 	const prompt, afterwards = 32, 5
 	answering, finish := context.WithCancel(ctx)
 	defer finish()
@@ -58,7 +58,7 @@ func (b *bench) outlive(ctx context.Context, r *ring, stage int, freeze bool) (p
 	struck := make(chan struct{})
 	striking.Go(func() {
 		defer close(struck)
-		victim, strikeErr = r.strike(answering, stage, freeze)
+		victim, strikeErr = r.stopActivePeer(answering, stage, freeze)
 	})
 	var result pause
 	var last time.Time
@@ -87,7 +87,7 @@ func (b *bench) outlive(ctx context.Context, r *ring, stage int, freeze bool) (p
 	return result, errors.Join(err, r.start(ctx, victim))
 }
 
-func (r *ring) strike(ctx context.Context, stage int, freeze bool) (string, error) {
+func (r *ring) stopActivePeer(ctx context.Context, stage int, freeze bool) (string, error) {
 	// Status files lag, so the first look waits until they all describe this answer.
 	for wait := time.Second; backoff.Sleep(ctx, wait, nil); wait = 100 * time.Millisecond {
 		for name, cmd := range r.running {

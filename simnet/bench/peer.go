@@ -27,7 +27,7 @@ func PeerCommand() *cobra.Command {
 	port, run := serve.Flags().Uint16(throughFlag, 0, "the `PORT` of the benchmark's proxy"), serve.RunE
 	serve.RunE = func(cmd *cobra.Command, args []string) error {
 		if *port != 0 {
-			dialer := tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return lineDialer(*port), nil })
+			dialer := tcp.WithDialerForAddr(func(ma.Multiaddr) (tcp.ContextDialer, error) { return proxyDialer(*port), nil })
 			hooks.Transports = []libp2p.Option{libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport(), dialer)}
 		}
 		return run(cmd, args)
@@ -35,10 +35,10 @@ func PeerCommand() *cobra.Command {
 	return root
 }
 
-// A lineDialer is the port of a line that lets connections name their targets.
-type lineDialer uint16
+// A proxyDialer is the port of a line that lets connections name their targets.
+type proxyDialer uint16
 
-func (d lineDialer) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
+func (d proxyDialer) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
 	target, err := netip.ParseAddrPort(address)
 	if err != nil || address != loopback(target.Port()) {
 		return nil, errors.New("the benchmark's peers dial only 127.0.0.1")

@@ -30,7 +30,7 @@ type setup struct {
 	// flags are for every peer, and entryFlags for the entry besides.
 	flags, entryFlags []string
 	// through, unless nil, carries every connection between two peers.
-	through *line
+	through *delayProxy
 }
 
 // A ring is a fresh copy of a publication, with each peer in a process of its own on loopback, and a client in this one.

@@ -60,7 +60,7 @@ func (l llama) overRPC(ctx context.Context, s rpcSetting, layers, tokens int, de
 	if s.passive {
 		l.env = []string{"OMP_WAIT_POLICY=PASSIVE"}
 	}
-	through := newLine(0)
+	through := newDelayProxy(0)
 	defer through.close()
 	var servers []string
 	for range stages - 1 {
@@ -83,7 +83,7 @@ func (l llama) overRPC(ctx context.Context, s rpcSetting, layers, tokens int, de
 	}
 	// Loading takes hundreds of round trips and is not timed, so the delay starts with the warm-up.
 	var loaded int64
-	l.watcher = &cue{text: "warmup generation run", action: func() {
+	l.watcher = &trigger{text: "warmup generation run", action: func() {
 		through.delay.Store(int64(delay))
 		loaded = through.carried.Load()
 	}}
@@ -122,14 +122,14 @@ func (l llama) startServer(ctx context.Context) (*process, uint16, error) {
 	return nil, 0, errors.Join(ctx.Err(), fmt.Errorf("ggml-rpc-server did not start: %s", output.Bytes()))
 }
 
-// A cue acts once, when some text has been written to it.
-type cue struct {
+// A trigger acts once, when some text has been written to it.
+type trigger struct {
 	text   string
 	action func()
 	seen   []byte
 }
 
-func (c *cue) Write(data []byte) (int, error) {
+func (c *trigger) Write(data []byte) (int, error) {
 	if c.seen = append(c.seen, data...); c.action != nil && bytes.Contains(c.seen, []byte(c.text)) {
 		c.action()
 		c.action = nil

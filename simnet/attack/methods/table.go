@@ -1,0 +1,44 @@
+// Package methods has the attacks. Each sees only what package attacker gives it: a test checks that nothing here
+// imports a package that publishes a model or runs nodes. A new attack is a setup function and a line in All.
+package methods
+
+import (
+	"github.com/gimbal/gimbal/simnet/attack/attacker"
+)
+
+// All lists the attacks, in the order of help and of the report.
+func All() []attacker.Method {
+	shardsOnly, oneAtATime := attacker.Reach{Entry: true}, attacker.Reach{Entry: true, AtOnce: 1}
+	return []attacker.Method{
+		{Name: "stitch", Setup: stitch, Reach: oneAtATime,
+			Attacker: "joins copies of all stages from different epochs"},
+		{Name: "leapfrog", Setup: leapfrog, Reach: attacker.Reach{Entry: true, AtOnce: 2},
+			Attacker: "holds each neighbouring pair of stages at some time, never all at once"},
+		{Name: "known-prompt", Setup: knownPrompt, Reach: oneAtATime,
+			Attacker: "holds each stage at a different time, sends the same prompts, and solves for the bridges"},
+		{Name: "ancestor", Setup: alignToAncestor, Reach: shardsOnly,
+			Attacker: "has every shard, and aligns them to a public base model"},
+		{Name: "statistics", Setup: alignByStatistics, Reach: shardsOnly,
+			Attacker: "has every shard, and aligns them by the structure of their weights alone"},
+		{Name: "learn-bridges", Setup: learnBridges, Reach: shardsOnly,
+			Attacker: "has every shard, and trains only the bridges"},
+		{Name: "fine-tune", Setup: fineTune, Reach: shardsOnly, Model: fineTuneModel,
+			Attacker: "trains all the stitched weights, against training from scratch"},
+		{Name: "relearn-entry", Setup: relearnEntry, Reach: attacker.Reach{AtOnce: attacker.AllStages},
+			Attacker: "has every stage and bridge but the entry's, and trains a stand-in for it"},
+		{Name: "sybil", Setup: sybil, Reach: oneAtATime,
+			Attacker: "keeps rejoining under new keys, to hold every stage"},
+		{Name: "read-prompt", Setup: readPrompt, Reach: attacker.Reach{AtOnce: 1},
+			Attacker: "holds one stage after the entry, and reads other clients' tokens"},
+		{Name: "gradients", Setup: readGradients, Reach: attacker.Reach{Entry: true, AtOnce: 1, Tuner: true},
+			Attacker: "holds one stage at a time while someone fine-tunes, reads the text, and solves for the bridges"},
+	}
+}
+
+// Names lists the names of All.
+func Names() (names []string) {
+	for _, a := range All() {
+		names = append(names, a.Name)
+	}
+	return names
+}

@@ -1,0 +1,136 @@
+package attack
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/hub"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/simnet/attack/attacker"
+)
+
+const (
+	// DefaultWindows is how many windows are scored.
+	DefaultWindows = 2
+	maxWindows     = 1024
+	windowTokens   = 512
+)
+
+// scenarioOptions describes what is attacked. Every field but Progress has a default.
+type scenarioOptions struct {
+	Model string
+	// TextFile is empty for text sampled from the model.
+	TextFile string
+	Seed     uint64
+	Windows  int
+	Layout   attacker.Layout
+	Reach    attacker.Reach
+	Progress func(step string, done, total int64)
+}
+
+// A Scenario is one attack's surroundings. It is for one goroutine.
+type Scenario struct {
+	Lab *attacker.Lab
+	// Published is what the attack last had published, or nil.
+	Published *manifest.Manifest
+
+	options  scenarioOptions
+	dir      string
+	corpus   *corpus
+	networks []*network
+	// temporary is the folder of a model that was made for this scenario, if any.
+	temporary string
+
+	began, beganCPU       time.Duration
+	overhead, overheadCPU time.Duration
+	pauses                int
+}
+
+// openScenario fetches the model and reads the text. It starts no node.
+func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
+	o.Model, o.Windows = cmp.Or(o.Model, publish.DefaultModel), cmp.Or(o.Windows, DefaultWindows)
+	o.Layout.Stages, o.Layout.Quant = cmp.Or(o.Layout.Stages, publish.DefaultStages), cmp.Or(o.Layout.Quant, model.Q8_0)
+	if o.Windows < 1 || o.Windows > maxWindows {
+		return nil, fmt.Errorf("--windows must be from 1 to %d", maxWindows)
+	}
+	if tokens, err := parseSmallModel(o.Model); err != nil {
+		return nil, err
+	} else if tokens > 0 {
+		return openSmall(ctx, o, tokens)
+	}
+	dir, err := hub.Fetch(ctx, o.Model, o.Progress, func(_ string, config model.Config) error {
+		_, err := model.Cut(config, o.Layout.Stages, o.Layout.EntryLayers)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	checkpoint, err := model.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	config := checkpoint.Config
+	if err := checkpoint.Close(); err != nil {
+		return nil, err
+	}
+	if _, err := model.Cut(config, o.Layout.Stages, o.Layout.EntryLayers); err != nil {
+		return nil, err
+	}
+	s := &Scenario{options: o, dir: dir}
+	window := min(windowTokens, config.Context-1) // A prompt must leave room for an answer.
+	pool := engine.NewPool(0)
+	if s.corpus, err = openCorpus(o, dir, config, window, pool); err != nil {
+		pool.Close()
+		return nil, err
+	}
+	s.Lab = &attacker.Lab{
+		Config: config, Window: window, Stages: o.Layout.Stages, Quant: o.Layout.Quant, Pool: pool,
+		Rand: rand.New(rand.NewPCG(o.Seed, 1)), Progress: o.Progress, Start: s.start,
+	}
+	if base, ok := strings.CutSuffix(o.Model, "-Instruct"); ok {
+		s.Lab.Base = base
+	}
+	s.began, s.beganCPU = clocks()
+	return s, nil
+}
+
+func clocks() (wall, cpu time.Duration) { return time.Duration(time.Now().UnixNano()), CPUTime() }
+
+// pauseClocks stops the attacker's clocks until the returned function is called.
+func (s *Scenario) pauseClocks() (resume func()) {
+	wall, cpu := clocks()
+	s.pauses++
+	return func() {
+		if s.pauses--; s.pauses == 0 {
+			wallNow, cpuNow := clocks()
+			s.overhead, s.overheadCPU = s.overhead+wallNow-wall, s.overheadCPU+cpuNow-cpu
+		}
+	}
+}
+
+// spent returns the attacker's time so far, without publishing, starting nodes, making text or scoring.
+func (s *Scenario) spent() (wall, cpu time.Duration) {
+	wall, cpu = clocks()
+	return wall - s.began - s.overhead, cpu - s.beganCPU - s.overheadCPU
+}
+
+// Close closes every network.
+func (s *Scenario) Close() (err error) {
+	for _, n := range s.networks {
+		err = errors.Join(err, n.Close())
+	}
+	if author := s.corpus.sampler; author != nil && author.model != nil {
+		author.model.Close()
+	}
+	s.Lab.Pool.Close()
+	return errors.Join(err, os.RemoveAll(s.temporary))
+}

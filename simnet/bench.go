@@ -1,0 +1,116 @@
+package simnet
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/simnet/bench"
+)
+
+// newPeernodeCommand lets the benchmark run its peers from this program, so that they are of the same build.
+func newPeernodeCommand() *cobra.Command {
+	cmd := bench.PeerCommand()
+	cmd.Hidden = true
+	return cmd
+}
+
+func newBenchCommand() *cobra.Command {
+	const defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
+	cmd := &cobra.Command{Use: "bench", Short: "Time a ring of three processes, in turns with llama.cpp", Args: cobra.NoArgs}
+	var usual, optional []string
+	for _, row := range bench.Rows() {
+		if row.Optional {
+			optional = append(optional, row.Name)
+		} else {
+			usual = append(usual, row.Name)
+		}
+	}
+	var o bench.Options
+	flags := cmd.Flags()
+	flags.StringVar(&o.Model, "model", defaultModel, "a Hugging Face `NAME` or a folder")
+	flags.StringVar(&o.Draft, "draft", "", "the entry's draft `MODEL` in the delay row (default: "+publish.DefaultModel+" for the default model, and otherwise none)")
+	flags.StringVar(&o.Wire, "wire", "", "the peers' wire `FORMAT`, as for peernode serve")
+	flags.StringVar(&o.Llama, "llama", "", "llama.cpp's build `FOLDER`, with llama-bench, llama-batched-bench and ggml-rpc-server")
+	q8 := flags.String("gguf", "", "llama.cpp's q8_0 `FILE` (default: one made of the shards' tensors)")
+	q4 := flags.String("gguf-q4", "", "llama.cpp's q4_0 `FILE` (default: likewise)")
+	flags.StringSliceVar(&o.Rows, "rows", usual, "the `ROWS` to measure; there is also "+strings.Join(optional, ", "))
+	flags.IntVar(&o.Rounds, "rounds", 5, "how many times to measure each side, in turns; slow rows take half as many")
+	flags.IntVar(&o.Shrink, "shrink", 1, "divide every count of tokens by `N`, for a quick look")
+	flags.DurationVar(&o.Delay, "delay", 25*time.Millisecond, "the time one way between peers, in the delay row")
+	flags.StringVar(&o.Keep, "keep", "", "a `FOLDER` in which to keep the published model for later runs")
+	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the prompts and the sampling")
+	asJSON := flags.Bool("json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		self, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		if o.Model == defaultModel && !flags.Changed("draft") {
+			o.Draft = publish.DefaultModel
+		}
+		o.Peernode, o.Progress = []string{self, "peernode"}, console.NewMeter(cmd.ErrOrStderr()).Step
+		o.GGUF = map[model.Quant]string{model.Q8_0: *q8, model.Q4_0: *q4}
+		report, err := bench.Run(cmd.Context(), o)
+		switch {
+		case report == nil:
+			return err
+		case *asJSON:
+			return errors.Join(err, console.JSON(cmd.OutOrStdout(), report))
+		}
+		return errors.Join(err, writeBench(cmd.OutOrStdout(), report))
+	}
+	return cmd
+}
+
+func writeBench(out io.Writer, r *bench.Report) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	console.Printf(w, "%s in three processes, on %d cores with %s kernels. Memory is read at %.1f GB/s.\n", r.Model, r.Cores, r.Kernels, r.BandwidthGBps)
+	console.Printf(w, "Figures are medians (least-most).\n\nWORK\tUNIT\tGIMBAL\tAGAINST\t\tRATIO\tTARGET\n")
+	var notes []string
+	for _, f := range r.Figures {
+		var baseline, ratio string
+		if f.Against != "" {
+			baseline, ratio = spreadCell(f.Baseline), fmt.Sprintf("%.3g", f.Ratio)
+		}
+		console.Printf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", f.Name, f.Unit, spreadCell(f.Gimbal), f.Against, baseline, ratio, targetCell(f.Target))
+		if f.Limit > 0 {
+			notes = append(notes, fmt.Sprintf("%s: %.0f%% of the %.4g %s that memory bandwidth allows.", f.Name, 100*f.Gimbal.Median/f.Limit, f.Limit, f.Unit))
+		}
+		if f.Note != "" {
+			notes = append(notes, fmt.Sprintf("%s: %s.", f.Name, f.Note))
+		}
+	}
+	console.Printf(w, "\n%s\n", strings.Join(notes, "\n"))
+	return w.Flush()
+}
+
+func spreadCell(s bench.Spread) string {
+	if s.Rounds == 1 {
+		return fmt.Sprintf("%.4g", s.Median)
+	}
+	return fmt.Sprintf("%.4g (%.4g-%.4g)", s.Median, s.Min, s.Max)
+}
+
+func targetCell(t *bench.Target) string {
+	if t == nil {
+		return ""
+	}
+	side, outcome := "at least", "MISSED"
+	if t.AtMost {
+		side = "at most"
+	}
+	if t.Met {
+		outcome = "met"
+	}
+	return fmt.Sprintf("%s %.3g: %s", side, t.Bound, outcome)
+}
