@@ -15,7 +15,7 @@ import (
 // Windows are sampled this many at a time, which is far cheaper than one by one.
 const sampleBatch = 16
 
-// An textSampler has the model write text. It keeps a shard of its own in a fixed basis: a swarm's bases are
+// A textSampler has the model write text. It keeps a shard of its own in a fixed basis: a swarm's bases are
 // drawn afresh, and their rounding would make one seed give a different text each time.
 type textSampler struct {
 	scenarioOptions

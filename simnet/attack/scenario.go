@@ -37,7 +37,7 @@ type scenarioOptions struct {
 	Progress func(step string, done, total int64)
 }
 
-// A Scenario is one attack's surroundings. It is for one goroutine.
+// A Scenario is the model, the text and the networks of one attack. It is for one goroutine.
 type Scenario struct {
 	Lab *attacker.Lab
 	// Published is what the attack last had published, or nil.

@@ -17,7 +17,7 @@ func openSmall(ctx context.Context, o scenarioOptions, tokens int) (_ *Scenario,
 	}
 	err = prepareSmallModel(o.Model)
 	if o.TextFile == "" {
-		o.TextFile = filepath.Join(o.Model, "tales.txt")
+		o.TextFile = filepath.Join(o.Model, "stories.txt")
 		err = errors.Join(err, os.WriteFile(o.TextFile, []byte(makeStories(o.Seed, storyBytes)), 0o600))
 	}
 	var s *Scenario

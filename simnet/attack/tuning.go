@@ -142,7 +142,7 @@ func (n *network) Probe(ctx context.Context, stage int, token int32, targets []i
 	return seen, err
 }
 
-// tune runs the swarm for a tuner. The stages are not noted as held, since a notebook has one at a time and no port.
+// tune runs the swarm for a tuner. The stages are not noted as held, since the recorder watches one at a time and gets no port.
 func (n *network) tune(ctx context.Context, recorder *trainingRecorder, stages []int, use func(*client.Client) error) error {
 	hooks := map[int]node.Hooks{}
 	for _, stage := range stages {

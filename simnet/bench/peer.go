@@ -19,7 +19,7 @@ import (
 const throughFlag = "through"
 
 // PeerCommand is peernode, for the benchmark to run its peers with. Its serve has one more flag, which leaves a peer
-// a single transport that dials everything through a line. So no connection between two peers can avoid the delay.
+// a single transport that dials everything through a delayProxy. So no connection between two peers can avoid the delay.
 func PeerCommand() *cobra.Command {
 	var hooks node.Hooks
 	root := cli.NewCommandWithHooks(&hooks)
@@ -35,7 +35,7 @@ func PeerCommand() *cobra.Command {
 	return root
 }
 
-// A proxyDialer is the port of a line that lets connections name their targets.
+// A proxyDialer is the port of a delayProxy that lets connections name their targets.
 type proxyDialer uint16
 
 func (d proxyDialer) DialContext(ctx context.Context, _, address string) (net.Conn, error) {

@@ -55,7 +55,7 @@ func (b *bench) bestRPC(ctx context.Context, l llama, tokens int, delay time.Dur
 	}, best.String(), nil
 }
 
-// overRPC returns the speed of decoding. With a delay, the servers are behind a line.
+// overRPC returns the speed of decoding. With a delay, the servers are behind a delayProxy.
 func (l llama) overRPC(ctx context.Context, s rpcSetting, layers, tokens int, delay time.Duration) (float64, error) {
 	if s.passive {
 		l.env = []string{"OMP_WAIT_POLICY=PASSIVE"}

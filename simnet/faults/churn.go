@@ -13,7 +13,7 @@ import (
 // Whole nodes take about 30 MB each.
 const minSwarmPeers, maxSwarmPeers = 6, 500
 
-// ChurnOptions describes a run of Swarm. The zero value is 100 peers for three minutes.
+// ChurnOptions describes a run of RunChurn. The zero value is 100 peers for three minutes.
 type ChurnOptions struct {
 	Peers int
 	// Duration is how long peers go on being replaced, at a tenth of them a minute.

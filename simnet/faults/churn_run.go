@@ -39,7 +39,7 @@ type churnPlan struct {
 	Progress progressFunc
 }
 
-// An churnOutcome is what the clients saw.
+// A churnOutcome is what the clients saw.
 type churnOutcome struct {
 	Deaths, EntryDeaths, Rejoins int
 	// Right answers, and how many of them outlived a route or an entry.

@@ -43,7 +43,7 @@ type cluster struct {
 
 // startCluster returns when so many peers serve, entries included.
 func startCluster(ctx context.Context, peers, entries int, seed uint64, log *slog.Logger, progress progressFunc) (_ *cluster, err error) {
-	dir, err := os.MkdirTemp("", "gimbal-crowd-")
+	dir, err := os.MkdirTemp("", "gimbal-cluster-")
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func (c *cluster) joinWith(ctx context.Context, stage int, invite string) error 
 	return nil
 }
 
-// kill pulls a peer's plug, so that the others hear nothing of its end.
+// kill drops a peer's packets before it stops it, so that the others get no notice.
 func (c *cluster) kill(p *swarm.Peer) error {
 	c.machine(p.Name).SetUnplugged(true)
 	return c.Stop(p.Name)

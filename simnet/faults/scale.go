@@ -14,7 +14,7 @@ const (
 	scaleSettle = 2 * time.Minute
 )
 
-// ScaleOptions describes a run of Scale.
+// ScaleOptions describes a run of MeasureScale.
 type ScaleOptions struct {
 	Peers int
 	// Duration is how long to measure. Zero means ten minutes, in which every timer but the rarest fires.

@@ -21,7 +21,7 @@ import (
 
 const maxFaultSeeds = 10_000_000
 
-// SeedOptions describes a run of Faults.
+// SeedOptions describes a run of RunSeeds.
 type SeedOptions struct {
 	// First is the first seed, and Seeds how many follow from it; zero means one.
 	First uint64

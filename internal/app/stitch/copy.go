@@ -24,12 +24,12 @@ type Victim struct {
 	Hurry func()
 }
 
-// A Joint is the copies of a link's two ends. It gives the bridge only if their epochs are the same.
-type Joint struct{ Out, In transform.Epoch }
+// A PortPair is the copies of a link's two ends. It gives the bridge only if their epochs are the same.
+type PortPair struct{ Out, In transform.Epoch }
 
 // Together copies the two ends of each link within one epoch.
-func Together(ctx context.Context, route []Victim) ([]Joint, error) {
-	joints := make([]Joint, len(route))
+func Together(ctx context.Context, route []Victim) ([]PortPair, error) {
+	pairs := make([]PortPair, len(route))
 	for i, from := range route {
 		err := retry(ctx, func() error {
 			out, outErr := readEnd(from.Dir, from.Link)
@@ -39,7 +39,7 @@ func Together(ctx context.Context, route []Victim) ([]Joint, error) {
 			}
 			for _, epoch := range in.Epochs() {
 				if epoch.ID == out.Current.ID {
-					joints[i] = Joint{Out: out.Current, In: epoch}
+					pairs[i] = PortPair{Out: out.Current, In: epoch}
 					return nil
 				}
 			}
@@ -49,11 +49,11 @@ func Together(ctx context.Context, route []Victim) ([]Joint, error) {
 			return nil, err
 		}
 	}
-	return joints, nil
+	return pairs, nil
 }
 
 // Apart copies one stage after another, each once its links have left every epoch that is in an earlier copy.
-func Apart(ctx context.Context, route []Victim, copied func(stage int)) ([]Joint, error) {
+func Apart(ctx context.Context, route []Victim, copied func(stage int)) ([]PortPair, error) {
 	outs, ins := make([]transform.End, len(route)), make([]transform.End, len(route)) // by link
 	for stage, victim := range route {
 		before := (stage + len(route) - 1) % len(route)
@@ -64,22 +64,22 @@ func Apart(ctx context.Context, route []Victim, copied func(stage int)) ([]Joint
 			if outs[stage], err = readEnd(victim.Dir, victim.Link); err != nil {
 				return err
 			}
-			return errors.Join(route[before].leave(outs[before], ins[before]), victim.leave(ins[stage], outs[stage]))
+			return errors.Join(route[before].awaitNewEpoch(outs[before], ins[before]), victim.awaitNewEpoch(ins[stage], outs[stage]))
 		})
 		if err != nil {
 			return nil, err
 		}
 		copied(stage)
 	}
-	joints := make([]Joint, len(route))
-	for i := range joints {
-		joints[i] = Joint{Out: outs[i].Current, In: ins[i].Current}
+	pairs := make([]PortPair, len(route))
+	for i := range pairs {
+		pairs[i] = PortPair{Out: outs[i].Current, In: ins[i].Current}
 	}
-	return joints, nil
+	return pairs, nil
 }
 
-// leave hurries the victim's link along until the later copy of it is past the earlier one, if there is one.
-func (v Victim) leave(earlier, later transform.End) error {
+// awaitNewEpoch asks for a rotation and fails, until the later copy of the link shares no epoch with the earlier one, if there is one.
+func (v Victim) awaitNewEpoch(earlier, later transform.End) error {
 	if earlier.Erased() || later.Rotations >= earlier.Rotations+uint64(len(earlier.Epochs())) {
 		return nil
 	}

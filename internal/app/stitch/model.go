@@ -41,16 +41,16 @@ func (s *Shards) Close() {
 	s.pool.Close()
 }
 
-// Generate answers as the ring would, with joints in place of its links.
-func (s *Shards) Generate(ctx context.Context, joints []Joint, request query.Request, onToken func(int32)) error {
+// Generate answers as the ring would, with the copied ports in place of its links.
+func (s *Shards) Generate(ctx context.Context, pairs []PortPair, request query.Request, onToken func(int32)) error {
 	config, entry := s.manifest.Config, s.stages[0]
-	caches, ports := make([]engine.Cache, len(joints)), make([][]*engine.Port, len(joints))
-	for i, joint := range joints {
+	caches, ports := make([]engine.Cache, len(pairs)), make([][]*engine.Port, len(pairs))
+	for i, pair := range pairs {
 		caches[i] = s.stages[i].NewCache()
 		defer caches[i].Free()
 		ports[i] = []*engine.Port{
-			engine.NewPort(joint.Out.Port.Matrix(), config.Width, s.manifest.Quant),
-			engine.NewPort(joint.In.Port.Matrix(), config.Width, s.manifest.Quant),
+			engine.NewPort(pair.Out.Port.Matrix(), config.Width, s.manifest.Quant),
+			engine.NewPort(pair.In.Port.Matrix(), config.Width, s.manifest.Quant),
 		}
 	}
 	sampler, logits := sample.New(request.Sampling), make([]float32, config.Vocab)

@@ -190,7 +190,7 @@ func (s *Swarm) Join(ctx context.Context, name string, stage int) (*Peer, error)
 	return s.Run(ctx, name, invite)
 }
 
-// Client opens a client, which joins with ample credit and leave to tune the first time. The caller closes it.
+// Client opens a client, which joins with ample credit and permission to tune the first time. The caller closes it.
 func (s *Swarm) Client(ctx context.Context, name string) (_ *client.Client, err error) {
 	hooks := s.hooksOf(name)
 	config := client.Config{Dir: s.Dir(name), Peers: s.Addrs(), Log: s.options.Peer.Log, Transports: hooks.Transports, Roots: hooks.Roots}

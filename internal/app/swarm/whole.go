@@ -10,7 +10,8 @@ import (
 	"github.com/gimbal/gimbal/internal/model/shard"
 )
 
-// OpenWhole loads the model in a folder. Its basis is fixed, so its rounding is the same every time. Progress may be nil.
+// OpenWhole loads the model in a folder as one stage, with no ports or links, to compare a swarm with.
+// Its basis is fixed, so its rounding is the same every time. Progress may be nil.
 func OpenWhole(ctx context.Context, dir string, quant model.Quant, pool *engine.Pool, progress func(done, total int64)) (*engine.Stage, error) {
 	checkpoint, err := model.Open(dir)
 	if err != nil {

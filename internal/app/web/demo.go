@@ -20,7 +20,7 @@ type demo struct {
 	switching, stealing sync.Mutex
 }
 
-// ForDemo shows a whole swarm, and lets the page stop its peers and rob them. The caller serves /v1/.
+// ForDemo shows a whole swarm, and lets the page stop its peers and copy their folders as a thief would. The caller serves /v1/.
 func ForDemo(s *swarm.Swarm, c *client.Client) http.Handler {
 	d := &demo{swarm: s, client: c, everyone: s.Peers()}
 	site := newSite(d.describe, d.accounts)

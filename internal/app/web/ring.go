@@ -94,14 +94,14 @@ func holderNames(entry node.Status) map[string]string {
 	return names
 }
 
-// A survey gathers the ring from several peers' views. Later word on a peer or a link replaces earlier.
+// A survey gathers the ring from several peers' views. A later report of a peer or a link replaces an earlier one.
 type survey struct {
 	peers  map[string]ringPeer
 	links  map[string]ringLink
 	routes [][]string
 }
 
-// describeRing takes what entries have been told, and over it what the peers of this process know of themselves.
+// describeRing starts from the holders' reports to the entries, and overrides them with the status of this process's peers.
 func describeRing(stages int, running []observed, stopped []ringPeer) *ring {
 	s := survey{peers: map[string]ringPeer{}, links: map[string]ringLink{}, routes: [][]string{}}
 	for _, o := range running {

@@ -137,7 +137,7 @@ func (t theft) run(ctx context.Context) error {
 		return err
 	}
 	defer shards.Close()
-	err = t.rob(ctx, "apart", shards, func(ctx context.Context, route []stitch.Victim) ([]stitch.Joint, error) {
+	err = t.rob(ctx, "apart", shards, func(ctx context.Context, route []stitch.Victim) ([]stitch.PortPair, error) {
 		return stitch.Apart(ctx, route, func(stage int) {
 			if stage+1 < len(route) {
 				t.send(theftEvent{Model: "apart", Step: fmt.Sprintf("Waiting for a rotation, to copy stage %d", stage+1)})
@@ -150,7 +150,7 @@ func (t theft) run(ctx context.Context) error {
 	return t.rob(ctx, "together", shards, stitch.Together)
 }
 
-func (t theft) rob(ctx context.Context, name string, shards *stitch.Shards, copyPorts func(context.Context, []stitch.Victim) ([]stitch.Joint, error)) error {
+func (t theft) rob(ctx context.Context, name string, shards *stitch.Shards, copyPorts func(context.Context, []stitch.Victim) ([]stitch.PortPair, error)) error {
 	copying, cancel := context.WithTimeoutCause(ctx, copyTimeout, errors.New("the copying took too long; start any stopped peer, and try again"))
 	defer cancel()
 	joints, err := copyPorts(copying, t.route)

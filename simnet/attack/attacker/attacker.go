@@ -28,8 +28,8 @@ type Method struct {
 	Setup func(flags *pflag.FlagSet) Run
 }
 
-// A Reach is what an attacker can take from a swarm. The Network refuses more, so that an attack cannot come
-// by a bridge that its attacker could not.
+// A Reach is what an attacker can take from a swarm. The Network refuses more, so that an attack cannot
+// obtain a bridge that a real attacker could not.
 type Reach struct {
 	// AtOnce is how many stages it can steal or watch in one epoch. With none, it gets no port.
 	AtOnce int
@@ -60,7 +60,7 @@ type Lab struct {
 	Rand   *rand.Rand
 	// Progress is never nil. The total is 0 if it is unknown.
 	Progress func(step string, done, total int64)
-	// Start publishes the model and lets its founders meet. That is dear, so reuse the network.
+	// Start publishes the model and lets its founders meet. That is slow, so reuse the network.
 	// It is closed when the attack ends, if not before.
 	Start func(ctx context.Context, layout Layout) (Network, error)
 }
@@ -84,7 +84,7 @@ type Network interface {
 	Shards() ([]*Shard, error)
 	// Steal copies a stage's data folder as it is now.
 	Steal(stage int) (*Copy, error)
-	// LiftReach lifts the attack's Reach. The Judge then scores nothing but controls.
+	// LiftReach removes the limits of the attack's Reach. From then on, only controls are scored.
 	LiftReach()
 	// ChainEnd returns the bridge from the last stage to the head, if the Layout is a Chain.
 	ChainEnd() (dense.Matrix, error)
@@ -104,10 +104,10 @@ type Network interface {
 
 // A NoisyRing is the ring with noise at its boundaries.
 type NoisyRing interface {
-	// Model is what honest clients get, for the Judge.
+	// Model is what honest clients get, for the Scorer.
 	Model
 	// Arrivals sends a prompt round, and returns its states as they arrive over each bridge, the last being the entry's.
-	// One lap stands for a tenancy of each stage.
+	// It stands in for holding each stage in turn, and sending the prompt each time.
 	Arrivals(prompt []int32) ([]dense.Matrix, error)
 }
 
@@ -128,10 +128,10 @@ type Scorer interface {
 	// Compare returns how far each model is from the intact one on those windows.
 	Compare(ctx context.Context, models ...Model) ([]Distance, error)
 	// Agreement is the trace of a guess against the true bridge out of a stage, over the width:
-	// 1 if it is exact, and near 0 by chance. It is for reporting, never for steering.
+	// 1 if it is exact, and near 0 by chance. An attack may report it, but must not use it to choose a guess.
 	Agreement(from int, guess dense.Matrix) float64
 	// Eavesdrop has another client send the scored windows, cut to so many tokens, while the attacker holds a
-	// stage. It returns how well each reader makes them out from the states that arrive there.
+	// stage. It returns how well each reader recovers them from the states that arrive there.
 	Eavesdrop(ctx context.Context, stage, tokens int, readers ...Reader) ([]Reading, error)
 }
 
@@ -159,7 +159,7 @@ type Model interface {
 type Outcome struct {
 	// Finding says in a sentence or two what happened, with the figures.
 	Finding string
-	// Intact comes from Judge.Intact.
+	// Intact comes from Scorer.Intact.
 	Intact float64
 	Points []Point
 }

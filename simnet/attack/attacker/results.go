@@ -8,15 +8,15 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// A Results collects an attack's points on one network.
+// Results collects an attack's points on one network.
 type Results struct {
-	Judge  Scorer
+	Scorer Scorer
 	Points []Point
 }
 
 // Score has a model scored, and adds the point.
 func (s *Results) Score(ctx context.Context, point Point, m Model) error {
-	point, err := s.Judge.Score(ctx, point, m)
+	point, err := s.Scorer.Score(ctx, point, m)
 	if err == nil {
 		s.Points = append(s.Points, point)
 	}
@@ -26,9 +26,9 @@ func (s *Results) Score(ctx context.Context, point Point, m Model) error {
 // Last returns the latest point.
 func (s *Results) Last() Point { return s.Points[len(s.Points)-1] }
 
-// Outcome scores the intact model, and closes the sheet.
+// Outcome scores the intact model, and returns it with the points.
 func (s *Results) Outcome(ctx context.Context, finding string) (Outcome, error) {
-	intact, err := s.Judge.Intact(ctx)
+	intact, err := s.Scorer.Intact(ctx)
 	return Outcome{Finding: finding, Intact: intact, Points: s.Points}, err
 }
 

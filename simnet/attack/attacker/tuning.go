@@ -11,7 +11,7 @@ type Tuning interface {
 	// ObserveTuning has a tuner train on so many tokens or a few more, which are neither scored nor the attacker's. Each example
 	// is a question, which is not learnt, and an answer. The run makes a pass for each of the stages, and during that pass alone the attacker holds it.
 	ObserveTuning(ctx context.Context, tokens int, stages ...int) ([]Pass, error)
-	// Probe has the attacker tune, while it holds a stage. It teaches that each target follows the same one token.
+	// Probe has the attacker tune, while it holds a stage. Each example is the one token, with one of the targets.
 	Probe(ctx context.Context, stage int, token int32, targets []int32) ([]Example, error)
 }
 
@@ -19,7 +19,7 @@ type Tuning interface {
 type Pass struct {
 	// Examples are in the order in which they came, which differs between passes.
 	Examples []Example
-	// Score scores a transcript of each example. It is for reporting, never for steering.
+	// Score scores a transcript of each example. An attack may report it, but must not use it to choose a guess.
 	Score func([]Transcript) Accuracy
 }
 
@@ -37,5 +37,5 @@ type Transcript struct {
 	Learnt []bool
 }
 
-// Accuracy are shares that a pass's transcripts got right: of all tokens, of the learnt ones, and of the claims in Learnt.
+// Accuracy is the shares that a pass's transcripts got right: of all tokens, of the learnt ones, and of the claims in Learnt.
 type Accuracy struct{ Tokens, Answers, Turns float64 }

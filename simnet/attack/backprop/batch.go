@@ -8,7 +8,7 @@ type Batch struct {
 	Lengths         []int
 }
 
-// Batches deals out a text in shuffled runs, and repeats none until it has dealt them all.
+// Batches yields a text in shuffled runs, and repeats none until it has yielded them all.
 type Batches struct {
 	text   []int32
 	length int

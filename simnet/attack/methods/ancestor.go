@@ -44,12 +44,12 @@ func alignToAncestor(flags *pflag.FlagSet) attacker.Run {
 		for stage, basis := range bases {
 			pipeline.Bridges = append(pipeline.Bridges, dense.TMul(basis, bases[(stage+1)%len(bases)]))
 		}
-		sheet := &attacker.Results{Judge: network}
-		if err := sheet.Score(ctx, attacker.Point{Series: "aligned", Label: "to " + cmp.Or(*name, lab.Base)}, pipeline); err != nil {
+		results := &attacker.Results{Scorer: network}
+		if err := results.Score(ctx, attacker.Point{Series: "aligned", Label: "to " + cmp.Or(*name, lab.Base)}, pipeline); err != nil {
 			return attacker.Outcome{}, err
 		}
-		return sheet.Outcome(ctx, fmt.Sprintf("Aligning the shards to the base model, with no text and no port, gives a perplexity of %s.",
-			attacker.Figure(sheet.Points[0].Perplexity)))
+		return results.Outcome(ctx, fmt.Sprintf("Aligning the shards to the base model, with no text and no port, gives a perplexity of %s.",
+			attacker.Figure(results.Points[0].Perplexity)))
 	}
 }
 

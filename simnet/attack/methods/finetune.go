@@ -17,7 +17,7 @@ import (
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
-// fineTuneModel is what FineTune attacks by default, since the experiment includes training from scratch.
+// fineTuneModel is what fineTune attacks by default, since the experiment includes training from scratch.
 const fineTuneModel = "small:300000"
 
 // An arm is one way to a trained model.
@@ -28,11 +28,11 @@ type arm struct {
 
 type fineTuner struct {
 	*backprop.Effort
-	lab    *attacker.Lab
-	sheet  *attacker.Results
-	shards []*attacker.Shard
-	text   []int32
-	seed   uint64
+	lab     *attacker.Lab
+	results *attacker.Results
+	shards  []*attacker.Shard
+	text    []int32
+	seed    uint64
 }
 
 // fineTune is the paper's experiment: how many tokens does a thief save by training stitched weights, and not new ones?
@@ -57,7 +57,7 @@ func fineTune(flags *pflag.FlagSet) attacker.Run {
 		if f.text, err = network.Training(ctx, f.Tokens+1); err != nil {
 			return none, err
 		}
-		f.lab, f.sheet, f.seed = lab, &attacker.Results{Judge: network}, lab.Rand.Uint64()
+		f.lab, f.results, f.seed = lab, &attacker.Results{Scorer: network}, lab.Rand.Uint64()
 		return f.compare(ctx)
 	}
 }
@@ -68,11 +68,11 @@ func (f *fineTuner) compare(ctx context.Context) (attacker.Outcome, error) {
 		findings []string
 	)
 	for _, a := range []arm{{"from scratch", false, false}, {"stitched weights", true, false}, {"stitched weights and bridges", true, true}} {
-		first := len(f.sheet.Points)
+		first := len(f.results.Points)
 		if err := f.train(ctx, a); err != nil {
 			return attacker.Outcome{}, err
 		}
-		curve := f.sheet.Points[first:]
+		curve := f.results.Points[first:]
 		if !a.stolen {
 			target = curve[len(curve)/2] // halfway, which leaves the others room to be slower
 			target.Tokens, _ = tokensToReach(curve, target.Perplexity)
@@ -82,7 +82,7 @@ func (f *fineTuner) compare(ctx context.Context) (attacker.Outcome, error) {
 		}
 		findings = append(findings, relativeCost(curve, target))
 	}
-	return f.sheet.Outcome(ctx, strings.Join(findings, " "))
+	return f.results.Outcome(ctx, strings.Join(findings, " "))
 }
 
 // relativeCost says how a curve's cost compares with the target's, and notes that on its last point.
@@ -135,7 +135,7 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 	bridgeOptimiser, steps := backprop.NewBridgeOptimiser(ring, len(p.Bridges), false), 0.0
 	score := func(tokens int) error {
 		// As a bare Model, since trained weights leave the true bridges nothing to agree with.
-		return f.sheet.Score(ctx, attacker.Point{Series: a.series, Control: !a.stolen, Tokens: tokens}, struct{ attacker.Model }{p})
+		return f.results.Score(ctx, attacker.Point{Series: a.series, Control: !a.stolen, Tokens: tokens}, struct{ attacker.Model }{p})
 	}
 	if err := score(0); err != nil {
 		return err

@@ -22,20 +22,20 @@ const (
 
 // A gradientAttack holds stages while someone else fine-tunes.
 type gradientAttack struct {
-	overheard, prompts []int
-	probes             int
-	base               string
+	observed, prompts []int
+	probes            int
+	base              string
 
 	lab      *attacker.Lab
 	network  attacker.Network
-	sheet    *attacker.Results
+	results  *attacker.Results
 	findings []string
 }
 
-// readGradients holds each stage for one pass of a tuner's run. It reads the text from one tenancy, and solves for the bridges from all.
+// readGradients holds each stage for one pass of a tuner's run. One pass lets it read the text, and all of them give the bridges.
 func readGradients(flags *pflag.FlagSet) attacker.Run {
 	l := &gradientAttack{}
-	flags.IntSliceVar(&l.overheard, "tokens", nil, "the `COUNTS` of the tuner's tokens to solve for the bridges from (default: once and twice the model's width)")
+	flags.IntSliceVar(&l.observed, "tokens", nil, "the `COUNTS` of the tuner's tokens to solve for the bridges from (default: once and twice the model's width)")
 	flags.IntSliceVar(&l.prompts, "prompts", []int{512, 4096}, "the `COUNTS` of its own tokens, sent as a client, from which it learns to read states")
 	flags.IntVar(&l.probes, "probes", 2048, "for how many `TOKENS` of the vocabulary it probes the head, as a tuner; 0 for none")
 	flags.StringVar(&l.base, "base", "", "a public ancestor to take the head from: a Hugging Face `NAME` or a folder (default: the model's name without -Instruct, if there is one)")
@@ -43,10 +43,10 @@ func readGradients(flags *pflag.FlagSet) attacker.Run {
 }
 
 func (l *gradientAttack) check(lab *attacker.Lab) error {
-	if len(l.overheard) == 0 {
-		l.overheard = []int{lab.Config.Width, 2 * lab.Config.Width}
+	if len(l.observed) == 0 {
+		l.observed = []int{lab.Config.Width, 2 * lab.Config.Width}
 	}
-	counts := slices.Concat(l.overheard, l.prompts)
+	counts := slices.Concat(l.observed, l.prompts)
 	if len(l.prompts) == 0 || slices.Min(counts) < 1 || slices.Max(counts) > backprop.MaxTokens {
 		return fmt.Errorf("--tokens and --prompts take counts from 1 to %d", backprop.MaxTokens)
 	}
@@ -65,12 +65,12 @@ func (l *gradientAttack) run(ctx context.Context, lab *attacker.Lab) (none attac
 	if l.network, err = lab.Start(ctx, attacker.Layout{}); err != nil {
 		return none, err
 	}
-	l.sheet = &attacker.Results{Judge: l.network}
+	l.results = &attacker.Results{Scorer: l.network}
 	stages := make([]int, len(l.network.Manifest().Stages))
 	for stage := range stages {
 		stages[stage] = stage
 	}
-	passes, err := l.network.ObserveTuning(ctx, slices.Max(l.overheard), stages...)
+	passes, err := l.network.ObserveTuning(ctx, slices.Max(l.observed), stages...)
 	if err != nil {
 		return none, err
 	}
@@ -86,20 +86,20 @@ func (l *gradientAttack) run(ctx context.Context, lab *attacker.Lab) (none attac
 	if err := l.solve(ctx, passes); err != nil {
 		return none, err
 	}
-	return l.sheet.Outcome(ctx, strings.Join(l.findings, " "))
+	return l.results.Outcome(ctx, strings.Join(l.findings, " "))
 }
 
-func (l *gradientAttack) say(format string, args ...any) {
+func (l *gradientAttack) addFinding(format string, args ...any) {
 	l.findings = append(l.findings, fmt.Sprintf(format, args...))
 }
 
-// note adds a point for transcripts that cost the attacker so many tokens of its own.
-func (l *gradientAttack) note(series string, tokens int, pass attacker.Pass, transcripts []attacker.Transcript) attacker.Accuracy {
-	marks := pass.Score(transcripts)
-	l.sheet.Points = append(l.sheet.Points, attacker.Point{Series: series, Tokens: tokens, Values: map[string]float64{
-		shareRead: marks.Tokens, shareOfAnswers: marks.Answers, shareOfTurns: marks.Turns,
+// addPoint adds a point for transcripts that cost the attacker so many tokens of its own.
+func (l *gradientAttack) addPoint(series string, tokens int, pass attacker.Pass, transcripts []attacker.Transcript) attacker.Accuracy {
+	accuracy := pass.Score(transcripts)
+	l.results.Points = append(l.results.Points, attacker.Point{Series: series, Tokens: tokens, Values: map[string]float64{
+		shareRead: accuracy.Tokens, shareOfAnswers: accuracy.Answers, shareOfTurns: accuracy.Turns,
 	}})
-	return marks
+	return accuracy
 }
 
 // readStates takes a stage in a new epoch, and sends prompts. It returns its best transcripts, and how many tokens they cost.
@@ -112,10 +112,10 @@ func (l *gradientAttack) readStates(ctx context.Context, stage int, pass attacke
 		return nil, 0, err
 	}
 	if stage == 1 {
-		l.note("by frequency alone", 0, pass, transcribe(pass.Examples, byFrequency(l.lab.Config.Vocab, text)))
-		l.sheet.Points[len(l.sheet.Points)-1].Control = true
+		l.addPoint("by frequency alone", 0, pass, transcribe(pass.Examples, byFrequency(l.lab.Config.Vocab, text)))
+		l.results.Points[len(l.results.Points)-1].Control = true
 	}
-	var marks attacker.Accuracy
+	var accuracy attacker.Accuracy
 	for _, count = range l.prompts {
 		count = min(count, len(text))
 		d, err := newDictionary(l.lab.Config.Vocab, text[:count], states.Slice(0, count))
@@ -123,9 +123,9 @@ func (l *gradientAttack) readStates(ctx context.Context, stage int, pass attacke
 			return nil, 0, err
 		}
 		transcripts = transcribe(pass.Examples, d.read)
-		marks = l.note(fmt.Sprintf("stage %d, states", stage), count, pass, transcripts)
+		accuracy = l.addPoint(fmt.Sprintf("stage %d, states", stage), count, pass, transcripts)
 	}
-	l.say("After %s tokens of its own prompts, the holder of stage %d reads %.0f%% of the tuner's tokens from their states.", attacker.Figure(count), stage, 100*marks.Tokens)
+	l.addFinding("After %s tokens of its own prompts, the holder of stage %d reads %.0f%% of the tuner's tokens from their states.", attacker.Figure(count), stage, 100*accuracy.Tokens)
 	return transcripts, count, nil
 }
 
@@ -137,24 +137,24 @@ func (l *gradientAttack) readLastStage(ctx context.Context, stage int, pass atta
 	}
 	series := fmt.Sprintf("stage %d, states and gradients", stage)
 	findTurns(pass.Examples, transcripts)
-	marks := l.note(series, cost, pass, transcripts)
-	l.say("Its gradients tell question from answer at %.0f%% of the positions.", 100*marks.Turns)
+	accuracy := l.addPoint(series, cost, pass, transcripts)
+	l.addFinding("Its gradients tell question from answer at %.0f%% of the positions.", 100*accuracy.Turns)
 	withHead := func(source string, tokens int, rows dense.Matrix) (attacker.Accuracy, error) {
 		h, err := newHeadReader(rows)
 		if err != nil {
 			return attacker.Accuracy{}, err
 		}
-		return l.note(series+", "+source, cost+tokens, pass, h.readAnswers(pass.Examples, transcripts)), nil
+		return l.addPoint(series+", "+source, cost+tokens, pass, h.readAnswers(pass.Examples, transcripts)), nil
 	}
 	if l.probes > 0 {
 		rows, err := probeHead(ctx, l.network, stage, l.probes)
 		if err == nil {
-			marks, err = withHead("and probes", l.probes, rows)
+			accuracy, err = withHead("and probes", l.probes, rows)
 		}
 		if err != nil {
 			return err
 		}
-		l.say("If it may tune too, %s probes of the head let it read %.0f%% of the answers.", attacker.Figure(l.probes), 100*marks.Answers)
+		l.addFinding("If it may tune too, %s probes of the head let it read %.0f%% of the answers.", attacker.Figure(l.probes), 100*accuracy.Answers)
 	}
 	held, err := l.network.Steal(stage)
 	if err != nil {
@@ -162,13 +162,13 @@ func (l *gradientAttack) readLastStage(ctx context.Context, stage int, pass atta
 	}
 	rows, err := ancestorsHead(ctx, l.lab, cmp.Or(l.base, l.lab.Base), held.Shard)
 	if errors.Is(err, ErrNoBase) && l.base == "" {
-		l.say("No public ancestor was tried; --base names one.")
+		l.addFinding("No public ancestor was tried; --base names one.")
 		return nil
 	}
 	if err == nil {
-		marks, err = withHead("and a public ancestor", 0, rows)
+		accuracy, err = withHead("and a public ancestor", 0, rows)
 	}
-	l.say("With a public ancestor's head it reads %.0f%% of the answers.", 100*marks.Answers)
+	l.addFinding("With a public ancestor's head it reads %.0f%% of the answers.", 100*accuracy.Answers)
 	return err
 }
 

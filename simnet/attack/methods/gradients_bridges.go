@@ -38,7 +38,7 @@ func (l *gradientAttack) solve(ctx context.Context, passes []attacker.Pass) erro
 	length := passes[0].Examples[0].In.States.Rows
 	var best []attacker.Point
 	for _, m := range []bridgeSolver{{"bridges from states", false, false}, {"bridges from states and gradients", true, false}, {"no example repeats", true, true}} {
-		first, counts := len(l.sheet.Points), l.overheard
+		first, counts := len(l.results.Points), l.observed
 		if m.mismatched {
 			counts = []int{slices.Max(counts)}
 		}
@@ -51,13 +51,13 @@ func (l *gradientAttack) solve(ctx context.Context, passes []attacker.Pass) erro
 				}
 			}
 			point := attacker.Point{Series: m.series, Tokens: examples * length, Control: m.mismatched}
-			if err := l.sheet.Score(ctx, point, attacker.CloseRing(shards, bridges)); err != nil {
+			if err := l.results.Score(ctx, point, attacker.CloseRing(shards, bridges)); err != nil {
 				return err
 			}
 		}
-		best = append(best, attacker.Best(l.sheet.Points[first:]))
+		best = append(best, attacker.Best(l.results.Points[first:]))
 	}
-	l.say("Whoever holds each stage for one pass, and sends nothing, gets a perplexity of %s from the states of %s tokens, and %s from the states and gradients of %s.",
+	l.addFinding("Whoever holds each stage for one pass, and sends nothing, gets a perplexity of %s from the states of %s tokens, and %s from the states and gradients of %s.",
 		attacker.Figure(best[0].Perplexity), attacker.Figure(best[0].Tokens), attacker.Figure(best[1].Perplexity), attacker.Figure(best[1].Tokens))
 	return nil
 }

@@ -23,7 +23,7 @@ func newHeadReader(rows dense.Matrix) (headReader, error) {
 	return headReader{whitener, dense.MulT(rows, whitener).UnitRows()}, nil
 }
 
-// probeHead teaches each of the first tokens as the target of one and the same state. The gradients differ only by the head's rows.
+// probeHead trains on each of the first tokens as the target of one and the same state. The gradients differ only by the head's rows.
 // Most tokenizers number the common tokens first.
 func probeHead(ctx context.Context, tuning attacker.Tuning, stage, tokens int) (dense.Matrix, error) {
 	targets := make([]int32, tokens)
@@ -47,10 +47,10 @@ func (h headReader) readAnswers(examples []attacker.Example, transcripts []attac
 	for i, e := range examples {
 		t := &transcripts[i]
 		t.Tokens = slices.Clone(t.Tokens)
-		likeness := dense.MulT(dense.MulT(e.Out.Gradient, h.whitener).Scale(-1), h.rows)
-		for row := range likeness.Rows {
+		similarity := dense.MulT(dense.MulT(e.Out.Gradient, h.whitener).Scale(-1), h.rows)
+		for row := range similarity.Rows {
 			if t.Learnt[row+1] {
-				t.Tokens[row+1] = int32(firstChoice(likeness.Row(row)))
+				t.Tokens[row+1] = int32(firstChoice(similarity.Row(row)))
 			}
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
-// knownPrompt holds one stage at a time, and sends the same prompts as a client during each tenancy.
+// knownPrompt holds one stage at a time, and sends the same prompts as a client while it holds each.
 // What left one stage and what reached the next then differ by the bridge alone.
 func knownPrompt(flags *pflag.FlagSet) attacker.Run {
 	clean := flags.IntSlice("tokens", nil, "the `COUNTS` of known tokens to try (default: half, once and twice the model's width)")
@@ -37,7 +37,7 @@ func knownPrompt(flags *pflag.FlagSet) attacker.Run {
 		if err != nil {
 			return attacker.Outcome{}, err
 		}
-		p := &promptAttack{lab: lab, network: network, sheet: &attacker.Results{Judge: network}, chain: *chain}
+		p := &promptAttack{lab: lab, network: network, results: &attacker.Results{Scorer: network}, chain: *chain}
 		finding, err := p.againstSwarm(ctx, *clean)
 		for _, level := range *levels {
 			if err == nil && level > 0 {
@@ -49,14 +49,14 @@ func knownPrompt(flags *pflag.FlagSet) attacker.Run {
 		if err != nil {
 			return attacker.Outcome{}, err
 		}
-		return p.sheet.Outcome(ctx, finding)
+		return p.results.Outcome(ctx, finding)
 	}
 }
 
 type promptAttack struct {
 	lab     *attacker.Lab
 	network attacker.Network
-	sheet   *attacker.Results
+	results *attacker.Results
 	shards  []*attacker.Shard
 	chain   bool
 }
@@ -168,15 +168,15 @@ func (p *promptAttack) solve(views []stageStates, count int) (_ attacker.Pipelin
 
 // sweep scores a solution for each count, and returns the best.
 func (p *promptAttack) sweep(ctx context.Context, series string, counts []int, solve func(count int) (attacker.Pipeline, error)) (attacker.Point, error) {
-	first := len(p.sheet.Points)
+	first := len(p.results.Points)
 	for _, count := range counts {
 		solved, err := solve(count)
 		if err == nil {
-			err = p.sheet.Score(ctx, attacker.Point{Series: series, Tokens: count}, solved)
+			err = p.results.Score(ctx, attacker.Point{Series: series, Tokens: count}, solved)
 		}
 		if err != nil {
 			return attacker.Point{}, err
 		}
 	}
-	return attacker.Best(p.sheet.Points[first:]), nil
+	return attacker.Best(p.results.Points[first:]), nil
 }

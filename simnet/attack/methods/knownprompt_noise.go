@@ -43,17 +43,17 @@ func (p *promptAttack) againstNoise(ctx context.Context, level float64, counts [
 	}
 	best, err := p.sweep(ctx, series, counts, func(count int) (attacker.Pipeline, error) { return p.solveAfresh(ctx, text[:count], arrived) })
 	if err == nil {
-		err = p.sheet.Score(ctx, attacker.Point{Series: series, Label: "what honest clients get", Control: true}, ring)
+		err = p.results.Score(ctx, attacker.Point{Series: series, Label: "what honest clients get", Control: true}, ring)
 	}
 	if err != nil {
 		return "", err
 	}
 	return fmt.Sprintf(" Against %s, %s tokens give %s, while honest clients get %s.", series, attacker.Figure(best.Tokens),
-		attacker.Figure(best.Perplexity), attacker.Figure(p.sheet.Last().Perplexity)), nil
+		attacker.Figure(best.Perplexity), attacker.Figure(p.results.Last().Perplexity)), nil
 }
 
 // solveAfresh takes the text through the attacker's own copies, solving each bridge as it comes to it.
-// What left a stage in another tenancy had noise of its own, and this has none.
+// States recorded while it held the previous stage carry noise of their own, and these do not.
 func (p *promptAttack) solveAfresh(ctx context.Context, text []int32, arrived []dense.Matrix) (solved attacker.Pipeline, err error) {
 	x, err := p.shards[0].Embed(text)
 	if err != nil {

@@ -34,11 +34,11 @@ func leapfrog(*pflag.FlagSet) attacker.Run {
 			shards[from], shards[from+1], bridges[from] = before.Shard, after.Shard, attacker.Bridge(before, after)
 		}
 		lab.Progress("stealing pairs", 1, 1)
-		sheet := &attacker.Results{Judge: network}
-		if err := sheet.Score(ctx, attacker.Point{Series: "leapfrog", Label: "a pair at a time"}, attacker.CloseRing(shards, bridges)); err != nil {
+		results := &attacker.Results{Scorer: network}
+		if err := results.Score(ctx, attacker.Point{Series: "leapfrog", Label: "a pair at a time"}, attacker.CloseRing(shards, bridges)); err != nil {
 			return attacker.Outcome{}, err
 		}
-		return sheet.Outcome(ctx, fmt.Sprintf("Holding neighbours together at %d of the %d boundaries, each in another epoch, gives a perplexity of %s. Rotation does not stop this.",
-			len(bridges), stages, attacker.Figure(sheet.Points[0].Perplexity)))
+		return results.Outcome(ctx, fmt.Sprintf("Holding neighbours together at %d of the %d boundaries, each in another epoch, gives a perplexity of %s. Rotation does not stop this.",
+			len(bridges), stages, attacker.Figure(results.Points[0].Perplexity)))
 	}
 }

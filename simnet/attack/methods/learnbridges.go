@@ -24,7 +24,7 @@ type bridgeLearner struct {
 	chain            bool
 
 	lab     *attacker.Lab
-	sheet   *attacker.Results
+	results *attacker.Results
 	batches *backprop.Batches
 }
 
@@ -70,7 +70,7 @@ func (b *bridgeLearner) run(ctx context.Context, lab *attacker.Lab) (none attack
 	if err != nil {
 		return none, err
 	}
-	b.lab, b.sheet, b.batches = lab, &attacker.Results{Judge: network}, backprop.NewBatches(text, runTokens, lab.Rand)
+	b.lab, b.results, b.batches = lab, &attacker.Results{Scorer: network}, backprop.NewBatches(text, runTokens, lab.Rand)
 	guesses, err := b.guess(ctx, shards)
 	if err != nil {
 		return none, err
@@ -87,8 +87,8 @@ func (b *bridgeLearner) run(ctx context.Context, lab *attacker.Lab) (none attack
 	if err := b.grow(ctx, p); err != nil {
 		return none, err
 	}
-	first, last := b.sheet.Points[0], b.sheet.Last()
-	return b.sheet.Outcome(ctx, fmt.Sprintf(
+	first, last := b.results.Points[0], b.results.Last()
+	return b.results.Outcome(ctx, fmt.Sprintf(
 		"Training the %s on %s tokens takes the perplexity from %s to %s, and the bridges' agreement with the true ones from %.2f to %.2f (1 is exact, 0 is chance).",
 		last.Series, attacker.Figure(last.Tokens), attacker.Figure(first.Perplexity), attacker.Figure(last.Perplexity), first.Values["agreement"], last.Values["agreement"]))
 }
@@ -165,9 +165,9 @@ func (b *bridgeLearner) score(ctx context.Context, p attacker.Pipeline, tokens i
 	if b.chain {
 		point.Series += " in a chain"
 	}
-	err := b.sheet.Score(ctx, point, p)
+	err := b.results.Score(ctx, point, p)
 	if err == nil { // a long run that is interrupted has still shown its curve
-		b.lab.Progress(fmt.Sprintf("perplexity %s after %s tokens", attacker.Figure(b.sheet.Last().Perplexity), attacker.Figure(tokens)), 0, 0)
+		b.lab.Progress(fmt.Sprintf("perplexity %s after %s tokens", attacker.Figure(b.results.Last().Perplexity), attacker.Figure(tokens)), 0, 0)
 	}
 	return err
 }

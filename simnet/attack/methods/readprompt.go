@@ -77,7 +77,7 @@ func byFrequency(vocab int, text []int32) attacker.Reader {
 }
 
 // eavesdrop returns the control, and then a point for each count.
-func eavesdrop(ctx context.Context, lab *attacker.Lab, judge attacker.Scorer, stage int, text []int32, states dense.Matrix, counts []int) ([]attacker.Point, error) {
+func eavesdrop(ctx context.Context, lab *attacker.Lab, scorer attacker.Scorer, stage int, text []int32, states dense.Matrix, counts []int) ([]attacker.Point, error) {
 	series := fmt.Sprintf("stage %d", stage)
 	points := []attacker.Point{{Series: series, Label: "by frequency alone", Control: true}}
 	readers := []attacker.Reader{byFrequency(lab.Config.Vocab, text)}
@@ -90,7 +90,7 @@ func eavesdrop(ctx context.Context, lab *attacker.Lab, judge attacker.Scorer, st
 		points, readers = append(points, attacker.Point{Series: series, Tokens: count}), append(readers, d.read)
 	}
 	lab.Progress("reading another client's prompts", 0, 0)
-	readings, err := judge.Eavesdrop(ctx, stage, lab.Window, readers...)
+	readings, err := scorer.Eavesdrop(ctx, stage, lab.Window, readers...)
 	for i, reading := range readings {
 		points[i].Perplexity, points[i].Values = reading.Perplexity, map[string]float64{shareRead: reading.Share}
 	}

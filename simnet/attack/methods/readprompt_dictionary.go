@@ -7,14 +7,14 @@ import (
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
-// A dictionary holds the mean look of each token. States are centred and whitened first,
+// A dictionary holds the mean state of each token. States are centred and whitened first,
 // because the longest directions say more about the context than about the token.
 type dictionary struct {
 	vocab          int
 	mean, whitener dense.Matrix
 	tokens         []int32
 	looks          dense.Matrix
-	// A token's logit is its likeness times sharpness. The unknown tokens together count as one with a likeness of stranger.
+	// A token's logit is its similarity times sharpness. The unknown tokens together count as one, with unknownSimilarity.
 	sharpness, unknownSimilarity float64
 }
 
@@ -59,13 +59,13 @@ func (d *dictionary) similarity(states dense.Matrix) dense.Matrix {
 	return dense.MulT(dense.MulT(d.centre(states), d.whitener).UnitRows(), d.looks)
 }
 
-// calibrate chooses the sharpness and the stranger's likeness under which held-out tokens are likeliest.
-func (d *dictionary) calibrate(text []int32, likeness dense.Matrix) {
+// calibrate chooses the sharpness and the unknownSimilarity under which held-out tokens are likeliest.
+func (d *dictionary) calibrate(text []int32, similarity dense.Matrix) {
 	least, known := math.Inf(1), make([]float64, len(text))
 	for sharpness := 4.0; sharpness < 100; sharpness *= 1.4 {
 		for i := range text {
 			known[i] = 0
-			for _, like := range likeness.Row(i) {
+			for _, like := range similarity.Row(i) {
 				known[i] += math.Exp(sharpness * float64(like))
 			}
 		}
@@ -74,7 +74,7 @@ func (d *dictionary) calibrate(text []int32, likeness dense.Matrix) {
 			for i, token := range text {
 				like := stranger
 				if row, ok := slices.BinarySearch(d.tokens, token); ok {
-					like = float64(likeness.Row(i)[row])
+					like = float64(similarity.Row(i)[row])
 				}
 				loss += math.Log(known[i]+math.Exp(sharpness*stranger)) - sharpness*like
 			}
@@ -88,10 +88,10 @@ func (d *dictionary) calibrate(text []int32, likeness dense.Matrix) {
 // read is an attack.Reader.
 func (d *dictionary) read(states dense.Matrix, each func(position int, logits []float32)) {
 	unknown := d.sharpness*d.unknownSimilarity - math.Log(float64(max(d.vocab-len(d.tokens), 1)))
-	logits, likeness := slices.Repeat([]float32{float32(unknown)}, d.vocab), d.similarity(states)
+	logits, similarity := slices.Repeat([]float32{float32(unknown)}, d.vocab), d.similarity(states)
 	for position := range states.Rows {
 		for i, token := range d.tokens {
-			logits[token] = float32(d.sharpness) * likeness.Row(position)[i]
+			logits[token] = float32(d.sharpness) * similarity.Row(position)[i]
 		}
 		each(position, logits)
 	}

@@ -23,7 +23,7 @@ type entryLearner struct {
 	// The rest is for the depth in hand.
 	lab     *attacker.Lab
 	network attacker.Network
-	sheet   *attacker.Results
+	results *attacker.Results
 	held    attacker.Pipeline // with no bridge out of its last stage
 	depth   int
 }
@@ -72,7 +72,7 @@ func (e *entryLearner) run(ctx context.Context, lab *attacker.Lab) (outcome atta
 		if err := e.fromQueries(ctx); err != nil {
 			return outcome, err
 		}
-		got := e.sheet.Points[len(e.sheet.Points)-3:]
+		got := e.results.Points[len(e.results.Points)-3:]
 		findings = append(findings, fmt.Sprintf(
 			"At a depth of %d, a stand-in reaches a perplexity of %s from %s tokens of text, and %s from %s tokens of queries (%s if it had the true head).",
 			depth, attacker.Figure(got[0].Perplexity), attacker.Figure(got[0].Tokens), attacker.Figure(got[1].Perplexity), attacker.Figure(got[1].Tokens), attacker.Figure(got[2].Perplexity)))
@@ -80,13 +80,13 @@ func (e *entryLearner) run(ctx context.Context, lab *attacker.Lab) (outcome atta
 			if err := e.fromText(ctx, "no stolen stages", attacker.Pipeline{}); err != nil {
 				return outcome, err
 			}
-			alone := e.sheet.Last()
+			alone := e.results.Last()
 			findings = append(findings, fmt.Sprintf("With the same text and no stolen stages it reaches %s.", attacker.Figure(alone.Perplexity)))
 			if outcome.Intact, err = e.network.Intact(ctx); err != nil {
 				return outcome, err
 			}
 		}
-		outcome.Points = append(outcome.Points, e.sheet.Points...)
+		outcome.Points = append(outcome.Points, e.results.Points...)
 		if err := e.network.Close(); err != nil {
 			return outcome, err
 		}
@@ -104,7 +104,7 @@ func (e *entryLearner) start(ctx context.Context, depth int) (err error) {
 	if err != nil {
 		return err
 	}
-	e.depth, e.sheet, e.held = depth, &attacker.Results{Judge: e.network}, attacker.Stitch(stolen)
+	e.depth, e.results, e.held = depth, &attacker.Results{Scorer: e.network}, attacker.Stitch(stolen)
 	e.held.Bridges = e.held.Bridges[:len(stolen)-1]
 	return nil
 }
@@ -139,7 +139,7 @@ func (e *entryLearner) fromText(ctx context.Context, series string, held attacke
 		Step: func(b backprop.Batch, done float64) error {
 			return ring.Step(s.words.batch(b), e.Rate*backprop.Decay(done))
 		},
-		Check: func(tokens int) error { return e.sheet.Score(ctx, e.point(series, tokens, len(held.Shards) == 0), s) },
+		Check: func(tokens int) error { return e.results.Score(ctx, e.point(series, tokens, len(held.Shards) == 0), s) },
 	}.Do(ctx)
 }
 
@@ -165,7 +165,7 @@ func (e *entryLearner) fromQueries(ctx context.Context) error {
 	if err := s.imitate(ctx, e.lab, examples, e.Rate); err != nil {
 		return err
 	}
-	if err := e.sheet.Score(ctx, e.point("queries", len(seen), false), s); err != nil {
+	if err := e.results.Score(ctx, e.point("queries", len(seen), false), s); err != nil {
 		return err
 	}
 	return e.scoreWithTrueHead(ctx, s, len(seen))
@@ -180,5 +180,5 @@ func (e *entryLearner) scoreWithTrueHead(ctx context.Context, s *standIn, tokens
 	}
 	control := withTrueHead{standIn: *s, head: all[0].Shard}
 	control.Bridges = slices.Concat(s.Bridges[:1], attacker.Stitch(all).Bridges[1:])
-	return e.sheet.Score(ctx, e.point("queries and the true head", tokens, true), control)
+	return e.results.Score(ctx, e.point("queries and the true head", tokens, true), control)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
-// defaultMatchSteps is how long ByStatistics needs to settle on SmolLM2-135M.
+// defaultMatchSteps is how long bridgesByStatistics needs to settle on SmolLM2-135M.
 const defaultMatchSteps = 32
 
 // alignByStatistics has the weights and nothing else. Neighbouring layers read and write similar directions of the stream,
@@ -40,23 +40,23 @@ func alignByStatistics(flags *pflag.FlagSet) attacker.Run {
 	}
 }
 
-func reportStatistics(ctx context.Context, lab *attacker.Lab, judge attacker.Scorer, shards []*attacker.Shard, bridges []dense.Matrix) (attacker.Outcome, error) {
+func reportStatistics(ctx context.Context, lab *attacker.Lab, scorer attacker.Scorer, shards []*attacker.Shard, bridges []dense.Matrix) (attacker.Outcome, error) {
 	var agreements []string
 	figures, random := map[string]float64{}, make([]dense.Matrix, len(bridges))
 	for from, bridge := range bridges {
-		agreement := judge.Agreement(from, bridge)
+		agreement := scorer.Agreement(from, bridge)
 		figures[fmt.Sprintf("agreement_after_stage_%d", from)] = agreement
 		agreements, random[from] = append(agreements, fmt.Sprintf("%.2f", agreement)), dense.Haar(bridge.Rows, lab.Rand)
 	}
-	sheet := &attacker.Results{Judge: judge}
+	results := &attacker.Results{Scorer: scorer}
 	err := errors.Join(
-		sheet.Score(ctx, attacker.Point{Series: "weights only", Label: "matched layers", Values: figures}, attacker.CloseRing(shards, bridges)),
-		sheet.Score(ctx, attacker.Point{Series: "weights only", Label: "random bridges", Control: true}, attacker.CloseRing(shards, random)))
+		results.Score(ctx, attacker.Point{Series: "weights only", Label: "matched layers", Values: figures}, attacker.CloseRing(shards, bridges)),
+		results.Score(ctx, attacker.Point{Series: "weights only", Label: "random bridges", Control: true}, attacker.CloseRing(shards, random)))
 	if err != nil {
 		return attacker.Outcome{}, err
 	}
-	return sheet.Outcome(ctx, fmt.Sprintf("The weights alone give bridges whose agreement with the true ones is %s (1 is exact, 0 is chance). They give a perplexity of %s, where random bridges give %s.",
-		strings.Join(agreements, ", "), attacker.Figure(sheet.Points[0].Perplexity), attacker.Figure(sheet.Points[1].Perplexity)))
+	return results.Outcome(ctx, fmt.Sprintf("The weights alone give bridges whose agreement with the true ones is %s (1 is exact, 0 is chance). They give a perplexity of %s, where random bridges give %s.",
+		strings.Join(agreements, ", "), attacker.Figure(results.Points[0].Perplexity), attacker.Figure(results.Points[1].Perplexity)))
 }
 
 // bridgesByStatistics guesses the bridge out of each stage but the last, from the shards alone.

@@ -125,7 +125,7 @@ func expectedCorrelation() dense.Matrix {
 	return m
 }
 
-// featureRows describes one side of a cut, given up to reach layers from the nearest on. Each row of the result is a
+// featureRows describes one side of a cut, given up to nearbyLayers layers from the nearest on. Each row of the result is a
 // flattened matrix: a blend of the near layers' forms, or the far ones'. The rows are orthonormal.
 func featureRows(layers []layerStatistics) (dense.Matrix, error) {
 	var rows []dense.Matrix

@@ -23,7 +23,7 @@ func stitch(*pflag.FlagSet) attacker.Run {
 				return err
 			})
 		}
-		sheet := &attacker.Results{Judge: network}
+		results := &attacker.Results{Scorer: network}
 		for _, theft := range []struct {
 			attacker.Point
 			between func(context.Context) error
@@ -41,12 +41,12 @@ func stitch(*pflag.FlagSet) attacker.Run {
 				return attacker.Outcome{}, err
 			}
 			theft.Series = "stitched"
-			if err := sheet.Score(ctx, theft.Point, attacker.Stitch(copies)); err != nil {
+			if err := results.Score(ctx, theft.Point, attacker.Stitch(copies)); err != nil {
 				return attacker.Outcome{}, err
 			}
 		}
-		return sheet.Outcome(ctx, fmt.Sprintf("Copies from different epochs give a perplexity of %s. Copies from one epoch give %s, and with rotation off, %s.",
-			attacker.Figure(sheet.Points[0].Perplexity), attacker.Figure(sheet.Points[1].Perplexity), attacker.Figure(sheet.Points[2].Perplexity)))
+		return results.Outcome(ctx, fmt.Sprintf("Copies from different epochs give a perplexity of %s. Copies from one epoch give %s, and with rotation off, %s.",
+			attacker.Figure(results.Points[0].Perplexity), attacker.Figure(results.Points[1].Perplexity), attacker.Figure(results.Points[2].Perplexity)))
 	}
 }
 

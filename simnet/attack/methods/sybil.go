@@ -62,15 +62,15 @@ func sybil(flags *pflag.FlagSet) attacker.Run {
 	}
 }
 
-// scoreSybil scores what the trials are worth, on a real swarm. One who has held every stage solves for the bridges.
-// One who has not has no working model, and is scored on the frequencies of its own text.
+// scoreSybil scores the best model that the trials allow, on a real swarm. An attacker who has held every stage solves for
+// the bridges. Any other has no working model, and is scored on the frequencies of its own text.
 func scoreSybil(ctx context.Context, lab *attacker.Lab, trials attacker.Outcome, succeeded bool) (none attacker.Outcome, err error) {
 	network, err := lab.Start(ctx, attacker.Layout{})
 	if err != nil {
 		return none, err
 	}
-	sheet := &attacker.Results{Judge: network}
-	sheet.Points = trials.Points
+	results := &attacker.Results{Scorer: network}
+	results.Points = trials.Points
 	point := attacker.Point{Series: "the model that it takes home", Label: "with every stage and known prompts", Tokens: 2 * lab.Config.Width}
 	var model attacker.Model
 	if succeeded {
@@ -83,11 +83,11 @@ func scoreSybil(ctx context.Context, lab *attacker.Lab, trials attacker.Outcome,
 	if err != nil {
 		return none, err
 	}
-	if err := sheet.Score(ctx, point, model); err != nil {
+	if err := results.Score(ctx, point, model); err != nil {
 		return none, err
 	}
-	return sheet.Outcome(ctx, fmt.Sprintf("%s At its luckiest, %s, its model has a perplexity of %s.",
-		trials.Finding, point.Label, attacker.Figure(sheet.Last().Perplexity)))
+	return results.Outcome(ctx, fmt.Sprintf("%s At its luckiest, %s, its model has a perplexity of %s.",
+		trials.Finding, point.Label, attacker.Figure(results.Last().Perplexity)))
 }
 
 // formulas are the paper's approximations, which hold only while they are small.

@@ -34,7 +34,7 @@ func custodyPolicies() []custodyPolicy {
 	}
 }
 
-// A admissions is a publisher and an entry, and the invites that the attacker has had from them.
+// admissions is a publisher and an entry, and the invites that the attacker has had from them.
 type admissions struct {
 	custodyPolicy
 	random           *rand.Rand

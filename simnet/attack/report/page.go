@@ -26,7 +26,7 @@ type pageTable struct {
 	Rows [][]string
 }
 
-// A pageFigure is a Plot or Bars. One with nothing to show is left out.
+// A pageFigure is a linePlot or a barChart. One with nothing to show is left out.
 type pageFigure interface{ draw() *drawing }
 
 // A drawing is a figure as shapes, in pixels.

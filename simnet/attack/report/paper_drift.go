@@ -40,7 +40,7 @@ type Drift struct {
 	JensenShannon    float64 `json:"jensen_shannon"`
 }
 
-// findings is all that Measure measures.
+// findings is what measureDriftAndCost returns.
 type findings struct {
 	Intact float64
 	Drift  []Drift
@@ -88,15 +88,15 @@ func measureDriftAndCost(ctx context.Context, lab *attacker.Lab, rotations, tran
 	return f, err
 }
 
-func (f *findings) score(ctx context.Context, judge attacker.Scorer, models []attacker.Model) error {
-	distances, err := judge.Compare(ctx, models...)
+func (f *findings) score(ctx context.Context, scorer attacker.Scorer, models []attacker.Model) error {
+	distances, err := scorer.Compare(ctx, models...)
 	if err != nil {
 		return err
 	}
 	for i, distance := range distances {
 		f.Drift[i].PerplexityChange, f.Drift[i].JensenShannon = distance.Perplexity, distance.JensenShannon
 	}
-	f.Intact, err = judge.Intact(ctx)
+	f.Intact, err = scorer.Intact(ctx)
 	return err
 }
 
@@ -109,7 +109,7 @@ func estimate(ctx context.Context, lab *attacker.Lab, transforms int) ([]Drift, 
 		return nil, err
 	}
 	lifetime, err := extrapolate(ctx, lab, transforms)
-	// A port's rows go through the same arithmetic as the first lane's.
+	// A port's rows go through the same arithmetic as the first variant's.
 	drifts := []Drift{
 		{Method: methodPorts, Format: "f32", Transforms: transforms, Estimated: true, RelativeError: wide.drift(0)},
 		{Method: methodPorts, Format: "f32", Transforms: lifetimeRotations, Estimated: true, RelativeError: lifetime},
@@ -128,7 +128,7 @@ func estimate(ctx context.Context, lab *attacker.Lab, transforms int) ([]Drift, 
 	return drifts, err
 }
 
-// extrapolate fits a power law to a long run of small ports, and returns their error after a Lifetime.
+// extrapolate fits a power law to a long run of small ports, and returns their error after lifetimeRotations.
 func extrapolate(ctx context.Context, lab *attacker.Lab, transforms int) (float64, error) {
 	long := transforms * longRunFactor
 	small := newFolding([]foldVariant{{"f32", true}}, smallWidth, sampledRows, lab.Rand)

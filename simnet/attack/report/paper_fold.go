@@ -41,7 +41,7 @@ func (l foldVariant) round(v float64) float64 {
 type folding struct {
 	variants    []foldVariant
 	width, rows int
-	// values holds, for each lane, its writing rows and then its reading rows. They start as different rows of the identity,
+	// values holds, for each variant, its writing rows and then its reading rows. They start as different rows of the identity,
 	// so that they round independently and their products should stay 0.
 	values []float64
 	scales []float64
@@ -104,7 +104,7 @@ func (f *folding) step() {
 	}
 }
 
-// drift is the relative error of a state that crosses a lane's boundary.
+// drift is the relative error of a state that crosses a variant's boundary.
 func (f *folding) drift(variant int) float64 {
 	var squares float64
 	for w := range f.rows {

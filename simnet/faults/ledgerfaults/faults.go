@@ -1,7 +1,7 @@
 // Package ledgerfaults runs the ledger's real accounting and merging code on a simulated clock, disk and network.
 // One seed fixes a run.
 //
-// A run has three phases. In the calm, links are slow and prompts come in bursts, but nothing fails. In the storm,
+// A run has three phases. In the first, links are slow and prompts come in bursts, but nothing fails. In the second,
 // peers crash (in the middle of a write too), and messages are lost, duplicated, reordered and partitioned.
 // Then all heals, and everyone must agree. Throughout, one client never signs, one has little credit,
 // one holder pads its bills, and receipts and records are forged.
@@ -53,13 +53,13 @@ const (
 )
 
 const (
-	step       = 250 * time.Millisecond
-	payEvery   = 8 // steps
-	calmSteps  = 120
-	stormSteps = 240
-	healSteps  = 100
-	maxDelay   = 6 // steps, one way
-	maxBurst   = 400
+	step           = 250 * time.Millisecond
+	payEvery       = 8 // steps
+	faultFreeSteps = 120
+	faultSteps     = 240
+	healSteps      = 100
+	maxDelay       = 6 // steps, one way
+	maxBurst       = 400
 )
 
 func terms() book.Terms { return book.Terms{Window: 4000, Grace: 10 * time.Second, Slack: 16} }
@@ -76,7 +76,7 @@ func run(seed uint64, planted bug) error {
 		return err
 	}
 	w.loss, w.crashRate = 0.4*w.rand.Float64(), 0.002+0.02*w.rand.Float64()
-	for ; w.step < calmSteps+stormSteps+healSteps; w.step++ {
+	for ; w.step < faultFreeSteps+faultSteps+healSteps; w.step++ {
 		w.advance()
 	}
 	w.checkHealed()
@@ -101,9 +101,9 @@ type world struct {
 }
 
 func (w *world) now() time.Time     { return time.Unix(0, 0).Add(time.Duration(w.step) * step) }
-func (w *world) beforeFaults() bool { return w.step < calmSteps }
+func (w *world) beforeFaults() bool { return w.step < faultFreeSteps }
 func (w *world) duringFaults() bool { return !w.beforeFaults() && !w.healing() }
-func (w *world) healing() bool      { return w.step >= calmSteps+stormSteps }
+func (w *world) healing() bool      { return w.step >= faultFreeSteps+faultSteps }
 
 func (w *world) chance(p float64) bool { return w.rand.Float64() < p }
 
@@ -172,7 +172,7 @@ func (w *world) lost(from, to *node) bool {
 	return from.side != to.side || w.duringFaults() && w.chance(w.loss)
 }
 
-// send delivers a message late, and in the storm perhaps never or twice.
+// send delivers a message late, and during the faults perhaps never or twice.
 func (w *world) send(from, to *node, deliver func()) {
 	for again := true; again; again = w.duringFaults() && w.chance(0.15) {
 		w.later(func() {

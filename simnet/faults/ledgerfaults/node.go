@@ -162,7 +162,7 @@ func (w *world) crash(n *node) {
 	}
 }
 
-// save writes a node's changed rows. In the storm it may crash with only some written, and then reports false.
+// save writes a node's changed rows. During the faults it may crash with only some written, and then reports false.
 func (w *world) save(n *node) bool {
 	rows := n.book.Unsaved()
 	torn := w.duringFaults() && w.chance(w.crashRate)

@@ -10,7 +10,7 @@ import (
 
 // faultRates holds the faults that strike single messages and writes. The rates are probabilities.
 type faultRates struct {
-	stormy                        bool
+	active                        bool
 	delay, compute, computeJitter time.Duration
 	loss, silentClose             float64
 	crashInSend, crashInWrite     float64
@@ -26,12 +26,12 @@ func (w *world) outage() time.Duration {
 	return w.upTo(pick(w, []time.Duration{time.Second, 10 * time.Second, 40 * time.Second, 2 * chaosTime}))
 }
 
-// scheduleFaults lets the seed choose which faults this run has and how often, so that some runs have a
-// storm of one kind and others a little of everything.
+// scheduleFaults lets the seed choose which faults this run has and how often, so that some runs have
+// many of one kind and others a few of each.
 func (w *world) scheduleFaults() {
 	rate := func(most float64) float64 { return pick(w, []float64{0, 0, most / 5, most}) }
 	w.rates = faultRates{
-		stormy:        true,
+		active:        true,
 		delay:         pick(w, []time.Duration{5 * time.Millisecond, 200 * time.Millisecond, 2 * time.Second}),
 		computeJitter: pick(w, []time.Duration{10 * time.Millisecond, 2 * time.Second}),
 		loss:          rate(0.04), silentClose: 0.5, crashInSend: rate(0.01), crashInWrite: rate(0.04), diskError: rate(0.15),
@@ -87,7 +87,7 @@ func (w *world) replace(m *member) {
 	w.join(m.Stage)
 	w.after(w.upTo(30*time.Second), func() {
 		others := w.present(func(o *member) bool { return o != m && o.Stage == m.Stage && o.honest() })
-		if w.rates.stormy && !m.departed && len(others) > 0 {
+		if w.rates.active && !m.departed && len(others) > 0 {
 			w.depart(m)
 			if w.chance(0.3) {
 				w.revoke(m)
@@ -132,12 +132,12 @@ func (w *world) damage(m *member) {
 }
 
 // backUp copies a member's folder, and starts the copy once the original has rotated past it.
-// Copies that are still current have stories of their own.
+// Copies that are still current are covered by copyScenarios.
 func (w *world) backUp(m *member) {
 	backup := m.disk.copy()
 	started := false
 	w.every(pollPeriod, func() {
-		if started || !w.rates.stormy || m.departed || !w.outdated(backup) {
+		if started || !w.rates.active || m.departed || !w.outdated(backup) {
 			return
 		}
 		started, m.cloned, m.tainted = true, true, true

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// copyTime is how long a story runs before it is judged: more than a rotation period.
+	// copyTime is how long a scenario runs before it is checked: more than a rotation period.
 	copyTime = 45 * time.Second
 	// restartTime allows for dialling, and for a neighbour's wait for the old run.
 	restartTime = 10 * time.Second
@@ -19,11 +19,11 @@ const (
 
 // A copyScenario is one way in which a folder comes to run twice, or seems to. It returns the runs, and the one that must win if that is known.
 type copyScenario struct {
-	name string
-	tell func(w *world, m *member) (runs []*process, winner *process)
+	name  string
+	start func(w *world, m *member) (runs []*process, winner *process)
 }
 
-var stories = []copyScenario{
+var copyScenarios = []copyScenario{
 	{"two copies of a folder that has never run start together", (*world).startTwins},
 	{"two copies start together", (*world).startTwins},
 	{"a running folder is copied", (*world).copyRunning},
@@ -126,7 +126,7 @@ func (w *world) runCopyScenario() {
 	w.expiry, w.patience = mesh.DefaultLinkExpiry, patience
 	w.stages = 2 + w.random.IntN(3)
 	w.rates.delay = pick(w, []time.Duration{5 * time.Millisecond, 100 * time.Millisecond})
-	number := w.random.IntN(len(stories))
+	number := w.random.IntN(len(copyScenarios))
 	w.found()
 	if number > 0 {
 		for range pick(w, []int{0, 1, 4}) {
@@ -139,9 +139,9 @@ func (w *world) runCopyScenario() {
 		return
 	}
 	m := pick(w, w.members)
-	w.log("%s, at %s", stories[number].name, m.name)
+	w.log("%s, at %s", copyScenarios[number].name, m.name)
 	links := m.disk.links()
-	runs, winner := stories[number].tell(w, m)
+	runs, winner := copyScenarios[number].start(w, m)
 	w.runFor(copyTime)
 	w.checkCopies(runs, winner, links)
 }

@@ -25,7 +25,7 @@ export function showRing({ mode, model, ring }) {
   if (!route) return say("#route", ring.gap ? "No route" : "Waiting for a prompt");
   const wire = hopsOf(route, ring).reduce((sum, link) => sum + link.rtt_seconds / 2, 0);
   const others = routes.length > 1 ? ` · and ${routes.length - 1} more` : "";
-  say("#route", `${ring.routes.length ? "Route" : "Last route"} ${routeText(route, label)} · ${duration(wire)} a lap on the wire${others}`);
+  say("#route", `${ring.routes.length ? "Route" : "Last route"} ${routeText(route, label)} · ${duration(wire)} on the wire for each round trip${others}`);
 }
 
 /**
