@@ -102,12 +102,17 @@ func (m *Mesh) onClaim(c *conn, claim *Claim) {
 	case c.pinned && !k.defended:
 		k.defended = true
 		m.send(k.contender.id, Message{Kind: KindRival, Claim: claim})
-		m.host.Event(Event{Kind: EventCopy, Peer: c.peer, Detail: "two copies of this peer's folder are running; one of them will stop"})
 	case c == k.contender && !k.pressed:
 		k.pressed = true
 		for _, holder := range m.pinnedConns(c.peer) {
 			m.send(holder.id, Message{Kind: KindRival, Claim: claim})
 		}
+	default:
+		return
+	}
+	// One claim alone shows no copy: the contender's proof may be the last word of a run that has died.
+	if k.defended && k.pressed {
+		m.host.Event(Event{Kind: EventCopy, Peer: c.peer, Detail: "two copies of this peer's folder are running; one of them will stop"})
 	}
 }
 

@@ -62,7 +62,10 @@ func (w *world) entries() []*member {
 // they are on a cycle.
 func (w *world) serveRequests() {
 	onCycle := map[peer.ID]bool{}
-	for _, entry := range w.entries() {
+	// Real entries work at once. If one always went first, its failed canaries could keep another's from ever being sent.
+	entries := w.entries()
+	first := int(w.clock/pollPeriod) % max(len(entries), 1)
+	for _, entry := range slices.Concat(entries[first:], entries[:first]) {
 		if !entry.up() {
 			continue // it crashed while saving another entry's verdict
 		}
