@@ -69,7 +69,7 @@ func (c Config) checked() (Config, error) {
 	case c.Threads < 0 || c.Threads > maxThreads:
 		return c, fmt.Errorf("--threads must be from 1 to %d, or 0 for all cores", maxThreads)
 	case c.Draft != "" && c.NoSpeculation:
-		return c, errors.New("--draft is for speculation; leave out it or --no-speculation")
+		return c, errors.New("--draft is for speculation; leave out --draft or --no-speculation")
 	case c.Payout != "":
 		payout, err := record.ParseAddress(c.Payout)
 		if err != nil {

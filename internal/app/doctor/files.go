@@ -28,7 +28,7 @@ func checkLists(dir folder.Dir, self folder.Membership, about *Folder) (err erro
 	}
 	note(checkRevocations(dir, self))
 	about.Lapses = dir.Lapses()
-	return cmp.Or(err, dir.ReadIfPresent(folder.Settings, new(map[string][]string)))
+	return cmp.Or(err, dir.ReadIfPresent(folder.Settings, new(map[string][]string)), dir.ReadIfPresent(folder.Tuning, new(map[string]json.RawMessage)))
 }
 
 func checkRevocations(dir folder.Dir, self folder.Membership) error {

@@ -37,7 +37,7 @@ func CacheTokens(shard model.ShardSpec, memory int64) (int, error) {
 		return int(max(defaultCacheBytes, least) / perToken), nil
 	}
 	if memory < fixed+least {
-		return 0, fmt.Errorf("stage %d needs about %s of memory, and --memory allows %s; raise it, or ask for another stage",
+		return 0, fmt.Errorf("stage %d needs about %s of memory, and --memory allows %s; raise it, or run the peer on a machine with more",
 			shard.Stage, printable.Size(fixed+least), printable.Size(memory))
 	}
 	return int((memory - fixed) / perToken), nil

@@ -33,6 +33,8 @@ func remedy(name Name) string {
 		return "restore it from the newest backup. Revocations stay in force, but of later invites it learns only those of running holders"
 	case Peers, Neighbours, Revocations, Isolated:
 		return "nothing need be done, since it is mended when the folder is next used"
+	case Tuning:
+		return "restore it from a backup, or delete it: unfinished runs then begin again, and published versions are not affected"
 	case Settings:
 		return "start the peer with --forget and the flags that it should keep, such as --listen and --memory"
 	}

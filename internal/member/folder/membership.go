@@ -76,13 +76,13 @@ func (d Dir) lacks(name Name, later ...Name) error {
 
 func (d Dir) notJoined() error {
 	if Dir(filepath.Join(string(d), "publisher")).Has(Book) {
-		return fmt.Errorf("%s holds several data folders; give --dir one of them, such as %s", d, filepath.Join(string(d), "stage-0"))
+		return fmt.Errorf("%s holds several data folders; give --dir one of them, such as %s, or for a client a new one with --join", d, filepath.Join(string(d), "stage-0"))
 	}
 	state := "has not joined a model"
 	if _, err := os.Stat(string(d)); err != nil {
 		state = "does not exist"
 	}
-	return fmt.Errorf("%s %s; pass --join INVITE, or give --dir a folder that `peernode publish` wrote", d, state)
+	return fmt.Errorf("%s %s; pass --join INVITE, or give --dir the folder that has joined, or for a founder the one that `peernode publish` wrote", d, state)
 }
 
 // Manifest returns the folder's model.
@@ -127,7 +127,7 @@ func (d Dir) Membership() (Membership, error) {
 		return Membership{}, err
 	}
 	if d.Has(Book) {
-		return Membership{}, fmt.Errorf("%s is the publisher's folder, for `invite`, `revoke` and `recover`; give --dir a stage's folder, or a new one with --join", d)
+		return Membership{}, fmt.Errorf("%s is the publisher's folder, for `invite`, `revoke` and `recover`; give --dir a holder's or a client's folder, or a new one with --join", d)
 	}
 	self := Membership{Key: key}
 	if self.Manifest, err = d.Manifest(); err != nil {

@@ -37,6 +37,9 @@ type message struct {
 func decode(what string, object []byte, into any) (fields, error) {
 	err := json.Unmarshal(object, into)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mismatch.Value == "string" && mismatch.Field != "" && mismatch.Field != "messages" { // lineForms lacks the field, so following it would drop that.
+			return nil, fmt.Errorf("%s cannot be a JSON string: write the JSON itself, not a string that holds it", mismatch.Field)
+		}
 		return nil, fmt.Errorf("%s cannot be a JSON %s: write the line as %s", cmp.Or(mismatch.Field, what), mismatch.Value, lineForms)
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {

@@ -1,6 +1,7 @@
 package join
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -17,6 +18,13 @@ import (
 // A binding's file has all of it in its name, INVITE.KEY.STAGE.json, so that damage to the file cannot free the invite.
 func bindingName(b custody.Binding) string {
 	return fmt.Sprintf("%s.%s.%d.json", b.Invite, b.Subject, b.Stage)
+}
+
+// A spare has the same name but for this ending, so that the loss of one file cannot free the invite either.
+const spareEnding = ".spare"
+
+func spareName(b custody.Binding) string {
+	return strings.TrimSuffix(bindingName(b), ".json") + spareEnding
 }
 
 func parseBindingName(name string) (b custody.Binding, ok bool) {
@@ -36,7 +44,21 @@ func bindingFile(name string) folder.Name {
 }
 
 func saveBinding(dir folder.Dir, b custody.Binding) error {
-	return dir.Write(bindingFile(bindingName(b)), b)
+	if err := dir.Write(bindingFile(bindingName(b)), b); err != nil {
+		return err
+	}
+	addMissingFile(dir, b)
+	return nil
+}
+
+// addMissingFile writes whichever of a binding's two files is not there. The other is durable, so a failure can wait for the next start.
+func addMissingFile(dir folder.Dir, b custody.Binding) {
+	for _, name := range []folder.Name{bindingFile(bindingName(b)), bindingFile(spareName(b))} {
+		if !dir.Has(name) {
+			data, _ := json.Marshal(b)
+			_ = os.WriteFile(dir.Path(name), data, 0o600)
+		}
+	}
 }
 
 // OpenBindings gives an entry its record of used invites, before anything else shows that it has run.
@@ -58,8 +80,9 @@ func loadBindings(dir folder.Dir) (bindings []custody.Binding, err error) {
 	if err != nil {
 		return nil, err
 	}
+	seen := map[custody.Binding]bool{}
 	for _, file := range files {
-		if !strings.HasSuffix(file.Name(), ".json") {
+		if ending := filepath.Ext(file.Name()); ending != ".json" && ending != spareEnding {
 			continue
 		}
 		binding, ok := parseBindingName(file.Name())
@@ -68,7 +91,9 @@ func loadBindings(dir folder.Dir) (bindings []custody.Binding, err error) {
 				return nil, err
 			}
 		}
-		if ok {
+		if ok && !seen[binding] {
+			seen[binding] = true
+			addMissingFile(dir, binding)
 			bindings = append(bindings, binding)
 		}
 	}

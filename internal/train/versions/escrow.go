@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -40,15 +41,9 @@ type Escrow struct {
 }
 
 // OpenEscrow reads the folder's copies, and answers the entries and the publisher.
-func OpenEscrow(own *PieceStore) (_ *Escrow, err error) {
+func OpenEscrow(own *PieceStore) (*Escrow, error) {
 	s := &Escrow{StoreConfig: own.StoreConfig, pieces: own, spared: map[cid.Cid]time.Time{}, writing: map[cid.Cid]chan struct{}{}}
-	s.copies, err = folder.ReadOrSetAside(s.Dir, folder.Copies, func(saved copies) (err error) {
-		for _, c := range saved {
-			err = errors.Join(err, s.check(c))
-		}
-		return err
-	})
-	if err != nil {
+	if err := s.load(); err != nil {
 		return nil, err
 	}
 	for _, c := range s.copies {
@@ -57,6 +52,34 @@ func OpenEscrow(own *PieceStore) (_ *Escrow, err error) {
 	s.serve()
 	return s, nil
 }
+
+// load takes what either the list or its spare has, since sweep deletes every file that is not listed.
+func (s *Escrow) load() error {
+	var lengths []int
+	for _, name := range []folder.Name{folder.Copies, folder.SpareCopies} {
+		saved, err := folder.ReadOrSetAside(s.Dir, name, func(saved copies) (err error) {
+			for _, c := range saved {
+				err = errors.Join(err, s.check(c))
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		for _, c := range saved {
+			if !slices.ContainsFunc(s.copies, c.equals) {
+				s.copies = append(s.copies, c)
+			}
+		}
+		lengths = append(lengths, len(saved))
+	}
+	if slices.Min(lengths) < len(s.copies) {
+		return s.set(s.copies)
+	}
+	return nil
+}
+
+func (c SealedCopy) equals(other SealedCopy) bool { return reflect.DeepEqual(c, other) }
 
 func copyFile(id cid.Cid) folder.Name {
 	return folder.Name(path.Join(string(folder.Sealed), id.String()))
@@ -176,11 +199,13 @@ func (s *Escrow) begin(ctx context.Context, piece cid.Cid) (done func(), err err
 
 // set runs under mu.
 func (s *Escrow) set(next copies) error {
-	err := s.Dir.Write(folder.Copies, next)
-	if err == nil {
-		s.copies = next
+	for _, name := range []folder.Name{folder.SpareCopies, folder.Copies} {
+		if err := s.Dir.Write(name, next); err != nil {
+			return err
+		}
 	}
-	return err
+	s.copies = next
+	return nil
 }
 
 // isSound reads a copy's file. One that is damaged or gone is forgotten, so that it is made again.
@@ -191,7 +216,7 @@ func (s *Escrow) isSound(c SealedCopy) bool {
 	s.Log.Warn("a sealed copy is damaged or missing; it will be made again", "stage", c.Sealer.Stage)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.copies = slices.DeleteFunc(slices.Clone(s.copies), func(other SealedCopy) bool { return other.Sealed.CID == c.Sealed.CID })
+	s.copies = slices.DeleteFunc(slices.Clone(s.copies), c.equals)
 	return false
 }
 
