@@ -175,13 +175,14 @@ func thaw(r *ring, frozen string) {
 	archive, err := zip.OpenReader(frozen)
 	must(t, err)
 	must(t, errors.Join(os.CopyFS(r.dir, archive), archive.Close()))
-	// The remembered ports may be somebody else's by now.
+	// The remembered ports may be somebody else's by now, even those of another run of this test, which has the same keys.
 	nobody := occupy(t).Addr().(*net.TCPAddr).Port
 	for _, name := range []string{"publisher", "s0", "s1", "client", "revoked", "tuner"} {
-		if !r.folder(name).Has(folder.Peers) {
-			continue
+		for _, file := range []folder.Name{folder.Peers, folder.Status} {
+			if r.folder(name).Has(file) {
+				r.replace(regexp.MustCompile(`(/tcp/|tcp": ")\d+`).ReplaceAll(r.read(name, string(file)), fmt.Append(nil, "${1}", nobody)), name, string(file))
+			}
 		}
-		r.replace(regexp.MustCompile(`/tcp/\d+`).ReplaceAll(r.read(name, "peers.json"), fmt.Append(nil, "/tcp/", nobody)), name, "peers.json")
 	}
 	facts := decode[frozenFacts](t, string(r.read(factsFile)))
 	r.want = facts.Answer
