@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	callProtocol protocol.ID = "/gimbal/test/1"
+	callProtocol protocol.ID = "/gimbal/test/call"
 	dhtProtocol  protocol.ID = "/gimbal/test/kad/1.0.0"
 )
 
