@@ -23,7 +23,10 @@ func (n *Node) serve() (err error) {
 	n.config.Log.Info("computing on " + parts.device)
 	n.opened.PushFunc(parts.stage.Close)
 	parts.adapters = adapters.New(n.pieces, parts.stage, n.config.Memory > 0, n.config.Hooks.WrapTraining)
-	parts.links, err = links.Start(links.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log})
+	parts.links, err = links.Start(links.Config{
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log,
+		Sure: n.directory.Refresh, // The peer does not advertise until then.
+	})
 	if err != nil {
 		return err
 	}

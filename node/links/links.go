@@ -40,6 +40,8 @@ type Config struct {
 	Rotate  time.Duration
 	Wire    string
 	Log     *slog.Logger
+	// Sure is called when the View stops being Unsure, and must not block.
+	Sure func()
 }
 
 // A View is the links at one moment.
@@ -208,6 +210,9 @@ func (l *Links) publish() {
 	before := l.view
 	l.view = view
 	l.mu.Unlock()
+	if before.Unsure && !view.Unsure {
+		l.Sure()
+	}
 	if view.Displaced != nil {
 		l.Contested.Send()
 	}
