@@ -89,12 +89,16 @@ func (r *Roster) mayShareRevocations(_ context.Context, from peer.ID) error {
 	return err
 }
 
-func (r *Roster) answerSync(_ context.Context, from peer.ID, request syncMessage) (syncMessage, error) {
+func (r *Roster) answerSync(ctx context.Context, from peer.ID, request syncMessage) (syncMessage, error) {
 	if err := r.Accept(request.Revocations); err != nil {
 		return syncMessage{}, err
 	}
 	if from == r.self.Manifest.Publisher {
 		r.noteComplete()
+		// The publisher comes to a holder when it can reach no entry, and this peer may be able to.
+		for _, entry := range r.Connected(custody.Member.IsEntry) {
+			r.host.Go(func() { _ = r.Sync(context.WithoutCancel(ctx), entry) }) // The next lease tries again.
+		}
 	}
 	reply := r.list()
 	if bytes.Equal(reply.Digest, request.Digest) {

@@ -5,6 +5,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/gimbal/gimbal/internal/base/signed"
+	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -107,4 +112,27 @@ func TestRevokingAnEntryVoidsItsLeasesButNotTheRing(t *testing.T) {
 	r.waitUnlinked("s1", id)
 	r.until("s1", "serves", func(s node.Status) bool { return s.Serving })
 	r.ask()
+}
+
+func TestAHolderPassesARevocationOnToAnEntryThatThePublisherCannotReach(t *testing.T) {
+	r := newRing(t)
+	r.found("--stages", "2")
+	key, _, err := r.folder("publisher").Key()
+	must(t, err)
+	client, err := r.folder("client").Membership()
+	must(t, err)
+	revocation, err := signed.Sign(key, custody.Revocation{Model: client.Manifest.CID, ID: client.ID})
+	must(t, err)
+	book, err := p2p.OpenBook(folder.Dir(t.TempDir()))
+	must(t, err)
+	holder, err := p2p.ParsePeers([]string{r.addr("s1")}, "")
+	must(t, err)
+	book.Give(holder...)
+	host, err := p2p.New(p2p.Config{Key: key, Book: book})
+	must(t, err)
+	defer func() { must(t, host.Close()) }()
+	must(t, host.Dial(t.Context(), holder[0].ID))
+	must(t, roster.Deliver(t.Context(), host, holder[0].ID, []signed.Value[custody.Revocation]{revocation}))
+	eventually(t, "the entry has heard", func() bool { return r.folder("s0").Has(folder.Revocations) })
+	r.start(question()...).fails("revoked")
 }

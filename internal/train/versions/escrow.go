@@ -55,7 +55,7 @@ func OpenEscrow(own *PieceStore) (*Escrow, error) {
 
 // load takes what either the list or its spare has, since sweep deletes every file that is not listed.
 func (s *Escrow) load() error {
-	var lengths []int
+	var lists []copies
 	for _, name := range []folder.Name{folder.Copies, folder.SpareCopies} {
 		saved, err := folder.ReadOrSetAside(s.Dir, name, func(saved copies) (err error) {
 			for _, c := range saved {
@@ -71,9 +71,9 @@ func (s *Escrow) load() error {
 				s.copies = append(s.copies, c)
 			}
 		}
-		lengths = append(lengths, len(saved))
+		lists = append(lists, saved)
 	}
-	if slices.Min(lengths) < len(s.copies) {
+	if !slices.EqualFunc(lists[0], lists[1], SealedCopy.equals) {
 		return s.set(s.copies)
 	}
 	return nil
