@@ -10,20 +10,19 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/test/ledgertest"
 	"github.com/gimbal/gimbal/ledger"
-	service "github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/record"
 )
 
 // run has an entry pay a holder for 77 tokens, and returns the holder and its records.
 func run(t testing.TB) (*ledgertest.Peer, []*record.Record) {
 	swarm := ledgertest.New(t, nil)
-	holder := swarm.Add(service.Holder).Start()
-	entry := swarm.Add(service.Entry).Start(holder)
+	holder := swarm.Add(ledger.Holder).Start()
+	entry := swarm.Add(ledger.Entry).Start(holder)
 	entry.Owe(holder.ID, 77, 4)
 	ledgertest.Must(t, entry.Flush(t.Context()))
 	entry.Stop()
 	holder.Stop()
-	snapshot, err := service.ReadSnapshot(holder.Config.Dir)
+	snapshot, err := ledger.ReadSnapshot(holder.Config.Dir)
 	ledgertest.Must(t, err)
 	return holder, snapshot.Records
 }

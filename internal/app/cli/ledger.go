@@ -15,7 +15,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/ledger"
-	public "github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/store"
 )
 
@@ -121,16 +120,16 @@ func newLedgerVerifyCommand() *cobra.Command {
 	return cmd
 }
 
-func verifyLedgerFile(input io.Reader, path string) (public.Export, error) {
+func verifyLedgerFile(input io.Reader, path string) (ledger.Export, error) {
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
-			return public.Export{}, err
+			return ledger.Export{}, err
 		}
 		defer func() { _ = file.Close() }()
 		input = file
 	}
-	verified, err := public.Verify(input)
+	verified, err := ledger.Verify(input)
 	if err != nil {
 		return verified, fmt.Errorf("%s does not verify: %w", path, err)
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/ledger"
-	public "github.com/gimbal/gimbal/ledger"
 )
 
 func writeLedgerTables(w io.Writer, v ledgerView) error {
@@ -31,12 +30,12 @@ func writeLedgerTables(w io.Writer, v ledgerView) error {
 	return writeLedgerRows(w, append(rows, balanceRows("PAYEE", v.Balance.Payees)...))
 }
 
-func writeVerifiedLedger(w io.Writer, e public.Export) error {
+func writeVerifiedLedger(w io.Writer, e ledger.Export) error {
 	rows := []string{"Verified\tevery signature holds", "Model\t" + e.Model, "Publisher\t" + e.Publisher}
 	return writeLedgerRows(w, append(rows, contributionRows(e.Contributions)...))
 }
 
-func contributionRows(contributions []public.Contribution) []string {
+func contributionRows(contributions []ledger.Contribution) []string {
 	if len(contributions) == 0 {
 		return []string{"", "No contributions yet."}
 	}
