@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-func used() time.Duration {
+// CPUTime returns the processor time that this process has taken, on all cores together.
+func CPUTime() time.Duration {
 	var created, exited, kernel, user windows.Filetime
 	_ = windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &kernel, &user) // It fails only on a bad handle.
 	ticks := int64(kernel.HighDateTime+user.HighDateTime)<<32 + int64(kernel.LowDateTime) + int64(user.LowDateTime)

@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/transform/mesh"
 )
 
 // rememberedFlags say how a peer runs. Those that can hold a secret (--rpc, and --http with its key) are not written down.
@@ -58,7 +59,7 @@ func recall(flags *pflag.FlagSet, dir folder.Dir, forget bool) (*settings, error
 
 // explain adds to an error the flags that the user cannot see on the command line.
 func (s *settings) explain(err error) error {
-	if err == nil || len(s.recalled) == 0 || errors.Is(err, folder.ErrInUse) || errors.Is(err, folder.ErrRetired) {
+	if err == nil || len(s.recalled) == 0 || errors.Is(err, folder.ErrInUse) || errors.Is(err, folder.ErrRetired) || errors.Is(err, mesh.ErrRival) {
 		return err
 	}
 	return fmt.Errorf("%w (this folder remembers %s; pass --forget to start without)", err, strings.Join(s.recalled, " "))
