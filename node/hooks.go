@@ -16,7 +16,7 @@ type Hooks struct {
 	Transports []libp2p.Option
 	// RecordLife is how long a DHT record lasts.
 	RecordLife time.Duration
-	// StatusPeriod is the time between writes of the status file.
+	// StatusPeriod is how often the peer looks for a change in its status, and for a request to leave.
 	StatusPeriod time.Duration
 	// WrapForward surrounds a holder's work on each frame of a session.
 	WrapForward holder.Wrapper

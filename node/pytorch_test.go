@@ -66,7 +66,7 @@ func trainInTorch(t testing.TB, s *swarm.Swarm, job client.TuningJob) (result to
 	for step := range job.Steps {
 		minibatches = append(minibatches, job.Minibatch(step))
 	}
-	must(t, dir.Write("job.json", map[string]any{"config": m.Config, "shards": shards, "rank": job.Rank, "lessons": minibatches, "threads": runtime.GOMAXPROCS(0)}))
+	must(t, dir.Write("job.json", map[string]any{"config": m.Config, "shards": shards, "rank": job.Rank, "minibatches": minibatches, "threads": runtime.GOMAXPROCS(0)}))
 	script := exec.CommandContext(t.Context(), *python, "../tools/fixtures/tuning.py", string(dir))
 	script.Stderr = t.Output()
 	printed, err := script.Output()

@@ -46,7 +46,7 @@ func (f *statusFile) update(s Status) error {
 		return err
 	}
 	if f.err = atomicfile.WriteUnsynced(f.path, pad(data, len(data)+statusSlack), 0o600); f.err != nil && overwrite(f.path, data) != nil {
-		return f.err // ReadStatus has the lock to go by.
+		return f.err // ReadStatus can still tell from the folder's lock that the peer runs.
 	}
 	if info, err := os.Stat(f.path); err == nil {
 		f.written, f.modified = steady, info.ModTime()

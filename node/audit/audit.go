@@ -114,7 +114,7 @@ func (a *Auditor) forget() {
 	a.unexplained = a.unexplained[max(len(a.unexplained)-maxEvidence, 0):]
 }
 
-// What the choice of a route minds, from least to most. Each outweighs the sum of those before it round a ring.
+// The weights of the reasons to avoid a hop, from least to most. Each outweighs the sum of the lesser ones on a whole route.
 const (
 	slight int64 = 1 << (18 * iota)
 	notable

@@ -129,9 +129,9 @@ func (t *holders) remove(h *holder, cause error) {
 		if t.byID[h.ID] == h {
 			delete(t.byID, h.ID)
 		}
-		for _, b := range t.reservations {
-			if slices.Contains(b.holders, h) {
-				b.cancel(&session.Fault{Stage: h.Stage, Suspects: []peer.ID{h.ID}, Cause: cause})
+		for _, reserved := range t.reservations {
+			if slices.Contains(reserved.holders, h) {
+				reserved.cancel(&session.Fault{Stage: h.Stage, Suspects: []peer.ID{h.ID}, Cause: cause})
 			}
 		}
 	})
@@ -161,8 +161,8 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 		return wire.On(packet, func(outcome control.Outcome) error {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			if b := t.reservations[outcome.Session]; b != nil && slices.Contains(b.holders, h) {
-				b.hear(h, outcome, packet.Kind == control.KindLost)
+			if reserved := t.reservations[outcome.Session]; reserved != nil && slices.Contains(reserved.holders, h) {
+				reserved.hear(h, outcome, packet.Kind == control.KindLost)
 			}
 			return nil
 		})
@@ -170,8 +170,8 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 		return wire.On(packet, func(r control.Result) error {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			if b := t.reservations[r.Session]; b != nil && slices.Contains(b.holders, h) {
-				b.deliver(result{h, r})
+			if reserved := t.reservations[r.Session]; reserved != nil && slices.Contains(reserved.holders, h) {
+				reserved.deliver(result{h, r})
 			}
 			return nil
 		})

@@ -27,8 +27,8 @@ func (e *Entry) Overview() Overview {
 	}
 	e.topology.holders.mu.Lock()
 	defer e.topology.holders.mu.Unlock()
-	for _, b := range e.topology.holders.reservations {
-		o.Routes = append(o.Routes, b.route)
+	for _, r := range e.topology.holders.reservations {
+		o.Routes = append(o.Routes, r.route)
 	}
 	return o
 }

@@ -163,17 +163,17 @@ func (s *trainingSession) train(ctx context.Context, minibatch train.Minibatch) 
 	if err != nil {
 		return s.abandon(err)
 	}
-	var mark protocol.StepResult
+	var reply protocol.StepResult
 	if loss := outcome.Loss / float64(minibatch.Targets()); loss < math.MaxFloat32 {
-		mark.Loss = loss
+		reply.Loss = loss
 	}
 	if minibatch.Rate > 0 {
-		if mark.Dropped, err = s.step(minibatch, outcome); err != nil {
+		if reply.Dropped, err = s.step(minibatch, outcome); err != nil {
 			return err
 		}
 	}
-	mark.Rotations, mark.Move = s.route.totalRotations(), s.dropped >= maxDropped || s.shouldMove()
-	s.channel.Send(protocol.KindResult, mark)
+	reply.Rotations, reply.Move = s.route.totalRotations(), s.dropped >= maxDropped || s.shouldMove()
+	s.channel.Send(protocol.KindResult, reply)
 	return nil
 }
 

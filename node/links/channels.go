@@ -88,7 +88,7 @@ func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) erro
 				channel.Send(kindMesh, mesh.Message{Kind: mesh.KindDeny, Side: message.Side, Reason: mesh.ReasonLease})
 				continue
 			}
-			// Frames should not wait for the disk, but neither may messages, least of all ports, pile up.
+			// Messages are queued, so that the frames behind them do not wait for the disk. The queue is bounded, since ports are large.
 			select {
 			case unhandled <- struct{}{}:
 			case <-l.ctx.Done():

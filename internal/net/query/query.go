@@ -47,7 +47,7 @@ type Request struct {
 	Sampling  sample.Params `json:"sampling"`
 	// Stops end the answer. The one that does is sent as its last token.
 	Stops []int32 `json:"stops,omitempty"`
-	// Routes, if 2 or 3, has each token computed on that many routes, which share no holder, and compared before it is sent.
+	// Routes, if 2 or 3, has each token computed on that many routes, which share no operator, and compared before it is sent.
 	Routes int `json:"routes,omitempty"`
 	// NoWait has an entry with no route refuse at once, since the client has others to try.
 	NoWait bool `json:"no_wait,omitempty"`

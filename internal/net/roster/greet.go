@@ -42,7 +42,7 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	if errors.Is(err, custody.ErrRevoked) {
 		err = fmt.Errorf("peer %s has been revoked", p2p.Short(id))
 	}
-	// Renew passes over a peer that has not answered yet, which would then take us for unleased until the next renewal.
+	// Our lease was renewed during the greeting. Renew showed it only to peers already greeted, so this one must be greeted again.
 	if err == nil && shown.Tenancy != r.OwnCredential().Tenancy {
 		return r.Greet(ctx, id)
 	}

@@ -11,7 +11,8 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 )
 
-// A report is recent for this part of a lease's term: less than the third between renewals, when peers greet each other again.
+// A report is recent for 1/recentPart of a lease's term. Peers greet each other at each renewal, a third of a term apart,
+// so each of those greetings asks for a new report.
 const recentPart = 4
 
 // requireReport makes sure that this peer has itself checked a recent report of a member that needs one.
@@ -22,7 +23,7 @@ func (r *Roster) requireReport(ctx context.Context, member custody.Member) error
 	if !due {
 		return nil
 	}
-	// It outlives an impatient caller, so that the next one finds a slow VM's report.
+	// The challenge goes on if the caller gives up, so that a slow VM's report is there for the next caller.
 	done := make(chan error, 1)
 	r.host.Go(func() {
 		_, err, _ := r.challenges.Do(string(member.ID), func() (any, error) { return nil, r.Challenge(r.host.Context(), member.ID) })
