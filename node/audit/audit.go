@@ -14,7 +14,7 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
-// Bad routes that no audit could explain count against their holders for this many audits.
+// A bad route that no audit could explain counts against its holders for evidenceLife audits. The newest maxEvidence are kept.
 const (
 	evidenceLife = 200
 	maxEvidence  = 64
@@ -29,13 +29,13 @@ type Operators map[peer.ID]string
 // Same reports whether two holders are one, or are run by one person.
 func (o Operators) Same(a, b peer.ID) bool { return a == b || o[a] != "" && o[a] == o[b] }
 
-// A Ring is what an audit may use.
+// A Ring gives an audit the holders to choose routes from, and the means to run those routes.
 type Ring struct {
 	Entry     routing.Holder
 	Stages    int
 	Holders   []routing.Holder
 	Operators Operators
-	// Suspect, unless empty, is on the first route.
+	// Suspect, if set, is a holder that the first route must pass through.
 	Suspect peer.ID
 	// Run sends this audit's tokens round a route. An error, such as a lost connection, is no evidence and ends the audit.
 	Run func(routing.Route) (Trace, error)
@@ -47,7 +47,7 @@ type Ring struct {
 type Finding struct {
 	// Compared is true once the first two routes have run, even if the audit then fails.
 	Compared bool
-	// Agreed is true if they did. Typical and Worst are their median and greatest distance.
+	// Agreed is true if those two routes agreed. Typical and Worst are the median and greatest distance between their states.
 	Agreed         bool
 	Typical, Worst float64
 	Runs           int
@@ -89,7 +89,7 @@ func (a *Auditor) Audit(ring Ring) (Finding, error) {
 			return Finding{Runs: q.count}, err
 		}
 	}
-	if ring.Suspect == "" { // Gradients say little of what sessions get.
+	if ring.Suspect == "" { // An audit of a suspect compares gradients, so it does not count as these links' turn.
 		a.rota.noteCompared(first, second)
 	}
 	finding := Finding{Compared: true, Agreed: a.tolerance.agree(q.runs[0].trace, q.runs[1].trace)}
@@ -99,7 +99,7 @@ func (a *Auditor) Audit(ring Ring) (Finding, error) {
 	var err error
 	if !finding.Agreed {
 		finding.Holder, finding.Link, err = q.investigate()
-		// What is known to be bad still counts if a holder cuts the inquiry short.
+		// Routes already found bad stay as evidence, even if a holder has cut the inquiry short.
 		if q.judge != nil && finding.Holder == "" && finding.Link == (transform.LinkID{}) {
 			finding.Holder = a.accumulate(ring, q.badRoutes())
 		}
@@ -122,7 +122,8 @@ const (
 	grave = serious << 12
 )
 
-// firstRoutes puts the chief suspect, if there is one, on one of the routes, with peers that it has not yet failed beside.
+// firstRoutes chooses the two routes that an audit begins with. The holder that was on the most unexplained bad routes, if any,
+// goes on one of them, preferably with holders that were not on those routes.
 func (a *Auditor) firstRoutes(q *inquiry) (first, second routing.Route) {
 	chief := a.chiefSuspect()
 	var due routing.Crossing
@@ -183,7 +184,7 @@ func (a *Auditor) chiefSuspect() (chief peer.ID) {
 	return chief
 }
 
-// accumulate catches a holder that cheats only now and then, and so passes every second look: it is blamed once it has been
+// accumulate catches a holder that cheats only now and then, and so passes when it is tested again. It is blamed once it has been
 // on three bad routes that no two other peers could account for.
 func (a *Auditor) accumulate(ring Ring, bad []routing.Route) peer.ID {
 	for _, route := range bad {
@@ -223,7 +224,7 @@ func overlap(a, b []peer.ID) bool {
 	return slices.ContainsFunc(a, func(id peer.ID) bool { return slices.Contains(b, id) })
 }
 
-// kin adds the other holders of the same operators.
+// kin returns ids together with every other holder that their operators run.
 func (r Ring) kin(ids []peer.ID) []peer.ID {
 	all := slices.Clone(ids)
 	for _, h := range r.Holders {

@@ -58,7 +58,8 @@ func (t Tolerance) agree(a, b Trace) bool {
 	return each != nil && median(each) <= t.Typical
 }
 
-// Check holds two traces of one length, which is not zero, to both bounds. It returns their largest distance too.
+// Check returns the largest distance between two traces, and whether they are within both bounds.
+// The traces must have the same length, which must not be zero.
 func (t Tolerance) Check(a, b Trace) (worst float64, ok bool) {
 	each := distances(a, b)
 	worst = slices.Max(each)

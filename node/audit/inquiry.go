@@ -9,7 +9,7 @@ import (
 	"github.com/gimbal/gimbal/transform"
 )
 
-// Routes that may be run in search of two that agree.
+// maxVotes limits the routes that are run in search of two that agree.
 const maxVotes = 6
 
 type run struct {
@@ -18,7 +18,7 @@ type run struct {
 	good  bool // meaningful once the inquiry has a judge
 }
 
-// An inquiry is one audit's runs.
+// An inquiry holds the routes that one audit has run, and their results.
 type inquiry struct {
 	Ring
 	graph     *routing.Ring
@@ -29,7 +29,8 @@ type inquiry struct {
 	judge func(routing.Route) (bool, error)
 }
 
-// route returns the route of least reluctance through a holder, if one is named, that avoids some others. It is nil if there is none.
+// route returns the route whose holders have the least total reluctance, or nil if there is none. It passes through the
+// holder through, if that is set, and through no holder of the operators in avoid.
 // Neither speed nor load counts, or a holder could report its way out of audits.
 func (q *inquiry) route(through peer.ID, avoid []peer.ID, reluctance func(peer.ID) int64) routing.Route {
 	stage := -1
@@ -128,7 +129,8 @@ func (q *inquiry) trust(references ...Trace) {
 	}
 }
 
-// askCanary starts again with the one prompt whose answer is known. A cheat can recognise it and pass, but cannot use it to frame anyone.
+// askCanary tests the two disputed routes with the prompt whose answer is known.
+// A cheat can recognise it and pass, but cannot use it to frame anyone.
 func (q *inquiry) askCanary() error {
 	disputed := q.runs[:2]
 	q.runs, q.judge = nil, q.Canary
@@ -165,7 +167,8 @@ func (q *inquiry) badRoutes() []routing.Route {
 	return bad
 }
 
-// examine tries a holder of a bad route in other company. If that fails too, it tries the company without the holder.
+// examine tests one holder of a bad route on a route with different holders.
+// If that is bad too, it tests each of those holders on a route without this one.
 func (q *inquiry) examine(id peer.ID, bad routing.Route) error {
 	route := q.route(id, without(bad.Holders(), id), q.preferCleared)
 	if q.cleared(id) || route == nil {
@@ -184,7 +187,8 @@ func (q *inquiry) examine(id peer.ID, bad routing.Route) error {
 	return nil
 }
 
-// culprit returns a holder that was on no good route, and on two bad ones with nobody else in common and everybody else cleared.
+// culprit returns a holder that was on no good route and on two bad ones, provided that
+// those two share no other operator, and that all their other holders were on good routes.
 func (q *inquiry) culprit() peer.ID {
 	companies := map[peer.ID][][]peer.ID{}
 	for _, route := range q.badRoutes() {
@@ -206,7 +210,7 @@ func (q *inquiry) clearedHop(hop routing.Hop) bool {
 	return slices.ContainsFunc(q.runs, func(r run) bool { return r.good && slices.Contains(r.route, hop) })
 }
 
-// faultyLink tries each doubtful link of a bad route in other company. It returns the only one that is then on no good route,
+// faultyLink tries each doubtful link of a bad route on another route. It returns the only one that is then on no good route,
 // if the route fails again. Either end may be at fault.
 func (q *inquiry) faultyLink(bad routing.Route) (transform.LinkID, error) {
 	company := q.kin(bad.Holders())

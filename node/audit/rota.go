@@ -14,17 +14,17 @@ const (
 	// Recency fades over this many audits. An absent link keeps its place for as long, since audits of a tuned version see
 	// only some holders, and a holder may come and go on purpose.
 	memory = 1000
-	// Beyond this many, absent links are forgotten at once.
+	// Once more than this many links are remembered, the absent ones are forgotten at once.
 	maxRemembered = 1 << 17
 )
 
-// A place is a link's in the queue. Its fields are audits' numbers.
+// A place is one link's position in the queue. Each field is the number of an audit.
 type place struct {
 	// queued is when it was first seen, or last had its turn or was compared.
 	queued, compared, seen int
 }
 
-// A rota gives every link its turn. New links queue behind the rest, so that making links delays nobody's.
+// A rota gives every link its turn. New links queue behind the rest, so a holder cannot delay an audit by making links.
 type rota struct {
 	audit   int
 	present []routing.Crossing
@@ -70,7 +70,8 @@ func (r *rota) noteHolders(route routing.Route) {
 	}
 }
 
-// noteCompared leaves out a link that both routes have, since it could spoil both alike.
+// noteCompared sends the links of two compared routes to the back of the queue.
+// It leaves out a link that both routes have, since that could spoil both alike.
 func (r *rota) noteCompared(first, second routing.Route) {
 	for stage := range first {
 		if a, b := first.Crossing(stage), second.Crossing(stage); a != b {

@@ -23,13 +23,13 @@ import (
 )
 
 // Codes is a holder's side of a rolling code. Both are empty before the first step, and Next is empty between steps.
-// A step is saved by the holder before it is sent, so whoever crashes, the entry has one of the two.
+// A step replaces Current with Next. The holder saves Next before sending it, so after any crash the entry expects one of the two.
 type Codes struct {
 	Current []byte `json:"current,omitempty"`
 	Next    []byte `json:"next,omitempty"`
 }
 
-// A Store keeps either side's state in a folder, a file for each other party.
+// A Store keeps rolling codes in a folder: a holder has a file for each entry, and an entry has one for each holder.
 type Store struct {
 	dir folder.Dir
 	mu  sync.Mutex
@@ -85,7 +85,7 @@ func (s *Store) Finish(entry peer.ID, next []byte) error {
 	return s.write(fileOf(entry), Codes{Current: next})
 }
 
-// expected is an entry's side: only a hash, so that a stolen entry cannot pass for its holders.
+// expected is what an entry saves of a code. It is only a hash, so that a thief with the entry's folder cannot pose as a holder.
 type expected struct {
 	Hash []byte `json:"hash"`
 }
@@ -95,10 +95,11 @@ func hash(code []byte) []byte {
 	return sum[:]
 }
 
-// A new invite starts afresh.
+// partyOf names a holder by its invite and its key, so that a key which joins with a new invite starts with no code.
 func partyOf(holder custody.Member) peer.ID { return holder.Invite + holder.ID }
 
-// markOf is a file outside the codes' own directory. It tells a record that is lost from one that was never made.
+// markOf names the file that says that a holder has had a code. It is outside the codes' directory,
+// so that a lost code can be told from one that was never made.
 func markOf(holder custody.Member) folder.Name {
 	return folder.Name(filepath.Join(string(folder.Leased), nameOf(partyOf(holder))))
 }
@@ -108,7 +109,7 @@ var ErrOutdated = wire.Refuse(wire.Outdated, "this folder is a stale copy (a bac
 	"That is let in once it has live links from the stage before and to the stage after. Without those, join with a new invite and a new --dir")
 
 // Matches reports whether a holder has the last code saved for it, or is new here.
-// None matches a record that is damaged or lost: see Vouched.
+// If the saved code is damaged or lost, nothing matches, and only Vouched can admit the holder.
 func (s *Store) Matches(holder custody.Member, shown Codes) bool {
 	var want expected
 	if err := s.dir.Read(fileOf(partyOf(holder)), &want); errors.Is(err, fs.ErrNotExist) {

@@ -9,7 +9,7 @@ import (
 	"github.com/gimbal/gimbal/transform/mesh"
 )
 
-// A Witness is a running peer, with the runs that hold its links' current epochs.
+// A Witness is a running peer. Its Pins say which run of each neighbour has proved their link's current epoch.
 type Witness struct {
 	ID    peer.ID
 	Run   string
@@ -20,12 +20,13 @@ type Witness struct {
 }
 
 // Vouched reports whether links show that a run has its folder's newest copy, whatever its codes. Trusted peers must
-// vouch for it from both sides, directly or through others that wait like it, so that no single neighbour's word is enough.
+// vouch for it from both sides, directly or through other holders that are not yet admitted, so that no single neighbour's word is enough.
 func Vouched(subject Witness, witnesses []Witness, stages int) bool {
 	return reaches(subject, witnesses, stages, transform.Out, stages-1) && reaches(subject, witnesses, stages, transform.In, 1)
 }
 
-// reaches follows, stage by stage, the witnesses that have a pin on one side for a run found so far.
+// reaches reports whether a chain of pins leads from a trusted witness to the subject. It walks away from the subject in one
+// direction round the ring, and at each stage keeps the witnesses that have pinned a run kept at the stage before.
 func reaches(subject Witness, witnesses []Witness, stages int, side transform.Side, step int) bool {
 	found := map[mesh.Pin]bool{{Side: side, Neighbour: subject.ID, Run: subject.Run}: true}
 	for stage := subject.Stage; stage != 0; {
