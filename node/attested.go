@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -27,7 +28,9 @@ func (n *Node) confine() (err error) {
 		return errors.New("a report covers neither a GPU nor a draft model; leave out --device gpu, --gpu-layers and --draft for an attested stage")
 	}
 	if n.vm = c.Hooks.Machine; n.vm == nil {
-		n.vm, err = attest.Local()
+		var refreshing sync.WaitGroup
+		n.opened.PushFunc(refreshing.Wait)
+		n.vm, err = attest.Local(&refreshing)
 	}
 	if err == nil {
 		c.Dir, err = attest.MemoryFolder(memoryMount)

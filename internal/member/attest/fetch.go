@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -21,7 +22,7 @@ type fetcher func(url string) (Document, error)
 
 // remembering keeps each document and refreshes it in the background, so that no challenge waits for a vendor that is down.
 // It is for one goroutine.
-func remembering(fetch fetcher, now func() time.Time) fetcher {
+func remembering(fetch fetcher, now func() time.Time, background *sync.WaitGroup) fetcher {
 	kept, asked := map[string]*atomic.Pointer[Document]{}, map[string]time.Time{}
 	return func(url string) (Document, error) {
 		latest := kept[url]
@@ -35,11 +36,11 @@ func remembering(fetch fetcher, now func() time.Time) fetcher {
 			kept[url], asked[url] = latest, now()
 		} else if now().Sub(asked[url]) >= refetchPeriod {
 			asked[url] = now()
-			go func() {
+			background.Go(func() {
 				if document, err := fetch(url); err == nil {
 					latest.Store(&document)
 				}
-			}()
+			})
 		}
 		return *latest.Load(), nil
 	}

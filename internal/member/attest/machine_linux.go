@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	sevabi "github.com/google/go-sev-guest/abi"
@@ -16,8 +17,9 @@ import (
 
 // Local returns the confidential VM in which this process runs, having seen to it that its memory cannot reach a disk.
 // The machine is for one goroutine at a time.
-func Local() (Machine, error) {
-	machine, err := findMachine(remembering(download, time.Now))
+// The machine refreshes its certificates on goroutines of background.
+func Local(background *sync.WaitGroup) (Machine, error) {
+	machine, err := findMachine(remembering(download, time.Now, background))
 	if err != nil {
 		return nil, err
 	}

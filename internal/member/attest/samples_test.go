@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -90,7 +91,7 @@ func TestDocumentsAreKeptWhileTheVendorIsDown(t *testing.T) {
 	}))
 	defer server.Close()
 	now := sampled
-	fetch := attest.Remembering(attest.Download, func() time.Time { return now })
+	fetch := attest.Remembering(attest.Download, func() time.Time { return now }, new(sync.WaitGroup))
 	answers <- strings.Repeat("x", 1<<20)
 	for _, words := range []string{"too large", "503"} {
 		if _, err := fetch(server.URL); err == nil || !strings.Contains(err.Error(), words) {
