@@ -13,6 +13,16 @@ import (
 // mayRotate lets a link that was made in this run have its first rotation at once, since no copy has it.
 func (l *link) mayRotate() bool { return l.cleared || !l.inherited && l.rotations == 0 }
 
+// awaitsFirstRotation reports whether both ends have saved a link and are connected, and have yet to rotate it.
+func (l *link) awaitsFirstRotation() bool { return l.state() == Joining && l.stored && l.conn != 0 }
+
+// isStranded reports whether a link cannot become live until this peer gets one on its other side. Such a link may be forked,
+// or two holders of a stage who each had only the side that the other lacks would wait for each other for ever.
+func (m *Mesh) isStranded(l *link) bool {
+	return l.awaitsFirstRotation() && !l.mayRotate() && m.now().Sub(m.started) > m.config.Patience &&
+		!slices.ContainsFunc(m.links, func(other *link) bool { return other.side != l.side && other.conn != 0 })
+}
+
 // clearLinks runs after every input.
 func (m *Mesh) clearLinks(now time.Time) {
 	// For each side, the latest moment at which a neighbour there still had this run pinned.

@@ -116,7 +116,7 @@ func (m *Mesh) chooseParent(side transform.Side, exclude []peer.ID) (*link, Reas
 	reason := ReasonNoLink
 	start := m.random.IntN(len(m.links) + 1)
 	for _, l := range slices.Concat(m.links[start:], m.links[:start]) {
-		if l.side != side || l.state() != Live || slices.Contains(exclude, l.neighbour) {
+		if l.side != side || l.state() != Live && !m.isStranded(l) || slices.Contains(exclude, l.neighbour) {
 			continue
 		}
 		if best != nil && (best.verified && !l.verified || best.verified == l.verified && best.pace.Links <= l.pace.Links) {
@@ -164,7 +164,7 @@ func (m *Mesh) onFork(c *conn, msg Message) {
 
 func (m *Mesh) checkFork(c *conn, parent *link, credential []byte) (peer.ID, Reason) {
 	switch {
-	case parent == nil || parent.fork != nil || parent.neighbour != c.peer || parent.state() != Live:
+	case parent == nil || parent.fork != nil || parent.neighbour != c.peer || parent.state() != Live && !parent.awaitsFirstRotation():
 		return "", ReasonNoLink
 	case c.suspect() || c.stage != m.stageOn(parent.side):
 		return "", ReasonStale

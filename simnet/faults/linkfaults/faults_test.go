@@ -24,6 +24,13 @@ func TestAQuickSetOfSeeds(t *testing.T) {
 	}
 }
 
+// In this seed, two holders of a stage are left with one side each, on links that have never rotated.
+func TestHoldersWithOneSideEachGiveEachOtherTheRest(t *testing.T) {
+	if _, err := Run(8722, Options{}); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestASeedReplaysExactly(t *testing.T) {
 	hashes := map[uint64]bool{}
 	for seed := range uint64(5) {
