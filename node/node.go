@@ -9,6 +9,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,7 +110,8 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	n.opened.Push(unlock)
 	n.opened.Push(n.eraseIfRetired)
 	if err := n.start(ctx, book); err != nil {
-		return nil, errors.Join(err, n.Close())
+		// A peer that is stopped as it starts, by a revocation say, fails at whichever step it had reached.
+		return nil, errors.Join(cmp.Or(n.Err(), err), n.Close())
 	}
 	return n, nil
 }
