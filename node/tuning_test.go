@@ -153,13 +153,17 @@ func TestKillingAnyPeerLosesOnlyTheStepsSinceTheCheckpoint(t *testing.T) {
 		}
 		return run()
 	})
-	doomed, reached := map[int]int{6: 1, 10: 0, 14: 2}, 0
+	doomed, reached, saved := map[int]int{6: 1, 10: 0, 14: 2}, 0, 0
 	result, got := tune(t, r.client, newJob(t, r.client, "stormy", steps), func(e client.TuningEvent) {
 		if stage, due := doomed[e.Step]; due && e.Result != nil {
 			delete(doomed, e.Step)
 			victim.Store(r.busy(stage))
 		}
-		if reached = max(reached, e.Step); e.Failure != nil && e.Step != reached/4*4 {
+		if e.HeldOut != nil {
+			saved = e.Step
+		}
+		// A peer takes a moment to close, so it may die between a fourth step and that step's checkpoint.
+		if reached = max(reached, e.Step); e.Failure != nil && (e.Step != saved || reached-saved > 4) {
 			t.Errorf("went back from step %d to %d: %v", reached, e.Step, e.Failure)
 		}
 	})
