@@ -23,8 +23,7 @@ const (
 // job brings one snapshot into the cache.
 type job struct {
 	*remote
-	store  cache
-	checks []Check
+	store cache
 }
 
 // rejection is a model's own fault, found before its weights were fetched.
@@ -34,38 +33,58 @@ func (j job) report(file remoteFile, done, total int64) {
 	j.progress("downloading "+file.name, done, total)
 }
 
-func download(ctx context.Context, s settings, m repo, c cache, progress Progress, checks []Check) (string, error) {
+func download(ctx context.Context, s settings, m repo, progress Progress, checks []Check) (dir string, err error) {
+	err = withJob(ctx, s, m, progress, func(j job) error {
+		err := j.run(ctx, checks)
+		if err == nil {
+			dir = j.snapshot()
+		}
+		return err
+	})
+	return dir, err
+}
+
+// withJob does some work on a model, and says what to do if it fails.
+func withJob(ctx context.Context, s settings, m repo, progress Progress, work func(job) error) error {
 	client, err := newClient(s, progress)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer client.http.CloseIdleConnections()
-	j := job{&remote{client: client, repo: m}, c, checks}
-	if err = j.resolve(ctx); err == nil {
-		err = j.run(ctx)
-	}
+	err = work(job{&remote{client: client, repo: m}, newCache(s.cache, m)})
 	if rejected, ok := errors.AsType[rejection](err); ok {
-		return "", rejected.error
+		return rejected.error
 	}
 	switch {
 	case err == nil:
-		return j.snapshot(), nil
+		return nil
 	case ctx.Err() != nil:
-		return "", ctx.Err()
+		return ctx.Err()
 	case errors.As(err, new(*os.PathError)):
-		return "", fmt.Errorf("cannot save %s (%w): make room in the cache, or set HF_HUB_CACHE to a folder that you can write to", m, err)
+		return fmt.Errorf("cannot save %s (%w): make room in the cache, or set HF_HUB_CACHE to a folder that you can write to", m, err)
 	}
-	return "", client.explain(m, err)
+	return client.explain(m, err)
 }
 
 func (j job) snapshot() string { return j.store.path("snapshots", j.commit) }
 
-// run fetches the weights last, so that a snapshot which has them has everything, and none are fetched for a model that is refused.
-func (j job) run(ctx context.Context) error {
+// start pins the commit, and makes its folders.
+func (j job) start(ctx context.Context) error {
+	if err := j.resolve(ctx); err != nil {
+		return err
+	}
 	for _, dir := range []string{j.snapshot(), j.store.path("blobs"), j.store.locks} {
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// run fetches the weights last, so that a snapshot which has them has everything, and none are fetched for a model that is refused.
+func (j job) run(ctx context.Context, checks []Check) error {
+	if err := j.start(ctx); err != nil {
+		return err
 	}
 	if err := j.require(ctx, configFile); err != nil {
 		return err
@@ -86,7 +105,7 @@ func (j job) run(ctx context.Context) error {
 	if err := j.require(ctx, tokenizerFile); err != nil {
 		return err
 	}
-	for _, check := range j.checks {
+	for _, check := range checks {
 		if err := check(j.snapshot(), config); err != nil {
 			return rejection{err}
 		}

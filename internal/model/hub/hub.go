@@ -29,19 +29,9 @@ func Fetch(ctx context.Context, nameOrFolder string, progress Progress, checks .
 }
 
 func fetch(ctx context.Context, s settings, typed string, progress Progress, checks ...Check) (string, error) {
-	typed = strings.TrimSpace(typed)
-	if path, ok := Local(typed); ok {
-		return localModel(path)
-	}
-	if isGGUF(typed) {
-		return "", fmt.Errorf("there is no file %q: check the path, or download the GGUF file first", typed)
-	}
-	m, err := parseName(typed)
-	if err != nil {
-		return "", err
-	}
-	if s.cache == "" {
-		return "", errors.New("there is no home folder to keep models in: set HF_HOME")
+	m, path, err := s.locate(typed)
+	if path != "" || err != nil {
+		return path, err
 	}
 	c := newCache(s.cache, m)
 	dir, state := c.find()
@@ -49,7 +39,7 @@ func fetch(ctx context.Context, s settings, typed string, progress Progress, che
 	case state == complete, state == usable && s.offline:
 		return dir, nil
 	case s.offline:
-		return "", fmt.Errorf("%s is not in %s, or not whole, and HF_HUB_OFFLINE is set: unset it to download the model, or give a folder that holds it", m, s.cache)
+		return "", s.notCached(m)
 	}
 	if progress == nil {
 		progress = func(string, int64, int64) {}
@@ -57,11 +47,31 @@ func fetch(ctx context.Context, s settings, typed string, progress Progress, che
 	if state == usable {
 		s.maxWaits = 0 // What is cached will do.
 	}
-	fresh, err := download(ctx, s, m, c, progress, checks)
+	fresh, err := download(ctx, s, m, progress, checks)
 	if err != nil && state == usable && ctx.Err() == nil {
 		return dir, nil
 	}
 	return fresh, err
+}
+
+// locate returns the model on the hub that was typed, or else the path of one on disk.
+func (s settings) locate(typed string) (m repo, path string, err error) {
+	typed = strings.TrimSpace(typed)
+	if path, ok := Local(typed); ok {
+		path, err = localModel(path)
+		return m, path, err
+	}
+	if isGGUF(typed) {
+		return m, "", fmt.Errorf("there is no file %q: check the path, or download the GGUF file first", typed)
+	}
+	if m, err = parseName(typed); err == nil && s.cache == "" {
+		err = errors.New("there is no home folder to keep models in: set HF_HOME")
+	}
+	return m, "", err
+}
+
+func (s settings) notCached(m repo) error {
+	return fmt.Errorf("%s is not in %s, or not whole, and HF_HUB_OFFLINE is set: unset it to download the model, or give a folder that holds it", m, s.cache)
 }
 
 // Local returns the path that Fetch takes what was typed for, if it does.
