@@ -11,6 +11,17 @@ type Range struct {
 // Len returns the number of layers.
 func (r Range) Len() int { return r.End - r.First }
 
+// Contains reports whether a layer is in the range.
+func (r Range) Contains(layer int) bool { return layer >= r.First && layer < r.End }
+
+// Span joins consecutive ranges. It is empty if there are none.
+func Span(ranges []Range) Range {
+	if len(ranges) == 0 {
+		return Range{}
+	}
+	return Range{ranges[0].First, ranges[len(ranges)-1].End}
+}
+
 // Entry reports whether the stage also holds the embedding and the head.
 func (r Range) Entry() bool { return r.First == 0 }
 

@@ -31,6 +31,14 @@ type Site struct {
 // Reads reports whether the site's input is the normalised stream. Otherwise its output is added to the stream.
 func (s Site) Reads() bool { return s.Norm != "" }
 
+// Outputs counts the rows of all the site's matrices.
+func (s Site) Outputs() (rows int) {
+	for _, p := range s.Projections {
+		rows += p.Outputs
+	}
+	return rows
+}
+
 // A Projection is one matrix of a site.
 type Projection struct {
 	Name    string

@@ -32,6 +32,8 @@ const (
 	FoldedNorm
 	// Unused is a vector that is there for llama.cpp alone.
 	Unused
+	// BlindKey is the bytes that an entry keeps in place of the matrices of a blind layer's site.
+	BlindKey
 )
 
 // A Tensor is one of a model's or a shard's tensors, with the steps that make a shard's from the checkpoint's, W.
@@ -68,6 +70,8 @@ func (t Tensor) GGUFRow(row int) int {
 func (t Tensor) Info(quant Quant) gguf.Info {
 	info := gguf.Info{Name: t.Name, Rows: t.Rows, Cols: t.Cols}
 	switch {
+	case t.Role == BlindKey:
+		info.Type, info.Rows, info.Cols = gguf.I8, 1, t.Rows
 	case t.Role != Matrix:
 		info.Type, info.Rows, info.Cols = gguf.F32, 1, t.Rows
 	case quant == F32:

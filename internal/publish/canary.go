@@ -29,16 +29,19 @@ func runCanary(d manifest.Description, founders []*founder) (manifest.Canary, er
 	return manifest.NewCanary(prompt, logits), err
 }
 
+func (r ring) shard(stage int) engine.Shard {
+	return engine.Shard{Path: r.founders[stage].dir.Path(folder.Shard), ShardSpec: r.ShardSpec(stage)}
+}
+
 // states sends tokens once round, and returns what comes back to the entry.
 func (r ring) states(tokens []int32) ([]float32, error) {
 	x := make([]float32, len(tokens)*r.Config.Width)
 	if err := r.withEnds(func(ends *engine.Stage) error { return ends.Embed(tokens, x) }); err != nil {
 		return nil, err
 	}
-	for stage, f := range r.founders {
-		layers := r.Stages[stage].Layers
-		for index := range layers.Len() {
-			layer, err := engine.OpenLayer(f.dir.Path(folder.Shard), r.Config, layers, index, r.Quant, r.pool)
+	for stage := range r.Stages {
+		for index := range r.Stages[stage].Layers.Len() {
+			layer, err := r.shard(stage).OpenLayer(index, r.pool)
 			if err != nil {
 				return nil, err
 			}
@@ -60,7 +63,7 @@ func (r ring) logits(x []float32) ([]float32, error) {
 }
 
 func (r ring) withEnds(work func(*engine.Stage) error) error {
-	ends, err := engine.OpenEnds(r.founders[0].dir.Path(folder.Shard), r.Config, r.Stages[0].Layers, r.Quant, r.pool)
+	ends, err := r.shard(0).OpenEnds(r.pool)
 	if err != nil {
 		return err
 	}

@@ -44,21 +44,21 @@ func (s *source) narrow(ctx context.Context, d *manifest.Description, founders [
 	defer r.pool.Close()
 	run := calibrate.New(d.Config, s.windows, r.pool)
 	for stage, f := range founders {
-		path := f.dir.Path(folder.Shard)
-		wide := path + ".q8_0"
-		if err := os.Rename(path, wide); err != nil {
+		path, wide := f.dir.Path(folder.Shard), r.shard(stage)
+		wide.Path += ".q8_0"
+		if err := os.Rename(path, wide.Path); err != nil {
 			return err
 		}
 		var err error
 		d.Stages[stage].Shard, err = createFile(path, func(w io.Writer) error {
-			return run.Requantise(ctx, w, wide, d.Stages[stage].Layers, func(done, total int64) {
+			return run.Requantise(ctx, w, wide, func(done, total int64) {
 				progress.report(fmt.Sprintf("calibrating stage %d", stage), done, total)
 			})
 		})
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(os.Remove(wide), r.cross(stage, run.States)); err != nil {
+		if err := errors.Join(os.Remove(wide.Path), r.cross(stage, run.States)); err != nil {
 			return err
 		}
 	}

@@ -50,10 +50,12 @@ func New(c model.Config, windows [][]int32, pool *engine.Pool) *Run {
 	return r
 }
 
-// Requantise writes the q4_0 form of the q8_0 shard at path. It calls progress with counts of steps.
-func (r *Run) Requantise(ctx context.Context, w io.Writer, path string, layers model.Range, progress func(done, total int64)) error {
+// Requantise writes the q4_0 form of a shard whose file is in q8_0. It calls progress with counts of steps.
+func (r *Run) Requantise(ctx context.Context, w io.Writer, wide engine.Shard, progress func(done, total int64)) error {
+	layers := wide.Layers
+	wide.Quant = model.Q8_0
 	if layers.Entry() {
-		if err := r.embed(path, layers); err != nil {
+		if err := r.embed(wide); err != nil {
 			return err
 		}
 	}
@@ -68,13 +70,13 @@ func (r *Run) Requantise(ctx context.Context, w io.Writer, path string, layers m
 	}
 	observeUpTo := func(end int) error {
 		for ; observed < end; observed++ {
-			if err := r.observe(path, layers, observed, step); err != nil {
+			if err := r.observe(wide, observed, step); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	err := shard.Requantise(w, path, r.config, layers, func(m *shard.Q4Matrix) error {
+	err := shard.Requantise(w, wide.Path, wide.ShardSpec, func(m *shard.Q4Matrix) error {
 		if err := observeUpTo(m.Layer + 1); err != nil {
 			return err
 		}
@@ -92,8 +94,8 @@ func (r *Run) Requantise(ctx context.Context, w io.Writer, path string, layers m
 	return err
 }
 
-func (r *Run) embed(path string, layers model.Range) error {
-	ends, err := engine.OpenEnds(path, r.config, layers, model.Q8_0, r.pool)
+func (r *Run) embed(wide engine.Shard) error {
+	ends, err := wide.OpenEnds(r.pool)
 	if err != nil {
 		return err
 	}
@@ -104,8 +106,8 @@ func (r *Run) embed(path string, layers model.Range) error {
 }
 
 // observe moves the states through a layer, and leaves the factored moments of its inputs.
-func (r *Run) observe(path string, layers model.Range, index int, step func() error) error {
-	layer, err := engine.OpenLayer(path, r.config, layers, index, model.Q8_0, r.pool)
+func (r *Run) observe(wide engine.Shard, index int, step func() error) error {
+	layer, err := wide.OpenLayer(index, r.pool)
 	if err != nil {
 		return err
 	}

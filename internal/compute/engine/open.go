@@ -2,93 +2,96 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
-// Open loads a shard, and checks each of its tensors against the model. It keeps no hold on the file.
+// A Shard is a stage's file. Opening it checks each of its tensors against the model, and keeps no hold on it.
+type Shard struct {
+	Path string
+	model.ShardSpec
+	// Products multiplies by the matrices of the blind layers, if there are any.
+	Products Products
+}
+
+// Open loads a shard that has no blind layers.
 func Open(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
-	return open(path, c, layers, quant, pool, whole(layers))
+	return Shard{Path: path, ShardSpec: model.ShardSpec{Config: c, Layers: layers, Quant: quant}}.Open(pool)
 }
 
-// OpenLayer is like Open, but loads only the layer at an index within the shard. With it and OpenEnds,
+// Open loads the whole shard.
+func (s Shard) Open(pool *Pool) (*Stage, error) { return s.OpenFirst(s.Layers.Len(), pool) }
+
+// OpenLayer loads only the layer at an index within the shard. With it and OpenEnds,
 // a publisher runs stages that would not fit in its memory.
-func OpenLayer(path string, c model.Config, layers model.Range, index int, quant model.Quant, pool *Pool) (*Stage, error) {
-	if index < 0 || index >= layers.Len() {
-		return nil, fmt.Errorf("a stage of %d layers has none at index %d", layers.Len(), index)
+func (s Shard) OpenLayer(index int, pool *Pool) (*Stage, error) {
+	if index < 0 || index >= s.Layers.Len() {
+		return nil, fmt.Errorf("a stage of %d layers has none at index %d", s.Layers.Len(), index)
 	}
-	return open(path, c, layers, quant, pool, part{layers: model.Range{First: index, End: index + 1}})
+	return s.open(pool, part{layers: model.Range{First: index, End: index + 1}})
 }
 
-// OpenEnds is like Open, but loads only the entry's embedding and head.
-func OpenEnds(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
-	if !layers.Entry() {
+// OpenEnds loads only the entry's embedding and head.
+func (s Shard) OpenEnds(pool *Pool) (*Stage, error) {
+	if !s.Layers.Entry() {
 		return nil, ErrNotEntry
 	}
-	return OpenFirst(path, c, layers, quant, 0, pool)
+	return s.OpenFirst(0, pool)
 }
 
-// OpenFirst loads only a shard's first count layers, and an entry's embedding and head. In an entry count may be 0.
-func OpenFirst(path string, c model.Config, layers model.Range, quant model.Quant, count int, pool *Pool) (*Stage, error) {
-	return open(path, c, layers, quant, pool, part{layers: model.Range{End: count}, ends: layers.Entry()})
+// OpenFirst loads only the first count layers, and an entry's embedding and head. In an entry count may be 0.
+func (s Shard) OpenFirst(count int, pool *Pool) (*Stage, error) {
+	return s.open(pool, part{layers: model.Range{End: count}, ends: s.Layers.Entry()})
 }
 
 // New returns a stage that needs no shard. Its weights are zero until SetTensors.
 func New(c model.Config, layers model.Range, quant model.Quant, pool *Pool) (*Stage, error) {
-	return NewWithProducts(c, layers, quant, pool, nil)
+	return Shard{ShardSpec: model.ShardSpec{Config: c, Layers: layers, Quant: quant}}.blank(pool)
 }
 
-// NewWithProducts is like New, but unless products is nil the stage has none of its layers' matrices, and asks products
-// for their results. It does all else itself, so it needs the layers' biases and head norms from SetTensors.
-func NewWithProducts(c model.Config, layers model.Range, quant model.Quant, pool *Pool, products Products) (*Stage, error) {
-	quant, err := model.ParseQuant(string(quant))
-	if err := cmp.Or(pool.tierErr, c.Validate(), layers.Validate(c), err); err != nil {
+func (s Shard) blank(pool *Pool) (_ *Stage, err error) {
+	s.Quant, err = model.ParseQuant(string(s.Quant))
+	if err := cmp.Or(pool.tierErr, s.Config.Validate(), s.Layers.Validate(s.Config), err); err != nil {
 		return nil, err
 	}
-	keep := whole(layers)
-	keep.products = products
-	return newStage(c, layers, quant, pool, keep, nil)
+	return s.newStage(pool, part{layers: model.Range{End: s.Layers.Len()}, ends: s.Layers.Entry()}, nil)
 }
 
 // A part is what a stage holds of a shard.
 type part struct {
-	layers   model.Range // counted from the shard's first
-	ends     bool        // the embedding and the head
-	products Products    // if not nil, it stands in for the layers' matrices
+	layers model.Range // counted from the shard's first
+	ends   bool        // the embedding and the head
 }
 
-func whole(layers model.Range) part {
-	return part{layers: model.Range{End: layers.Len()}, ends: layers.Entry()}
-}
+func (p part) has(t model.Tensor) bool { return t.Layer < 0 && p.ends || p.layers.Contains(t.Layer) }
 
-func (p part) has(t model.Tensor) bool {
-	if t.Layer < 0 {
-		return p.ends
-	}
-	return t.Layer >= p.layers.First && t.Layer < p.layers.End && (t.Role != model.Matrix || p.products == nil)
-}
-
-func open(path string, c model.Config, layers model.Range, quant model.Quant, pool *Pool, keep part) (s *Stage, err error) {
-	quant, err = model.ParseQuant(string(quant))
+func (s Shard) open(pool *Pool, keep part) (stage *Stage, err error) {
+	s.Quant, err = model.ParseQuant(string(s.Quant))
 	if err := cmp.Or(pool.tierErr, err); err != nil {
 		return nil, err
 	}
-	err = ReadShard(path, c, layers, quant, func(file map[string]gguf.Tensor) error {
-		s, err = newStage(c, layers, quant, pool, keep, file)
+	err = s.Read(func(file map[string]gguf.Tensor) error {
+		stage, err = s.newStage(pool, keep, file)
 		return err
 	})
-	return s, err
+	return stage, err
 }
 
-func newStage(c model.Config, layers model.Range, quant model.Quant, pool *Pool, keep part, file map[string]gguf.Tensor) (*Stage, error) {
-	w, err := loadWeights(c, layers, quant, keep, file)
-	if err != nil {
+func (s Shard) newStage(pool *Pool, keep part, file map[string]gguf.Tensor) (*Stage, error) {
+	stage := &Stage{config: s.Config, layout: newPageLayout(s.Config, keep.layers, s.Quant), pool: pool, entry: keep.ends}
+	if max(s.Blind.First, keep.layers.First) < min(s.Blind.End, keep.layers.End) {
+		if stage.products = s.Products; s.Products == nil {
+			return nil, errors.New("the shard has blind layers, which cannot run without their seats")
+		}
+	}
+	var err error
+	if stage.weights, err = loadWeights(s.ShardSpec, keep, file); err != nil {
 		return nil, err
 	}
-	s := &Stage{config: c, layout: newPageLayout(c, keep.layers, quant), pool: pool, entry: keep.ends, products: keep.products, weights: w}
-	s.pages, s.head.local.stage = newPageStore(s.layout.pageBytes()), s
-	s.pass.init(s)
-	return s, nil
+	stage.pages, stage.head.local.stage = newPageStore(stage.layout.pageBytes()), stage
+	stage.pass.init(stage)
+	return stage, nil
 }

@@ -39,9 +39,9 @@ func TestPartsInTurnEqualTheWholeStage(t *testing.T) {
 		}
 		var parts []*Stage
 		for index := range layers.Len() {
-			parts = append(parts, opened(OpenLayer(path, c, layers, index, model.Q4_0, pool)))
+			parts = append(parts, opened(Shard{Path: path, ShardSpec: model.ShardSpec{Config: c, Layers: layers, Quant: model.Q4_0}}.OpenLayer(index, pool)))
 		}
-		whole, ends := opened(Open(path, c, layers, model.Q4_0, pool)), opened(OpenEnds(path, c, layers, model.Q4_0, pool))
+		whole, ends := opened(Open(path, c, layers, model.Q4_0, pool)), opened(Shard{Path: path, ShardSpec: model.ShardSpec{Config: c, Layers: layers, Quant: model.Q4_0}}.OpenEnds(pool))
 		if !slices.Equal(logits(ends, parts...), logits(whole, whole)) {
 			t.Errorf("%s: the logits differ", name)
 		}

@@ -19,10 +19,9 @@ type token struct {
 
 // pass carries a batch through the layers. It owns the buffers, which grow and are then reused.
 type pass struct {
-	stage    *Stage
-	tokens   []token
-	products Products
-	local    localProducts
+	stage  *Stage
+	tokens []token
+	local  localProducts
 
 	norm      normaliser
 	bias      biasAdder
@@ -36,10 +35,7 @@ type pass struct {
 }
 
 func (p *pass) init(s *Stage) {
-	p.stage, p.local.stage, p.products = s, s, s.products
-	if p.products == nil {
-		p.products = &p.local
-	}
+	p.stage, p.local.stage = s, s
 	p.attention.init(s)
 	p.fused.spare = make([]gateBuffers, len(s.pool.workers))
 }
@@ -77,7 +73,7 @@ func (p *pass) plan(tokens []token) {
 
 // run adds a sublayer's result to the stream x.
 func (p *pass) run(s *sublayer, x []float32) error {
-	if s.kind == model.SwiGLU && p.stage.products == nil && len(p.lora.runs) == 0 {
+	if s.kind == model.SwiGLU && !s.in.isBlind() && len(p.lora.runs) == 0 {
 		p.runFused(s, x)
 		return nil
 	}
@@ -117,7 +113,7 @@ func (p *pass) write(s *site, input, x []float32) error {
 
 // project applies a site's matrices, biases and adapters.
 func (p *pass) project(s *site, input []float32, outputs [][]float32) error {
-	if err := p.products.Multiply(s.id, outputs, input, !s.Reads()); err != nil {
+	if err := p.multiply(s, input, outputs); err != nil {
 		return err
 	}
 	for i, output := range outputs {

@@ -81,6 +81,19 @@ func (p *Pool) Close() {
 func (p *Pool) begin() { p.calls.Add(1) }
 func (p *Pool) end()   { p.calls.Add(-1) }
 
+// Tier is the instruction set of the pool's kernels.
+func (p *Pool) Tier() kernel.Tier { return p.tier }
+
+// Threads is one more than the highest worker that Each names.
+func (p *Pool) Threads() int { return len(p.workers) }
+
+// Each calls work for every chunk, in any order, and returns when all have run. No two calls at once have the same worker.
+func (p *Pool) Each(chunks int, work func(chunk, worker int)) { p.run(jobFunc(work), chunks) }
+
+type jobFunc func(chunk, worker int)
+
+func (f jobFunc) run(chunk, worker int) { f(chunk, worker) }
+
 // run returns when all the job's chunks have run.
 func (p *Pool) run(j job, chunks int) {
 	threads := len(p.workers)

@@ -1,9 +1,9 @@
 package engine
 
-// A SiteID names one site of a stage. Layer counts from the stage's first, and Site indexes model.Layer.Sites.
+// A SiteID names one site of a stage. Layer counts from the stage's first, or for Products from the shard's, and Site indexes model.Layer.Sites.
 type SiteID struct{ Layer, Site int }
 
-// Products multiplies by the matrices of a stage's layers, a site at a time. The stage does the rest: norms, biases,
+// Products multiplies by the matrices of a stage's blind layers, a site at a time. The stage does the rest: norms, biases,
 // attention, activations and adapters. So an implementation keeps nothing between calls, and may be remote.
 //
 // Each slice has a row for each token, and is only lent. A matrix W is [outputs, inputs], and a site's matrices are in
@@ -15,22 +15,32 @@ type Products interface {
 	MultiplyTransposed(id SiteID, dst []float32, gradients [][]float32) error
 }
 
+func (p *pass) multiply(s *site, input []float32, outputs [][]float32) error {
+	if !s.isBlind() {
+		p.local.multiply(s, input, !s.Reads(), outputs...)
+		return nil
+	}
+	p.stage.pool.end() // The pool's threads must not spin through a round trip.
+	defer p.stage.pool.begin()
+	return p.stage.products.Multiply(s.inShard, outputs, input, !s.Reads())
+}
+
+func (p *pass) multiplyTransposed(s *site, dst []float32, gradients [][]float32) error {
+	if !s.isBlind() {
+		p.local.multiplyTransposed(s, dst, gradients)
+		return nil
+	}
+	p.stage.pool.end()
+	defer p.stage.pool.begin()
+	return p.stage.products.MultiplyTransposed(s.inShard, dst, gradients)
+}
+
 // localProducts multiplies by the weights in the stage's own memory. It has buffers, so each pass has its own.
 type localProducts struct {
 	stage     *Stage
 	quantiser quantiser
 	product   product
 	targets   []target
-}
-
-func (l *localProducts) Multiply(id SiteID, outputs [][]float32, input []float32, add bool) error {
-	l.multiply(&l.stage.weights.sites[id.Layer][id.Site], input, add, outputs...)
-	return nil
-}
-
-func (l *localProducts) MultiplyTransposed(id SiteID, dst []float32, gradients [][]float32) error {
-	l.multiplyTransposed(&l.stage.weights.sites[id.Layer][id.Site], dst, gradients)
-	return nil
 }
 
 func (l *localProducts) multiply(s *site, input []float32, add bool, outputs ...[]float32) {

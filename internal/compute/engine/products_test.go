@@ -54,7 +54,8 @@ func withPlainProducts(t *testing.T) (local, remote *Stage, products *plainProdu
 	c, pool := oddConfig(), newPool(t, 2)
 	local = randomStage(t, c, model.F32, pool)
 	products = &plainProducts{sites: c.Layer().Sites(), weights: tensorsOf(t, local)}
-	remote, err := NewWithProducts(c, model.Range{End: c.Layers}, model.F32, pool, products)
+	all := model.Range{End: c.Layers}
+	remote, err := Shard{ShardSpec: model.ShardSpec{Config: c, Layers: all, Blind: all, Quant: model.F32}, Products: products}.blank(pool)
 	must(t, err)
 	t.Cleanup(remote.Close)
 	kept := maps.Clone(products.weights)

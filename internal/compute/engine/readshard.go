@@ -13,8 +13,9 @@ import (
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
-// ReadShard checks each of a shard's tensors against the model, and lends them to use.
-func ReadShard(path string, c model.Config, layers model.Range, quant model.Quant, use func(map[string]gguf.Tensor) error) error {
+// Read checks each of the shard's tensors against the model, and lends them to use.
+func (s Shard) Read(use func(map[string]gguf.Tensor) error) error {
+	path, c, layers, quant := s.Path, s.Config, s.Layers, s.Quant
 	if err := errors.Join(c.Validate(), layers.Validate(c)); err != nil {
 		return err
 	}
@@ -27,7 +28,7 @@ func ReadShard(path string, c model.Config, layers model.Range, quant model.Quan
 	if err != nil {
 		return fmt.Errorf("shard %s: %w: fetch or publish it again", path, err)
 	}
-	if err := checkShard(file.Tensors, c.ShardTensors(layers), quant); err != nil {
+	if err := checkShard(file.Tensors, s.Tensors(), quant); err != nil {
 		return fmt.Errorf("shard %s: %w: it is not the %s shard of this model's layers %d to %d", path, err, quant, layers.First, layers.End-1)
 	}
 	return use(file.Tensors)

@@ -26,7 +26,7 @@ type Stage struct {
 	pages  *pageStore
 	pool   *Pool
 	entry  bool
-	// products stands in for the layers' matrices, or is nil.
+	// products stands in for the blind layers' matrices, and is nil without any.
 	products Products
 
 	life    sync.RWMutex // read-locked while weights are in use, and before any other lock

@@ -205,7 +205,7 @@ func (t *Tape) backward(s *sublayer, r *record, dx []float32, grads Tensors) err
 
 // backwardSite sets dInput from the gradients of a site's outputs. It makes the input again only if some gradient needs it.
 func (t *Tape) backwardSite(s *site, makeInput func() []float32, reduced, dInput []float32, gradients [][]float32, grads Tensors) error {
-	if err := t.pass.products.MultiplyTransposed(s.id, dInput, gradients); err != nil {
+	if err := t.pass.multiplyTransposed(s, dInput, gradients); err != nil {
 		return err
 	}
 	input := sync.OnceValue(makeInput)

@@ -29,11 +29,14 @@ type sublayer struct {
 type site struct {
 	model.Site
 	id          SiteID // unset in the head
+	inShard     SiteID // differs from id in a stage that lacks the shard's first layers
 	projections []projection
 }
 
+func (s *site) isBlind() bool { return s.projections[0].matrix == nil }
+
 type projection struct {
-	matrix         *linear // nil if the stage's products are computed elsewhere
+	matrix         *linear // nil in a blind layer
 	outputs        int
 	bias, headNorm []float32 // or nil
 	// The names of those tensors, under which their gradients go.
@@ -45,13 +48,13 @@ func (w *weights) free() { release(w.memory) }
 var formats = map[gguf.Type]kernel.Format{gguf.F32: kernel.F32, gguf.F16: kernel.F16, gguf.Q8_0: kernel.Q8, gguf.Q4_0: kernel.Q4}
 
 // loadWeights takes a part of a checked shard's tensors. Without a file, every weight is zero.
-func loadWeights(c model.Config, layers model.Range, quant model.Quant, keep part, file map[string]gguf.Tensor) (*weights, error) {
+func loadWeights(spec model.ShardSpec, keep part, file map[string]gguf.Tensor) (*weights, error) {
 	w := &weights{matrices: map[string]*linear{}, vectors: map[string][]float32{}}
 	var matrices []gguf.Tensor
-	for _, t := range c.ShardTensors(layers) {
+	for _, t := range spec.Tensors() {
 		stored, found := file[t.Name]
 		if !found {
-			stored.Info = t.Info(quant)
+			stored.Info = t.Info(spec.Quant)
 		}
 		switch {
 		case !keep.has(t):
@@ -65,10 +68,10 @@ func loadWeights(c model.Config, layers model.Range, quant model.Quant, keep par
 		return nil, err
 	}
 	for index := keep.layers.First; index < keep.layers.End; index++ {
-		w.addLayer(c.Layer(), index)
+		w.addLayer(spec.Config.Layer(), index)
 	}
 	if keep.ends {
-		w.addHead(c)
+		w.addHead(spec.Config)
 	}
 	return w, nil
 }
@@ -110,7 +113,7 @@ func (w *weights) pack(matrices []gguf.Tensor) (err error) {
 func (w *weights) addLayer(layer model.Layer, index int) {
 	var sites []site
 	for number, described := range layer.Sites() {
-		s := site{Site: described, id: SiteID{Layer: len(w.sites), Site: number}}
+		s := site{Site: described, id: SiteID{Layer: len(w.sites), Site: number}, inShard: SiteID{Layer: index, Site: number}}
 		for _, p := range described.Projections {
 			matrix, bias := model.LayerTensor(index, p.Name+".weight"), model.LayerTensor(index, p.Name+".bias")
 			headNorm := model.LayerTensor(index, p.HeadNorm+".weight")

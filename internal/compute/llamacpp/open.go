@@ -65,7 +65,7 @@ func open(ctx context.Context, shard Shard, o Options, placed placement) (*Stage
 	}
 	_, err = worker.call(loadTimeout, &request{Load: &load{Shard: shard, Device: o.Device.Name, Threads: o.Threads, Placed: placed}}, nil, nil)
 	if err == nil && (s.entry || s.hostLayers > 0) {
-		s.host, err = engine.OpenFirst(shard.Path, shard.Config, shard.Layers, shard.Quant, s.hostLayers, o.Pool)
+		s.host, err = shard.file().OpenFirst(s.hostLayers, o.Pool)
 	}
 	if err == nil {
 		err = s.try(shard, o.Pool, o.Tolerance)

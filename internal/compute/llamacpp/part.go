@@ -42,7 +42,7 @@ func loadPart(l load) (*part, error) {
 	}
 	c, cells := l.Shard.Config, wholeWindows(l.Placed.Room)
 	p := &part{config: c, cacheType: cacheType(l.Shard.Quant), layers: make([]layer, l.Placed.Layers)}
-	err = engine.ReadShard(l.Shard.Path, c, l.Shard.Layers, l.Shard.Quant, func(tensors map[string]gguf.Tensor) error {
+	err = l.Shard.file().Read(func(tensors map[string]gguf.Tensor) error {
 		return p.loadWeights(backends[0], tensors, l.Shard.Layers.Len()-l.Placed.Layers, l.Placed.Head)
 	})
 	if err != nil {

@@ -41,7 +41,7 @@ func costsOf(shard Shard) (costs, error) {
 		fixed:        driverBytes + 4*passRows*int64(3*c.FFN+4*c.Width+4*c.Heads*c.HeadDim),
 		tokenInLayer: 2 * int64(cacheType(shard.Quant).RowBytes(c.KVHeads*c.HeadDim)),
 	}
-	err := engine.ReadShard(shard.Path, c, shard.Layers, shard.Quant, func(tensors map[string]gguf.Tensor) error {
+	err := shard.file().Read(func(tensors map[string]gguf.Tensor) error {
 		sizes := make([]int64, bytes.layers)
 		for _, t := range c.ShardTensors(shard.Layers) {
 			if t.Layer >= 0 {

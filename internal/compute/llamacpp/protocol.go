@@ -6,6 +6,7 @@ import (
 	"io"
 	"unsafe"
 
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -48,6 +49,10 @@ type Shard struct {
 	Config model.Config
 	Layers model.Range
 	Quant  model.Quant
+}
+
+func (s Shard) file() engine.Shard {
+	return engine.Shard{Path: s.Path, ShardSpec: model.ShardSpec{Config: s.Config, Layers: s.Layers, Quant: s.Quant}}
 }
 
 // A span is a run of one session's tokens. Its cache is these pages of the device's cells.

@@ -32,7 +32,7 @@ func (s *Stage) try(shard Shard, pool *engine.Pool, tolerance Tolerance) error {
 		return err
 	}
 	for index := range shard.Layers.Len() { // One at a time, since the whole stage may not fit in the machine's own memory.
-		layer, err := engine.OpenLayer(shard.Path, shard.Config, shard.Layers, index, shard.Quant, pool)
+		layer, err := shard.file().OpenLayer(index, pool)
 		if err != nil {
 			return err
 		}

@@ -115,7 +115,7 @@ func (i Invite) allows(m *manifest.Manifest, stage int) bool {
 	case AttestedHolder:
 		return m.IsAttested(stage) && stage == i.Stage
 	case OpenHolder:
-		return m.HasStage(stage) && m.Stages[stage].Custody == manifest.Open
+		return m.InRing(stage) && m.Stages[stage].Custody == manifest.Open
 	}
 	return false
 }

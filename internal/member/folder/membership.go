@@ -118,7 +118,7 @@ type Membership struct {
 }
 
 // Held returns the stage that a holder has. A client has none, and must not ask.
-func (m Membership) Held() manifest.Stage { return m.Manifest.Stages[m.Stage] }
+func (m Membership) Held() manifest.Stage { return m.Manifest.Held(m.Stage) }
 
 // Membership reads and checks the key, the manifest and the grant.
 func (d Dir) Membership() (Membership, error) {

@@ -15,8 +15,11 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 )
 
-// Version is the newest format that this release reads and the one that it writes.
-const Version = 1
+// The formats. A publication takes the oldest that can describe it.
+const (
+	Version      = 1
+	BlindVersion = 2
+)
 
 // Limits on what a manifest may describe.
 const (
@@ -70,6 +73,8 @@ type Description struct {
 	Config  model.Config `json:"config"`
 	Quant   model.Quant  `json:"quant"`
 	Stages  []Stage      `json:"stages"`
+	// Blind stages are part of stage 0 to the ring, since the entry does all their work but the matrix products.
+	Blind []BlindStage `json:"blind,omitempty"`
 	// Text is the tokenizer, chat template and stop tokens.
 	Text   Content `json:"text"`
 	Canary Canary  `json:"canary"`
@@ -113,9 +118,17 @@ func Verify(value signed.Value[Description]) (*Manifest, error) {
 	return &Manifest{Description: description, CID: id, Publisher: value.Signer, Signed: value}, nil
 }
 
+// Format is the Version that the description must have.
+func (d Description) Format() int {
+	if len(d.Blind) > 0 {
+		return BlindVersion
+	}
+	return Version
+}
+
 func (d Description) validate() error {
-	if d.Version != Version {
-		return fmt.Errorf("it has format %d and this peernode reads format %d; upgrade peernode", d.Version, Version)
+	if d.Version != d.Format() {
+		return fmt.Errorf("it has format %d and this peernode reads formats up to %d; upgrade peernode", d.Version, BlindVersion)
 	}
 	if err := d.Config.Validate(); err != nil {
 		return err
@@ -139,8 +152,8 @@ func (d Description) validate() error {
 }
 
 func (d Description) validateStages() error {
-	if len(d.Stages) < 2 || d.Stages[0].Custody == Open {
-		return errors.New("it needs at least two stages, and the entry can never be open")
+	if len(d.Stages) == 0 || d.StagesAndSeats() < 2 || d.Stages[0].Custody == Open {
+		return errors.New("it needs an entry and another stage, and the entry can never be open")
 	}
 	next := 0
 	for i, stage := range d.Stages {
@@ -162,11 +175,8 @@ func (d Description) validateStages() error {
 	if next != d.Config.Layers {
 		return errors.New("its stages leave out some layers")
 	}
-	return nil
+	return d.validateBlind()
 }
-
-// HasStage reports whether the model has a stage of that number.
-func (d Description) HasStage(stage int) bool { return stage >= 0 && stage < len(d.Stages) }
 
 // OpenStages lists the stages that anyone may hold.
 func (d Description) OpenStages() []int {

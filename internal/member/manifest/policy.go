@@ -88,5 +88,5 @@ func (p *Policy) Validate() error {
 
 // IsAttested reports whether the model has that stage, and releases it only into confidential VMs.
 func (d Description) IsAttested(stage int) bool {
-	return d.HasStage(stage) && d.Stages[stage].Custody == Attested
+	return d.InRing(stage) && d.Stages[stage].Custody == Attested
 }

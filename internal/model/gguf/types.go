@@ -11,6 +11,7 @@ const (
 	F16  Type = 1
 	Q4_0 Type = 2 //nolint:revive // GGUF's name for it
 	Q8_0 Type = 8 //nolint:revive // GGUF's name for it
+	I8   Type = 24
 	BF16 Type = 30
 )
 
@@ -37,6 +38,7 @@ var formats = [...]format{
 	F32:  {"f32", 1, 4, decodeF32},
 	F16:  {"f16", 1, 2, decodeF16},
 	BF16: {"bf16", 1, 2, decodeBF16},
+	I8:   {"i8", 1, 1, decodeI8},
 	Q4_0: {"q4_0", Q4BlockLen, Q4BlockBytes, decodeQ40},
 	3:    {"q4_1", 32, 20, decodeQ41},
 	6:    {"q5_0", 32, 22, decodeQ50},

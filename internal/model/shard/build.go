@@ -24,6 +24,9 @@ type builder struct {
 	workers [][]float64 // each one's scratch space
 	slab    []float32
 	encoded []byte
+
+	blind  model.Range
+	dealer Dealer
 }
 
 func (b *builder) build(ctx context.Context, r recipe, emit func([]byte) error) error {

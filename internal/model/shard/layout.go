@@ -15,6 +15,11 @@ type layout struct {
 	model.Config
 	layers model.Range
 	quant  model.Quant
+	blind  model.Range
+}
+
+func (l layout) spec() model.ShardSpec {
+	return model.ShardSpec{Config: l.Config, Layers: l.layers, Blind: l.blind, Quant: l.quant}
 }
 
 func (l layout) metadata() gguf.Metadata {
@@ -54,7 +59,7 @@ type recipe struct {
 }
 
 func (l layout) recipes() (recipes []recipe) {
-	for _, t := range l.ShardTensors(l.layers) {
+	for _, t := range l.spec().Tensors() {
 		r := recipe{Tensor: t, info: t.Info(l.quant)}
 		switch {
 		case t.Role == model.FoldedNorm:
@@ -65,6 +70,16 @@ func (l layout) recipes() (recipes []recipe) {
 			r.constant = make([]float32, t.Rows)
 		}
 		recipes = append(recipes, r)
+	}
+	return recipes
+}
+
+// dealt returns the matrices that a key stands for, in f32.
+func (l layout) dealt(key model.Tensor) (recipes []recipe) {
+	for _, t := range l.ShardTensors(l.layers) {
+		if t.Role == model.Matrix && t.Layer == key.Layer && t.Site == key.Site {
+			recipes = append(recipes, recipe{Tensor: t, info: t.Info(model.F32)})
+		}
 	}
 	return recipes
 }

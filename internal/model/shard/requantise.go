@@ -31,14 +31,14 @@ func (m *Q4Matrix) Store(row, block int, scale float32, levels *[gguf.Q4BlockLen
 
 // Requantise streams to w the q4_0 form of the q8_0 shard at path. It calls round, in the order of the layers,
 // to store every block of each matrix that changes format, and copies the other tensors.
-func Requantise(w io.Writer, path string, c model.Config, layers model.Range, round func(*Q4Matrix) error) error {
+func Requantise(w io.Writer, path string, spec model.ShardSpec, round func(*Q4Matrix) error) error {
 	source, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = source.Close() }()
 	var q4 []byte
-	return layout{c, layers, model.Q4_0}.write(w, func(r recipe, file io.Writer) error {
+	return layout{spec.Config, spec.Layers, model.Q4_0, spec.Blind}.write(w, func(r recipe, file io.Writer) error {
 		want := r.info
 		if want.Type == gguf.Q4_0 {
 			want.Type = gguf.Q8_0

@@ -21,8 +21,22 @@ import (
 func Write(ctx context.Context, w io.Writer, ckpt *model.Checkpoint, layers model.Range, basis *haar.Transform,
 	quant model.Quant, progress func(done, total int64),
 ) error {
-	b := &builder{ckpt: ckpt, basis: basis, slabLen: 1 << 22, workers: make([][]float64, runtime.GOMAXPROCS(0))}
-	return b.write(ctx, w, layers, quant, progress)
+	return WriteBlind(ctx, w, ckpt, model.ShardSpec{Layers: layers, Quant: quant}, basis, nil, progress)
+}
+
+// A Dealer turns the matrices of blind layers into shares. It is given each site's rows in order, and then asked for its key.
+type Dealer interface {
+	// Deal takes whole rows of little-endian f32.
+	Deal(rows []byte) error
+	SiteKey() []byte
+}
+
+// WriteBlind is like Write, but gives the matrices of the spec's blind layers, if it has any, to the dealer.
+func WriteBlind(ctx context.Context, w io.Writer, ckpt *model.Checkpoint, spec model.ShardSpec, basis *haar.Transform,
+	dealer Dealer, progress func(done, total int64),
+) error {
+	b := &builder{ckpt: ckpt, basis: basis, slabLen: 1 << 22, workers: make([][]float64, runtime.GOMAXPROCS(0)), blind: spec.Blind, dealer: dealer}
+	return b.write(ctx, w, spec.Layers, spec.Quant, progress)
 }
 
 // WriteWhole writes every layer to path as one shard, for a caller that runs the model by itself. Its basis is no secret.
@@ -42,12 +56,16 @@ func (b *builder) write(ctx context.Context, w io.Writer, layers model.Range, qu
 		return err
 	}
 	var done, total int64
-	for _, r := range plan.recipes() {
-		total += r.info.Size()
+	for _, t := range plan.ShardTensors(layers) {
+		if plan.spec().IsBlind(t) {
+			total += t.Info(model.F32).Size()
+		} else {
+			total += t.Info(plan.quant).Size()
+		}
 	}
-	return plan.write(w, func(r recipe, file io.Writer) error {
+	build := func(r recipe, emit func([]byte) error) error {
 		return b.build(ctx, r, func(data []byte) error {
-			if _, err := file.Write(data); err != nil {
+			if err := emit(data); err != nil {
 				return err
 			}
 			if done += int64(len(data)); progress != nil {
@@ -55,6 +73,21 @@ func (b *builder) write(ctx context.Context, w io.Writer, layers model.Range, qu
 			}
 			return nil
 		})
+	}
+	return plan.write(w, func(r recipe, file io.Writer) error {
+		emit := func(data []byte) error {
+			_, err := file.Write(data)
+			return err
+		}
+		if r.Role != model.BlindKey {
+			return build(r, emit)
+		}
+		for _, matrix := range plan.dealt(r.Tensor) {
+			if err := build(matrix, b.dealer.Deal); err != nil {
+				return err
+			}
+		}
+		return emit(b.dealer.SiteKey())
 	})
 }
 
@@ -86,5 +119,5 @@ func (b *builder) plan(layers model.Range, quant model.Quant) (layout, error) {
 		return layout{}, fmt.Errorf("the basis has width %d, but the model has width %d", b.basis.Dim(), config.Width)
 	}
 	quant, err := model.ParseQuant(string(quant))
-	return layout{config, layers, quant}, err
+	return layout{config, layers, quant, b.blind}, err
 }

@@ -166,7 +166,7 @@ func TestRequantiseChangesOnlyTheLayersMatrices(t *testing.T) {
 		must(t, Write(t.Context(), &wide, c, layers, basis, model.Q8_0, nil))
 		must(t, os.WriteFile(path, wide.Bytes(), 0o600))
 		exact, visited := parsed(t, name, layers, model.F32), map[string]bool{}
-		must(t, Requantise(&narrow, path, c.Config, layers, func(n *Q4Matrix) error {
+		must(t, Requantise(&narrow, path, model.ShardSpec{Config: c.Config, Layers: layers}, func(n *Q4Matrix) error {
 			tensor, row := n.Name, make([]float32, n.Cols)
 			visited[tensor] = true
 			n.Read(n.Rows-1, row)
@@ -189,7 +189,7 @@ func TestRequantiseChangesOnlyTheLayersMatrices(t *testing.T) {
 			}
 		}
 		must(t, os.WriteFile(path, narrow.Bytes(), 0o600))
-		if err := Requantise(io.Discard, path, c.Config, layers, nil); err == nil || !strings.Contains(err.Error(), "not this stage's shard in q8_0") {
+		if err := Requantise(io.Discard, path, model.ShardSpec{Config: c.Config, Layers: layers}, nil); err == nil || !strings.Contains(err.Error(), "not this stage's shard in q8_0") {
 			t.Errorf("%s: narrowing twice gave %v", name, err)
 		}
 	}

@@ -88,7 +88,7 @@ func copyFile(id cid.Cid) folder.Name {
 // check bounds what a stranger describes.
 func (s *Escrow) check(c SealedCopy) error {
 	m := s.Self.Manifest
-	if !c.Piece.Defined() || !m.HasStage(c.Sealer.Stage) || c.Sealer.ID == "" || c.Sealer.Invite == "" || len(c.Sealer.Operator) > 256 || c.Sealed.Validate() != nil ||
+	if !c.Piece.Defined() || !m.InRing(c.Sealer.Stage) || c.Sealer.ID == "" || c.Sealer.Invite == "" || len(c.Sealer.Operator) > 256 || c.Sealed.Validate() != nil ||
 		c.Sealed.Bytes > train.PieceBytes(m.Config, m.Stages[c.Sealer.Stage].Layers, train.MaxRank, true)+sealOverhead {
 		return wire.Refuse(wire.Invalid, "a sealed copy does not fit its stage")
 	}
