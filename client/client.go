@@ -28,13 +28,12 @@ import (
 	"github.com/gimbal/gimbal/routing/dht"
 )
 
-const flushTimeout = 3 * time.Second
-
 // Config describes a client. Only Dir is required.
 type Config struct {
-	// Dir is the data folder, which holds the client's key and receipts. One program at a time may use it.
+	// Dir is the data folder, which holds the client's key and receipts. Several programs may use it at once.
 	Dir string
 	// Invite is a line from `peernode invite --client`. It is needed the first time, and harmless later.
+	// In a folder that has joined several models it chooses one, and without it the first is used.
 	Invite string
 	// Peers are where to find the ring, as multiaddrs or HOST:PORT, if the invite's addresses no longer do.
 	Peers []string
@@ -61,7 +60,7 @@ type Client struct {
 	host        *p2p.Host
 	members     *roster.Roster
 	directory   *dht.Directory
-	ledger      *ledger.Service
+	ledger      *ledger.Shared
 	versions    *versions.Catalogue
 	ctx         context.Context // ends at Close
 	discoveries sync.WaitGroup
@@ -80,12 +79,12 @@ type Client struct {
 	discovered time.Time
 }
 
-// Open takes the folder, joins if there is an invite, and fetches the tokenizer the first time.
+// Open joins if there is an invite, and fetches the tokenizer the first time.
 func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if config.Dir == "" {
 		return nil, errors.New("a client needs a data folder; set Config.Dir")
 	}
-	dir := folder.Dir(config.Dir)
+	dir := join.FolderFor(folder.Dir(config.Dir), config.Invite)
 	self, book, unlock, err := join.Enter(ctx, dir, join.Request{Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, AsClient: true, Transports: config.Transports})
 	if err != nil {
 		return nil, err
@@ -93,6 +92,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	c := &Client{Dir: dir, Manifest: self.Manifest, self: self, insists: config.AttestedEntry, versions: versions.NewCatalogue(self.Manifest)}
 	c.queue, c.lookups, c.pulls, c.contacts = newQueue(), newShared[[]peer.ID](), newShared[struct{}](), map[peer.ID]contact{}
 	c.surveys = newShared[struct{}]()
+	unlock = sync.OnceValue(unlock) // The ledger takes it over.
 	c.opened.Push(unlock)
 	defer c.opened.UnwindOn(&err)
 	if c.insists && !c.Manifest.IsAttested(0) {
@@ -109,15 +109,15 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 		return nil, err
 	}
 	c.opened.Push(c.directory.Close)
-	c.ledger, err = ledger.Open(ctx, ledger.Config{Dir: config.Dir, Host: c.host, Manifest: self.Manifest, Grant: self.Grant, Member: c.members.Member, Logger: config.Log})
+	c.ledger, err = ledger.OpenShared(ctx, ledger.Config{Dir: string(dir), Host: c.host, Manifest: self.Manifest, Grant: self.Grant, Member: c.members.Member, Logger: config.Log}, unlock)
 	if err != nil {
 		return nil, err
 	}
-	c.opened.Push(c.settle)
+	c.opened.Push(c.ledger.Close)
 	var stop context.CancelFunc
 	c.ctx, stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.opened.PushFunc(func() { stop(); c.discoveries.Wait() })
-	if err := c.loadText(ctx, dir); err != nil {
+	if err := c.exclusively(ctx, func() error { return c.loadText(ctx, dir) }); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -129,11 +129,13 @@ func (c *Client) Close() error { return c.opened.Unwind() }
 // Report sums the client's receipts.
 func (c *Client) Report() ledger.Report { return c.ledger.Report() }
 
-func (c *Client) settle() error {
-	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
-	defer cancel()
-	_ = c.ledger.Flush(ctx) // What is left is saved, and paid next time.
-	return c.ledger.Close()
+// exclusively runs a download into the folder, which no other process does meanwhile.
+func (c *Client) exclusively(ctx context.Context, download func() error) error {
+	unlock, err := c.Dir.Guard(ctx, "download", 10*time.Minute)
+	if err != nil {
+		return err
+	}
+	return errors.Join(download(), unlock())
 }
 
 func (c *Client) loadText(ctx context.Context, dir folder.Dir) (err error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train/protocol"
 	"github.com/gimbal/gimbal/internal/train/versions"
@@ -67,8 +68,15 @@ func (c *Client) Tune(ctx context.Context, job TuningJob, report func(TuningEven
 	if err := cmp.Or(c.MayTune(), versions.CheckName(job.Name, c.Manifest), job.Check(c.Manifest.Config)); err != nil {
 		return TuningResult{}, err
 	}
+	unlock, err := c.Dir.Guard(ctx, "tune-"+job.Name, 0)
+	if errors.Is(err, folder.ErrInUse) {
+		err = fmt.Errorf("another process is tuning %q in this folder; stop it, or give another --name", job.Name)
+	}
+	if err != nil {
+		return TuningResult{}, err
+	}
+	defer func() { _ = unlock() }()
 	r := &tuner{TuningJob: &job, client: c, report: report}
-	var err error
 	if r.saved, err = readProgress(c.Dir, r.TuningJob); err != nil {
 		return TuningResult{}, err
 	}

@@ -47,14 +47,12 @@ func readProgress(dir folder.Dir, job *TuningJob) (progress, error) {
 // writeProgress forgets the name if b is nil.
 func writeProgress(dir folder.Dir, name string, b *progress) error {
 	var all map[string]progress
-	if err := dir.ReadIfPresent(folder.Tuning, &all); err != nil {
-		return err
-	}
-	if delete(all, name); b != nil {
+	return dir.Update(folder.Tuning, &all, func() {
 		if all == nil {
 			all = map[string]progress{}
 		}
-		all[name] = *b
-	}
-	return dir.Write(folder.Tuning, all)
+		if delete(all, name); b != nil {
+			all[name] = *b
+		}
+	})
 }

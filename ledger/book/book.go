@@ -90,6 +90,9 @@ func New(c Config, saved State) *Book {
 // a torn write could keep the mark and lose the count, and the next start would not allow for the loss.
 func (b *Book) Close() { b.meta.Running, b.metaChanged = len(b.changedDebts) > 0, true }
 
+// NoteCrash allows for the lost counts of a process that had work to add to this book.
+func (b *Book) NoteCrash() { b.meta.Crashes, b.metaChanged = b.meta.Crashes+1, true }
+
 // AddOwnWork counts an entry's own work.
 func (b *Book) AddOwnWork(tokens, price uint64) {
 	b.meta.OwnWork, b.metaChanged = b.meta.OwnWork.Plus(record.Priced(tokens, price)), true

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -75,6 +76,14 @@ type Store struct {
 	log    fs.FileInfo // the write-ahead log in use
 	damage error       // found since Open, and not yet mended
 	closed bool
+}
+
+// checkRoom keeps Badger off a full disk: it writes sparse files through a memory map, where no space is a fatal signal.
+func checkRoom(dir string) error {
+	if folder.Dir(dir).IsFull() {
+		return fmt.Errorf("%w; free some disk space, since the ledger needs %d MiB to spare", syscall.ENOSPC, MinRoom>>20)
+	}
+	return nil
 }
 
 func ledgerPath(dir string) string   { return filepath.Join(dir, "ledger") }

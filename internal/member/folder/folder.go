@@ -46,7 +46,7 @@ const (
 	Status       Name = "status.json"
 )
 
-// A Dir is the path of a data folder. Its methods take no lock: every file is replaced atomically.
+// A Dir is the path of a data folder. Its methods do not need its lock: every file is replaced atomically.
 type Dir string
 
 // Path returns where a file is.
@@ -79,4 +79,6 @@ func (d Dir) ReadIfPresent(name Name, value any) error {
 }
 
 // Write replaces a JSON file.
-func (d Dir) Write(name Name, value any) error { return atomicfile.WriteJSON(d.Path(name), value) }
+func (d Dir) Write(name Name, value any) error {
+	return d.writing(func() error { return atomicfile.WriteJSON(d.Path(name), value) })
+}

@@ -41,11 +41,19 @@ func (d Dir) Create(ctx context.Context, patience time.Duration) (unlock func() 
 }
 
 func (d Dir) lock(ctx context.Context, patience time.Duration) (func() error, error) {
-	lock := flock.New(d.Path(lockFile))
+	return d.lockFile(ctx, d.Path(lockFile), patience)
+}
+
+func (d Dir) cannotLock(err error) error {
+	return fmt.Errorf("cannot lock %s (%w); it must be writable by this user, on a disk with room", d, err)
+}
+
+func (d Dir) lockFile(ctx context.Context, path string, patience time.Duration) (func() error, error) {
+	lock := flock.New(path)
 	for deadline := time.Now().Add(patience); ; {
 		switch locked, err := lock.TryLock(); {
 		case err != nil:
-			return nil, fmt.Errorf("cannot lock %s (%w); it must be writable by this user, on a disk with room", d, err)
+			return nil, d.cannotLock(err)
 		case locked:
 			return lock.Unlock, nil
 		case !time.Now().Before(deadline):
@@ -57,8 +65,10 @@ func (d Dir) lock(ctx context.Context, patience time.Duration) (func() error, er
 }
 
 // InUse reports whether a process has the folder's lock. It shares the lock for a moment, which any Lock with patience outwaits.
-func (d Dir) InUse() bool {
-	lock := flock.New(d.Path(lockFile), flock.SetFlag(os.O_RDONLY))
+func (d Dir) InUse() bool { return isLocked(d.Path(lockFile)) }
+
+func isLocked(path string) bool {
+	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
 	defer func() { _ = lock.Close() }()
 	shared, err := lock.TryRLock()
 	return err == nil && !shared

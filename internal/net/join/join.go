@@ -51,14 +51,31 @@ func Enter(ctx context.Context, dir folder.Dir, request Request) (self folder.Me
 		}
 		lock = dir.Create
 	}
-	// A process that was killed a moment ago may not have let go yet.
-	if unlock, err = lock(ctx, 500*time.Millisecond); err != nil {
+	if request.AsClient && !dir.Has(folder.Shard) {
+		unlock, err = dir.TakeTurn(ctx, lock)
+	} else { // A process that was killed a moment ago may not have let go yet.
+		unlock, err = lock(ctx, 500*time.Millisecond)
+	}
+	if err != nil {
 		return self, nil, nil, err
 	}
 	if self, book, err = enter(ctx, dir, ticket, request); err != nil {
 		return self, nil, nil, errors.Join(err, unlock())
 	}
 	return self, book, unlock, nil
+}
+
+// FolderFor returns the folder, of dir and those of its further models, that an invite belongs in. It may be yet to be made.
+// Enter says what is wrong with an invite or a folder.
+func FolderFor(dir folder.Dir, invite string) folder.Dir {
+	ticket, err := custody.ParseTicket(invite)
+	if err != nil {
+		return dir
+	}
+	if self, err := dir.Membership(); err != nil || self.IsClient() && ticket.Invite.Role != custody.Client {
+		return dir
+	}
+	return dir.For(ticket.Invite.Model)
 }
 
 func parse(request Request) (*custody.Ticket, error) {

@@ -30,6 +30,7 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	if err := r.host.Dial(ctx, id); err != nil {
 		return custody.Standing{}, err
 	}
+	r.followGrant()
 	shown := r.OwnCredential()
 	reply, err := helloCall.Do(ctx, r.host, id, greeting{Credential: shown})
 	if err != nil {

@@ -1,5 +1,0 @@
-//go:build !linux && !darwin
-
-package store
-
-func checkRoom(string) error { return nil }
