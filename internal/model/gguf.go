@@ -103,7 +103,7 @@ func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
 		switch {
 		case !found:
 			return stored{}, missingGGUFTensor(name)
-		case t.Type.BlockLen() == 0:
+		case !t.Type.Decodes():
 			return stored{}, fmt.Errorf("tensor %s is stored as %v, which is not supported; choose a file in f16, bf16, Q8_0 or a K-quant such as Q4_K_M", name, t.Type)
 		case t.Rows != shape.Rows || t.Cols != shape.Cols || t.Size() == 0:
 			return stored{}, fmt.Errorf("tensor %s is %d by %d in %v, but the file's settings imply %d by %d; convert the model again",

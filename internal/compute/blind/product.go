@@ -39,6 +39,10 @@ type Product struct {
 // or one of them and a holder of the old epoch would have the input. Each call takes a new seed from the system.
 func (p *Product) Mask() {
 	p.noise.startFresh()
+	p.split()
+}
+
+func (p *Product) split() {
 	for seat := range p.Masked {
 		p.Masked[seat] = xslices.Resize(p.Masked[seat], p.site.Primes*len(p.integers))
 	}

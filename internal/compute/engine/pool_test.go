@@ -9,10 +9,6 @@ import (
 	"testing/synctest"
 )
 
-type jobFunc func(chunk, worker int)
-
-func (f jobFunc) run(chunk, worker int) { f(chunk, worker) }
-
 func TestPoolRunsEachChunkOnce(t *testing.T) {
 	for _, threads := range []int{1, 2, 5} {
 		pool := newPool(t, threads)

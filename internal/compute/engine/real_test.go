@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"slices"
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/model"
@@ -43,18 +42,6 @@ func windows(t *testing.T, dir, path string) (windows [][]int32) {
 	return windows
 }
 
-func logSoftmax(logits []float32) []float64 {
-	peak, sum := float64(slices.Max(logits)), 0.0
-	for _, v := range logits {
-		sum += math.Exp(float64(v) - peak)
-	}
-	result, shift := make([]float64, len(logits)), peak+math.Log(sum)
-	for i, v := range logits {
-		result[i] = float64(v) - shift
-	}
-	return result
-}
-
 // GIMBAL_TEST_TEXT names a file to measure on as well.
 func TestRealModelQ8IsCloseToF32(t *testing.T) {
 	reference, err := testmodel.LoadReal()
@@ -72,23 +59,13 @@ func TestRealModelQ8IsCloseToF32(t *testing.T) {
 
 // compare checks the mean KL divergence between two rings, and returns the exact one's perplexity.
 func compare(t *testing.T, exact, quantised *ring, windows ...[]int32) float64 {
-	vocab := exact.config.Vocab
-	var divergence, exactLoss, quantisedLoss, count float64
+	var c testmodel.Comparison
 	for _, tokens := range windows {
-		want, got := exact.logits(t, tokens), quantised.logits(t, tokens)
-		for i, next := range tokens[1:] {
-			p, q := logSoftmax(want[i*vocab:][:vocab]), logSoftmax(got[i*vocab:][:vocab])
-			for j := range p {
-				divergence += math.Exp(p[j]) * (p[j] - q[j])
-			}
-			exactLoss -= p[next]
-			quantisedLoss -= q[next]
-			count++
-		}
+		c.Add(tokens, exact.logits(t, tokens), quantised.logits(t, tokens))
 	}
-	divergence, perplexity := divergence/count, math.Exp(exactLoss/count)
-	t.Logf("%v predictions: KL %.5f; perplexity %.3f in f32 and %.3f in q8_0", count, divergence, perplexity, math.Exp(quantisedLoss/count))
-	if !(divergence <= 0.006) {
+	perplexity, after := c.Perplexities()
+	t.Logf("%v predictions: KL %.5f; perplexity %.3f in f32 and %.3f in q8_0", c.Predictions, c.Divergence(), perplexity, after)
+	if !(c.Divergence() <= 0.006) {
 		t.Error("want a KL of at most 0.006")
 	}
 	return perplexity

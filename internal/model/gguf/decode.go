@@ -21,12 +21,6 @@ func field(packed []byte, i, bits, stride int) int {
 	return int(packed[plane/planes*stride+i%stride]) >> (plane % planes * bits) & (1<<bits - 1)
 }
 
-func decodeI8(dst []float32, data []byte) {
-	for i := range dst {
-		dst[i] = float32(int8(data[i]))
-	}
-}
-
 func decodeF32(dst []float32, data []byte) {
 	for i := range dst {
 		dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))

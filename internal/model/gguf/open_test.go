@@ -41,7 +41,7 @@ func TestEveryTypeDecodesAsPythonDoes(t *testing.T) {
 	}
 	defer func() { _ = m.Close() }()
 	for kind := F16; kind < Type(len(formats)); kind++ {
-		if kind.BlockLen() == 0 {
+		if !kind.Decodes() {
 			continue
 		}
 		name := strings.ToUpper(kind.String())

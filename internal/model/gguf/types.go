@@ -38,7 +38,7 @@ var formats = [...]format{
 	F32:  {"f32", 1, 4, decodeF32},
 	F16:  {"f16", 1, 2, decodeF16},
 	BF16: {"bf16", 1, 2, decodeBF16},
-	I8:   {"i8", 1, 1, decodeI8},
+	I8:   {"i8", 1, 1, nil}, // plain bytes, not weights
 	Q4_0: {"q4_0", Q4BlockLen, Q4BlockBytes, decodeQ40},
 	3:    {"q4_1", 32, 20, decodeQ41},
 	6:    {"q5_0", 32, 22, decodeQ50},
@@ -74,6 +74,9 @@ func (t Type) String() string {
 
 // BlockLen returns how many numbers are stored together: 1 unless the type is quantised, and 0 if it is not supported.
 func (t Type) BlockLen() int { return t.format().blockLen }
+
+// Decodes reports whether the type is a supported format of weights.
+func (t Type) Decodes() bool { return t.format().decode != nil }
 
 // RowBytes returns the size of a row of cols numbers, or 0 if the type is not supported or cannot hold such a row.
 func (t Type) RowBytes(cols int) int {
