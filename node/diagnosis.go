@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,9 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
@@ -62,6 +66,9 @@ func (n *Node) describeLinks(s *Status, parts serving) {
 	}
 	s.Warnings = append(s.Warnings, view.Warnings...)
 	for _, link := range view.Links {
+		if view.IsCut(link.ID) {
+			link.State = mesh.Frozen
+		}
 		s.Links = append(s.Links, LinkStatus{
 			ID: link.ID.String(), Side: string(link.Side), Peer: link.Neighbour.String(), State: string(link.State), Verified: link.Verified,
 			Rotations: link.Rotations, Epoch: link.Epoch.String(), PeriodSeconds: link.Period.Seconds(), RTTSeconds: rtts[link.ID].Seconds(),
@@ -76,6 +83,8 @@ func (n *Node) ownReason(parts serving) (why string, passing bool) {
 	switch {
 	case n.draining:
 		return "it is finishing its sessions before it leaves", true
+	case parts.links == nil && !n.progressed.IsZero() && time.Since(n.progressed) > stallPatience:
+		return fmt.Sprintf("it was %s, but no chunk has come for over %s; check this machine's connection, and it goes on by itself", n.starting, stallPatience), false
 	case parts.links == nil:
 		return "it is " + n.starting, !n.stalled
 	case parts.links.View().Stale:
@@ -91,14 +100,17 @@ func (n *Node) describeEntry(s *Status, parts serving) (why string, passing bool
 	holders, gap := parts.entry.Ring()
 	s.Failovers = parts.entry.Failovers()
 	s.Sessions, s.Audits = parts.entry.Sessions(), new(AuditStatus(parts.entry.Audits()))
-	if a := s.Audits; a.Disagreements > 0 && a.IsolatedHolders+a.IsolatedLinks == 0 {
-		s.Warnings = append(s.Warnings, "routes have disagreed and nobody could be blamed; audits need three operators at the faulty stage, and two at each other")
+	if a := s.Audits; a.Disagreements > 0 && a.IsolatedHolders+a.IsolatedLinks == 0 && n.self.IsOwn() {
+		s.Warnings = append(s.Warnings, "routes have disagreed and nobody could be blamed; audits need three operators at the faulty stage, and two at each other, so invite more")
 	}
 	for _, h := range holders {
 		s.Holders = append(s.Holders, HolderStatus{Peer: h.ID.String(), Operator: h.Operator, Stage: h.Stage, Speed: h.Speed, Sessions: h.Sessions, Links: h.Links, Unused: h.Unused})
 	}
 	if why == "" && gap != nil {
 		why = gap.Error()
+		if broken, ok := errors.AsType[*routing.Gap](gap); ok && !n.self.IsOwn() {
+			why = n.explainGap(broken)
+		}
 	}
 	return why, passing
 }
@@ -113,23 +125,34 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string, passing boo
 	lacks := func(side transform.Side) bool {
 		return !slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.Side == string(side) && l.State == string(mesh.Live) && l.Verified })
 	}
+	const askAround = "it keeps asking for one, so if that lasts, run `peernode doctor` here, and tell the publisher"
+	gap := standing.Gap
 	switch {
+	case parts.links == nil && passing && gap != nil && *gap == routing.Gap{Stage: s.Stage} && !n.dir.Has(folder.Shard) && !n.isReceiving():
+		why = fmt.Sprintf("it is waiting for another holder of stage %d to give it %s, and none is available; %s", s.Stage, folder.Shard, n.lastResort(folder.Shard))
 	case own != "" && (parts.links != nil || len(standing.Entries) > 0):
 		return own, passing
 	case len(standing.Entries) == 0 && standing.Trouble != nil:
 		why = "it has no entry (stage 0): " + printable.Line(standing.Trouble.Error())
+		if wire.CodeOf(standing.Trouble) == "" { // A refusal has its own remedy.
+			why += "; it keeps trying, so check this machine's connection, and give --peer if the publisher has moved the entry"
+		}
 	case len(standing.Entries) == 0:
 		why = "it is looking for an entry (stage 0)"
 	case !n.members.Leased(n.self.ID):
 		why = "it has no current lease; if this lasts, check this machine's clock and the entry's"
 	case len(standing.Unused) == len(standing.Entries):
 		why = "the entry does not use it: " + strings.Join(standing.Unused, "; ")
+	case gap != nil && !gap.Unlinked && gap.Stage != s.Stage:
+		why = n.explainGap(gap)
 	case lacks(transform.In) && !standing.OnCycle && (!isLive(transform.In) || isLive(transform.Out)): // Nothing is verified while the other side has a gap.
-		why = fmt.Sprintf("it has no live, verified link from stage %d; check that a holder of that stage, and of every other, is running", s.Stage-1)
+		why = fmt.Sprintf("it has no live, verified link from stage %d; %s", s.Stage-1, askAround)
 	case lacks(transform.Out) && !standing.OnCycle:
-		why = fmt.Sprintf("it has no live, verified link to stage %d; check that a holder of that stage, and of every other, is running", (s.Stage+1)%s.Stages)
+		why = fmt.Sprintf("it has no live, verified link to stage %d; %s", (s.Stage+1)%s.Stages, askAround)
+	case gap != nil && gap.Unlinked:
+		why = n.explainGap(gap)
 	case !standing.OnCycle:
-		why = "its links make no cycle through an entry; `peernode status` on the entry names the gap"
+		why = "its neighbours have no links that lead on to an entry; it is looking for others, so if that lasts, tell the publisher"
 	case lacks(transform.In) || lacks(transform.Out):
 		return "an entry is verifying its links", true
 	}

@@ -21,6 +21,9 @@ import (
 // A peer that waits for a lease looks this often for a copy that its operator has brought.
 const copyPeriod = 5 * time.Second
 
+// A download that has had no chunk for this long says so.
+const stallPatience = 20 * time.Second
+
 // checkFiles returns the files that are yet to be downloaded. One that is damaged becomes an unfinished download, which keeps its sound chunks.
 func (n *Node) checkFiles() (missing []transfer.File, err error) {
 	for _, f := range transfer.Files(n.self) {
@@ -44,7 +47,30 @@ func (n *Node) checkFiles() (missing []transfer.File, err error) {
 func (n *Node) setStarting(stalled bool, format string, args ...any) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.starting, n.stalled = fmt.Sprintf(format, args...), stalled
+	n.starting, n.stalled, n.progressed = fmt.Sprintf(format, args...), stalled, time.Time{}
+}
+
+func (n *Node) setPhase(phase control.Phase) {
+	if n.holder != nil {
+		n.holder.SetPhase(phase)
+	}
+}
+
+// noteProgress is for chunks that have really come: a peer that has only asked for some is not downloading.
+func (n *Node) noteProgress(name folder.Name, done, total int64) {
+	n.mu.Lock()
+	n.starting, n.stalled, n.progressed = fmt.Sprintf("downloading %s: %d%%", name, 100*done/total), false, time.Now()
+	n.mu.Unlock()
+	n.setPhase(control.Downloading)
+	if n.config.Progress != nil && name == folder.Shard {
+		n.config.Progress(done, total)
+	}
+}
+
+func (n *Node) isReceiving() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return time.Since(n.progressed) < stallPatience/4
 }
 
 func (n *Node) downloadAndServe(files []transfer.File) error {
@@ -56,19 +82,24 @@ func (n *Node) downloadAndServe(files []transfer.File) error {
 		}
 	}
 	n.setStarting(false, "loading its shard")
+	n.setPhase(control.Starting)
 	return n.serve()
 }
 
 // download waits for a lease and for sponsors as long as it takes, and says so. news tells it of each lease.
 func (n *Node) download(f transfer.File, news backoff.Nudge) error {
+	have := int64(-1) // The first report is of what an earlier run left.
 	download := transfer.Download{
 		Host: n.host, Path: n.dir.Path(f.Name), Content: f.Content,
 		Credential: n.members.OwnCredential,
 		Progress: func(done, total int64) {
-			n.setStarting(false, "downloading %s: %d%%", f.Name, 100*done/total)
-			if n.config.Progress != nil && f.Name == folder.Shard {
-				n.config.Progress(done, total)
+			if have < 0 {
+				n.setStarting(false, "asking the other holders of stage %d for %s", n.self.Stage, f.Name)
+				n.setPhase(control.Asking)
+			} else if done > have {
+				n.noteProgress(f.Name, done, total)
 			}
+			have = done
 		},
 	}
 	retry := backoff.Backoff{Min: 20 * time.Millisecond, Max: 20 * time.Second}
@@ -80,13 +111,16 @@ func (n *Node) download(f transfer.File, news backoff.Nudge) error {
 		if !n.members.Leased(n.self.ID) {
 			n.setStarting(true, "waiting for a lease from an entry, without which it may not download its shard")
 			retry.Reset()
+			have = -1
 			wait = copyPeriod
 		} else if err := download.Fetch(n.ctx, n.sponsors()); err == nil || n.ctx.Err() != nil {
 			return cmp.Or(n.ctx.Err(), err)
 		} else if errors.Is(err, transfer.ErrNoSponsor) {
-			n.setStarting(true, "waiting for another holder of stage %d to give it %s (%v); if none is left, %s", n.self.Stage, f.Name, err, n.lastResort(f.Name))
+			n.setStarting(true, "waiting for another holder of stage %d to give it %s (%v); %s", n.self.Stage, f.Name, err, n.lastResort(f.Name))
+			n.setPhase(control.NoSource)
 		} else if n.dir.IsFull() {
 			n.setStarting(true, "waiting for room for %s, since %s", f.Name, diskFull)
+			n.setPhase(control.NoRoom)
 		} else {
 			return err
 		}
@@ -94,13 +128,6 @@ func (n *Node) download(f transfer.File, news backoff.Nudge) error {
 			return n.ctx.Err()
 		}
 	}
-}
-
-func (n *Node) lastResort(name folder.Name) string {
-	if name == folder.Text {
-		return fmt.Sprintf("copy %s into %s from the publisher's folder or a client's", name, n.dir)
-	}
-	return fmt.Sprintf("copy %s into %s from a backup, or have the publisher run `peernode recover --stage %d --recovery FILE --out NEW`", name, n.dir, n.self.Stage)
 }
 
 // sponsors asks the DHT first, and adds what the entries say in case strangers have crowded it.

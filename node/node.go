@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -62,12 +63,14 @@ type Node struct {
 	stop    context.CancelCauseFunc
 	running sync.WaitGroup
 	opened  undo.Stack
+	watched atomic.Bool
 
-	mu       sync.Mutex
-	serving  serving
-	starting string // what the peer is doing until it has a stage
-	stalled  bool   // that waits for another peer
-	draining bool
+	mu         sync.Mutex
+	serving    serving
+	starting   string    // what the peer is doing until it has a stage
+	stalled    bool      // that waits for another peer
+	progressed time.Time // when the last chunk came, while it downloads
+	draining   bool
 }
 
 // serving is the parts that need the shard, and so come later in a joiner.

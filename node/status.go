@@ -42,6 +42,8 @@ type Status struct {
 	Speed     float64   `json:"speed"`
 	LeaseEnds time.Time `json:"lease_ends,omitzero"`
 	Updated   time.Time `json:"updated,omitzero"`
+	// Sounded is when the peer last had a sign of life from its neighbours and entries, or gave up waiting, because it was asked.
+	Sounded time.Time `json:"sounded,omitzero"`
 
 	// Sessions have reserved CacheTokensUsed of the CacheTokens for which the stage has memory.
 	CacheTokens     int `json:"cache_tokens"`

@@ -11,6 +11,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
@@ -19,9 +20,12 @@ import (
 )
 
 const (
-	// A running peer looks at its status every statusPeriod. One that does not answer within statusPatience is taken for hung.
+	// A running peer looks at its status every statusPeriod. One that does not answer within statusPatience, which allows for
+	// its wait for silent peers, is taken for hung.
 	statusPeriod   = 500 * time.Millisecond
-	statusPatience = 3 * time.Second
+	statusPatience = 5 * time.Second
+	// While a page shows its status, a peer sounds the others this often.
+	watchedPeriod = 3 * time.Second
 	// The file ends in this many spaces, into which it can grow on a full disk.
 	statusSlack = 2048
 )
@@ -33,6 +37,12 @@ type statusFile struct {
 	written  Status    // without its measurements
 	modified time.Time // the file's time after that write
 	err      error     // of the last attempt to replace the file
+}
+
+// asked reports whether a reader has touched the file since it was written.
+func (f *statusFile) asked() bool {
+	info, err := os.Stat(f.path)
+	return err == nil && !info.ModTime().Equal(f.modified)
 }
 
 // update writes the status if that is due, and returns the error of the last write.
@@ -56,7 +66,7 @@ func (f *statusFile) update(s Status) error {
 
 // withoutMeasurements leaves out what differs from one moment to the next in an idle peer.
 func (s Status) withoutMeasurements() Status {
-	s.Updated, s.Speed, s.Links, s.Holders = time.Time{}, 0, slices.Clone(s.Links), slices.Clone(s.Holders)
+	s.Updated, s.Sounded, s.Speed, s.Links, s.Holders = time.Time{}, time.Time{}, 0, slices.Clone(s.Links), slices.Clone(s.Holders)
 	for i := range s.Links {
 		s.Links[i].PeriodSeconds, s.Links[i].RTTSeconds = 0, 0
 	}
@@ -91,9 +101,15 @@ func (n *Node) keepStatus(file *statusFile) {
 	var logged string
 	var same int
 	var diskErr error
+	var sounded time.Time
 	for ok := true; ok; {
 		ok = backoff.Sleep(n.ctx, cmp.Or(n.config.Hooks.StatusPeriod, statusPeriod), nil)
+		if ok && (file.asked() || time.Since(sounded) > watchedPeriod && n.watched.Swap(false)) {
+			n.sound()
+			sounded = time.Now().UTC()
+		}
 		s := n.Status()
+		s.Sounded = sounded
 		if same++; s.Why != last.Why {
 			same = 0
 		}
@@ -117,8 +133,26 @@ func (n *Node) keepStatus(file *statusFile) {
 	}
 }
 
+// sound finds out which of the peers that this one counts on have died without a word.
+func (n *Node) sound() {
+	var all sync.WaitGroup
+	defer all.Wait()
+	parts := n.parts()
+	if parts.links != nil {
+		all.Go(parts.links.Sound)
+	}
+	if parts.entry != nil {
+		parts.entry.Sound()
+	} else if n.holder != nil {
+		n.holder.Sound(n.ctx)
+	}
+}
+
+// Watch says that somebody is reading Status, so that it shows silent peers within seconds. It does not wait.
+func (n *Node) Watch() { n.watched.Store(true) }
+
 // ReadStatus describes the peer in a folder, running or not. It never keeps a peer from starting.
-// It asks a running peer for a fresh status, which takes up to half a second, and three if the peer hangs.
+// It asks a running peer for a status made after the call, which takes up to half a second, two more if a neighbour is silent, and five if the peer hangs.
 func ReadStatus(ctx context.Context, dir string) (Status, error) {
 	self, err := folder.Dir(dir).Membership()
 	if err != nil {
@@ -138,7 +172,7 @@ func ReadStatus(ctx context.Context, dir string) (Status, error) {
 		switch waited := time.Since(began); {
 		case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, folder.ErrDamaged):
 			return s, err
-		case s.Running && time.Since(s.Updated).Abs() < statusPeriod*5/4+waited:
+		case s.Running && s.Sounded.After(began) && time.Until(s.Sounded) < statusPeriod:
 			return s, nil
 		case !folder.Dir(dir).InUse():
 			if err != nil {

@@ -41,6 +41,8 @@ const (
 	KindRevoked                         // entry: up to MaxRevoked signed revocations
 	KindOrder                           // entry: Order
 	KindResult                          // holder: Result, for each Order
+	KindSound                           // holder: asks the entry to see which of its holders still answer
+	KindSounded                         // entry: it has, and has sent any new Advice
 )
 
 // Limits on the lists in packets.
@@ -62,8 +64,9 @@ type Arrival struct {
 
 // A Report is sent when it changes. Rotations do not change it.
 type Report struct {
-	// Ready is false while the holder downloads or drains.
+	// Ready is false while the holder downloads or drains, and Phase then says which.
 	Ready bool    `json:"ready"`
+	Phase Phase   `json:"phase,omitempty"`
 	Speed float64 `json:"speed"`
 	// Others counts the sessions of other entries.
 	Others int            `json:"others"`
@@ -78,6 +81,8 @@ type Report struct {
 // Advice tells a holder where it stands.
 type Advice struct {
 	OnCycle bool `json:"on_cycle"`
+	// Gap is where the ring is broken, if the entry has no route.
+	Gap routing.Gap `json:"gap,omitzero"`
 	// Unused says why the entry sends it no sessions, if there is a reason besides its links.
 	Unused   string        `json:"unused,omitempty"`
 	Sponsors []p2p.Contact `json:"sponsors"`

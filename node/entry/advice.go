@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -14,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/routing"
 )
 
 // Even a holder whose advice still holds gets a fresh sample of sponsors this often.
@@ -21,6 +23,7 @@ const advicePeriod = 5 * time.Minute
 
 type advised struct {
 	onCycle  bool
+	gap      routing.Gap
 	unused   string
 	sponsors []peer.ID
 	entries  []peer.ID
@@ -37,6 +40,7 @@ type adviser struct {
 	topology *topology
 	router   *session.Router
 
+	mu   sync.Mutex
 	told map[*wire.Channel]advised
 }
 
@@ -45,6 +49,10 @@ func (a *adviser) run(ctx context.Context) {
 }
 
 func (a *adviser) advise() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, broken := a.holders.answering(a.router).Fastest()
+	gap := gapOf(broken)
 	onCycle, _ := a.router.Ring(session.Need{}, nil).Cycles()
 	entries := otherEntries(a.members)
 	entries = entries[:min(len(entries), p2p.MaxEntries)]
@@ -61,6 +69,9 @@ func (a *adviser) advise() {
 	for _, h := range holders {
 		last := a.told[h.channel]
 		now := advised{onCycle: onCycle[h.ID], entries: entries, at: time.Now()}
+		if gap != nil && (!gap.Unlinked || !now.onCycle) { // A cycle that is not verified yet soon will be.
+			now.gap = *gap
+		}
 		if h.report.Ready {
 			now.unused = a.topology.unusable(h)
 		}
@@ -69,14 +80,14 @@ func (a *adviser) advise() {
 			others--
 		}
 		alive := len(slices.DeleteFunc(slices.Clone(last.sponsors), func(id peer.ID) bool { return !isSponsor[id] }))
-		if now.onCycle == last.onCycle && now.unused == last.unused && slices.Equal(entries, last.entries) &&
+		if now.onCycle == last.onCycle && now.gap == last.gap && now.unused == last.unused && slices.Equal(entries, last.entries) &&
 			alive >= min(others, control.MaxSponsors/2) && time.Since(last.at) < advicePeriod {
 			next[h.channel] = last
 			continue
 		}
 		now.sponsors = drawSponsors(sponsors[h.Stage], h.ID)
 		next[h.channel] = now
-		h.channel.Send(control.KindAdvice, control.Advice{OnCycle: now.onCycle, Unused: now.unused, Sponsors: contactsOf(a.host, now.sponsors), Entries: contactsOf(a.host, entries)})
+		h.channel.Send(control.KindAdvice, control.Advice{OnCycle: now.onCycle, Gap: now.gap, Unused: now.unused, Sponsors: contactsOf(a.host, now.sponsors), Entries: contactsOf(a.host, entries)})
 	}
 	a.told = next
 }

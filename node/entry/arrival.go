@@ -22,14 +22,15 @@ var stepRate = wire.Rate{PerSecond: 1, Burst: 5}
 
 // arrivals admits holders, and serves their control channels.
 type arrivals struct {
-	self     folder.Membership
-	members  *roster.Roster
-	links    *links.Links
-	ledger   *ledger.Service
-	log      *slog.Logger
-	holders  *holders
-	ratchets *ratchet.Store
-	stepRate *wire.Limiter
+	self      folder.Membership
+	members   *roster.Roster
+	links     *links.Links
+	ledger    *ledger.Service
+	log       *slog.Logger
+	holders   *holders
+	ratchets  *ratchet.Store
+	stepRate  *wire.Limiter
+	soundings *soundings
 	// arrived is called for each holder that is admitted, which then needs a lease.
 	arrived func()
 }
@@ -93,6 +94,8 @@ func (a *arrivals) serve(ctx context.Context, channel *wire.Channel, helpers *sy
 		var packet wire.Packet
 		if packet, err = channel.Receive(); err == nil && packet.Kind == control.KindStep {
 			err = wire.On(packet, func(codes ratchet.Codes) error { return a.step(h, codes) })
+		} else if err == nil && packet.Kind == control.KindSound {
+			helpers.Go(func() { a.soundings.answer(h) })
 		} else if err == nil {
 			err = a.holders.hear(h, packet)
 		}

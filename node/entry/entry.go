@@ -62,6 +62,7 @@ type Entry struct {
 	audits     *audits
 	departures *departures
 	prefixes   *prefixes
+	soundings  *soundings
 }
 
 // Start begins to serve holders, clients and tuners.
@@ -89,11 +90,12 @@ func Start(c Config) (*Entry, error) {
 
 	// Holders.
 	leases := newLeases(c, holders)
+	adviser := &adviser{host: c.Host, members: c.Members, links: c.Links, holders: holders, topology: topology, router: router}
+	soundings := &soundings{holders: holders, adviser: adviser, rate: wire.NewLimiter(soundRate)}
 	arrivals := &arrivals{
 		self: c.Self, members: c.Members, links: c.Links, ledger: c.Ledger, log: c.Log, holders: holders, arrived: leases.wake.Send,
-		ratchets: ratchet.New(c.Dir), stepRate: wire.NewLimiter(stepRate),
+		ratchets: ratchet.New(c.Dir), stepRate: wire.NewLimiter(stepRate), soundings: soundings,
 	}
-	adviser := &adviser{host: c.Host, members: c.Members, links: c.Links, holders: holders, topology: topology, router: router}
 	departures := &departures{members: c.Members, adapters: c.Adapters, topology: topology, failover: failover, allowed: map[peer.ID]time.Time{}}
 
 	// Clients and tuners.
@@ -124,7 +126,7 @@ func Start(c Config) (*Entry, error) {
 		})
 	query.Line(m.Config).Serve(c.Host, clients, tasks.handler(answers.serve))
 	protocol.Line().Serve(c.Host, clients, tasks.handler(trainer.serve))
-	return &Entry{tasks: tasks, gate: gate, disk: disk, topology: topology, failover: failover, audits: audits, departures: departures, prefixes: prefixes}, nil
+	return &Entry{tasks: tasks, gate: gate, disk: disk, topology: topology, failover: failover, audits: audits, departures: departures, prefixes: prefixes, soundings: soundings}, nil
 }
 
 // SetLeaving stops the entry from letting others leave while it may leave itself.

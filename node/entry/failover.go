@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 
 	"github.com/ipfs/go-cid"
@@ -65,6 +66,10 @@ func (f *failover) refusal(need session.Need, err error) error {
 	case !ok:
 		return err
 	case noRoute.UnmetAt < 0:
+		if gap := gapOf(noRoute.Cause); gap != nil {
+			cause, remedy, _ := strings.Cut(f.canaries.annotate(gap).Error(), "; ")
+			return wire.Refuse(wire.Unavailable, "%s; try again later, and if it lasts, tell the publisher (for them: %s)", cause, remedy)
+		}
 		return wire.Refuse(wire.Unavailable, "%v", f.canaries.annotate(noRoute.Cause))
 	case need.Trains:
 		return wire.Refuse(wire.Unavailable, "no linked holder of stage %d can train: that needs --device cpu", noRoute.UnmetAt)

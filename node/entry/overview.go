@@ -7,7 +7,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/custody"
-	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -69,22 +68,28 @@ type HolderState struct {
 	Speed    float64
 	Sessions int
 	Links    int
-	// Unused says why no route can go through it.
+	// Unused says why no route can go through it. Fit says that the reason, if any, is only its links or a gap elsewhere.
 	Unused string
+	Fit    bool
+	// Silent says that it did not answer at the last sounding.
+	Silent bool
 }
 
 // Ring returns the holders that report here, and why there is no route if there is none.
 func (e *Entry) Ring() ([]HolderState, error) {
-	ring := e.failover.router.Ring(session.Need{}, nil)
+	ring := e.topology.holders.answering(e.failover.router)
 	onCycle, _ := ring.Cycles()
+	_, err := ring.Fastest()
 	var states []HolderState
 	for _, h := range e.topology.holders.snapshot() {
 		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: e.topology.unusable(h)}
-		if state.Unused == "" && !onCycle[h.ID] {
-			state.Unused = "its links make no cycle through this entry"
+		if state.Silent = h.channel.Silent(); state.Silent {
+			state.Unused = "it has gone silent"
+		}
+		if state.Fit = state.Unused == ""; state.Fit && !onCycle[h.ID] {
+			state.Unused = whyOffCycle(h, e.failover.router.Stages, gapOf(err))
 		}
 		states = append(states, state)
 	}
-	_, err := ring.Fastest()
 	return states, cmp.Or(e.disk.check(), e.failover.canaries.annotate(err))
 }

@@ -35,7 +35,7 @@ func (t *topology) unusable(h holder) string {
 	case t.isolation.hasHolder(h.ID):
 		return isolatedReason
 	case !h.report.Ready:
-		return "it is downloading its shard, or draining"
+		return h.report.Phase.Explain()
 	}
 	return ""
 }

@@ -66,6 +66,7 @@ type Holder struct {
 	stage    *stage.Stage // nil until Serve
 	links    *links.Links
 	adapters *adapters.Loader
+	phase    control.Phase
 	draining bool
 	uplinks  map[peer.ID]*uplink
 	sessions int
@@ -149,6 +150,8 @@ type Standing struct {
 	// Trouble is the latest failure to reach one.
 	Trouble error
 	OnCycle bool
+	// Gap is where the ring is broken, if no entry has a route.
+	Gap *routing.Gap
 	// Unused holds entries' reasons for sending no sessions.
 	Unused   []string
 	Sponsors []peer.ID
@@ -159,14 +162,22 @@ func (h *Holder) Standing() Standing {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var s Standing
+	whole := false
 	for _, id := range h.Host.Book.Entries() {
 		u := h.uplinks[id]
 		switch {
 		case u == nil:
 		case u.channel == nil && s.Trouble == nil:
 			s.Trouble = u.trouble
+		case u.channel != nil && u.channel.Silent():
+			s.Trouble = errSilentEntry
 		case u.channel != nil:
 			s.Entries = append(s.Entries, id)
+			if whole = whole || u.advice.Gap == (routing.Gap{}); whole {
+				s.Gap = nil
+			} else {
+				s.Gap = new(u.advice.Gap)
+			}
 			s.OnCycle = s.OnCycle || u.advice.OnCycle
 			if u.advice.Unused != "" {
 				s.Unused = append(s.Unused, u.advice.Unused)
@@ -194,12 +205,15 @@ func (h *Holder) advise() {
 func (h *Holder) report() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	var report control.Report
+	report := control.Report{Phase: h.phase}
 	if h.stage != nil {
 		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Pins: h.links.View().Pins, Trains: h.adapters.Trains()}
 		for _, v := range h.adapters.Served() {
 			report.Versions = append(report.Versions, v.CID)
 		}
+	}
+	if h.draining {
+		report.Phase = control.Draining
 	}
 	for _, u := range h.uplinks {
 		report.Others = h.sessions - len(u.sessions)
@@ -213,7 +227,7 @@ func (h *Holder) report() {
 // differs ignores the jitter in measurements, so that a steady holder sends nothing.
 func differs(a, b control.Report) bool {
 	far := func(x, y, slack float64) bool { return max(x, y) > 1.3*min(x, y)+slack }
-	return a.Ready != b.Ready || a.Others != b.Others || !slices.Equal(a.Versions, b.Versions) || far(a.Speed, b.Speed, 0) ||
+	return a.Ready != b.Ready || a.Phase != b.Phase || a.Others != b.Others || !slices.Equal(a.Versions, b.Versions) || far(a.Speed, b.Speed, 0) ||
 		!slices.Equal(a.Pins, b.Pins) ||
 		!slices.EqualFunc(a.Links, b.Links, func(x, y routing.Link) bool {
 			return x.ID == y.ID && x.Verified == y.Verified && !far(x.RTT.Seconds(), y.RTT.Seconds(), 0.005)

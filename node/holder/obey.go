@@ -35,6 +35,8 @@ func (h *Holder) obey(ctx context.Context, u *uplink, channel *wire.Channel, pac
 		})
 	case control.KindAdvice:
 		return wire.On(packet, func(advice control.Advice) error { return h.takeAdvice(u, advice) })
+	case control.KindSounded:
+		h.noteSounded(u)
 	case control.KindVerdict:
 		return wire.On(packet, h.takeVerdict)
 	case control.KindOpen:

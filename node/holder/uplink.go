@@ -23,6 +23,7 @@ type uplink struct {
 	channel  *wire.Channel // nil while the entry is out of reach
 	trouble  error
 	advice   control.Advice
+	sounded  backoff.Nudge // for the latest Sound
 	reported *control.Report
 	stepDue  bool // a lease has come since the last step of its rolling code
 	sessions map[links.Session]*session

@@ -40,6 +40,8 @@ type Config struct {
 	LinkExpiry time.Duration
 	// Patience is how long a link may be frozen, or the peer on no cycle, before it asks for another.
 	Patience time.Duration
+	// Volunteer says that the peer's operator is not the publisher, and so can neither invite nor recover.
+	Volunteer bool
 
 	// Records is what the Store held at start-up. The mesh takes over their ports.
 	Records []Record

@@ -141,14 +141,17 @@ func (m *Mesh) warnOfSide(s *search) string {
 		direction, boundary = "from", m.stageOn(s.side)
 	}
 	place := fmt.Sprintf("%s stage %d", direction, m.stageOn(s.side))
-	issue := fmt.Sprintf("the publisher must run `peernode recover --boundary %d` with the recovery file", boundary)
+	issue := fmt.Sprintf("run `peernode recover --boundary %d` with the recovery file", boundary)
+	if m.config.Volunteer {
+		issue = "ask the publisher for a new link"
+	}
 	switch {
-	case live > 1:
+	case live > 1, live == 1 && m.config.Volunteer:
 		return ""
 	case live == 1:
-		return "only one live link " + place + ": more holders of that stage would make this peer safe from its loss"
+		return "only one live link " + place + fmt.Sprintf("; to be safe from its loss, invite another holder with `peernode invite --stage %d`", m.stageOn(s.side))
 	case frozen > 0:
-		return fmt.Sprintf("no live link %s: waiting for the neighbours of %d kept link(s)", place, frozen)
+		return fmt.Sprintf("no live link %s: its neighbours there are offline, and the %d kept link(s) resume when they return", place, frozen)
 	case len(m.sponsors) == 0:
 		return "no link " + place + ", and no other holder of this stage to ask for one: if none comes back, " + issue
 	case s.refusal == ReasonNoLink:

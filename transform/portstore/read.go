@@ -45,7 +45,7 @@ func scan(dir string) (contents Contents, leftovers []string, err error) {
 			damaged[link] = true
 			contents.Damaged = append(contents.Damaged, fmt.Errorf(
 				"%w; only this link is lost. Another holder of this stage replaces it unasked, and if there is none, `peernode status` says what "+
-					"the publisher must run. To be rid of this warning, delete %s.* and restart", err, filepath.Join(dir, link.String())))
+					"to do. To be rid of this warning, delete %s.* and restart", err, filepath.Join(dir, link.String())))
 			continue
 		}
 		contents.Records = append(contents.Records, r)

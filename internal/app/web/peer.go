@@ -10,6 +10,7 @@ import (
 func ForPeer(peer *node.Node) http.Handler {
 	m := peer.Manifest()
 	describe := func() state {
+		peer.Watch()
 		self := observe(peer, "")
 		s := state{Mode: "peer", Model: describeModel(m), Self: &self.status}
 		if self.entry != nil {

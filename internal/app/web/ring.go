@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/node/entry"
@@ -207,8 +205,6 @@ func (s *survey) shown(stages int) *ring {
 	return r
 }
 
-func anyone(peer.ID) bool { return true }
-
 // findGap returns nil if any entry has a route, since a client tries them all.
 func findGap(running []observed) *gap {
 	found := &gap{Stage: 0}
@@ -216,7 +212,7 @@ func findGap(running []observed) *gap {
 		if o.entry == nil {
 			continue
 		}
-		_, err := o.entry.RouteAmong(anyone)
+		_, err := o.entry.Ring()
 		missing, ok := errors.AsType[*routing.Gap](err)
 		if !ok {
 			return nil

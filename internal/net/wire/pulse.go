@@ -31,6 +31,8 @@ type pulse struct {
 	watchers   atomic.Int32
 	heardBytes atomic.Int64
 	pongBytes  atomic.Int64 // the part of heardBytes that needs no answer
+	// unanswered is one more than heardBytes was when Answers last waited in vain.
+	unanswered atomic.Int64
 
 	mu       sync.Mutex
 	pingSent time.Time // zero while no ping is unanswered
@@ -80,7 +82,22 @@ func (c *Channel) Answers() bool {
 			return true
 		}
 	}
+	c.pulse.unanswered.Store(before + 1)
 	return false
+}
+
+// Silent reports whether the channel has ended, or nothing has come since Answers last waited in vain.
+func (c *Channel) Silent() bool {
+	return c.Err() != nil || c.pulse.unanswered.Load() == c.pulse.heardBytes.Load()+1
+}
+
+// Sound brings Silent up to date for all the channels at once.
+func Sound(channels []*Channel) {
+	var all sync.WaitGroup
+	for _, c := range channels {
+		all.Go(func() { c.Answers() })
+	}
+	all.Wait()
 }
 
 func (c *Channel) ping() {

@@ -1,0 +1,31 @@
+package node
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/routing"
+)
+
+// Only the publisher can invite or recover, so anyone else is told whom to ask, and that their own peer needs nothing.
+const tellPublisher = "this peer goes on by itself once that is mended, so if it lasts, tell the publisher"
+
+// explainGap words a break in the ring for this peer's operator.
+func (n *Node) explainGap(gap *routing.Gap) string {
+	if n.self.IsOwn() {
+		return gap.Error()
+	}
+	cause, _, _ := strings.Cut(gap.Error(), "; ")
+	return cause + "; " + tellPublisher
+}
+
+func (n *Node) lastResort(name folder.Name) string {
+	switch {
+	case name == folder.Text:
+		return fmt.Sprintf("if none is left, copy %s into %s from the publisher's folder or a client's", name, n.dir)
+	case n.self.IsOwn():
+		return fmt.Sprintf("if none is left, copy %s into %s from a backup, or run `peernode recover --stage %d --recovery FILE --out NEW`", name, n.dir, n.self.Stage)
+	}
+	return tellPublisher
+}
