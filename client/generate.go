@@ -130,7 +130,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 
 	unseen := len(request.Prompt) + request.MaxTokens
 	owe := func(tokens int) {
-		c.ledger.Owe(entry, tokens*request.Copies(), 0)
+		c.ledger.Owe(entry, tokens*request.Copies(), c.Manifest.Prices)
 		unseen -= tokens
 	}
 	for accepted := false; ; {

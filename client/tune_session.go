@@ -92,7 +92,7 @@ func (t *TuningSession) Step(minibatch train.Minibatch) (result protocol.StepRes
 		}
 		return result, err
 	}
-	t.client.ledger.Owe(t.channel.Peer(), minibatch.Price(), 0)
+	t.client.ledger.Owe(t.channel.Peer(), minibatch.Price(), t.client.Manifest.Prices)
 	err = t.await(protocol.KindResult, &result)
 	return result, err
 }

@@ -26,6 +26,7 @@ import (
 // Open starts a peer's ledger. ctx bounds only the start. Close it before the host.
 func Open(ctx context.Context, c Config) (_ *Service, err error) {
 	s := &Service{config: c.withDefaults(), wake: backoff.NewNudge(), payees: map[peer.ID]*payee{}}
+	s.Tariff = s.At(c.Manifest.Prices)
 	s.snapshots = &snapshots{path: store.SnapshotPath(c.Dir), take: s.snapshot}
 	s.sessions = wire.NewLimiter(s.config.Sessions)
 	if err := s.readGrant(); err != nil {

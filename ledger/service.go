@@ -19,6 +19,8 @@
 //
 // A holder calls Earn(entry, n, layers) before it computes a frame. Canaries and audits count like any session.
 //
+// Work under a revision is counted through At, with that revision's prices.
+//
 // Admit, Earn, Owe, Doubt and OwnWork touch only memory, but for a look at the chain before they refuse for want of a deposit.
 // Everything is safe for concurrent use.
 package ledger
@@ -49,6 +51,8 @@ var (
 
 // Service is one peer's ledger.
 type Service struct {
+	Tariff // at the manifest's prices
+
 	config   Config
 	role     Role
 	proof    []byte
@@ -76,53 +80,12 @@ type Service struct {
 	payees map[peer.ID]*payee
 }
 
-// Admit says whether a payer may start a session with a prompt of so many tokens. It counts no tokens.
-// Past the client's rate limit, the error is a wire.Busy refusal.
-func (s *Service) Admit(payer peer.ID, tokens int) error {
-	_, err := s.credit(payer)
-	if err == nil && s.role == Entry {
-		err = s.sessions.Take(payer, time.Now())
-	}
-	if err != nil {
-		return err
-	}
-	return s.withinCredit(payer, func(credit uint64) error {
-		return s.book.Admit(time.Now(), payer, count(tokens), s.price(s.role, 1), credit)
-	})
-}
-
-// Earn counts tokens that we are about to serve. On an error it counts nothing: stop, and pass the error on.
-// An entry's price ignores layers.
-func (s *Service) Earn(payer peer.ID, tokens, layers int) error {
-	if s.recalling() {
-		return ErrRecalling
-	}
-	return s.withinCredit(payer, func(credit uint64) error {
-		return s.book.Earn(time.Now(), payer, count(tokens), s.price(s.role, layers), credit)
-	})
-}
-
-// Owe counts tokens that a payee served us. Call it within the grace (30 s) of the payee's Earn:
-// work that can take longer, such as a client's prompt, is owed when it is accepted. A client's price ignores layers.
-func (s *Service) Owe(payee peer.ID, tokens, layers int) {
-	s.mu.Lock()
-	defer s.unlockAndWake()
-	s.book.Owe(payee, count(tokens), s.price(s.payeeRole(), layers))
-}
-
 // Doubt says that a payee may have served up to so many tokens that we never saw, and so never owed.
 // We then pay for as many of them as it bills. Without it, such tokens add up until the payee stops serving us.
 func (s *Service) Doubt(payee peer.ID, tokens int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.book.Doubt(payee, count(tokens))
-}
-
-// OwnWork counts tokens that an entry put through its own layers.
-func (s *Service) OwnWork(tokens, layers int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.book.AddOwnWork(count(tokens), s.price(Holder, layers))
 }
 
 // Flag publishes an entry's signed word that its audits have isolated a holder. The reason is one line
@@ -149,14 +112,6 @@ func (s *Service) Flag(holder peer.ID, reason string) error {
 func (s *Service) Report() Report { return s.snapshot().Report() }
 
 func count(n int) uint64 { return uint64(max(n, 0)) }
-
-// price is what a payee of this role charges for one token.
-func (s *Service) price(payee Role, layers int) uint64 {
-	if payee == Entry {
-		return s.config.Manifest.Prices.Token
-	}
-	return record.Priced(count(layers), s.config.Manifest.Prices.LayerToken).Amount
-}
 
 func (s *Service) payeeRole() Role {
 	if s.role == Client {

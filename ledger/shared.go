@@ -10,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 )
 
 const (
@@ -65,9 +66,9 @@ func OpenShared(ctx context.Context, c Config, unlock func() error) (_ *Shared, 
 	return s, nil
 }
 
-// Owe is Service.Owe.
-func (s *Shared) Owe(payee peer.ID, tokens, layers int) {
-	s.inTurn(func(t *turn) { t.Owe(payee, tokens, layers) })
+// Owe is Tariff.Owe, for an entry's tokens.
+func (s *Shared) Owe(entry peer.ID, tokens int, prices manifest.Prices) {
+	s.inTurn(func(t *turn) { t.At(prices).Owe(entry, tokens, 0) })
 }
 
 // Doubt is Service.Doubt.

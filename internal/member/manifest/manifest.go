@@ -109,7 +109,7 @@ func Verify(value signed.Value[Description]) (*Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := description.validate(); err != nil {
+	if err := description.Validate(); err != nil {
 		return nil, fmt.Errorf("the manifest is unusable: %w", err)
 	}
 	description.Name = printable.Line(description.Name)
@@ -126,7 +126,8 @@ func (d Description) Format() int {
 	return Version
 }
 
-func (d Description) validate() error {
+// Validate checks every field.
+func (d Description) Validate() error {
 	if d.Version != d.Format() {
 		return fmt.Errorf("it has format %d and this peernode reads formats up to %d; upgrade peernode", d.Version, BlindVersion)
 	}
