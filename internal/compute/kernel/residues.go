@@ -5,27 +5,88 @@ package kernel
 // MaxResidueSum is the most products of residues that fit in an int32.
 const MaxResidueSum = 1 << 17
 
+// Assembly takes whole units, and the Go twins do the rest.
+const (
+	residueLanes = 32 // values in an element-wise step, and columns in a product's
+	dotRows      = 4  // rows in a strip of MultiplyResidues
+	dotColumns   = 2048
+	stackRows    = 32 // rows that AddTransposedResidues adds up before it stores
+
+	// residueAhead is how many bytes beyond the strip in use are being fetched.
+	residueAhead = 2048
+)
+
+// residueTile is the argument of an assembly product, which adds to sums. Strides are in bytes.
+type residueTile struct {
+	sums                  *int32
+	w, x                  *byte
+	rows, cols, tokens    int
+	sumStride, wStride    int
+	xStride               int
+	fetchStart, fetchStep int // the first byte to prefetch, from a strip's start, and how far each step of a pass moves on
+}
+
+// whole is how many of n values the tier's assembly takes, in units of a power of two.
+func (t Tier) whole(n, unit int) int {
+	if t != AVX2 && t != AVX512 {
+		return 0
+	}
+	return n &^ (unit - 1)
+}
+
 // MultiplyResidues sets sums, which is [tokens, rows], to x W'. W is [rows, cols] and x is [tokens, cols].
 func (t Tier) MultiplyResidues(sums []int32, w, x []byte, cols int) {
-	rows := len(w) / cols
-	for token := range len(x) / cols {
+	rows, tokens := len(w)/cols, len(x)/cols
+	clear(sums[:tokens*rows])
+	wholeRows, wholeCols := t.whole(rows, dotRows), t.whole(cols, residueLanes)
+	for at := 0; at < wholeCols && wholeRows*tokens > 0; at += dotColumns {
+		args := residueTile{
+			sums: &sums[0], w: &w[at], x: &x[at], rows: wholeRows, cols: min(dotColumns, wholeCols-at), tokens: tokens,
+			sumStride: 4 * rows, wStride: cols, xStride: cols, fetchStart: dotRows*cols + residueAhead,
+		}
+		t.addDots(&args)
+	}
+	if wholeRows == rows && wholeCols == cols {
+		return
+	}
+	for token := range tokens {
 		for r := range rows {
+			from := wholeCols
+			if r >= wholeRows {
+				from = 0
+			}
 			var sum int32
-			row := w[r*cols:][:cols]
-			for i, v := range x[token*cols:][:cols] {
+			row := w[r*cols:][from:cols]
+			for i, v := range x[token*cols:][from:cols] {
 				sum += int32(int8(v)) * int32(int8(row[i]))
 			}
-			sums[token*rows+r] = sum
+			sums[token*rows+r] += sum
 		}
 	}
 }
 
 // AddTransposedResidues adds g W to sums, which is [tokens, cols]. W is [rows, cols], and g's rows begin step apart.
 func (t Tier) AddTransposedResidues(sums []int32, w, g []byte, step, cols int) {
-	for token := range len(sums) / cols {
-		out := sums[token*cols:][:cols]
-		for r, v := range g[token*step:][:len(w)/cols] {
-			for i, weight := range w[r*cols:][:cols] {
+	rows, tokens := len(w)/cols, len(sums)/cols
+	wholeRows, wholeCols := t.whole(rows, stackRows), t.whole(cols, residueLanes)
+	for r := 0; r < wholeRows && wholeCols*tokens > 0; r += stackRows {
+		args := residueTile{
+			sums: &sums[0], w: &w[r*cols], x: &g[r : (tokens-1)*step+rows][0], cols: wholeCols, tokens: tokens,
+			sumStride: 4 * cols, wStride: cols, xStride: step, fetchStart: stackRows * cols,
+		}
+		t.addStack(&args)
+	}
+	if wholeRows == rows && wholeCols == cols {
+		return
+	}
+	for token := range tokens {
+		for r, v := range g[token*step:][:rows] {
+			from := wholeCols
+			if r >= wholeRows {
+				from = 0
+			}
+			out := sums[token*cols:][from:cols]
+			for i, weight := range w[r*cols:][from:cols] {
 				out[i] += int32(int8(v)) * int32(int8(weight))
 			}
 		}
@@ -34,14 +95,22 @@ func (t Tier) AddTransposedResidues(sums []int32, w, g []byte, step, cols int) {
 
 // Reduce sets dst to the residues of values.
 func (t Tier) Reduce(dst []byte, values []int32, prime int32) {
-	for i, v := range values {
-		dst[i] = wrap(v%prime, prime)
+	n := t.whole(len(values), residueLanes)
+	if n > 0 {
+		reduceVector(&dst[:n][0], &values[0], n, prime)
+	}
+	for i := n; i < len(values); i++ {
+		dst[i] = wrap(values[i]%prime, prime)
 	}
 }
 
 // AddResidues sets dst to a + b. It may be either of them.
 func (t Tier) AddResidues(dst, a, b []byte, prime int32) {
-	for i := range dst {
+	n := t.whole(len(dst), residueLanes)
+	if n > 0 {
+		addResiduesVector(&dst[0], &a[:n][0], &b[:n][0], n, prime)
+	}
+	for i := n; i < len(dst); i++ {
 		dst[i] = wrap(int32(int8(a[i]))+int32(int8(b[i])), prime)
 	}
 }
@@ -50,7 +119,11 @@ func (t Tier) AddResidues(dst, a, b []byte, prime int32) {
 func (t Tier) AreResidues(values []byte, prime int32) bool {
 	half := byte(prime / 2)
 	var top byte
-	for _, v := range values {
+	n := t.whole(len(values), residueLanes)
+	if n > 0 {
+		top = topVector(&values[0], n, half)
+	}
+	for _, v := range values[n:] {
 		top = max(top, v+half)
 	}
 	return int32(top) < prime

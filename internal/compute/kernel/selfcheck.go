@@ -17,7 +17,41 @@ func (t Tier) selfCheck() error {
 			return fmt.Errorf("result %d is %g in %v and %g in plain Go", i, got[i], t, want[i])
 		}
 	}
+	if !slices.Equal(t.exerciseResidues(), Generic.exerciseResidues()) {
+		return fmt.Errorf("the residues differ in %v and in plain Go", t)
+	}
 	return nil
+}
+
+func (t Tier) exerciseResidues() (results []int32) {
+	const rows, cols, maxTokens, prime = stackRows, 3 * residueLanes, 9, 251
+	random := rand.New(rand.NewPCG(1, 1))
+	w, x := randomResidues(random, rows*cols, prime), randomResidues(random, maxTokens*cols, prime)
+	sums := make([]int32, maxTokens*cols)
+	for _, tokens := range []int{1, 2, 3, maxTokens} {
+		t.MultiplyResidues(sums, w, x[:tokens*cols], cols)
+		t.AddTransposedResidues(sums[:tokens*cols], w, x, cols, cols)
+		results = append(results, sums...)
+	}
+	t.Reduce(x, sums, prime)
+	t.AddResidues(x, x, w, prime)
+	for _, v := range x {
+		results = append(results, int32(v))
+	}
+	for _, p := range []int32{prime, prime - 2} {
+		if t.AreResidues(w, p) {
+			results = append(results, p)
+		}
+	}
+	return results
+}
+
+func randomResidues(random *rand.Rand, n int, prime int32) []byte {
+	values := make([]byte, n)
+	for i := range values {
+		values[i] = byte(random.Int32N(prime) - prime/2)
+	}
+	return values
 }
 
 func (t Tier) exercise() []float32 {

@@ -1,0 +1,42 @@
+// What the products of residues share in both tiers. Their registers:
+//
+//	AX  the residueTile
+//	R10 the first row of w in use       R11 its stride, and R12 three times that
+//	SI  the first token of x in use     R9  its stride
+//	DI  that token's sums               R8  their stride
+//	DX  tokens left                     R14 the next byte to prefetch
+
+#define LOAD_RESIDUE_TILE \
+	MOVQ residueTile_w(AX), R10;        \
+	MOVQ residueTile_wStride(AX), R11;  \
+	LEAQ (R11)(R11*2), R12;             \
+	MOVQ residueTile_xStride(AX), R9;   \
+	MOVQ residueTile_sumStride(AX), R8
+
+#define FIRST_TOKEN \
+	MOVQ residueTile_x(AX), SI;          \
+	MOVQ residueTile_sums(AX), DI;       \
+	MOVQ residueTile_tokens(AX), DX;     \
+	MOVQ residueTile_fetchStart(AX), R14; \
+	ADDQ R10, R14
+
+// It counts rows and moves sums in the tile itself.
+#define NEXT_STRIP(strip) \
+	LEAQ (R10)(R11*4), R10;                        \
+	ADDQ $(4*const_dotRows), residueTile_sums(AX); \
+	SUBQ $const_dotRows, residueTile_rows(AX);     \
+	JNZ  strip
+
+// Four rows from BX.
+#define ROW_0 (BX)
+#define ROW_1 (BX)(R11*1)
+#define ROW_2 (BX)(R11*2)
+#define ROW_3 (BX)(R12*1)
+
+// Leaves the sums of a to d in each 128-bit lane of a.
+#define FOLD_FOUR(a, b, c, d, spare) \
+	VPUNPCKHDQ  b, a, spare; VPUNPCKLDQ  b, a, a; VPADDD spare, a, a; \
+	VPUNPCKHDQ  d, c, spare; VPUNPCKLDQ  d, c, c; VPADDD spare, c, c; \
+	VPUNPCKHQDQ c, a, spare; VPUNPCKLQDQ c, a, a; VPADDD spare, a, a
+
+#define ALIGNED_FRAME(r) LEAQ 63(SP), r; ANDQ $-64, r

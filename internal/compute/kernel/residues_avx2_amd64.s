@@ -1,0 +1,283 @@
+#include "go_asm.h"
+#include "textflag.h"
+#include "residues_amd64.h"
+
+// Residues fill a byte, so VPMADDUBSW would saturate. They are widened to 16 bits instead.
+
+#define ZERO_FOUR(a, b, c, d) VPXOR a, a, a; VPXOR b, b, b; VPXOR c, c, c; VPXOR d, d, d
+#define MULTIPLY_ADD(w, x, sum) VPMADDWD w, x, Y15; VPADDD Y15, sum, sum
+
+// Adds a token's four sums to those in memory, and moves on to the next token's.
+#define STORE_DOTS(a, b, c, d, low) \
+	FOLD_FOUR(a, b, c, d, Y15); \
+	VEXTRACTI128 $1, a, X15;    \
+	VPADDD       (DI), low, low; \
+	VPADDD       X15, low, low; \
+	VMOVDQU      low, (DI);     \
+	ADDQ         R8, DI
+
+// Y12 and Y13 hold two of the widened rows, and the other two are read from memory.
+#define DOT_TOKEN(x, a, b, c, d) \
+	VPMOVSXBW x, Y14;             \
+	MULTIPLY_ADD(Y12, Y14, a);    \
+	MULTIPLY_ADD(Y13, Y14, b);    \
+	MULTIPLY_ADD(64(BX), Y14, c); \
+	MULTIPLY_ADD(96(BX), Y14, d)
+
+#define DOT_ROW(row, sum) VPMOVSXBW row, Y12; MULTIPLY_ADD(Y12, Y14, sum)
+#define START_PASS MOVQ SI, R13; MOVQ residueTile_cols(AX), CX
+#define NEXT_STEP(step) PREFETCHT0 (R14); ADDQ R15, R14; ADDQ $16, R13; SUBQ $16, CX; JNZ step
+
+// For three tokens or more, a strip is widened once, into the frame, which holds dotColumns of it.
+// func addDotsAVX2(args *residueTile)
+TEXT ·addDotsAVX2(SB), 0, $16448-8
+	MOVQ args+0(FP), AX
+	LOAD_RESIDUE_TILE
+	MOVQ residueTile_fetchStep(AX), R15
+
+strip:
+	FIRST_TOKEN
+	CMPQ DX, $3
+	JLT  one
+	MOVQ R10, BX
+	MOVQ residueTile_cols(AX), CX
+	ALIGNED_FRAME(R13)
+
+widen:
+	VPMOVSXBW ROW_0, Y0
+	VPMOVSXBW ROW_1, Y1
+	VPMOVSXBW ROW_2, Y2
+	VPMOVSXBW ROW_3, Y3
+	VMOVDQA   Y0, (R13)
+	VMOVDQA   Y1, 32(R13)
+	VMOVDQA   Y2, 64(R13)
+	VMOVDQA   Y3, 96(R13)
+	ADDQ      $16, BX
+	ADDQ      $128, R13
+	SUBQ      $16, CX
+	JNZ       widen
+
+three:
+	ZERO_FOUR(Y0, Y1, Y2, Y3)
+	ZERO_FOUR(Y4, Y5, Y6, Y7)
+	ZERO_FOUR(Y8, Y9, Y10, Y11)
+	ALIGNED_FRAME(BX)
+	START_PASS
+	PCALIGN $32
+
+step3:
+	VMOVDQA (BX), Y12
+	VMOVDQA 32(BX), Y13
+	DOT_TOKEN((R13), Y0, Y1, Y2, Y3)
+	DOT_TOKEN((R13)(R9*1), Y4, Y5, Y6, Y7)
+	DOT_TOKEN((R13)(R9*2), Y8, Y9, Y10, Y11)
+	ADDQ    $128, BX
+	NEXT_STEP(step3)
+	STORE_DOTS(Y0, Y1, Y2, Y3, X0)
+	STORE_DOTS(Y4, Y5, Y6, Y7, X4)
+	STORE_DOTS(Y8, Y9, Y10, Y11, X8)
+	LEAQ    (SI)(R9*2), SI
+	ADDQ    R9, SI
+	SUBQ    $3, DX
+	JZ      next
+	CMPQ    DX, $3
+	JGE     three
+
+one:
+	ZERO_FOUR(Y0, Y1, Y2, Y3)
+	MOVQ R10, BX
+	START_PASS
+	PCALIGN $32
+
+step1:
+	VPMOVSXBW (R13), Y14
+	DOT_ROW(ROW_0, Y0)
+	DOT_ROW(ROW_1, Y1)
+	DOT_ROW(ROW_2, Y2)
+	DOT_ROW(ROW_3, Y3)
+	ADDQ      $16, BX
+	NEXT_STEP(step1)
+	STORE_DOTS(Y0, Y1, Y2, Y3, X0)
+	ADDQ      R9, SI
+	DECQ      DX
+	JNZ       one
+
+next:
+	NEXT_STRIP(strip)
+	VZEROUPPER
+	RET
+
+// A token has two vectors of sums, for 16 columns, and its values, widened, at an offset in the frame.
+#define STACK_1(F) F(0, (R13), Y0, Y1)
+#define STACK_4(F) STACK_1(F); F(64, (R13)(R8*1), Y2, Y3); F(128, (R13)(R8*2), Y4, Y5); F(192, (R13)(R12*1), Y6, Y7)
+
+#define STACK_WIDEN(at, sums, a, b) \
+	VPMOVSXBW (SI), a; VPMOVSXBW 16(SI), b; VMOVDQA a, at(R15); VMOVDQA b, (at+32)(R15); ADDQ R9, SI
+
+#define STACK_LOAD(at, sums, a, b) VMOVDQU sums, a; VMOVDQU 32 sums, b
+#define STACK_STORE(at, sums, a, b) VMOVDQU a, sums; VMOVDQU b, 32 sums
+#define STACK_ADD(at, sums, a, b) VPBROADCASTD at(R15), Y14; MULTIPLY_ADD(Y12, Y14, a); MULTIPLY_ADD(Y13, Y14, b)
+
+// Each step interleaves two rows. R10 and R13 move along the columns, and BX and R15 down the rows.
+#define STACK(EACH, tokens, columns, step) \
+	ALIGNED_FRAME(R15);                  \
+	EACH(STACK_WIDEN);                   \
+	MOVQ       residueTile_w(AX), R10;   \
+	MOVQ       DI, R13;                  \
+	MOVQ       residueTile_cols(AX), CX; \
+columns:                                 \
+	EACH(STACK_LOAD);                    \
+	MOVQ       R10, BX;                  \
+	PCALIGN    $32;                      \
+step:                                    \
+	VMOVDQU    ROW_0, X13;               \
+	VPUNPCKLBW ROW_1, X13, X12;          \
+	VPUNPCKHBW ROW_1, X13, X13;          \
+	VPMOVSXBW  X12, Y12;                 \
+	VPMOVSXBW  X13, Y13;                 \
+	EACH(STACK_ADD);                     \
+	PREFETCHT1 (R14);                    \
+	ADDQ       residueTile_fetchStep(AX), R14; \
+	LEAQ       ROW_2, BX;                \
+	ADDQ       $4, R15;                  \
+	TESTB      $63, R15;                 \
+	JNZ        step;                     \
+	SUBQ       $64, R15;                 \
+	EACH(STACK_STORE);                   \
+	ADDQ       $16, R10;                 \
+	ADDQ       $64, R13;                 \
+	SUBQ       $16, CX;                  \
+	JNZ        columns;                  \
+	LEAQ       (DI)(R8*tokens), DI;      \
+	SUBQ       $tokens, DX
+
+// func addStackAVX2(args *residueTile)
+TEXT ·addStackAVX2(SB), NOSPLIT, $320-8
+	MOVQ args+0(FP), AX
+	LOAD_RESIDUE_TILE
+	LEAQ (R8)(R8*2), R12
+	FIRST_TOKEN
+	JMP  more
+
+four:
+	STACK(STACK_4, 4, columns4, step4)
+
+more:
+	CMPQ  DX, $4
+	JGE   four
+	TESTQ DX, DX
+	JZ    done
+
+one:
+	STACK(STACK_1, 1, columns1, step1)
+	JNZ one
+
+done:
+	VZEROUPPER
+	RET
+
+// Y15 holds the prime, and Y14 its inverse as a float. The first quotient is within a few of the right one, and the second is exact.
+#define REDUCE(v) \
+	VCVTDQ2PS v, Y4; VMULPS Y14, Y4, Y4; VCVTPS2DQ Y4, Y4; VPMULLD  Y15, Y4, Y4; VPSUBD Y4, v, v; \
+	VCVTDQ2PS v, Y4; VMULPS Y14, Y4, Y4; VCVTPS2DQ Y4, Y4; VPMADDWD Y15, Y4, Y4; VPSUBD Y4, v, v
+
+// Puts the lanes back in order after two rounds of packing.
+DATA  unpacked<>(SB)/8, $0x0703060205010400
+GLOBL unpacked<>(SB), RODATA|NOPTR, $8
+
+// func reduceVector(dst *byte, values *int32, n int, prime int32)
+TEXT ·reduceVector(SB), NOSPLIT, $0-28
+	MOVQ         dst+0(FP), DI
+	MOVQ         values+8(FP), SI
+	MOVQ         n+16(FP), CX
+	MOVL         prime+24(FP), AX
+	VMOVD        AX, X15
+	VPBROADCASTD X15, Y15
+	VCVTDQ2PS    Y15, Y14
+	VMULPS       Y14, Y14, Y13
+	VDIVPS       Y13, Y14, Y14
+	VPMOVZXBD    unpacked<>(SB), Y13
+
+step:
+	VMOVDQU   (SI), Y0
+	VMOVDQU   32(SI), Y1
+	VMOVDQU   64(SI), Y2
+	VMOVDQU   96(SI), Y3
+	REDUCE(Y0)
+	REDUCE(Y1)
+	REDUCE(Y2)
+	REDUCE(Y3)
+	VPACKSSDW Y1, Y0, Y0
+	VPACKSSDW Y3, Y2, Y2
+	VPACKSSWB Y2, Y0, Y0
+	VPERMD    Y0, Y13, Y0
+	VMOVDQU   Y0, (DI)
+	ADDQ      $128, SI
+	ADDQ      $32, DI
+	SUBQ      $32, CX
+	JNZ       step
+	VZEROUPPER
+	RET
+
+// A saturated sum shows whether the true one is out of range, since the range ends before a byte's does.
+// func addResiduesVector(dst, a, b *byte, n int, prime int32)
+TEXT ·addResiduesVector(SB), NOSPLIT, $0-36
+	MOVQ         dst+0(FP), DI
+	MOVQ         a+8(FP), SI
+	MOVQ         b+16(FP), BX
+	MOVQ         n+24(FP), CX
+	MOVL         prime+32(FP), AX
+	VMOVD        AX, X15
+	VPBROADCASTB X15, Y15
+	SHRL         $1, AX
+	VMOVD        AX, X14
+	VPBROADCASTB X14, Y14
+	VPXOR        Y13, Y13, Y13
+	VPSUBB       Y14, Y13, Y13
+	XORL         AX, AX
+
+step:
+	VMOVDQU  (SI)(AX*1), Y0
+	VMOVDQU  (BX)(AX*1), Y1
+	VPADDSB  Y1, Y0, Y2
+	VPADDB   Y1, Y0, Y0
+	VPCMPGTB Y14, Y2, Y1
+	VPCMPGTB Y2, Y13, Y2
+	VPAND    Y15, Y1, Y1
+	VPAND    Y15, Y2, Y2
+	VPSUBB   Y1, Y0, Y0
+	VPADDB   Y2, Y0, Y0
+	VMOVDQU  Y0, (DI)(AX*1)
+	ADDQ     $32, AX
+	CMPQ     AX, CX
+	JLT      step
+	VZEROUPPER
+	RET
+
+// func topVector(values *byte, n int, half byte) byte
+TEXT ·topVector(SB), NOSPLIT, $0-25
+	MOVQ         values+0(FP), SI
+	MOVQ         n+8(FP), CX
+	VPBROADCASTB half+16(FP), Y1
+	VPXOR        Y0, Y0, Y0
+
+step:
+	VPADDB       (SI), Y1, Y2
+	VPMAXUB      Y2, Y0, Y0
+	ADDQ         $32, SI
+	SUBQ         $32, CX
+	JNZ          step
+	VEXTRACTI128 $1, Y0, X1
+	VPMAXUB      X1, X0, X0
+	VPSRLDQ      $8, X0, X1
+	VPMAXUB      X1, X0, X0
+	VPSRLDQ      $4, X0, X1
+	VPMAXUB      X1, X0, X0
+	VPSRLDQ      $2, X0, X1
+	VPMAXUB      X1, X0, X0
+	VPSRLDQ      $1, X0, X1
+	VPMAXUB      X1, X0, X0
+	VMOVD        X0, AX
+	MOVB         AX, ret+24(FP)
+	VZEROUPPER
+	RET

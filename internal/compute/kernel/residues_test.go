@@ -1,0 +1,136 @@
+package kernel
+
+import (
+	"bytes"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+var testPrimes = []int32{251, 241, 239, 233}
+
+func eachResidueTier(t *testing.T, test func(*testing.T, Tier, *rand.Rand)) {
+	for _, tier := range Supported() {
+		t.Run(tier.String(), func(t *testing.T) { test(t, tier, rand.New(rand.NewPCG(1, 6))) })
+	}
+}
+
+// checkResidueProducts compares both products with sums in 64 bits, and leaves a guard after each result.
+func checkResidueProducts(t *testing.T, tier Tier, w, x, g []byte, cols int) {
+	t.Helper()
+	const before = 77
+	rows, tokens := len(w)/cols, len(x)/cols
+	step := len(g) / tokens
+	forward, backward := slices.Repeat([]int32{before}, tokens*rows+1), slices.Repeat([]int32{before}, tokens*cols+1)
+	tier.MultiplyResidues(forward[:tokens*rows], w, x, cols)
+	tier.AddTransposedResidues(backward[:tokens*cols], w, g, step, cols)
+	wantForward, wantBackward := make([]int64, len(forward)), slices.Repeat([]int64{before}, len(backward))
+	wantForward[tokens*rows] = before
+	for token := range tokens {
+		for r := range rows {
+			for c, weight := range w[r*cols:][:cols] {
+				wantForward[token*rows+r] += int64(int8(weight)) * int64(int8(x[token*cols+c]))
+				wantBackward[token*cols+c] += int64(int8(weight)) * int64(int8(g[token*step+r]))
+			}
+		}
+	}
+	same := func(got int32, want int64) bool { return int64(got) == want }
+	if f, b := slices.EqualFunc(forward, wantForward, same), slices.EqualFunc(backward, wantBackward, same); !f || !b {
+		t.Fatalf("%d x %d, %d tokens: the product is right: %v; the transposed one is right: %v", rows, cols, tokens, f, b)
+	}
+}
+
+func TestResidueProductsAreExactWithEveryRemainder(t *testing.T) {
+	eachResidueTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
+		check := func(rows, cols, tokens int) {
+			checkResidueProducts(t, tier, randomResidues(random, rows*cols, 251), randomResidues(random, tokens*cols, 251),
+				randomResidues(random, tokens*(rows+random.IntN(3)), 251), cols)
+		}
+		for n := 1; n <= 4*residueLanes; n++ {
+			check(stackRows+random.IntN(5), n, 1+random.IntN(6))
+			check(1+n%(2*stackRows+4), residueLanes+random.IntN(2*residueLanes), 1+random.IntN(6))
+		}
+		for tokens := 1; tokens <= 17; tokens++ {
+			check(2*stackRows, (1+tokens%4)*residueLanes, tokens)
+		}
+		for _, cols := range []int{dotColumns, dotColumns + residueLanes, 2*dotColumns + 65} {
+			check(2*dotRows, cols, 5)
+		}
+	})
+}
+
+func TestTheLongestSumsOfTheLargestResiduesFit(t *testing.T) {
+	eachResidueTier(t, func(t *testing.T, tier Tier, _ *rand.Rand) {
+		const tokens = 5
+		filled := func(v int8, n int) []byte { return bytes.Repeat([]byte{byte(v)}, n) }
+		for _, signs := range [][2]int8{{1, 1}, {1, -1}, {-1, 1}, {-1, -1}} {
+			w, x := filled(125*signs[0], residueLanes*MaxResidueSum/8), filled(125*signs[1], tokens*MaxResidueSum)
+			forward, backward := make([]int32, tokens*dotRows), make([]int32, tokens*residueLanes)
+			tier.MultiplyResidues(forward, w[:dotRows*MaxResidueSum], x, MaxResidueSum)
+			for range 8 {
+				tier.AddTransposedResidues(backward, w, x, MaxResidueSum, residueLanes)
+			}
+			want := int64(signs[0]*signs[1]) * 125 * 125 * MaxResidueSum
+			if i := slices.IndexFunc(slices.Concat(forward, backward), func(v int32) bool { return int64(v) != want }); i >= 0 {
+				t.Errorf("signs %v: sum %d is not %d", signs, i, want)
+			}
+		}
+	})
+}
+
+func centred(v int64, prime int32) byte {
+	p := int64(prime)
+	return byte(((v+p/2)%p+p)%p - p/2)
+}
+
+func TestReduceCentresEveryInteger(t *testing.T) {
+	eachResidueTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
+		for _, prime := range testPrimes {
+			var values []int32
+			for i := range int32(600) {
+				values = append(values, i-300, math.MaxInt32-i, math.MinInt32+i, int32(random.Uint32()), int32(random.Uint32())>>(i%24))
+			}
+			for cut := range residueLanes {
+				got := make([]byte, len(values)-cut)
+				tier.Reduce(got, values[cut:], prime)
+				for i, v := range values[cut:] {
+					if got[i] != centred(int64(v), prime) {
+						t.Fatalf("%d modulo %d is %d", v, prime, int8(got[i]))
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestEveryPairOfResiduesAdds(t *testing.T) {
+	eachResidueTier(t, func(t *testing.T, tier Tier, _ *rand.Rand) {
+		for _, prime := range testPrimes {
+			var a, b, want []byte
+			for i := range prime * prime {
+				x, y := i/prime-prime/2, i%prime-prime/2
+				a, b, want = append(a, byte(x)), append(b, byte(y)), append(want, centred(int64(x+y), prime))
+			}
+			if tier.AddResidues(a, a, b, prime); !bytes.Equal(a, want) {
+				t.Errorf("a sum modulo %d is wrong", prime)
+			}
+		}
+	})
+}
+
+func TestAByteOutOfRangeIsFoundAnywhere(t *testing.T) {
+	eachResidueTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
+		for _, prime := range testPrimes {
+			values := randomResidues(random, 2*residueLanes+3, prime)
+			for at, kept := range values {
+				for v := int32(-128); v < 128; v++ {
+					if values[at] = byte(v); tier.AreResidues(values, prime) != (max(v, -v) <= prime/2) {
+						t.Fatalf("the wrong verdict on %d at %d, modulo %d", v, at, prime)
+					}
+				}
+				values[at] = kept
+			}
+		}
+	})
+}
