@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/gimbal/gimbal/client"
@@ -44,14 +45,26 @@ func (aliases Aliases) find(name string) (alias, bool) {
 	return alias{}, false
 }
 
-// Check refuses an alias that would hide the base model, or whose version is not served. If the ring cannot say, each request will.
+// Check refuses an alias that would hide a base model, or whose version is not served. If a ring cannot say, each request will.
 func (aliases Aliases) Check(ctx context.Context, c *client.Client) error {
-	if a, ok := aliases.find(c.Manifest.Name); ok && a.target != "" {
-		return fmt.Errorf("--alias %s=%s would hide the base model; choose another name", a.name, a.target)
-	}
+	return aliases.CheckAll(ctx, client.Only(c))
+}
+
+// CheckAll is Check for any number of models.
+func (aliases Aliases) CheckAll(ctx context.Context, joined *client.Joined) error {
 	for _, a := range aliases {
-		if _, err := c.Resolve(ctx, a.target); isNotServed(err) {
-			return fmt.Errorf("--alias %s: %w", a.name, err)
+		m, version := joined.Choose(a.target)
+		if slices.ContainsFunc(joined.Models(), func(named *client.Model) bool {
+			return versions.Clean(named.Name) == versions.Clean(a.name) && (named != m || version != "")
+		}) {
+			return fmt.Errorf("--alias %s=%s would hide the base model; choose another name", a.name, a.target)
+		}
+		c, err := m.Open(ctx)
+		if err == nil {
+			_, err = c.Resolve(ctx, version)
+		}
+		if isNotServed(err) {
+			return fmt.Errorf("--alias %s: %w", a.name, joined.Explain(err))
 		}
 	}
 	return nil

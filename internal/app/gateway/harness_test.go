@@ -73,7 +73,7 @@ func startRing(t *testing.T, replicas int, allowLogprobs bool) *ring {
 	r.client, err = r.Client(t.Context(), "client")
 	must(t, err)
 	t.Cleanup(func() { must(t, r.client.Close()) })
-	r.url = serve(t, newHandler(r.client, Aliases{{name: "gpt-4o"}}, 5*time.Millisecond), testKey)
+	r.url = serve(t, newHandler(client.Only(r.client), Aliases{{name: "gpt-4o"}}, 5*time.Millisecond), testKey)
 	return r
 }
 

@@ -23,8 +23,8 @@ const choicesAtOnce = 4
 // A job is a checked request: n choices for each prompt.
 type job struct {
 	shape               shape
-	model               versions.Version // has only the name that was sent, until it is resolved
-	question            client.Question  // without its prompt
+	model               versions.Version
+	question            client.Question // without its prompt
 	prompts             []prompt
 	n                   int
 	stream, streamUsage bool

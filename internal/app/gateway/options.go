@@ -28,7 +28,6 @@ func (g *gateway) readOptions(f *fields, maxTokens int) *job {
 	f.ignore("safety_identifier", "metadata", "service_tier", "prompt_cache_retention", "prompt_cache_options")
 
 	j := &job{n: within(f, "n", 1, 1, maxChoices)}
-	f.take("model", &j.model.Name)
 	f.take("stream", &j.stream)
 	var stream struct {
 		Usage       bool `json:"include_usage"`

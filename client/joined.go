@@ -1,0 +1,265 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/join"
+	"github.com/gimbal/gimbal/internal/train/versions"
+)
+
+const (
+	// Where there are several models, a list waits this long for each, so that one whose ring is down does not hide the others.
+	listPatience = 5 * time.Second
+	// So much of its CID tells a model from an earlier one of the same name.
+	suffixLen = 8
+)
+
+// Joined is every model that some client folders have joined, including any that another process joins meanwhile.
+// It opens each when it is first asked for, and is safe for concurrent use.
+type Joined struct {
+	dirs []folder.Dir
+
+	mu     sync.Mutex
+	config Config
+	// models has the default first.
+	models []*Model
+}
+
+// A Model is one of them.
+type Model struct {
+	// Name is the publisher's, followed by @ and the end of the CID if an earlier model has that name.
+	Name string
+	CID  cid.Cid
+
+	dir     folder.Dir
+	joined  *Joined
+	opening sync.Mutex
+	client  *Client
+}
+
+// OpenJoined takes config.Dir and any more folders. The default model is the invite's, or else the first that was joined.
+// config.Peers are for the first model that is opened.
+func OpenJoined(ctx context.Context, config Config, more ...string) (*Joined, error) {
+	j := &Joined{config: config}
+	j.config.Invite = ""
+	for _, dir := range append([]string{config.Dir}, more...) {
+		j.dirs = append(j.dirs, folder.Dir(dir))
+		if config.Invite != "" && join.FolderFor(folder.Dir(dir), config.Invite).Has(folder.Grant) {
+			config.Dir = dir
+		}
+	}
+	for _, dir := range j.dirs[1:] {
+		if _, err := dir.Membership(); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := j.dirs[0].Manifest(); err == nil && config.Invite == "" {
+		return j, nil
+	}
+	c, err := Open(ctx, config) // It joins, mends the folder, or says what is wrong with it.
+	if err != nil {
+		return nil, err
+	}
+	j.config.Peers = nil
+	j.Models()
+	at := slices.IndexFunc(j.models, func(m *Model) bool { return m.CID.Equals(c.Manifest.CID) })
+	if at < 0 {
+		return nil, errors.Join(c.Dir.Missing(folder.Manifest), c.Close())
+	}
+	first := j.models[at]
+	first.client, j.models = c, slices.Insert(slices.Delete(j.models, at, at+1), 0, first)
+	return j, nil
+}
+
+// Only is a Joined of one open client, which the caller goes on owning.
+func Only(c *Client) *Joined {
+	j := &Joined{}
+	j.models = []*Model{{Name: c.Manifest.Name, CID: c.Manifest.CID, joined: j, client: c}}
+	return j
+}
+
+// Models lists them, the default first.
+func (j *Joined) Models() []*Model {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, root := range j.dirs {
+		for _, dir := range root.Models() {
+			if !slices.ContainsFunc(j.models, func(m *Model) bool { return m.dir == dir }) {
+				j.add(dir)
+			}
+		}
+	}
+	if len(j.models) == 0 { // Its manifest has just been lost, which opening it mends or reports.
+		return []*Model{{dir: j.dirs[0], joined: j}}
+	}
+	return slices.Clone(j.models)
+}
+
+func (j *Joined) add(dir folder.Dir) {
+	m, err := dir.Manifest()
+	if err != nil || slices.ContainsFunc(j.models, func(other *Model) bool { return other.CID.Equals(m.CID) }) {
+		return
+	}
+	model := &Model{Name: m.Name, CID: m.CID, dir: dir, joined: j}
+	name := versions.Clean(m.Name)
+	if len(j.models) > 0 && name == anyModel || find(j.models, name) != nil {
+		id := m.CID.String()
+		model.Name += "@" + id[len(id)-suffixLen:]
+	}
+	j.models = append(j.models, model)
+}
+
+// find takes a clean name, which may leave out the part before a slash. It returns nil if that is no model's.
+func find(models []*Model, name string) *Model {
+	for _, shorten := range []func(string) string{strings.TrimSpace, path.Base} {
+		if at := slices.IndexFunc(models, func(m *Model) bool { return versions.Clean(shorten(m.Name)) == name }); at >= 0 {
+			return models[at]
+		}
+	}
+	return nil
+}
+
+// Choose returns the model that a name is of, and what to give its client's Resolve. A name is a model's, or MODEL:VERSION, and
+// any other is for the default model. A version's name alone never chooses another model, or a tuner could draw prompts to its own ring.
+func (j *Joined) Choose(name string) (m *Model, version string) { return choose(j.Models(), name) }
+
+func choose(models []*Model, name string) (m *Model, version string) {
+	clean := versions.Clean(name)
+	if m = find(models, clean); m == models[0] && !strings.Contains(clean, "@") {
+		return m, name // An old version may have the short name.
+	} else if m != nil {
+		return m, ""
+	}
+	if colon := strings.LastIndex(clean, ":"); colon >= 0 {
+		if m = find(models, clean[:colon]); m != nil {
+			return m, clean[colon+1:]
+		}
+	}
+	return models[0], name
+}
+
+// NameOf returns the shortest name that chooses one of the model's versions, or the base model if the version has no CID.
+func (m *Model) NameOf(v versions.Version) string {
+	models := m.joined.Models()
+	switch chosen, _ := choose(models, v.Name); {
+	case len(models) == 1:
+		return v.Name
+	case !v.CID.Defined():
+		return m.Name
+	case chosen == m && m == models[0]:
+		return v.Name
+	}
+	return m.Name + ":" + v.Name
+}
+
+// Open returns the model's client, which Joined.Close closes.
+func (m *Model) Open(ctx context.Context) (_ *Client, err error) {
+	m.opening.Lock()
+	defer m.opening.Unlock()
+	if m.client == nil {
+		m.joined.mu.Lock()
+		config := m.joined.config
+		m.joined.config.Peers = nil
+		m.joined.mu.Unlock()
+		config.Dir = string(m.dir)
+		m.client, err = Open(ctx, config)
+	}
+	return m.client, err
+}
+
+// Explain adds the other models' names to an error which says that a name is unknown.
+func (j *Joined) Explain(err error) error {
+	models := j.Models()
+	if !errors.Is(err, ErrUnknownModel) || len(models) == 1 {
+		return err
+	}
+	var names []string
+	for _, m := range models {
+		names = append(names, m.Name)
+	}
+	return fmt.Errorf("%w. The models joined here are %s; name a version of one as MODEL:VERSION", err, strings.Join(names, ", "))
+}
+
+// A Listing is what a model's ring serves, or why that is not known.
+type Listing struct {
+	*Model
+	Client    *Client
+	Catalogue *versions.Catalogue
+	Err       error
+}
+
+// List asks every model's ring at once. It fails only if none answers.
+func (j *Joined) List(ctx context.Context) ([]Listing, error) {
+	models := j.Models()
+	listings := make([]Listing, len(models))
+	listings[0].Client, listings[0].Err = models[0].Open(ctx) // It comes first, since config.Peers are for it.
+	if len(models) > 1 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, listPatience, fmt.Errorf("no entry answered within %s", listPatience))
+		defer cancel()
+	}
+	var asking sync.WaitGroup
+	for i, m := range models {
+		l := &listings[i]
+		l.Model = m
+		asking.Go(func() {
+			if i > 0 {
+				l.Client, l.Err = m.Open(ctx)
+			}
+			if l.Err == nil {
+				l.Catalogue, l.Err = l.Client.Versions(ctx)
+			}
+			if errors.Is(l.Err, context.DeadlineExceeded) {
+				l.Err = cmp.Or(context.Cause(ctx), l.Err)
+			}
+		})
+	}
+	asking.Wait()
+	if !slices.ContainsFunc(listings, func(l Listing) bool { return l.Err == nil }) {
+		return nil, listings[0].Err
+	}
+	return listings, nil
+}
+
+// Reachable says why the default model cannot be asked, unless some model can.
+func (j *Joined) Reachable(ctx context.Context) (first error) {
+	for _, m := range j.Models() {
+		c, err := m.Open(ctx)
+		if err == nil {
+			err = c.Reachable(ctx)
+		}
+		if err == nil {
+			return nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+// Close closes the clients that have been opened.
+func (j *Joined) Close() error {
+	var closing errgroup.Group
+	for _, m := range j.Models() {
+		closing.Go(func() error {
+			m.opening.Lock()
+			defer m.opening.Unlock()
+			if m.client == nil {
+				return nil
+			}
+			return m.client.Close()
+		})
+	}
+	return closing.Wait()
+}
