@@ -1,6 +1,7 @@
 package blind
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 
@@ -13,6 +14,11 @@ import (
 type Key struct {
 	Layout
 	sites []siteKey
+}
+
+// Secret is the same in every entry, and no holder can know it.
+func (k *Key) Secret() [32]byte {
+	return sha256.Sum256(append([]byte("gimbal/blind-secret/1"), k.sites[0].encode()...))
 }
 
 type siteKey struct {
