@@ -25,11 +25,6 @@ func (o Options) readPolicy() (*manifest.Policy, error) {
 	case o.Unshielded && slices.Contains(o.Attested, 0):
 		return nil, errors.New("an attested entry is shielded, whoever hosts it; leave out --unshielded")
 	}
-	for _, stage := range o.Attested {
-		if stage < 0 || stage >= o.Stages || slices.Contains(o.Open, stage) {
-			return nil, fmt.Errorf("--attested takes stages from 0 to %d that are not in --open", o.Stages-1)
-		}
-	}
 	data, err := os.ReadFile(o.Policy)
 	if err != nil {
 		return nil, fmt.Errorf("--policy: %w", err)

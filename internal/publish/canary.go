@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"context"
 	"errors"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
@@ -15,22 +16,33 @@ type ring struct {
 	manifest.Description
 	founders []*founder
 	pool     *engine.Pool
+	products engine.Products // of the blind layers
 }
 
-func runCanary(d manifest.Description, founders []*founder) (manifest.Canary, error) {
-	r := ring{d, founders, engine.NewPool(0)}
+// finishShards calibrates the founders' shards if they are to be in q4_0, and takes the canary through them.
+func (s *source) finishShards(ctx context.Context, d *manifest.Description, founders []*founder, progress Progress) error {
+	r := ring{Description: *d, founders: founders, pool: engine.NewPool(0)}
 	defer r.pool.Close()
+	release, err := r.openSeats(wideSpec(*d, 0))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = release() }() // It cannot fail.
+	if err := s.narrow(ctx, r, d.Stages, progress); err != nil {
+		return err
+	}
 	prompt := manifest.CanaryPrompt(d.Config)
 	x, err := r.states(prompt)
 	if err != nil {
-		return manifest.Canary{}, err
+		return err
 	}
 	logits, err := r.logits(x[len(x)-d.Config.Width:])
-	return manifest.NewCanary(prompt, logits), err
+	d.Canary = manifest.NewCanary(prompt, logits)
+	return err
 }
 
 func (r ring) shard(stage int) engine.Shard {
-	return engine.Shard{Path: r.founders[stage].dir.Path(folder.Shard), ShardSpec: r.ShardSpec(stage)}
+	return engine.Shard{Path: r.founders[stage].dir.Path(folder.Shard), ShardSpec: r.ShardSpec(stage), Products: r.products}
 }
 
 // states sends tokens once round, and returns what comes back to the entry.
@@ -73,7 +85,10 @@ func (r ring) withEnds(work func(*engine.Stage) error) error {
 
 // cross turns x from a stage's basis into the next one's.
 func (r ring) cross(stage int, x []float32) error {
-	return errors.Join(r.applyPort(stage, transform.Out, x), r.applyPort((stage+1)%len(r.founders), transform.In, x))
+	if len(r.Stages) == 1 {
+		return nil
+	}
+	return errors.Join(r.applyPort(stage, transform.Out, x), r.applyPort((stage+1)%len(r.Stages), transform.In, x))
 }
 
 func (r ring) applyPort(stage int, side transform.Side, x []float32) error {

@@ -2,7 +2,6 @@ package publish
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/routing/dht"
@@ -26,23 +26,45 @@ func (p *Publisher) chooseStage(ctx context.Context, wanted *int, operator strin
 	}
 	holders, err := p.survey(ctx)
 	if err != nil {
-		return 0, fmt.Errorf("cannot ask the network which stage is weakest (%w); start the entry, or choose one with --stage", err)
+		return 0, fmt.Errorf("cannot ask the network which stage is weakest (%w); start the entry, or choose one with %s", err, p.placeFlags())
 	}
-	// A stage with no holder left has nobody to sponsor a joiner, so it comes last.
+	// A stage with no holder left has nobody to sponsor a joiner, so it is left out. The entry repairs a seat from the other two.
+	held := func(stage int) bool {
+		return slices.ContainsFunc(holders, func(h dht.Holder) bool { return h.Stage == stage })
+	}
 	var candidates []int
-	for stage := 1; stage < len(p.Manifest.Stages); stage++ {
-		if !p.Manifest.IsAttested(stage) && slices.ContainsFunc(holders, func(h dht.Holder) bool { return h.Stage == stage }) {
+	for stage := 1; p.Manifest.HasStage(stage); stage++ {
+		others := otherSeats(p.Manifest.Description, stage)
+		if !p.Manifest.IsAttested(stage) && (held(stage) || others != nil && held(others[0]) && held(others[1])) {
 			candidates = append(candidates, stage)
 		}
 	}
 	if len(candidates) == 0 {
-		return 0, errors.New("no holder of a stage after the entry is running, so none can sponsor a joiner; start the founders, or choose a stage with --stage, which an attested one needs")
+		return 0, fmt.Errorf("no holder of a stage after the entry is running, so none can sponsor a joiner; start the founders, or choose with %s, which an attested stage needs", p.placeFlags())
 	}
 	if len(candidates) == 1 {
 		return candidates[0], p.checkStage(operator, candidates[0])
 	}
 	candidates = slices.DeleteFunc(candidates, func(stage int) bool { return p.checkStage(operator, stage) != nil }) // At most the last, for a tuner.
 	return routing.Weakest(candidates, append(dht.Capacities(holders), p.expected(holders)...), 0), nil
+}
+
+func (p *Publisher) placeFlags() string {
+	if len(p.Manifest.Blind) > 0 {
+		return "--seat or --stage"
+	}
+	return "--stage"
+}
+
+// otherSeats returns the two seats that share a blind stage with one, or nil for one of the ring's stages.
+func otherSeats(d manifest.Description, stage int) (others []int) {
+	seat, ok := d.Seat(stage)
+	for number := 1; ok && number <= manifest.Seats; number++ {
+		if number != seat.Number {
+			others = append(others, d.SeatStage(manifest.Seat{Blind: seat.Blind, Number: number}))
+		}
+	}
+	return others
 }
 
 // expected counts each invite that may yet be redeemed as another of its stage's holders, so that a batch of invites spreads out.
@@ -53,6 +75,8 @@ func (p *Publisher) expected(holders []dht.Holder) []routing.Capacity {
 			!slices.ContainsFunc(holders, func(h dht.Holder) bool { return h.Invite == invite.ID })
 		if at := slices.IndexFunc(holders, func(h dht.Holder) bool { return h.Stage == invite.Stage }); pending && at >= 0 {
 			capacities = append(capacities, holders[at].Capacity)
+		} else if pending {
+			capacities = append(capacities, routing.Capacity{Stage: invite.Stage})
 		}
 	}
 	return capacities

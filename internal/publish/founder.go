@@ -10,6 +10,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/transform"
 	"github.com/gimbal/gimbal/transform/mesh"
@@ -23,8 +24,8 @@ type founder struct {
 	dir   folder.Dir
 }
 
-func (s *site) newFounder(ctx context.Context, stage int) (*founder, error) {
-	dir, key, err := s.newFolder(ctx, StageDir("", stage))
+func (s *site) newFounder(ctx context.Context, d manifest.Description, stage int) (*founder, error) {
+	dir, key, err := s.newFolder(ctx, FounderDir("", d, stage))
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +60,7 @@ func link(seed *transform.Secret, width int, from, to endpoint) error {
 	return from.receive(mesh.Record{End: out, Neighbour: toID})
 }
 
-// equip gives a founder everything but its shard and links, and enters it in the book.
+// equip gives a founder everything but its shard and links, or its share, and enters it in the book.
 func (p *Publisher) equip(f *founder, operator string, text []byte, contacts []p2p.Contact, entry peer.ID) error {
 	grant, err := custody.Found(p.Manifest, p.key, f.id, custody.Invite{Role: custody.Holder, Stage: f.stage, Operator: operator}, rand.Reader)
 	if err != nil {

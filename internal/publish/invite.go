@@ -26,7 +26,7 @@ const (
 // An Offer describes an invite.
 type Offer struct {
 	Role custody.Role
-	// Stage, for a holder, is nil to choose the weakest.
+	// Stage, for a holder, may be a seat's number, and is nil to choose the weakest.
 	Stage *int
 	// Operator is required for a holder, but that of a shielded entry, and for a tuner.
 	Operator string
@@ -110,7 +110,7 @@ func (p *Publisher) draft(offer Offer) (invite custody.Invite, err error) {
 	case offer.Life < 0:
 		return invite, errors.New("--expires must be positive")
 	case offer.Role == custody.OpenHolder && len(m.OpenStages()) == 0:
-		return invite, errors.New("this model has no open stage; invite an operator with --stage, or publish again with --open")
+		return invite, fmt.Errorf("this model has no open stage; invite an operator with %s, or publish again with --open", p.placeFlags())
 	}
 	invite = custody.Invite{Model: m.CID, Role: offer.Role, Expires: time.Now().Add(cmp.Or(offer.Life, DefaultInviteLife)).Round(time.Millisecond)}
 	if offer.Role == custody.Client {

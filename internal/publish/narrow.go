@@ -8,7 +8,6 @@ import (
 	"os"
 
 	"github.com/gimbal/gimbal/internal/compute/calibrate"
-	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
@@ -35,22 +34,20 @@ func (s *source) prepareCalibration(o Options) (err error) {
 	return nil
 }
 
-// narrow replaces the founders' q8_0 shards by q4_0 ones, in their folders and in d, if d calls for that.
-func (s *source) narrow(ctx context.Context, d *manifest.Description, founders []*founder, progress Progress) error {
-	if d.Quant != model.Q4_0 {
+// narrow replaces the founders' q8_0 shards by q4_0 ones, in their folders and in stages, if the ring calls for that.
+func (s *source) narrow(ctx context.Context, r ring, stages []manifest.Stage, progress Progress) error {
+	if r.Quant != model.Q4_0 {
 		return nil
 	}
-	r := ring{*d, founders, engine.NewPool(0)}
-	defer r.pool.Close()
-	run := calibrate.New(d.Config, s.windows, r.pool)
-	for stage, f := range founders {
+	run := calibrate.New(r.Config, s.windows, r.pool)
+	for stage, f := range r.founders[:len(stages)] {
 		path, wide := f.dir.Path(folder.Shard), r.shard(stage)
 		wide.Path += ".q8_0"
 		if err := os.Rename(path, wide.Path); err != nil {
 			return err
 		}
 		var err error
-		d.Stages[stage].Shard, err = createFile(path, func(w io.Writer) error {
+		stages[stage].Shard, err = createFile(path, func(w io.Writer) error {
 			return run.Requantise(ctx, w, wide, func(done, total int64) {
 				progress.report(fmt.Sprintf("calibrating stage %d", stage), done, total)
 			})

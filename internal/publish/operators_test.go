@@ -91,7 +91,7 @@ func TestFoundersAreNamed(t *testing.T) {
 	o := tinyOptions(t)
 	for want, names := range map[string][]string{
 		"takes 2 names":       {"ada"},
-		"two stages":          {"ada", "ADA "},
+		"stage 1 and stage 2": {"ada", "ADA "},
 		"no name for stage 2": {"ada", ""},
 		"shielded":            {"eve", "ada", "bob"},
 	} {

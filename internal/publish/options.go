@@ -1,6 +1,8 @@
 package publish
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -27,9 +29,6 @@ const (
 	DefaultLinkExpiry = mesh.DefaultLinkExpiry
 )
 
-// maxStages is more than any model has layers.
-const maxStages = 1024
-
 // Progress hears how far a step has come. The total is 0 if it is unknown.
 type Progress func(step string, done, total int64)
 
@@ -42,15 +41,20 @@ func (p Progress) report(step string, done, total int64) {
 // Options describes a publication. Model and Out are required.
 type Options struct {
 	Model, Out string
-	Stages     int
-	Quant      model.Quant // q8_0 by default
+	// Stages counts the ring's, with the entry. By default there are DefaultStages, or as many as the blind layers leave room for.
+	Stages int
+	// Blind is BlindAll, BlindNone, a number of layers after the entry's own, or a range such as "2-9". Empty is none.
+	Blind string
+	// BlindStages cuts the blind layers evenly, by default into one.
+	BlindStages int
+	Quant       model.Quant // q8_0 by default
 	// Calibration is a text file on which to calibrate q4_0, in place of the built-in text.
 	Calibration string
-	// EntryLayers is the entry's depth, or 0 for an even share of the work.
+	// EntryLayers is the entry's depth. At 0 it has an even share of the work, or no layer of its own if any is blind.
 	EntryLayers int
 	// Peers are the founding entry's addresses.
 	Peers []string
-	// Operators names who will run the founding folders: those after the entry, or all. Without it they are the publisher's own.
+	// Operators names who will run the founding folders: those after the entry and then the seats, or all. Without it they are the publisher's own.
 	Operators []string
 	// Open lists the stages that anyone may hold.
 	Open []int
@@ -66,7 +70,7 @@ type Options struct {
 	// Bases, unless nil, gives that seed in place of the system's randomness, for a test that needs known shards.
 	Bases             io.Reader
 	Lease, LinkExpiry time.Duration
-	// Prices default to 1 for each layer, and as much for a token as the model has layers.
+	// Prices default to 1 for each layer, and for a token as much as its holders earn.
 	Prices   *manifest.Prices
 	Chain    *manifest.Chain
 	Progress Progress
@@ -81,22 +85,31 @@ func (o Options) check() error {
 	if o.Prices != nil && max(o.Prices.Token, o.Prices.LayerToken) > manifest.MaxPrice {
 		return fmt.Errorf("--token-price and --layer-price must each be at most %d", uint64(manifest.MaxPrice))
 	}
+	return cmp.Or(o.checkBlind(), mustBeNew([]string{Dir(o.Out)}, "--out"), checkEntryAddrs(o.Peers))
+}
+
+// checkFits finds the faults that depend on how the model is cut.
+func (o Options) checkFits(d manifest.Description) error {
 	for _, stage := range o.Open {
-		if stage < 1 || stage >= o.Stages {
-			return fmt.Errorf("--open takes stages from 1 to %d; the entry, stage 0, can never be open", o.Stages-1)
+		if len(d.Stages) == 1 {
+			return errors.New("only an ordinary stage can be open, and every layer after the entry's is blind; leave out --open")
+		} else if stage < 1 || !d.InRing(stage) {
+			return fmt.Errorf("--open takes stages from 1 to %d; the entry, stage 0, can never be open", len(d.Stages)-1)
+		}
+	}
+	for _, stage := range o.Attested {
+		if !d.InRing(stage) || slices.Contains(o.Open, stage) {
+			return fmt.Errorf("--attested takes stages from 0 to %d that are not in --open", len(d.Stages)-1)
 		}
 	}
 	taken := []string{Dir(o.Out)}
 	if o.Recovery == RecoveryPath(o.Out) {
 		taken = append(taken, o.Recovery)
 	}
-	for stage := range min(o.Stages, maxStages) {
-		taken = append(taken, StageDir(o.Out, stage))
+	for stage := range d.StagesAndSeats() {
+		taken = append(taken, FounderDir(o.Out, d, stage))
 	}
-	if err := mustBeNew(taken, "--out"); err != nil {
-		return err
-	}
-	if err := checkEntryAddrs(o.Peers); err != nil || o.Recovery == "" || o.Recovery == RecoveryPath(o.Out) {
+	if err := mustBeNew(taken, "--out"); err != nil || o.Recovery == "" || o.Recovery == RecoveryPath(o.Out) {
 		return err
 	}
 	return checkRecoveryPath(o.Recovery, append(taken, filepath.Join(o.Out, siteName)))

@@ -11,9 +11,11 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/base/signed"
+	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
@@ -24,7 +26,12 @@ import (
 // Dir is the publisher's folder in a publication.
 func Dir(out string) string { return filepath.Join(out, "publisher") }
 
-// StageDir is a founder's folder in a publication.
+// FounderDir is the founding folder of a stage or a seat: stage-1, or seat-a1.
+func FounderDir(out string, d manifest.Description, stage int) string {
+	return filepath.Join(out, strings.ReplaceAll(d.StageName(stage), " ", "-"))
+}
+
+// StageDir is the founding folder of one of the ring's stages.
 func StageDir(out string, stage int) string {
 	return filepath.Join(out, fmt.Sprintf("stage-%d", stage))
 }
@@ -32,25 +39,24 @@ func StageDir(out string, stage int) string {
 // RecoveryPath is where a publication's recovery file is until the publisher moves it offline.
 func RecoveryPath(out string) string { return filepath.Join(out, "recovery.json") }
 
-// Publish writes the publisher's folder and a founding folder for each stage. If it fails, it leaves none of them.
+// Publish writes the publisher's folder and a founding folder for each stage and seat. If it fails, it leaves none of them.
 func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
-	o.Stages, o.Quant = cmp.Or(o.Stages, DefaultStages), cmp.Or(o.Quant, model.Q8_0)
+	o.Quant = cmp.Or(o.Quant, model.Q8_0)
 	o.Lease, o.LinkExpiry = cmp.Or(o.Lease, DefaultLease), cmp.Or(o.LinkExpiry, DefaultLinkExpiry)
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	operators, err := o.founderNames()
-	if err != nil {
-		return nil, err
-	}
-	o.Operators = operators
 	policy, err := o.readPolicy()
 	if err != nil {
 		return nil, err
 	}
 	var description manifest.Description
+	var operators []string
 	source, err := openSource(ctx, o.Model, o.Progress, func(s *source) (err error) {
 		if description, err = o.describe(s); err != nil {
+			return err
+		}
+		if operators, err = o.founderNames(description); err != nil {
 			return err
 		}
 		return s.prepareCalibration(o)
@@ -59,7 +65,7 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 		return nil, err
 	}
 	defer source.close()
-	description.Attestation = policy
+	description.Attestation, o.Operators = policy, operators
 	o.warnOfRequantising(source.checkpoint)
 	o.warnOfUnapplied(source)
 	site, err := newSite(ctx, o.Out)
@@ -87,11 +93,10 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 func (o Options) describe(s *source) (manifest.Description, error) {
 	config := s.checkpoint.Config
 	d := manifest.Description{
-		Version: manifest.Version, Name: s.name, Config: config, Quant: o.Quant, Shielded: !o.Unshielded,
+		Name: s.name, Config: config, Quant: o.Quant, Shielded: !o.Unshielded,
 		Lease: o.Lease, LinkExpiry: o.LinkExpiry, Chain: o.Chain, Logprobs: o.AllowLogprobs,
-		Prices: *cmp.Or(o.Prices, &manifest.Prices{Token: uint64(config.Layers), LayerToken: 1}),
 	}
-	ranges, err := model.Cut(config, o.Stages, o.EntryLayers)
+	ranges, blindStages, err := o.plan(config)
 	if err != nil {
 		return d, err
 	}
@@ -103,39 +108,44 @@ func (o Options) describe(s *source) (manifest.Description, error) {
 			d.Stages[stage].Custody = manifest.Attested
 		}
 	}
+	if d.Blind = blindStages; len(d.Blind) > 0 {
+		if _, err := blind.NewLayout(config, d.BlindLayers()); err != nil {
+			return d, err
+		}
+	}
+	d.Version, d.Prices = d.Format(), *cmp.Or(o.Prices, new(defaultPrices(d)))
 	d.Text, err = manifest.Describe(bytes.NewReader(s.text))
-	return d, err
+	return d, cmp.Or(err, o.checkFits(d))
 }
 
 func found(ctx context.Context, o Options, site *site, source *source, d manifest.Description, seed *transform.Secret) (*manifest.Manifest, error) {
-	founders := make([]*founder, len(d.Stages))
+	founders := make([]*founder, d.StagesAndSeats())
+	var err error
 	for stage := range founders {
-		var err error
-		if founders[stage], err = site.newFounder(ctx, stage); err != nil {
-			return nil, err
-		}
-		if d.Stages[stage].Shard, err = source.writeShard(ctx, founders[stage].dir, d, stage, seed, o.Progress); err != nil {
+		if founders[stage], err = site.newFounder(ctx, d, stage); err != nil {
 			return nil, err
 		}
 	}
 	d.Entry = founders[0].id
-	for stage, from := range founders {
-		if err := link(seed, d.Config.Width, from, founders[(stage+1)%len(founders)]); err != nil {
+	stages, seats := founders[:len(d.Stages)], founders[len(d.Stages):]
+	for stage, f := range stages {
+		if d.Stages[stage].Shard, err = source.writeShard(ctx, f.dir, d, stage, seats, seed, o.Progress); err != nil {
 			return nil, err
 		}
+		if next := stages[(stage+1)%len(stages)]; next != f {
+			if err := link(seed, d.Config.Width, f, next); err != nil {
+				return nil, err
+			}
+		}
 	}
-	err := source.narrow(ctx, &d, founders, o.Progress)
-	if err != nil {
-		return nil, err
-	}
-	if d.Canary, err = runCanary(d, founders); err != nil {
+	if err := source.finishShards(ctx, &d, founders, o.Progress); err != nil {
 		return nil, err
 	}
 	dir, key, err := site.newFolder(ctx, Dir(""))
 	if err != nil {
 		return nil, err
 	}
-	if err := sealShards(o, dir, founders, seed); err != nil {
+	if err := sealShards(o, dir, stages, seed); err != nil {
 		return nil, err
 	}
 	value, err := signed.Sign(key, d)

@@ -158,7 +158,7 @@ func (p *Publisher) survey(ctx context.Context) ([]dht.Holder, error) {
 	for _, holder := range holders {
 		p.host.Remember(holder.ID)
 		booked := slices.ContainsFunc(p.book.Invites, func(invite issued) bool { return invite.ID == holder.Invite })
-		if !booked && holder.Operator != "" && p.Manifest.Stages[holder.Stage].Custody == manifest.Invited {
+		if !booked && holder.Operator != "" && p.Manifest.Held(holder.Stage).Custody == manifest.Invited {
 			p.book.Invites = append(p.book.Invites, issued{ID: holder.Invite, Role: custody.Holder, Stage: holder.Stage, Operator: holder.Operator})
 		}
 	}

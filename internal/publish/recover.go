@@ -1,7 +1,6 @@
 package publish
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/folder"
-	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/routing/dht"
@@ -26,8 +25,10 @@ type Recovery struct {
 	File string
 	// Stages have lost every holder. Each gets a new founding folder in Out.
 	Stages []int
-	Out    string
-	// Operators has a name for each of Stages, or none if the publisher runs them.
+	// Seats have lost every holder. A blind stage that has lost two or three is dealt again, and all three get new folders.
+	Seats []manifest.Seat
+	Out   string
+	// Operators has a name for each of Stages and then of Seats, or none if the publisher runs them.
 	Operators []string
 	// Model overrides where the weights are fetched from again.
 	Model string
@@ -40,23 +41,58 @@ type Recovery struct {
 	Report func(Rescue)
 }
 
-// Recover issues new links from the recovery file. The running holders at their other ends must be reachable.
+// Named returns the numbers of the stages and seats that the recovery names, in the order of its Operators.
+func (r Recovery) Named(d manifest.Description) []int {
+	named := slices.Clone(r.Stages)
+	for _, seat := range r.Seats {
+		named = append(named, d.SeatStage(seat))
+	}
+	return named
+}
+
+// Refounded returns, in order, the stages and seats that get new folders.
+func (r Recovery) Refounded(d manifest.Description) []int {
+	all := r.Named(d)
+	for _, stage := range r.Named(d) {
+		all = append(all, otherSeats(d, stage)...)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(all)))
+}
+
+func (r Recovery) check(m *manifest.Manifest) error {
+	for _, stage := range slices.Concat(r.Stages, r.Boundaries) {
+		if err := CheckInRing(m, stage); err != nil {
+			return err
+		}
+	}
+	if len(r.Boundaries) > 0 && len(m.Stages) == 1 {
+		return errors.New("this model has no ordinary stage, and so no links; say what is lost with --stage 0 or --seat")
+	}
+	for _, seat := range r.Seats {
+		if !slices.ContainsFunc(r.Seats, func(other manifest.Seat) bool { return other.Blind == seat.Blind && other != seat }) {
+			return fmt.Errorf("one lost seat needs no recovery: run `peernode invite --seat %s --operator NAME`, and the entry rebuilds that holder's share "+
+				"from the other two seats; if one of those is lost too, give --seat both", seat)
+		}
+	}
+	return nil
+}
+
+// Recover issues new links and shares from the recovery file. The running holders at the links' other ends must be reachable.
 func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
-	stages := len(p.Manifest.Stages)
+	if err := r.check(p.Manifest); err != nil {
+		return err
+	}
+	stages, lost := len(p.Manifest.Stages), r.Refounded(p.Manifest.Description)
 	operators, err := p.recoveredOperators(r)
 	if err != nil {
 		return err
 	}
-	r.Stages = slices.Compact(slices.Sorted(slices.Values(r.Stages)))
 	var taken []string
 	boundaries := slices.Clone(r.Boundaries)
-	for _, stage := range slices.Concat(r.Stages, r.Boundaries) {
-		if err := p.checkStage("", stage); err != nil {
-			return err
+	for _, stage := range lost {
+		if taken = append(taken, FounderDir(r.Out, p.Manifest.Description, stage)); stage < stages && stages > 1 {
+			boundaries = append(boundaries, stage, (stage+stages-1)%stages)
 		}
-	}
-	for _, stage := range r.Stages {
-		boundaries, taken = append(boundaries, stage, (stage+stages-1)%stages), append(taken, StageDir(r.Out, stage))
 	}
 	if err := mustBeNew(taken, "--out"); err != nil {
 		return err
@@ -67,7 +103,7 @@ func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
 	}
 	defer clear(seed[:])
 	boundaries = slices.Compact(slices.Sorted(slices.Values(boundaries)))
-	ends, holders, err := p.findNeighbours(ctx, boundaries, r.Stages)
+	ends, holders, err := p.findNeighbours(ctx, boundaries, lost)
 	if err != nil {
 		return err
 	}
@@ -76,7 +112,7 @@ func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
 		return err
 	}
 	finish := func() error { return nil }
-	if len(r.Stages) > 0 {
+	if len(lost) > 0 {
 		site, err := newSite(ctx, r.Out)
 		if err != nil {
 			return err
@@ -107,23 +143,26 @@ func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
 
 // recoveredOperators returns each new founder's, by stage, under the same rules as an invite.
 func (p *Publisher) recoveredOperators(r Recovery) (map[int]string, error) {
-	if len(r.Operators) > 0 && len(r.Operators) != len(r.Stages) {
-		return nil, fmt.Errorf("--operator takes one name for each --stage, in the same order; write %s for a stage that you run yourself", OwnOperator)
+	d := p.Manifest.Description
+	named := r.Named(d)
+	if len(r.Operators) > 0 && len(r.Operators) != len(named) {
+		return nil, fmt.Errorf("--operator takes one name for each --stage and then each --seat, in the same order; write %s for one that you run yourself", OwnOperator)
 	}
 	operators, stageOf := map[int]string{}, map[string]int{}
-	for i, stage := range r.Stages {
-		if operators[stage] = founderName(stage); len(r.Operators) == 0 {
-			continue
-		}
-		name, err := cleanOperator(r.Operators[i])
+	for _, stage := range r.Refounded(d) {
+		operators[stage] = founderName(d, stage)
+	}
+	for i, typed := range r.Operators {
+		stage := named[i]
+		name, err := cleanOperator(typed)
 		other, twice := stageOf[name]
 		switch {
 		case err != nil:
 		case name == OwnOperator:
 		case name == "":
-			err = fmt.Errorf("--operator has no name for stage %d; write %s for a stage that you run yourself", stage, OwnOperator)
+			err = fmt.Errorf("--operator has no name for %s; write %s for one that you run yourself", d.StageName(stage), OwnOperator)
 		case twice && other != stage:
-			err = fmt.Errorf("--operator gives %q two stages, and whoever holds two can join them; name a different operator for each", name)
+			err = twiceError("--operator", name, d, other, stage)
 		case p.Manifest.IsAttested(stage):
 			err = fmt.Errorf("stage %d is attested, and its founding folder is not, so it stays with you; write %s in its place in --operator", stage, OwnOperator)
 		default:
@@ -170,7 +209,24 @@ func (p *Publisher) findNeighbours(ctx context.Context, boundaries, lost []int) 
 			ends[stage] = running{holders[at], issue}
 		}
 	}
+	if err := p.checkContact(ctx, holders, lost); err != nil {
+		return nil, nil, errors.Join(err, surveyErr)
+	}
 	return ends, holders, nil
+}
+
+// checkContact sees that new founders can find the rest of a blind stage, which has no links to lead them to it.
+func (p *Publisher) checkContact(ctx context.Context, holders []dht.Holder, lost []int) error {
+	m := p.Manifest
+	switch {
+	case len(m.Blind) == 0 || len(lost) == 0 || len(lost) == m.StagesAndSeats():
+	case lost[0] > 0 && !m.InRing(lost[len(lost)-1]) && !p.anyAnswers(ctx, holders, 0):
+		return errors.New("no entry can be reached, and the new seats must know one; start one and name it with --peer, or recover it too with --stage 0")
+	case !slices.ContainsFunc(holders, func(h dht.Holder) bool { return !slices.Contains(lost, h.Stage) && p.answers(ctx, h.Member) }):
+		return errors.New("no holder of a seat can be reached, and the new entry must know one; start one and give --peer the whole address from its status, " +
+			"or recover the seats too with --seat")
+	}
+	return nil
 }
 
 func (p *Publisher) readText() ([]byte, error) {
@@ -181,38 +237,7 @@ func (p *Publisher) readText() ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-// rebuildShards writes the lost stages' shards again, which the seed makes the same to the byte.
-func (p *Publisher) rebuildShards(ctx context.Context, r Recovery, founders []*founder, seed *transform.Secret) error {
-	m := p.Manifest
-	if m.Quant == model.Q4_0 {
-		return p.unsealShards(founders, seed)
-	}
-	errChanged := errors.New("the model is not the one that was published; pass --model with the same files")
-	source, err := openSource(ctx, cmp.Or(r.Model, p.book.Source), r.Progress, func(s *source) error {
-		if config := s.checkpoint.Config; config.Width != m.Config.Width || config.Layers != m.Config.Layers {
-			return errChanged
-		}
-		return nil
-	})
-	if errors.Is(err, errChanged) {
-		return err
-	} else if err != nil {
-		return fmt.Errorf("%w (to rebuild the shard from another place, pass --model)", err)
-	}
-	defer source.close()
-	for _, f := range founders {
-		content, err := source.writeShard(ctx, f.dir, m.Description, f.stage, seed, r.Progress)
-		if err != nil {
-			return err
-		}
-		if !content.CID.Equals(m.Stages[f.stage].Shard.CID) {
-			return errChanged
-		}
-	}
-	return nil
-}
-
-// refound writes a founding folder for each lost stage, but for its links.
+// refound writes a founding folder for each lost stage and seat, but for its links.
 func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *transform.Secret, operators map[int]string, holders []dht.Holder, ends map[int]endpoint) error {
 	text, err := p.readText()
 	if err != nil {
@@ -226,8 +251,8 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 		}
 	}
 	var founders []*founder
-	for _, stage := range r.Stages {
-		f, err := site.newFounder(ctx, stage)
+	for _, stage := range r.Refounded(p.Manifest.Description) {
+		f, err := site.newFounder(ctx, p.Manifest.Description, stage)
 		if err != nil {
 			return err
 		}
@@ -239,5 +264,5 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 			return err
 		}
 	}
-	return p.rebuildShards(ctx, r, founders, seed)
+	return p.rebuild(ctx, r, site, founders, seed)
 }

@@ -73,7 +73,7 @@ type Delivery struct {
 }
 
 // Revoke signs and saves revocations, and delivers all that the publisher has ever made.
-// Unless forced, it refuses to remove a stage's last running holder, whose neighbours would erase the stage's last links.
+// Unless forced, it refuses to remove the last running holder of a seat, or of a stage, whose neighbours would erase its last links.
 func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (Delivery, error) {
 	holders, surveyErr := p.survey(ctx)
 	var targets, entries, others []dht.Holder
@@ -89,7 +89,7 @@ func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (Deli
 	}
 	for _, target := range targets {
 		if !force && !p.anyAnswers(ctx, slices.Concat(entries, others), target.Stage) {
-			return Delivery{}, fmt.Errorf("that is the last running holder of stage %d, and without it only `peernode recover` can mend the ring; invite another holder first, or pass --force", target.Stage)
+			return Delivery{}, p.lastHolderError(ctx, others, target.Stage)
 		}
 	}
 	if err := p.saveRevocations(ids); err != nil {
@@ -120,6 +120,14 @@ func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (Deli
 		}
 	}
 	return delivery, nil
+}
+
+func (p *Publisher) lastHolderError(ctx context.Context, remaining []dht.Holder, stage int) error {
+	outcome := "only `peernode recover` can mend the ring"
+	if others := otherSeats(p.Manifest.Description, stage); others != nil && p.anyAnswers(ctx, remaining, others[0]) && p.anyAnswers(ctx, remaining, others[1]) {
+		outcome = "nothing is answered until the seat has a new one"
+	}
+	return fmt.Errorf("that is the last running holder of %s, and without it %s; invite another holder first, or pass --force", p.Manifest.StageName(stage), outcome)
 }
 
 func isAmong(m custody.Member, ids []peer.ID) bool {

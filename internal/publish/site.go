@@ -46,6 +46,12 @@ func (s *site) newFolder(ctx context.Context, name string) (folder.Dir, crypto.P
 	return dir, key, errors.Join(err, unlock())
 }
 
+// scratch returns an empty folder that goes with the site.
+func (s *site) scratch(name string) (folder.Dir, error) {
+	path := filepath.Join(s.work, "scratch-"+name)
+	return folder.Dir(path), errors.Join(os.RemoveAll(path), os.Mkdir(path, 0o700))
+}
+
 func (s *site) finish() error {
 	for _, name := range s.names {
 		if err := os.Rename(filepath.Join(s.work, name), filepath.Join(s.out, name)); err != nil {

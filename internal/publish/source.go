@@ -91,17 +91,30 @@ func (o Options) warnOfRequantising(source *model.Checkpoint) {
 }
 
 // writeShard writes a stage's shard. For q4_0 it writes the q8_0 one, from which narrow starts.
-func (s *source) writeShard(ctx context.Context, dir folder.Dir, d manifest.Description, stage int, seed *transform.Secret, progress Progress) (manifest.Content, error) {
-	if d.Quant == model.Q4_0 {
-		d.Quant = model.Q8_0
+// With the entry's, it deals new shares into the folders of the given seats.
+func (s *source) writeShard(ctx context.Context, dir folder.Dir, d manifest.Description, stage int, seats []*founder, seed *transform.Secret, progress Progress) (manifest.Content, error) {
+	spec, step := wideSpec(d, stage), fmt.Sprintf("writing stage %d", stage)
+	if stage > 0 {
+		seats = nil
+	} else if len(seats) > 0 {
+		step += " and dealing the shares"
 	}
 	basis := haar.New(transform.BasisSeed(*seed, stage), d.Config.Width)
 	defer basis.Erase()
 	return createFile(dir.Path(folder.Shard), func(w io.Writer) error {
-		return shard.Write(ctx, w, s.checkpoint, d.Stages[stage].Layers, basis, d.Quant, func(done, total int64) {
-			progress.report(fmt.Sprintf("writing stage %d", stage), done, total)
+		return withDealer(d, seats, seed, func(dealer shard.Dealer) error {
+			return shard.WriteBlind(ctx, w, s.checkpoint, spec, basis, dealer, func(done, total int64) { progress.report(step, done, total) })
 		})
 	})
+}
+
+// wideSpec describes what writeShard writes.
+func wideSpec(d manifest.Description, stage int) model.ShardSpec {
+	spec := d.ShardSpec(stage)
+	if spec.Quant == model.Q4_0 {
+		spec.Quant = model.Q8_0
+	}
+	return spec
 }
 
 // createFile makes a new private file, and describes what has reached the disk.

@@ -88,7 +88,9 @@ func (v *vault) rescue(ctx context.Context, ends map[int]endpoint) (rescues []Re
 	founders := map[int]*founder{}
 	for stage, end := range ends {
 		if f, ok := end.(*founder); ok {
-			founders[stage] = f
+			if v.Manifest.InRing(stage) {
+				founders[stage] = f
+			}
 			if err := errors.Join(v.catalogue.Save(f.dir), f.dir.Write(folder.Revocations, v.book.Revocations)); err != nil {
 				return nil, err
 			}

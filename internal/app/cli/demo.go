@@ -35,7 +35,7 @@ func newDemoCommand() *cobra.Command {
 	dirFlag(cmd, &dir, dataDir("demo"))
 	cmd.Flags().StringVar(&o.Publish.Model, "model", publish.DefaultModel, "a Hugging Face `NAME`, a folder or a GGUF file")
 	checkLayout := layoutFlags(cmd, &o.Publish)
-	cmd.Flags().IntVar(&o.Replicas, "replicas", 2, "how many peers hold each stage")
+	cmd.Flags().IntVar(&o.Replicas, "replicas", 2, "how many peers hold each stage and seat")
 	cmd.Flags().DurationVar(&o.Peer.Rotate, "rotate", 0, rotateUsage)
 	draft := cmd.Flags().String("draft", "", "a small `MODEL` with the same tokenizer, with which the entries guess tokens")
 	o.Prepare = func(name string, config *node.Config) {
@@ -113,7 +113,7 @@ func chatInDemo(cmd *cobra.Command, asker *asker) func(*swarm.Swarm, *client.Cli
 }
 
 func runDemo(ctx context.Context, w io.Writer, o swarm.Options, use func(*swarm.Swarm, *client.Client) error) error {
-	console.Printf(w, "Starting %d peers on loopback, in %s\n", o.Replicas*o.Publish.Stages, o.Publish.Out)
+	console.Printf(w, "Starting peers on loopback, in %s\n", o.Publish.Out)
 	s, err := swarm.Start(ctx, o)
 	if err != nil {
 		return err

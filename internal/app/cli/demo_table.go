@@ -19,12 +19,28 @@ func writeRing(out io.Writer, s *swarm.Swarm) {
 	for stage := 1; stage < len(m.Stages); stage++ {
 		console.Printf(w, " → stage %d", stage)
 	}
-	console.Printf(w, " → entry\n\nPEER\tID\tHOLDS\tSHARD\tTOKENS/S\tLINKS OUT (ROTATIONS SO FAR)\n")
+	if len(m.Stages) > 1 {
+		console.Printf(w, " → entry")
+	}
+	if last, ok := m.Seat(m.StagesAndSeats() - 1); ok {
+		console.Printf(w, " ⇄ seats a1 to %s", last)
+	}
+	console.Printf(w, "\n\nPEER\tID\tHOLDS\tSIZE\tTOKENS/S")
+	if len(m.Stages) > 1 {
+		console.Printf(w, "\tLINKS OUT (ROTATIONS SO FAR)")
+	}
+	console.Printf(w, "\n")
 	var period float64
 	for _, peer := range s.Peers() {
 		status := peer.Status()
-		holds := fmt.Sprintf("layers %d-%d", status.Layers[0], status.Layers[1])
-		if peer.Stage == 0 {
+		layers := storedLayers(m, peer.Stage)
+		holds := "layers " + layerSpan(layers)
+		switch {
+		case !m.InRing(peer.Stage):
+			holds = "a share of " + holds
+		case layers.Len() == 0:
+			holds = "embedding, head"
+		case peer.Stage == 0:
 			holds += ", embedding, head"
 		}
 		var links []string
@@ -33,9 +49,15 @@ func writeRing(out io.Writer, s *swarm.Swarm) {
 				links, period = append(links, fmt.Sprintf("%s (%d)", to.Name, link.Rotations)), max(period, link.PeriodSeconds)
 			}
 		}
-		console.Printf(w, "%s\t%s\t%s\t%s\t%.0f\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, printable.Size(m.Stages[peer.Stage].Shard.Bytes), status.Speed, strings.Join(links, ", "))
+		console.Printf(w, "%s\t%s\t%s\t%s\t%.0f\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, printable.Size(storedBytes(m, peer.Stage)), status.Speed, strings.Join(links, ", "))
 	}
-	console.Printf(w, "\nEach link's two ends change their secret every %.3g s.\n\n", period)
+	if len(m.Stages) > 1 {
+		console.Printf(w, "\nEach link's two ends change their secret every %.3g s.", period)
+	}
+	if len(m.Blind) > 0 {
+		console.Printf(w, "\nA seat's holders store and receive only random numbers, and the entry checks each of their products.")
+	}
+	console.Printf(w, "\n\n")
 	_ = w.Flush()
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
@@ -14,25 +15,25 @@ import (
 	"github.com/gimbal/gimbal/node"
 )
 
-// founderDirs returns the founding folders that `publish` or `recover` wrote in out and that are still there, in order of stage.
+var founderPattern = regexp.MustCompile(`^(?:(stage-(?:0|[1-9][0-9]*))|seat-[a-z][1-3])$`)
+
+// founderDirs returns the founding folders that `publish` or `recover` wrote in out and that are still there, in order of stage and seat.
 // A peer's own folder has none.
 func founderDirs(out string) (dirs []string) {
 	if folder.Dir(out).Has(folder.Grant) {
 		return nil
 	}
-	var stages []int
 	files, _ := os.ReadDir(out) // The command that follows says what is wrong with a folder that cannot be read.
+	var stages, seats []string
 	for _, file := range files {
-		var number int
-		if _, err := fmt.Sscanf(file.Name(), "stage-%d", &number); err == nil && file.Name() == publish.StageDir("", number) {
-			stages = append(stages, number)
+		if match := founderPattern.FindStringSubmatch(file.Name()); match != nil && match[1] != "" {
+			stages = append(stages, filepath.Join(out, file.Name()))
+		} else if match != nil {
+			seats = append(seats, filepath.Join(out, file.Name()))
 		}
 	}
-	slices.Sort(stages)
-	for _, number := range stages {
-		dirs = append(dirs, publish.StageDir(out, number))
-	}
-	return dirs
+	slices.SortStableFunc(stages, func(a, b string) int { return len(a) - len(b) }) // stage-10 comes after stage-9.
+	return append(stages, seats...)
 }
 
 // peerConfigs returns a configuration for each peer in config.Dir: its own, or each of the publisher's founders that has not left.
@@ -58,7 +59,7 @@ func peerConfigs(config node.Config) ([]node.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !publish.IsOwn(self.Member) { // Running it would make that operator's copy stale.
+		if !publish.IsOwn(self) { // Running it would make that operator's copy stale.
 			config.Log.Warn("not running a folder that is for another operator; move it to them, and leave no copy", "folder", dir, "operator", self.Operator)
 			continue
 		}

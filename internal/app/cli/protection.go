@@ -2,14 +2,22 @@ package cli
 
 import (
 	"io"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 )
 
 // writeFounders says what to do with the founding folders.
 func writeFounders(w io.Writer, m *manifest.Manifest, named bool) {
-	console.Printf(w, "\nThe stage folders together are the whole model. ")
+	if len(m.Blind) > 0 {
+		console.Printf(w, "\nAny two seat folders of one blind stage are its weights, for good, so back none of them up.\nAll the folders together are the whole model. ")
+	} else {
+		console.Printf(w, "\nThe stage folders together are the whole model. ")
+	}
 	if named {
 		console.Printf(w, "Move each that you named in --operators to that operator alone, and\nleave no copy. They run `peernode serve --dir FOLDER`, with --peer ENTRY-ADDRESS if you gave none here.\n")
 	} else {
@@ -24,9 +32,8 @@ func writeFounders(w io.Writer, m *manifest.Manifest, named bool) {
 func shieldedShare(m *manifest.Manifest) float64 {
 	var shielded, all int64
 	for i, stage := range m.Stages {
-		cost := stage.Layers.Cost(m.Config)
-		if all += cost; m.IsAttested(i) || i == 0 && m.Shielded {
-			shielded += cost
+		if all += stage.Layers.Cost(m.Config); m.IsAttested(i) || i == 0 && m.Shielded {
+			shielded += storedLayers(m, i).Cost(m.Config)
 		}
 	}
 	return float64(shielded) / float64(all)
@@ -39,10 +46,15 @@ func writeProtection(w io.Writer, m *manifest.Manifest) {
 	say("%.0f%% of the compute is shielded: it runs only on your machines or in attested VMs.", 100*shieldedShare(m))
 	if m.Attestation != nil {
 		say("Whoever hosts an attested stage cannot read it, short of breaking the image, the processor or a side channel.")
-	} else if m.Shielded {
+	}
+	if len(m.Blind) > 0 {
+		writeBlindProtection(w, m, say)
+		return
+	}
+	if m.Attestation == nil && m.Shielded {
 		say("The embedding, the head and the first %d of %d layers stay with you. Holders who pool all the rest\n"+
 			"    must train a stand-in for those.", m.Stages[0].Layers.Len(), m.Config.Layers)
-	} else {
+	} else if m.Attestation == nil {
 		say("No operator is invited to two stages. That is all: holders of every stage together have the model.")
 	}
 	say("Folders copied at different times do not fit together, but training can mend them.")
@@ -60,4 +72,39 @@ func writeProtection(w io.Writer, m *manifest.Manifest) {
 	} else {
 		say("Prompts and training data are not private: the entry sees them, and another holder can learn to\n    read most of them.")
 	}
+}
+
+func writeBlindProtection(w io.Writer, m *manifest.Manifest, say func(string, ...any)) {
+	var readable []string
+	for stage := 1; m.InRing(stage); stage++ {
+		if !m.IsAttested(stage) {
+			readable = append(readable, layerSpan(m.Stages[stage].Layers))
+		}
+	}
+	say("Layers %s are blind. A seat's holders store and receive only random numbers, whatever prompts or\n"+
+		"    public models they have, and the entry checks each of their products.", layerSpan(m.BlindLayers()))
+	say("Shares of two seats are useless together if a refresh lies between them that neither holder saw.")
+	if len(readable) == 0 {
+		say("No operator but the entry's sees a prompt, an answer or training data. Seats see only counts and timing.")
+	}
+	console.Printf(w, "What it does not:\n")
+	if len(readable) > 0 {
+		say("Layers %s are not blind. Their holders can read most of every prompt, and with a public base\n"+
+			"    model they can take those layers home.", english.WordSeries(readable, "and"))
+	}
+	say("Operators who hold two seats of one blind stage at the same time can pool its weights and read prompts.")
+	say("Whoever controls an entry has everything. Any client can train a model of its own on the answers.")
+	if m.Logprobs {
+		say("Clients may read log-probabilities, from which they can work out the head.")
+	}
+	var largest int64
+	for stage := len(m.Stages); m.HasStage(stage); stage++ {
+		largest = max(largest, storedBytes(m, stage))
+	}
+	trips := time.Duration(m.BlindLayers().Len() * len(m.Config.Layer().Sites()))
+	console.Printf(w, "What it costs:\n")
+	say("A token takes %d round trips from the entry to the seats: %v on the wire at 1 ms each, and %v at 25 ms.",
+		trips, trips*time.Millisecond, trips*25*time.Millisecond)
+	say("A seat's holder reads up to %s of memory for a token, and needs twice that on disk to refresh.", printable.Size(largest))
+	say("A client pays %d credits for a token, and its holders earn %d.", m.Prices.Token, m.Prices.LayerToken*uint64(m.Config.Layers-storedLayers(m, 0).Len()+(manifest.Seats-1)*m.BlindLayers().Len()))
 }

@@ -8,19 +8,22 @@ import (
 
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publish"
 )
 
 func writePublication(out io.Writer, o publish.Options, m *manifest.Manifest) error {
 	w := console.NewTable(out)
 	console.Printf(w, "Published %s in %s as %s\n\nSTAGE\tLAYERS\tSIZE\tCUSTODY\tFOLDER\n", m.Name, m.Quant, m.CID)
-	for i, stage := range m.Stages {
-		custody := string(stage.Custody)
+	for i := range m.StagesAndSeats() {
+		custody := string(m.Held(i).Custody)
 		if i == 0 && m.Shielded && !m.IsAttested(0) {
 			custody = "shielded"
 		}
-		console.Printf(w, "%d\t%d-%d\t%s\t%s\t%s\n", i, stage.Layers.First, stage.Layers.End-1, printable.Size(stage.Shard.Bytes), custody, publish.StageDir(o.Out, i))
+		console.Printf(w, "%s\t%s\t%s\t%s\t%s\n", strings.TrimPrefix(m.StageName(i), "stage "), layerSpan(storedLayers(m, i)),
+			printable.Size(storedBytes(m, i)), custody, publish.FounderDir(o.Out, m.Description, i))
 	}
 	writeFounders(w, m, len(o.Operators) > 0)
 	if o.Recovery == "" {
@@ -30,9 +33,41 @@ func writePublication(out io.Writer, o publish.Options, m *manifest.Manifest) er
 		console.Printf(w, "Back up %s apart from it, since recovery needs both.\n", publish.Dir(o.Out))
 	}
 	writeProtection(w, m)
-	console.Printf(w, "\nNext:\n  peernode serve --dir %s\n  peernode invite --dir %[2]s --operator NAME\n  peernode invite --dir %[2]s --client\n",
-		shellWord(o.Out), shellWord(publish.Dir(o.Out)))
+	var seat string
+	if len(m.Blind) > 0 {
+		seat = " --seat a1"
+	}
+	console.Printf(w, "\nNext:\n  peernode serve --dir %s\n  peernode invite --dir %[2]s --operator NAME%[3]s\n  peernode invite --dir %[2]s --client\n",
+		shellWord(o.Out), shellWord(publish.Dir(o.Out)), seat)
 	return w.Flush()
+}
+
+// storedLayers are those whose matrices a stage has, or a seat has a share of.
+func storedLayers(m *manifest.Manifest, stage int) model.Range {
+	layers := m.Held(stage).Layers
+	if stage == 0 {
+		layers.End -= m.BlindLayers().Len()
+	}
+	return layers
+}
+
+// storedBytes is the size of a stage's shard, or of a seat's share.
+func storedBytes(m *manifest.Manifest, stage int) int64 {
+	if m.InRing(stage) {
+		return m.Stages[stage].Shard.Bytes
+	}
+	layout, err := blind.NewLayout(m.Config, m.Held(stage).Layers)
+	if err != nil { // No such share can have been dealt.
+		return 0
+	}
+	return layout.Bytes()
+}
+
+func layerSpan(layers model.Range) string {
+	if layers.Len() == 0 {
+		return "none"
+	}
+	return fmt.Sprintf("%d-%d", layers.First, layers.End-1)
 }
 
 // shellWord quotes a path for a command that the user may paste.

@@ -14,10 +14,10 @@ func newRevokeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke [PEER-ID | INVITE]...",
 		Short: "End the membership of a peer, a client or an operator, for good",
-		Long:  "Its neighbours erase their links with it, and a tuner's versions stop being served. With no argument, earlier revocations are delivered again.",
+		Long:  "Its neighbours erase their links with it, a blind stage refreshes without it, and a tuner's versions stop being served. With no argument, earlier revocations are delivered again.",
 	}
 	operator := cmd.Flags().String("operator", "", "revoke every invite written for this `NAME`, used or not")
-	force := cmd.Flags().Bool("force", false, "revoke even the last running holder of a stage")
+	force := cmd.Flags().Bool("force", false, "revoke even the last running holder of a stage or a seat")
 	keep := cmd.Flags().Bool("keep-versions", false, "go on serving the versions that they tuned")
 	return withPublisher(cmd, func(p *publish.Publisher, names []string) error {
 		ids, err := p.Targets(names, *operator)

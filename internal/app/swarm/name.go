@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/gimbal/gimbal/internal/model/hub"
 	"github.com/gimbal/gimbal/internal/publish"
@@ -30,6 +31,10 @@ func PublicationName(o publish.Options) string {
 	_, _ = fmt.Fprintf(identity, "%s", name)
 	if o.EntryLayers != 0 {
 		_, _ = fmt.Fprintf(identity, "\n%d", o.EntryLayers)
+	}
+	if o.IsBlind() {
+		_, _ = fmt.Fprintf(identity, "\n%s %d %d", strings.ToLower(strings.TrimSpace(o.Blind)), max(o.BlindStages, 1), o.Stages)
+		return fmt.Sprintf("%x-%s-blind", identity.Sum(nil)[:6], o.Quant)
 	}
 	return fmt.Sprintf("%x-%s-%d-stages", identity.Sum(nil)[:6], o.Quant, o.Stages)
 }

@@ -29,7 +29,7 @@ import (
 type Options struct {
 	// Publish is done only if its Out holds no publication yet. Every peer's folder goes there too.
 	Publish publish.Options
-	// Replicas is the number of holders of each stage, the founder included. The others join with invites.
+	// Replicas is the number of holders of each stage and seat, the founder included. The others join with invites.
 	Replicas int
 	// Peer is the pattern for every peer's configuration. Its Listen defaults to loopback.
 	Peer node.Config
@@ -44,7 +44,7 @@ const AmpleCredit uint64 = math.MaxInt64 >> 10
 // A Peer is one of a swarm's running peers.
 type Peer struct {
 	*node.Node
-	// Name is that of its folder: stage-1 for a founder, stage-1-2 for the next replica.
+	// Name is that of its folder: stage-1 or seat-a1 for a founder, stage-1-2 or seat-a1-2 for the next replica.
 	Name  string
 	Stage int
 	ID    string
@@ -76,12 +76,19 @@ func Start(ctx context.Context, o Options) (_ *Swarm, err error) {
 	return s, nil
 }
 
-// Name returns the name of a stage's replica, counted from 1.
-func Name(stage, replica int) string {
+// Name returns the name of a replica of one of the ring's stages, counted from 1.
+func Name(stage, replica int) string { return replicaName(publish.StageDir("", stage), replica) }
+
+// Name is the function of that name for seats too.
+func (s *Swarm) Name(stage, replica int) string {
+	return replicaName(publish.FounderDir("", s.Manifest.Description, stage), replica)
+}
+
+func replicaName(founder string, replica int) string {
 	if replica == 1 {
-		return publish.StageDir("", stage)
+		return founder
 	}
-	return fmt.Sprintf("%s-%d", publish.StageDir("", stage), replica)
+	return fmt.Sprintf("%s-%d", founder, replica)
 }
 
 func (s *Swarm) startAll(ctx context.Context) error {
@@ -91,9 +98,9 @@ func (s *Swarm) startAll(ctx context.Context) error {
 	var starts errgroup.Group
 	starts.SetLimit(8)
 	for replica := 1; replica <= max(s.options.Replicas, 1); replica++ {
-		for stage := range s.Manifest.Stages {
+		for stage := range s.Manifest.StagesAndSeats() {
 			starts.Go(func() (err error) {
-				switch name := Name(stage, replica); {
+				switch name := s.Name(stage, replica); {
 				case stage == 0 && replica == 1:
 				case folder.Dir(s.Dir(name)).Has(folder.Grant):
 					_, err = s.Run(ctx, name, "")
