@@ -1,0 +1,132 @@
+package refresh
+
+import (
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// A Check asks the entry to probe some holders' shares of one epoch, of at least two seats.
+type Check struct {
+	Epoch    Epoch
+	Subjects []Subject
+
+	holdings []*holding
+}
+
+// A Subject is a holder to probe.
+type Subject struct {
+	ID   peer.ID
+	Seat int
+}
+
+// A Verdict is what a check found of one share.
+type Verdict int
+
+// The verdicts. Where two sites give different ones, the greater holds.
+const (
+	unchecked Verdict = iota
+	// Right shares make the right product with a share of another seat.
+	Right
+	// Unsure says that no two shares did.
+	Unsure
+	// Silent says that the holder did not answer.
+	Silent
+	// Wrong shares do not, although two others do.
+	Wrong
+)
+
+// Judge gives the verdicts on one probe. passes says whether two subjects' replies together make the right product.
+func (c *Check) Judge(answered func(subject int) bool, passes func(a, b int) bool) []Verdict {
+	verdicts := make([]Verdict, len(c.Subjects))
+	for a := range c.Subjects {
+		for b := 0; b < len(c.Subjects) && verdicts[a] != Right && answered(a); b++ {
+			if c.Subjects[a].Seat != c.Subjects[b].Seat && answered(b) && passes(a, b) {
+				verdicts[a], verdicts[b] = Right, Right
+			}
+		}
+	}
+	for i, verdict := range verdicts {
+		switch {
+		case verdict == Right:
+		case !answered(i):
+			verdicts[i] = Silent
+		case slices.Contains(verdicts, Right):
+			verdicts[i] = Wrong
+		default:
+			verdicts[i] = Unsure
+		}
+	}
+	return verdicts
+}
+
+// chooseCheck takes the latest epoch with a share that is due. Verified shares, one of each seat, are its witnesses.
+func (k *Keeper) chooseCheck(now time.Time) *Check {
+	_, epochs := k.records()
+	for _, epoch := range epochs {
+		if k.whole && epoch.Compare(k.epoch) < 0 {
+			break
+		}
+		inDoubt := func(m *member) bool {
+			c := m.copies[epoch]
+			return c != nil && (c.verdict != Right || c.recheck)
+		}
+		isDue := func(m *member) bool { return inDoubt(m) && !now.Before(m.checking.after) }
+		if !slices.ContainsFunc(k.members, isDue) {
+			continue
+		}
+		var witnesses [Seats + 1]peer.ID
+		for seat := 1; seat <= Seats; seat++ {
+			witnesses[seat] = k.pick(func(m *member) bool { return m.seat == seat && m.copies[epoch] != nil && !inDoubt(m) })
+		}
+		takesPart := func(m *member) bool { return isDue(m) || inDoubt(m) && !m.silent || m.id == witnesses[m.seat] }
+		if k.seats(takesPart) < 2 {
+			continue
+		}
+		check := &Check{Epoch: epoch}
+		for _, m := range k.where(takesPart) {
+			check.Subjects, check.holdings = append(check.Subjects, Subject{m.id, m.seat}), append(check.holdings, m.copies[epoch])
+		}
+		return check
+	}
+	return nil
+}
+
+// Checked takes the verdicts of the check in progress, in the order of its subjects. A wrong share is replaced, and its holder is not blamed.
+func (k *Keeper) Checked(verdicts []Verdict, now time.Time) {
+	check := k.check
+	k.check = nil
+	for i, verdict := range verdicts {
+		m, c := k.member(check.Subjects[i].ID), check.holdings[i]
+		if m == nil || m.copies[check.Epoch] != c { // The share has been replaced meanwhile.
+			continue
+		}
+		if verdict == Wrong && c.onTrial && c.verdict != Wrong {
+			m.trouble = "the share that it fetched was wrong"
+			m.obeying.fail(now, k.config.Pace)
+		}
+		m.silent, c.recheck = verdict == Silent, false
+		switch {
+		case verdict == Right && check.Epoch.Compare(m.passed) > 0:
+			c.verdict, m.checking, m.passed = Right, retry{}, check.Epoch
+		case verdict == Right: // Probes are paid for, so a holder must not be able to ask for them at will.
+			if c.verdict != Right {
+				m.checking.fail(now, k.config.Pace)
+			}
+			c.verdict = Right
+		case verdict == Wrong || c.verdict != Right && c.verdict != Wrong:
+			c.verdict = verdict
+			fallthrough
+		default:
+			m.checking.fail(now, k.config.Pace)
+		}
+	}
+}
+
+// Recheck has the shares in use probed again, as after a wrong product. One that has decayed is then found, even with one holder a seat.
+func (k *Keeper) Recheck() {
+	for _, m := range k.where(verified(k.epoch)) {
+		m.copies[k.epoch].recheck = true
+	}
+}
