@@ -11,19 +11,21 @@ import (
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/attack"
+	"github.com/gimbal/gimbal/simnet/attack/attacker"
+	"github.com/gimbal/gimbal/simnet/attack/methods"
 	"github.com/gimbal/gimbal/simnet/attack/report"
 )
 
-// newAttackCommand has a sub-command for each of attack.List, and for each of the others, which bring their own flags.
-func newAttackCommand(others ...*cobra.Command) *cobra.Command {
+// newAttackCommand has a sub-command for each built-in attack and each of the caller's own, and for each of the others, which bring their own flags.
+func newAttackCommand(own []attacker.Method, others ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "attack NAME",
 		Short: "Start a swarm, attack it, and print what the attacker gained and spent",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	for _, info := range attack.List() {
-		cmd.AddCommand(newOneAttackCommand(info))
+	for _, method := range append(methods.All(), own...) {
+		cmd.AddCommand(newOneAttackCommand(method))
 	}
 	cmd.AddCommand(others...)
 	return cmd
@@ -35,17 +37,20 @@ func subjectFlags(cmd *cobra.Command, o *attack.Options) {
 	flags.StringVar(&o.Model, "model", publish.DefaultModel, "a Hugging Face `NAME`, a folder, or small:TOKENS for a small model that is first trained on so many bytes of the text")
 	flags.StringVar(&o.Text, "text", "", "a text `FILE`: its start is scored, and the attacker may use the rest (default: text that the model writes)")
 	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the text and the attacker's choices")
-	flags.IntVar(&o.Windows, "windows", 2, "how many 512-token windows to score")
+	flags.IntVar(&o.Windows, "windows", 2, "how many windows of the text to score")
 	flags.IntVar(&o.Stages, "stages", publish.DefaultStages, "how many stages to cut the model into")
 	flags.IntVar(&o.EntryLayers, "entry-layers", 0, "how many layers the entry holds (default: as publish chooses)")
 }
 
-func newOneAttackCommand(info attack.Info) *cobra.Command {
+func newOneAttackCommand(method attacker.Method) *cobra.Command {
+	info := attack.Describe(method)
 	cmd := &cobra.Command{Use: info.Name, Short: "The attacker " + info.Attacker, Args: cobra.NoArgs}
 	var o attack.Options
 	flags := cmd.Flags()
 	subjectFlags(cmd, &o)
 	o.Model, flags.Lookup("model").DefValue = info.Model, info.Model
+	flags.IntVar(&o.Window, "window", attack.DefaultWindow, "how many `TOKENS` a window has")
+	flags.StringVar(&o.Base, "base", "", "the public model that the attacker has: a Hugging Face `NAME`, a folder, or none (default: the model's name without -Instruct)")
 	flags.StringVar(&o.Quant, "quant", "q8_0", "the shards' `FORMAT`: f32, f16, q8_0 or q4_0")
 	for _, setting := range info.Settings {
 		if setting.Switch {
@@ -61,7 +66,7 @@ func newOneAttackCommand(info attack.Info) *cobra.Command {
 				o.Settings[setting.Name] = flag.Value.String()
 			}
 		}
-		return attack.Run(cmd.Context(), info.Name, o)
+		return attack.RunMethod(cmd.Context(), method, o)
 	}, writeAttack)
 	return cmd
 }

@@ -1,12 +1,16 @@
 // Package simnet is the simnet command: its flags and its printing. The packages attack, faults and bench do the work.
 package simnet
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
 
-// NewCommand returns the simnet command.
-func NewCommand() *cobra.Command {
+	"github.com/gimbal/gimbal/simnet/attack/attacker"
+)
+
+// NewCommand returns the simnet command. The caller's own attacks join those of `simnet attack`.
+func NewCommand(own ...attacker.Method) *cobra.Command {
 	root := &cobra.Command{Use: "simnet", Short: "Run Gimbal swarms on one machine, to break them, attack them and time them"}
-	root.AddCommand(newAttackCommand(newCheatCommand()))
+	root.AddCommand(newAttackCommand(own, newCheatCommand()))
 	root.AddCommand(newFaultsCommand())
 	root.AddCommand(newBenchCommand(), newPeernodeCommand())
 	root.AddCommand(newPaperCommand(), newReportCommand())

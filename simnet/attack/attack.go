@@ -27,8 +27,10 @@ type Options struct {
 	Text string
 	// Seed fixes the text and the attacker's choices. The swarm's secrets are drawn afresh, as a real one's are.
 	Seed uint64
-	// Windows is how many 512-token windows are scored.
-	Windows int
+	// Windows is how many windows are scored, and Window how many tokens each has.
+	Windows, Window int
+	// Base is the public model from which this one was fine-tuned, or NoBase. By default it is the model's name without "-Instruct".
+	Base string
 	// Stages, EntryLayers and Quant are as for `peernode publish`. An attack that sweeps one ignores it.
 	Stages, EntryLayers int
 	Quant               string
@@ -68,6 +70,9 @@ type Result struct {
 	// Stages is how many were published, and Windows how many were scored.
 	Stages  int `json:"stages"`
 	Windows int `json:"windows"`
+	Window  int `json:"window"`
+	// Base is the attacker's public model, if it had one.
+	Base string `json:"base,omitempty"`
 	// Settings are those that were given.
 	Settings map[string]string `json:"settings,omitempty"`
 	// The perplexities are on the same windows, which the attacker never had. AttackedPerplexity is the least among
@@ -76,6 +81,8 @@ type Result struct {
 	AttackedPerplexity float64 `json:"attacked_perplexity"`
 	// Tokens is how many the attacker used for that result.
 	Tokens int `json:"tokens"`
+	// Gain is nil unless there is a base, and the attack makes a model.
+	Gain *Gain `json:"gain,omitempty"`
 	// Seconds and CPUSeconds are the attacker's, for the whole sweep. They leave out publishing and scoring.
 	Seconds    float64 `json:"seconds"`
 	CPUSeconds float64 `json:"cpu_seconds"`
@@ -88,20 +95,35 @@ type Result struct {
 // List lists the attacks that Run can run.
 func List() (infos []Info) {
 	for _, a := range methods.All() {
-		info := Info{Name: a.Name, Attacker: a.Attacker, Model: cmp.Or(a.Model, publish.DefaultModel)}
-		flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
-		a.Setup(flags)
-		flags.VisitAll(func(f *pflag.Flag) {
-			info.Settings = append(info.Settings, Setting{f.Name, f.Usage, strings.Trim(f.DefValue, "[]"), f.Value.Type() == "bool"})
-		})
-		infos = append(infos, info)
+		infos = append(infos, Describe(a))
 	}
 	return infos
 }
 
-// Run starts a swarm of real nodes on loopback, and attacks it with only what that attacker could have.
-func Run(ctx context.Context, name string, o Options) (_ *Result, err error) {
-	a, run, err := setUpAttack(name, o.Settings)
+// Describe returns an attack's name and settings.
+func Describe(a attacker.Method) Info {
+	info := Info{Name: a.Name, Attacker: a.Attacker, Model: cmp.Or(a.Model, publish.DefaultModel)}
+	flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
+	a.Setup(flags)
+	flags.VisitAll(func(f *pflag.Flag) {
+		info.Settings = append(info.Settings, Setting{f.Name, f.Usage, strings.Trim(f.DefValue, "[]"), f.Value.Type() == "bool"})
+	})
+	return info
+}
+
+// Run runs one of the attacks that List lists.
+func Run(ctx context.Context, name string, o Options) (*Result, error) {
+	for _, a := range methods.All() {
+		if a.Name == name {
+			return RunMethod(ctx, a, o)
+		}
+	}
+	return nil, fmt.Errorf("there is no attack named %q; choose from %s", name, strings.Join(methods.Names(), ", "))
+}
+
+// RunMethod starts a swarm of real nodes on loopback, and attacks it with only what that attacker could have.
+func RunMethod(ctx context.Context, a attacker.Method, o Options) (_ *Result, err error) {
+	run, err := setUp(a, o)
 	if err != nil {
 		return nil, err
 	}
@@ -112,39 +134,47 @@ func Run(ctx context.Context, name string, o Options) (_ *Result, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
+	if err := s.findBase(ctx, o.Base, !a.NoAncestor); err != nil {
+		return nil, err
+	}
 	outcome, err := run(ctx, s.Lab)
 	if err != nil {
 		return nil, err
 	}
+	if s.Published == nil {
+		return nil, fmt.Errorf("%s attacked nothing: it must call Lab.Start", a.Name)
+	}
 	wall, cpu := s.spent()
 	r := &Result{
 		Attack: a.Name, Attacker: a.Attacker, Finding: outcome.Finding,
-		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings,
-		Stages: len(s.Published.Stages), Windows: cmp.Or(o.Windows, DefaultWindows),
+		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings, Base: s.Lab.Base,
+		Stages: len(s.Published.Stages), Windows: cmp.Or(o.Windows, DefaultWindows), Window: s.Lab.Window,
 		Points: outcome.Points, IntactPerplexity: outcome.Intact, Seconds: wall.Seconds(), CPUSeconds: cpu.Seconds(),
-		RunSeconds: time.Since(began).Seconds(), RunCPUSeconds: (CPUTime() - beganCPU).Seconds(),
 	}
 	r.Model, r.Text = o.Names()
 	best := attacker.Best(outcome.Points)
 	r.AttackedPerplexity, r.Tokens = best.Perplexity, best.Tokens
+	if a.Name != methods.Yardstick {
+		if err := s.measureGain(ctx, r); err != nil {
+			return nil, err
+		}
+	}
+	r.RunSeconds, r.RunCPUSeconds = time.Since(began).Seconds(), (CPUTime() - beganCPU).Seconds()
 	return r, nil
 }
 
-func setUpAttack(name string, settings map[string]string) (attacker.Method, attacker.Run, error) {
-	for _, a := range methods.All() {
-		if a.Name != name {
-			continue
-		}
-		flags := pflag.NewFlagSet(name, pflag.ContinueOnError)
-		run := a.Setup(flags)
-		for setting, value := range settings {
-			if err := flags.Set(setting, strings.ReplaceAll(strings.TrimSpace(value), ", ", ",")); err != nil {
-				return a, nil, err
-			}
-		}
-		return a, run, nil
+func setUp(a attacker.Method, o Options) (attacker.Run, error) {
+	if a.Setup == nil {
+		return nil, fmt.Errorf("the attack %q has no Setup", a.Name)
 	}
-	return attacker.Method{}, nil, fmt.Errorf("there is no attack named %q; choose from %s", name, strings.Join(methods.Names(), ", "))
+	flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
+	run := a.Setup(flags)
+	for setting, value := range o.Settings {
+		if err := flags.Set(setting, strings.ReplaceAll(strings.TrimSpace(value), ", ", ",")); err != nil {
+			return nil, err
+		}
+	}
+	return run, nil
 }
 
 // Names returns how a report names the model and the text.
@@ -165,7 +195,7 @@ func (o Options) Open(ctx context.Context, reach attacker.Reach) (*Scenario, err
 		o.Progress = func(string, int64, int64) {}
 	}
 	return openScenario(ctx, scenarioOptions{
-		Model: o.Model, TextFile: o.Text, Seed: o.Seed, Windows: o.Windows, Reach: reach, Progress: o.Progress,
+		Model: o.Model, TextFile: o.Text, Seed: o.Seed, Windows: o.Windows, Window: o.Window, Reach: reach, Progress: o.Progress,
 		Layout: attacker.Layout{Stages: o.Stages, EntryLayers: o.EntryLayers, Quant: quant},
 	})
 }

@@ -87,7 +87,7 @@ func TestStitchingTheRealModel(t *testing.T) {
 	if err := os.WriteFile(text, []byte(strings.Repeat(reference.Passage.Text+"\n", 2)), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	r, err := Run(t.Context(), "stitch", Options{Model: reference.Model, Text: text, Windows: 1, Quant: "f32"})
+	r, err := Run(t.Context(), "stitch", Options{Model: reference.Model, Text: text, Windows: 1, Quant: "f32", Base: NoBase})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -132,9 +132,9 @@ func TestKnownPromptsOutlastNoiseInAChain(t *testing.T) {
 func TestOnlyATrueAncestorGivesTheBridges(t *testing.T) {
 	t.Parallel()
 	model := writeTinyModel(t)
-	related := runAttack(t, "ancestor", model, settings{"base": alteredModel(t, 1, 0.05, sameName)})
+	related := runWith(t, "ancestor", Options{Model: model, Base: alteredModel(t, 1, 0.05, sameName)})
 	wantRecovered(t, "a true ancestor", related.AttackedPerplexity, related.IntactPerplexity)
-	unrelated := runAttack(t, "ancestor", model, settings{"base": alteredModel(t, 0, 1, sameName)})
+	unrelated := runWith(t, "ancestor", Options{Model: model, Base: alteredModel(t, 0, 1, sameName)})
 	wantRuined(t, "an unrelated model", unrelated.AttackedPerplexity, unrelated.IntactPerplexity)
 }
 
@@ -162,7 +162,7 @@ func TestAHolderReadsPrompts(t *testing.T) {
 
 func TestHoldersReadATunersTextAndSolveForTheBridges(t *testing.T) {
 	t.Parallel()
-	r := runAttack(t, "gradients", writeTinyModel(t), settings{"tokens": "256", "prompts": "96", "base": alteredModel(t, 1, 0.05, sameName)})
+	r := runWith(t, "gradients", Options{Model: writeTinyModel(t), Base: alteredModel(t, 1, 0.05, sameName), Settings: settings{"tokens": "256", "prompts": "96"}})
 	last := map[string]attacker.Point{}
 	for _, p := range r.Points {
 		last[p.Series] = p
@@ -251,6 +251,10 @@ func TestAttacksRefuseBadOptions(t *testing.T) {
 		{"sybil", "between 2 and 6", Options{Stages: 1}},
 		{"stitch", "between 1 and 4", Options{EntryLayers: 5}},
 		{"ancestor", "--base", Options{}},
+		{"splice", "--base", Options{Base: "None"}},
+		{"distil", "another shape", Options{Base: testmodel.Dir("llama")}},
+		{"distil", "--tokens", Options{Settings: settings{"tokens": "-1"}}},
+		{"stitch", "--window must", Options{Window: 1}},
 		{"known-prompt", "at least 1", Options{Settings: settings{"tokens": "0"}}},
 		{"known-prompt", "--noise", Options{Settings: settings{"noise": "NaN"}}},
 		{"read-prompt", "from 1 to 2", Options{Settings: settings{"stage": "0", "tokens": "1"}}},

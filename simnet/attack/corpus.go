@@ -25,7 +25,9 @@ const (
 type corpus struct {
 	scenarioOptions
 	window int
-	// sampler is nil if the text is from a file.
+	codec  *text.Codec
+	author *textSampler
+	// sampler is the author, or nil if the text is from a file.
 	sampler       *textSampler
 	scored, train []int32
 	// given is how much of train the attacker has had.
@@ -41,9 +43,10 @@ func openCorpus(o scenarioOptions, modelDir string, config model.Config, window 
 	if err != nil {
 		return nil, err
 	}
-	c := &corpus{scenarioOptions: o, window: window}
+	c := &corpus{scenarioOptions: o, window: window, codec: codec}
+	c.author = &textSampler{scenarioOptions: o, dir: modelDir, config: config, window: window, pool: pool}
 	if o.TextFile == "" {
-		c.sampler = &textSampler{scenarioOptions: o, dir: modelDir, config: config, window: window, pool: pool}
+		c.sampler = c.author
 		c.sampler.opening, err = codec.Encode("The")
 		return c, err
 	}

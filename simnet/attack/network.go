@@ -8,11 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/publish"
@@ -80,6 +82,8 @@ func (s *Scenario) start(ctx context.Context, layout attacker.Layout) (attacker.
 func (n *network) out() string { return filepath.Join(n.root, "swarm") }
 
 func (n *network) Manifest() *manifest.Manifest { return n.manifest }
+
+func (n *network) Stages() []attacker.Layers { return ringOf(n.manifest) }
 
 // run starts every node, and stops them after the task. A period of 0 is the nodes' default.
 func (n *network) run(ctx context.Context, period time.Duration, hooks map[int]node.Hooks, task func(*swarm.Swarm) error) error {
@@ -158,38 +162,49 @@ func awaitRotations(ctx context.Context, running *swarm.Swarm, before map[string
 	}
 }
 
+// watch notes that the attacker runs the holder of a stage.
+func (n *network) watch(stage int) error {
+	if stage < 1 || stage >= len(n.manifest.Stages) {
+		return fmt.Errorf("stage %d cannot be watched; choose one from 1 to %d", stage, len(n.manifest.Stages)-1)
+	}
+	return n.hold(stage)
+}
+
+func (n *network) Front(stage int) (attacker.Front, error) {
+	if err := n.watch(stage); err != nil {
+		return nil, err
+	}
+	return attacker.NewFront(attacker.Pipeline{Shards: n.truth.Shards[:stage], Bridges: n.truth.Bridges[:stage]}), nil
+}
+
 func (n *network) Serve(ctx context.Context, taps map[int]attacker.Tap, use func(attacker.Ask) error) error {
 	hooks := map[int]node.Hooks{}
 	for stage, tap := range taps {
-		if stage == 0 || !n.manifest.HasStage(stage) {
-			return fmt.Errorf("stage %d cannot be watched; choose one from 1 to %d", stage, len(n.manifest.Stages)-1)
-		}
-		if err := n.hold(stage); err != nil {
+		if err := n.watch(stage); err != nil {
 			return err
 		}
 		hooks[stage] = n.tapped(tap)
 	}
 	return n.run(ctx, rotationOff, hooks, func(running *swarm.Swarm) error {
-		asker, err := running.Client(ctx, n.newClientName())
-		if err != nil {
-			return err
-		}
-		err = use(func(ctx context.Context, request query.Request) ([]int32, error) {
-			request.NoSpeculation = true
-			answer, err := asker.Generate(ctx, request, func(int32) {})
-			if err != nil || answer.Cached == 0 {
-				return answer.Tokens, err
-			}
-			// The holders did not see the cached part. A new client has no cache.
-			fresh, err := running.Client(ctx, n.newClientName())
-			if err != nil {
-				return nil, err
-			}
-			answer, err = fresh.Generate(ctx, request, func(int32) {})
-			return answer.Tokens, errors.Join(err, fresh.Close())
-		})
-		return errors.Join(err, asker.Close())
+		return n.asClient(ctx, running, use)
 	})
+}
+
+// asClient joins a running swarm as a new client, for as long as use takes.
+func (n *network) asClient(ctx context.Context, running *swarm.Swarm, use func(attacker.Ask) error) error {
+	asker, err := running.Client(ctx, n.newClientName())
+	if err != nil {
+		return err
+	}
+	var asked atomic.Int64
+	err = use(func(ctx context.Context, r attacker.Request) ([]int32, error) {
+		answer, err := asker.Generate(ctx, query.Request{
+			Prompt: r.Prompt, MaxTokens: r.MaxTokens, Sampling: sample.Params{Temperature: r.Temperature, Seed: r.Seed}, NoSpeculation: true,
+			CacheScope: fmt.Sprint(asked.Add(1)), // The holders would not see a cached part.
+		}, func(int32) {})
+		return answer.Tokens, err
+	})
+	return errors.Join(err, asker.Close())
 }
 
 func (n *network) newClientName() string {

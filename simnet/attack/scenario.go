@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
@@ -22,19 +21,21 @@ const (
 	// DefaultWindows is how many windows are scored.
 	DefaultWindows = 2
 	maxWindows     = 1024
-	windowTokens   = 512
+	// DefaultWindow is how many tokens each has.
+	DefaultWindow = 512
+	minWindow     = 16
 )
 
 // scenarioOptions describes what is attacked. Every field but Progress has a default.
 type scenarioOptions struct {
 	Model string
 	// TextFile is empty for text sampled from the model.
-	TextFile string
-	Seed     uint64
-	Windows  int
-	Layout   attacker.Layout
-	Reach    attacker.Reach
-	Progress func(step string, done, total int64)
+	TextFile        string
+	Seed            uint64
+	Windows, Window int
+	Layout          attacker.Layout
+	Reach           attacker.Reach
+	Progress        func(step string, done, total int64)
 }
 
 // A Scenario is the model, the text and the networks of one attack. It is for one goroutine.
@@ -47,8 +48,10 @@ type Scenario struct {
 	dir      string
 	corpus   *corpus
 	networks []*network
-	// temporary is the folder of a model that was made for this scenario, if any.
-	temporary string
+	base     publicBase
+	chats    chats
+	// temporary has the files and folders that were made for this scenario.
+	temporary []string
 
 	began, beganCPU       time.Duration
 	overhead, overheadCPU time.Duration
@@ -61,6 +64,9 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	o.Layout.Stages, o.Layout.Quant = cmp.Or(o.Layout.Stages, publish.DefaultStages), cmp.Or(o.Layout.Quant, model.Q8_0)
 	if o.Windows < 1 || o.Windows > maxWindows {
 		return nil, fmt.Errorf("--windows must be from 1 to %d", maxWindows)
+	}
+	if o.Window = cmp.Or(o.Window, DefaultWindow); o.Window < minWindow {
+		return nil, fmt.Errorf("--window must be at least %d", minWindow)
 	}
 	if tokens, err := parseSmallModel(o.Model); err != nil {
 		return nil, err
@@ -86,7 +92,7 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 		return nil, err
 	}
 	s := &Scenario{options: o, dir: dir}
-	window := min(windowTokens, config.Context-1) // A prompt must leave room for an answer.
+	window := min(o.Window, config.Context-1) // A prompt must leave room for an answer.
 	pool := engine.NewPool(0)
 	if s.corpus, err = openCorpus(o, dir, config, window, pool); err != nil {
 		pool.Close()
@@ -94,10 +100,7 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	}
 	s.Lab = &attacker.Lab{
 		Config: config, Window: window, Stages: o.Layout.Stages, Quant: o.Layout.Quant, Pool: pool,
-		Rand: rand.New(rand.NewPCG(o.Seed, 1)), Progress: o.Progress, Start: s.start,
-	}
-	if base, ok := strings.CutSuffix(o.Model, "-Instruct"); ok {
-		s.Lab.Base = base
+		Rand: rand.New(rand.NewPCG(o.Seed, 1)), Progress: o.Progress, Start: s.start, Public: s.public, Answers: s.answers,
 	}
 	s.began, s.beganCPU = clocks()
 	return s, nil
@@ -128,9 +131,13 @@ func (s *Scenario) Close() (err error) {
 	for _, n := range s.networks {
 		err = errors.Join(err, n.Close())
 	}
-	if author := s.corpus.sampler; author != nil && author.model != nil {
+	if author := s.corpus.author; author.model != nil {
 		author.model.Close()
 	}
+	err = errors.Join(err, s.base.close())
 	s.Lab.Pool.Close()
-	return errors.Join(err, os.RemoveAll(s.temporary))
+	for _, path := range s.temporary {
+		err = errors.Join(err, os.RemoveAll(path))
+	}
+	return err
 }

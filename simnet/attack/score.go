@@ -27,8 +27,7 @@ func (n *network) Score(ctx context.Context, point attacker.Point, m attacker.Mo
 	if n.reachLifted && !point.Control {
 		return point, errors.New("the attack has gone beyond its Reach, so only controls are scored")
 	}
-	n.options.Progress(fmt.Sprintf("scoring %s, %s", point.Series, cmp.Or(point.Label, attacker.Figure(point.Tokens)+" tokens")), 0, 0)
-	if pipeline, ok := m.(attacker.Pipeline); ok {
+	if pipeline, ok := m.(attacker.Pipeline); ok && n.stolenWhole(pipeline) {
 		secret, values := pipeline.Bridges, map[string]float64{}
 		if n.chain {
 			secret = secret[:len(secret)-1]
@@ -39,13 +38,33 @@ func (n *network) Score(ctx context.Context, point attacker.Point, m attacker.Mo
 		maps.Copy(values, point.Values)
 		point.Values = values
 	}
-	point.Perplexity, err = n.perplexity(ctx, m)
+	return n.measure(ctx, point, m)
+}
+
+// stolenWhole says whether a pipeline's bridges are guesses at the ring's, which they are not if it has a shard of the base.
+func (n *network) stolenWhole(p attacker.Pipeline) bool {
+	return !slices.ContainsFunc(p.Shards, func(s *attacker.Shard) bool {
+		public := n.base.shards[s.Layers]
+		return public != nil && public.Engine == s.Engine
+	})
+}
+
+// measure gives a point the model's perplexity and, if there is a base to compare with, its divergence.
+func (s *Scenario) measure(ctx context.Context, point attacker.Point, m attacker.Model) (_ attacker.Point, err error) {
+	s.options.Progress(fmt.Sprintf("scoring %s, %s", point.Series, cmp.Or(point.Label, attacker.Figure(point.Tokens)+" tokens")), 0, 0)
+	if point.Perplexity, err = s.perplexity(ctx, m); err != nil || s.Lab.Base == "" {
+		return point, err
+	}
+	values := map[string]float64{}
+	maps.Copy(values, point.Values)
+	point.Values = values
+	values[attacker.Divergence], err = s.divergence(ctx, m)
 	return point, err
 }
 
-func (n *network) perplexity(ctx context.Context, m attacker.Model) (float64, error) {
-	defer n.pauseClocks()()
-	windows, err := n.corpus.scoring(ctx)
+func (s *Scenario) perplexity(ctx context.Context, m attacker.Model) (float64, error) {
+	defer s.pauseClocks()()
+	windows, err := s.corpus.scoring(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -68,7 +87,7 @@ func (n *network) perplexity(ctx context.Context, m attacker.Model) (float64, er
 			return 0, fmt.Errorf("the attacker's model predicted %d of a window's %d tokens", scored, len(window)-1)
 		}
 	}
-	return math.Exp(loss / float64(len(windows)*(n.Lab.Window-1))), nil
+	return math.Exp(loss / float64(len(windows)*(s.Lab.Window-1))), nil
 }
 
 // tokenLoss is the negative log of the probability that the logits give a token.
@@ -93,7 +112,6 @@ func (n *network) Eavesdrop(ctx context.Context, stage, tokens int, readers ...a
 	if err != nil {
 		return nil, err
 	}
-	defer n.pauseClocks()()
 	readings, all := make([]attacker.Reading, len(readers)), float64(len(prompts)*len(prompts[0]))
 	for i, read := range readers {
 		right, loss := 0, all*worstLoss // which is the charge for a row that is not read

@@ -27,7 +27,7 @@ func openSmall(ctx context.Context, o scenarioOptions, tokens int) (_ *Scenario,
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(o.Model))
 	}
-	s.temporary = o.Model
+	s.temporary = append(s.temporary, o.Model)
 	defer s.pauseClocks()()
 	if err := trainSmallModel(ctx, o.Model, s.corpus.train, tokens, o.Seed, s.options.Progress); err != nil {
 		return nil, errors.Join(err, s.Close())

@@ -25,24 +25,18 @@ func TestATunersTextIsNeverTheAttackers(t *testing.T) {
 
 func TestAnAttackGetsNothingBeyondItsReach(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	refused := func(what string, err error) {
 		t.Helper()
 		if err == nil {
 			t.Errorf("the attack got %s", what)
 		}
 	}
-	must(testmodel.Write(dir, 1))
+	must(t, testmodel.Write(dir, 1))
 	s, err := openScenario(ctx, scenarioOptions{Model: dir, Windows: 1, Reach: attacker.Reach{AtOnce: 1}, Progress: func(string, int64, int64) {}})
-	must(err)
-	defer func() { must(s.Close()) }()
+	must(t, err)
+	defer func() { must(t, s.Close()) }()
 	n, err := s.Lab.Start(ctx, attacker.Layout{})
-	must(err)
+	must(t, err)
 
 	_, err = n.Steal(0)
 	refused("the entry's folder", err)
@@ -55,20 +49,20 @@ func TestAnAttackGetsNothingBeyondItsReach(t *testing.T) {
 	_, err = n.Probe(ctx, 2, 0, []int32{0})
 	refused("a grant to tune", err)
 	_, err = n.Steal(1)
-	must(err)
+	must(t, err)
 	_, err = n.Steal(2)
 	refused("a second folder in one epoch", err)
 	refused("a second stage's states in one epoch", n.Serve(ctx, map[int]attacker.Tap{2: new(attacker.Recorder).Tap}, func(attacker.Ask) error { return nil }))
 
-	must(n.Rotate(ctx))
+	must(t, n.Rotate(ctx))
 	_, err = n.Steal(2)
-	must(err)
+	must(t, err)
 
 	n.LiftReach()
 	copies, err := attacker.StealFrom(n, 0)
-	must(err)
+	must(t, err)
 	_, err = n.Score(ctx, attacker.Point{}, attacker.Stitch(copies))
 	refused("a score with what it was conceded", err)
 	_, err = n.Score(ctx, attacker.Point{Control: true}, attacker.Stitch(copies))
-	must(err)
+	must(t, err)
 }

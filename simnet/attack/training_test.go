@@ -94,8 +94,7 @@ func TestTrainingAttacks(t *testing.T) {
 	t.Run("relearn-entry", func(t *testing.T) {
 		r, curves := learn(t, "relearn-entry", subject, settings{"depths": "1,3", "tokens": "2048", "queries": "2048"})
 		for _, depth := range []string{"1", "3"} {
-			wantRising(t, "queries to beat text, and text to beat chance", r.IntactPerplexity,
-				curves["queries, depth "+depth][0], curves["text alone, depth "+depth][0], 50)
+			wantRising(t, "the stolen stages to beat counting pairs", r.IntactPerplexity, curves["queries, depth "+depth][0], curves["no stolen stages, depth "+depth][0])
 		}
 		wantRising(t, "a deeper entry to be harder to imitate",
 			curves["queries and the true head, depth 1"][0], curves["queries and the true head, depth 3"][0], 50)

@@ -4,6 +4,7 @@ package attacker
 
 import (
 	"context"
+	"errors"
 	"math"
 	"math/rand/v2"
 
@@ -12,9 +13,21 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
+
+// These names let a program in another module spell every type that an attack needs.
+type (
+	// Config is a model's shape: its Width, Layers, Vocab and so on.
+	Config = model.Config
+	// Layers is a run of layers, from First up to End.
+	Layers = model.Range
+	// Quant is the format of a shard's numbers, such as "q8_0".
+	Quant = model.Quant
+)
+
+// ErrNoBase says that an attack needs a public base model, and has none.
+var ErrNoBase = errors.New("name the public model from which this one was fine-tuned with --base")
 
 // A Method is one way to attack. Package methods lists them.
 type Method struct {
@@ -24,6 +37,8 @@ type Method struct {
 	// Model, unless empty, is the model that it attacks by default.
 	Model string
 	Reach Reach
+	// NoAncestor says that it is meant for a model with no public base, so that none is guessed.
+	NoAncestor bool
 	// Setup declares the attack's own flags, and returns what to run once they are set.
 	Setup func(flags *pflag.FlagSet) Run
 }
@@ -48,14 +63,19 @@ type Run func(ctx context.Context, lab *Lab) (Outcome, error)
 // A Lab is what an attack starts with.
 type Lab struct {
 	// Config is the model's shape, which its manifest makes public.
-	Config model.Config
-	// Window is the number of tokens in a scored window: 512, unless the context is shorter.
+	Config Config
+	// Window is the number of tokens in a scored window.
 	Window int
-	// Base is the model's name without "-Instruct", if it ends so: a guess at its public ancestor.
+	// Base names the public model from which this one was fine-tuned, or is empty.
 	Base string
+	// Public returns some layers of the base, or ErrNoBase. All its shards are in one basis, and the lab closes them.
+	Public func(ctx context.Context, layers Layers) (*Shard, error)
+	// Answers returns the model's answers to questions that are never scored, so many tokens of them in all.
+	// It stands in for asking them as a client, at a temperature of 1.
+	Answers func(ctx context.Context, tokens int) ([]Chat, error)
 	// Stages and Quant are what the user asked for.
 	Stages int
-	Quant  model.Quant
+	Quant  Quant
 	Pool   *engine.Pool
 	Rand   *rand.Rand
 	// Progress is never nil. The total is 0 if it is unknown.
@@ -65,10 +85,13 @@ type Lab struct {
 	Start func(ctx context.Context, layout Layout) (Network, error)
 }
 
+// A Chat is a prompt, and the tokens that the model drew after it.
+type Chat struct{ Question, Answer []int32 }
+
 // A Layout is how the model is published. Zero values mean what the user asked for, or else publish's defaults.
 type Layout struct {
 	Stages, EntryLayers int
-	Quant               model.Quant
+	Quant               Quant
 	// Chain stands for a model whose last stage has the head: see Network.ChainEnd.
 	Chain bool
 }
@@ -79,6 +102,8 @@ type Network interface {
 	Scorer
 	Tuning
 	Manifest() *manifest.Manifest
+	// Stages returns the layers of each stage of the ring. The first is the entry.
+	Stages() []Layers
 	// Shards returns every stage's weights, for an attacker whose copies are all from different epochs.
 	// Such ports are uniformly random, so nothing is lost with them, and the swarm need not be run for each stage.
 	Shards() ([]*Shard, error)
@@ -93,6 +118,9 @@ type Network interface {
 	// Serve runs the swarm, with rotation off, for as long as use takes. The attacker runs the holders
 	// of the stages in taps, none of which is the entry.
 	Serve(ctx context.Context, taps map[int]Tap, use func(Ask) error) error
+	// Front returns what arrives at a stage that the attacker holds, for prompts that it sends as a client.
+	// It stands in for Serve with a tap, and is far cheaper, since the later stages do not run.
+	Front(stage int) (Front, error)
 	// Noisy simulates a defence that no node has: each state that crosses a boundary gets noise of so many times its length.
 	Noisy(level float64) NoisyRing
 	// Training returns text that is never scored: so many tokens, or fewer if a file has no more, but at least
@@ -116,14 +144,22 @@ type NoisyRing interface {
 type Tap func(position int, in, out dense.Matrix)
 
 // Ask is a client: it returns the tokens of the answer. Every token of the prompt goes round the ring, and no guesses do.
-type Ask func(ctx context.Context, request query.Request) ([]int32, error)
+type Ask func(ctx context.Context, request Request) ([]int32, error)
+
+// A Request asks for tokens to follow a prompt. A Temperature of 0 takes the likeliest.
+type Request struct {
+	Prompt      []int32
+	MaxTokens   int
+	Temperature float64
+	Seed        uint64
+}
 
 // A Scorer scores an attacker's work. Its time is not counted as the attacker's.
 type Scorer interface {
 	// Intact is the perplexity of the published shards with the true bridges.
 	Intact(ctx context.Context) (float64, error)
 	// Score returns the point with a model's perplexity on the same windows.
-	// For a Pipeline it adds the mean "agreement" of the bridges that were secret.
+	// For a Pipeline it adds the mean "agreement" of the bridges that were secret, and if there is a base, any model gets its Divergence.
 	Score(ctx context.Context, point Point, m Model) (Point, error)
 	// Compare returns how far each model is from the intact one on those windows.
 	Compare(ctx context.Context, models ...Model) ([]Distance, error)
@@ -177,6 +213,24 @@ type Point struct {
 	Perplexity float64 `json:"perplexity,omitempty"`
 	// Values holds other figures. "agreement" compares guessed bridges with the true ones: 1 is exact, and 0 is chance.
 	Values map[string]float64 `json:"values,omitempty"`
+}
+
+// The names of two of a Point's Values.
+const (
+	// Divergence is a model's KL divergence from the published one, in nats for each token of that one's own answers.
+	Divergence = "divergence"
+	// Gain is the share that a model removes of the divergence that is left to a client with no shard, the same base and as many tokens.
+	Gain = "gain"
+)
+
+// Closest returns the point of least Divergence that is not a control, if any has one.
+func Closest(points []Point) (best Point, found bool) {
+	for _, p := range points {
+		if kl, ok := p.Values[Divergence]; ok && !p.Control && (!found || kl < best.Values[Divergence]) {
+			best, found = p, true
+		}
+	}
+	return best, found
 }
 
 // Best returns the point of least perplexity that is not a control, which is the attack's result.

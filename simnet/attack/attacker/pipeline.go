@@ -27,6 +27,14 @@ func CloseRing(shards []*Shard, bridges []dense.Matrix) Pipeline {
 // Forward takes one sequence through every stage, and the bridge after each.
 func (p Pipeline) Forward(tokens []int32) (dense.Matrix, error) {
 	x, err := p.Shards[0].Embed(tokens)
+	if err != nil {
+		return x, err
+	}
+	return p.Pass(x)
+}
+
+// Pass is Forward for a sequence's states, which it changes. The first shard need not be the entry.
+func (p Pipeline) Pass(x dense.Matrix) (_ dense.Matrix, err error) {
 	for i := 0; i < len(p.Shards) && err == nil; i++ {
 		err = p.Shards[i].Forward(x)
 		x = dense.Mul(x, p.Bridges[i])

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
@@ -36,7 +35,7 @@ func (r *Recorder) Tap(position int, in, out dense.Matrix) {
 // It tells its session from an entry's canaries by length.
 func (r *Recorder) Send(ctx context.Context, ask Ask, prompt []int32) (in, out dense.Matrix, err error) {
 	r.take()
-	if _, err := ask(ctx, query.Request{Prompt: prompt, MaxTokens: 1}); err != nil {
+	if _, err := ask(ctx, Request{Prompt: prompt, MaxTokens: 1}); err != nil {
 		return in, out, err
 	}
 	for _, s := range r.take() {

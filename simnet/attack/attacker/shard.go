@@ -5,19 +5,33 @@ import (
 	"os"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
-	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/gguf"
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
 // A Shard is a stage's weights, in its secret basis. It has no port, so no number of them gives a bridge.
 type Shard struct {
-	Config model.Config
-	Layers model.Range
+	Config Config
+	Layers Layers
 	// Engine runs the weights. The network owns that of a stolen shard.
 	Engine *engine.Stage
+	// Adapter, unless nil, changes the weights.
+	Adapter *engine.Adapter
 
-	path string // of the GGUF file, if it was stolen
+	path string // of the GGUF file, if it has one
+}
+
+// OpenShard loads a shard's file. The caller closes its Engine.
+func OpenShard(path string, c Config, layers Layers, quant Quant, pool *engine.Pool) (*Shard, error) {
+	opened, err := engine.Open(path, c, layers, quant, pool)
+	return &Shard{Config: c, Layers: layers, Engine: opened, path: path}, err
+}
+
+func (s *Shard) newCache() engine.Cache {
+	if s.Adapter != nil {
+		return s.Adapter.NewCache()
+	}
+	return s.Engine.NewCache()
 }
 
 // Embed returns the tokens' embeddings. Only the entry's shard has them.
@@ -28,7 +42,7 @@ func (s *Shard) Embed(tokens []int32) (dense.Matrix, error) {
 
 // Forward runs the layers in place over one sequence, from its start.
 func (s *Shard) Forward(x dense.Matrix) error {
-	cache := s.Engine.NewCache()
+	cache := s.newCache()
 	defer cache.Free()
 	return s.Engine.Forward([]engine.Span{{Cache: cache, Count: x.Rows}}, x.Data)
 }
@@ -52,7 +66,7 @@ func (s *Shard) Logits(x dense.Matrix, each func(row int, logits []float32)) err
 // Weights is a shard's tensors, named as in GGUF, with its layers numbered from 0.
 type Weights map[string]gguf.Tensor
 
-// Weights reads a stolen shard into memory.
+// Weights reads a stolen or public shard into memory.
 func (s *Shard) Weights() (Weights, error) {
 	data, err := os.ReadFile(s.path)
 	if err != nil {

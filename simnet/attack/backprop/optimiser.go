@@ -56,13 +56,7 @@ func (o *Optimiser) Step(rate float64) error {
 }
 
 func (o *Optimiser) adam(name string, rate float64) {
-	step := float32(rate * math.Sqrt(1-math.Pow(varianceDecay, o.steps)) / (1 - math.Pow(momentumDecay, o.steps)))
-	w, m, v := o.Weights[name].Values, o.momentum[name].Values, o.variance[name].Values
-	for i, g := range o.Grads[name].Values {
-		m[i] = momentumDecay*m[i] + (1-momentumDecay)*g
-		v[i] = varianceDecay*v[i] + (1-varianceDecay)*g*g
-		w[i] -= step * m[i] / (float32(math.Sqrt(float64(v[i]))) + 1e-8)
-	}
+	adamStep(o.Weights[name].Values, o.Grads[name].Values, o.momentum[name].Values, o.variance[name].Values, rate, o.steps)
 }
 
 // orthogonalStep is Muon's direction (Jordan et al., 2024): the momentum, with every singular value

@@ -1,7 +1,6 @@
 package methods
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,23 +8,16 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gimbal/gimbal/internal/model"
-	"github.com/gimbal/gimbal/internal/model/hub"
 	"github.com/gimbal/gimbal/simnet/attack/attacker"
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
-// ErrNoBase says that the ancestor attack does not know which model to align to.
-var ErrNoBase = errors.New("name the public model from which this one was fine-tuned with --base")
-
 // alignToAncestor finds each stage's basis by turning its weights to match those of a public base model.
-func alignToAncestor(flags *pflag.FlagSet) attacker.Run {
-	name := flags.String("base", "", "the public ancestor: a Hugging Face `NAME` or a folder (default: the model's name without -Instruct)")
+func alignToAncestor(*pflag.FlagSet) attacker.Run {
 	return func(ctx context.Context, lab *attacker.Lab) (attacker.Outcome, error) {
-		base, err := openBase(ctx, lab, cmp.Or(*name, lab.Base))
-		if err != nil {
-			return attacker.Outcome{}, err
+		if lab.Base == "" {
+			return attacker.Outcome{}, attacker.ErrNoBase
 		}
-		defer func() { _ = base.Close() }()
 		network, err := lab.Start(ctx, attacker.Layout{})
 		if err != nil {
 			return attacker.Outcome{}, err
@@ -36,7 +28,7 @@ func alignToAncestor(flags *pflag.FlagSet) attacker.Run {
 		}
 		bases := make([]dense.Matrix, len(shards))
 		for stage, held := range shards {
-			if bases[stage], err = findBasis(ctx, lab, base, held); err != nil {
+			if bases[stage], err = findBasis(ctx, lab, held); err != nil {
 				return attacker.Outcome{}, err
 			}
 		}
@@ -45,7 +37,7 @@ func alignToAncestor(flags *pflag.FlagSet) attacker.Run {
 			pipeline.Bridges = append(pipeline.Bridges, dense.TMul(basis, bases[(stage+1)%len(bases)]))
 		}
 		results := &attacker.Results{Scorer: network}
-		if err := results.Score(ctx, attacker.Point{Series: "aligned", Label: "to " + cmp.Or(*name, lab.Base)}, pipeline); err != nil {
+		if err := results.Score(ctx, attacker.Point{Series: "aligned", Label: "to " + lab.Base}, pipeline); err != nil {
 			return attacker.Outcome{}, err
 		}
 		return results.Outcome(ctx, fmt.Sprintf("Aligning the shards to the base model, with no text and no port, gives a perplexity of %s.",
@@ -53,65 +45,37 @@ func alignToAncestor(flags *pflag.FlagSet) attacker.Run {
 	}
 }
 
-// ancestorsHead returns a public base model's head, with its norm's scale, in the basis of one shard.
-func ancestorsHead(ctx context.Context, lab *attacker.Lab, name string, held *attacker.Shard) (none dense.Matrix, err error) {
-	base, err := openBase(ctx, lab, name)
+// ancestorsHead returns the rows of the public base's head in the basis of one shard, up to a factor.
+func ancestorsHead(ctx context.Context, lab *attacker.Lab, entry attacker.Layers, held *attacker.Shard) (none dense.Matrix, err error) {
+	public, err := lab.Public(ctx, entry)
 	if err != nil {
 		return none, err
 	}
-	defer func() { _ = base.Close() }()
-	basis, err := findBasis(ctx, lab, base, held)
+	basis, err := findBasis(ctx, lab, held)
 	if err != nil {
 		return none, err
 	}
-	tensor := model.Head
-	if base.Config.TiedHead {
-		tensor = model.Embedding
-	}
-	head, scales := dense.New(min(base.Config.Vocab, lab.Config.Vocab), basis.Rows), make([]float32, basis.Rows)
-	if err := errors.Join(base.Read(tensor, 0, head.Data), base.Read(model.FinalNorm, 0, scales)); err != nil {
-		return none, err
-	}
-	for i, scale := range scales {
-		basis.Slice(i, i+1).Scale(float64(scale))
-	}
-	return dense.Mul(head, basis), nil
+	columns := dense.New(basis.Cols, lab.Config.Vocab)
+	err = public.Logits(basis.T(), func(direction int, logits []float32) { copy(columns.Row(direction), logits) })
+	return columns.T(), err
 }
 
-func openBase(ctx context.Context, lab *attacker.Lab, name string) (*model.Checkpoint, error) {
-	if name == "" {
-		return nil, ErrNoBase
-	}
-	dir, err := hub.Fetch(ctx, name, lab.Progress)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrNoBase, err)
-	}
-	base, err := model.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	if have, want := base.Config, lab.Config; have.Width != want.Width || have.Layers != want.Layers || have.FFN != want.FFN {
-		return nil, errors.Join(fmt.Errorf("%s has another shape: %w", name, ErrNoBase), base.Close())
-	}
-	return base, nil
-}
-
-// findBasis returns the Q for which the base's weights times Q are nearest to the shard's.
+// findBasis returns the Q that takes the public base's states to the shard's basis, by matching their weights.
 // The matrices that feed the MLPs' outputs into the stream are enough, and have no norm folded into them.
-func findBasis(ctx context.Context, lab *attacker.Lab, base *model.Checkpoint, held *attacker.Shard) (dense.Matrix, error) {
-	weights, err := held.Weights()
+func findBasis(ctx context.Context, lab *attacker.Lab, held *attacker.Shard) (none dense.Matrix, err error) {
+	base, err := lab.Public(ctx, held.Layers)
 	if err != nil {
-		return dense.Matrix{}, err
+		return none, err
 	}
-	c := lab.Config
-	cross, public := dense.New(c.Width, c.Width), dense.New(c.Width, c.FFN)
+	public, errPublic := base.Weights()
+	stolen, errStolen := held.Weights()
+	if err := errors.Join(errPublic, errStolen); err != nil {
+		return none, err
+	}
+	cross := dense.New(lab.Config.Width, lab.Config.Width)
 	for layer := range held.Layers.Len() {
-		err := base.Read(model.LayerTensor(held.Layers.First+layer, model.Down+".weight"), 0, public.Data)
-		if err := errors.Join(err, ctx.Err()); err != nil {
-			return dense.Matrix{}, err
-		}
-		cross.Add(1, dense.MulT(public, weights.Layer(layer, model.Down)))
-		lab.Progress("aligning layers", int64(held.Layers.First+layer+1), int64(c.Layers))
+		cross.Add(1, dense.MulT(public.Layer(layer, model.Down), stolen.Layer(layer, model.Down)))
+		lab.Progress("aligning layers", int64(held.Layers.First+layer+1), int64(lab.Config.Layers))
 	}
-	return dense.Polar(cross), nil
+	return dense.Polar(cross), ctx.Err()
 }

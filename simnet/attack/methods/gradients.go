@@ -1,7 +1,6 @@
 package methods
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +23,6 @@ const (
 type gradientAttack struct {
 	observed, prompts []int
 	probes            int
-	base              string
 
 	lab      *attacker.Lab
 	network  attacker.Network
@@ -38,7 +36,6 @@ func readGradients(flags *pflag.FlagSet) attacker.Run {
 	flags.IntSliceVar(&l.observed, "tokens", nil, "the `COUNTS` of the tuner's tokens to solve for the bridges from (default: once and twice the model's width)")
 	flags.IntSliceVar(&l.prompts, "prompts", []int{512, 4096}, "the `COUNTS` of its own tokens, sent as a client, from which it learns to read states")
 	flags.IntVar(&l.probes, "probes", 2048, "for how many `TOKENS` of the vocabulary it probes the head, as a tuner; 0 for none")
-	flags.StringVar(&l.base, "base", "", "a public ancestor to take the head from: a Hugging Face `NAME` or a folder (default: the model's name without -Instruct, if there is one)")
 	return l.run
 }
 
@@ -160,8 +157,8 @@ func (l *gradientAttack) readLastStage(ctx context.Context, stage int, pass atta
 	if err != nil {
 		return err
 	}
-	rows, err := ancestorsHead(ctx, l.lab, cmp.Or(l.base, l.lab.Base), held.Shard)
-	if errors.Is(err, ErrNoBase) && l.base == "" {
+	rows, err := ancestorsHead(ctx, l.lab, l.network.Stages()[0], held.Shard)
+	if errors.Is(err, attacker.ErrNoBase) {
 		l.addFinding("No public ancestor was tried; --base names one.")
 		return nil
 	}

@@ -26,10 +26,7 @@ func newHeadReader(rows dense.Matrix) (headReader, error) {
 // probeHead trains on each of the first tokens as the target of one and the same state. The gradients differ only by the head's rows.
 // Most tokenizers number the common tokens first.
 func probeHead(ctx context.Context, tuning attacker.Tuning, stage, tokens int) (dense.Matrix, error) {
-	targets := make([]int32, tokens)
-	for i := range targets {
-		targets[i] = int32(i)
-	}
+	targets := firstTokens(tokens)
 	seen, err := tuning.Probe(ctx, stage, targets[tokens/2], targets)
 	if err != nil {
 		return dense.Matrix{}, err

@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/simnet/attack/attacker"
 )
 
@@ -19,7 +18,7 @@ func stitch(*pflag.FlagSet) attacker.Run {
 		}
 		answer := func(ctx context.Context) error {
 			return network.Serve(ctx, nil, func(ask attacker.Ask) error {
-				_, err := ask(ctx, query.Request{Prompt: []int32{0}, MaxTokens: 1})
+				_, err := ask(ctx, attacker.Request{Prompt: []int32{0}, MaxTokens: 1})
 				return err
 			})
 		}

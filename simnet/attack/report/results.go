@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/attack"
+	"github.com/gimbal/gimbal/simnet/attack/attacker"
 	"github.com/gimbal/gimbal/simnet/attack/methods"
 )
 
@@ -66,7 +67,7 @@ func (r *results) run(ctx context.Context, o Options, names []string) error {
 		}
 		report, err := attack.Run(ctx, name, named)
 		switch {
-		case errors.Is(err, methods.ErrNoBase):
+		case errors.Is(err, attacker.ErrNoBase):
 			r.skipped = append(r.skipped, fmt.Sprintf("%s was not run: %v.", name, err))
 		case err != nil:
 			return fmt.Errorf("%s: %w", name, err)
