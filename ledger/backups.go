@@ -61,14 +61,14 @@ type keeper struct {
 }
 
 // KeepBackups makes an entry leave its clients' totals with the holders, sealed with a key from its shard, and count
-// what it finds there. From now on, Earn waits for a holder of every stage to have been read. Call it once, before serving.
+// what it finds there. From now on, Earn waits for a holder of every stage and seat to have been read. Call it once, before serving.
 func (s *Service) KeepBackups(shard io.Reader) error {
 	pages, err := backup.NewPages(s.config.Host.ID(), shard)
 	if err != nil {
 		return err
 	}
 	b := &backups{pages: pages, wake: backoff.NewNudge(), merged: map[backup.Name]common.Hash{}, unread: map[int]bool{}}
-	for stage := 1; stage < len(s.config.Manifest.Stages); stage++ {
+	for stage := 1; stage < s.config.Manifest.StagesAndSeats(); stage++ {
 		b.unread[stage] = true
 	}
 	s.saving.Lock()

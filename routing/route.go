@@ -87,9 +87,11 @@ type Ring struct {
 }
 
 // NewRing joins up the reports. Other entries are ignored, since a route starts and ends at this one.
-// A ring has at least two stages.
+// A ring of one stage has one route, which is the entry and no link.
 func NewRing(entry Holder, stages int, holders []Holder) *Ring {
-	stages = max(stages, 2)
+	if stages <= 1 {
+		return &Ring{entry: entry.ID, held: []bool{true}, edges: [][]edge{{{from: entry.ID, to: entry.ID, verified: true}}}}
+	}
 	type end struct {
 		link     transform.LinkID
 		from, to peer.ID

@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -51,7 +52,7 @@ func (a *answers) serve(ctx context.Context, channel *wire.Channel, helpers *syn
 
 func (a *answers) answer(ctx context.Context, channel *wire.Channel, request query.Request) error {
 	client, config := channel.Peer(), a.manifest.Config
-	if err := request.Validate(config); err != nil {
+	if err := cmp.Or(request.Validate(config), request.Suits(a.manifest)); err != nil {
 		return err
 	}
 	leave, err := a.admission.admit(ctx, client, len(request.Prompt)*request.Copies())
@@ -71,14 +72,20 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 	var carrier carrier
 	var earlier *prefix
 	if request.Copies() == 1 {
-		earlier = a.prefixes.take(asker, request.Prompt)
+		if !request.Private {
+			earlier = a.prefixes.take(asker, request.Prompt)
+		}
 		carrier = a.newSingleRoute(terms, earlier)
 	} else {
 		carrier = a.newVote(terms, request.Copies())
 	}
 	decoder, meter := a.newDecoder(request, carrier, picker, earlier), a.admission.newMeter(client, request.Copies())
 	err = generate(ctx, channel, request, decoder, meter)
-	done, kept := carrier.close(decoder.guesser.Known())
+	known := decoder.guesser.Known()
+	if request.Private {
+		known = nil
+	}
+	done, kept := carrier.close(known)
 	if earlier != nil {
 		a.opener.forget(earlier) // The route may have changed.
 	}

@@ -29,7 +29,7 @@ func (a *answers) newDecoder(request query.Request, carrier carrier, picker *pic
 		end: len(request.Prompt) + request.Room(c), width: c.Width, vocab: c.Vocab,
 	}
 	frameTokens := stage.DecodeTokens
-	if a.noSpeculation || request.NoSpeculation || request.Copies() > 1 {
+	if a.noSpeculation || request.NoSpeculation || request.Private || request.Copies() > 1 {
 		frameTokens = 1
 	}
 	var model speculate.Model

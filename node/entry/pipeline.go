@@ -24,7 +24,7 @@ type pipeline struct {
 	*reservation
 	cacheKey  string
 	slot      *stage.Slot
-	passage   *links.Passage
+	passage   passage
 	sealers   []links.Sealer
 	seals     []byte
 	silence   *time.Timer
@@ -50,8 +50,9 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 		return nil, control.ReserveRefusal(err)
 	}
 	p.cacheKey, p.cached = p.id.CacheKey(o.self), min(len(earlier.tokens), p.slot.Len())
-	in, out := p.ends()
-	if p.passage, err = o.links.Open(p.id, in, out); err != nil {
+	if in, out := p.ends(); len(route) == 1 {
+		p.passage = &loop{width: o.manifest.Config.Width}
+	} else if p.passage, err = o.links.Open(p.id, in, out); err != nil {
 		return nil, &session.Fault{Cause: err}
 	}
 	p.cleanup = append(p.cleanup, p.passage.Close)
@@ -68,7 +69,9 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 	if err != nil {
 		return nil, err
 	}
-	if convoy() { // The entry waits longer than the holders, so that sessions which have drifted apart are batched again here.
+	if own, _ := o.stage.TokenTime(); len(route) == 1 { // There is no other stage to keep busy.
+		p.slot.Convoy(min(own/2, maxConvoyWait))
+	} else if convoy() { // The entry waits longer than the holders, so that sessions which have drifted apart are batched again here.
 		p.slot.Convoy(min(6*p.costs.Compute, maxConvoyWait))
 	}
 	p.silence = p.newTimer(session.ErrSilent)

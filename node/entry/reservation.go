@@ -88,7 +88,7 @@ func (r *reservation) newTimer(cause error) *time.Timer {
 // countSent records tokens that have gone through the entry's own layers, and left for the holders.
 func (r *reservation) countSent(tokens int) {
 	r.payments.sent(tokens)
-	r.ledger.OwnWork(tokens, r.layers(0))
+	r.ledger.OwnWork(tokens, r.layers(0)-r.manifest.BlindLayers().Len())
 }
 
 // ends returns the entry's own links, in and out.
@@ -142,6 +142,9 @@ func (r *reservation) request(describe func(*holder, *control.Open)) error {
 		open := control.Open{Session: r.id, In: r.route[i].Link, Out: r.route[i+1].Link}
 		describe(h, &open)
 		h.channel.Send(control.KindOpen, open)
+	}
+	if len(r.holders) == 0 {
+		close(r.opened)
 	}
 	t.reservations[r.id] = r
 	return nil

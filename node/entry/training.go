@@ -203,6 +203,6 @@ func (s *trainingSession) order(orderFor func(stage int) control.Order) ([]contr
 func (s *trainingSession) shouldMove() bool {
 	peers := s.route.peers()
 	return s.admission.gate.isDraining() || slices.ContainsFunc(s.topology.holders.snapshot(), func(h holder) bool {
-		return peers[h.Stage] == h.ID && s.topology.unusable(h) != ""
+		return slices.Contains(peers, h.ID) && s.topology.unusable(h) != ""
 	})
 }

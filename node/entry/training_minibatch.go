@@ -14,11 +14,11 @@ import (
 // No weight changes until a step is ordered.
 func (r *trainingRoute) runMinibatch(minibatch train.Minibatch) (outcome train.Outcome, err error) {
 	plan, batches := minibatch.Pack(len(r.route))
-	r.duplex.Returns = plan.Learn
+	r.duplex.ExpectGradients(plan.Learn)
 	ends := &entryEnds{trainingRoute: r, unsent: batches, room: make(chan struct{}, train.Depth(0, len(r.route)))}
 	var scoring sync.WaitGroup
 	scoring.Go(func() {
-		if err := ends.score(batches, &outcome); err != nil {
+		if err := ends.score(batches, plan.Learn, &outcome); err != nil {
 			r.cancel(r.locate(err))
 		}
 	})
@@ -82,7 +82,7 @@ func (e *entryEnds) returned(x []float32, err error) error {
 	return err
 }
 
-func (e *entryEnds) score(batches []train.Sequence, outcome *train.Outcome) error {
+func (e *entryEnds) score(batches []train.Sequence, learn bool, outcome *train.Outcome) error {
 	var x []float32
 	var squares float64
 	for _, batch := range batches {
@@ -95,11 +95,11 @@ func (e *entryEnds) score(batches []train.Sequence, outcome *train.Outcome) erro
 		default:
 			return e.duplex.Upstream(errors.New("a batch came back that was not sent"))
 		}
-		loss, err := e.head.Loss(x, batch.Targets, e.duplex.Returns)
+		loss, err := e.head.Loss(x, batch.Targets, learn)
 		if outcome.Loss += loss; err != nil {
 			return err
 		}
-		if e.duplex.Returns {
+		if learn {
 			squares += train.Squares(x)
 			e.countSent(e.tokens(x))
 			if err := e.duplex.SendGradient(x); err != nil {

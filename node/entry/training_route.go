@@ -12,7 +12,6 @@ import (
 	"github.com/gimbal/gimbal/node/adapters"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/entry/session"
-	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -24,7 +23,7 @@ type trainingRoute struct {
 	*reservation
 	run     *adapters.Run
 	head    *train.Head
-	duplex  *links.Duplex
+	duplex  duplex
 	timeout time.Duration
 	silence *time.Timer
 	// rotations is by stage.
@@ -94,8 +93,9 @@ func (o *opener) openTraining(ctx context.Context, route routing.Route, settings
 		return nil, err
 	}
 	r.cleanup, r.head, r.results = append(r.cleanup, r.run.Close), r.run.NewHead(), make(chan result, len(route))
-	in, out := r.ends()
-	if r.duplex, err = o.links.OpenDuplex(r.id, in, out, train.Depth(0, len(route)), settings.BatchTokens()); err != nil {
+	if in, out := r.ends(); len(route) == 1 {
+		r.duplex = newDuplexLoop(train.Depth(0, 1))
+	} else if r.duplex, err = o.links.OpenDuplex(r.id, in, out, train.Depth(0, len(route)), settings.BatchTokens()); err != nil {
 		return nil, &session.Fault{Cause: err}
 	}
 	r.cleanup = append(r.cleanup, r.duplex.Close)
@@ -103,6 +103,10 @@ func (o *opener) openTraining(ctx context.Context, route routing.Route, settings
 		return nil, err
 	}
 	r.timeout = limits.Timeout(r.pace, 3*settings.BatchTokens()) // The backward pass costs twice the forward pass.
+	if len(o.manifest.Blind) > 0 {                               // The entry's own stage is then the slow one.
+		own, _ := o.stage.TokenTime()
+		r.timeout = limits.Timeout(r.pace+own, 3*settings.BatchTokens())
+	}
 	r.silence = r.newTimer(session.Silence(route, r.timeout))
 	return r, nil
 }

@@ -66,7 +66,7 @@ func (e *paidEnds) follow(run *adapters.Run, orders <-chan control.Order, report
 		select {
 		case order := <-orders:
 			e.idle.Reset(control.SessionIdle)
-			e.Returns = order.Plan != nil && order.Plan.Learn
+			e.ExpectGradients(order.Plan != nil && order.Plan.Learn)
 			result, err := run.Obey(e.ctx, order, e)
 			if err != nil {
 				return err

@@ -39,7 +39,7 @@ func lineFor(width int) wire.Line {
 func (l *Links) isNear(other custody.Member) bool {
 	stages := len(l.Self.Manifest.Stages)
 	ahead := (other.Stage - l.Self.Stage + stages) % stages
-	return !other.IsClient() && (ahead <= 1 || ahead == stages-1)
+	return l.Self.Manifest.InRing(other.Stage) && (ahead <= 1 || ahead == stages-1)
 }
 
 // carry reads a channel until it ends.

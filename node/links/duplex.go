@@ -15,8 +15,8 @@ import (
 // Both ends of a link keep the port that a frame crossed until its gradient has, so a link rotates as it does under any session.
 type Duplex struct {
 	*Passage
-	// Returns says that the states about to cross will have gradients. Set it between minibatches.
-	Returns bool
+	// returns says that the states about to cross will have gradients.
+	returns bool
 	// The ports of the frames that await their gradients, oldest first.
 	pinnedIn, pinnedOut []*port
 }
@@ -27,6 +27,9 @@ func (l *Links) OpenDuplex(session Session, in, out transform.LinkID, batches, r
 	p, err := l.open(&Passage{session: session, arrivals: make(chan arrival, frames), gradients: make(chan arrival, frames)}, in, out)
 	return &Duplex{Passage: p}, err
 }
+
+// ExpectGradients says whether the states about to cross will have gradients. Call it between minibatches.
+func (d *Duplex) ExpectGradients(expect bool) { d.returns = expect }
 
 func (d *Duplex) eachFrame(x []float32, do func(frame Frame, rows []float32) error) error {
 	for rows := range slices.Chunk(x, maxFrameTokens*d.path.width) {
@@ -53,7 +56,7 @@ func (d *Duplex) ReceiveStates(ctx context.Context, x []float32) error {
 		if err != nil {
 			return err
 		}
-		if d.Returns {
+		if d.returns {
 			d.pinnedIn = append(d.pinnedIn, a.port)
 		} else {
 			defer a.port.release()
@@ -70,7 +73,7 @@ func (d *Duplex) ReceiveStates(ctx context.Context, x []float32) error {
 func (d *Duplex) SendStates(x []float32) error {
 	return d.eachFrame(x, func(frame Frame, rows []float32) error {
 		return d.send(frame, rows, func(used *port) {
-			if d.Returns {
+			if d.returns {
 				used.users.Add(1)
 				d.pinnedOut = append(d.pinnedOut, used)
 			}

@@ -70,8 +70,8 @@ func (h meshHost) CheckCredential(encoded []byte) (peer.ID, int, error) {
 		return "", 0, err
 	}
 	standing, err := h.Members.Check(credential)
-	if err == nil && (standing.IsClient() || !h.Members.IsLeased(standing)) {
-		err = errors.New("the recipient has no current lease")
+	if err == nil && (!h.Self.Manifest.InRing(standing.Stage) || !h.Members.IsLeased(standing)) {
+		err = errors.New("the recipient has no current lease on a stage of the ring")
 	}
 	return standing.ID, standing.Stage, err
 }

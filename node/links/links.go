@@ -89,8 +89,11 @@ type Links struct {
 	view View
 }
 
-// Start loads the folder's links and begins to rotate them.
+// Start loads the folder's links and begins to rotate them. A ring of one stage has none, and never will.
 func Start(c Config) (*Links, error) {
+	if len(c.Self.Manifest.Stages) == 1 {
+		return &Links{Config: c}, nil
+	}
 	store, contents, err := portstore.Open(c.Dir.Path(folder.Links))
 	if err != nil {
 		return nil, err
@@ -143,6 +146,9 @@ func Start(c Config) (*Links, error) {
 
 // Close stops rotating, and erases the ports in memory.
 func (l *Links) Close() {
+	if l.mesh == nil {
+		return
+	}
 	l.stop()
 	l.running.Wait()
 	for _, channel := range l.channels {
@@ -154,6 +160,9 @@ func (l *Links) Close() {
 
 // do runs a task on the loop, and reports false if the links have closed.
 func (l *Links) do(task func()) bool {
+	if l.mesh == nil {
+		return false
+	}
 	select {
 	case l.tasks <- task:
 		return true

@@ -60,7 +60,7 @@ func (d *Directory) publish(ctx context.Context, self folder.Membership, r recor
 	connected := d.connect(ctx)
 	err = d.dht.PutValue(ctx, keyOf(self.ID), data)
 	if provide {
-		err = errors.Join(err, d.dht.Provide(ctx, self.Held().Shard.CID, true))
+		err = errors.Join(err, d.dht.Provide(ctx, providerKey(self.Manifest, self.Stage), true))
 	}
 	return errors.Join(connected, err)
 }

@@ -3,13 +3,13 @@
 package dht
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/ipfs/go-cid"
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	dhtpb "github.com/libp2p/go-libp2p-kad-dht/pb"
 	"github.com/libp2p/go-libp2p-kad-dht/records"
@@ -79,13 +79,22 @@ func Open(c Config) (*Directory, error) {
 	return d, nil
 }
 
-// screen ends the stream of a peer that asks too often, or that would fill our store with keys that are no shard of this model.
+// providerKey is what a stage's holders provide. A share has no CID, so a seat goes by the publication's and its own name.
+func providerKey(m *manifest.Manifest, stage int) cid.Cid {
+	if m.InRing(stage) {
+		return m.Stages[stage].Shard.CID
+	}
+	return manifest.DescribeBytes([]byte(m.CID.String() + "/" + m.StageName(stage))).CID
+}
+
+// screen ends the stream of a peer that asks too often, or that would fill our store with keys that are no stage or seat of this model.
 func screen(m *manifest.Manifest) func(context.Context, network.Stream, *dhtpb.Message) {
-	limiter := wire.NewLimiter(requestRate)
+	limiter, keys := wire.NewLimiter(requestRate), map[string]bool{}
+	for stage := range m.StagesAndSeats() {
+		keys[string(providerKey(m, stage).Hash())] = true
+	}
 	return func(_ context.Context, stream network.Stream, request *dhtpb.Message) {
-		foreign := request.Type == dhtpb.Message_ADD_PROVIDER && !slices.ContainsFunc(m.Stages, func(s manifest.Stage) bool {
-			return bytes.Equal(s.Shard.CID.Hash(), request.Key)
-		})
+		foreign := request.Type == dhtpb.Message_ADD_PROVIDER && !keys[string(request.Key)]
 		if foreign || limiter.Take(stream.Conn().RemotePeer(), time.Now()) != nil {
 			request.Key = nil // The hook cannot refuse, but every handler refuses an empty key.
 			_ = stream.Reset()

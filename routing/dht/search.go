@@ -42,7 +42,7 @@ func (d *Directory) Holders(ctx context.Context, stage, most int) ([]Holder, err
 	var holders []Holder
 	var lookups errgroup.Group
 	lookups.SetLimit(parallelLookups)
-	for provider := range d.dht.FindProvidersAsync(search, d.validator.manifest.Stages[stage].Shard.CID, 4*MaxHolders) {
+	for provider := range d.dht.FindProvidersAsync(search, providerKey(d.validator.manifest, stage), 4*MaxHolders) {
 		lookups.Go(func() error {
 			if search.Err() != nil {
 				return nil
@@ -65,12 +65,12 @@ func (d *Directory) Holders(ctx context.Context, stage, most int) ([]Holder, err
 	return holders, ctx.Err()
 }
 
-// Everyone returns the live holders of all stages.
+// Everyone returns the live holders of all stages and seats.
 func (d *Directory) Everyone(ctx context.Context) ([]Holder, error) {
 	if err := d.connect(ctx); err != nil {
 		return nil, err
 	}
-	byStage := make([][]Holder, len(d.validator.manifest.Stages))
+	byStage := make([][]Holder, d.validator.manifest.StagesAndSeats())
 	var lookups errgroup.Group
 	lookups.SetLimit(4)
 	for stage := range byStage {

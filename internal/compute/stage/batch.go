@@ -86,7 +86,9 @@ func (s *Stage) runBatch() {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.queue.timings.record(first.job, len(x)/s.width, time.Since(began))
+	if err == nil {
+		s.queue.timings.record(first.job, len(x)/s.width, time.Since(began))
+	}
 	for _, p := range b.parts {
 		p.span.Position, p.span.Count, p.x = p.span.Position+p.tokens, p.span.Count-p.tokens, p.x[p.tokens*s.width:]
 		if err != nil {

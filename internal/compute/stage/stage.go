@@ -36,15 +36,20 @@ type Stage struct {
 
 // New takes over an engine, even if it fails, and measures its speed. room is how many tokens its caches may hold.
 func New(inner engine.Runner, c model.Config, number, room int) (*Stage, error) {
-	s := &Stage{
-		engine: inner, number: number, width: c.Width, vocab: c.Vocab, room: room,
-		turn: make(chan struct{}, 1), changed: backoff.NewNudge(),
-	}
-	if err := s.measure(); err != nil {
+	s := NewUnmeasured(inner, c, number, room)
+	if err := s.Measure(); err != nil {
 		inner.Close()
 		return nil, err
 	}
 	return s, nil
+}
+
+// NewUnmeasured is New for an engine that cannot run yet. Its speed is zero, and it should get no session, until Measure succeeds.
+func NewUnmeasured(inner engine.Runner, c model.Config, number, room int) *Stage {
+	return &Stage{
+		engine: inner, number: number, width: c.Width, vocab: c.Vocab, room: room,
+		turn: make(chan struct{}, 1), changed: backoff.NewNudge(),
+	}
 }
 
 // Close frees the weights and the caches that were kept.
@@ -57,7 +62,8 @@ func (s *Stage) Close() {
 	s.engine.Close()
 }
 
-func (s *Stage) measure() error {
+// Measure times a few tokens.
+func (s *Stage) Measure() error {
 	const runs = 4
 	cache := s.engine.NewCache()
 	defer cache.Free()
@@ -69,6 +75,8 @@ func (s *Stage) measure() error {
 		}
 		times[i] = time.Since(began)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.queue.timings = newTimings(slices.Min(times))
 	return nil
 }
@@ -93,7 +101,11 @@ type Capacity struct {
 func (s *Stage) Capacity() Capacity {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Capacity{Speed: 1 / s.queue.timings.token.Seconds(), FreeSessions: MaxSessions - s.sessions, FreeTokens: s.room - s.reserved}
+	c := Capacity{FreeSessions: MaxSessions - s.sessions, FreeTokens: s.room - s.reserved}
+	if token := s.queue.timings.token; token > 0 {
+		c.Speed = 1 / token.Seconds()
+	}
+	return c
 }
 
 // TokenTime is how long one token usually takes alone, in the layers and the head, and the least that it has taken in the layers.

@@ -53,6 +53,9 @@ type Request struct {
 	NoWait bool `json:"no_wait,omitempty"`
 	// NoSpeculation has the entry send one token round at a time.
 	NoSpeculation bool `json:"no_speculation,omitempty"`
+	// Private insists that no holder sees the text. The entry then neither guesses nor uses its prefix cache,
+	// since the number of tokens in each product would show where the text repeats itself or an earlier one.
+	Private bool `json:"private,omitempty"`
 	// CacheScope keeps a client's own users apart: a request resumes only the caches of those with the same scope.
 	CacheScope string `json:"cache_scope,omitempty"`
 	// Answered counts the tokens at the end of Prompt that are part of the answer. Penalties and Grammar go on from them.
@@ -100,6 +103,8 @@ func (r Request) Room(c model.Config) int { return min(r.MaxTokens, c.Context-le
 type Done struct {
 	// Route is the last one used: a peer for each stage.
 	Route []peer.ID `json:"route"`
+	// Seats has the holder that each seat used last, in the order of their stage numbers.
+	Seats []peer.ID `json:"seats,omitempty"`
 	// Rotations counts those of the links in use, while they were in use.
 	Rotations int `json:"rotations"`
 	// Failovers counts the routes that failed.

@@ -41,8 +41,11 @@ type File struct {
 	Sealed bool
 }
 
-// Files lists what a holder must have whole before it serves.
+// Files lists what a holder must have whole before it serves. A seat's share is not among them, since it has no CID.
 func Files(self folder.Membership) []File {
+	if !self.Manifest.InRing(self.Stage) {
+		return nil
+	}
 	files := []File{{Name: folder.Shard, Content: self.Held().Shard}}
 	if self.IsEntry() {
 		files = append(files, File{Name: folder.Text, Content: self.Manifest.Text})

@@ -112,7 +112,11 @@ func (s *Escrow) spread(ctx context.Context, all copies, has func(peer.ID) bool)
 	failure = errors.New("none is connected")
 	var mu sync.Mutex
 	var stages sync.WaitGroup
-	for stage := range s.Self.Manifest.Stages {
+	keeping := len(s.Self.Manifest.Stages)
+	if keeping == 1 { // Only seats can then make a version outlast its entry. They cannot open a copy.
+		keeping = s.Self.Manifest.StagesAndSeats()
+	}
+	for stage := range keeping {
 		stages.Go(func() {
 			keepers, failures := 0, 0
 			for _, holder := range s.holders(stage) {

@@ -41,6 +41,9 @@ func (s *PieceStore) Hold(ctx context.Context, holder peer.ID, request PieceRequ
 
 func (s *PieceStore) answerHold(ctx context.Context, _ peer.ID, request PieceRequest) (none struct{}, err error) {
 	m := s.Self.Manifest
+	if !m.InRing(s.Self.Stage) {
+		return none, wire.Refuse(wire.Denied, "a seat keeps no pieces")
+	}
 	most := train.PieceBytes(m.Config, s.Self.Held().Layers, train.MaxRank, false)
 	if request.Piece.Validate() != nil || request.Piece.Bytes > most || len(request.From) > MaxSources {
 		return none, wire.Refuse(wire.Invalid, "a piece has at most %d bytes, and %d sources", most, MaxSources)

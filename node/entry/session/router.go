@@ -45,6 +45,8 @@ type Router struct {
 	Stages   int
 	// Now is the clock: time.Now outside simulations.
 	Now func() time.Time
+	// Seated, unless nil, says why the entry's own stage cannot run its blind layers now. No route works without them.
+	Seated func() error
 
 	suspects suspects
 }
@@ -68,8 +70,13 @@ func (r *Router) Ring(need Need, filter Filter) *routing.Ring {
 	return routing.NewRing(entry, r.Stages, candidates)
 }
 
-// Fastest returns the cheapest route through the candidates, or a *routing.Gap.
+// Fastest returns the cheapest route through the candidates, or a *routing.Gap, or the error of Seated.
 func (r *Router) Fastest(need Need, filter Filter) (routing.Route, error) {
+	if r.Seated != nil {
+		if err := r.Seated(); err != nil {
+			return nil, err
+		}
+	}
 	return r.Ring(need, filter).Fastest()
 }
 

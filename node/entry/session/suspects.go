@@ -19,6 +19,9 @@ const (
 // Suspect makes holders a last resort for a while, and for twice as long each time that it happens again.
 func (r *Router) Suspect(ids ...peer.ID) { r.suspects.strike(ids, r.Now()) }
 
+// Penalty is what being a suspect adds to a holder's cost now.
+func (r *Router) Penalty(id peer.ID) time.Duration { return r.suspects.penalty(id, r.Now()) }
+
 type strikes struct {
 	count int
 	last  time.Time

@@ -72,7 +72,7 @@ func (w *Window) Sent(f Frame) {
 func (w *Window) Received(f Frame) (use bool, err error) {
 	if len(w.inFlight) == 0 || w.inFlight[0].Frame != f {
 		last := len(w.route) - 1
-		return false, &Fault{Stage: last, Suspects: w.route.Holders()[last-1:], Cause: errors.New("a frame came back that was not sent")}
+		return false, &Fault{Stage: last, Suspects: w.route.Holders()[max(last-1, 0):], Cause: errors.New("a frame came back that was not sent")}
 	}
 	sent := w.inFlight[0]
 	w.inFlight = slices.Delete(w.inFlight, 0, 1)

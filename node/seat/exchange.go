@@ -1,0 +1,267 @@
+package seat
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/compute/blind"
+	"github.com/gimbal/gimbal/internal/net/wire"
+)
+
+const (
+	// A holder is late after this long plus a slow machine's time for the work. Another is then asked too.
+	lateAfter = time.Second
+	// A late holder that none can replace is given up when it has taken this many times as long.
+	lateLimit = 30
+	// A seat with nobody left to ask is waited for this long, and those that refused are asked again meanwhile.
+	vacancyPatience = 3 * time.Second
+	vacancyRetry    = 100 * time.Millisecond
+	// After a failed check, so many holders of each seat are asked at most.
+	maxOpinions = 4
+	// maxCalls bounds the calls of one exchange that are out at once.
+	maxCalls = 2 * maxOpinions * blind.SeatCount
+)
+
+var (
+	errLate    = errors.New("it was late with a product")
+	errClosing = wire.Refuse(wire.Unavailable, "the entry is stopping")
+)
+
+// An attempt is one holder's part in an exchange. It ends with a reply or an error.
+type attempt struct {
+	outcome
+	sent         time.Time
+	late, closed bool
+}
+
+func (a *attempt) replied() bool { return a.closed && a.err == nil }
+
+// An exchange gets one product from the seats. Every holder of a seat that it asks gets the same bytes, all in one epoch.
+type exchange struct {
+	*Stage
+	product *blind.Product
+	look    func() *view
+
+	epoch    Epoch
+	patience time.Duration
+	outcomes chan outcome
+	attempts [blind.SeatCount][]attempt
+	out      int // calls
+	// wanted is the number of replies to get from each seat.
+	wanted int
+	// vacantSince is when a seat was first found with nobody to ask.
+	vacantSince time.Time
+	accepted    [blind.SeatCount]*line
+}
+
+func (x *exchange) run() error {
+	v := x.look()
+	x.epoch, x.wanted, x.outcomes = v.epoch, 1, make(chan outcome, maxCalls)
+	x.patience = lateAfter + time.Duration(work(x.Layout, x.product.Request))
+	timer := time.NewTimer(x.patience)
+	defer timer.Stop()
+	defer x.release()
+	for ; ; v = x.look() {
+		complete, vacant, err := x.fill(v)
+		if err != nil {
+			return err
+		}
+		if complete {
+			if x.judge() {
+				return nil
+			}
+			if x.wanted++; x.wanted > maxOpinions {
+				return x.wrong()
+			}
+			continue
+		}
+		var changed <-chan struct{}
+		if vacant {
+			changed = v.changed
+			timer.Reset(vacancyRetry)
+		}
+		select {
+		case result := <-x.outcomes:
+			x.hear(result)
+		case <-timer.C:
+			timer.Reset(x.checkTime())
+		case <-changed:
+		case <-x.ctx.Done():
+			return errClosing
+		}
+	}
+}
+
+// fill asks as many holders as each seat needs. complete says that every seat has replied, and that no more replies are worth waiting for.
+func (x *exchange) fill(v *view) (complete, vacant bool, err error) {
+	complete = true
+	for seat := range x.attempts {
+		var replies, timely, late int
+		for _, a := range x.attempts[seat] {
+			switch {
+			case a.replied():
+				replies++
+			case !a.closed && a.late:
+				late++
+			case !a.closed:
+				timely++
+			}
+		}
+		if replies+timely < x.wanted && v.epoch != x.epoch { // Holders on either side of a refresh must not get shares of one mask.
+			return false, false, blind.ErrMaskAgain
+		}
+		for replies+timely < x.wanted && x.askNext(v, seat) {
+			timely++
+		}
+		complete = complete && replies > 0 && (replies >= x.wanted || timely == 0)
+		if replies+timely+late > 0 {
+			continue
+		}
+		if vacant = true; x.vacantSince.IsZero() {
+			x.vacantSince = time.Now()
+		} else if time.Since(x.vacantSince) > vacancyPatience {
+			return false, true, x.vacant(seat, x.lastError(seat))
+		}
+	}
+	return complete, vacant, nil
+}
+
+// askNext asks the best holder of a seat that has not been asked, or that refused a while ago while the seat has no other.
+func (x *exchange) askNext(v *view, seat int) bool {
+	now := time.Now()
+	var passed []*line
+	for x.out < maxCalls {
+		var best choice
+		for _, c := range v.seats[seat] {
+			if !slices.Contains(passed, c.line) && x.mayAsk(c.line, now) &&
+				(best.line == nil || c.reluctance < best.reluctance || c.reluctance == best.reluctance && c.cost(now) < best.cost(now)) {
+				best = c
+			}
+		}
+		if best.line == nil {
+			break
+		}
+		// A revocation counts from the moment that it is known, however new the view is.
+		if x.Members.Leased(best.ID) && best.ask(x.epoch, x.product, x.outcomes) {
+			x.attempts[seat] = append(x.attempts[seat], attempt{outcome: outcome{from: best.line}, sent: now})
+			x.out++
+			return true
+		}
+		passed = append(passed, best.line)
+	}
+	return false
+}
+
+func (x *exchange) mayAsk(l *line, now time.Time) bool {
+	return !slices.ContainsFunc(x.attempts[l.Seat], func(a attempt) bool {
+		again := a.err != nil && !x.vacantSince.IsZero() && now.Sub(a.sent) >= vacancyRetry && now.Sub(x.vacantSince) <= vacancyPatience
+		return a.from.ID == l.ID && !again
+	})
+}
+
+func (x *exchange) hear(result outcome) {
+	x.out--
+	for i := range x.attempts[result.from.Seat] {
+		if a := &x.attempts[result.from.Seat][i]; a.from == result.from && !a.closed {
+			if a.outcome, a.closed = result, true; result.lost && !a.late && x.ctx.Err() == nil {
+				x.Entry.Failover(a.from.ID, result.err)
+			}
+		}
+	}
+}
+
+// checkTime marks the holders that are late, and returns how soon to look again.
+func (x *exchange) checkTime() time.Duration {
+	next := x.patience
+	for seat := range x.attempts {
+		for i := range x.attempts[seat] {
+			switch a, waited := &x.attempts[seat][i], time.Since(x.attempts[seat][i].sent); {
+			case a.closed:
+			case waited < x.patience:
+				next = min(next, x.patience-waited)
+			case !a.late:
+				a.late = true
+				x.Entry.Failover(a.from.ID, errLate)
+			case waited >= lateLimit*x.patience:
+				a.from.channel.Close(fmt.Errorf("no product came in %s", waited.Round(time.Second)))
+			}
+		}
+	}
+	return next
+}
+
+func (x *exchange) lastError(seat int) error {
+	if attempts := x.attempts[seat]; len(attempts) > 0 {
+		return attempts[len(attempts)-1].err
+	}
+	return nil
+}
+
+// judge reports whether some three replies pass the check, and then isolates the holders whose replies are wrong.
+func (x *exchange) judge() bool {
+	var replies [blind.SeatCount][][]byte
+	var from [blind.SeatCount][]*line
+	for seat, attempts := range x.attempts {
+		for _, a := range attempts {
+			if a.replied() {
+				replies[seat], from[seat] = append(replies[seat], a.reply.Body), append(from[seat], a.from)
+			}
+		}
+	}
+	sound, passed := sift(replies, x.product.Accept)
+	if !passed {
+		return false
+	}
+	for seat, lines := range from {
+		for i, l := range lines {
+			if sound[seat]&(1<<i) != 0 {
+				x.accepted[seat] = l
+			} else {
+				x.Entry.Isolate(l.ID)
+			}
+		}
+	}
+	return true
+}
+
+// sift tries every three replies, and sets a bit for each reply that is among three that pass. Liars at two seats can
+// pass together, so failing beside some replies proves nothing. Only a reply that passes beside none is wrong.
+func sift(replies [blind.SeatCount][][]byte, accept func([blind.SeatCount][]byte) bool) (sound [blind.SeatCount]uint, passed bool) {
+	for i, first := range replies[0] {
+		for j, second := range replies[1] {
+			for k, third := range replies[2] {
+				if accept([...][]byte{first, second, third}) {
+					sound[0], sound[1], sound[2], passed = sound[0]|1<<i, sound[1]|1<<j, sound[2]|1<<k, true
+				}
+			}
+		}
+	}
+	return sound, passed
+}
+
+// A WrongProduct is one for which no three replies passed the check. It names nobody.
+type WrongProduct struct{ blind int }
+
+func (w *WrongProduct) Error() string {
+	return fmt.Sprintf("a holder of seat %c1, %[1]c2 or %[1]c3 returned a wrong product, which the entry has caught and not used; "+
+		"to find out which, and to go on without it, the publisher must invite another holder for each of those seats", 'a'+w.blind)
+}
+
+// Unwrap gives the refusal for a client, and blind.ErrWrongProduct.
+func (w *WrongProduct) Unwrap() []error {
+	return []error{wire.Refuse(wire.Failed, "%s", w.Error()), blind.ErrWrongProduct}
+}
+
+func (x *exchange) wrong() error { return &WrongProduct{blind: x.Blind} }
+
+func (x *exchange) release() {
+	for _, attempts := range x.attempts {
+		for _, a := range attempts {
+			if a.replied() {
+				a.reply.Release()
+			}
+		}
+	}
+}

@@ -1,0 +1,276 @@
+package seat
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/blind"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/roster"
+	"github.com/gimbal/gimbal/internal/net/wire"
+)
+
+// Leases lapse and suspects cool down with no signal, so a seating is this old at most.
+const seatingLife = time.Second
+
+// A Holder is one run of a peer that holds a seat, by its signed grant.
+type Holder struct {
+	ID, Run peer.ID
+	// Seat counts from 0.
+	Seat int
+}
+
+// A Candidate is a holder that may be given products.
+type Candidate struct {
+	ID peer.ID
+	// Reluctance puts a holder behind all those with less, however fast it is.
+	Reluctance time.Duration
+}
+
+// A Seating is an epoch, and the holders of each seat that have its share.
+type Seating struct {
+	Epoch Epoch
+	Seats [blind.SeatCount][]Candidate
+}
+
+// Entry is a blind stage's view of the entry around it. No method may block for long.
+type Entry interface {
+	// Seating also returns a channel that closes when that may have changed.
+	Seating() (Seating, <-chan struct{})
+	// Changed reports that a line has opened or ended.
+	Changed()
+	// Failover reports that a holder was lost or late with a product.
+	Failover(holder peer.ID, cause error)
+	// Isolate reports that a holder returned a wrong product.
+	Isolate(holder peer.ID)
+}
+
+// StageConfig describes a blind stage at an entry. Every field is required.
+type StageConfig struct {
+	Host    *p2p.Host
+	Members *roster.Roster
+	Books   Books
+	Entry   Entry
+	Log     *slog.Logger
+	// Blind is the stage's index in the manifest.
+	Blind  int
+	Layout blind.Layout
+}
+
+// A Stage is the blind.Seats of one blind stage. It is safe for concurrent use.
+type Stage struct {
+	StageConfig
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	// latest has the lines of the last product.
+	latest [blind.SeatCount]atomic.Pointer[line]
+
+	mu     sync.Mutex
+	kept   map[Holder]context.CancelFunc
+	lines  map[peer.ID]*line
+	cached *view
+}
+
+// A view is a seating, with the open lines of its holders.
+type view struct {
+	epoch   Epoch
+	seats   [blind.SeatCount][]choice
+	changed <-chan struct{}
+	made    time.Time
+}
+
+type choice struct {
+	*line
+	reluctance time.Duration
+}
+
+// NewStage returns a stage with no holders.
+func NewStage(c StageConfig) *Stage {
+	s := &Stage{StageConfig: c, kept: map[Holder]context.CancelFunc{}, lines: map[peer.ID]*line{}}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	return s
+}
+
+// Close ends every line and exchange.
+func (s *Stage) Close() {
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	s.running.Wait()
+}
+
+// Keep has lines kept open to just these holders, so that changing to another costs one retry and no dial.
+func (s *Stage) Keep(holders []Holder) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := s.kept
+	s.kept = make(map[Holder]context.CancelFunc, len(holders))
+	for _, h := range holders {
+		if s.kept[h] = before[h]; s.kept[h] == nil && s.ctx.Err() == nil {
+			ctx, cancel := context.WithCancel(s.ctx)
+			s.kept[h] = cancel
+			s.running.Go(func() { s.keepLine(ctx, h) })
+		}
+		delete(before, h)
+	}
+	for _, cancel := range before {
+		if cancel != nil {
+			cancel()
+		}
+	}
+}
+
+func (s *Stage) keepLine(ctx context.Context, h Holder) {
+	retry := backoff.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
+	for ok := true; ok; ok = backoff.Sleep(ctx, retry.Next(), nil) {
+		l, err := s.dial(ctx, h)
+		if err != nil {
+			s.Log.Debug("cannot open a line to a seat's holder", "peer", p2p.Short(h.ID), "error", err)
+			continue
+		}
+		began, undo := time.Now(), context.AfterFunc(ctx, func() { l.channel.Close(nil) })
+		s.change(func() { s.lines[h.ID] = l })
+		l.read()
+		s.change(func() {
+			if s.lines[h.ID] == l { // The holder's next run may have one already.
+				delete(s.lines, h.ID)
+			}
+		})
+		if undo(); time.Since(began) > retry.Max {
+			retry.Reset()
+		}
+	}
+}
+
+func (s *Stage) change(lines func()) {
+	s.mu.Lock()
+	lines()
+	s.mu.Unlock()
+	s.Entry.Changed()
+}
+
+func (s *Stage) view() *view {
+	s.mu.Lock()
+	v := s.cached
+	s.mu.Unlock()
+	if v != nil && time.Since(v.made) < seatingLife {
+		select {
+		case <-v.changed:
+		default:
+			return v
+		}
+	}
+	v = s.viewOf(s.Entry.Seating())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cached = v
+	return v
+}
+
+func (s *Stage) viewOf(seating Seating, changed <-chan struct{}) *view {
+	v := &view{epoch: seating.Epoch, changed: changed, made: time.Now()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for seat, candidates := range seating.Seats {
+		for _, c := range candidates {
+			if l := s.lines[c.ID]; l != nil && l.Seat == seat {
+				v.seats[seat] = append(v.seats[seat], choice{l, c.Reluctance})
+			}
+		}
+	}
+	return v
+}
+
+// Vacancy names a seat that has no holder for which takes is true.
+func (s *Stage) Vacancy(takes func(peer.ID) bool) error {
+	for seat, choices := range s.view().seats {
+		if !slices.ContainsFunc(choices, func(c choice) bool { return takes(c.ID) }) {
+			return s.vacant(seat, nil)
+		}
+	}
+	return nil
+}
+
+// A Vacant seat stops its blind stage.
+type Vacant struct {
+	Seat manifest.Seat
+	// Cause is why the last holder gave no product, if one was asked.
+	Cause error
+}
+
+func (v *Vacant) Error() string {
+	if v.Cause != nil {
+		return fmt.Sprintf("no holder of seat %s gives its product (the last: %v); `peernode status` on the entry and on its holders says more", v.Seat, v.Cause)
+	}
+	return fmt.Sprintf("no holder of seat %s is available; start one with `peernode serve`, or, if all are lost for good, invite another with `peernode invite --seat %[1]s --operator NAME`", v.Seat)
+}
+
+// Unwrap gives the refusal for a client.
+func (v *Vacant) Unwrap() error { return wire.Refuse(wire.Unavailable, "%s", v.Error()) }
+
+func (s *Stage) vacant(seat int, cause error) error {
+	return &Vacant{Seat: manifest.Seat{Blind: s.Blind, Number: seat + 1}, Cause: cause}
+}
+
+// Uses reports whether a holder may be given a product now.
+func (s *Stage) Uses(id peer.ID) bool {
+	for _, choices := range s.view().seats {
+		if slices.ContainsFunc(choices, func(c choice) bool { return c.ID == id }) {
+			return true
+		}
+	}
+	return false
+}
+
+// Latest returns the holders of the last product, or nil before the first.
+func (s *Stage) Latest() (holders []peer.ID) {
+	for seat := range s.latest {
+		l := s.latest[seat].Load()
+		if l == nil {
+			return nil
+		}
+		holders = append(holders, l.ID)
+	}
+	return holders
+}
+
+// Exchange implements blind.Seats.
+func (s *Stage) Exchange(p *blind.Product) error {
+	x := exchange{Stage: s, product: p, look: s.view}
+	err := x.run()
+	if err == nil {
+		for seat, l := range x.accepted {
+			s.latest[seat].Store(l)
+		}
+	}
+	return err
+}
+
+// Among returns seats that ask just these holders, in an epoch, and so name nobody. It is for trying a new share.
+func (s *Stage) Among(epoch Epoch, holders [blind.SeatCount]peer.ID) blind.Seats {
+	seating := Seating{Epoch: epoch}
+	for seat, id := range holders {
+		seating.Seats[seat] = []Candidate{{ID: id}}
+	}
+	return among{s, seating}
+}
+
+type among struct {
+	stage   *Stage
+	seating Seating
+}
+
+func (a among) Exchange(p *blind.Product) error {
+	x := exchange{Stage: a.stage, product: p, look: func() *view { return a.stage.viewOf(a.seating, nil) }}
+	return x.run()
+}
