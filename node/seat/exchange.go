@@ -8,6 +8,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/transform/refresh"
 )
 
 const (
@@ -20,13 +21,15 @@ const (
 	vacancyRetry    = 100 * time.Millisecond
 	// After a failed check, so many holders of each seat are asked at most.
 	maxOpinions = 4
+	maxEpochs   = 16
 	// maxCalls bounds the calls of one exchange that are out at once.
 	maxCalls = 2 * maxOpinions * blind.SeatCount
 )
 
 var (
-	errLate    = errors.New("it was late with a product")
-	errClosing = wire.Refuse(wire.Unavailable, "the entry is stopping")
+	errLate     = errors.New("it was late with a product")
+	errNewEpoch = wire.Refuse(wire.Unavailable, "the epoch of a blind stage keeps changing; ask again")
+	errClosing  = wire.Refuse(wire.Unavailable, "the entry is stopping")
 )
 
 // An attempt is one holder's part in an exchange. It ends with a reply or an error.
@@ -42,9 +45,9 @@ func (a *attempt) replied() bool { return a.closed && a.err == nil }
 type exchange struct {
 	*Stage
 	product *blind.Product
-	look    func() *view
 
-	epoch    Epoch
+	epoch    refresh.Epoch
+	epochs   int // tried
 	patience time.Duration
 	outcomes chan outcome
 	attempts [blind.SeatCount][]attempt
@@ -57,15 +60,19 @@ type exchange struct {
 }
 
 func (x *exchange) run() error {
-	v := x.look()
-	x.epoch, x.wanted, x.outcomes = v.epoch, 1, make(chan outcome, maxCalls)
+	v := x.view()
+	x.begin(v.epoch)
 	x.patience = lateAfter + time.Duration(work(x.Layout, x.product.Request))
 	timer := time.NewTimer(x.patience)
 	defer timer.Stop()
 	defer x.release()
-	for ; ; v = x.look() {
+	for ; ; v = x.view() {
 		complete, vacant, err := x.fill(v)
-		if err != nil {
+		if errors.Is(err, errNewEpoch) && x.epochs < maxEpochs {
+			x.product.Mask() // Holders on either side of a refresh must not get shares of one mask.
+			x.begin(v.epoch)
+			continue
+		} else if err != nil {
 			return err
 		}
 		if complete {
@@ -94,6 +101,13 @@ func (x *exchange) run() error {
 	}
 }
 
+// begin forgets any earlier epoch's calls and replies.
+func (x *exchange) begin(epoch refresh.Epoch) {
+	x.release()
+	x.epoch, x.epochs, x.wanted = epoch, x.epochs+1, 1
+	x.outcomes, x.out, x.attempts = make(chan outcome, maxCalls), 0, [blind.SeatCount][]attempt{}
+}
+
 // fill asks as many holders as each seat needs. complete says that every seat has replied, and that no more replies are worth waiting for.
 func (x *exchange) fill(v *view) (complete, vacant bool, err error) {
 	complete = true
@@ -109,8 +123,8 @@ func (x *exchange) fill(v *view) (complete, vacant bool, err error) {
 				timely++
 			}
 		}
-		if replies+timely < x.wanted && v.epoch != x.epoch { // Holders on either side of a refresh must not get shares of one mask.
-			return false, false, blind.ErrMaskAgain
+		if replies+timely < x.wanted && v.epoch != x.epoch {
+			return false, false, errNewEpoch
 		}
 		for replies+timely < x.wanted && x.askNext(v, seat) {
 			timely++
@@ -144,7 +158,7 @@ func (x *exchange) askNext(v *view, seat int) bool {
 			break
 		}
 		// A revocation counts from the moment that it is known, however new the view is.
-		if x.Members.Leased(best.ID) && best.ask(x.epoch, x.product, x.outcomes) {
+		if x.Members.Leased(best.ID) && best.ask(x.epoch, x.product.Request, x.product.Masked[seat], x.outcomes) {
 			x.attempts[seat] = append(x.attempts[seat], attempt{outcome: outcome{from: best.line}, sent: now})
 			x.out++
 			return true

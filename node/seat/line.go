@@ -13,6 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/transform/refresh"
 )
 
 const (
@@ -23,12 +24,18 @@ const (
 
 var errUnasked = wire.Refuse(wire.Invalid, "a reply came that was not asked for, or has the wrong size")
 
+type greeting struct {
+	Presence roster.Presence
+	Epoch    refresh.Epoch
+}
+
 // A line is an entry's channel to one holder.
 type line struct {
 	Holder
 	layout  blind.Layout
 	books   Books
 	channel *wire.Channel
+	offered refresh.Epoch
 
 	mu      sync.Mutex
 	pending []call // oldest first
@@ -69,9 +76,9 @@ func (s *Stage) dial(ctx context.Context, h Holder) (*line, error) {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { channel.Close(nil) })()
-	var presence roster.Presence
+	var presence greeting
 	if err = channel.Expect(kindPresent, presenceTimeout, &presence); err == nil {
-		if run, _ := s.Members.RunOf(presence); run != h.Run {
+		if run, _ := s.Members.RunOf(presence.Presence); run != h.Run {
 			err = wire.Refuse(wire.Displaced, "another run of this holder has the lease")
 		}
 	}
@@ -79,18 +86,19 @@ func (s *Stage) dial(ctx context.Context, h Holder) (*line, error) {
 		channel.Close(err)
 		return nil, err
 	}
-	return &line{Holder: h, layout: s.Layout, books: s.Books, channel: channel}, nil
+	return &line{Holder: h, layout: s.Layout, books: s.Books, channel: channel, offered: presence.Epoch}, nil
 }
 
 // ask reports whether the request went out. If so, outcomes gets exactly one.
-func (l *line) ask(epoch Epoch, p *blind.Product, outcomes chan<- outcome) bool {
+func (l *line) ask(epoch refresh.Epoch, r blind.Request, values []byte, outcomes chan<- outcome) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ended || len(l.pending) == maxPending {
 		return false
 	}
-	l.pending = append(l.pending, call{Request: p.Request, replyBytes: p.ReplyBytes, sent: time.Now(), unwatch: l.channel.Watch(), outcomes: outcomes})
-	l.channel.SendPacket(requestPacket(epoch, p.Request, p.Masked[l.Seat]))
+	_, replyBytes, _ := l.layout.Sizes(r) // The holder refuses a request that does not fit.
+	l.pending = append(l.pending, call{Request: r, replyBytes: replyBytes, sent: time.Now(), unwatch: l.channel.Watch(), outcomes: outcomes})
+	l.channel.SendPacket(requestPacket(epoch, r, values))
 	return true
 }
 

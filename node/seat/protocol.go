@@ -7,10 +7,8 @@ import (
 
 	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/transform/refresh"
 )
-
-// An Epoch names the shares that fit together.
-type Epoch = [32]byte
 
 // The entry opens the line. The holder answers each request, in order, with a reply or a refusal.
 const (
@@ -22,7 +20,7 @@ const (
 
 const (
 	// A header is the epoch, the site and the tokens in four bytes each, and a byte that is 1 for a transposed product.
-	headerBytes = len(Epoch{}) + 9
+	headerBytes = len(refresh.Epoch{}) + 9
 	// maxPending is the most requests that a line may have unanswered. Serving and each run of tuning have one at a time.
 	maxPending = 12
 )
@@ -35,7 +33,7 @@ func productLine() wire.Line {
 	}
 }
 
-func requestPacket(epoch Epoch, r blind.Request, masked []byte) wire.Packet {
+func requestPacket(epoch refresh.Epoch, r blind.Request, masked []byte) wire.Packet {
 	packet := wire.Borrow(kindRequest, headerBytes, len(masked))
 	header := append(packet.Header[:0], epoch[:]...)
 	header = binary.LittleEndian.AppendUint32(header, uint32(r.Site))
@@ -48,7 +46,7 @@ func requestPacket(epoch Epoch, r blind.Request, masked []byte) wire.Packet {
 }
 
 // readRequest returns a request that fits the layout, and the size of its reply.
-func readRequest(packet wire.Packet, layout blind.Layout) (epoch Epoch, r blind.Request, replyBytes int, err error) {
+func readRequest(packet wire.Packet, layout blind.Layout) (epoch refresh.Epoch, r blind.Request, replyBytes int, err error) {
 	if packet.Kind != kindRequest || len(packet.Header) != headerBytes || packet.Header[headerBytes-1] > 1 {
 		return epoch, r, 0, wire.Refuse(wire.Invalid, "malformed message: it is no request for a product")
 	}

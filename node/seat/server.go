@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/transform/refresh"
 )
 
 // An entry that has asked for no product in this time has no answer in progress here.
@@ -29,10 +30,11 @@ type ServerConfig struct {
 	Layout  blind.Layout
 	Pool    *engine.Pool
 	// Lend returns the share of an epoch, which stays as it is until release is called.
-	Lend func(Epoch) (share []byte, release func(), ok bool)
+	Lend func(refresh.Epoch) (share []byte, release func(), ok bool)
 	// Earn comes before each product, with the tokens that fall due, which are often none. It says why the entry may not have it.
-	Earn func(entry peer.ID, tokens int) error
-	Wrap Wrapper
+	Earn  func(entry peer.ID, tokens int) error
+	Wrap  Wrapper
+	Offer refresh.Epoch
 }
 
 // A Wrapper lets a simulation or a test watch or change a holder's work. run fills the product's Reply. An error drops the line.
@@ -40,7 +42,7 @@ type Wrapper func(product Product, run func() error) error
 
 // A Product is all that a seat's holder receives and sends for one. Its slices are only lent.
 type Product struct {
-	Epoch Epoch
+	Epoch refresh.Epoch
 	blind.Request
 	Share, Masked, Reply []byte
 }
@@ -103,7 +105,7 @@ func (s *Server) serve(channel *wire.Channel) error {
 	if err != nil {
 		return err
 	}
-	channel.Send(kindPresent, presence)
+	channel.Send(kindPresent, greeting{presence, s.Offer})
 	for account := (tab{}); ; {
 		packet, err := channel.Receive()
 		if err == nil {

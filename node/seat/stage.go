@@ -17,6 +17,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/transform/refresh"
 )
 
 // Leases lapse and suspects cool down with no signal, so a seating is this old at most.
@@ -38,7 +39,7 @@ type Candidate struct {
 
 // A Seating is an epoch, and the holders of each seat that have its share.
 type Seating struct {
-	Epoch Epoch
+	Epoch refresh.Epoch
 	Seats [blind.SeatCount][]Candidate
 }
 
@@ -83,7 +84,7 @@ type Stage struct {
 
 // A view is a seating, with the open lines of its holders.
 type view struct {
-	epoch   Epoch
+	epoch   refresh.Epoch
 	seats   [blind.SeatCount][]choice
 	changed <-chan struct{}
 	made    time.Time
@@ -170,15 +171,8 @@ func (s *Stage) view() *view {
 			return v
 		}
 	}
-	v = s.viewOf(s.Entry.Seating())
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cached = v
-	return v
-}
-
-func (s *Stage) viewOf(seating Seating, changed <-chan struct{}) *view {
-	v := &view{epoch: seating.Epoch, changed: changed, made: time.Now()}
+	seating, changed := s.Entry.Seating()
+	v = &view{epoch: seating.Epoch, changed: changed, made: time.Now()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for seat, candidates := range seating.Seats {
@@ -188,6 +182,7 @@ func (s *Stage) viewOf(seating Seating, changed <-chan struct{}) *view {
 			}
 		}
 	}
+	s.cached = v
 	return v
 }
 
@@ -246,7 +241,7 @@ func (s *Stage) Latest() (holders []peer.ID) {
 
 // Exchange implements blind.Seats.
 func (s *Stage) Exchange(p *blind.Product) error {
-	x := exchange{Stage: s, product: p, look: s.view}
+	x := exchange{Stage: s, product: p}
 	err := x.run()
 	if err == nil {
 		for seat, l := range x.accepted {
@@ -256,21 +251,35 @@ func (s *Stage) Exchange(p *blind.Product) error {
 	return err
 }
 
-// Among returns seats that ask just these holders, in an epoch, and so name nobody. It is for trying a new share.
-func (s *Stage) Among(epoch Epoch, holders [blind.SeatCount]peer.ID) blind.Seats {
-	seating := Seating{Epoch: epoch}
-	for seat, id := range holders {
-		seating.Seats[seat] = []Candidate{{ID: id}}
+// Ask has one holder multiply values that need no mask, such as a probe's, and pays for that as for any product.
+// It waits for a line that is still opening, until ctx ends.
+func (s *Stage) Ask(ctx context.Context, holder peer.ID, epoch refresh.Epoch, r blind.Request, values []byte) ([]byte, error) {
+	outcomes := make(chan outcome, 1)
+	for {
+		s.mu.Lock()
+		l := s.lines[holder]
+		s.mu.Unlock()
+		if l != nil && l.ask(epoch, r, values, outcomes) {
+			break
+		}
+		if !backoff.Sleep(ctx, vacancyRetry/10, nil) {
+			return nil, fmt.Errorf("no line to the holder is open: %w", context.Cause(ctx))
+		}
 	}
-	return among{s, seating}
+	select {
+	case result := <-outcomes:
+		return result.reply.Body, result.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 }
 
-type among struct {
-	stage   *Stage
-	seating Seating
-}
-
-func (a among) Exchange(p *blind.Product) error {
-	x := exchange{Stage: a.stage, product: p, look: func() *view { return a.stage.viewOf(a.seating, nil) }}
-	return x.run()
+// Offered returns the epoch that a holder had when its line opened.
+func (s *Stage) Offered(holder peer.ID) (epoch refresh.Epoch) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if l := s.lines[holder]; l != nil {
+		epoch = l.offered
+	}
+	return epoch
 }
