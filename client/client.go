@@ -21,6 +21,7 @@ import (
 	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/train/versions"
@@ -40,6 +41,9 @@ type Config struct {
 	// AttestedEntry sends prompts only to an entry that has proved to this client that it runs in a confidential VM
 	// that the publisher allows. Other stages can still learn much of a prompt, unless they are attested too.
 	AttestedEntry bool
+	// Private insists that no holder sees the text of a chat or of tuning. Open fails unless every layer is blind or the
+	// entry's own. Answers then use no speculation and no prefix cache, whose token counts would tell of the text.
+	Private bool
 	// Log defaults to none.
 	Log *slog.Logger
 	// Transports replace TCP and QUIC, and Roots replace AMD's and Intel's root certificates, for simulations and tests.
@@ -57,6 +61,7 @@ type Client struct {
 
 	self        folder.Membership
 	insists     bool // on an attested entry
+	private     bool
 	host        *p2p.Host
 	members     *roster.Roster
 	directory   *dht.Directory
@@ -89,7 +94,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{Dir: dir, Manifest: self.Manifest, self: self, insists: config.AttestedEntry, versions: versions.NewCatalogue(self.Manifest)}
+	c := &Client{Dir: dir, Manifest: self.Manifest, self: self, insists: config.AttestedEntry, private: config.Private, versions: versions.NewCatalogue(self.Manifest)}
 	c.queue, c.lookups, c.pulls, c.contacts = newQueue(), newShared[[]peer.ID](), newShared[struct{}](), map[peer.ID]contact{}
 	c.surveys = newShared[struct{}]()
 	unlock = sync.OnceValue(unlock) // The ledger takes it over.
@@ -97,6 +102,9 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	defer c.opened.UnwindOn(&err)
 	if c.insists && !c.Manifest.IsAttested(0) {
 		return nil, errors.New("this model's entry is not attested, so whoever runs it can read prompts; if you accept that, leave out --attested-entry")
+	}
+	if err := (query.Request{Private: c.private}).Suits(c.Manifest); err != nil {
+		return nil, err
 	}
 	if c.host, err = p2p.New(p2p.Config{Key: self.Key, Book: book, Transports: config.Transports}); err != nil {
 		return nil, err

@@ -34,7 +34,8 @@ func (c *Client) Generate(ctx context.Context, request query.Request, onToken fu
 
 // generate calls onAccept, from another goroutine, whenever an entry takes the request.
 func (c *Client) generate(ctx context.Context, request query.Request, onAccept func(), onToken func(query.Token)) (Generation, error) {
-	if err := cmp.Or(request.Validate(c.Manifest.Config), request.Permitted(c.Manifest.Logprobs)); err != nil {
+	request.Private = request.Private || c.private
+	if err := cmp.Or(request.Validate(c.Manifest.Config), request.Suits(c.Manifest), request.Permitted(c.Manifest.Logprobs)); err != nil {
 		return Generation{}, err
 	}
 	request.MaxTokens = request.Room(c.Manifest.Config)

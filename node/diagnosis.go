@@ -22,7 +22,9 @@ func (n *Node) Status() Status {
 	s.Updated, s.Addrs = time.Now().UTC(), n.host.Contact().Dialable()
 	s.Reach = string(n.host.Reach())
 	parts := n.parts()
-	if parts.links != nil {
+	if parts.seat != nil {
+		s.Device, s.Speed = parts.device, parts.seat.Speed()
+	} else if parts.links != nil {
 		n.describeLinks(&s, parts)
 		capacity := parts.stage.Capacity()
 		s.Device, s.CacheTokens = parts.device, parts.stage.Room()
@@ -83,6 +85,7 @@ func (n *Node) ownReason(parts serving) (why string, passing bool) {
 	switch {
 	case n.draining:
 		return "it is finishing its sessions before it leaves", true
+	case parts.seat != nil:
 	case parts.links == nil && !n.progressed.IsZero() && time.Since(n.progressed) > stallPatience:
 		return fmt.Sprintf("it was %s, but no chunk has come for over %s; check this machine's connection, and it goes on by itself", n.starting, stallPatience), false
 	case parts.links == nil:
@@ -104,7 +107,7 @@ func (n *Node) describeEntry(s *Status, parts serving) (why string, passing bool
 		s.Warnings = append(s.Warnings, "routes have disagreed and nobody could be blamed; audits need three operators at the faulty stage, and two at each other, so invite more")
 	}
 	for _, h := range holders {
-		s.Holders = append(s.Holders, HolderStatus{Peer: h.ID.String(), Operator: h.Operator, Stage: h.Stage, Speed: h.Speed, Sessions: h.Sessions, Links: h.Links, Unused: h.Unused})
+		s.Holders = append(s.Holders, HolderStatus{Peer: h.ID.String(), Operator: h.Operator, Stage: h.Stage, Seat: seatName(n.self.Manifest, h.Stage), Speed: h.Speed, Sessions: h.Sessions, Links: h.Links, Unused: h.Unused})
 	}
 	if why == "" && gap != nil {
 		why = gap.Error()
@@ -128,9 +131,9 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string, passing boo
 	const askAround = "it keeps asking for one, so if that lasts, run `peernode doctor` here, and tell the publisher"
 	gap := standing.Gap
 	switch {
-	case parts.links == nil && passing && gap != nil && *gap == routing.Gap{Stage: s.Stage} && !n.dir.Has(folder.Shard) && !n.isReceiving():
+	case parts.links == nil && s.Seat == "" && passing && gap != nil && *gap == routing.Gap{Stage: s.Stage} && !n.dir.Has(folder.Shard) && !n.isReceiving():
 		why = fmt.Sprintf("it is waiting for another holder of stage %d to give it %s, and none is available; %s", s.Stage, folder.Shard, n.lastResort(folder.Shard))
-	case own != "" && (parts.links != nil || len(standing.Entries) > 0):
+	case own != "" && (parts.links != nil || parts.seat != nil || len(standing.Entries) > 0):
 		return own, passing
 	case len(standing.Entries) == 0 && standing.Trouble != nil:
 		why = "it has no entry (stage 0): " + printable.Line(standing.Trouble.Error())
@@ -141,10 +144,15 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string, passing boo
 		why = "it is looking for an entry (stage 0)"
 	case !n.members.Leased(n.self.ID):
 		why = "it has no current lease; if this lasts, check this machine's clock and the entry's"
+	case parts.seat != nil && !parts.seat.HasShare():
+		why = parts.seat.lacks()
 	case len(standing.Unused) == len(standing.Entries):
 		why = "the entry does not use it: " + strings.Join(standing.Unused, "; ")
 	case gap != nil && !gap.Unlinked && gap.Stage != s.Stage:
 		why = n.explainGap(gap)
+	case parts.seat != nil && !standing.OnCycle:
+		return "an entry is checking its share", true
+	case parts.seat != nil:
 	case lacks(transform.In) && !standing.OnCycle && (!isLive(transform.In) || isLive(transform.Out)): // Nothing is verified while the other side has a gap.
 		why = fmt.Sprintf("it has no live, verified link from stage %d; %s", s.Stage-1, askAround)
 	case lacks(transform.Out) && !standing.OnCycle:

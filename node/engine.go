@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/node/audit"
+	"github.com/gimbal/gimbal/node/entry"
 )
 
 // The values of Config.Device.
@@ -61,12 +62,24 @@ func (c *Config) findGPU(ctx context.Context) (llamacpp.Device, error) {
 	return gpu, err
 }
 
-// openStage also says what the stage computes on.
-func (n *Node) openStage(pool *engine.Pool) (_ *stage.Stage, device string, err error) {
+func (n *Node) shard() engine.Shard {
+	return engine.Shard{Path: n.dir.Path(folder.Shard), ShardSpec: n.self.Manifest.ShardSpec(n.self.Stage)}
+}
+
+// openStage also says what the stage computes on. Only an entry has seats.
+func (n *Node) openStage(pool *engine.Pool, seats *entry.Seats) (_ *stage.Stage, device string, err error) {
 	m, number := n.self.Manifest, n.self.Stage
 	room, err := stage.CacheTokens(m.ShardSpec(number), n.config.Memory)
 	if err != nil {
 		return nil, "", err
+	}
+	if own := n.shard(); own.Blind.Len() > 0 {
+		own.Products = seats.Products()
+		runner, err := own.Open(pool)
+		if err != nil {
+			return nil, "", err
+		}
+		return stage.NewUnmeasured(runner, m.Config, number, room), "CPU", nil
 	}
 	shard := llamacpp.Shard{Path: n.dir.Path(folder.Shard), Config: m.Config, Layers: n.self.Held().Layers, Quant: m.Quant}
 	device = "CPU"

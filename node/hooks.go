@@ -8,6 +8,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/attest"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/node/holder"
+	"github.com/gimbal/gimbal/node/seat"
 )
 
 // Hooks adapt a peer for simulations and tests. A zero field changes nothing, and no flag of peernode sets one.
@@ -20,6 +21,8 @@ type Hooks struct {
 	StatusPeriod time.Duration
 	// WrapForward surrounds a holder's work on each frame of a session.
 	WrapForward holder.Wrapper
+	// WrapProduct surrounds the work of a seat's holder on each product.
+	WrapProduct seat.Wrapper
 	// WrapTraining surrounds a stage's work on each batch of training.
 	WrapTraining train.Wrapper
 	// ManualAudits makes an entry audit only when its Audit method is called.

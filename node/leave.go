@@ -112,7 +112,8 @@ func askAsStopped(ctx context.Context, d folder.Dir, self folder.Membership) err
 // mayLeave asks the entries. A holder needs the word of all that answer, so that two who leave at once meet at one of them.
 // An entry needs only one other that can take its place.
 func mayLeave(ctx context.Context, d folder.Dir, self folder.Membership, host *p2p.Host, members *roster.Roster) error {
-	if ports, _ := os.ReadDir(d.Path(folder.Links)); !d.Has(folder.Shard) && !slices.ContainsFunc(ports, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) == ".port" }) {
+	shares, _ := os.ReadDir(d.Path(folder.Shares))
+	if ports, _ := os.ReadDir(d.Path(folder.Links)); !d.Has(folder.Shard) && len(shares) == 0 && !slices.ContainsFunc(ports, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) == ".port" }) {
 		return nil // It never finished joining.
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
@@ -139,7 +140,7 @@ func mayLeave(ctx context.Context, d folder.Dir, self folder.Membership, host *p
 		return errors.New("this peer is still needed: no other entry answers, so stage 0 would be left without a holder; " +
 			"run `peernode invite --stage 0`, and leave once that entry serves")
 	}
-	return fmt.Errorf("no entry answers to say whether stage %d has another holder; try again when one runs, or pass --force if the model is no longer served", self.Stage)
+	return fmt.Errorf("no entry answers to say whether %s has another holder; try again when one runs, or pass --force if the model is no longer served", self.Manifest.StageName(self.Stage))
 }
 
 // awaitLeave answers `peernode leave`. Close erases the folder, once nothing has its files open.

@@ -25,7 +25,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/attest"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
-	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/clock"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
@@ -80,6 +79,9 @@ type serving struct {
 	links    *links.Links
 	adapters *adapters.Loader
 	entry    *entry.Entry // nil in other holders
+	seats    *entry.Seats // likewise
+	// seat is all that a seat's holder has, besides device.
+	seat *heldSeat
 }
 
 // Start joins if there is an invite, checks the folder, and begins to listen. A joiner then downloads its shard in the
@@ -100,10 +102,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	}
 	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
 		Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, Threads: config.Threads, Transports: config.Hooks.Transports,
-		Fits: func(m *manifest.Manifest, number int) error {
-			_, err := stage.CacheTokens(m.ShardSpec(number), config.Memory)
-			return err
-		},
+		Fits: n.config.checkFit,
 	})
 	if err != nil {
 		return nil, errors.Join(err, n.opened.Unwind())
@@ -124,7 +123,7 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 		return err
 	}
 	if n.config.Draft != "" && !n.self.IsEntry() {
-		return fmt.Errorf("--draft is for an entry, and this folder holds stage %d; leave it out", n.self.Stage)
+		return fmt.Errorf("--draft is for an entry, and this folder holds %s; leave it out", n.self.Manifest.StageName(n.self.Stage))
 	}
 	if err := n.refuseRunningCopy(ctx, book); err != nil {
 		return err
@@ -269,6 +268,7 @@ func (n *Node) Drain(ctx context.Context) {
 	n.mu.Unlock()
 	if n.holder != nil {
 		n.holder.Drain(ctx)
+		n.drainSeat(ctx)
 	} else if e := n.parts().entry; e != nil {
 		e.Drain(ctx)
 	}

@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
-	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
@@ -20,7 +19,7 @@ const (
 
 // prepare waits for room on the disk, mends what it can of the folder, and returns the files that are yet to be downloaded.
 func (n *Node) prepare(ctx context.Context, book *p2p.Book) (missing []transfer.File, err error) {
-	if _, err := stage.CacheTokens(n.self.Manifest.ShardSpec(n.self.Stage), n.config.Memory); err != nil {
+	if err := n.config.checkFit(n.self.Manifest, n.self.Stage); err != nil {
 		return nil, err
 	}
 	last, _ := loadStatus(n.dir) // It may have none.

@@ -17,7 +17,15 @@ func (n *Node) serve() (err error) {
 	var parts serving
 	pool := engine.NewPool(n.config.Threads)
 	n.opened.PushFunc(pool.Close)
-	if parts.stage, parts.device, err = n.openStage(pool); err != nil {
+	if held, ok := n.self.Manifest.Seat(n.self.Stage); ok {
+		return n.serveSeat(held, pool)
+	}
+	if n.self.IsEntry() {
+		if parts.seats, err = entry.OpenSeats(n.self.Manifest, n.shard()); err != nil {
+			return err
+		}
+	}
+	if parts.stage, parts.device, err = n.openStage(pool, parts.seats); err != nil {
 		return err
 	}
 	n.config.Log.Info("computing on " + parts.device)
@@ -49,7 +57,7 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 		return nil, err
 	}
 	config := entry.Config{
-		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Links: parts.links, Log: n.config.Log,
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Seats: parts.seats, Links: parts.links, Log: n.config.Log,
 		Adapters: parts.adapters, Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation, ManualAudits: n.config.Hooks.ManualAudits,
 	}
 	if n.config.Draft != "" {
@@ -71,6 +79,9 @@ func (n *Node) capacity() (routing.Capacity, bool) {
 	n.mu.Lock()
 	parts, draining := n.serving, n.draining
 	n.mu.Unlock()
+	if parts.seat != nil {
+		return routing.Capacity{Stage: n.self.Stage, Speed: parts.seat.Speed(), Threads: n.config.Threads}, !draining && parts.seat.HasShare()
+	}
 	if parts.stage == nil || draining || parts.links.View().Stale || parts.links.View().Unsure {
 		return routing.Capacity{}, false
 	}

@@ -21,6 +21,10 @@ type Status struct {
 	Serving  bool     `json:"serving"`
 	Why      string   `json:"why,omitempty"` // it is not serving
 	Warnings []string `json:"warnings"`
+	// Seat is set, as in "a1", if Stage is the number of a seat. Such a peer has no shard, links, sessions or cache.
+	Seat string `json:"seat,omitempty"`
+	// Seats names all that the model has. Their numbers follow those of its Stages.
+	Seats []string `json:"seats,omitempty"`
 	// Passing says that Why will end with nobody's help, as a download does. Failed says that the peer stopped on an error.
 	Passing bool `json:"passing,omitempty"`
 	Failed  bool `json:"failed,omitempty"`
@@ -79,6 +83,7 @@ type HolderStatus struct {
 	Peer     string  `json:"peer"`
 	Operator string  `json:"operator"`
 	Stage    int     `json:"stage"`
+	Seat     string  `json:"seat,omitempty"`
 	Speed    float64 `json:"speed"`
 	Sessions int     `json:"sessions"`
 	Links    int     `json:"links"`
@@ -99,11 +104,18 @@ type AuditStatus struct {
 
 func stoppedStatus(self folder.Membership) Status {
 	m, held := self.Manifest, self.Held()
-	return Status{
+	s := Status{
 		Peer: self.ID.String(), Model: m.Name, ModelCID: m.CID.String(), Operator: self.Operator,
-		Stage: self.Stage, Stages: len(m.Stages), ShardCID: held.Shard.CID.String(), Layers: [2]int{held.Layers.First, held.Layers.End - 1},
+		Stage: self.Stage, Stages: len(m.Stages), Seat: seatName(m, self.Stage), Layers: [2]int{held.Layers.First, held.Layers.End - 1},
 		Why: "it is not running; start it with `peernode serve`", Warnings: []string{}, Addrs: []string{}, Links: []LinkStatus{}, Entries: []string{},
 	}
+	if s.Seat == "" {
+		s.ShardCID = held.Shard.CID.String()
+	}
+	for number := s.Stages; m.HasStage(number); number++ {
+		s.Seats = append(s.Seats, seatName(m, number))
+	}
+	return s
 }
 
 func (s Status) stopped() Status {

@@ -63,9 +63,14 @@ type Gap struct {
 	Stage int
 	// Unlinked is set if the stage has holders, but none that the ring reaches over a link.
 	Unlinked bool
+	// Seat is set, as in "a1", if Stage is the number of a blind stage's seat.
+	Seat string `json:",omitempty"`
 }
 
 func (g *Gap) Error() string {
+	if g.Seat != "" {
+		return fmt.Sprintf("no holder of seat %s is available; start one with `peernode serve`, or, if all are lost for good, invite another with `peernode invite --seat %[1]s --operator NAME`", g.Seat)
+	}
 	if g.Unlinked {
 		return fmt.Sprintf("no verified link leads to stage %d; `peernode status` on the holders of that stage and the one before says why", g.Stage)
 	}

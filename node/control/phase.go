@@ -10,6 +10,7 @@ const (
 	Downloading Phase = "downloading"
 	NoSource    Phase = "no_source"
 	NoRoom      Phase = "no_room"
+	NoShare     Phase = "no_share"
 	Draining    Phase = "draining"
 )
 
@@ -24,6 +25,8 @@ func (p Phase) Explain() string {
 		return "no other holder of its stage gives it the shard; start one, or recover the stage"
 	case NoRoom:
 		return "its disk has no room for its shard; tell its operator"
+	case NoShare:
+		return "it has no share yet"
 	case Draining:
 		return "it is finishing its sessions before it stops"
 	}

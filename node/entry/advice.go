@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -39,6 +40,7 @@ type adviser struct {
 	holders  *holders
 	topology *topology
 	router   *session.Router
+	seats    *Seats
 
 	mu   sync.Mutex
 	told map[*wire.Channel]advised
@@ -52,7 +54,7 @@ func (a *adviser) advise() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	_, broken := a.holders.answering(a.router).Fastest()
-	gap := gapOf(broken)
+	gap := cmp.Or(a.seats.vacancy(), gapOf(broken))
 	onCycle, _ := a.router.Ring(session.Need{}, nil).Cycles()
 	entries := otherEntries(a.members)
 	entries = entries[:min(len(entries), p2p.MaxEntries)]
@@ -61,14 +63,14 @@ func (a *adviser) advise() {
 	holders := a.holders.snapshot()
 	sponsors, isSponsor := map[int][]peer.ID{}, map[peer.ID]bool{}
 	for _, h := range holders {
-		if a.topology.unusable(h) == "" && len(h.report.Links) > 0 {
+		if a.topology.unusable(h) == "" && (len(h.report.Links) > 0 || a.seats.uses(h)) {
 			sponsors[h.Stage], isSponsor[h.ID] = append(sponsors[h.Stage], h.ID), true
 		}
 	}
 	next := make(map[*wire.Channel]advised, len(holders))
 	for _, h := range holders {
 		last := a.told[h.channel]
-		now := advised{onCycle: onCycle[h.ID], entries: entries, at: time.Now()}
+		now := advised{onCycle: onCycle[h.ID] || a.seats.uses(h), entries: entries, at: time.Now()}
 		if gap != nil && (!gap.Unlinked || !now.onCycle) { // A cycle that is not verified yet soon will be.
 			now.gap = *gap
 		}

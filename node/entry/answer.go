@@ -31,6 +31,7 @@ type answers struct {
 	failover  *failover
 	prefixes  *prefixes
 	audits    *audits
+	seats     *Seats
 }
 
 func (a *answers) serve(ctx context.Context, channel *wire.Channel, helpers *sync.WaitGroup) error {
@@ -80,6 +81,7 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 		carrier = a.newVote(terms, request.Copies())
 	}
 	decoder, meter := a.newDecoder(request, carrier, picker, earlier), a.admission.newMeter(client, request.Copies())
+	retries := a.seats.retries.Load()
 	err = generate(ctx, channel, request, decoder, meter)
 	known := decoder.guesser.Known()
 	if request.Private {
@@ -99,6 +101,7 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 	a.audits.noteSession(max(meter.Charged-done.Cached, 0), capacity, request.Version)
 	if err == nil {
 		done.Drafted, done.Guessed = decoder.guesser.Sent, decoder.guesser.Right
+		done.Seats, done.Failovers = a.seats.latest(), done.Failovers+int(a.seats.retries.Load()-retries)
 		channel.Send(query.KindDone, done)
 	}
 	return err

@@ -20,6 +20,10 @@ import (
 // Each step of a holder's rolling code is a synced write.
 var stepRate = wire.Rate{PerSecond: 1, Burst: 5}
 
+// A seat has no links that could vouch for it.
+var errSeatOutdated = wire.Refuse(wire.Outdated, "this folder or the entry's is a stale copy (a backup or a clone), or has lost its rolling code (in tokens/); "+
+	"run the newest copy of each, or join with a new invite and a new --dir")
+
 // arrivals admits holders, and serves their control channels.
 type arrivals struct {
 	self      folder.Membership
@@ -55,6 +59,9 @@ func (a *arrivals) admit(channel *wire.Channel) (*holder, error) {
 		return nil, wire.Refuse(wire.Invalid, "an arrival has at most %d links", control.MaxLinks)
 	}
 	if !a.ratchets.Matches(standing.Member, arrival.Codes) {
+		if !a.self.Manifest.InRing(standing.Stage) {
+			return nil, errSeatOutdated
+		}
 		if !a.isVouchedFor(ratchet.Witness{ID: standing.ID, Run: runKey.String(), Stage: standing.Stage, Pins: arrival.Pins}) {
 			a.log.Info("a holder lacks its last rolling code, and waits for its links to vouch for it", "peer", standing.ID)
 			return nil, ratchet.ErrOutdated

@@ -50,7 +50,7 @@ func (c *canaries) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	c.holders.follow(ctx, 5*time.Millisecond, canaryRetry, func() {
-		if c.disk.check() != nil {
+		if c.disk.check() != nil || c.router.Seated() != nil {
 			return
 		}
 		for _, route := range c.due(c.router.Ring(session.Need{}, nil)) {

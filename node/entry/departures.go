@@ -24,6 +24,7 @@ type departures struct {
 	adapters *adapters.Loader
 	topology *topology
 	failover *failover
+	seats    *Seats
 
 	mu      sync.Mutex
 	allowed map[peer.ID]time.Time
@@ -54,6 +55,9 @@ func (d *departures) allow(from peer.ID) error {
 
 // checkWithout says what would be lost if only some holders stayed, and one of a stage went.
 func (d *departures) checkWithout(stage int, stays func(peer.ID) bool) error {
+	if !d.topology.manifest.InRing(stage) {
+		return d.seats.allowDeparture(stage, stays)
+	}
 	_, err := d.failover.routeAmong(stays)
 	gap, _ := errors.AsType[*routing.Gap](err)
 	switch {

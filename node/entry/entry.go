@@ -40,6 +40,7 @@ type Config struct {
 	Members  *roster.Roster
 	Ledger   *ledger.Service
 	Stage    *stage.Stage
+	Seats    *Seats
 	Links    *links.Links
 	Adapters *adapters.Loader
 	Pieces   *versions.PieceStore
@@ -62,6 +63,7 @@ type Entry struct {
 	audits     *audits
 	departures *departures
 	prefixes   *prefixes
+	seats      *Seats
 	soundings  *soundings
 }
 
@@ -76,8 +78,8 @@ func Start(c Config) (*Entry, error) {
 	tasks, gate, disk := newTasks(), newGate(maxActive, maxQueued, maxPerClient), &disk{dir: c.Dir}
 
 	// Routes: what the ring is, how one is opened, and what checks them.
-	topology := &topology{self: c.Self.ID, members: c.Members, stage: c.Stage, links: c.Links, holders: holders, isolation: isolation}
-	router := &session.Router{Topology: topology, Stages: len(m.Stages), Now: time.Now}
+	topology := &topology{self: c.Self.ID, manifest: m, members: c.Members, stage: c.Stage, links: c.Links, holders: holders, isolation: isolation}
+	router := &session.Router{Topology: topology, Stages: len(m.Stages), Now: time.Now, Seated: c.Seats.check}
 	opener := &opener{self: c.Self.ID, manifest: m, holders: holders, ledger: c.Ledger, stage: c.Stage, links: c.Links, adapters: c.Adapters}
 	prober := &prober{opener: opener, router: router, stage: c.Stage, canary: m.Canary}
 	canaries := &canaries{router: router, prober: prober, holders: holders, links: c.Links, disk: disk, log: c.Log, trials: map[transform.LinkID]canaryTrial{}}
@@ -90,26 +92,27 @@ func Start(c Config) (*Entry, error) {
 
 	// Holders.
 	leases := newLeases(c, holders)
-	adviser := &adviser{host: c.Host, members: c.Members, links: c.Links, holders: holders, topology: topology, router: router}
+	adviser := &adviser{host: c.Host, members: c.Members, links: c.Links, holders: holders, topology: topology, router: router, seats: c.Seats}
 	soundings := &soundings{holders: holders, adviser: adviser, rate: wire.NewLimiter(soundRate)}
 	arrivals := &arrivals{
 		self: c.Self, members: c.Members, links: c.Links, ledger: c.Ledger, log: c.Log, holders: holders, arrived: leases.wake.Send,
 		ratchets: ratchet.New(c.Dir), stepRate: wire.NewLimiter(stepRate), soundings: soundings,
 	}
-	departures := &departures{members: c.Members, adapters: c.Adapters, topology: topology, failover: failover, allowed: map[peer.ID]time.Time{}}
+	departures := &departures{members: c.Members, adapters: c.Adapters, topology: topology, failover: failover, seats: c.Seats, allowed: map[peer.ID]time.Time{}}
 
 	// Clients and tuners.
 	admission := &admission{links: c.Links, ledger: c.Ledger, disk: disk, gate: gate}
 	prefixes := &prefixes{forget: opener.forget}
 	answers := &answers{
 		manifest: m, stage: c.Stage, draft: c.Draft, noSpeculation: c.NoSpeculation, grammars: newGrammars(codec, m.Config.Vocab, c.Log),
-		admission: admission, sessions: sessions, opener: opener, failover: failover, prefixes: prefixes, audits: audits,
+		admission: admission, sessions: sessions, opener: opener, failover: failover, prefixes: prefixes, audits: audits, seats: c.Seats,
 	}
 	trainer := &trainer{
 		manifest: m, host: c.Host, members: c.Members, pieces: c.Pieces, escrow: c.Escrow, log: c.Log,
 		admission: admission, sessions: sessions, opener: opener, failover: failover, topology: topology, audits: audits,
 	}
 
+	c.Seats.start(c, tasks, topology, failover)
 	tasks.start(func(ctx context.Context) { disk.watch(ctx, c.Ledger) })
 	tasks.start(leases.run)
 	if !c.ManualAudits {
@@ -126,7 +129,7 @@ func Start(c Config) (*Entry, error) {
 		})
 	query.Line(m.Config).Serve(c.Host, clients, tasks.handler(answers.serve))
 	protocol.Line().Serve(c.Host, clients, tasks.handler(trainer.serve))
-	return &Entry{tasks: tasks, gate: gate, disk: disk, topology: topology, failover: failover, audits: audits, departures: departures, prefixes: prefixes, soundings: soundings}, nil
+	return &Entry{tasks: tasks, gate: gate, disk: disk, topology: topology, failover: failover, audits: audits, departures: departures, prefixes: prefixes, seats: c.Seats, soundings: soundings}, nil
 }
 
 // SetLeaving stops the entry from letting others leave while it may leave itself.

@@ -18,8 +18,9 @@ import (
 
 // The evidence is approximate and a faulty machine can be mended, so isolation ends. Only the publisher revokes.
 const (
-	isolationTerm  = 24 * time.Hour
-	isolatedReason = "audits have isolated it: it returned wrong activations"
+	isolationTerm      = 24 * time.Hour
+	isolatedReason     = "audits have isolated it: it returned wrong activations"
+	isolatedSeatReason = "the entry's check has isolated it: it returned a wrong product"
 )
 
 // isolated holds when each isolation ends. Holders are keyed by peer ID, as text.
@@ -89,18 +90,21 @@ func (i *isolation) counts() (holders, links int) {
 }
 
 func (i *isolation) act(finding audit.Finding) {
-	until := time.Now().Add(isolationTerm).UTC()
 	switch {
 	case finding.Holder != "":
-		i.log.Warn("audits have isolated a holder; the publisher can revoke it", "peer", finding.Holder)
-		i.update(func() { i.until.Holders[finding.Holder.String()] = until })
-		i.flag(finding.Holder, isolatedReason)
+		i.isolate(finding.Holder, isolatedReason)
 	case finding.Link != transform.LinkID{}:
 		i.log.Warn("audits have isolated a link, and cannot tell which end is at fault", "link", finding.Link)
-		i.update(func() { i.until.Links[finding.Link] = until })
+		i.update(func() { i.until.Links[finding.Link] = time.Now().Add(isolationTerm).UTC() })
 	default:
 		i.log.Warn("two routes disagreed, and further routes could not say why; nobody is blamed")
 	}
+}
+
+func (i *isolation) isolate(holder peer.ID, reason string) {
+	i.log.Warn("a holder is isolated; the publisher can revoke it", "peer", holder, "cause", reason)
+	i.update(func() { i.until.Holders[holder.String()] = time.Now().Add(isolationTerm).UTC() })
+	i.flag(holder, reason)
 }
 
 func (i *isolation) expire() {

@@ -86,10 +86,13 @@ func (e *Entry) Ring() ([]HolderState, error) {
 		if state.Silent = h.channel.Silent(); state.Silent {
 			state.Unused = "it has gone silent"
 		}
-		if state.Fit = state.Unused == ""; state.Fit && !onCycle[h.ID] {
+		if !e.topology.manifest.InRing(h.Stage) && state.Unused == "" && !e.seats.uses(h) {
+			state.Unused = "its share has not yet been checked in the present epoch"
+		}
+		if state.Fit = state.Unused == ""; state.Fit && !onCycle[h.ID] && e.topology.manifest.InRing(h.Stage) {
 			state.Unused = whyOffCycle(h, e.failover.router.Stages, gapOf(err))
 		}
 		states = append(states, state)
 	}
-	return states, cmp.Or(e.disk.check(), e.failover.canaries.annotate(err))
+	return states, cmp.Or(e.disk.check(), e.seats.check(), e.failover.canaries.annotate(err))
 }

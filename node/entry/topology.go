@@ -10,6 +10,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/entry/session"
@@ -20,6 +21,7 @@ import (
 // topology is the ring as this entry sees it: the holders that report here, less those that may not be used.
 type topology struct {
 	self      peer.ID
+	manifest  *manifest.Manifest
 	members   *roster.Roster
 	stage     *stage.Stage
 	links     *links.Links
@@ -32,6 +34,8 @@ func (t *topology) unusable(h holder) string {
 	switch {
 	case !t.members.Leased(h.ID):
 		return "it has no current lease"
+	case t.isolation.hasHolder(h.ID) && !t.manifest.InRing(h.Stage):
+		return isolatedSeatReason
 	case t.isolation.hasHolder(h.ID):
 		return isolatedReason
 	case !h.report.Ready:
@@ -44,7 +48,7 @@ func (t *topology) unusable(h holder) string {
 func (t *topology) Usable() (self routing.Holder, usable []session.Holder) {
 	_, isolatedLinks := t.isolation.counts()
 	for _, h := range t.holders.snapshot() {
-		if t.unusable(h) != "" {
+		if !t.manifest.InRing(h.Stage) || t.unusable(h) != "" {
 			continue
 		}
 		candidate := routing.Holder{ID: h.ID, Stage: h.Stage, Speed: h.report.Speed, Sessions: h.sessions, Links: h.report.Links}

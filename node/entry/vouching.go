@@ -20,9 +20,6 @@ type waiter struct {
 
 // isVouchedFor reports whether the links of this entry and its holders show that a run has its folder's newest copy.
 func (a *arrivals) isVouchedFor(subject ratchet.Witness) bool {
-	if !a.self.Manifest.InRing(subject.Stage) { // A seat has no links.
-		return false
-	}
 	witnesses := append(a.holders.wait(subject), ratchet.Witness{ID: a.self.ID, Pins: a.links.View().Pins, Trusted: true})
 	for _, h := range a.holders.snapshot() {
 		witnesses = append(witnesses, ratchet.Witness{ID: h.ID, Stage: h.Stage, Pins: h.report.Pins, Trusted: true})

@@ -66,6 +66,7 @@ type Holder struct {
 	stage    *stage.Stage // nil until Serve
 	links    *links.Links
 	adapters *adapters.Loader
+	seat     Seat // nil until ServeSeat, which takes the place of Serve
 	phase    control.Phase
 	draining bool
 	uplinks  map[peer.ID]*uplink
@@ -104,6 +105,20 @@ func (h *Holder) Serve(s *stage.Stage, l *links.Links, loader *adapters.Loader) 
 			}
 		})
 	}
+}
+
+// A Seat is the part of a seat's holder that has its share.
+type Seat interface {
+	HasShare() bool
+	Speed() float64
+}
+
+// ServeSeat starts to report on a seat. Its holder takes no sessions.
+func (h *Holder) ServeSeat(s Seat) {
+	h.mu.Lock()
+	h.seat = s
+	h.mu.Unlock()
+	h.changed.Send()
 }
 
 // Drain takes no new sessions, and waits until those in progress or ctx end.
@@ -211,6 +226,9 @@ func (h *Holder) report() {
 		for _, v := range h.adapters.Served() {
 			report.Versions = append(report.Versions, v.CID)
 		}
+	}
+	if h.seat != nil {
+		report = control.Report{Ready: !h.draining && h.seat.HasShare(), Phase: control.NoShare, Speed: h.seat.Speed()}
 	}
 	if h.draining {
 		report.Phase = control.Draining

@@ -65,7 +65,7 @@ func (h *Holder) takeAdvice(u *uplink, advice control.Advice) error {
 	for _, entry := range advice.Entries {
 		h.Host.Book.AddEntry(entry.ID)
 	}
-	advice.Unused = printable.Line(advice.Unused)
+	advice.Unused, advice.Gap.Seat = printable.Line(advice.Unused), printable.Line(advice.Gap.Seat)
 	h.mu.Lock()
 	u.advice = advice
 	h.mu.Unlock()

@@ -141,10 +141,13 @@ func (h *Holder) mayOpen(entry peer.ID) error {
 	return nil
 }
 
-// earn comes before the work on so many tokens.
-func (h *Holder) earn(entry peer.ID, tokens int) error {
+// Earn comes before the work on so many tokens, and says why the entry may not have it.
+func (h *Holder) Earn(entry peer.ID, tokens int) error {
 	if err := h.mayServe(entry); err != nil {
 		return err
+	}
+	if tokens == 0 { // A seat's product is often part of a token that is counted already.
+		return nil
 	}
 	return h.explainUnpaid(h.Ledger.Earn(entry, tokens, h.Self.Held().Layers.Len()))
 }
@@ -185,7 +188,7 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, sl
 		if err := slot.Fits(position, tokens); err != nil || len(x) != tokens*width {
 			return passage.Upstream(errors.Join(errors.New("a frame does not fit its session"), err))
 		}
-		if err := h.earn(entry, tokens); err != nil {
+		if err := h.Earn(entry, tokens); err != nil {
 			return err
 		}
 		if h.WrapForward == nil {

@@ -92,5 +92,5 @@ func (e *paidEnds) bill(x []float32, err error) error {
 		return err
 	}
 	e.idle.Reset(control.SessionIdle)
-	return e.holder.earn(e.entry, len(x)/e.holder.Self.Manifest.Config.Width)
+	return e.holder.Earn(e.entry, len(x)/e.holder.Self.Manifest.Config.Width)
 }

@@ -84,6 +84,9 @@ func (h *Holder) isFinal(refusal wire.Code, tried time.Duration) bool {
 	if refusal != wire.Displaced && refusal != wire.Outdated || h.Members.Leased(h.Self.ID) {
 		return false
 	}
+	if !h.Self.Manifest.InRing(h.Self.Stage) { // With no links to tell, the stale copy may be the entry.
+		return refusal == wire.Displaced
+	}
 	if files, _ := os.ReadDir(h.Dir.Path(folder.Links)); len(files) == 0 { // It is not there before the shard is.
 		return true
 	}
@@ -117,11 +120,12 @@ func (h *Holder) openUplink(ctx context.Context, entry peer.ID) (*wire.Channel, 
 }
 
 // stepCodes replaces the rolling codes that are due, once the links show that this folder is the newest copy.
+// A seat has no links, so it goes by the entry's use of its share.
 func (h *Holder) stepCodes() {
 	var due []*wire.Channel
 	h.mu.Lock()
 	for _, u := range h.uplinks {
-		if u.stepDue && u.channel != nil && h.links != nil && h.links.View().Cleared {
+		if u.stepDue && u.channel != nil && (h.links != nil && h.links.View().Cleared || h.seat != nil && u.advice.OnCycle) {
 			u.stepDue, due = false, append(due, u.channel)
 		}
 	}

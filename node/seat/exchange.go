@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/compute/blind"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/transform/refresh"
 )
@@ -136,7 +137,7 @@ func (x *exchange) fill(v *view) (complete, vacant bool, err error) {
 		if vacant = true; x.vacantSince.IsZero() {
 			x.vacantSince = time.Now()
 		} else if time.Since(x.vacantSince) > vacancyPatience {
-			return false, true, x.vacant(seat, x.lastError(seat))
+			return false, true, x.vacant(seat)
 		}
 	}
 	return complete, vacant, nil
@@ -206,11 +207,16 @@ func (x *exchange) checkTime() time.Duration {
 	return next
 }
 
-func (x *exchange) lastError(seat int) error {
+func (x *exchange) vacant(seat int) error {
+	cause := ""
 	if attempts := x.attempts[seat]; len(attempts) > 0 {
-		return attempts[len(attempts)-1].err
+		cause = fmt.Sprintf(" (the last one asked: %v)", attempts[len(attempts)-1].err)
 	}
-	return nil
+	return wire.Refuse(wire.Unavailable, "no holder of seat %s is available%s; try again later, and if it lasts, tell the publisher", x.seatName(seat), cause)
+}
+
+func (x *exchange) seatName(seat int) manifest.Seat {
+	return manifest.Seat{Blind: x.Blind, Number: seat + 1}
 }
 
 // judge reports whether some three replies pass the check, and then isolates the holders whose replies are wrong.
@@ -255,20 +261,10 @@ func sift(replies [blind.SeatCount][][]byte, accept func([blind.SeatCount][]byte
 	return sound, passed
 }
 
-// A WrongProduct is one for which no three replies passed the check. It names nobody.
-type WrongProduct struct{ blind int }
-
-func (w *WrongProduct) Error() string {
-	return fmt.Sprintf("a holder of seat %c1, %[1]c2 or %[1]c3 returned a wrong product, which the entry has caught and not used; "+
-		"to find out which, and to go on without it, the publisher must invite another holder for each of those seats", 'a'+w.blind)
+func (x *exchange) wrong() error {
+	return wire.Refuse(wire.Failed, "a holder of seat %s, %s or %s returned a wrong product, which the entry has caught and not used; "+
+		"to find out which, and to go on without it, the publisher must invite another holder for each of those seats", x.seatName(0), x.seatName(1), x.seatName(2))
 }
-
-// Unwrap gives the refusal for a client, and blind.ErrWrongProduct.
-func (w *WrongProduct) Unwrap() []error {
-	return []error{wire.Refuse(wire.Failed, "%s", w.Error()), blind.ErrWrongProduct}
-}
-
-func (x *exchange) wrong() error { return &WrongProduct{blind: x.Blind} }
 
 func (x *exchange) release() {
 	for _, attempts := range x.attempts {

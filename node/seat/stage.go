@@ -13,10 +13,8 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/blind"
-	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
-	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/transform/refresh"
 )
 
@@ -184,37 +182,6 @@ func (s *Stage) view() *view {
 	}
 	s.cached = v
 	return v
-}
-
-// Vacancy names a seat that has no holder for which takes is true.
-func (s *Stage) Vacancy(takes func(peer.ID) bool) error {
-	for seat, choices := range s.view().seats {
-		if !slices.ContainsFunc(choices, func(c choice) bool { return takes(c.ID) }) {
-			return s.vacant(seat, nil)
-		}
-	}
-	return nil
-}
-
-// A Vacant seat stops its blind stage.
-type Vacant struct {
-	Seat manifest.Seat
-	// Cause is why the last holder gave no product, if one was asked.
-	Cause error
-}
-
-func (v *Vacant) Error() string {
-	if v.Cause != nil {
-		return fmt.Sprintf("no holder of seat %s gives its product (the last: %v); `peernode status` on the entry and on its holders says more", v.Seat, v.Cause)
-	}
-	return fmt.Sprintf("no holder of seat %s is available; start one with `peernode serve`, or, if all are lost for good, invite another with `peernode invite --seat %[1]s --operator NAME`", v.Seat)
-}
-
-// Unwrap gives the refusal for a client.
-func (v *Vacant) Unwrap() error { return wire.Refuse(wire.Unavailable, "%s", v.Error()) }
-
-func (s *Stage) vacant(seat int, cause error) error {
-	return &Vacant{Seat: manifest.Seat{Blind: s.Blind, Number: seat + 1}, Cause: cause}
 }
 
 // Uses reports whether a holder may be given a product now.

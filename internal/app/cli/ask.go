@@ -203,6 +203,7 @@ type answerJSON struct {
 	PromptTokens      int       `json:"prompt_tokens"`
 	FinishReason      string    `json:"finish_reason"`
 	Route             []peer.ID `json:"route"`
+	Seats             []peer.ID `json:"seats,omitempty"`
 	Rotations         int       `json:"rotations"`
 	Failovers         int       `json:"failovers"`
 	Outvoted          int       `json:"outvoted"`
@@ -242,7 +243,7 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 	}
 	if err == nil && a.asJSON {
 		err = console.JSON(stdout, answerJSON{
-			Text: reply.Text, Model: version.Name, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route,
+			Text: reply.Text, Model: version.Name, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route, Seats: reply.Seats,
 			Rotations: reply.Rotations, Failovers: reply.Failovers, Outvoted: reply.Outvoted,
 			Cached: reply.Cached, Drafted: reply.Drafted, Guessed: reply.Guessed,
 			FirstTokenSeconds: reply.FirstToken.Seconds(), Seconds: reply.Total.Seconds(),

@@ -78,6 +78,7 @@ func clientFlags(cmd *cobra.Command) (with func(args []string, run func(*client.
 	invite := joinFlag(cmd)
 	peerFlag(cmd, &config.Peers, "the `ADDRESS` of the entry, or of any peer if it ends in /p2p/ID")
 	cmd.Flags().BoolVar(&config.AttestedEntry, "attested-entry", false, "send prompts only to an entry that proves that it runs in a confidential VM")
+	cmd.Flags().BoolVar(&config.Private, "private", false, "refuse a model whose holders could see your text, and use no speculation or prefix cache")
 	return func(args []string, run func(*client.Client) error) (err error) {
 		if config.Invite, err = invite(args); err != nil {
 			return err

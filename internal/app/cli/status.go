@@ -2,7 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
 
@@ -44,8 +46,19 @@ func newStatusCommand() *cobra.Command {
 
 func writeStatus(out io.Writer, s node.Status) error {
 	w := console.NewTable(out)
-	console.Printf(w, "Model\t%s (%s)\nPeer\t%s\nHolds\tstage %d (of stages 0-%d), layers %d-%d\n", s.Model, s.ModelCID, s.Peer, s.Stage, s.Stages-1, s.Layers[0], s.Layers[1])
-	if s.Serving {
+	holds := fmt.Sprintf("stage %d (of stages 0-%d)", s.Stage, s.Stages-1)
+	if s.Seat != "" {
+		holds = "seat " + s.Seat + ", a share of blind"
+	} else {
+		holds += ","
+	}
+	console.Printf(w, "Model\t%s (%s)\nPeer\t%s\nHolds\t%s layers %d-%d\n", s.Model, s.ModelCID, s.Peer, holds, s.Layers[0], s.Layers[1])
+	if s.Stage == 0 && len(s.Seats) > 0 {
+		console.Printf(w, "Seats\t%s have the matrices of its blind layers\n", strings.Join(s.Seats, ", "))
+	}
+	if s.Serving && s.Seat != "" {
+		console.Printf(w, "Serving\tyes: %.0f tokens a second through this share, when last used\n", s.Speed)
+	} else if s.Serving {
 		console.Printf(w, "Serving\tyes: %d sessions now, %.0f tokens a second through this stage\n", s.Sessions, s.Speed)
 	} else {
 		console.Printf(w, "Serving\tno: %s\n", s.Why)
@@ -87,7 +100,7 @@ func writeStatus(out io.Writer, s node.Status) error {
 		if h.Unused != "" {
 			used = "no: " + h.Unused
 		}
-		console.Printf(w, "%s\t%d\t%s\t%.0f\t%d\t%d\t%s\n", h.Peer, h.Stage, cmp.Or(h.Operator, "-"), h.Speed, h.Sessions, h.Links, used)
+		console.Printf(w, "%s\t%s\t%s\t%.0f\t%d\t%d\t%s\n", h.Peer, cmp.Or(h.Seat, strconv.Itoa(h.Stage)), cmp.Or(h.Operator, "-"), h.Speed, h.Sessions, h.Links, used)
 	}
 	return w.Flush()
 }

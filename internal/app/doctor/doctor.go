@@ -51,6 +51,7 @@ type Folder struct {
 	Lapses   []string
 	Model    string
 	Stage    int
+	Seat     string // if Stage is a seat's number
 	Lease    time.Duration
 }
 

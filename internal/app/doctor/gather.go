@@ -17,9 +17,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/pbnjay/memory"
 
+	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/compute/kernel"
-	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/clock"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
@@ -95,11 +96,32 @@ func readMembership(dir folder.Dir, about *Folder) (self folder.Membership, err 
 func readStage(ctx context.Context, dir folder.Dir, self folder.Membership, f *Facts) error {
 	m := self.Manifest
 	width := int64(m.Config.Width)
-	f.Memory.Least, f.Memory.Unlimited = stage.Memory(m.ShardSpec(self.Stage))
-	f.Disk.Ports = portBytesPerCell * width * width
+	f.Memory.Least, f.Memory.Unlimited = node.Memory(m, self.Stage)
+	if held, ok := m.Seat(self.Stage); ok {
+		f.Folder.Seat = held.String()
+		f.Disk.Download = shareRoom(dir, m, self.Stage)
+	} else if len(m.Stages) > 1 {
+		f.Disk.Ports = portBytesPerCell * width * width
+	}
 	var statusErr error
 	f.Status, statusErr = node.ReadStatus(ctx, string(dir))
 	return cmp.Or(checkDownloads(dir, self, &f.Disk), statusErr)
+}
+
+// shareRoom is the space that a seat still needs for two shares, which it has during each refresh.
+func shareRoom(dir folder.Dir, m *manifest.Manifest, seat int) int64 {
+	layout, err := blind.NewLayout(m.Config, m.Held(seat).Layers)
+	if err != nil { // The peer says so as it starts.
+		return 0
+	}
+	need := 2 * layout.Bytes()
+	files, _ := os.ReadDir(dir.Path(folder.Shares)) // A joiner has none.
+	for _, file := range files {
+		if info, err := file.Info(); err == nil {
+			need -= info.Size()
+		}
+	}
+	return max(need, 0)
 }
 
 // readDisk looks at the folder, or at the nearest one above it if it is yet to be made.

@@ -28,6 +28,8 @@ func judgeDisk(f Facts) []Finding {
 		return found(Warning, "check it by hand", "the free space is unknown: %v", d.Unknown)
 	case d.Free < folder.MinRoom:
 		return found(Problem, makeRoom, "it is full: %s is free, and %s are needed", size(d.Free), size(need))
+	case d.Free < need && f.Folder.Seat != "":
+		return found(Problem, makeRoom, "%s is free, and a seat needs %s to keep two shares during a refresh", size(d.Free), size(need))
 	case d.Free < need && d.Download > 0:
 		return found(Problem, makeRoom, "%s is free, and the rest of the shard and its links need %s", size(d.Free), size(need))
 	case d.Free < need:

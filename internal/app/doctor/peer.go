@@ -42,6 +42,8 @@ func judgeFolder(f Facts) (findings []Finding) {
 		return explained(Problem, d.Damage.Error(), "run doctor as the user who owns the folder, and check the disk")
 	case len(findings) > 0:
 		return findings
+	case d.Seat != "":
+		return found(OK, "", "%s holds seat %s of %s", d.Path, d.Seat, d.Model)
 	case d.Role.holdsStage():
 		return found(OK, "", "%s holds stage %d of %s", d.Path, d.Stage, d.Model)
 	default:

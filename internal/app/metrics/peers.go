@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"strconv"
 	"sync"
 
@@ -90,7 +91,7 @@ func one(is bool) float64 {
 
 func (w series) peer(s node.Status) {
 	w.gauge("peer_info", "What the peer holds, and how others reach it.", 1,
-		"model", s.Model, "model_cid", s.ModelCID, "stage", strconv.Itoa(s.Stage), "reach", s.Reach)
+		"model", s.Model, "model_cid", s.ModelCID, "stage", cmp.Or(s.Seat, strconv.Itoa(s.Stage)), "reach", s.Reach)
 	w.gauge("serving", "1 if the peer is serving; /healthz says why not.", one(s.Serving))
 	w.gauge("warnings", "Warnings that `peernode status` shows.", float64(len(s.Warnings)))
 	w.gauge("sessions", "Sessions in progress.", float64(s.Sessions))
@@ -128,7 +129,11 @@ func (w series) links(links []node.LinkStatus, rotations uint64) {
 }
 
 func (w series) entry(s node.Status) {
-	for stage := 1; stage < s.Stages; stage++ {
+	for stage := 1; stage < s.Stages+len(s.Seats); stage++ {
+		label := strconv.Itoa(stage)
+		if stage >= s.Stages {
+			label = s.Seats[stage-s.Stages]
+		}
 		var used, unused float64
 		for _, h := range s.Holders {
 			if h.Stage == stage {
@@ -136,8 +141,8 @@ func (w series) entry(s node.Status) {
 			}
 		}
 		const help = "Holders that report to this entry, by stage and by whether it routes through them."
-		w.gauge("holders", help, used, "stage", strconv.Itoa(stage), "state", "used")
-		w.gauge("holders", help, unused, "stage", strconv.Itoa(stage), "state", "unused")
+		w.gauge("holders", help, used, "stage", label, "state", "used")
+		w.gauge("holders", help, unused, "stage", label, "state", "unused")
 	}
 	w.counter("spent_credits", "Credits in the receipts that this entry has signed for holders.", float64(s.Spent))
 	w.counter("failovers", "Routes that have failed under a session.", float64(s.Failovers))

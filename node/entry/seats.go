@@ -1,0 +1,232 @@
+package entry
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/blind"
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/node/seat"
+	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/transform/refresh"
+)
+
+// A draining holder comes after any suspect. It is used only so that answers in progress can end.
+const drainingReluctance = time.Hour
+
+var errUnmeasured = errors.New("the entry is trying its seats; this takes a few tokens' time")
+
+// Seats are the entry's blind stages. The entry's engine needs them as it opens, and they need the entry's holders,
+// so they are made first, and work from Start on.
+type Seats struct {
+	manifest *manifest.Manifest
+	keys     []*blind.Key
+	stages   []*blindStage
+
+	topology *topology
+	failover *failover
+	log      *slog.Logger
+	// trial is why the blind layers have not yet run, or nil once they have.
+	trial atomic.Pointer[error]
+	// retries counts the holders that were lost or late with a product.
+	retries atomic.Int64
+}
+
+// A blindStage is the seat.Entry of one.
+type blindStage struct {
+	*seat.Stage
+	seats *Seats
+}
+
+// OpenSeats reads the keys in an entry's shard. A model with no blind stage has none.
+func OpenSeats(m *manifest.Manifest, shard engine.Shard) (_ *Seats, err error) {
+	s := &Seats{manifest: m}
+	if len(m.Blind) == 0 {
+		return s, nil
+	}
+	for range m.Blind {
+		s.stages = append(s.stages, &blindStage{seats: s})
+	}
+	s.trial.Store(&errUnmeasured)
+	s.keys, err = blind.ReadKeys(shard, m.BlindRanges())
+	return s, err
+}
+
+// Products is for the entry's engine, which must not run before Start.
+func (s *Seats) Products() engine.Products {
+	var stages []blind.Seats
+	for _, b := range s.stages {
+		stages = append(stages, b)
+	}
+	return blind.NewProducts(s.keys, stages)
+}
+
+func (s *Seats) start(c Config, tasks *tasks, topology *topology, failover *failover) {
+	s.topology, s.failover, s.log = topology, failover, c.Log
+	for i, b := range s.stages {
+		b.Stage = seat.NewStage(seat.StageConfig{Host: c.Host, Members: c.Members, Books: c.Ledger, Entry: b, Log: c.Log, Blind: i, Layout: s.keys[i].Layout})
+	}
+	for _, b := range s.stages {
+		tasks.start(b.keepLines)
+	}
+	if len(s.stages) > 0 {
+		tasks.start(func(ctx context.Context) { s.measure(ctx, c.Stage) })
+	}
+}
+
+// measure times the entry's stage as soon as every seat has a holder.
+func (s *Seats) measure(ctx context.Context, own *stage.Stage) {
+	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
+	for ctx.Err() == nil {
+		if changed := s.topology.holders.next(); s.vacancy() != nil {
+			backoff.Sleep(ctx, time.Second, changed)
+		} else if err := own.Measure(); err != nil {
+			s.trial.Store(&err)
+			backoff.Sleep(ctx, retry.Next(), nil)
+		} else {
+			s.trial.Store(nil)
+			s.topology.holders.touch()
+			return
+		}
+	}
+}
+
+// check says why the blind layers can take no new session.
+func (s *Seats) check() error {
+	if gap := s.vacancy(); gap != nil {
+		return gap
+	}
+	if err := s.trial.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// vacancy finds a seat with no holder that is in use.
+func (s *Seats) vacancy() *routing.Gap {
+	if len(s.stages) == 0 {
+		return nil
+	}
+	holders := s.topology.holders.snapshot()
+	for number := len(s.manifest.Stages); s.manifest.HasStage(number); number++ {
+		if !slices.ContainsFunc(holders, func(h holder) bool { return h.Stage == number && s.uses(h) }) {
+			held, _ := s.manifest.Seat(number)
+			return &routing.Gap{Stage: number, Seat: held.String()}
+		}
+	}
+	return nil
+}
+
+// uses reports whether a holder has a seat, and serves new sessions there.
+func (s *Seats) uses(h holder) bool {
+	held, ok := s.manifest.Seat(h.Stage)
+	return ok && h.report.Ready && !h.channel.Silent() && s.stages[held.Blind].Uses(h.ID)
+}
+
+// allowDeparture refuses a seat's holder that no other could replace.
+func (s *Seats) allowDeparture(number int, stays func(peer.ID) bool) error {
+	if slices.ContainsFunc(s.topology.holders.snapshot(), func(h holder) bool { return h.Stage == number && stays(h.ID) && s.uses(h) }) {
+		return nil
+	}
+	held, _ := s.manifest.Seat(number)
+	return wire.Refuse(wire.Unavailable, "seat %s would be left without a holder; have the publisher run `peernode invite --seat %[1]s --operator NAME`, and leave once that peer serves", held)
+}
+
+// latest returns the holder that each seat used last.
+func (s *Seats) latest() (holders []peer.ID) {
+	for _, b := range s.stages {
+		holders = append(holders, b.Latest()...)
+	}
+	return holders
+}
+
+// holders returns those of the stage's seats that are connected.
+func (b *blindStage) holders() (seats [blind.SeatCount][]holder) {
+	for _, h := range b.seats.topology.holders.snapshot() {
+		if held, ok := b.seats.manifest.Seat(h.Stage); ok && held.Blind == b.Blind {
+			seats[held.Number-1] = append(seats[held.Number-1], h)
+		}
+	}
+	return seats
+}
+
+func (b *blindStage) keepLines(ctx context.Context) {
+	defer b.Close()
+	b.seats.topology.holders.follow(ctx, 5*time.Millisecond, time.Second, func() {
+		var kept []seat.Holder
+		for index, holders := range b.holders() {
+			for _, h := range holders {
+				kept = append(kept, seat.Holder{ID: h.ID, Run: h.runKey, Seat: index})
+			}
+		}
+		b.Keep(kept)
+	})
+}
+
+// view is the latest epoch that a holder of each seat has.
+func (b *blindStage) view(seats [blind.SeatCount][]holder) (best refresh.View) {
+	for _, first := range seats[0] {
+		v := refresh.View{Epoch: b.Offered(first.ID)}
+		for index, holders := range seats {
+			for _, h := range holders {
+				if b.Offered(h.ID) == v.Epoch && !v.Epoch.IsZero() {
+					v.Holders[index] = append(v.Holders[index], h.ID)
+				}
+			}
+		}
+		if v.Epoch.Compare(best.Epoch) > 0 {
+			best = v
+		}
+	}
+	return best
+}
+
+// Seating implements seat.Entry.
+func (b *blindStage) Seating() (seat.Seating, <-chan struct{}) {
+	t := b.seats.topology
+	changed, seats := t.holders.next(), b.holders()
+	view := b.view(seats)
+	seating := seat.Seating{Epoch: view.Epoch}
+	for index, holders := range seats {
+		for _, h := range holders {
+			if !slices.Contains(view.Holders[index], h.ID) || !t.members.Leased(h.ID) || t.isolation.hasHolder(h.ID) {
+				continue
+			}
+			candidate := seat.Candidate{ID: h.ID, Reluctance: b.seats.failover.router.Penalty(h.ID)}
+			if !h.report.Ready {
+				candidate.Reluctance += drainingReluctance
+			}
+			seating.Seats[index] = append(seating.Seats[index], candidate)
+		}
+	}
+	return seating, changed
+}
+
+// Changed implements seat.Entry.
+func (b *blindStage) Changed() { b.seats.topology.holders.touch() }
+
+// Failover implements seat.Entry.
+func (b *blindStage) Failover(holder peer.ID, cause error) {
+	s := b.seats
+	s.log.Info("a seat's holder failed; trying another", "peer", p2p.Short(holder), "cause", cause)
+	s.retries.Add(1)
+	s.failover.count.Add(1)
+	s.failover.router.Suspect(holder)
+	b.Changed()
+}
+
+// Isolate implements seat.Entry.
+func (b *blindStage) Isolate(holder peer.ID) {
+	b.seats.topology.isolation.isolate(holder, isolatedSeatReason)
+}
