@@ -27,6 +27,7 @@ import (
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/node/holder"
+	"github.com/gimbal/gimbal/node/seat"
 )
 
 func TestMain(m *testing.M) {
@@ -38,6 +39,8 @@ type layersHook func(name string, position int, x []float32, run func() error) e
 
 type minibatchHook func(name string, back bool, x []float32, run func() error) error
 
+type productHook func(name string, product seat.Product, run func() error) error
+
 // ring is a swarm of the tiny model in f32, whose peers can be slowed, silenced or made to misbehave.
 type ring struct {
 	*swarm.Swarm
@@ -45,6 +48,7 @@ type ring struct {
 	client    *client.Client
 	layers    atomic.Pointer[layersHook]
 	minibatch atomic.Pointer[minibatchHook]
+	product   atomic.Pointer[productHook]
 	// delays holds, by a peer's name and by its address, how long each read and write on its connections waits.
 	delays sync.Map
 }
@@ -72,6 +76,9 @@ func startRing(t *testing.T, replicas int, change func(*swarm.Options)) *ring {
 	t.Cleanup(func() { r.delays.Clear(); must(t, r.Close()) })
 	r.eventually("every link is verified", func() bool {
 		return !slices.ContainsFunc(r.Peers(), func(p *swarm.Peer) bool {
+			if len(r.Manifest.Stages) == 1 || !r.Manifest.InRing(p.Stage) {
+				return false
+			}
 			links := slices.DeleteFunc(p.Status().Links, func(l node.LinkStatus) bool { return l.State == "dead" }) // A fork may be given up.
 			return len(links) < 2*min(replicas, 3) || slices.ContainsFunc(links, func(l node.LinkStatus) bool { return !l.Verified })
 		})
@@ -103,6 +110,12 @@ func (r *ring) prepare(name string, config *node.Config) {
 			}
 			return run()
 		},
+		WrapProduct: func(product seat.Product, run func() error) error {
+			if hook := r.product.Load(); hook != nil {
+				return (*hook)(name, product, run)
+			}
+			return run()
+		},
 		WrapTraining: func(back bool, _ []int, x []float32, run func() error) error {
 			if hook := r.minibatch.Load(); hook != nil {
 				return (*hook)(name, back, x, run)
@@ -113,6 +126,8 @@ func (r *ring) prepare(name string, config *node.Config) {
 }
 
 func (r *ring) onMinibatch(hook minibatchHook) { r.minibatch.Store(&hook) }
+
+func (r *ring) onProduct(hook productHook) { r.product.Store(&hook) }
 
 func (r *ring) onLayers(hook layersHook) { r.layers.Store(&hook) }
 

@@ -82,11 +82,19 @@ func WritePiece(dir folder.Dir, data []byte) error {
 
 func (s *PieceStore) has(piece manifest.Content) bool { return s.Dir.Has(pieceFile(piece.CID)) }
 
-// wanted runs under mu.
-func (s *PieceStore) wanted() (pieces []manifest.Content) {
+// own returns the stage's piece of each stored version. A seat has none.
+func (s *PieceStore) own() (pieces []manifest.Content) {
 	for _, v := range s.Versions.Stored() {
-		pieces = append(pieces, v.Pieces[s.Self.Stage])
+		if s.Self.Manifest.InRing(s.Self.Stage) {
+			pieces = append(pieces, v.Pieces[s.Self.Stage])
+		}
 	}
+	return pieces
+}
+
+// wanted runs under mu.
+func (s *PieceStore) wanted() []manifest.Content {
+	pieces := s.own()
 	for _, r := range s.runs {
 		pieces = append(pieces, r.Pieces...)
 	}
@@ -106,7 +114,9 @@ func (s *PieceStore) Find(id cid.Cid) (transfer.File, bool) {
 }
 
 // Has reports whether the stage's piece of a version is here.
-func (s *PieceStore) Has(v Version) bool { return s.has(v.Pieces[s.Self.Stage]) }
+func (s *PieceStore) Has(v Version) bool {
+	return s.Self.Manifest.InRing(s.Self.Stage) && s.has(v.Pieces[s.Self.Stage])
+}
 
 // Complete lists the served versions whose pieces are here.
 func (s *PieceStore) Complete() (complete []Version) {

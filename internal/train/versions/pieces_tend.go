@@ -26,11 +26,11 @@ func (s *PieceStore) Tend(ctx context.Context, sponsors func() []peer.ID) {
 			s.Log.Warn("cannot delete old pieces", "error", err)
 		}
 		wait = time.Hour
-		for _, v := range s.Versions.Stored() {
-			if piece := v.Pieces[s.Self.Stage]; s.has(piece) {
+		for _, piece := range s.own() {
+			if s.has(piece) {
 				continue
 			} else if err := s.fetch(ctx, piece, sponsors()); err != nil {
-				s.Log.Debug("cannot fetch a version's piece yet", "version", v.Name, "error", err)
+				s.Log.Debug("cannot fetch a version's piece yet", "piece", piece.CID, "error", err)
 				wait = min(wait, retry.Next())
 			}
 			s.Changed.Send()
