@@ -36,3 +36,14 @@ func softmaxVector(*float32, int) (float32, float32) { panic(noAssembly) }
 func halveVector(*float16.Float16, *float32, int)    { panic(noAssembly) }
 
 func swigluBackwardVector(*float32, *float32, *float32, int) { panic(noAssembly) }
+
+func (Tier) addDots(*residueTile)                              { panic(noAssembly) }
+func (Tier) addStack(*residueTile)                             { panic(noAssembly) }
+func reduceVector(*byte, *int32, int, int32)                   { panic(noAssembly) }
+func addResiduesVector(*byte, *byte, *byte, int, int32)        { panic(noAssembly) }
+func topVector(*byte, int, byte) byte                          { panic(noAssembly) }
+func siftVector(*byte, *byte, int, int32, *sieve) int          { panic(noAssembly) }
+func combineVector(*int32, int, *Term, int, float64, float64)  { panic(noAssembly) }
+func wideSquaresVector(*[squareLanes]float64, *float32, int)   { panic(noAssembly) }
+func roundVector(*int32, *float32, int, float64) int64         { panic(noAssembly) }
+func addScaledVector(*float32, *int32, *float32, int, float64) { panic(noAssembly) }

@@ -306,6 +306,7 @@ func TestShortBuffersPanicBeforeTheAssembly(t *testing.T) {
 	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
 		floats, q8 := randomMatrix(random, F16, 32, 32), randomMatrix(random, Q8, 32, 32)
 		whole, short := make([]float32, 64), make([]float32, 63, 64)
+		integers, bytes := make([]int32, 64), make([]byte, 128)
 		for name, call := range map[string]func(){
 			"dst":      func() { tier.Multiply(&floats, &Product{Count: 2, Src: whole, Dst: short, DstStride: 32}) },
 			"src":      func() { tier.Multiply(&floats, &Product{Count: 2, Src: short, SrcStride: 32, Dst: whole}) },
@@ -313,6 +314,14 @@ func TestShortBuffersPanicBeforeTheAssembly(t *testing.T) {
 			"quantise": func() { tier.Quantise(make([]Block, 1, 2), whole) },
 			"scale":    func() { tier.Scale(short, whole, 1) },
 			"swiglu":   func() { tier.SwiGLU(whole, short) },
+			"sums":     func() { tier.MultiplyResidues(integers[:3], bytes, bytes[:32], 32) },
+			"gradient": func() { tier.AddTransposedResidues(integers[:64], make([]byte, 32*32), bytes[:63], 32, 32) },
+			"reduce":   func() { tier.Reduce(bytes[:63], integers, 251) },
+			"add":      func() { tier.AddResidues(bytes, bytes, bytes[:127], 251) },
+			"sift":     func() { tier.Sift(bytes[:127], bytes, 251) },
+			"round":    func() { tier.Round(integers[:63], whole, 1) },
+			"combine":  func() { tier.Combine(integers, []Term{{bytes[:63], 1}}, 251) },
+			"steps":    func() { tier.AddScaled(whole, integers, 1, short) },
 			"softmax":  func() { tier.Softmax(short, 64) },
 		} {
 			func() {

@@ -14,6 +14,9 @@
 #define LOAD_S(v, r, at) TWO(0xbd400000 | ((at)/4)<<10, v, r)
 #define LOAD_S_ADVANCE(v, r) TWO(0xbc404400, v, r)
 
+// Vector v, at the sum of general registers r and index.
+#define LOAD_INDEXED(v, r, index) THREE(0x3ce06800, v, r, index)
+
 #define ZERO_16B(d) TWO(0x6f00e400, d, 0)
 #define ZERO_FOUR(d) ZERO_16B(d); ZERO_16B((d)+1); ZERO_16B((d)+2); ZERO_16B((d)+3)
 #define MOV_16B(d, n) THREE(0x4ea01c00, d, n, n)
@@ -31,6 +34,31 @@
 #define SMULL2_8H(d, n, m) THREE(0x4e20c000, d, n, m)
 #define SADALP_4S(d, n) TWO(0x4e606800, d, n)
 #define SDOT_LANE(d, n, m, i) BY_LANE(0x4f80e000, d, n, m, i)
+
+#define ADD_16B(d, n, m) THREE(0x4e208400, d, n, m)
+#define SUB_16B(d, n, m) THREE(0x6e208400, d, n, m)
+#define SQADD_16B(d, n, m) THREE(0x4e200c00, d, n, m)
+#define CMGT_16B(d, n, m) THREE(0x4e203400, d, n, m)
+#define CMHI_16B(d, n, m) THREE(0x6e203400, d, n, m)
+#define UMAX_16B(d, n, m) THREE(0x6e206400, d, n, m)
+#define ZIP1_16B(d, n, m) THREE(0x4e003800, d, n, m)
+#define ZIP2_16B(d, n, m) THREE(0x4e007800, d, n, m)
+#define ZIP1_8H(d, n, m) THREE(0x4e403800, d, n, m)
+#define ZIP2_8H(d, n, m) THREE(0x4e407800, d, n, m)
+#define UZP1_4S(d, n, m) THREE(0x4e801800, d, n, m)
+#define ADDP_4S(d, n, m) THREE(0x4ea0bc00, d, n, m)
+#define MLS_4S(d, n, m) THREE(0x6ea09400, d, n, m)
+#define SDOT_4S(d, n, m) THREE(0x4e809400, d, n, m)
+#define SMLAL2_8H(d, n, m) THREE(0x4e208000, d, n, m)
+#define SMLAL_2D(d, n, m) THREE(0x0ea08000, d, n, m)
+#define SMLAL2_2D(d, n, m) THREE(0x4ea08000, d, n, m)
+#define SXTL_8H(d, n) TWO(0x0f08a400, d, n)
+#define SXTL2_8H(d, n) TWO(0x4f08a400, d, n)
+#define SXTL_4S(d, n) TWO(0x0f10a400, d, n)
+#define SXTL2_4S(d, n) TWO(0x4f10a400, d, n)
+#define SXTL_2D(d, n) TWO(0x0f20a400, d, n)
+#define SXTL2_2D(d, n) TWO(0x4f20a400, d, n)
+#define UMAXV_B(d, n) TWO(0x6e30a800, d, n)
 
 #define FABS_4S(d, n) TWO(0x4ea0f800, d, n)
 #define FNEG_4S(d, n) TWO(0x6ea0f800, d, n)
@@ -55,6 +83,17 @@
 #define FCVTL2_4S(d, n) TWO(0x4e217800, d, n)
 #define FCVTN_4H(d, n) TWO(0x0e216800, d, n)
 #define FCVTN2_8H(d, n) TWO(0x4e216800, d, n)
+
+#define FMUL_2D(d, n, m) THREE(0x6e60dc00, d, n, m)
+#define FMLA_2D(d, n, m) THREE(0x4e60cc00, d, n, m)
+#define FMLS_2D(d, n, m) THREE(0x4ee0cc00, d, n, m)
+#define FRINTN_2D(d, n) TWO(0x4e618800, d, n)
+#define SCVTF_2D(d, n) TWO(0x4e61d800, d, n)
+#define FCVTNS_2D(d, n) TWO(0x4e61a800, d, n)
+#define FCVTL_2D(d, n) TWO(0x0e617800, d, n)
+#define FCVTL2_2D(d, n) TWO(0x4e617800, d, n)
+#define FCVTN_2S(d, n) TWO(0x0e616800, d, n)
+#define FCVTN2_4S(d, n) TWO(0x4e616800, d, n)
 
 // Sixteen f16 numbers, widened into vectors v to v+3.
 #define LOAD_HALVES(v, r, at) \

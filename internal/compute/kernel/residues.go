@@ -7,10 +7,10 @@ const MaxResidueSum = 1 << 17
 
 // Assembly takes whole units, and the Go twins do the rest.
 const (
-	residueLanes = 32 // values in an element-wise step, and columns in a product's
-	dotRows      = 4  // rows in a strip of MultiplyResidues
-	dotColumns   = 2048
-	stackRows    = 32 // rows that AddTransposedResidues adds up before it stores
+	residueLanes = 32   // values in an element-wise step, and columns in a product's
+	dotRows      = 4    // rows in a strip of MultiplyResidues
+	dotColumns   = 2048 // the most of a row that a strip has
+	stackRows    = 32   // rows that AddTransposedResidues adds up before it stores
 
 	// residueAhead is how many bytes beyond the strip in use are being fetched.
 	residueAhead = 2048
@@ -26,9 +26,16 @@ type residueTile struct {
 	fetchStart, fetchStep int // the first byte to prefetch, from a strip's start, and how far each step of a pass moves on
 }
 
+// spreadFetching shares the prefetching of the next weights among the passes over these: one for each group of tokens, and one
+// for each token left over. A step of a pass reads so many bytes of weights.
+func (args *residueTile) spreadFetching(group, stepBytes int) {
+	passes := args.tokens/group + args.tokens%group
+	args.fetchStep = (stepBytes + passes - 1) / passes
+}
+
 // whole is how many of n values the tier's assembly takes, in units of a power of two.
 func (t Tier) whole(n, unit int) int {
-	if t != AVX2 && t != AVX512 {
+	if t == Generic {
 		return 0
 	}
 	return n &^ (unit - 1)
@@ -37,9 +44,13 @@ func (t Tier) whole(n, unit int) int {
 // MultiplyResidues sets sums, which is [tokens, rows], to x W'. W is [rows, cols] and x is [tokens, cols].
 func (t Tier) MultiplyResidues(sums []int32, w, x []byte, cols int) {
 	rows, tokens := len(w)/cols, len(x)/cols
+	if rows == 0 || tokens == 0 {
+		return
+	}
+	_ = sums[tokens*rows-1]
 	clear(sums[:tokens*rows])
 	wholeRows, wholeCols := t.whole(rows, dotRows), t.whole(cols, residueLanes)
-	for at := 0; at < wholeCols && wholeRows*tokens > 0; at += dotColumns {
+	for at := 0; at < wholeCols && wholeRows > 0; at += dotColumns {
 		args := residueTile{
 			sums: &sums[0], w: &w[at], x: &x[at], rows: wholeRows, cols: min(dotColumns, wholeCols-at), tokens: tokens,
 			sumStride: 4 * rows, wStride: cols, xStride: cols, fetchStart: dotRows*cols + residueAhead,
@@ -68,10 +79,14 @@ func (t Tier) MultiplyResidues(sums []int32, w, x []byte, cols int) {
 // AddTransposedResidues adds g W to sums, which is [tokens, cols]. W is [rows, cols], and g's rows begin step apart.
 func (t Tier) AddTransposedResidues(sums []int32, w, g []byte, step, cols int) {
 	rows, tokens := len(w)/cols, len(sums)/cols
+	if rows == 0 || tokens == 0 {
+		return
+	}
+	_ = g[(tokens-1)*step+rows-1]
 	wholeRows, wholeCols := t.whole(rows, stackRows), t.whole(cols, residueLanes)
-	for r := 0; r < wholeRows && wholeCols*tokens > 0; r += stackRows {
+	for r := 0; r < wholeRows && wholeCols > 0; r += stackRows {
 		args := residueTile{
-			sums: &sums[0], w: &w[r*cols], x: &g[r : (tokens-1)*step+rows][0], cols: wholeCols, tokens: tokens,
+			sums: &sums[0], w: &w[r*cols], x: &g[r], cols: wholeCols, tokens: tokens,
 			sumStride: 4 * cols, wStride: cols, xStride: step, fetchStart: stackRows * cols,
 		}
 		t.addStack(&args)
@@ -97,7 +112,8 @@ func (t Tier) AddTransposedResidues(sums []int32, w, g []byte, step, cols int) {
 func (t Tier) Reduce(dst []byte, values []int32, prime int32) {
 	n := t.whole(len(values), residueLanes)
 	if n > 0 {
-		reduceVector(&dst[:n][0], &values[0], n, prime)
+		_ = dst[n-1]
+		reduceVector(&dst[0], &values[0], n, prime)
 	}
 	for i := n; i < len(values); i++ {
 		dst[i] = wrap(values[i]%prime, prime)
@@ -108,7 +124,8 @@ func (t Tier) Reduce(dst []byte, values []int32, prime int32) {
 func (t Tier) AddResidues(dst, a, b []byte, prime int32) {
 	n := t.whole(len(dst), residueLanes)
 	if n > 0 {
-		addResiduesVector(&dst[0], &a[:n][0], &b[:n][0], n, prime)
+		_, _ = a[n-1], b[n-1]
+		addResiduesVector(&dst[0], &a[0], &b[0], n, prime)
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = wrap(int32(int8(a[i]))+int32(int8(b[i])), prime)
@@ -127,6 +144,39 @@ func (t Tier) AreResidues(values []byte, prime int32) bool {
 		top = max(top, v+half)
 	}
 	return int32(top) < prime
+}
+
+// A sieve has, for each set of eight bytes' places, those places in order and their number.
+type sieve struct {
+	places [256][8]byte
+	counts [256]byte
+}
+
+var keptBytes = func() (s sieve) {
+	for set := range s.places {
+		for place := range byte(8) {
+			if set>>place&1 == 1 {
+				s.places[set][s.counts[set]] = place
+				s.counts[set]++
+			}
+		}
+	}
+	return s
+}()
+
+// Sift centres the bytes that are less than the prime, puts them in dst in order, and returns their number. So uniform bytes
+// give uniform residues. It may spoil as much of dst as src is long.
+func (t Tier) Sift(dst, src []byte, prime int32) (kept int) {
+	n := t.whole(len(src), residueLanes)
+	if n > 0 {
+		_ = dst[n-1]
+		kept = siftVector(&dst[0], &src[0], n, prime, &keptBytes)
+	}
+	for _, b := range src[n:] {
+		dst[kept] = b - byte(prime/2)
+		kept += int(uint32(int32(b)-prime) >> 31)
+	}
+	return kept
 }
 
 // wrap centres a value that is less than a prime away from zero, without a branch on it.

@@ -1,17 +1,22 @@
 package kernel
 
-// A pass is one run along a strip, for one token or a group of them. The prefetching is spread over all the passes.
 func (t Tier) addDots(args *residueTile) {
-	const group, stepBytes = 3, 16 * dotRows
-	passes := args.tokens/group + args.tokens%group
-	args.fetchStep = (stepBytes + passes - 1) / passes
+	if t == AVX512 {
+		args.spreadFetching(4, 64*dotRows)
+		addDotsAVX512(args)
+		return
+	}
+	args.spreadFetching(3, 16*dotRows)
 	addDotsAVX2(args)
 }
 
 func (t Tier) addStack(args *residueTile) {
-	const group, stepBytes = 4, 16 * 2
-	passes := args.tokens/group + args.tokens%group
-	args.fetchStep = (stepBytes + passes - 1) / passes
+	if t == AVX512 {
+		args.spreadFetching(8, 32*4)
+		addStackAVX512(args)
+		return
+	}
+	args.spreadFetching(4, 16*2)
 	addStackAVX2(args)
 }
 
@@ -22,10 +27,7 @@ func addDotsAVX2(args *residueTile)
 func addStackAVX2(args *residueTile)
 
 //go:noescape
-func reduceVector(dst *byte, values *int32, n int, prime int32)
+func addDotsAVX512(args *residueTile)
 
 //go:noescape
-func addResiduesVector(dst, a, b *byte, n int, prime int32)
-
-//go:noescape
-func topVector(values *byte, n int, half byte) byte
+func addStackAVX512(args *residueTile)

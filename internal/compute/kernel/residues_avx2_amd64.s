@@ -157,127 +157,19 @@ TEXT ·addStackAVX2(SB), NOSPLIT, $320-8
 	LOAD_RESIDUE_TILE
 	LEAQ (R8)(R8*2), R12
 	FIRST_TOKEN
-	JMP  more
+	CMPQ DX, $4
+	JLT  one
 
 four:
 	STACK(STACK_4, 4, columns4, step4)
-
-more:
-	CMPQ  DX, $4
-	JGE   four
-	TESTQ DX, DX
-	JZ    done
+	JZ   done
+	CMPQ DX, $4
+	JGE  four
 
 one:
 	STACK(STACK_1, 1, columns1, step1)
 	JNZ one
 
 done:
-	VZEROUPPER
-	RET
-
-// Y15 holds the prime, and Y14 its inverse as a float. The first quotient is within a few of the right one, and the second is exact.
-#define REDUCE(v) \
-	VCVTDQ2PS v, Y4; VMULPS Y14, Y4, Y4; VCVTPS2DQ Y4, Y4; VPMULLD  Y15, Y4, Y4; VPSUBD Y4, v, v; \
-	VCVTDQ2PS v, Y4; VMULPS Y14, Y4, Y4; VCVTPS2DQ Y4, Y4; VPMADDWD Y15, Y4, Y4; VPSUBD Y4, v, v
-
-// Puts the lanes back in order after two rounds of packing.
-DATA  unpacked<>(SB)/8, $0x0703060205010400
-GLOBL unpacked<>(SB), RODATA|NOPTR, $8
-
-// func reduceVector(dst *byte, values *int32, n int, prime int32)
-TEXT ·reduceVector(SB), NOSPLIT, $0-28
-	MOVQ         dst+0(FP), DI
-	MOVQ         values+8(FP), SI
-	MOVQ         n+16(FP), CX
-	MOVL         prime+24(FP), AX
-	VMOVD        AX, X15
-	VPBROADCASTD X15, Y15
-	VCVTDQ2PS    Y15, Y14
-	VMULPS       Y14, Y14, Y13
-	VDIVPS       Y13, Y14, Y14
-	VPMOVZXBD    unpacked<>(SB), Y13
-
-step:
-	VMOVDQU   (SI), Y0
-	VMOVDQU   32(SI), Y1
-	VMOVDQU   64(SI), Y2
-	VMOVDQU   96(SI), Y3
-	REDUCE(Y0)
-	REDUCE(Y1)
-	REDUCE(Y2)
-	REDUCE(Y3)
-	VPACKSSDW Y1, Y0, Y0
-	VPACKSSDW Y3, Y2, Y2
-	VPACKSSWB Y2, Y0, Y0
-	VPERMD    Y0, Y13, Y0
-	VMOVDQU   Y0, (DI)
-	ADDQ      $128, SI
-	ADDQ      $32, DI
-	SUBQ      $32, CX
-	JNZ       step
-	VZEROUPPER
-	RET
-
-// A saturated sum shows whether the true one is out of range, since the range ends before a byte's does.
-// func addResiduesVector(dst, a, b *byte, n int, prime int32)
-TEXT ·addResiduesVector(SB), NOSPLIT, $0-36
-	MOVQ         dst+0(FP), DI
-	MOVQ         a+8(FP), SI
-	MOVQ         b+16(FP), BX
-	MOVQ         n+24(FP), CX
-	MOVL         prime+32(FP), AX
-	VMOVD        AX, X15
-	VPBROADCASTB X15, Y15
-	SHRL         $1, AX
-	VMOVD        AX, X14
-	VPBROADCASTB X14, Y14
-	VPXOR        Y13, Y13, Y13
-	VPSUBB       Y14, Y13, Y13
-	XORL         AX, AX
-
-step:
-	VMOVDQU  (SI)(AX*1), Y0
-	VMOVDQU  (BX)(AX*1), Y1
-	VPADDSB  Y1, Y0, Y2
-	VPADDB   Y1, Y0, Y0
-	VPCMPGTB Y14, Y2, Y1
-	VPCMPGTB Y2, Y13, Y2
-	VPAND    Y15, Y1, Y1
-	VPAND    Y15, Y2, Y2
-	VPSUBB   Y1, Y0, Y0
-	VPADDB   Y2, Y0, Y0
-	VMOVDQU  Y0, (DI)(AX*1)
-	ADDQ     $32, AX
-	CMPQ     AX, CX
-	JLT      step
-	VZEROUPPER
-	RET
-
-// func topVector(values *byte, n int, half byte) byte
-TEXT ·topVector(SB), NOSPLIT, $0-25
-	MOVQ         values+0(FP), SI
-	MOVQ         n+8(FP), CX
-	VPBROADCASTB half+16(FP), Y1
-	VPXOR        Y0, Y0, Y0
-
-step:
-	VPADDB       (SI), Y1, Y2
-	VPMAXUB      Y2, Y0, Y0
-	ADDQ         $32, SI
-	SUBQ         $32, CX
-	JNZ          step
-	VEXTRACTI128 $1, Y0, X1
-	VPMAXUB      X1, X0, X0
-	VPSRLDQ      $8, X0, X1
-	VPMAXUB      X1, X0, X0
-	VPSRLDQ      $4, X0, X1
-	VPMAXUB      X1, X0, X0
-	VPSRLDQ      $2, X0, X1
-	VPMAXUB      X1, X0, X0
-	VPSRLDQ      $1, X0, X1
-	VPMAXUB      X1, X0, X0
-	VMOVD        X0, AX
-	MOVB         AX, ret+24(FP)
 	VZEROUPPER
 	RET

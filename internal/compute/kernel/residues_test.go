@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -9,12 +10,6 @@ import (
 )
 
 var testPrimes = []int32{251, 241, 239, 233}
-
-func eachResidueTier(t *testing.T, test func(*testing.T, Tier, *rand.Rand)) {
-	for _, tier := range Supported() {
-		t.Run(tier.String(), func(t *testing.T) { test(t, tier, rand.New(rand.NewPCG(1, 6))) })
-	}
-}
 
 // checkResidueProducts compares both products with sums in 64 bits, and leaves a guard after each result.
 func checkResidueProducts(t *testing.T, tier Tier, w, x, g []byte, cols int) {
@@ -42,7 +37,7 @@ func checkResidueProducts(t *testing.T, tier Tier, w, x, g []byte, cols int) {
 }
 
 func TestResidueProductsAreExactWithEveryRemainder(t *testing.T) {
-	eachResidueTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
+	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
 		check := func(rows, cols, tokens int) {
 			checkResidueProducts(t, tier, randomResidues(random, rows*cols, 251), randomResidues(random, tokens*cols, 251),
 				randomResidues(random, tokens*(rows+random.IntN(3)), 251), cols)
@@ -61,7 +56,7 @@ func TestResidueProductsAreExactWithEveryRemainder(t *testing.T) {
 }
 
 func TestTheLongestSumsOfTheLargestResiduesFit(t *testing.T) {
-	eachResidueTier(t, func(t *testing.T, tier Tier, _ *rand.Rand) {
+	eachTier(t, func(t *testing.T, tier Tier, _ *rand.Rand) {
 		const tokens = 5
 		filled := func(v int8, n int) []byte { return bytes.Repeat([]byte{byte(v)}, n) }
 		for _, signs := range [][2]int8{{1, 1}, {1, -1}, {-1, 1}, {-1, -1}} {
@@ -85,7 +80,7 @@ func centred(v int64, prime int32) byte {
 }
 
 func TestReduceCentresEveryInteger(t *testing.T) {
-	eachResidueTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
+	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
 		for _, prime := range testPrimes {
 			var values []int32
 			for i := range int32(600) {
@@ -105,7 +100,7 @@ func TestReduceCentresEveryInteger(t *testing.T) {
 }
 
 func TestEveryPairOfResiduesAdds(t *testing.T) {
-	eachResidueTier(t, func(t *testing.T, tier Tier, _ *rand.Rand) {
+	eachTier(t, func(t *testing.T, tier Tier, _ *rand.Rand) {
 		for _, prime := range testPrimes {
 			var a, b, want []byte
 			for i := range prime * prime {
@@ -120,7 +115,7 @@ func TestEveryPairOfResiduesAdds(t *testing.T) {
 }
 
 func TestAByteOutOfRangeIsFoundAnywhere(t *testing.T) {
-	eachResidueTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
+	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
 		for _, prime := range testPrimes {
 			values := randomResidues(random, 2*residueLanes+3, prime)
 			for at, kept := range values {
@@ -133,4 +128,51 @@ func TestAByteOutOfRangeIsFoundAnywhere(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestSiftKeepsTheBytesUnderThePrimeInOrder(t *testing.T) {
+	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
+		for _, prime := range testPrimes {
+			var src []byte
+			for set := range 256 { // every choice of eight to keep
+				for place := range 8 {
+					src = append(src, byte([]int32{prime + random.Int32N(256-prime), random.Int32N(prime)}[set>>place&1]))
+				}
+			}
+			src = append(src, byte(prime-1), byte(prime))
+			for cut := range residueLanes {
+				var want []byte
+				for _, b := range src[cut:] {
+					if int32(b) < prime {
+						want = append(want, b-byte(prime/2))
+					}
+				}
+				if got := make([]byte, len(src)-cut); !bytes.Equal(got[:tier.Sift(got, src[cut:], prime)], want) {
+					t.Fatalf("modulo %d, %d bytes gave the wrong residues", prime, len(got))
+				}
+			}
+		}
+	})
+}
+
+// BenchmarkResidues runs from cache, so it shows the arithmetic's limit and not the memory's.
+func BenchmarkResidues(b *testing.B) {
+	const rows, cols = stackRows, 576
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, tier := range Supported() {
+		for _, tokens := range []int{1, 48} {
+			w, x, sums := randomResidues(random, rows*cols, 251), randomResidues(random, tokens*cols, 251), make([]int32, tokens*cols)
+			for i, product := range []func(){
+				func() { tier.MultiplyResidues(sums, w, x, cols) },
+				func() { tier.AddTransposedResidues(sums, w, x, cols, cols) },
+			} {
+				b.Run(fmt.Sprintf("%v/%s/%d", tier, []string{"forward", "transposed"}[i], tokens), func(b *testing.B) {
+					for b.Loop() {
+						product()
+					}
+					b.ReportMetric(float64(b.N*tokens*rows*cols)/b.Elapsed().Seconds()/1e9, "Gmul/s")
+				})
+			}
+		}
+	}
 }

@@ -3,6 +3,7 @@ package kernel
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -23,6 +24,7 @@ func (t Tier) selfCheck() error {
 	return nil
 }
 
+// exerciseResidues reaches the routines whose results are exact.
 func (t Tier) exerciseResidues() (results []int32) {
 	const rows, cols, maxTokens, prime = stackRows, 3 * residueLanes, 9, 251
 	random := rand.New(rand.NewPCG(1, 1))
@@ -35,6 +37,7 @@ func (t Tier) exerciseResidues() (results []int32) {
 	}
 	t.Reduce(x, sums, prime)
 	t.AddResidues(x, x, w, prime)
+	x = x[:t.Sift(x, slices.Clone(x), prime)]
 	for _, v := range x {
 		results = append(results, int32(v))
 	}
@@ -43,7 +46,15 @@ func (t Tier) exerciseResidues() (results []int32) {
 			results = append(results, p)
 		}
 	}
-	return results
+	floats, integers := randomValues(random, cols), sums[:cols]
+	squares := t.Round(integers, floats, t.SumSquares(floats))
+	results = append(append(results, integers...), int32(squares))
+	t.Combine(integers, []Term{{w, 1 << 33}, {x, -12345}}, 1<<31+1)
+	t.AddScaled(floats, integers, 1e-9, floats)
+	for _, v := range floats {
+		results = append(results, int32(math.Float32bits(v)))
+	}
+	return append(results, integers...)
 }
 
 func randomResidues(random *rand.Rand, n int, prime int32) []byte {
