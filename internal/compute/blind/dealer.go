@@ -80,7 +80,7 @@ func (d *Dealer) begin(s Site) error {
 func (d *Dealer) add(s Site) {
 	d.panel = slices.Grow(d.panel, s.Inputs)[:len(d.panel)+s.Inputs]
 	integers := d.panel[len(d.panel)-s.Inputs:]
-	d.key.steps = append(d.key.steps, float32(round(integers, d.row, s.longest())))
+	d.key.steps = append(d.key.steps, float32(round(d.tier, integers, d.row, s.longest())))
 	d.key.backward.in = append(d.key.backward.in, dot(d.key.backward.out, integers))
 	r := d.key.forward.out[d.rows]
 	for i, v := range integers {

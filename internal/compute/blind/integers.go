@@ -26,11 +26,8 @@ func (s Site) longest() int64 { return int64(math.Sqrt(float64(s.modulus() / 2))
 
 // round sets dst to values over a step, which it returns. The step is nearly the least that leaves dst no longer than longest.
 // Values that are not all finite give zeros, and a step of NaN.
-func round(dst []int32, values []float32, longest int64) (step float64) {
-	var squares float64
-	for _, v := range values {
-		squares += float64(v) * float64(v)
-	}
+func round(tier kernel.Tier, dst []int32, values []float32, longest int64) (step float64) {
+	squares := tier.SumSquares(values)
 	if squares == 0 || !(squares <= math.MaxFloat64) {
 		clear(dst)
 		return squares * 0
@@ -38,12 +35,7 @@ func round(dst []int32, values []float32, longest int64) (step float64) {
 	scale := float64(longest) / math.Sqrt(squares)
 	for shrink := 0.999; ; shrink *= shrink {
 		scale *= shrink
-		var rounded int64
-		for i, v := range values {
-			dst[i] = int32(math.RoundToEven(float64(v) * scale))
-			rounded += int64(dst[i]) * int64(dst[i])
-		}
-		if rounded <= longest*longest {
+		if tier.Round(dst, values, scale) <= longest*longest {
 			return 1 / scale
 		}
 	}
@@ -53,7 +45,7 @@ func round(dst []int32, values []float32, longest int64) (step float64) {
 func split(tier kernel.Tier, shares *[SeatCount][]byte, values []int32, prime int32, noise *uniform) {
 	// The last share holds the noise until its turn.
 	first, second, third := shares[0], shares[1], shares[2]
-	noise.residues(third, prime)
+	noise.residues(tier, third, prime)
 	tier.Reduce(first, values, prime)
 	tier.AddResidues(first, first, third, prime)
 	tier.AddResidues(second, first, third, prime)
@@ -78,31 +70,14 @@ func inverse(v int64, prime int32) int64 {
 // Combine sets dst to the integers that are the sum of each part times its weight, modulo the site's primes.
 // A part has len(dst) residues for each prime, one prime after another. The weights are at most 3 in size.
 func (s Site) Combine(dst []int32, parts [SeatCount][]byte, weights [SeatCount]int32) {
-	const piece = 256
-	var sums [piece]int64
-	basis := crt[s.Primes]
-	for at := 0; at < len(dst); at += piece {
-		out := dst[at:min(at+piece, len(dst))]
-		sums := sums[:len(out)]
-		clear(sums)
-		for prime, unit := range basis {
-			from := prime*len(dst) + at
-			a, b, c := parts[0][from:][:len(sums)], parts[1][from:][:len(sums)], parts[2][from:][:len(sums)]
-			for i := range sums {
-				sums[i] += unit * int64(weights[0]*int32(int8(a[i]))+weights[1]*int32(int8(b[i]))+weights[2]*int32(int8(c[i])))
-			}
-		}
-		// Constants let the compiler multiply instead of dividing. The offset makes a sum positive, and centres the result.
-		if s.Primes == 3 {
-			for i, sum := range sums {
-				out[i] = int32(uint64(sum+modulus3<<16+modulus3/2)%modulus3 - modulus3/2)
-			}
-		} else {
-			for i, sum := range sums {
-				out[i] = int32(uint64(sum+modulus4<<16+modulus4/2)%modulus4 - modulus4/2)
-			}
+	var terms [SeatCount * len(primes)]kernel.Term
+	for prime, unit := range crt[s.Primes] {
+		for seat, part := range parts {
+			terms[SeatCount*prime+seat] = kernel.Term{Residues: part[prime*len(dst):], Weight: float64(unit * int64(weights[seat]))}
 		}
 	}
+	tier, _ := kernel.Chosen() // Every tier gives the same bytes.
+	tier.Combine(dst, terms[:SeatCount*s.Primes], s.modulus())
 }
 
 // checkPrime is the field of Freivalds' check. It exceeds the modulus, so that no wrong integer equals the right one in it.

@@ -10,7 +10,7 @@ import (
 )
 
 // transposedTokens is how many tokens' sums a worker carries down a matrix.
-const transposedTokens = 8
+const transposedTokens = 24
 
 var spareSums = sync.Pool{New: func() any { return new([]int32) }}
 

@@ -101,7 +101,7 @@ func (w *workspace) multiply(k *Key, seats Seats, r Request, values []float32) e
 	w.tier, _ = kernel.Chosen() // Every tier gives the same bytes.
 	w.integers, w.steps, w.expected = xslices.Resize(w.integers, len(values)), w.steps[:0], w.expected[:0]
 	for at := 0; at < len(values); at += in {
-		w.steps = append(w.steps, round(w.integers[at:at+in], values[at:at+in], longest))
+		w.steps = append(w.steps, round(w.tier, w.integers[at:at+in], values[at:at+in], longest))
 		w.expected = append(w.expected, dot(w.check.in, w.integers[at:]))
 	}
 	w.Mask()

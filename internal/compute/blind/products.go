@@ -45,9 +45,7 @@ func (p *Products) Multiply(id engine.SiteID, outputs [][]float32, input []float
 				if !add {
 					clear(row)
 				}
-				for i := range row {
-					row[i] += float32(float64(results[i]) * step * float64(rowSteps[i]))
-				}
+				w.tier.AddScaled(row, results, step, rowSteps)
 				results, rowSteps = results[width:], rowSteps[width:]
 			}
 		}

@@ -142,12 +142,13 @@ func TestASeatHasOnlyUniformNoise(t *testing.T) {
 func TestNoiseHasNoBiasAndIgnoresHowItIsDivided(t *testing.T) {
 	for _, prime := range primes {
 		var u uniform
+		tier, _ := kernel.Chosen()
 		whole, pieces, biased := make([]byte, 1<<20), make([]byte, 1<<20), make([]byte, 1<<20)
 		u.start(&Seed{1})
-		u.residues(whole, prime)
+		u.residues(kernel.Generic, whole, prime)
 		u.start(&Seed{1})
 		for piece := range slices.Chunk(pieces, 777) {
-			u.residues(piece, prime)
+			u.residues(tier, piece, prime)
 		}
 		for i := range biased {
 			biased[i] = u.take(1)[0]%byte(prime) - byte(prime/2)

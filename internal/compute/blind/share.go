@@ -47,7 +47,7 @@ func (l Layout) Refresh(dst io.Writer, share []byte, seat int, seed *Seed) error
 	}()
 	for r := range l.runs(0, len(share)) {
 		noise, sum = xslices.Resize(noise, r.end-r.start), xslices.Resize(sum, r.end-r.start)
-		expansion.residues(noise, r.prime)
+		expansion.residues(tier, noise, r.prime)
 		tier.AddResidues(sum, share[r.start:r.end], noise, r.prime)
 		for range seat - 1 {
 			tier.AddResidues(sum, sum, noise, r.prime)
@@ -70,13 +70,10 @@ func (l Layout) Interpolate(dst []byte, offset int64, seat int, a []byte, seatA 
 	tier, _ := kernel.Chosen()
 	var sums []int32
 	for r := range l.runs(int(offset), int(offset)+len(dst)) {
-		slope := int32(inverse(int64(seatB-seatA), r.prime)) * int32(seat-seatA)
+		slope := float64(inverse(int64(seatB-seatA), r.prime)) * float64(seat-seatA)
 		at := r.start - int(offset)
 		sums = xslices.Resize(sums, r.end-r.start)
-		for i := range sums {
-			from := int32(int8(a[at+i]))
-			sums[i] = from + slope*(int32(int8(b[at+i]))-from)
-		}
+		tier.Combine(sums, []kernel.Term{{Residues: a[at:], Weight: 1 - slope}, {Residues: b[at:], Weight: slope}}, int64(r.prime))
 		tier.Reduce(dst[at:][:len(sums)], sums, r.prime)
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"crypto/cipher"
 	"crypto/rand"
 	"encoding/binary"
+
+	"github.com/gimbal/gimbal/internal/compute/kernel"
 )
 
 // A Seed is a key for AES-256 in counter mode. Each is used for one purpose, once.
@@ -45,15 +47,9 @@ func (u *uniform) take(n int) []byte {
 }
 
 // residues gives the same values however they are divided among calls.
-func (u *uniform) residues(dst []byte, prime int32) {
-	half := byte(prime / 2)
+func (u *uniform) residues(tier kernel.Tier, dst []byte, prime int32) {
 	for len(dst) > 0 {
-		kept := 0
-		for _, b := range u.take(len(dst)) {
-			dst[kept] = b - half
-			kept += int(uint32(int32(b)-prime) >> 31)
-		}
-		dst = dst[kept:]
+		dst = dst[tier.Sift(dst, u.take(len(dst)), prime):]
 	}
 }
 
