@@ -159,12 +159,12 @@ func TestAGapNamesItsStage(t *testing.T) {
 		holders := simpleRing(4)
 		holders[stage].Links[1].Verified = false
 		_, err := NewRing(holders[0], 4, holders[1:]).Fastest()
-		if gap, ok := errors.AsType[*Gap](err); !ok || *gap != (Gap{stage, true}) || !strings.Contains(err.Error(), fmt.Sprint("to stage ", stage)) {
+		if gap, ok := errors.AsType[*Gap](err); !ok || *gap != (Gap{Stage: stage, Unlinked: true}) || !strings.Contains(err.Error(), fmt.Sprint("to stage ", stage)) {
 			t.Errorf("no link into stage %d: %v", stage, err)
 		}
 		holders[stage].Stage = 99
 		_, err = NewRing(holders[0], 4, holders[1:]).Fastest()
-		if gap, ok := errors.AsType[*Gap](err); !ok || *gap != (Gap{stage, false}) || !strings.Contains(err.Error(), fmt.Sprint("of stage ", stage)) {
+		if gap, ok := errors.AsType[*Gap](err); !ok || *gap != (Gap{Stage: stage}) || !strings.Contains(err.Error(), fmt.Sprint("of stage ", stage)) {
 			t.Errorf("no holder of stage %d: %v", stage, err)
 		}
 	}
@@ -188,5 +188,13 @@ func TestAbsurdReportsCannotWrapRoundToCheap(t *testing.T) {
 		if route, err := NewRing(holders[0], 2, []Holder{absurd, holders[1]}).Fastest(); err != nil || route[1].Peer == absurd.ID {
 			t.Errorf("%+v: got %v, %v", absurd, route, err)
 		}
+	}
+}
+
+func TestARingOfOneStageIsItsEntryAlone(t *testing.T) {
+	ring := NewRing(Holder{ID: "entry"}, 1, []Holder{{ID: "seat", Stage: 1}})
+	route, err := ring.Fastest()
+	if on, unverified := ring.Cycles(); err != nil || len(route) != 1 || route[0].Peer != "entry" || !on["entry"] || on["seat"] || len(unverified) > 0 {
+		t.Errorf("got %v and %v, with %v on cycles and %v unverified", route, err, on, unverified)
 	}
 }

@@ -64,6 +64,7 @@ type odds struct {
 // A trip is what the ring says of an answer. It is not part of OpenAI's API.
 type trip struct {
 	Route     []peer.ID `json:"route"`
+	Seats     []peer.ID `json:"seats,omitempty"`
 	Rotations int       `json:"rotations"`
 	Failovers int       `json:"failovers"`
 	Cached    int       `json:"cached"`
@@ -156,7 +157,7 @@ func (g *gateway) runChoice(ctx context.Context, j *job, index int, emit func(de
 		last.finish = "tool_calls"
 	}
 	if reply.Route != nil {
-		last.trip = &trip{reply.Route, reply.Rotations, reply.Failovers, reply.Cached, reply.Drafted, reply.Guessed}
+		last.trip = &trip{reply.Route, reply.Seats, reply.Rotations, reply.Failovers, reply.Cached, reply.Drafted, reply.Guessed}
 	}
 	return reply, emit(last)
 }
