@@ -11,9 +11,6 @@ const (
 	dotRows      = 4    // rows in a strip of MultiplyResidues
 	dotColumns   = 2048 // the most of a row that a strip has
 	stackRows    = 32   // rows that AddTransposedResidues adds up before it stores
-
-	// residueAhead is how many bytes beyond the strip in use are being fetched.
-	residueAhead = 2048
 )
 
 // residueTile is the argument of an assembly product, which adds to sums. Strides are in bytes.
@@ -23,7 +20,7 @@ type residueTile struct {
 	rows, cols, tokens    int
 	sumStride, wStride    int
 	xStride               int
-	fetchStart, fetchStep int // the first byte to prefetch, from a strip's start, and how far each step of a pass moves on
+	fetchStart, fetchStep int // the first byte to prefetch, from w, and how far each step moves on
 }
 
 // spreadFetching shares the prefetching of the next weights among the passes over these: one for each group of tokens, and one
@@ -50,12 +47,19 @@ func (t Tier) MultiplyResidues(sums []int32, w, x []byte, cols int) {
 	_ = sums[tokens*rows-1]
 	clear(sums[:tokens*rows])
 	wholeRows, wholeCols := t.whole(rows, dotRows), t.whole(cols, residueLanes)
-	for at := 0; at < wholeCols && wholeRows > 0; at += dotColumns {
-		args := residueTile{
-			sums: &sums[0], w: &w[at], x: &x[at], rows: wholeRows, cols: min(dotColumns, wholeCols-at), tokens: tokens,
-			sumStride: 4 * rows, wStride: cols, xStride: cols, fetchStart: dotRows*cols + residueAhead,
+	// Long rows are taken in parts, one strip at a time, so that memory is still fetched in order.
+	together := wholeRows
+	if wholeCols > dotColumns {
+		together = dotRows
+	}
+	for r := 0; r < wholeRows; r += together {
+		for at := 0; at < wholeCols; at += dotColumns {
+			args := residueTile{
+				sums: &sums[r], w: &w[r*cols+at], x: &x[at], rows: together, cols: min(dotColumns, wholeCols-at), tokens: tokens,
+				sumStride: 4 * rows, wStride: cols, xStride: cols, fetchStart: dotRows*(cols+at) - at,
+			}
+			t.addDots(&args)
 		}
-		t.addDots(&args)
 	}
 	if wholeRows == rows && wholeCols == cols {
 		return
