@@ -94,9 +94,10 @@ type Ring struct {
 // NewRing joins up the reports. Other entries are ignored, since a route starts and ends at this one.
 // A ring of one stage has one route, which is the entry and no link.
 func NewRing(entry Holder, stages int, holders []Holder) *Ring {
-	if stages <= 1 {
+	if stages == 1 {
 		return &Ring{entry: entry.ID, held: []bool{true}, edges: [][]edge{{{from: entry.ID, to: entry.ID, verified: true}}}}
 	}
+	stages = max(stages, 2)
 	type end struct {
 		link     transform.LinkID
 		from, to peer.ID
