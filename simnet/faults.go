@@ -33,7 +33,7 @@ func newFaultsCommand() *cobra.Command {
 	f := &faultsCommand{Command: &cobra.Command{
 		Use:   "faults",
 		Short: "Run the protocols under seeded faults, a swarm under churn, or measure how traffic grows",
-		Long: "Without --swarm or --scale, it runs the production code of links and the ledger under crashes, partitions, full disks\n" +
+		Long: "Without --swarm or --scale, it runs the production code of links, shares and the ledger under crashes, partitions, full disks\n" +
 			"and hostile peers. Each seed picks a swarm and its faults, and replays them exactly.",
 		Example: "  simnet faults --seeds 1000\n  simnet faults --seed 7 --bug transposed-port --trace\n  simnet faults --swarm --peers 30 --duration 1m",
 		Args:    cobra.NoArgs,
@@ -95,6 +95,9 @@ func (f *faultsCommand) runSeeds() error {
 		console.Printf(w, "Seeds run: %d, from %d (digest %s)\n", r.Seeds, o.First, r.Digest)
 		console.Printf(w, "%d rotations and %d forks, through %d crashes, %d disk errors, %d partitions, %d departures, %d clones and %d attacks\n",
 			r.Rotations, r.Forks, r.Crashes, r.DiskErrors, r.Partitions, r.Departures, r.Clones, r.Attacks)
+		s := r.Shares
+		console.Printf(w, "%d refreshes, %d shares from sponsors and %d repairs, through %d crashes, %d full disks, %d partitions, %d departures and %d attacks\n",
+			s.Refreshes, s.Sponsored, s.Repaired, s.Crashes, s.FullDisks, s.Partitions, s.Departures, s.Attacks)
 		for _, failure := range r.Failures[:min(len(r.Failures), faultsShown)] {
 			console.Printf(w, "seed %d breaks %q %s\n", failure.Seed, failure.Check, failure.Detail)
 		}

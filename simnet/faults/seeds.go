@@ -1,5 +1,5 @@
-// Package faults runs Gimbal under faults. RunSeeds runs the link and ledger simulators, RunChurn replaces whole nodes
-// while clients ask, and MeasureScale measures how a peer's traffic grows with the swarm.
+// Package faults runs Gimbal under faults. RunSeeds runs the link, share and ledger simulators, RunChurn replaces whole
+// nodes while clients ask, and MeasureScale measures how a peer's traffic grows with the swarm.
 package faults
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/gimbal/gimbal/simnet/faults/ledgerfaults"
 	"github.com/gimbal/gimbal/simnet/faults/linkfaults"
+	"github.com/gimbal/gimbal/simnet/faults/sharefaults"
 )
 
 const maxFaultSeeds = 10_000_000
@@ -26,9 +27,9 @@ type SeedOptions struct {
 	// First is the first seed, and Seeds how many follow from it; zero means one.
 	First uint64
 	Seeds int
-	// Bug, unless empty, names a mistake to plant in the link protocol. The ledger is then left out.
+	// Bug, unless empty, names a mistake to plant in the protocol of links or of shares. Only that one is then run.
 	Bug string
-	// Trace, unless nil, gets a line for each fault, message and event of the link protocol. It needs a single seed.
+	// Trace, unless nil, gets a line for each fault, message and event of links and shares. It needs a single seed.
 	Trace    io.Writer
 	Progress func(step string, done, total int64)
 }
@@ -45,7 +46,9 @@ type SeedReport struct {
 	Departures int `json:"departures"`
 	Clones     int `json:"clones"`
 	Attacks    int `json:"attacks"`
-	// Digest covers every message and event of the links, and is the same whenever the same seeds are run.
+	// Shares is what happened to a blind stage.
+	Shares sharefaults.Counts `json:"shares"`
+	// Digest covers every message and event of links and shares, and is the same whenever the same seeds are run.
 	Digest string `json:"digest"`
 	// Failures are in order of seed.
 	Failures []Failure `json:"failures"`
@@ -54,12 +57,12 @@ type SeedReport struct {
 // A Failure is a check that one seed broke.
 type Failure struct {
 	Seed uint64 `json:"seed"`
-	// Check is "ledger", or one of the link protocol's.
+	// Check is "ledger", or one of linkfaults' or sharefaults'.
 	Check  string `json:"check"`
 	Detail string `json:"detail"`
 }
 
-// RunSeeds runs the production code of links and the ledger on a simulated clock, disk and network, under faults that each
+// RunSeeds runs the production code of links, shares and the ledger on a simulated clock, disk and network, under faults that each
 // seed picks and replays exactly. It uses every core. A broken check is in the report, and is not an error.
 func RunSeeds(ctx context.Context, o SeedOptions) (SeedReport, error) {
 	if err := o.check(); err != nil {
@@ -74,11 +77,12 @@ func RunSeeds(ctx context.Context, o SeedOptions) (SeedReport, error) {
 	runs.SetLimit(runtime.GOMAXPROCS(0))
 	for i := 0; i < seeds && ctx.Err() == nil; i++ {
 		runs.Go(func() error {
-			run, failures := o.runSeed(o.First + uint64(i))
+			run, shares, failures := o.runSeed(o.First + uint64(i))
 			mu.Lock()
 			defer mu.Unlock()
 			c.Add(run.Counts)
-			digest += run.TraceHash
+			report.Shares.Add(shares.Counts)
+			digest += run.TraceHash + shares.TraceHash
 			report.Seeds, report.Failures = report.Seeds+1, append(report.Failures, failures...)
 			progress("seeds", int64(report.Seeds), int64(seeds))
 			return nil
@@ -97,6 +101,9 @@ func (o SeedOptions) check() error {
 	for _, bug := range linkfaults.Bugs() {
 		names = append(names, bug.Name)
 	}
+	for _, bug := range sharefaults.Bugs() {
+		names = append(names, bug.Name)
+	}
 	switch {
 	case o.Seeds < 0 || o.Seeds > maxFaultSeeds:
 		return fmt.Errorf("the number of seeds must be from 1 to %d", maxFaultSeeds)
@@ -108,17 +115,27 @@ func (o SeedOptions) check() error {
 	return nil
 }
 
-func (o SeedOptions) runSeed(seed uint64) (run linkfaults.Report, failures []Failure) {
-	run, err := linkfaults.Run(seed, linkfaults.Options{Bug: o.Bug, Trace: o.Trace})
+func (o SeedOptions) runSeed(seed uint64) (run linkfaults.Report, shares sharefaults.Report, failures []Failure) {
+	inShares := slices.ContainsFunc(sharefaults.Bugs(), func(b sharefaults.Bug) bool { return b.Name == o.Bug })
+	var err error
+	if !inShares {
+		run, err = linkfaults.Run(seed, linkfaults.Options{Bug: o.Bug, Trace: o.Trace})
+	}
 	if broken, ok := errors.AsType[*linkfaults.Failure](err); ok {
 		failures = append(failures, Failure{seed, string(broken.Check), fmt.Sprintf("at %s: %s", broken.At, broken.Detail)})
 	} else if err != nil {
 		failures = append(failures, Failure{seed, "links", err.Error()})
+	}
+	if o.Bug == "" || inShares {
+		var broken *sharefaults.Failure
+		if shares, broken = sharefaults.Run(seed, sharefaults.Options{Bug: o.Bug, Trace: o.Trace}); broken != nil {
+			failures = append(failures, Failure{seed, string(broken.Check), fmt.Sprintf("at %s: %s", broken.At, broken.Detail)})
+		}
 	}
 	if o.Bug == "" {
 		if err := ledgerfaults.Run(seed); err != nil {
 			failures = append(failures, Failure{seed, "ledger", err.Error()})
 		}
 	}
-	return run, failures
+	return run, shares, failures
 }

@@ -90,14 +90,14 @@ func NewDeal(holders []peer.ID, now time.Time, rand io.Reader) (Record, error) {
 
 // Epoch returns the epoch that the record describes.
 func (r Record) Epoch() (e Epoch) {
-	hash := sha256.Sum256(append(r.unsealed(), r.Seal...))
+	hash := sha256.Sum256(append(r.appendUnsealed(make([]byte, 0, 512)), r.Seal...))
 	binary.BigEndian.PutUint64(e[:], r.Time)
 	copy(e[8:], hash[:])
 	return e
 }
 
-func (r Record) unsealed() []byte {
-	data := slices.Concat([]byte("gimbal epoch"), r.Deal[:], r.From[:])
+func (r Record) appendUnsealed(data []byte) []byte {
+	data = append(append(append(data, "gimbal epoch"...), r.Deal[:]...), r.From[:]...)
 	for _, number := range []uint64{r.Refreshes, r.Time, uint64(len(r.Holders))} {
 		data = binary.BigEndian.AppendUint64(data, number)
 	}

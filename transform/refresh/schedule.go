@@ -184,15 +184,16 @@ func (k *Keeper) propose(now time.Time) {
 	if k.owed = reason; reason == "" || k.obstacle(now) != "" {
 		return
 	}
-	step := Step{Record: Record{Deal: k.base.Deal, Refreshes: k.base.Refreshes + 1, From: k.epoch, Time: max(uint64(max(now.UnixMilli(), 0)), k.base.Time+1)}}
+	record := Record{Deal: k.base.Deal, Refreshes: k.base.Refreshes + 1, From: k.epoch, Time: max(uint64(max(now.UnixMilli(), 0)), k.base.Time+1)}
 	for _, earlier := range k.steps() {
-		step.Record.Time = max(step.Record.Time, earlier.Record.Time+1)
+		record.Time = max(record.Time, earlier.Record.Time+1)
 	}
 	for _, m := range k.members {
-		step.Record.Holders = append(step.Record.Holders, m.id)
+		record.Holders = append(record.Holders, m.id)
 	}
-	k.fill(step.Seed[:])
-	step.Record.Seal = step.seal(k.config.Secret)
+	var seed Seed
+	k.fill(seed[:])
+	step := NewStep(record, seed, k.config.Secret)
 	k.own, k.begun = &step, Epoch{}
 	k.begin(step, now)
 }

@@ -28,9 +28,16 @@ func (s Seed) MarshalJSON() ([]byte, error) {
 // UnmarshalText reads what MarshalJSON wrote.
 func (s *Seed) UnmarshalText(text []byte) error { return unhex(s[:], text) }
 
+// NewStep seals a record and its seed with the entries' secret.
+func NewStep(record Record, seed Seed, secret []byte) Step {
+	s := Step{record, seed}
+	s.Record.Seal = s.seal(secret)
+	return s
+}
+
 func (s Step) seal(secret []byte) []byte {
 	mac := hmac.New(sha256.New, secret)
-	mac.Write(s.Record.unsealed())
+	mac.Write(s.Record.appendUnsealed(nil))
 	mac.Write(s.Seed[:])
 	return mac.Sum(nil)
 }
