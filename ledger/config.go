@@ -53,6 +53,8 @@ type Config struct {
 	// the ledger's goroutines, so it must only read memory, and its lock must not be held while calling the Service.
 	Member func(peer.ID) (custody.Member, bool)
 
+	// Revoked reports whether a key or an invite is, whose credit then no longer counts. It is called as Member is.
+	Revoked func(peer.ID) bool
 	// RPC is the URL of a node of the manifest's chain. Entries and holders need it if there is one.
 	RPC string
 	// Payout is where earnings go. Zero keeps the address last used, at first the ledger key's own.

@@ -126,6 +126,7 @@ func (s *Service) load(network record.Network, key *ecdsa.PrivateKey, saved stor
 	}
 	s.book = book.New(book.Config{
 		Terms: s.config.Terms, TopPrice: s.price(s.payeeRole(), m.Config.Layers), Signer: s.signer, Verifier: verifier,
+		Earnings: s.public.board.Earnings, Revoked: s.config.Revoked,
 	}, saved.State)
 	if s.store.Rebuilt != nil {
 		for _, r := range s.public.board.Records() {

@@ -14,7 +14,8 @@ func (s *Service) guardPayers(_ context.Context, from peer.ID) error {
 	if member, ok := s.config.Member(from); !ok || !RoleOf(member).pays(s.role) {
 		return wire.Refuse(wire.Denied, "this %s does not know you as one of its payers", s.role)
 	}
-	return nil
+	_, err := s.credit(from) // A key that is refused a share gets no account.
+	return err
 }
 
 func (s *Service) handlePayment(ctx context.Context, from peer.ID, p payment) (book.Reply, error) {

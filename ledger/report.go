@@ -23,9 +23,12 @@ type Balance struct {
 
 // Line is the standing of one pair that this peer is part of.
 type Line struct {
-	Peer   peer.ID `json:"peer"`
-	Tokens uint64  `json:"tokens"` // signed for
-	Amount uint64  `json:"amount"`
+	Peer peer.ID `json:"peer"`
+	// Operator and TokensLeft, which is what CreditLeft buys, are for whoever knows names and prices to fill in.
+	Operator   string  `json:"operator,omitempty"`
+	TokensLeft *uint64 `json:"tokens_left,omitempty"`
+	Tokens     uint64  `json:"tokens"` // signed for
+	Amount     uint64  `json:"amount"`
 	// Unsigned is how many more tokens the payee has counted.
 	Unsigned uint64 `json:"unsigned_tokens"`
 	// Elsewhere is the credits that a client has spent at other entries, lost ones included.
@@ -51,6 +54,9 @@ func (s Snapshot) Report() Report {
 	balance := Balance{Payers: []Line{}, Payees: []Line{}}
 	var earned, spent record.Count
 	for _, a := range s.Accounts {
+		if a.Statement == nil && a.Spent() == (record.Count{}) { // It only holds credit.
+			continue
+		}
 		earned = earned.Plus(record.Total(a.Receipt))
 		line := newLine(a.Payer, a.Receipt, a.Earned)
 		line.Elsewhere = a.SpentElsewhere()

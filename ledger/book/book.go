@@ -33,6 +33,10 @@ type Config struct {
 	TopPrice uint64
 	Signer   *record.Signer
 	Verifier *record.Verifier
+	// Earnings is what entries have signed that they owe a holder, and Revoked says whether an invite or a key is.
+	// They are for an entry's clients, and may be nil.
+	Earnings func(holder peer.ID) uint64
+	Revoked  func(peer.ID) bool
 }
 
 // State is what a book stores: all of it when loading, and only the changed rows when saving.
@@ -56,6 +60,8 @@ type Book struct {
 	meta     Meta
 	debts    map[peer.ID]*debt
 	accounts map[peer.ID]*account
+	sharers  map[peer.ID][]*account // by pool
+	drawn    map[peer.ID]uint64     // by pool, worked out when it is needed
 
 	metaChanged     bool
 	changedDebts    map[peer.ID]bool
@@ -66,7 +72,7 @@ type Book struct {
 // New opens a book on its stored state. Store Unsaved before using it, so that a crash is noticed.
 func New(c Config, saved State) *Book {
 	b := &Book{
-		config: c, debts: map[peer.ID]*debt{}, accounts: map[peer.ID]*account{},
+		config: c, debts: map[peer.ID]*debt{}, accounts: map[peer.ID]*account{}, sharers: map[peer.ID][]*account{}, drawn: map[peer.ID]uint64{},
 		metaChanged: true, changedDebts: map[peer.ID]bool{}, changedAccounts: map[peer.ID]bool{},
 	}
 	if saved.Meta != nil {
@@ -82,6 +88,7 @@ func New(c Config, saved State) *Book {
 	for _, a := range saved.Accounts {
 		// A restart earns a payer no fresh grace.
 		b.accounts[a.Payer] = &account{Account: a, due: a.Earned, savedTokens: a.Earned.Tokens}
+		b.noteCredit(b.accounts[a.Payer])
 	}
 	return b
 }

@@ -38,6 +38,7 @@ type Account struct {
 	Receipt   *record.Receipt   `json:"receipt,omitempty"`
 	// Elsewhere is what a client has spent at other entries, in the order of their IDs.
 	Elsewhere []Spending `json:"elsewhere,omitempty"`
+	Credit    Credit     `json:"credit,omitzero"`
 }
 
 type account struct {
@@ -45,6 +46,7 @@ type account struct {
 	due         record.Count // the part of Earned that is older than the grace
 	marks       []mark       // the rest, oldest first
 	savedTokens uint64
+	sharing     bool // it is among its pool's sharers
 }
 
 // A mark is the level that Earned had reached by some time.
@@ -80,8 +82,8 @@ func (b *Book) Admit(now time.Time, payer peer.ID, tokens, price, credit uint64)
 	cost := record.Priced(tokens, price)
 	after := a.Earned.Plus(cost)
 	if after.Amount > credit {
-		return fmt.Errorf("%w: this needs %d, and %d of %d are left",
-			ErrNoCredit, cost.Amount, credit-min(credit, a.Earned.Amount), credit)
+		left := minus(credit, a.Earned.Amount)
+		return fmt.Errorf("%w: this needs %d, and %d of %d are left, which buy %d tokens", ErrNoCredit, cost.Amount, left, credit, left/max(price, 1))
 	}
 	for len(a.marks) > 0 && now.Sub(a.marks[0].by) >= b.config.Grace {
 		a.due, a.marks = a.marks[0].earned, a.marks[1:]
@@ -104,7 +106,8 @@ func (b *Book) Earn(now time.Time, payer peer.ID, tokens, price, credit uint64) 
 		return err
 	}
 	a := b.accounts[payer]
-	a.Earned, a.Price = a.Earned.Plus(record.Priced(tokens, price)), max(a.Price, price)
+	b.charge(a, record.Priced(tokens, price))
+	a.Price = max(a.Price, price)
 	if len(a.marks) == 0 || now.After(a.marks[len(a.marks)-1].by) {
 		a.marks = append(a.marks, mark{by: now.Add(b.config.Grace / marksPerGrace)})
 	}
@@ -134,6 +137,9 @@ func (b *Book) Accept(checked CheckedRequest) (Reply, error) {
 		case offered == held && a.Receipt != nil && a.Receipt.Payout == r.Payout:
 		case offered.Covers(held):
 			// A receipt above our count shows work that we have forgotten, and that credit is spent all the same.
+			if !a.Earned.Covers(offered) {
+				b.noteCredit(a)
+			}
 			a.Receipt, a.Earned, b.changedAccounts[a.Payer] = r, a.Earned.Max(offered), true
 		case !held.Covers(offered):
 			return Reply{}, errLowered

@@ -61,6 +61,7 @@ func (a Account) merged(o Account) Account {
 		a.Receipt = higher(a.Receipt, o.Receipt)
 	}
 	a.Earned, a.Price = a.Earned.Max(o.Earned).Max(record.Total(a.Receipt)), max(a.Price, o.Price)
+	a.Credit = a.Credit.merged(o.Credit)
 	for _, spent := range o.Elsewhere {
 		a.Elsewhere = withSpending(a.Elsewhere, spent)
 	}
@@ -90,7 +91,7 @@ func withSpending(all []Spending, spent Spending) []Spending {
 
 // Equal reports whether a later copy of an account has nothing new.
 func (a Account) Equal(o Account) bool {
-	return a.Earned == o.Earned && a.Receipt == o.Receipt && a.Statement == o.Statement && slices.Equal(a.Elsewhere, o.Elsewhere)
+	return a.Earned == o.Earned && a.Receipt == o.Receipt && a.Statement == o.Statement && slices.Equal(a.Elsewhere, o.Elsewhere) && a.Credit.equal(o.Credit)
 }
 
 // SpentElsewhere is how many credits the payer has spent at other entries.
@@ -110,7 +111,7 @@ func (b *Book) RecallAccount(payee peer.ID, kept Account) error {
 	}
 	self, ours := b.config.Signer.Statement.Peer, kept
 	if payee != self {
-		ours = Account{Payer: kept.Payer}
+		ours = Account{Payer: kept.Payer, Credit: kept.Credit}
 		for _, spent := range append(slices.Clone(kept.Elsewhere), Spending{payee, kept.Earned}) {
 			if spent.Entry == self {
 				ours.Earned = spent.Count
@@ -123,6 +124,7 @@ func (b *Book) RecallAccount(payee peer.ID, kept Account) error {
 	a.Account = before.merged(ours)
 	if !a.Equal(before) {
 		b.changedAccounts[a.Payer] = true
+		b.noteCredit(a)
 	}
 	return nil
 }

@@ -32,6 +32,7 @@ type Board struct {
 	mu       sync.Mutex
 	places   map[Key]place
 	perEntry map[peer.ID]int
+	earned   map[peer.ID]Count // by holder
 }
 
 type place struct {
@@ -42,7 +43,7 @@ type place struct {
 
 // NewBoard returns an empty board.
 func NewBoard(v *Verifier) *Board {
-	return &Board{verifier: v, places: map[Key]place{}, perEntry: map[peer.ID]int{}}
+	return &Board{verifier: v, places: map[Key]place{}, perEntry: map[peer.ID]int{}, earned: map[peer.ID]Count{}}
 }
 
 // Merge verifies a record and keeps it if it is news. Old news costs no signature check.
@@ -74,8 +75,22 @@ func (b *Board) Restore(r *Record) (news bool, err error) {
 	case !ok:
 		b.perEntry[r.Entry.Peer]++
 	}
+	if r.Receipt != nil && r.Holder.Peer != r.Entry.Peer {
+		news := Total(r.Receipt)
+		if held := b.places[next.key].record; held != nil {
+			news = news.Minus(Total(held.Receipt))
+		}
+		b.earned[r.Holder.Peer] = b.earned[r.Holder.Peer].Plus(news)
+	}
 	b.places[next.key] = next
 	return true, nil
+}
+
+// Earnings sums the credits that entries have signed for to a holder. What a peer says of itself does not count.
+func (b *Board) Earnings(holder peer.ID) uint64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.earned[holder].Amount
 }
 
 // Get returns the record at a key, or nil.

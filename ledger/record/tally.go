@@ -10,6 +10,7 @@ import (
 // Contribution is one peer's work, summed over the entries that vouch for it.
 type Contribution struct {
 	Peer         peer.ID   `json:"peer"`
+	Operator     string    `json:"operator,omitempty"` // for whoever knows it to fill in, since no record does
 	Tokens       uint64    `json:"tokens"`
 	Amount       uint64    `json:"amount"`        // in credits
 	SelfReported bool      `json:"self_reported"` // an entry's own work, on its word alone

@@ -12,7 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 )
 
-// Open invites have a limit of their own, so that strangers cannot crowd out the invited.
+// Open and shared invites have a limit of their own, so that strangers cannot crowd out the invited.
 const (
 	maxBindings     = 100_000
 	maxOpenBindings = 20_000
@@ -70,13 +70,13 @@ func (a *Admission) Redeem(application Application, from peer.ID, now time.Time,
 func (a *Admission) mayBind(invite Invite, member Member, now time.Time) error {
 	stage, known := a.stages[member.ID]
 	switch {
-	case invite.Role != OpenHolder && a.used[invite.ID]:
+	case !invite.isForMany() && a.used[invite.ID]:
 		return errors.New("the invite has already been used by another peer; ask the publisher for a new one")
 	case !now.Before(invite.Expires):
 		return fmt.Errorf("the invite expired at %s; ask the publisher for a new one", invite.Expires.Format(time.RFC3339))
 	case known && stage != member.Stage:
 		return errors.New("this key already has another role, and keeps it for good; join with a new --dir")
-	case len(a.bindings) >= maxBindings, invite.Role == OpenHolder && len(a.bindings) >= maxOpenBindings:
+	case len(a.bindings) >= maxBindings, invite.isForMany() && len(a.bindings) >= maxOpenBindings:
 		return errors.New("this entry has admitted as many peers as it can; ask the publisher for an invite that names another")
 	}
 	return nil

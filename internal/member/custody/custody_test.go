@@ -212,9 +212,9 @@ func TestAGrantNeedsAllThreeSignatures(t *testing.T) {
 	theft := Binding{Invite: member.Invite, Subject: id("thief"), Stage: 1}
 	for name, forged := range map[string]Grant{
 		"no binding":           {Application: grant.Application},
-		"another's binding":    {grant.Application, other.Binding},
-		"bound by the joiner":  {grant.Application, sign(t, "holder", Binding{member.Invite, member.ID, 1})},
-		"claimed by the entry": {Application{grant.Invite, sign(t, "entry", Claim{id("thief"), 1})}, sign(t, "entry", theft)},
+		"another's binding":    {grant.Application, other.Binding, nil},
+		"bound by the joiner":  {grant.Application, sign(t, "holder", Binding{member.Invite, member.ID, 1}), nil},
+		"claimed by the entry": {Application{grant.Invite, sign(t, "entry", Claim{id("thief"), 1})}, sign(t, "entry", theft), nil},
 	} {
 		if _, err := forged.Verify(w.m); err == nil {
 			t.Errorf("%s: the grant verifies", name)

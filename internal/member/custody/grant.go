@@ -44,6 +44,8 @@ type Application struct {
 type Grant struct {
 	Application
 	Binding signed.Value[Binding] `json:"binding"`
+	// Delegation, if there is one, makes a holder's grant that of a client.
+	Delegation *signed.Value[Delegation] `json:"delegation,omitempty"`
 }
 
 // A Member is what a grant says.
@@ -53,6 +55,9 @@ type Member struct {
 	Operator string
 	Invite   peer.ID
 	Credit   uint64
+	// Cap is a shared invite's. Earner is set in a client that spends that holder's earnings, and has its Invite.
+	Cap    uint64
+	Earner peer.ID
 	// Attested says that the grant is worth nothing without a report. A founder is never attested: the publisher runs it.
 	Attested bool
 	// Tune is set in a client that may train.
@@ -101,7 +106,7 @@ func (a Application) open(m *manifest.Manifest) (Invite, Member, error) {
 		return invite, Member{}, fmt.Errorf("the invite does not cover stage %d", claim.Stage)
 	}
 	return invite, Member{
-		ID: claim.Subject, Stage: claim.Stage, Operator: printable.Line(invite.Operator), Invite: invite.ID, Credit: invite.Credit,
+		ID: claim.Subject, Stage: claim.Stage, Operator: printable.Line(invite.Operator), Invite: invite.ID, Credit: invite.Credit, Cap: invite.Cap,
 		Attested: invite.Role == AttestedHolder, Tune: invite.Tune && invite.Role == Client,
 	}, nil
 }
@@ -150,6 +155,9 @@ func (g Grant) Verify(m *manifest.Manifest) (Member, error) {
 	}
 	if binding != (Binding{Invite: member.Invite, Subject: member.ID, Stage: member.Stage}) {
 		return Member{}, errors.New("the grant's binding is for another claim")
+	}
+	if g.Delegation != nil {
+		return member.delegate(*g.Delegation)
 	}
 	return member, nil
 }

@@ -44,10 +44,14 @@ type Invite struct {
 	Expires  time.Time `json:"expires"`
 	// Tune lets a client train, and publish or remove versions.
 	Tune bool `json:"tune,omitempty"`
+	// Cap, unless zero, lets any number of clients share the invite. Each may spend Credit, and all together Cap.
+	Cap uint64 `json:"cap,omitempty"`
 }
 
 // Domain implements signed.Statement.
 func (Invite) Domain() string { return "gimbal/invite/1" }
+
+func (i Invite) isForMany() bool { return i.Role == OpenHolder || i.Role == Client && i.Cap > 0 }
 
 // A Ticket is an invite with its secret and the entry's addresses: the line that a person pastes.
 type Ticket struct {

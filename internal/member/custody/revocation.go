@@ -67,13 +67,15 @@ func (r *Revocations) Add(m *manifest.Manifest, value signed.Value[Revocation]) 
 // Has reports whether a key or an invite is revoked. A nil set has none.
 func (r *Revocations) Has(id peer.ID) bool { return r != nil && r.ids[id].Signer != "" }
 
-// Covers reports whether a member is revoked, by its key or by its invite.
-func (r *Revocations) Covers(member Member) bool { return r.Has(member.ID) || r.Has(member.Invite) }
+// Covers reports whether a member is revoked, by its key, by its invite, or with the holder whose earnings it spends.
+func (r *Revocations) Covers(member Member) bool {
+	return r.Has(member.ID) || r.Has(member.Invite) || r.Has(member.Earner)
+}
 
 // Proof returns the revocations that cover a member, to show to it.
 func (r *Revocations) Proof(member Member) []signed.Value[Revocation] {
 	var proof []signed.Value[Revocation]
-	for _, id := range []peer.ID{member.ID, member.Invite} {
+	for _, id := range []peer.ID{member.ID, member.Invite, member.Earner} {
 		if r.Has(id) {
 			proof = append(proof, r.ids[id])
 		}

@@ -22,7 +22,9 @@ func (d Dir) further() (dirs []Dir) {
 	for _, file := range files {
 		dirs = append(dirs, Dir(filepath.Join(d.Path(modelsDir), file.Name())))
 	}
-	slices.SortStableFunc(dirs, func(a, b Dir) int { return cmp.Compare(cmp.Or(a.number(), math.MaxInt), cmp.Or(b.number(), math.MaxInt)) })
+	slices.SortStableFunc(dirs, func(a, b Dir) int {
+		return cmp.Compare(cmp.Or(a.number(), math.MaxInt), cmp.Or(b.number(), math.MaxInt))
+	})
 	return dirs
 }
 

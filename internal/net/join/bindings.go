@@ -72,6 +72,9 @@ func OpenBindings(dir folder.Dir) error {
 	return os.MkdirAll(dir.Path(folder.Bindings), 0o700)
 }
 
+// Bindings lists the invites that an entry has bound.
+func Bindings(dir folder.Dir) ([]custody.Binding, error) { return loadBindings(dir) }
+
 func loadBindings(dir folder.Dir) (bindings []custody.Binding, err error) {
 	if err := OpenBindings(dir); err != nil {
 		return nil, err

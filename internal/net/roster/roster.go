@@ -45,6 +45,7 @@ type Roster struct {
 	swept    time.Time
 	revoked  custody.Revocations
 	watchers []func()
+	onMeet   func(custody.Member)
 
 	saving sync.Mutex
 	saved  int // revocations on disk
@@ -83,6 +84,13 @@ func (r *Roster) Watch(f func()) {
 	r.watchers = append(r.watchers, f)
 }
 
+// OnMeet calls f, which must not block, whenever a peer shows its credential.
+func (r *Roster) OnMeet(f func(custody.Member)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.onMeet = f
+}
+
 func (r *Roster) notify() {
 	r.mu.Lock()
 	watchers := r.watchers
@@ -105,7 +113,11 @@ func (r *Roster) record(credential custody.Credential, standing custody.Standing
 		credential, standing = before.credential, before.standing
 	}
 	r.known[id] = acquaintance{credential, standing, time.Now()}
+	onMeet := r.onMeet
 	r.mu.Unlock()
+	if onMeet != nil {
+		onMeet(standing.Member)
+	}
 	if id != r.self.ID && !standing.IsClient() {
 		r.host.Remember(id)
 	}

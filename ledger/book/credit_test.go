@@ -1,0 +1,101 @@
+package book
+
+import (
+	"errors"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/ledger/record"
+)
+
+func openEntry(name string, saved State) *Book {
+	b := open(name, name, common.Address{}, saved)
+	b.config.Window, b.config.Slack = Unlimited, Unlimited
+	return b
+}
+
+func spend(b *Book, client peer.ID, credits uint64) bool {
+	return b.Earn(time.Time{}, client, credits, 1, minus(b.Limit(client), b.Account(client).SpentElsewhere())) == nil
+}
+
+// The twin keeps one plain table, where the books keep cached sums at two entries that restart and copy each other's rows.
+func TestEntriesAllowExactlyWhatAPlainTableWould(t *testing.T) {
+	share, clients := Share{Pool: "pool", Allowance: 60, Cap: 150}, []peer.ID{"a", "b", "c", "d"}
+	for seed := range uint64(20) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		entries := []*Book{openEntry("0", State{}), openEntry("1", State{})}
+		own, spent, topped, refusals := map[peer.ID]uint64{}, map[peer.ID]uint64{}, map[peer.ID]uint64{}, 0
+		for step := range 200 {
+			at, client, amount := random.IntN(2), clients[random.IntN(len(clients))], 1+random.Uint64N(20)
+			b := entries[at]
+			err := b.Give(client, Credit{Share: share})
+			switch random.IntN(20) {
+			case 0:
+				to := []peer.ID{client, share.Pool}[random.IntN(2)]
+				topped[to] += amount
+				err = errors.Join(err, b.Give(to, Credit{ToppedUp: topped[to]}), b.Give(to, Credit{ToppedUp: topped[to] - 1}))
+			case 1:
+				invite := Credit{Invites: []Invite{{"invite" + peer.ID(rune(step)), amount}}}
+				own[client] += amount
+				err = errors.Join(err, b.Give(client, invite), b.Give(client, invite))
+			case 2:
+				entries[at] = openEntry(string(rune('0'+at)), Salvage(b.State()))
+			default:
+				spent[client] += amount
+				var drawn uint64
+				for _, c := range clients {
+					drawn += minus(spent[c], own[c]+topped[c])
+				}
+				want := minus(spent[client], own[client]+topped[client]) <= share.Allowance && drawn <= share.Cap+topped[share.Pool]
+				if got := spend(b, client, amount); got != want {
+					t.Fatalf("seed %d, step %d: allowed %t, want %t", seed, step, got, want)
+				} else if !want {
+					spent[client], refusals = spent[client]-amount, refusals+1
+				}
+			}
+			for _, row := range b.State().Accounts {
+				err = errors.Join(err, entries[1-at].RecallAccount(id(b), row))
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		if refusals == 0 {
+			t.Errorf("seed %d never ran out of credit", seed)
+		}
+	}
+}
+
+func TestAClientThatSignsForTooMuchTakesOnlyItsAllowanceFromThePool(t *testing.T) {
+	d, share := newDeal(t), Share{Pool: "pool", Allowance: 10, Cap: 100}
+	d.expect(d.payee.Give(id(d.payer), Credit{Share: share}), nil)
+	d.payee.Pool(share)
+	receipt := must(d.payer.config.Signer.Receipt(&d.payee.config.Signer.Statement, record.Count{Amount: Unlimited, Tokens: 1}))
+	must(d.offer(Request{Payer: d.payer.config.Signer.Statement, Receipt: receipt}))
+	if _, left := d.payee.Pool(share); left != 90 {
+		t.Errorf("%d are left", left)
+	}
+	d.expect(d.payee.Give(id(d.payer), Credit{Share: Share{Pool: "another", Cap: 1}}), ErrOtherPool)
+}
+
+func TestEarningsAreSpentOnceByAFewKeysAndRevokedCreditNotAtAll(t *testing.T) {
+	b, earnings := openEntry("entry", State{}), Credit{Share: Share{Pool: "holder", Allowance: Unlimited}}
+	if err := b.Give("early", earnings); !errors.Is(err, ErrNoCredit) || len(b.accounts) > 0 {
+		t.Errorf("a holder that has earned nothing got %v", err)
+	}
+	b.config.Earnings = func(peer.ID) uint64 { return 5 }
+	for i := range MaxSpenders + 1 {
+		key := peer.ID(rune('a' + i))
+		if err := b.Give(key, earnings); (err == nil) != (i < MaxSpenders) || spend(b, key, 1) != (i < 5) {
+			t.Errorf("key %d: %v, with a limit of %d", i, err, b.Limit(key))
+		}
+	}
+	b.config.Revoked = func(id peer.ID) bool { return id == "leaked" }
+	if err := b.Give("client", Credit{Invites: []Invite{{"leaked", 1000}, {"sound", 7}}}); err != nil || b.Limit("client") != 7 {
+		t.Errorf("the limit is %d: %v", b.Limit("client"), err)
+	}
+}
