@@ -68,7 +68,25 @@ func writeTrip(w io.Writer, s *swarm.Swarm, answer client.Generation) {
 			names = append(names, peer.Name)
 		}
 	}
-	var rotations uint64
+	route := strings.Join(names, " → ")
+	for i, id := range answer.Seats {
+		if peer := s.Peer(id.String()); peer != nil && i == 0 {
+			route += " ⇄ " + peer.Name
+		} else if peer != nil {
+			route += ", " + peer.Name
+		}
+	}
+	if len(s.Manifest.Stages) > 1 {
+		route += fmt.Sprintf(" | rotations: %d on this route meanwhile, %d in all", answer.Rotations, countRotations(s))
+	}
+	speed := ""
+	if decoding := answer.Total - answer.FirstToken; len(answer.Tokens) > 1 {
+		speed = fmt.Sprintf(", then %.0f tokens a second", float64(len(answer.Tokens)-1)/decoding.Seconds())
+	}
+	console.Printf(w, "[%d tokens: first in %.2f s%s | %s]\n", len(answer.Tokens), answer.FirstToken.Seconds(), speed, route)
+}
+
+func countRotations(s *swarm.Swarm) (rotations uint64) {
 	for _, peer := range s.Peers() {
 		for _, link := range peer.Status().Links {
 			if link.Side == "out" {
@@ -76,12 +94,7 @@ func writeTrip(w io.Writer, s *swarm.Swarm, answer client.Generation) {
 			}
 		}
 	}
-	speed := ""
-	if decoding := answer.Total - answer.FirstToken; len(answer.Tokens) > 1 {
-		speed = fmt.Sprintf(", then %.0f tokens a second", float64(len(answer.Tokens)-1)/decoding.Seconds())
-	}
-	console.Printf(w, "[%d tokens: first in %.2f s%s | %s | rotations: %d on this route meanwhile, %d in all]\n",
-		len(answer.Tokens), answer.FirstToken.Seconds(), speed, strings.Join(names, " → "), answer.Rotations, rotations)
+	return rotations
 }
 
 func writeContributions(out io.Writer, s *swarm.Swarm, peers []*swarm.Peer) {
