@@ -102,9 +102,10 @@ func (k *Keeper) Checked(verdicts []Verdict, now time.Time) {
 		if m == nil || m.copies[check.Epoch] != c { // The share has been replaced meanwhile.
 			continue
 		}
-		if verdict == Wrong && c.onTrial && c.verdict != Wrong {
+		if c.onTrial && verdict == Wrong {
 			m.trouble = "the share that it fetched was wrong"
-			m.obeying.fail(now, k.config.Pace)
+		} else if c.onTrial && verdict == Right && c.verdict != Right {
+			m.obeying = retry{}
 		}
 		m.silent, c.recheck = verdict == Silent, false
 		switch {

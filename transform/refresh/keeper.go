@@ -173,8 +173,8 @@ func (k *Keeper) Done(id peer.ID, err error, now time.Time) {
 	case err != nil:
 		m.trouble = err.Error()
 		m.obeying.fail(now, k.config.Pace)
-	case order.Fetch != nil: // It has not succeeded until the share is verified.
-	case order.Prepare != nil && m.copies[order.Prepare.Record.Epoch()] == nil,
+	case order.Fetch != nil, // It has not succeeded until the share is verified.
+		order.Prepare != nil && m.copies[order.Prepare.Record.Epoch()] == nil,
 		order.Keep != nil && m.held.Trial != nil,
 		!m.held.before(order.Commit).isEmpty():
 		m.obeying.fail(now, k.config.Pace) // Its word alone must not keep the entry busy.

@@ -26,10 +26,9 @@ func (k *Keeper) orderFor(m *member) *Order {
 	if catchUp != nil {
 		return &Order{Prepare: catchUp}
 	}
-	if k.next == nil || !k.whole {
-		if order := k.fetchFor(m, k.base); order != nil || k.next == nil {
-			return order
-		}
+	// A holder has one share on trial at most. While the stage is down, that is the one which ends the outage soonest.
+	if c := m.copies[k.epoch]; k.next == nil || !k.whole && k.mayFetch(m, k.base) && (c == nil || c.onTrial) {
+		return k.fetchFor(m, k.base)
 	}
 	if step := k.seedFor(m, k.next.Record.Epoch()); step != nil {
 		return &Order{Prepare: step}

@@ -172,7 +172,7 @@ func (w *world) unmended() (Check, string) {
 			if h.departed && slices.Contains(h.known, w.slopes[view.Epoch]) {
 				return Secrecy, fmt.Sprintf("%s has gone, and still knows the epoch in use", h.name)
 			}
-			if !h.departed && (h.hostile || !slices.Contains(view.Holders[h.seat-1], h.id)) {
+			if !h.departed && (h.hostile || h.down || h.revoked || h.leaving || !slices.Contains(view.Holders[h.seat-1], h.id)) {
 				return Mended, fmt.Sprintf("%s does not use %s: %s", e.name, h.name, cmp.Or(e.keeper.Status(e.now()).Unused[h.id], "it is out of contact"))
 			}
 		}
