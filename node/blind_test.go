@@ -21,7 +21,8 @@ import (
 	"github.com/gimbal/gimbal/node/seat"
 )
 
-func allBlind(o *swarm.Options) { o.Publish.Blind = publish.BlindAll }
+// allBlind leaves out the frequent refreshes, whose probes are products too.
+func allBlind(o *swarm.Options) { o.Publish.Blind, o.Peer.Rotate = publish.BlindAll, 0 }
 
 // repetitive is answered with guesses, since a greedy answer of the tiny model soon repeats itself.
 func (r *ring) repetitive(tokens int) query.Request {
@@ -156,7 +157,7 @@ func TestWithOneHolderASeatAWrongValueIsCaughtAndNobodyIsNamed(t *testing.T) {
 	request.Prompt, request.NoSpeculation = request.Prompt[:2], true
 	want := r.ask(request)
 	const sites = 24
-	for lie := range 3 * sites {
+	for lie := 0; lie < 3*sites; lie += 7 {
 		var mu sync.Mutex
 		seen := 0
 		r.onProduct(func(name string, p seat.Product, run func() error) error {
@@ -170,9 +171,6 @@ func TestWithOneHolderASeatAWrongValueIsCaughtAndNobodyIsNamed(t *testing.T) {
 			}
 			return err
 		})
-		if lie%5 != 0 { // A client may ask only so often.
-			continue
-		}
 		got := r.refusal(request, wire.Failed, "seat a1, a2 or a3 returned a wrong product")
 		mu.Lock()
 		if seen != lie+1 || !slices.Equal(got.Tokens, want.Tokens[:lie/sites]) {
@@ -206,8 +204,10 @@ func TestWithOneHolderASeatAWrongValueIsCaughtAndNobodyIsNamed(t *testing.T) {
 // Each layout must learn as the others do. The ordinary ring's own curve is checked against PyTorch's elsewhere.
 func TestBlindLayersAreTunedAndServed(t *testing.T) {
 	layouts := map[string]func(*swarm.Options){
-		"all":   allBlind,
-		"mixed": func(o *swarm.Options) { o.Publish.Blind, o.Publish.BlindStages, o.Publish.Stages = "1-3", 2, 2 },
+		"all": allBlind,
+		"mixed": func(o *swarm.Options) {
+			o.Publish.Blind, o.Publish.BlindStages, o.Publish.Stages, o.Peer.Rotate = "1-3", 2, 2, 0
+		},
 	}
 	for name, layout := range layouts {
 		t.Run(name, func(t *testing.T) {

@@ -145,7 +145,7 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string, passing boo
 	case !n.members.Leased(n.self.ID):
 		why = "it has no current lease; if this lasts, check this machine's clock and the entry's"
 	case parts.seat != nil && !parts.seat.HasShare():
-		why = parts.seat.lacks()
+		return parts.seat.whyNoShare()
 	case len(standing.Unused) == len(standing.Entries):
 		why = "the entry does not use it: " + strings.Join(standing.Unused, "; ")
 	case gap != nil && !gap.Unlinked && gap.Stage != s.Stage:

@@ -8,11 +8,9 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
-	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/node/seat"
-	"github.com/gimbal/gimbal/transform/refresh"
-	"github.com/gimbal/gimbal/transform/sharestore"
+	"github.com/gimbal/gimbal/node/shares"
 )
 
 // Besides its share, a seat's holder has only its connections and the products on their way.
@@ -50,32 +48,40 @@ func (c *Config) checkFit(m *manifest.Manifest, number int) error {
 // A heldSeat is what a seat's holder has in place of a stage and links.
 type heldSeat struct {
 	*seat.Server
-	// lacks says why it has no share, or is empty.
-	lacks func() string
+	shares *shares.Holder
 }
 
 // HasShare implements holder.Seat.
-func (s *heldSeat) HasShare() bool { return s.lacks() == "" }
+func (s *heldSeat) HasShare() bool { return s.shares.Status().Record != nil }
+
+// whyNoShare is for a holder that has an entry and a lease.
+func (s *heldSeat) whyNoShare() (why string, passing bool) {
+	switch status := s.shares.Status(); {
+	case status.Fetching:
+		return "it is fetching its share", true
+	case status.Trouble != nil:
+		return "it has no share, and keeps trying to get one: " + printable.Line(status.Trouble.Error()), false
+	}
+	return "it is waiting for an entry to refresh the shares, and then to give it one; `peernode status` on the entry says what that waits for", false
+}
 
 // serveSeat is serve for a seat's holder.
-func (n *Node) serveSeat(held manifest.Seat, pool *engine.Pool) error {
+func (n *Node) serveSeat(_ manifest.Seat, pool *engine.Pool) error {
 	layout, err := blind.NewLayout(n.self.Manifest.Config, n.self.Held().Layers)
 	if err != nil {
 		return err
 	}
-	store, _, err := sharestore.Open(n.dir.Path(folder.Shares), held.Number, layout.Bytes())
+	s := &heldSeat{}
+	s.shares, err = shares.StartHolder(shares.HolderConfig{
+		Dir: n.dir, Self: n.self, Layout: layout, Host: n.host, Members: n.members, Log: n.config.Log, Progress: n.config.Progress, Changed: n.holder.NoteChange,
+	})
 	if err != nil {
 		return err
 	}
-	n.opened.PushFunc(store.Close)
-	var offer refresh.Epoch
-	why := "it has no share"
-	for _, share := range store.Holdings().Shares {
-		offer, why = share.Record.Epoch(), ""
-	}
-	s := &heldSeat{lacks: func() string { return why }, Server: seat.Serve(seat.ServerConfig{
-		Host: n.host, Members: n.members, Layout: layout, Pool: pool, Lend: store.Lend, Earn: n.holder.Earn, Wrap: n.config.Hooks.WrapProduct, Offer: offer,
-	})}
+	n.opened.PushFunc(s.shares.Close)
+	s.Server = seat.Serve(seat.ServerConfig{
+		Host: n.host, Members: n.members, Layout: layout, Pool: pool, Lend: s.shares.Lend, Earn: n.holder.Earn, Wrap: n.config.Hooks.WrapProduct,
+	})
 	n.opened.PushFunc(s.Close)
 	n.holder.ServeSeat(s)
 	n.mu.Lock()

@@ -87,7 +87,7 @@ func (e *Entry) Ring() ([]HolderState, error) {
 			state.Unused = "it has gone silent"
 		}
 		if !e.topology.manifest.InRing(h.Stage) && state.Unused == "" && !e.seats.uses(h) {
-			state.Unused = "its share has not yet been checked in the present epoch"
+			state.Unused = e.seats.whyUnused(h)
 		}
 		if state.Fit = state.Unused == ""; state.Fit && !onCycle[h.ID] && e.topology.manifest.InRing(h.Stage) {
 			state.Unused = whyOffCycle(h, e.failover.router.Stages, gapOf(err))

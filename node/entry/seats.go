@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -18,6 +19,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/node/seat"
+	"github.com/gimbal/gimbal/node/shares"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform/refresh"
 )
@@ -46,7 +48,8 @@ type Seats struct {
 // A blindStage is the seat.Entry of one.
 type blindStage struct {
 	*seat.Stage
-	seats *Seats
+	keeper *shares.Keeper
+	seats  *Seats
 }
 
 // OpenSeats reads the keys in an entry's shard. A model with no blind stage has none.
@@ -76,6 +79,10 @@ func (s *Seats) start(c Config, tasks *tasks, topology *topology, failover *fail
 	s.topology, s.failover, s.log = topology, failover, c.Log
 	for i, b := range s.stages {
 		b.Stage = seat.NewStage(seat.StageConfig{Host: c.Host, Members: c.Members, Books: c.Ledger, Entry: b, Log: c.Log, Blind: i, Layout: s.keys[i].Layout})
+		b.keeper = shares.StartKeeper(shares.KeeperConfig{
+			Host: c.Host, Members: c.Members, Log: c.Log, Blind: i, Key: s.keys[i],
+			Pace: refresh.PaceFor(s.keys[i].Bytes(), c.Links.Rotate), Ask: b.Ask, Changed: b.Changed,
+		})
 	}
 	for _, b := range s.stages {
 		tasks.start(b.keepLines)
@@ -113,25 +120,37 @@ func (s *Seats) check() error {
 	return nil
 }
 
-// vacancy finds a seat with no holder that is in use.
+// vacancy finds a seat that stops its blind stage.
 func (s *Seats) vacancy() *routing.Gap {
-	if len(s.stages) == 0 {
-		return nil
-	}
-	holders := s.topology.holders.snapshot()
-	for number := len(s.manifest.Stages); s.manifest.HasStage(number); number++ {
-		if !slices.ContainsFunc(holders, func(h holder) bool { return h.Stage == number && s.uses(h) }) {
-			held, _ := s.manifest.Seat(number)
-			return &routing.Gap{Stage: number, Seat: held.String()}
+	for _, b := range s.stages {
+		seats := b.holders()
+		// While one seat is empty no share is in use, so that seat is looked for first.
+		for _, serves := range []func(holder) bool{s.isFit, s.uses} {
+			if index := firstWithout(seats, serves); index >= 0 {
+				held := manifest.Seat{Blind: b.Blind, Number: index + 1}
+				return &routing.Gap{Stage: s.manifest.SeatStage(held), Seat: held.String()}
+			}
 		}
 	}
 	return nil
 }
 
+func firstWithout(seats [blind.SeatCount][]holder, serves func(holder) bool) int {
+	return slices.IndexFunc(seats[:], func(holders []holder) bool { return !slices.ContainsFunc(holders, serves) })
+}
+
+func (s *Seats) isFit(h holder) bool { return s.topology.unusable(h) == "" && !h.channel.Silent() }
+
 // uses reports whether a holder has a seat, and serves new sessions there.
 func (s *Seats) uses(h holder) bool {
 	held, ok := s.manifest.Seat(h.Stage)
 	return ok && h.report.Ready && !h.channel.Silent() && s.stages[held.Blind].Uses(h.ID)
+}
+
+// whyUnused says why a seat's holder that is not in use is left out.
+func (s *Seats) whyUnused(h holder) string {
+	held, _ := s.manifest.Seat(h.Stage)
+	return cmp.Or(s.stages[held.Blind].keeper.Status().Unused[h.ID], "its share has not yet been checked")
 }
 
 // allowDeparture refuses a seat's holder that no other could replace.
@@ -163,41 +182,30 @@ func (b *blindStage) holders() (seats [blind.SeatCount][]holder) {
 
 func (b *blindStage) keepLines(ctx context.Context) {
 	defer b.Close()
-	b.seats.topology.holders.follow(ctx, 5*time.Millisecond, time.Second, func() {
+	defer b.keeper.Close()
+	t := b.seats.topology
+	t.holders.follow(ctx, 5*time.Millisecond, time.Second, func() {
 		var kept []seat.Holder
+		var seated []shares.Seated
 		for index, holders := range b.holders() {
 			for _, h := range holders {
 				kept = append(kept, seat.Holder{ID: h.ID, Run: h.runKey, Seat: index})
-			}
-		}
-		b.Keep(kept)
-	})
-}
-
-// view is the latest epoch that a holder of each seat has.
-func (b *blindStage) view(seats [blind.SeatCount][]holder) (best refresh.View) {
-	for _, first := range seats[0] {
-		v := refresh.View{Epoch: b.Offered(first.ID)}
-		for index, holders := range seats {
-			for _, h := range holders {
-				if b.Offered(h.ID) == v.Epoch && !v.Epoch.IsZero() {
-					v.Holders[index] = append(v.Holders[index], h.ID)
+				if t.members.Leased(h.ID) && !t.isolation.hasHolder(h.ID) {
+					seated = append(seated, shares.Seated{ID: h.ID, Run: h.runKey, Seat: index + 1})
 				}
 			}
 		}
-		if v.Epoch.Compare(best.Epoch) > 0 {
-			best = v
-		}
-	}
-	return best
+		b.Keep(kept)
+		b.keeper.Keep(seated)
+	})
 }
 
 // Seating implements seat.Entry.
 func (b *blindStage) Seating() (seat.Seating, <-chan struct{}) {
 	t := b.seats.topology
 	changed, seats := t.holders.next(), b.holders()
-	view := b.view(seats)
-	seating := seat.Seating{Epoch: view.Epoch}
+	view := b.keeper.View()
+	seating := seat.Seating{Epoch: view.Epoch, Missing: firstWithout(seats, b.seats.isFit)}
 	for index, holders := range seats {
 		for _, h := range holders {
 			if !slices.Contains(view.Holders[index], h.ID) || !t.members.Leased(h.ID) || t.isolation.hasHolder(h.ID) {
@@ -229,4 +237,22 @@ func (b *blindStage) Failover(holder peer.ID, cause error) {
 // Isolate implements seat.Entry.
 func (b *blindStage) Isolate(holder peer.ID) {
 	b.seats.topology.isolation.isolate(holder, isolatedSeatReason)
+}
+
+// Recheck implements seat.Entry.
+func (b *blindStage) Recheck() { b.keeper.Recheck() }
+
+// Refreshes says how each blind stage stands.
+func (e *Entry) Refreshes() (all []refresh.Status) {
+	for _, b := range e.seats.stages {
+		all = append(all, b.keeper.Status())
+	}
+	return all
+}
+
+// HurryRefreshes asks for a refresh of each blind stage now.
+func (e *Entry) HurryRefreshes() {
+	for _, b := range e.seats.stages {
+		b.keeper.Hurry()
+	}
 }

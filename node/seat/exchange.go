@@ -81,6 +81,7 @@ func (x *exchange) run() error {
 				return nil
 			}
 			if x.wanted++; x.wanted > maxOpinions {
+				x.Entry.Recheck()
 				return x.wrong()
 			}
 			continue
@@ -137,7 +138,7 @@ func (x *exchange) fill(v *view) (complete, vacant bool, err error) {
 		if vacant = true; x.vacantSince.IsZero() {
 			x.vacantSince = time.Now()
 		} else if time.Since(x.vacantSince) > vacancyPatience {
-			return false, true, x.vacant(seat)
+			return false, true, x.vacant(v, seat)
 		}
 	}
 	return complete, vacant, nil
@@ -207,7 +208,12 @@ func (x *exchange) checkTime() time.Duration {
 	return next
 }
 
-func (x *exchange) vacant(seat int) error {
+func (x *exchange) vacant(v *view, seat int) error {
+	if v.epoch.IsZero() && v.missing < 0 {
+		return wire.Refuse(wire.Unavailable, "the shares of seats %s to %s do not fit together now; try again later, and if it lasts, tell the publisher", x.seatName(0), x.seatName(2))
+	} else if v.epoch.IsZero() {
+		seat = v.missing
+	}
 	cause := ""
 	if attempts := x.attempts[seat]; len(attempts) > 0 {
 		cause = fmt.Sprintf(" (the last one asked: %v)", attempts[len(attempts)-1].err)

@@ -24,18 +24,12 @@ const (
 
 var errUnasked = wire.Refuse(wire.Invalid, "a reply came that was not asked for, or has the wrong size")
 
-type greeting struct {
-	Presence roster.Presence
-	Epoch    refresh.Epoch
-}
-
 // A line is an entry's channel to one holder.
 type line struct {
 	Holder
 	layout  blind.Layout
 	books   Books
 	channel *wire.Channel
-	offered refresh.Epoch
 
 	mu      sync.Mutex
 	pending []call // oldest first
@@ -76,9 +70,9 @@ func (s *Stage) dial(ctx context.Context, h Holder) (*line, error) {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { channel.Close(nil) })()
-	var presence greeting
+	var presence roster.Presence
 	if err = channel.Expect(kindPresent, presenceTimeout, &presence); err == nil {
-		if run, _ := s.Members.RunOf(presence.Presence); run != h.Run {
+		if run, _ := s.Members.RunOf(presence); run != h.Run {
 			err = wire.Refuse(wire.Displaced, "another run of this holder has the lease")
 		}
 	}
@@ -86,7 +80,7 @@ func (s *Stage) dial(ctx context.Context, h Holder) (*line, error) {
 		channel.Close(err)
 		return nil, err
 	}
-	return &line{Holder: h, layout: s.Layout, books: s.Books, channel: channel, offered: presence.Epoch}, nil
+	return &line{Holder: h, layout: s.Layout, books: s.Books, channel: channel}, nil
 }
 
 // ask reports whether the request went out. If so, outcomes gets exactly one.

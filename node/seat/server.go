@@ -32,9 +32,8 @@ type ServerConfig struct {
 	// Lend returns the share of an epoch, which stays as it is until release is called.
 	Lend func(refresh.Epoch) (share []byte, release func(), ok bool)
 	// Earn comes before each product, with the tokens that fall due, which are often none. It says why the entry may not have it.
-	Earn  func(entry peer.ID, tokens int) error
-	Wrap  Wrapper
-	Offer refresh.Epoch
+	Earn func(entry peer.ID, tokens int) error
+	Wrap Wrapper
 }
 
 // A Wrapper lets a simulation or a test watch or change a holder's work. run fills the product's Reply. An error drops the line.
@@ -105,7 +104,7 @@ func (s *Server) serve(channel *wire.Channel) error {
 	if err != nil {
 		return err
 	}
-	channel.Send(kindPresent, greeting{presence, s.Offer})
+	channel.Send(kindPresent, presence)
 	for account := (tab{}); ; {
 		packet, err := channel.Receive()
 		if err == nil {

@@ -39,6 +39,8 @@ type Candidate struct {
 type Seating struct {
 	Epoch refresh.Epoch
 	Seats [blind.SeatCount][]Candidate
+	// Missing is the seat, from 0, for want of which there is no epoch, or else -1.
+	Missing int
 }
 
 // Entry is a blind stage's view of the entry around it. No method may block for long.
@@ -51,6 +53,8 @@ type Entry interface {
 	Failover(holder peer.ID, cause error)
 	// Isolate reports that a holder returned a wrong product.
 	Isolate(holder peer.ID)
+	// Recheck reports a wrong product for which nobody could be named. A share may have been damaged.
+	Recheck()
 }
 
 // StageConfig describes a blind stage at an entry. Every field is required.
@@ -84,6 +88,7 @@ type Stage struct {
 type view struct {
 	epoch   refresh.Epoch
 	seats   [blind.SeatCount][]choice
+	missing int
 	changed <-chan struct{}
 	made    time.Time
 }
@@ -170,7 +175,7 @@ func (s *Stage) view() *view {
 		}
 	}
 	seating, changed := s.Entry.Seating()
-	v = &view{epoch: seating.Epoch, changed: changed, made: time.Now()}
+	v = &view{epoch: seating.Epoch, missing: seating.Missing, changed: changed, made: time.Now()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for seat, candidates := range seating.Seats {
@@ -239,14 +244,4 @@ func (s *Stage) Ask(ctx context.Context, holder peer.ID, epoch refresh.Epoch, r 
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-}
-
-// Offered returns the epoch that a holder had when its line opened.
-func (s *Stage) Offered(holder peer.ID) (epoch refresh.Epoch) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if l := s.lines[holder]; l != nil {
-		epoch = l.offered
-	}
-	return epoch
 }
