@@ -176,7 +176,7 @@ func (g *generation) take(packet wire.Packet) error {
 }
 
 func (g *generation) finish(done query.Done) error {
-	if !g.complete() {
+	if !g.complete() && len(g.request.Scored) == 0 {
 		return wire.AsRefusal(fmt.Errorf("the entry ended the answer after %d tokens", len(g.Tokens)))
 	}
 	done.Failovers += g.Failovers

@@ -19,12 +19,8 @@ import (
 	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
-const (
-	// Where there are several models, a list waits this long for each, so that one whose ring is down does not hide the others.
-	listPatience = 5 * time.Second
-	// So much of its CID tells a model from an earlier one of the same name.
-	suffixLen = 8
-)
+// Where there are several models, a list waits this long for each, so that one whose ring is down does not hide the others.
+const listPatience = 5 * time.Second
 
 // Joined is every model that some client folders have joined, including any that another process joins meanwhile.
 // It opens each when it is first asked for, and is safe for concurrent use.
@@ -115,8 +111,7 @@ func (j *Joined) add(dir folder.Dir) {
 	model := &Model{Name: m.Name, CID: m.CID, dir: dir, joined: j}
 	name := versions.Clean(m.Name)
 	if len(j.models) > 0 && name == anyModel || find(j.models, name) != nil {
-		id := m.CID.String()
-		model.Name += "@" + id[len(id)-suffixLen:]
+		model.Name += "@" + folder.ShortCID(m.CID)
 	}
 	j.models = append(j.models, model)
 }
@@ -158,11 +153,14 @@ func (m *Model) NameOf(v versions.Version) string {
 		return v.Name
 	case !v.CID.Defined():
 		return m.Name
-	case chosen == m && m == models[0]:
+	case chosen == m && m == models[0] && !m.IsFurther(): // A further one is the default only while its invite is given.
 		return v.Name
 	}
 	return m.Name + ":" + v.Name
 }
+
+// IsFurther reports whether its folder had joined another model first.
+func (m *Model) IsFurther() bool { return m.dir.IsFurther() }
 
 // Open returns the model's client, which Joined.Close closes.
 func (m *Model) Open(ctx context.Context) (_ *Client, err error) {

@@ -153,6 +153,18 @@ func (r *tuner) checkName(ctx context.Context) (v versions.Version, err error) {
 	return v, nil
 }
 
+// checkFrom also notes the steps that the version has behind it.
+func (r *tuner) checkFrom() error {
+	from, stored := r.client.versions.Get(r.From)
+	if !stored {
+		return errors.New("the version to go on from has been replaced or removed; run the command again")
+	}
+	if r.saved.Inherited = from.Steps; from.Rank != r.Rank {
+		return fmt.Errorf("%s has rank %d, which a run that goes on from it keeps; leave out --rank", from.Name, from.Rank)
+	}
+	return nil
+}
+
 // awaitServed gives the holders a moment to report the version, so that it is listed as soon as the run is over.
 func (r *tuner) awaitServed(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -170,7 +182,13 @@ func (r *tuner) session(ctx context.Context) (began bool, err error) {
 	if err != nil || r.result.Version.CID.Defined() {
 		return false, err
 	}
-	t, err := r.client.OpenTuning(ctx, protocol.Begin{Run: r.saved.Run, Settings: r.Settings, From: r.saved.Checkpoint})
+	begin := protocol.Begin{Run: r.saved.Run, Settings: r.Settings, From: r.saved.Checkpoint}
+	if r.From.Defined() && r.saved.Step == 0 {
+		if begin.Version, err = r.From, r.checkFrom(); err != nil {
+			return false, fatal{err}
+		}
+	}
+	t, err := r.client.OpenTuning(ctx, begin)
 	if err != nil {
 		return false, err
 	}
@@ -196,7 +214,7 @@ func (r *tuner) session(ctx context.Context) (began bool, err error) {
 		_, err = r.checkName(ctx)
 	}
 	if err == nil {
-		r.result.Version, err = r.client.Publish(ctx, versions.Description{Name: r.Name, Run: r.saved.Run, Steps: r.TotalSteps(), Rank: r.Rank, Pieces: final.Pieces})
+		r.result.Version, err = r.client.Publish(ctx, versions.Description{Name: r.Name, Run: r.saved.Run, Steps: r.saved.Inherited + r.TotalSteps(), Rank: r.Rank, Pieces: final.Pieces})
 	}
 	return true, err
 }

@@ -27,11 +27,13 @@ const (
 	heldOutTokens           = 4096
 )
 
-// A TuningJob is what to train. Load sets Data, Train and HeldOut, and every other field but Steps, Replace and Restart is required.
+// A TuningJob is what to train. Load sets Data, Train and HeldOut, and every other field but From, Steps, Replace and Restart is required.
 type TuningJob struct {
 	// Name is the version's, and is clean.
 	Name string
 	train.Settings
+	// From, if it is defined, is a version of the same rank whose adapters the run starts with.
+	From cid.Cid `json:",omitzero"`
 	// Data names the file that the examples come from. They can differ from day to day, since some templates print the date.
 	Data           cid.Cid
 	Train, HeldOut []corpus.Example `json:"-"`

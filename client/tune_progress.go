@@ -21,6 +21,8 @@ type progress struct {
 	Step       int                 `json:"step"`
 	Dropped    int                 `json:"dropped"`
 	Checkpoint protocol.Checkpoint `json:"checkpoint,omitzero"`
+	// Inherited counts the steps of the version that the run went on from.
+	Inherited int `json:"inherited,omitempty"`
 	// First is the held-out loss before any step, and Last that at the checkpoint.
 	First float64 `json:"first"`
 	Last  float64 `json:"last"`

@@ -96,6 +96,9 @@ func askAsStopped(ctx context.Context, d folder.Dir, self folder.Membership) err
 	if err != nil {
 		return err
 	}
+	if at := findRunningCopy(ctx, d, self.ID, book, p2p.DefaultListen(self.ID, book)); at != nil { // The entries would take it for the one that leaves.
+		return fmt.Errorf("another copy of this folder is running, at %s; run `peernode leave` in that one, or pass --force to erase only this one", at)
+	}
 	host, err := p2p.New(p2p.Config{Key: self.Key, Book: book})
 	if err != nil {
 		return err

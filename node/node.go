@@ -100,10 +100,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	if err := n.config.checkDevice(ctx); err != nil {
 		return nil, errors.Join(err, n.opened.Unwind())
 	}
-	self, book, unlock, err := join.Enter(ctx, n.dir, join.Request{
-		Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, Threads: config.Threads, Transports: config.Hooks.Transports,
-		Fits: n.config.checkFit,
-	})
+	self, book, unlock, err := join.Enter(ctx, n.dir, n.config.joinRequest())
 	if err != nil {
 		return nil, errors.Join(err, n.opened.Unwind())
 	}

@@ -2,13 +2,16 @@ package publish
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/routing"
@@ -83,7 +86,7 @@ func (p *Publisher) expected(holders []dht.Holder) []routing.Capacity {
 }
 
 // chooseEntry prefers a running entry whose address the publisher gave most recently.
-func (p *Publisher) chooseEntry(ctx context.Context) (entry p2p.Contact, note string) {
+func (p *Publisher) chooseEntry(ctx context.Context) (entry p2p.Contact, note string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, entryPatience)
 	defer cancel()
 	advertised, _ := p.directory.Holders(ctx, 0, p2p.MaxEntries) // An invite can be written offline.
@@ -92,16 +95,28 @@ func (p *Publisher) chooseEntry(ctx context.Context) (entry p2p.Contact, note st
 	slices.SortFunc(advertised, func(a, b dht.Holder) int { return rank(a.ID) - rank(b.ID) })
 	for _, holder := range advertised {
 		if p.answers(ctx, holder.Member) {
-			return p.contact(holder.ID), ""
+			p.book.Answered = holder.ID
+			return p.contact(holder.ID), "", nil
 		}
 	}
-	if entry = p.contact(p.homeEntry()); len(entry.Addrs) == 0 {
-		return entry, "No address is known for the entry, so the joiner must add --peer ADDRESS. Start the entry first, or pass --peer here, to spare them that."
+	candidates := slices.DeleteFunc([]peer.ID{p.book.Answered, p.homeEntry()}, func(id peer.ID) bool { return id == "" || p.revoked.Has(id) || p.hasLeft(id) })
+	if len(candidates) == 0 {
+		return entry, "", errors.New("no entry that is still a member can be found, since those that this folder knows have left or are revoked; start another, and give --peer its address with its /p2p/ID")
+	}
+	if entry = p.contact(candidates[0]); len(entry.Addrs) == 0 {
+		return entry, "No address is known for the entry, so the joiner must add --peer ADDRESS. Start the entry first, or pass --peer here, to spare them that.", nil
 	}
 	if !p.host.IsConnected(entry.ID) {
-		note = "The entry did not answer. The invite works once it runs at " + entry.Addrs[0] + "."
+		note = "The entry did not answer. The invite works once it runs at " + entry.Addrs[0] + ". If it has left, start another entry and write a new invite."
 	}
-	return entry, note
+	return entry, note, nil
+}
+
+// hasLeft knows only of a founding entry whose folder is still beside the publisher's.
+func (p *Publisher) hasLeft(entry peer.ID) bool {
+	dir := folder.Dir(StageDir(filepath.Join(string(p.dir), ".."), 0))
+	_, id, _ := dir.Key()
+	return id == entry && dir.IsRetired()
 }
 
 // contact puts the addresses that the publisher gave before those that the peer reports.

@@ -80,7 +80,9 @@ func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error)
 	entry := offer.Entry
 	if entry.ID == "" {
 		var note string
-		if entry, note = p.chooseEntry(ctx); note != "" {
+		if entry, note, err = p.chooseEntry(ctx); err != nil {
+			return result, err
+		} else if note != "" {
 			result.Notes = append(result.Notes, note)
 		}
 	}

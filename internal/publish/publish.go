@@ -169,6 +169,11 @@ func found(ctx context.Context, o Options, site *site, source *source, d manifes
 	if err := p.giveRecoveryKey(o, founders, seed); err != nil {
 		return nil, err
 	}
+	if o.Recovery != "" {
+		if err := p.keepNorms(source.checkpoint, d); err != nil {
+			return nil, err
+		}
+	}
 	// A recovered entry needs these very bytes, which a later release might encode another way.
 	if err := atomicfile.Write(dir.Path(folder.Text), source.text, 0o600); err != nil {
 		return nil, err

@@ -33,7 +33,9 @@ type book struct {
 	// Source is the model's name or folder, for recovery.
 	Source string `json:"source"`
 	// Entry is the latest recovered entry, which takes the place of the manifest's.
-	Entry       peer.ID                            `json:"entry,omitempty"`
+	Entry peer.ID `json:"entry,omitempty"`
+	// Answered is the entry that was running when an invite was last written.
+	Answered    peer.ID                            `json:"answered,omitempty"`
 	Invites     []issued                           `json:"invites"`
 	Revocations []signed.Value[custody.Revocation] `json:"revocations,omitempty"`
 }
@@ -137,7 +139,7 @@ func (p *Publisher) read() (err error) {
 	return nil
 }
 
-// homeEntry is the entry that an address without /p2p/ID stands for, and that an invite names when none is running.
+// homeEntry is the entry that an address without /p2p/ID stands for.
 func (p *Publisher) homeEntry() peer.ID { return cmp.Or(p.book.Entry, p.Manifest.Entry) }
 
 // Close lets go of the folder.

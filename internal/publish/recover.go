@@ -257,7 +257,7 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 			return err
 		}
 		if ends[stage] = f; stage == 0 {
-			entry, p.book.Entry = f.id, f.id
+			entry, p.book.Entry, p.book.Answered = f.id, f.id, ""
 		}
 		founders = append(founders, f)
 		if err := p.equip(f, operators[stage], text, contacts, entry); err != nil {

@@ -132,9 +132,15 @@ func (s *Stage) Step(step Step) error {
 // Save returns the adapter as a piece, with the optimiser's state unless it is final.
 func (s *Stage) Save(final bool) []byte { return s.state.encode(final) }
 
-// Load goes on from a piece that is not final.
+// Load goes on from a piece. A final one has no state for the optimiser, which then begins afresh.
 func (s *Stage) Load(piece []byte) error {
-	loaded, err := decode(piece, len(s.sums), false)
+	final := int64(len(piece)) == pieceBytes(len(s.sums), true)
+	loaded, err := decode(piece, len(s.sums), final)
+	if final {
+		values := loaded.values
+		loaded = newState(len(s.sums))
+		copy(loaded.values, values)
+	}
 	if err == nil {
 		s.state = loaded
 		s.adapter.Set(loaded.values)

@@ -98,7 +98,12 @@ func New(c Config, saved State) *Book {
 func (b *Book) Close() { b.meta.Running, b.metaChanged = len(b.changedDebts) > 0, true }
 
 // NoteCrash allows for the lost counts of a process that had work to add to this book.
-func (b *Book) NoteCrash() { b.meta.Crashes, b.metaChanged = b.meta.Crashes+1, true }
+func (b *Book) NoteCrash() {
+	b.meta.Crashes, b.metaChanged = b.meta.Crashes+1, true
+	for _, d := range b.debts {
+		d.active = true
+	}
+}
 
 // AddOwnWork counts an entry's own work.
 func (b *Book) AddOwnWork(tokens, price uint64) {

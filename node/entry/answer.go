@@ -9,6 +9,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/draft"
@@ -25,6 +26,7 @@ type answers struct {
 	noSpeculation bool
 	grammars      *grammars
 
+	members   *roster.Roster
 	admission *admission
 	sessions  *session.Config
 	opener    *opener
@@ -63,6 +65,9 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 	defer leave()
 	if err := request.Permitted(a.manifest.Logprobs); err != nil {
 		return err
+	}
+	if len(request.Scored) > 0 {
+		return a.score(ctx, channel, request)
 	}
 	picker, err := newPicker(request, a.grammars)
 	if err != nil {

@@ -105,7 +105,7 @@ func Start(c Config) (*Entry, error) {
 	prefixes := &prefixes{forget: opener.forget}
 	answers := &answers{
 		manifest: m, stage: c.Stage, draft: c.Draft, noSpeculation: c.NoSpeculation, grammars: newGrammars(codec, m.Config.Vocab, c.Log),
-		admission: admission, sessions: sessions, opener: opener, failover: failover, prefixes: prefixes, audits: audits, seats: c.Seats,
+		members: c.Members, admission: admission, sessions: sessions, opener: opener, failover: failover, prefixes: prefixes, audits: audits, seats: c.Seats,
 	}
 	trainer := &trainer{
 		manifest: m, host: c.Host, members: c.Members, pieces: c.Pieces, escrow: c.Escrow, log: c.Log,

@@ -130,11 +130,15 @@ func (s *trainingSession) begin(ctx context.Context, begin protocol.Begin) error
 	if resuming && s.invalidPiece(begin.From.Pieces, false) >= 0 {
 		return wire.Refuse(wire.Invalid, "the checkpoint is not of this model and rank")
 	}
+	from, err := s.startingVersion(begin)
+	if err != nil {
+		return err
+	}
 	leave, err := s.admission.admit(ctx, s.run.Tuner, 1)
 	if err != nil {
 		return err
 	}
-	if s.route, err = s.findRoute(ctx, s.settings); err != nil {
+	if s.route, err = s.findRoute(ctx, from.CID, s.settings); err != nil {
 		leave()
 		return err
 	}
@@ -143,6 +147,9 @@ func (s *trainingSession) begin(ctx context.Context, begin protocol.Begin) error
 		if err := s.load(ctx, begin.From); err != nil {
 			return err
 		}
+	}
+	if err := s.loadVersion(from); err != nil {
+		return err
 	}
 	s.channel.Send(protocol.KindReady, protocol.Ready{Route: s.route.peers()})
 	return nil

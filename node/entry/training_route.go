@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/net/wire"
@@ -38,9 +39,9 @@ type result struct {
 	control.Result
 }
 
-// findRoute drives a session.Search for a route on which a client can train.
-func (t *trainer) findRoute(ctx context.Context, settings train.Settings) (*trainingRoute, error) {
-	need := session.Need{Trains: true}
+// findRoute drives a session.Search for a route on which a client can train, from a version if that is defined.
+func (t *trainer) findRoute(ctx context.Context, from cid.Cid, settings train.Settings) (*trainingRoute, error) {
+	need := session.Need{Version: from, Trains: true}
 	search := session.NewSearch(t.sessions, need)
 	for failed := 0; ; {
 		changed := t.topology.holders.next()

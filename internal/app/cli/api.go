@@ -2,9 +2,11 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,10 +20,10 @@ const apiMemory = 350 << 20
 func newAPICommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "api",
-		Short: "Serve OpenAI's HTTP API from a model",
+		Short: "Serve OpenAI's HTTP API from every model that you have joined",
 		Long:  "Serve /v1/models, /v1/chat/completions and /v1/completions, and pay with this folder's credit.\nPrograms that use OpenAI's API need only the base URL that this prints.",
 	}
-	withClient := clientFlags(cmd)
+	withJoined, dirs := joinedFlags(cmd), dirsFlag(cmd, clientDir())
 	listen := httpFlags(cmd, "127.0.0.1:8080", "the `ADDRESS` to serve on")
 	readAliases := aliasFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -35,16 +37,37 @@ func newAPICommand() *cobra.Command {
 			return cmp.Or(err, errors.New("--http is empty; give an address such as 127.0.0.1:8080"))
 		}
 		defer server.Close()
-		return withClient(args, func(c *client.Client) error {
-			if err := aliases.Check(cmd.Context(), c); err != nil {
+		return withJoined(args, *dirs, func(joined *client.Joined) error {
+			log := newLogger(cmd, slog.LevelInfo)
+			first, names, err := openAll(cmd.Context(), joined, log)
+			if err == nil {
+				err = aliases.CheckAll(cmd.Context(), joined)
+			}
+			if err != nil {
 				return err
 			}
-			log := newLogger(cmd, slog.LevelInfo)
-			log.Info("serving OpenAI's API", "model", c.Manifest.Name, "base_url", server.URL()+"/v1", "page", server.URL())
-			return server.Serve(cmd.Context(), clientRoutes(c, gateway.New(c, aliases)), log)
+			log.Info("serving OpenAI's API", "model", strings.Join(names, ", "), "base_url", server.URL()+"/v1", "page", server.URL())
+			return server.Serve(cmd.Context(), clientRoutes(joined, first, gateway.ForAll(joined, aliases)), log)
 		})
 	}
 	return cmd
+}
+
+// openAll goes on without a model that cannot be opened, as when its publisher has revoked this client, if another can.
+func openAll(ctx context.Context, joined *client.Joined, log *slog.Logger) (first *client.Client, names []string, failure error) {
+	models := joined.Models()
+	for _, m := range models {
+		c, err := m.Open(ctx)
+		if err == nil {
+			first, names = cmp.Or(first, c), append(names, m.Name)
+		} else if failure = cmp.Or(failure, err); len(models) > 1 {
+			log.Warn("this model cannot be asked", "model", m.Name, "error", err)
+		}
+	}
+	if first == nil {
+		return nil, nil, failure
+	}
+	return first, names, nil
 }
 
 func aliasFlag(cmd *cobra.Command) (read func() (gateway.Aliases, error)) {

@@ -1,15 +1,10 @@
 package cli
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/gimbal/gimbal/client"
-)
+import "github.com/spf13/cobra"
 
 func newChatCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "chat", Short: "Chat with a model, or ask it once with --prompt or piped text"}
-	withClient, asker := clientFlags(cmd), newAsker(cmd)
-	cmd.Flags().StringVar(&asker.model, "model", "", "the tuned `VERSION` to ask, by a name that 'peernode models' lists (default: the base model)")
+	withModel, asker := modelFlags(cmd, "the tuned `VERSION` or other model to ask, by a name that 'peernode models' lists (default: the base model)"), newAsker(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := asker.check(); err != nil {
 			return err
@@ -17,7 +12,10 @@ func newChatCommand() *cobra.Command {
 		if err := asker.readPiped(cmd.Context()); err != nil {
 			return err
 		}
-		return withClient(args, func(c *client.Client) error { return asker.run(cmd.Context(), c) })
+		return withModel(args, func(c chosenModel) error {
+			asker.model = c.version
+			return asker.run(cmd.Context(), c.Client)
+		})
 	}
 	return cmd
 }

@@ -23,12 +23,8 @@ func newDoctorCommand() *cobra.Command {
 	dirFlag(cmd, &dir, peerDir())
 	show := jsonFlag(cmd, writeFindings)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		dirs := founderDirs(dir)
-		if len(dirs) == 0 {
-			dirs = []string{dir}
-		}
 		report := doctor.Report{Healthy: true}
-		for _, dir := range dirs { // Each one's findings begin with its folder's.
+		for _, dir := range peerDirs(dir) { // Each one's findings begin with its folder's.
 			one := doctor.Judge(doctor.Gather(cmd.Context(), dir))
 			report.Healthy, report.Findings = report.Healthy && one.Healthy, append(report.Findings, one.Findings...)
 		}

@@ -71,24 +71,17 @@ func httpFlags(cmd *cobra.Command, fallback, usage string) (listen func() (*http
 	}
 }
 
-// clientFlags adds the flags of a command that is a client. run gets it open.
-func clientFlags(cmd *cobra.Command) (with func(args []string, run func(*client.Client) error) error) {
+// clientConfigFlags adds the flags of a command that is a client, all but --dir.
+func clientConfigFlags(cmd *cobra.Command) (read func(args []string) (client.Config, error)) {
 	var config client.Config
-	dirFlag(cmd, &config.Dir, clientDir())
 	invite := joinFlag(cmd)
 	peerFlag(cmd, &config.Peers, "the `ADDRESS` of the entry, or of any peer if it ends in /p2p/ID")
 	cmd.Flags().BoolVar(&config.AttestedEntry, "attested-entry", false, "send prompts only to an entry that proves that it runs in a confidential VM")
 	cmd.Flags().BoolVar(&config.Private, "private", false, "refuse a model whose holders could see your text, and use no speculation or prefix cache")
-	return func(args []string, run func(*client.Client) error) (err error) {
-		if config.Invite, err = invite(args); err != nil {
-			return err
-		}
+	return func(args []string) (_ client.Config, err error) {
+		config.Invite, err = invite(args)
 		config.Log = newLogger(cmd, slog.LevelWarn)
-		c, err := client.Open(cmd.Context(), config)
-		if err != nil {
-			return err
-		}
-		return errors.Join(run(c), c.Close())
+		return config, err
 	}
 }
 

@@ -7,10 +7,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/base/printable"
-	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
-	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/node"
 )
@@ -36,22 +33,9 @@ func founderDirs(out string) (dirs []string) {
 	return append(stages, seats...)
 }
 
-// peerConfigs returns a configuration for each peer in config.Dir: its own, or each of the publisher's founders that has not left.
-func peerConfigs(config node.Config) ([]node.Config, error) {
-	dirs := founderDirs(config.Dir)
-	if len(dirs) == 0 {
-		return []node.Config{config}, nil
-	}
-	if config.Invite != "" {
-		return nil, fmt.Errorf("%s holds a model's founders, which need no invite; leave out --join, or join with a new --dir", config.Dir)
-	}
-	listen, err := p2p.ParseAddrs(config.Listen)
-	if err != nil {
-		return nil, err
-	}
-	var configs []node.Config
-	var least int64
-	for _, dir := range dirs {
+// founderConfigs returns a configuration for each founder in config.Dir that is the publisher's own and has not left.
+func founderConfigs(config node.Config) (configs hosting, _ error) {
+	for _, dir := range founderDirs(config.Dir) {
 		if folder.Dir(dir).IsRetired() {
 			continue
 		}
@@ -64,26 +48,11 @@ func peerConfigs(config node.Config) ([]node.Config, error) {
 			continue
 		}
 		c := config
-		c.Dir, c.Log = dir, config.Log.With("folder", filepath.Base(dir))
-		if !self.IsEntry() {
-			c.Draft = ""
-		}
-		if len(configs) > 0 { // Only the first can have the given ports.
-			c.Listen, c.Announce = p2p.OnAnyPort(listen), nil
-		}
-		c.Memory, _ = stage.Memory(self.Manifest.ShardSpec(self.Stage))
-		configs, least = append(configs, c), least+c.Memory
+		c.Dir = dir
+		configs = append(configs, c)
 	}
-	switch {
-	case len(configs) == 0:
+	if len(configs) == 0 {
 		return nil, fmt.Errorf("every founder in %s has left or is for another operator, who runs it with its own folder as --dir", config.Dir)
-	case config.Memory > 0 && config.Memory < least:
-		return nil, fmt.Errorf("the founders in %s need about %s of memory together, and --memory allows %s; raise it", config.Dir, printable.Size(least), printable.Size(config.Memory))
-	}
-	for i := range configs {
-		if configs[i].Memory += (config.Memory - least) / int64(len(configs)); config.Memory == 0 {
-			configs[i].Memory = 0
-		}
 	}
 	return configs, nil
 }

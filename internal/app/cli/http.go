@@ -29,8 +29,9 @@ func routes(page http.Handler, monitor *metrics.Monitor, api http.Handler) http.
 	return mux
 }
 
-func clientRoutes(c *client.Client, api http.Handler) http.Handler {
-	return routes(web.ForClient(c), metrics.New(metrics.Config{Health: c.Reachable}), api)
+// clientRoutes has the page show one model's credit. Its chat offers them all.
+func clientRoutes(joined *client.Joined, shown *client.Client, api http.Handler) http.Handler {
+	return routes(web.ForClient(shown), metrics.New(metrics.Config{Health: joined.Reachable}), api)
 }
 
 func demoRoutes(s *swarm.Swarm, c *client.Client, api http.Handler) http.Handler {

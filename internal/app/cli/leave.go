@@ -1,6 +1,12 @@
 package cli
 
 import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/app/console"
@@ -18,7 +24,12 @@ func newLeaveCommand() *cobra.Command {
 	var dir string
 	dirFlag(cmd, &dir, peerDir())
 	force := cmd.Flags().Bool("force", false, "leave without asking the entries, even if only the publisher's recovery file can then mend the ring")
+	model := cmd.Flags().String("model", "", "which model to leave, by its `NAME` or CID, if the folder hosts several")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, err := leaverDir(dir, *model)
+		if err != nil {
+			return err
+		}
 		if err := node.Leave(cmd.Context(), dir, *force); err != nil {
 			return err
 		}
@@ -29,4 +40,29 @@ func newLeaveCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+// leaverDir returns the folder of the model that is named, or of the only one.
+func leaverDir(dir, name string) (string, error) {
+	dirs := peerDirs(dir)
+	if len(founderDirs(dir)) > 0 {
+		return dir, nil // Leave says to name one of them.
+	} else if len(dirs) == 1 && name == "" {
+		return dirs[0], nil
+	}
+	var hosted, named []string
+	for _, dir := range dirs {
+		m, err := folder.Dir(dir).Manifest()
+		if err != nil {
+			return "", err
+		}
+		hosted = append(hosted, fmt.Sprintf("%s (%s)", m.Name, m.CID))
+		if slices.ContainsFunc([]string{m.Name, path.Base(m.Name), m.CID.String()}, func(s string) bool { return strings.EqualFold(s, strings.TrimSpace(name)) }) {
+			named = append(named, dir)
+		}
+	}
+	if len(named) != 1 {
+		return "", fmt.Errorf("%s hosts %s; give --model the one to leave, by its CID if two have one name", dir, english.WordSeries(hosted, "and"))
+	}
+	return named[0], nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/publish"
@@ -40,17 +41,19 @@ func describeVersion(v versions.Version) versionJSON {
 
 func newModelsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "models", Short: "List the model and its tuned versions, or remove or keep a version",
+		Use: "models", Short: "List the models and their tuned versions, or remove or keep a version",
 		Long: "It works in a client's folder, where a tuner may remove its own versions, and in the publisher's, which may remove or keep any.",
 	}
-	withClient, flags := clientFlags(cmd), cmd.Flags()
+	var dir string
+	dirFlag(cmd, &dir, clientDir())
+	withJoined, flags := joinedFlags(cmd), cmd.Flags()
 	remove := flags.String("remove", "", "stop serving this `VERSION` and delete its pieces, for good; the publisher also frees its name")
 	keep := flags.String("keep", "", "as the publisher, serve this `VERSION` although its tuner is revoked")
 	cmd.MarkFlagsMutuallyExclusive("remove", "keep")
 	show := jsonFlag(cmd, writeModels)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		if dir, _ := flags.GetString("dir"); folder.Dir(dir).Has(folder.Book) || folder.Dir(publish.Dir(dir)).Has(folder.Book) {
+		if folder.Dir(dir).Has(folder.Book) || folder.Dir(publish.Dir(dir)).Has(folder.Book) {
 			peers, _ := flags.GetStringSlice("peer")
 			return inPublisher(ctx, dir, peers, func(p *publish.Publisher) (err error) {
 				switch {
@@ -72,20 +75,44 @@ func newModelsCommand() *cobra.Command {
 		if flags.Changed("keep") {
 			return errors.New("only the publisher may keep a version; give --dir the OUT/publisher that `peernode publish` wrote")
 		}
-		return withClient(args, func(c *client.Client) error {
+		return withJoined(args, []string{dir}, func(joined *client.Joined) error {
 			if flags.Changed("remove") {
-				if err := c.Remove(ctx, *remove); err != nil {
-					return err
+				m, version := joined.Choose(*remove)
+				c, err := m.Open(ctx)
+				if err == nil {
+					err = c.Remove(ctx, version)
+				}
+				if err != nil {
+					return joined.Explain(err)
 				}
 			}
-			catalogue, err := c.Versions(ctx)
+			listings, err := joined.List(ctx)
 			if err != nil {
 				return err
 			}
-			return show(describeModels(c.Manifest, catalogue))
+			return show(describeJoined(listings))
 		})
 	}
 	return cmd
+}
+
+func describeJoined(listings []client.Listing) (all []versionJSON) {
+	for _, l := range listings {
+		if l.Err != nil {
+			all = append(all, versionJSON{Name: l.Name, CID: l.CID.String(), Unserved: l.Err.Error()})
+			continue
+		}
+		models := describeModels(l.Client.Manifest, l.Catalogue)
+		for i, m := range models {
+			v := versions.Version{Description: versions.Description{Name: m.Name}}
+			if i > 0 {
+				v, _ = l.Catalogue.Named(m.Name)
+			}
+			models[i].Name = l.NameOf(v)
+		}
+		all = append(all, models...)
+	}
+	return all
 }
 
 func describeModels(m *manifest.Manifest, catalogue *versions.Catalogue) []versionJSON {
@@ -102,17 +129,22 @@ func describeModels(m *manifest.Manifest, catalogue *versions.Catalogue) []versi
 
 func writeModels(out io.Writer, models []versionJSON) error {
 	w := console.NewTable(out)
-	console.Printf(w, "NAME\tCID\tTUNED\n%s\t%s\t-\n", models[0].Name, models[0].CID)
+	console.Printf(w, "NAME\tCID\tTUNED\n")
 	var unserved string
-	for _, v := range models[1:] {
-		if v.Unserved != "" {
-			unserved += fmt.Sprintf("\nNot served: %s, by %s: %s.\n", v.Name, v.Tuner, v.Unserved)
-			continue
-		}
-		if v.Kept {
+	for _, v := range models {
+		if v.Kept && v.Unserved == "" {
 			v.Tuner += ", kept by the publisher"
 		}
-		console.Printf(w, "%s\t%s\t%s, in %d steps, by %s\n", v.Name, v.CID, v.Created.Local().Format(time.DateTime), v.Steps, v.Tuner)
+		switch {
+		case v.Unserved != "" && v.Tuner == "":
+			unserved += fmt.Sprintf("\nNot served: %s: %s.\n", v.Name, printable.Line(v.Unserved))
+		case v.Unserved != "":
+			unserved += fmt.Sprintf("\nNot served: %s, by %s: %s.\n", v.Name, v.Tuner, v.Unserved)
+		case v.Tuner == "":
+			console.Printf(w, "%s\t%s\t-\n", v.Name, v.CID)
+		default:
+			console.Printf(w, "%s\t%s\t%s, in %d steps, by %s\n", v.Name, v.CID, v.Created.Local().Format(time.DateTime), v.Steps, v.Tuner)
+		}
 	}
 	err := w.Flush()
 	console.Printf(out, "%s", unserved)

@@ -23,13 +23,14 @@ type settings struct {
 	dir          folder.Dir
 	stored, next map[string][]string
 	recalled     []string // as they would be typed
+	damaged      bool
 }
 
 // recall sets each flag that neither the command line nor a variable has set, unless forget is true.
 func recall(flags *pflag.FlagSet, dir folder.Dir, forget bool) (*settings, error) {
 	s := &settings{dir: dir, next: map[string][]string{}}
 	if err := dir.ReadIfPresent(folder.Settings, &s.stored); forget && errors.Is(err, folder.ErrDamaged) {
-		s.stored = map[string][]string{"": nil} // So that save replaces it.
+		s.stored, s.damaged = nil, true
 	} else if err != nil {
 		return nil, err
 	}
@@ -67,7 +68,7 @@ func (s *settings) explain(err error) error {
 
 // save comes after a start that has worked, so that a mistake is not kept.
 func (s *settings) save() error {
-	if maps.EqualFunc(s.stored, s.next, slices.Equal) {
+	if !s.damaged && maps.EqualFunc(s.stored, s.next, slices.Equal) {
 		return nil
 	}
 	return s.dir.Write(folder.Settings, s.next)

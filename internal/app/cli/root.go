@@ -18,7 +18,7 @@ func NewCommandWithHooks(hooks *node.Hooks) *cobra.Command {
 		Long:  "Serve a language model from a ring of peers that cannot take it home.\nStart with `peernode demo`.",
 	}
 	root.AddCommand(newDemoCommand(), newPublishCommand(), newInviteCommand(), newRevokeCommand(), newRecoverCommand(),
-		newServeCommand(hooks), newLeaveCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newTuneCommand(), newModelsCommand(), newLedgerCommand())
+		newServeCommand(hooks), newLeaveCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newTuneCommand(), newEvalCommand(), newExportCommand(), newModelsCommand(), newLedgerCommand())
 	root.AddCommand(newDoctorCommand(), newVersionCommand())
 	addSettings(root)
 	addCompletions(root)

@@ -26,13 +26,14 @@ const rotateUsage = "the time between a link's rotations (default 30s, stretched
 func newServeCommand(hooks *node.Hooks) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Hold one stage of a model",
+		Short: "Hold one stage of a model, or of each of several",
 		Long: "Run it with --join in a new folder, in a founder's folder, or in publish's --out to run every founder there.\n" +
+			"An invite for another model adds a stage of that one, as does another --dir. All share --threads and --memory.\n" +
 			"The folder remembers the flags that say how the peer runs, such as --listen, --threads and --memory.\nCtrl-C lets sessions finish and leaves in order; a second one stops at once.",
 	}
 	var config node.Config
 	flags := cmd.Flags()
-	dirFlag(cmd, &config.Dir, peerDir())
+	dirs := dirsFlag(cmd, peerDir())
 	invite := joinFlag(cmd)
 	peerFlag(cmd, &config.Peers, "the `ADDRESS` of the entry, or of any peer if it ends in /p2p/ID")
 	flags.StringSliceVar(&config.Listen, "listen", nil, "the `ADDRESS` to listen on (default: TCP and QUIC on every interface, on last time's ports)")
@@ -55,6 +56,7 @@ func newServeCommand(hooks *node.Hooks) *cobra.Command {
 		if config.Invite, err = invite(args); err != nil {
 			return err
 		}
+		config.Dir = (*dirs)[0]
 		remembered, err := recall(flags, folder.Dir(config.Dir), *forget)
 		if err != nil {
 			return err
@@ -74,7 +76,7 @@ func newServeCommand(hooks *node.Hooks) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return serve(cmd.Context(), config, remembered, *drain, server)
+		return serve(cmd.Context(), config, *dirs, remembered, *drain, server)
 	}
 	return cmd
 }
@@ -90,7 +92,7 @@ func parseMemory(size string) (int64, error) {
 	return int64(bytes), nil
 }
 
-func serve(ctx context.Context, config node.Config, remembered *settings, drain time.Duration, server *httpserver.Server) error {
+func serve(ctx context.Context, config node.Config, dirs []string, remembered *settings, drain time.Duration, server *httpserver.Server) error {
 	var page peerPage
 	if server != nil {
 		defer page.serve(server, config.Log)()
@@ -98,9 +100,13 @@ func serve(ctx context.Context, config node.Config, remembered *settings, drain 
 	if len(remembered.recalled) > 0 {
 		config.Log.Info("using the flags that this folder remembers", "flags", strings.Join(remembered.recalled, " "))
 	}
-	peers, err := startPeers(ctx, config)
+	started, err := startHostings(ctx, config, dirs)
 	if err != nil {
 		return remembered.explain(err)
+	}
+	peers := slices.Concat(started...)
+	if len(peers) > 1 && config.Threads > 0 { // Each may use all of them, since a lone session is at one stage at a time.
+		runtime.GOMAXPROCS(min(config.Threads, runtime.GOMAXPROCS(0)))
 	}
 	if folder.Dir(peers[0].dir).Has(folder.Grant) { // An attested peer leaves --dir alone.
 		if err := remembered.save(); err != nil {
@@ -111,7 +117,13 @@ func serve(ctx context.Context, config node.Config, remembered *settings, drain 
 		page.show(peers)
 		config.Log.Info("showing this peer's page", "url", server.URL())
 	}
-	return runPeers(ctx, peers, drain)
+	failures := make([]error, len(started))
+	var running sync.WaitGroup
+	for i, own := range started {
+		running.Go(func() { failures[i] = runPeers(ctx, own, drain, len(peers) > 1) })
+	}
+	running.Wait()
+	return errors.Join(failures...)
 }
 
 // A servedPeer is one of the peers of a `serve` process.
@@ -121,22 +133,48 @@ type servedPeer struct {
 	log *slog.Logger
 }
 
-// startPeers starts all the peers in config.Dir, or none.
-func startPeers(ctx context.Context, config node.Config) (peers []servedPeer, err error) {
-	configs, err := peerConfigs(config)
+// startHostings goes on without a publication that cannot start, as when its publisher has revoked this peer, if another can.
+// It does not if that one is being joined, or runs in another process.
+func startHostings(ctx context.Context, config node.Config, dirs []string) (started [][]servedPeer, _ error) {
+	hostings, err := planHostings(ctx, config, dirs)
 	if err != nil {
 		return nil, err
 	}
+	var failures []error
+	for _, h := range hostings {
+		peers, err := startPeers(ctx, h)
+		switch {
+		case err == nil:
+			started = append(started, peers)
+		case len(hostings) == 1, h[0].Invite != "", errors.Is(err, folder.ErrInUse), ctx.Err() != nil, !folder.Dir(h[0].Dir).Has(folder.Manifest):
+			return nil, errors.Join(err, closePeers(slices.Concat(started...)))
+		default:
+			h[0].Log.Error("this peer cannot start", "error", err)
+			failures = append(failures, err)
+		}
+	}
+	if len(started) == 0 {
+		return nil, errors.Join(failures...)
+	}
+	return started, nil
+}
+
+func closePeers(peers []servedPeer) (err error) {
+	for _, peer := range peers {
+		err = errors.Join(err, peer.Close())
+	}
+	return err
+}
+
+// startPeers starts all of a publication's, or none.
+func startPeers(ctx context.Context, configs hosting) (peers []servedPeer, _ error) {
 	for i, c := range configs {
 		if i > 0 {
 			c.Peers = append(slices.Clone(c.Peers), peers[0].Status().Addrs...)
 		}
 		peer, err := node.Start(ctx, c)
 		if err != nil {
-			for _, started := range peers {
-				err = errors.Join(err, started.Close())
-			}
-			return nil, err
+			return nil, errors.Join(err, closePeers(peers))
 		}
 		peers = append(peers, servedPeer{peer, c.Dir, c.Log})
 		status := peer.Status()
@@ -145,14 +183,11 @@ func startPeers(ctx context.Context, config node.Config) (peers []servedPeer, er
 			c.Log.Info("listening", "address", addr)
 		}
 	}
-	if len(peers) > 1 && config.Threads > 0 { // Each may use all of them, since a lone session is at one stage at a time.
-		runtime.GOMAXPROCS(min(config.Threads, runtime.GOMAXPROCS(0)))
-	}
 	return peers, nil
 }
 
-// runPeers returns when every peer has ended. One that leaves or fails does not stop the others.
-func runPeers(ctx context.Context, peers []servedPeer, drain time.Duration) error {
+// runPeers returns when all of a publication's have ended. One that leaves or fails does not stop the others.
+func runPeers(ctx context.Context, peers []servedPeer, drain time.Duration, hasCompany bool) error {
 	failures := make([]error, len(peers))
 	var running sync.WaitGroup
 	// An entry's sessions need the other stages until they end, so the first peer drains alone.
@@ -164,7 +199,7 @@ func runPeers(ctx context.Context, peers []servedPeer, drain time.Duration) erro
 		running.Go(func() {
 			select {
 			case <-peer.Done():
-				if err := peer.Err(); err != nil && len(peers) > 1 {
+				if err := peer.Err(); err != nil && hasCompany {
 					peer.log.Error("this peer has stopped", "error", err)
 				}
 			case <-ctx.Done():

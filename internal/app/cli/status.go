@@ -23,11 +23,7 @@ func newStatusCommand() *cobra.Command {
 	dirFlag(cmd, &dir, peerDir())
 	show := jsonFlag(cmd, writeStatus)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		dirs := founderDirs(dir)
-		if len(dirs) == 0 {
-			dirs = []string{dir}
-		}
-		for i, dir := range dirs {
+		for i, dir := range peerDirs(dir) {
 			status, err := node.ReadStatus(cmd.Context(), dir)
 			if err != nil {
 				return err

@@ -31,7 +31,7 @@ func newTuneCommand() *cobra.Command {
 		Long: "Train low-rank adapters on every stage. The data is plain text, or JSON Lines of {\"messages\": [...]} or {\"text\": \"...\"}.\n" +
 			"It needs an invite from `peernode invite --tune --operator NAME`. After an interruption, the same command goes on from the last checkpoint.",
 	}
-	withClient, flags := clientFlags(cmd), cmd.Flags()
+	withModel, flags := modelFlags(cmd, "the tuned `VERSION` to go on from, or other model to tune, by a name that 'peernode models' lists (default: the base model)"), cmd.Flags()
 	var job client.TuningJob
 	path := flags.String("data", "", "the `FILE` to train on")
 	flags.StringVar(&job.Name, "name", "", "the `NAME` by which clients choose the version (default: the file's)")
@@ -39,7 +39,7 @@ func newTuneCommand() *cobra.Command {
 	flags.IntVar(&job.Batch, "batch", 8, "the examples in a step")
 	flags.IntVar(&job.Window, "window", 0, "the most tokens in an example (default: 512, or the model's context)")
 	flags.Float64Var(&job.Rate, "rate", client.DefaultRate, "AdamW's highest learning rate")
-	flags.IntVar(&job.Rank, "rank", client.DefaultRank, "the rank of the adapters")
+	flags.IntVar(&job.Rank, "rank", client.DefaultRank, "the rank of the adapters, unless --model names a version, whose rank is kept")
 	flags.IntVar(&job.CheckpointEvery, "checkpoint-every", 10, "the `STEPS` between checkpoints, at which the held-out loss is measured")
 	flags.Uint64Var(&job.Seed, "seed", 1, "fixes the adapters' first values, the held-out examples, and the order of the others")
 	flags.BoolVar(&job.Replace, "replace", false, "replace your version of the same name")
@@ -54,17 +54,27 @@ func newTuneCommand() *cobra.Command {
 			return err
 		}
 		job.Name = versions.Clean(cmp.Or(job.Name, nameFor(*path)))
-		return withClient(args, func(c *client.Client) error {
+		return withModel(args, func(c chosenModel) error {
+			if err := c.MayTune(); err != nil {
+				return err
+			}
+			from, err := c.Resolve(cmd.Context(), c.version)
+			if err != nil {
+				return err
+			}
+			if job.From = from.CID; from.CID.Defined() && !flags.Changed("rank") {
+				job.Rank = from.Rank
+			}
 			if !flags.Changed("window") {
 				job.Window = min(defaultWindow, c.Manifest.Config.Context)
 			}
-			if err := cmp.Or(c.MayTune(), job.Check(c.Manifest.Config)); err != nil {
+			if err := job.Check(c.Manifest.Config); err != nil {
 				return err
 			}
 			if err := job.Load(*path, data, c.Codec); err != nil {
 				return err
 			}
-			return tune(cmd, c, job, show)
+			return tune(cmd, c, c.model.NameOf(from), job, show)
 		})
 	}
 	return cmd
@@ -106,16 +116,17 @@ type tuneJSON struct {
 	Sealed          bool      `json:"sealed"`
 }
 
-func tune(cmd *cobra.Command, c *client.Client, job client.TuningJob, show func(tuneJSON) error) error {
+func tune(cmd *cobra.Command, c chosenModel, from string, job client.TuningJob, show func(tuneJSON) error) error {
 	progress := tuneProgress{w: cmd.ErrOrStderr(), steps: job.TotalSteps(), losses: []float64{}, since: time.Now()}
 	console.Printf(progress.w, "Tuning %s on %s, with %d held out, in %s, for about %s credits.\n",
-		c.Manifest.Name, english.Plural(len(job.Train), "example", ""), len(job.HeldOut), english.Plural(progress.steps, "step", ""),
+		from, english.Plural(len(job.Train), "example", ""), len(job.HeldOut), english.Plural(progress.steps, "step", ""),
 		humanize.Commaf(math.Round(job.Price()*float64(c.Manifest.Prices.Token))))
 	began := time.Now()
 	result, err := c.Tune(cmd.Context(), job, progress.show)
 	if err != nil {
 		return err
 	}
+	result.Version.Name = c.model.NameOf(result.Version)
 	return show(tuneJSON{
 		versionJSON: describeVersion(result.Version), Losses: progress.losses, HeldOutBefore: result.First, HeldOutAfter: result.Last,
 		Sealed: result.Sealed, Dropped: result.Dropped, Failovers: result.Failovers, Rotations: result.Rotations,

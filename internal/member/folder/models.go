@@ -13,7 +13,7 @@ import (
 	"github.com/ipfs/go-cid"
 )
 
-// A folder is its first model's. Each further model has a whole folder of its own in this directory, named NUMBER-CID in the order of joining.
+// A folder is its first model's. Each further model has a whole folder of its own in this directory, named by its place in the order of joining and its ShortCID.
 const modelsDir Name = "models"
 
 // further also lists the folders that never finished joining, and any that the user has moved there.
@@ -34,6 +34,15 @@ func (d Dir) number() int {
 	return int(number)
 }
 
+// ShortCID is enough of a model's CID to tell it from the others that one user joins.
+func ShortCID(model cid.Cid) string {
+	text := model.String()
+	return text[max(len(text)-8, 0):]
+}
+
+// IsFurther reports whether the folder is that of a further model, within another.
+func (d Dir) IsFurther() bool { return filepath.Base(filepath.Dir(string(d))) == string(modelsDir) }
+
 // Models returns the folder itself, and then the folder of each further model that it has joined.
 func (d Dir) Models() []Dir {
 	return append([]Dir{d}, slices.DeleteFunc(d.further(), func(sub Dir) bool { return !sub.Has(Grant) })...)
@@ -43,12 +52,12 @@ func (d Dir) Models() []Dir {
 func (d Dir) For(model cid.Cid) Dir {
 	last := 1
 	for _, dir := range append([]Dir{d}, d.further()...) {
-		if m, err := dir.Manifest(); err == nil && m.CID.Equals(model) || err != nil && strings.HasSuffix(string(dir), "-"+model.String()) {
+		if m, err := dir.Manifest(); err == nil && m.CID.Equals(model) || err != nil && strings.HasSuffix(string(dir), "-"+ShortCID(model)) {
 			return dir
 		}
 		if dir != d {
 			last = max(last, dir.number())
 		}
 	}
-	return Dir(filepath.Join(d.Path(modelsDir), fmt.Sprintf("%d-%s", last+1, model)))
+	return Dir(filepath.Join(d.Path(modelsDir), fmt.Sprintf("%d-%s", last+1, ShortCID(model))))
 }

@@ -62,6 +62,8 @@ type Request struct {
 	Answered int `json:"answered,omitempty"`
 	// Version is the CID of a tuned version, or undefined for the base model.
 	Version cid.Cid `json:"version,omitzero"`
+	// Scored, unless empty, asks for no answer, but for the Score of these tokens of the prompt.
+	Scored Marks `json:"scored,omitempty"`
 	Shaping
 }
 
@@ -93,7 +95,7 @@ func (r Request) Validate(c model.Config) error {
 	if err := cmp.Or(r.Sampling.Validate(), r.checkRanges(c)); err != nil {
 		return wire.Refuse(wire.Invalid, "%v", err)
 	}
-	return nil
+	return r.checkScored()
 }
 
 // Room is the most tokens that the answer can have.
@@ -116,4 +118,6 @@ type Done struct {
 	// Drafted counts the tokens that went round as guesses, and Guessed those of them that were right.
 	Drafted int `json:"drafted,omitempty"`
 	Guessed int `json:"guessed,omitempty"`
+	// Score is there if the request had marks.
+	Score *Score `json:"score,omitempty"`
 }

@@ -3,6 +3,7 @@
 package protocol
 
 import (
+	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/manifest"
@@ -36,6 +37,8 @@ type Begin struct {
 	Settings train.Settings `json:"settings"`
 	// From is empty in a new run.
 	From Checkpoint `json:"from,omitzero"`
+	// Version, if it is defined, gives a new run its first adapters.
+	Version cid.Cid `json:"version,omitzero"`
 }
 
 // A Checkpoint is every stage's state after the same step.

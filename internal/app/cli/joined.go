@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/console"
+)
+
+// dirsFlag is --dir for a command that takes several. There is always one.
+func dirsFlag(cmd *cobra.Command, fallback string) *[]string {
+	return cmd.Flags().StringArray("dir", []string{fallback}, "the data `FOLDER` (may be repeated)")
+}
+
+// joinedFlags adds a client's flags, all but --dir. run gets every model that the folders have joined.
+func joinedFlags(cmd *cobra.Command) (with func(args, dirs []string, run func(*client.Joined) error) error) {
+	readConfig := clientConfigFlags(cmd)
+	return func(args, dirs []string, run func(*client.Joined) error) error {
+		config, err := readConfig(args)
+		if err != nil {
+			return err
+		}
+		config.Dir = dirs[0]
+		joined, err := client.OpenJoined(cmd.Context(), config, dirs[1:]...)
+		if err != nil {
+			return err
+		}
+		if first := joined.Models()[0]; config.Invite != "" && first.IsFurther() {
+			console.Printf(cmd.ErrOrStderr(), "This folder has joined several models. Without --join, choose this one with --model %s.\n", shellWord(first.Name))
+		}
+		return errors.Join(run(joined), joined.Close())
+	}
+}
+
+// A chosenModel is what --model names: a model's open client, and the name of a version there.
+type chosenModel struct {
+	*client.Client
+	model   *client.Model
+	version string
+}
+
+// modelFlags adds the flags of a command that is a client of one model, with --model unless its usage is empty.
+func modelFlags(cmd *cobra.Command, usage string) (with func(args []string, run func(chosenModel) error) error) {
+	var dir, name string
+	dirFlag(cmd, &dir, clientDir())
+	if usage != "" {
+		cmd.Flags().StringVar(&name, "model", "", usage)
+	}
+	withJoined := joinedFlags(cmd)
+	return func(args []string, run func(chosenModel) error) error {
+		return withJoined(args, []string{dir}, func(joined *client.Joined) (err error) {
+			var c chosenModel
+			c.model, c.version = joined.Choose(name)
+			if c.Client, err = c.model.Open(cmd.Context()); err != nil {
+				return err
+			}
+			return joined.Explain(run(c))
+		})
+	}
+}
