@@ -48,11 +48,17 @@ type Holder struct {
 	running sync.RWMutex // read-locked by each line
 	turn    chan struct{}
 
-	mu       sync.Mutex
-	lines    map[peer.ID]*wire.Channel
-	leaving  bool
-	fetching bool
-	trouble  error
+	mu           sync.Mutex
+	lines        map[peer.ID]*entryLine
+	linesChanged sync.Cond
+	leaving      bool
+	fetching     bool
+	trouble      error
+}
+
+type entryLine struct {
+	*wire.Channel
+	committed refresh.Epoch // the last that its entry has ordered
 }
 
 // StartHolder checks the shares in a folder, and begins to answer entries and joiners. Without a share, it is a joiner itself.
@@ -66,9 +72,10 @@ func StartHolder(c HolderConfig) (*Holder, error) {
 		c.Log.Warn("removed a damaged file of this seat's share, which other peers will replace", "file", name)
 	}
 	h := &Holder{
-		HolderConfig: c, seat: seat.Number, store: store, turn: make(chan struct{}, 1), lines: map[peer.ID]*wire.Channel{},
+		HolderConfig: c, seat: seat.Number, store: store, turn: make(chan struct{}, 1), lines: map[peer.ID]*entryLine{},
 		chunks: chunks{chunkCall(seat.Blind, c.Weights), c.Host, c.Members, c.Layout.Bytes()},
 	}
+	h.linesChanged.L = &h.mu
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.chunks.Serve(c.Host, nil, h.giveChunk)
 	ordersLine(c.Weights).Serve(c.Host, c.Members.Guard("entries", custody.Member.IsEntry), func(channel *wire.Channel) {
@@ -127,6 +134,7 @@ func (h *Holder) Status() HolderStatus {
 func (h *Holder) change(state func()) {
 	h.mu.Lock()
 	state()
+	h.linesChanged.Broadcast()
 	report := refresh.Report{Holdings: h.store.Holdings(), Leaving: h.leaving}
 	for entry, channel := range h.lines {
 		if err := h.mayOrder(entry); err != nil { // A report has seeds.
@@ -161,17 +169,19 @@ func (h *Holder) follow(channel *wire.Channel) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { channel.Close(nil) })()
 	channel.Send(kindPresent, presence)
+	line := &entryLine{Channel: channel}
 	h.change(func() {
 		if before := h.lines[entry]; before != nil {
 			before.Close(nil)
 		}
-		h.lines[entry] = channel
+		h.lines[entry] = line
 	})
 	defer func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if h.lines[entry] == channel {
+		if h.lines[entry] == line {
 			delete(h.lines, entry)
+			h.linesChanged.Broadcast()
 		}
 	}()
 	for busy := make(chan struct{}, 1); ; {
@@ -200,6 +210,9 @@ func (h *Holder) follow(channel *wire.Channel) error {
 }
 
 func (h *Holder) obey(ctx context.Context, entry peer.ID, o order) error {
+	if !o.Commit.IsZero() {
+		h.awaitOtherEntries(ctx, entry, o.Commit)
+	}
 	select {
 	case h.turn <- struct{}{}:
 		defer func() { <-h.turn }()
