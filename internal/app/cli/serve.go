@@ -21,7 +21,7 @@ import (
 	"github.com/gimbal/gimbal/node"
 )
 
-const rotateUsage = "the time between a link's rotations (default 30s, stretched for a wide model or many links)"
+const rotateUsage = "the time between a link's rotations (default 30s, stretched for a wide model or many links), and in an entry between a blind stage's refreshes (default 10m, stretched for large shares)"
 
 func newServeCommand(hooks *node.Hooks) *cobra.Command {
 	cmd := &cobra.Command{
