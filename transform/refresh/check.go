@@ -1,6 +1,7 @@
 package refresh
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -61,36 +62,52 @@ func (c *Check) Judge(answered func(subject int) bool, passes func(a, b int) boo
 	return verdicts
 }
 
-// chooseCheck takes the latest epoch with a share that is due. Verified shares, one of each seat, are its witnesses.
-func (k *Keeper) chooseCheck(now time.Time) *Check {
+// chooseCheck takes the epoch with the due share that has been probed least, and of those the latest.
+func (k *Keeper) chooseCheck(now time.Time) (chosen *Check) {
 	_, epochs := k.records()
+	fewest := math.MaxInt
 	for _, epoch := range epochs {
 		if k.whole && epoch.Compare(k.epoch) < 0 {
 			break
 		}
-		inDoubt := func(m *member) bool {
-			c := m.copies[epoch]
-			return c != nil && (c.verdict != Right || c.recheck)
+		for _, m := range k.members {
+			if m.isDue(epoch, now) && m.copies[epoch].probes < fewest {
+				if check := k.checkOf(epoch, now); check != nil {
+					chosen, fewest = check, m.copies[epoch].probes
+				}
+			}
 		}
-		isDue := func(m *member) bool { return inDoubt(m) && !now.Before(m.checking.after) }
-		if !slices.ContainsFunc(k.members, isDue) {
-			continue
-		}
-		var witnesses [Seats + 1]peer.ID
-		for seat := 1; seat <= Seats; seat++ {
-			witnesses[seat] = k.pick(func(m *member) bool { return m.seat == seat && m.copies[epoch] != nil && !inDoubt(m) })
-		}
-		takesPart := func(m *member) bool { return isDue(m) || inDoubt(m) && !m.silent || m.id == witnesses[m.seat] }
-		if k.seats(takesPart) < 2 {
-			continue
-		}
-		check := &Check{Epoch: epoch}
-		for _, m := range k.where(takesPart) {
-			check.Subjects, check.holdings = append(check.Subjects, Subject{m.id, m.seat}), append(check.holdings, m.copies[epoch])
-		}
-		return check
 	}
-	return nil
+	return chosen
+}
+
+func (m *member) isInDoubt(epoch Epoch) bool {
+	c := m.copies[epoch]
+	return c != nil && (c.verdict != Right || c.recheck)
+}
+
+// isDue backs off for all but a new epoch. Probes are paid for, so a holder must not be able to ask for them at will.
+func (m *member) isDue(epoch Epoch, now time.Time) bool {
+	return m.isInDoubt(epoch) && (epoch.Compare(m.probed) > 0 || !now.Before(m.checking.after))
+}
+
+// checkOf adds a verified share of each seat as a witness. It returns nil unless two seats can take part.
+func (k *Keeper) checkOf(epoch Epoch, now time.Time) *Check {
+	var witnesses [Seats + 1]peer.ID
+	for seat := 1; seat <= Seats; seat++ {
+		witnesses[seat] = k.pick(func(m *member) bool { return m.seat == seat && m.copies[epoch] != nil && !m.isInDoubt(epoch) })
+	}
+	takesPart := func(m *member) bool {
+		return m.isDue(epoch, now) || m.isInDoubt(epoch) && !m.silent || m.id == witnesses[m.seat]
+	}
+	if k.seats(takesPart) < 2 {
+		return nil
+	}
+	check := &Check{Epoch: epoch}
+	for _, m := range k.where(takesPart) {
+		check.Subjects, check.holdings = append(check.Subjects, Subject{m.id, m.seat}), append(check.holdings, m.copies[epoch])
+	}
+	return check
 }
 
 // Checked takes the verdicts of the check in progress, in the order of its subjects. A wrong share is replaced, and its holder is not blamed.
@@ -107,21 +124,17 @@ func (k *Keeper) Checked(verdicts []Verdict, now time.Time) {
 		} else if c.onTrial && verdict == Right && c.verdict != Right {
 			m.obeying = retry{}
 		}
-		m.silent, c.recheck = verdict == Silent, false
-		switch {
-		case verdict == Right && check.Epoch.Compare(m.passed) > 0:
-			c.verdict, m.checking, m.passed = Right, retry{}, check.Epoch
-		case verdict == Right: // Probes are paid for, so a holder must not be able to ask for them at will.
-			if c.verdict != Right {
-				m.checking.fail(now, k.config.Pace)
-			}
-			c.verdict = Right
-		case verdict == Wrong || c.verdict != Right && c.verdict != Wrong:
-			c.verdict = verdict
-			fallthrough
-		default:
+		if check.Epoch.Compare(m.probed) > 0 {
+			m.probed, m.checking = check.Epoch, retry{}
+		}
+		if m.isInDoubt(check.Epoch) {
 			m.checking.fail(now, k.config.Pace)
 		}
+		if verdict == Right || verdict == Wrong || c.verdict != Right && c.verdict != Wrong {
+			c.verdict = verdict
+		}
+		m.silent, c.recheck = verdict == Silent, false
+		c.probes++
 	}
 }
 

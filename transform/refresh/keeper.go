@@ -59,7 +59,7 @@ type member struct {
 	sponsors []peer.ID // tried for its present fetch
 	checking retry
 	silent   bool  // in its last check
-	passed   Epoch // the latest of which it has had a right share
+	probed   Epoch // the latest that it has been checked in
 }
 
 // A holding is one share of a member's, and what is known of it.
@@ -68,6 +68,7 @@ type holding struct {
 	onTrial bool
 	verdict Verdict
 	recheck bool
+	probes  int
 }
 
 // A retry backs off.
