@@ -1,6 +1,7 @@
 package simnet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -24,29 +25,33 @@ func newPeernodeCommand() *cobra.Command {
 	return cmd
 }
 
-func newBenchCommand() *cobra.Command {
-	const defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
-	cmd := &cobra.Command{Use: "bench", Short: "Time a ring of three processes, in turns with llama.cpp", Args: cobra.NoArgs}
-	var usual, optional []string
-	for _, row := range bench.Rows() {
-		if row.Optional {
-			optional = append(optional, row.Name)
-		} else {
-			usual = append(usual, row.Name)
+func rowNames(blind, optional bool) string {
+	var names []string
+	for _, row := range bench.Rows(blind) {
+		if row.Optional == optional {
+			names = append(names, row.Name)
 		}
 	}
+	return strings.Join(names, ", ")
+}
+
+func newBenchCommand() *cobra.Command {
+	const defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
+	cmd := &cobra.Command{Use: "bench", Short: "Time a ring of three processes, in turns with llama.cpp, or time blind stages", Args: cobra.NoArgs}
 	var o bench.Options
 	flags := cmd.Flags()
-	flags.StringVar(&o.Model, "model", defaultModel, "a Hugging Face `NAME` or a folder")
+	flags.StringVar(&o.Model, "model", "", "a Hugging Face `NAME` or a folder (default: "+defaultModel+", and with --blind "+publish.DefaultModel+")")
+	flags.StringVar(&o.Blind, "blind", "", "time blind `LAYERS`, as for peernode publish, with each seat a process, in turns with an ordinary ring")
 	flags.StringVar(&o.Draft, "draft", "", "the entry's draft `MODEL` in the delay row (default: "+publish.DefaultModel+" for the default model, and otherwise none)")
 	flags.StringVar(&o.Wire, "wire", "", "the peers' wire `FORMAT`, as for peernode serve")
 	flags.StringVar(&o.Llama, "llama", "", "llama.cpp's build `FOLDER`, with llama-bench, llama-batched-bench and ggml-rpc-server")
 	q8 := flags.String("gguf", "", "llama.cpp's q8_0 `FILE` (default: one made of the shards' tensors)")
 	q4 := flags.String("gguf-q4", "", "llama.cpp's q4_0 `FILE` (default: likewise)")
-	flags.StringSliceVar(&o.Rows, "rows", usual, "the `ROWS` to measure; there is also "+strings.Join(optional, ", "))
+	flags.StringSliceVar(&o.Rows, "rows", nil, fmt.Sprintf("the `ROWS` to measure (default: %s); there is also %s; --blind has %s",
+		rowNames(false, false), rowNames(false, true), rowNames(true, false)))
 	flags.IntVar(&o.Rounds, "rounds", 5, "how many times to measure each side, in turns; slow rows take half as many")
 	flags.IntVar(&o.Shrink, "shrink", 1, "divide every count of tokens by `N`, for a quick look")
-	flags.DurationVar(&o.Delay, "delay", 25*time.Millisecond, "the time one way between peers, in the delay row")
+	flags.DurationVar(&o.Delay, "delay", 25*time.Millisecond, "the time one way between peers, in the delay row; --blind also takes a fifth and a 25th of it")
 	flags.StringVar(&o.Keep, "keep", "", "a `FOLDER` in which to keep the published model for later runs")
 	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the prompts and the sampling")
 	asJSON := flags.Bool("json", false, "print one JSON object")
@@ -55,7 +60,9 @@ func newBenchCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if o.Model == defaultModel && !flags.Changed("draft") {
+		if o.HasBlind() {
+			o.Model = cmp.Or(o.Model, publish.DefaultModel)
+		} else if o.Model = cmp.Or(o.Model, defaultModel); o.Model == defaultModel && !flags.Changed("draft") {
 			o.Draft = publish.DefaultModel
 		}
 		o.Peernode, o.Progress = []string{self, "peernode"}, console.NewMeter(cmd.ErrOrStderr()).Step
@@ -74,7 +81,11 @@ func newBenchCommand() *cobra.Command {
 
 func writeBench(out io.Writer, r *bench.Report) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	console.Printf(w, "%s in three processes, on %d cores with %s kernels. Memory is read at %.1f GB/s.\n", r.Model, r.Cores, r.Kernels, r.BandwidthGBps)
+	what := r.Model
+	if r.BlindLayers > 0 {
+		what += fmt.Sprintf(", with %d layers blind,", r.BlindLayers)
+	}
+	console.Printf(w, "%s in %d processes, on %d cores with %s kernels. Memory is read at %.1f GB/s.\n", what, r.Processes, r.Cores, r.Kernels, r.BandwidthGBps)
 	console.Printf(w, "Figures are medians (least-most).\n\nWORK\tUNIT\tGIMBAL\tAGAINST\t\tRATIO\tTARGET\n")
 	var notes []string
 	for _, f := range r.Figures {

@@ -1,4 +1,4 @@
-// Package bench times a ring whose peers are separate processes, in turns with llama.cpp.
+// Package bench times a ring whose peers are separate processes, in turns with llama.cpp, or a ring with blind layers in turns with an ordinary one.
 package bench
 
 import (
@@ -27,6 +27,8 @@ type Options struct {
 	Peernode []string
 	// Model and Draft are Hugging Face names or folders. Without Draft, nothing is timed with a draft model.
 	Model, Draft string
+	// Blind is as for publish. If it names any layer, the rows time those blind layers.
+	Blind string
 	// Wire, unless empty, is every peer's --wire.
 	Wire string
 	// Llama is llama.cpp's build folder. Without it there is no comparison.
@@ -55,8 +57,22 @@ type Row struct {
 	measure func(*bench, context.Context) ([]Figure, error)
 }
 
-// Rows lists the rows, in the order in which they run.
-func Rows() []Row {
+// HasBlind reports whether the options ask for blind layers.
+func (o Options) HasBlind() bool {
+	return o.Blind != "" && !strings.EqualFold(strings.TrimSpace(o.Blind), publish.BlindNone)
+}
+
+// Rows lists the rows for a ring with blind layers or without, in the order in which they run.
+func Rows(blind bool) []Row {
+	if blind {
+		return []Row{
+			{Name: "decode", measure: (*bench).blindDecode},
+			{Name: "prefill", measure: (*bench).blindPrefill},
+			{Name: "delay", measure: (*bench).blindDelay},
+			{Name: "refresh", measure: (*bench).refresh},
+			{Name: "failover", measure: (*bench).seatFailover},
+		}
+	}
 	return []Row{
 		{Name: "decode", measure: (*bench).decode},
 		{Name: "prefill", measure: (*bench).prefill},
@@ -106,11 +122,14 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(b.scratch)) }()
-	_, m, err := b.publication(ctx, model.Q8_0)
+	_, m, err := b.publication(ctx, model.Q8_0, o.HasBlind())
 	if err != nil {
 		return nil, err
 	}
-	b.config = m.Config
+	b.config, r.Processes = m.Config, m.StagesAndSeats()
+	if o.HasBlind() {
+		r.BlindLayers = m.BlindLayers().Len()
+	}
 	if b.bandwidth, err = memoryBandwidth(); err != nil {
 		return nil, err
 	}
@@ -142,6 +161,9 @@ func (o Options) check() (chosen []Row, err error) {
 	if min(o.Rounds, o.Shrink) < 1 || o.Delay <= 0 || o.Delay > time.Second {
 		return nil, errors.New("--rounds and --shrink must each be at least 1, and --delay above 0 and at most 1s")
 	}
+	if o.HasBlind() && (o.Llama != "" || o.Draft != "") {
+		return nil, errors.New("--blind is compared with an ordinary ring, without speculation; leave out --llama and --draft")
+	}
 	for quant, path := range o.GGUF {
 		if _, err := os.Stat(path); path != "" && err != nil {
 			return nil, fmt.Errorf("llama.cpp's %s file: %w", quant, err)
@@ -151,7 +173,7 @@ func (o Options) check() (chosen []Row, err error) {
 	for _, name := range o.Rows {
 		asked = append(asked, strings.ToLower(strings.TrimSpace(name)))
 	}
-	for _, row := range Rows() {
+	for _, row := range Rows(o.HasBlind()) {
 		if names = append(names, row.Name); slices.Contains(asked, row.Name) || len(asked) == 0 && !row.Optional {
 			chosen = append(chosen, row)
 		}

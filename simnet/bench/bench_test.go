@@ -121,16 +121,16 @@ func TestALineDelaysBothWaysAndLosesNothing(t *testing.T) {
 func TestAKeptPublicationServesOnlyItsOwnModel(t *testing.T) {
 	b := &bench{Options: tinyOptions(t)}
 	b.Keep = t.TempDir()
-	_, first, err := b.publication(t.Context(), model.F32)
+	_, first, err := b.publication(t.Context(), model.F32, false)
 	if err != nil {
 		t.Fatal(err)
 	}
 	b.Model += string(filepath.Separator)
-	if _, again, err := b.publication(t.Context(), model.F32); err != nil || again.Entry != first.Entry {
+	if _, again, err := b.publication(t.Context(), model.F32, false); err != nil || again.Entry != first.Entry {
 		t.Errorf("the same model was not kept: %v", err)
 	}
 	b.Model = filepath.Join(t.TempDir(), filepath.Base(b.Model))
-	if _, _, err := b.publication(t.Context(), model.F32); err == nil || !strings.Contains(err.Error(), "give --keep another folder") {
+	if _, _, err := b.publication(t.Context(), model.F32, false); err == nil || !strings.Contains(err.Error(), "give --keep another folder") {
 		t.Errorf("another model of the same name: got %v", err)
 	}
 }

@@ -20,9 +20,9 @@ import (
 
 const megabyte = 1e6
 
-// stat is what Linux says of a stage's process.
+// stat is what Linux says of the process of a stage's or a seat's founder.
 func (r *ring) stat(stage int) (procfs.ProcStat, error) {
-	proc, err := procfs.NewProc(r.running[swarm.Name(stage, 1)].Process.Pid)
+	proc, err := procfs.NewProc(r.running[r.name(stage, 1)].Process.Pid)
 	if err != nil {
 		return procfs.ProcStat{}, fmt.Errorf("this row needs Linux's /proc: %w", err)
 	}

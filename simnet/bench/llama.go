@@ -52,7 +52,7 @@ func (b *bench) llamaFor(ctx context.Context, quant model.Quant) (llama, error) 
 	if _, err := os.Stat(l.model); err == nil {
 		return l, nil
 	}
-	out, m, err := b.publication(ctx, quant)
+	out, m, err := b.publication(ctx, quant, false)
 	if err != nil {
 		return l, err
 	}

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 
@@ -14,9 +15,13 @@ import (
 )
 
 // publication returns folders that have never run, for rings to copy.
-func (b *bench) publication(ctx context.Context, quant model.Quant) (out string, m *manifest.Manifest, err error) {
-	if out = filepath.Join(b.scratch, string(quant)); b.Keep != "" {
-		out = filepath.Join(b.Keep, fmt.Sprint(filepath.Base(b.Model), "-", quant))
+func (b *bench) publication(ctx context.Context, quant model.Quant, blind bool) (out string, m *manifest.Manifest, err error) {
+	o, name := publish.Options{Model: b.Model, Stages: stages, Quant: quant, Progress: b.Progress}, string(quant)
+	if blind {
+		o.Stages, o.Blind, name = 0, b.Blind, name+"-blind-"+url.PathEscape(b.Blind)
+	}
+	if out = filepath.Join(b.scratch, name); b.Keep != "" {
+		out = filepath.Join(b.Keep, filepath.Base(b.Model)+"-"+name)
 	}
 	// Two models can have one base name, so a note beside the folder says which of them it holds.
 	note, source := out+".source", sourceOf(b.Model)
@@ -30,7 +35,8 @@ func (b *bench) publication(ctx context.Context, quant model.Quant) (out string,
 	if err := os.WriteFile(note, []byte(source), 0o600); err != nil {
 		return "", nil, err
 	}
-	m, err = publish.Publish(ctx, publish.Options{Model: b.Model, Out: out, Stages: stages, Quant: quant, Progress: b.Progress})
+	o.Out = out
+	m, err = publish.Publish(ctx, o)
 	return out, m, err
 }
 

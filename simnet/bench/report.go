@@ -4,9 +4,12 @@ import "slices"
 
 // A Report is one run.
 type Report struct {
-	Model   string `json:"model"`
-	Cores   int    `json:"cores"`
-	Kernels string `json:"kernels"`
+	Model string `json:"model"`
+	// Processes counts the ring's stages and seats.
+	Processes   int    `json:"processes"`
+	BlindLayers int    `json:"blind_layers,omitempty"`
+	Cores       int    `json:"cores"`
+	Kernels     string `json:"kernels"`
 	// BandwidthGBps is how fast all the cores together read memory.
 	BandwidthGBps float64  `json:"bandwidth_gb_per_s"`
 	Shrink        int      `json:"shrink"`
@@ -25,7 +28,7 @@ type Figure struct {
 	Ratio    float64 `json:"ratio,omitempty"`
 	// Target bounds the ratio, or Gimbal's median where there is no baseline.
 	Target *Target `json:"target,omitempty"`
-	// Limit is the speed at which reading the weights and the cache once for each token would take all the memory bandwidth.
+	// Limit is the speed at which reading the weights, the shares and the cache once for each token would take all the memory bandwidth.
 	Limit float64 `json:"limit,omitempty"`
 	Note  string  `json:"note,omitempty"`
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
@@ -27,6 +28,8 @@ const startPatience = 5 * time.Minute
 // A setup is how a ring differs from one in q8_0 with default settings.
 type setup struct {
 	quant model.Quant
+	// blind gives it the blind layers of the options.
+	blind bool
 	// flags are for every peer, and entryFlags for the entry besides.
 	flags, entryFlags []string
 	// through, unless nil, carries every connection between two peers.
@@ -37,10 +40,12 @@ type setup struct {
 type ring struct {
 	setup
 	manifest *manifest.Manifest
+	layouts  []blind.Layout
 	client   *client.Client
 	out      string
 	peernode []string
 	running  map[string]*process
+	kills    int // of seats' holders, so far
 }
 
 type process struct {
@@ -76,13 +81,20 @@ func (p *process) kill() {
 
 // startRing returns a ring that serves. It stops when the row ends.
 func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
-	published, m, err := b.publication(ctx, cmp.Or(s.quant, model.Q8_0))
+	published, m, err := b.publication(ctx, cmp.Or(s.quant, model.Q8_0), s.blind)
 	if err != nil {
 		return nil, err
 	}
 	b.progress("starting peers", 0, 0)
 	b.rings++
 	r := &ring{setup: s, manifest: m, out: filepath.Join(b.scratch, fmt.Sprint("ring-", b.rings)), peernode: b.Peernode, running: map[string]*process{}}
+	for _, stage := range m.Blind {
+		layout, err := blind.NewLayout(m.Config, stage.Layers)
+		if err != nil {
+			return nil, err
+		}
+		r.layouts = append(r.layouts, layout)
+	}
 	if b.Wire != "" {
 		r.flags = append(r.flags, "--wire", b.Wire)
 	}
@@ -97,8 +109,8 @@ func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
 		return nil, err
 	}
 	b.opened.PushFunc(r.stop)
-	for stage := range stages {
-		if err := r.start(ctx, swarm.Name(stage, 1)); err != nil {
+	for stage := range m.StagesAndSeats() {
+		if err := r.start(ctx, r.name(stage, 1)); err != nil {
 			return nil, err
 		}
 	}
@@ -115,6 +127,10 @@ func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
 	b.opened.Push(r.client.Close)
 	_, err = r.ask(ctx, b.request(4, 4)) // llama.cpp's programs warm up too.
 	return r, err
+}
+
+func (r *ring) name(stage, replica int) string {
+	return swarm.NameIn(r.manifest.Description, stage, replica)
 }
 
 func (r *ring) dir(name string) string { return filepath.Join(r.out, name) }
@@ -165,11 +181,14 @@ func (r *ring) await(ctx context.Context, name string, done func(node.Status) bo
 	return errors.Join(ctx.Err(), fmt.Errorf("%s is not ready: %s\n%s", name, status.Why, log))
 }
 
-// waitServing waits until every peer serves, with at least so many verified links, each of which has had its first rotation.
+// waitServing waits until every peer serves, with at least so many verified links if it has neighbours, each of which has had its first rotation.
 func (r *ring) waitServing(ctx context.Context, links int) error {
 	unsettled := func(l node.LinkStatus) bool { return !l.Verified || l.State != "live" || l.Rotations == 0 }
+	ready := func(s node.Status) bool {
+		return s.Serving && (s.Seat != "" || s.Stages == 1 || len(slices.DeleteFunc(s.Links, unsettled)) >= links)
+	}
 	for name := range r.running {
-		if err := r.await(ctx, name, func(s node.Status) bool { return s.Serving && len(slices.DeleteFunc(s.Links, unsettled)) >= links }); err != nil {
+		if err := r.await(ctx, name, ready); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/query"
@@ -43,7 +44,7 @@ func (b *bench) limit(r *ring, depth int) float64 {
 	for _, stage := range r.manifest.Stages {
 		bytes += stage.Shard.Bytes + int64(depth)*engine.CacheBytesPerToken(b.config, stage.Layers, r.manifest.Quant)
 	}
-	return b.bandwidth / float64(bytes)
+	return b.bandwidth / float64(bytes+blind.SeatCount*r.shareBytes())
 }
 
 // decoding times so many tokens from an empty context.
@@ -90,17 +91,21 @@ func (b *bench) decodeQ4(ctx context.Context) ([]Figure, error) {
 	return []Figure{f.against(llamaName, samples[1]).atLeast(1)}, nil
 }
 
-// prefill is timed from the request to the first token.
+// prefilling times a prompt from the request to the first token.
+func (b *bench) prefilling(r *ring, tokens int) side {
+	return func(ctx context.Context) (float64, error) {
+		answer, err := r.cold(ctx, b.request(tokens, 1))
+		return float64(tokens) / answer.FirstToken.Seconds(), err
+	}
+}
+
 func (b *bench) prefill(ctx context.Context) ([]Figure, error) {
 	r, l, err := b.pair(ctx, model.Q8_0)
 	if err != nil {
 		return nil, err
 	}
 	tokens := b.tokens(usualPrompt)
-	ours := func(ctx context.Context) (float64, error) {
-		answer, err := r.cold(ctx, b.request(tokens, 1))
-		return float64(tokens) / answer.FirstToken.Seconds(), err
-	}
+	ours := b.prefilling(r, tokens)
 	if _, err := ours(ctx); err != nil { // llama-bench warms up on a whole prompt.
 		return nil, err
 	}

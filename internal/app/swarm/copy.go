@@ -7,7 +7,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 )
 
-// CopyFolder copies a data folder or a whole publication, within one file system. Shards are large and never change, so it links them.
+// CopyFolder copies a data folder or a whole publication, within one file system. Shards and shares are large and never change, so it links them.
 func CopyFolder(from, to string) error {
 	from = filepath.Clean(from)
 	return filepath.WalkDir(from, func(path string, entry os.DirEntry, err error) error {
@@ -18,7 +18,7 @@ func CopyFolder(from, to string) error {
 		if entry.IsDir() {
 			return os.Mkdir(target, 0o700)
 		}
-		if entry.Name() == string(folder.Shard) {
+		if entry.Name() == string(folder.Shard) || filepath.Base(filepath.Dir(path)) == string(folder.Shares) {
 			return os.Link(path, target)
 		}
 		data, err := os.ReadFile(path)

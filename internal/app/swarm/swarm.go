@@ -79,9 +79,14 @@ func Start(ctx context.Context, o Options) (_ *Swarm, err error) {
 // Name returns the name of a replica of one of the ring's stages, counted from 1.
 func Name(stage, replica int) string { return replicaName(publish.StageDir("", stage), replica) }
 
-// Name is the function of that name for seats too.
+// Name is NameIn for the swarm's model.
 func (s *Swarm) Name(stage, replica int) string {
-	return replicaName(publish.FounderDir("", s.Manifest.Description, stage), replica)
+	return NameIn(s.Manifest.Description, stage, replica)
+}
+
+// NameIn is the function Name for seats too.
+func NameIn(d manifest.Description, stage, replica int) string {
+	return replicaName(publish.FounderDir("", d, stage), replica)
 }
 
 func replicaName(founder string, replica int) string {
