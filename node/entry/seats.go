@@ -250,6 +250,9 @@ func (e *Entry) Refreshes() (all []refresh.Status) {
 	return all
 }
 
+// SeatsInUse returns the holder that each seat used last.
+func (e *Entry) SeatsInUse() []peer.ID { return e.seats.latest() }
+
 // HurryRefreshes asks for a refresh of each blind stage now.
 func (e *Entry) HurryRefreshes() {
 	for _, b := range e.seats.stages {

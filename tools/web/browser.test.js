@@ -160,7 +160,7 @@ test("copies from different epochs give another answer than the ring's, and copi
   await button("Steal the shards").click();
   await page.locator("#steal:not([aria-disabled])").waitFor();
   assert.equal(await page.locator("#theft-problem").textContent(), "");
-  const [fromRing, apart, together] = await page.locator(".loot").allTextContents();
+  const [fromRing, apart, together] = await page.locator(".loot:visible").allTextContents();
   assert.equal(fromRing.length, 32);
   assert.equal(together, fromRing);
   assert.ok(apart && apart !== fromRing, apart);
@@ -311,4 +311,37 @@ test("the demo ends in order, and an entry left alone shows the gap", async () =
   await shows("#why", "Not serving", phone);
   await shows("#contribution-rows", "self-reported", phone);
   assert.equal((await fetch(`${entry.url}/healthz`)).status, 503);
+});
+
+test("a blind demo shows its seats and refreshes, outlives a holder, and gives a thief of one seat nothing", async () => {
+  const blind = await start("demo", "--dir", join(scratch, "blind"), "--model", join(scratch, hostile), "--blind", "all", "--quant", "f32");
+  page = await newPage({ viewport: { width: 1200, height: 800 } });
+  await visit(page, blind.url);
+  assert.deepEqual(await page.locator(".holder").allTextContents(), ["0a", "0b", "a1a", "a1b", "a2a", "a2b", "a3a", "a3b"]);
+  await shows("#chat-hint", "Only the entry sees");
+  const epoch = await page.locator(".standing .epoch").textContent();
+  await button("Refresh now").click();
+  await shows("#activity .refresh", new RegExp(`Blind stage a refreshed to (?!${epoch})`));
+
+  await ask("Go on for ever", endless);
+  await answerGrows();
+  await button("Stop a peer").click();
+  await shows(".holder.stopped", /^a\d[ab]$/);
+  await answerGrows();
+  await button("Stop").click();
+  await page.locator(".holder.stopped").click();
+  await shows("#activity", /Peer a\d[ab] started/);
+
+  await button("Steal the shards").click();
+  await page.locator("#steal:not([aria-disabled])").waitFor();
+  assert.equal(await page.locator("#theft-problem").textContent(), "");
+  const [fromRing, ...stolen] = await page.locator(".loot:visible").allTextContents();
+  assert.deepEqual(stolen.map((text) => text === fromRing), [false, false, true]);
+  assert.equal(await page.locator(".spread").count(), 3);
+  await assertAccessible(page);
+
+  await button("Stop seat-a2").click();
+  await button("Stop seat-a2-2").click();
+  await shows("#gap", "No peer is serving seat a2 (layers 0–5)");
+  await shows(".seat.missing", "Seat a2");
 });

@@ -77,8 +77,11 @@ func writeProtection(w io.Writer, m *manifest.Manifest) {
 func writeBlindProtection(w io.Writer, m *manifest.Manifest, say func(string, ...any)) {
 	var readable []string
 	for stage := 1; m.InRing(stage); stage++ {
-		if !m.IsAttested(stage) {
-			readable = append(readable, layerSpan(m.Stages[stage].Layers))
+		if layers := m.Stages[stage].Layers; !m.IsAttested(stage) {
+			for ; m.InRing(stage+1) && !m.IsAttested(stage+1); stage++ {
+				layers.End = m.Stages[stage+1].Layers.End
+			}
+			readable = append(readable, layerSpan(layers))
 		}
 	}
 	say("Layers %s are blind. A seat's holders store and receive only random numbers, whatever prompts or\n"+

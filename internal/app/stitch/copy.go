@@ -29,6 +29,9 @@ type PortPair struct{ Out, In transform.Epoch }
 
 // Together copies the two ends of each link within one epoch.
 func Together(ctx context.Context, route []Victim) ([]PortPair, error) {
+	if len(route) == 1 { // A ring of one stage has no link.
+		return nil, nil
+	}
 	pairs := make([]PortPair, len(route))
 	for i, from := range route {
 		err := retry(ctx, func() error {

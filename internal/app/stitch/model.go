@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/member/folder"
@@ -17,13 +18,14 @@ type Shards struct {
 	manifest *manifest.Manifest
 	pool     *engine.Pool
 	stages   []*engine.Stage
+	seats    []*blind.Local // what the thief takes for each blind stage's weights
 }
 
 // Load reads each victim's shard into memory.
 func Load(m *manifest.Manifest, route []Victim) (*Shards, error) {
 	s := &Shards{manifest: m, pool: engine.NewPool(runtime.GOMAXPROCS(0))}
 	for i, victim := range route {
-		stage, err := engine.Open(victim.Dir.Path(folder.Shard), m.Config, m.Stages[i].Layers, m.Quant, s.pool)
+		stage, err := s.open(engine.Shard{Path: victim.Dir.Path(folder.Shard), ShardSpec: m.ShardSpec(i)})
 		if err != nil {
 			s.Close()
 			return nil, err
@@ -31,6 +33,22 @@ func Load(m *manifest.Manifest, route []Victim) (*Shards, error) {
 		s.stages = append(s.stages, stage)
 	}
 	return s, nil
+}
+
+func (s *Shards) open(shard engine.Shard) (*engine.Stage, error) {
+	if shard.Blind.Len() > 0 {
+		keys, err := blind.ReadKeys(shard, s.manifest.BlindRanges())
+		if err != nil {
+			return nil, err
+		}
+		var seats []blind.Seats
+		for i, key := range keys {
+			local := &blind.Local{Layout: key.Layout, Pool: s.pool}
+			keys[i], seats, s.seats = key.Unchecked(), append(seats, local), append(s.seats, local)
+		}
+		shard.Products = blind.NewProducts(keys, seats)
+	}
+	return shard.Open(s.pool)
 }
 
 // Close frees the weights.
@@ -44,10 +62,12 @@ func (s *Shards) Close() {
 // Generate answers as the ring would, with the copied ports in place of its links.
 func (s *Shards) Generate(ctx context.Context, pairs []PortPair, request query.Request, onToken func(int32)) error {
 	config, entry := s.manifest.Config, s.stages[0]
-	caches, ports := make([]engine.Cache, len(pairs)), make([][]*engine.Port, len(pairs))
-	for i, pair := range pairs {
-		caches[i] = s.stages[i].NewCache()
+	caches, ports := make([]engine.Cache, len(s.stages)), make([][]*engine.Port, len(s.stages))
+	for i, stage := range s.stages {
+		caches[i] = stage.NewCache()
 		defer caches[i].Free()
+	}
+	for i, pair := range pairs {
 		ports[i] = []*engine.Port{
 			engine.NewPort(pair.Out.Port.Matrix(), config.Width, s.manifest.Quant),
 			engine.NewPort(pair.In.Port.Matrix(), config.Width, s.manifest.Quant),

@@ -27,22 +27,30 @@ func ForDemo(s *swarm.Swarm, c *client.Client) http.Handler {
 	site.HandleFunc("POST /ui/v1/demo/peers/{name}/stop", d.switchPeer(false))
 	site.HandleFunc("POST /ui/v1/demo/peers/{name}/start", d.switchPeer(true))
 	site.HandleFunc("POST /ui/v1/demo/rotate", d.rotate)
+	site.HandleFunc("POST /ui/v1/demo/refresh", d.refresh)
 	site.HandleFunc("POST /ui/v1/demo/steal", d.steal)
 	return site
 }
 
-func (d *demo) describe() state {
-	var running []observed
-	var stopped []ringPeer
+func (d *demo) running() (running []observed) {
 	for _, p := range d.everyone {
 		if now := d.swarm.Peer(p.Name); now != nil {
 			running = append(running, observe(now.Node, p.Name))
-		} else {
+		}
+	}
+	return running
+}
+
+func (d *demo) describe() state {
+	running := d.running()
+	var stopped []ringPeer
+	for _, p := range d.everyone {
+		if !slices.ContainsFunc(running, func(o observed) bool { return o.name == p.Name }) {
 			stopped = append(stopped, ringPeer{ID: p.ID, Name: p.Name, Stage: p.Stage, State: "stopped", Local: true})
 		}
 	}
 	m := d.swarm.Manifest
-	return state{Mode: "demo", Model: describeModel(m), Ring: describeRing(len(m.Stages), running, stopped), Temperature: d.client.Codec.Sampling().Temperature}
+	return state{Mode: "demo", Model: describeModel(m), Ring: describeRing(m, running, stopped), Temperature: d.client.Codec.Sampling().Temperature}
 }
 
 func (d *demo) accounts() (accounts, error) {
@@ -89,6 +97,21 @@ func (d *demo) rotate(w http.ResponseWriter, _ *http.Request) {
 		hurry(p)
 	}
 	w.WriteHeader(http.StatusNoContent)
+}
+
+func (d *demo) refresh(w http.ResponseWriter, _ *http.Request) {
+	d.hurryRefreshes()
+	w.WriteHeader(http.StatusNoContent)
+}
+
+// hurryRefreshes asks one entry, since each would begin a refresh of its own.
+func (d *demo) hurryRefreshes() {
+	for _, o := range d.running() {
+		if o.entry != nil && o.status.Serving {
+			o.entry.HurryRefreshes()
+			return
+		}
+	}
 }
 
 func hurry(p *swarm.Peer) {

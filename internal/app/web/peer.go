@@ -14,7 +14,7 @@ func ForPeer(peer *node.Node) http.Handler {
 		self := observe(peer, "")
 		s := state{Mode: "peer", Model: describeModel(m), Self: &self.status}
 		if self.entry != nil {
-			s.Ring = describeRing(len(m.Stages), []observed{self}, nil)
+			s.Ring = describeRing(m, []observed{self}, nil)
 		}
 		self.status.Holders = nil // The ring has them.
 		return s

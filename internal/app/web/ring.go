@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/node/entry"
 	"github.com/gimbal/gimbal/node/links"
@@ -22,17 +23,21 @@ const maxPeersPerStage = 32
 
 type ring struct {
 	Peers []ringPeer `json:"peers"`
-	// Holders counts each stage's running peers.
-	Holders []int      `json:"holders"`
-	Links   []ringLink `json:"links"`
-	Routes  [][]string `json:"routes"`
-	Gap     *gap       `json:"gap,omitempty"`
+	// Holders counts each stage's and seat's running peers.
+	Holders []int        `json:"holders"`
+	Links   []ringLink   `json:"links"`
+	Routes  [][]string   `json:"routes"`
+	Blind   []blindState `json:"blind"`
+	// Seated are the holders of seats that sessions are using.
+	Seated []string `json:"seated"`
+	Gap    *gap     `json:"gap,omitempty"`
 }
 
 type ringPeer struct {
 	ID    string `json:"id"`
 	Name  string `json:"name"`
 	Stage int    `json:"stage"`
+	Seat  string `json:"seat,omitempty"`
 	State string `json:"state"` // "serving", "waiting" or "stopped"
 	Why   string `json:"why,omitempty"`
 	// Local is set if the peer belongs to this process.
@@ -100,7 +105,7 @@ type survey struct {
 }
 
 // describeRing starts from the holders' reports to the entries, and overrides them with the status of this process's peers.
-func describeRing(stages int, running []observed, stopped []ringPeer) *ring {
+func describeRing(m *manifest.Manifest, running []observed, stopped []ringPeer) *ring {
 	s := survey{peers: map[string]ringPeer{}, links: map[string]ringLink{}, routes: [][]string{}}
 	for _, o := range running {
 		s.addReports(o)
@@ -119,8 +124,13 @@ func describeRing(stages int, running []observed, stopped []ringPeer) *ring {
 	for _, p := range stopped {
 		s.peers[p.ID] = p
 	}
-	r := s.shown(stages)
-	r.Gap = findGap(running)
+	r := s.shown(len(m.Stages), m.StagesAndSeats())
+	for i, p := range r.Peers {
+		if seat, ok := m.Seat(p.Stage); ok {
+			r.Peers[i].Seat = seat.String()
+		}
+	}
+	r.Blind, r.Seated, r.Gap = describeBlind(len(m.Blind), running), seatsInUse(running), findGap(running)
 	return r
 }
 
@@ -181,9 +191,9 @@ func (s *survey) addLinks(o observed, side transform.Side) {
 }
 
 // shown puts everything in a steady order, and keeps the links that join a listed peer to one of the next stage.
-func (s *survey) shown(stages int) *ring {
+func (s *survey) shown(stages, withSeats int) *ring {
 	slices.SortFunc(s.routes, slices.Compare)
-	r := &ring{Peers: []ringPeer{}, Holders: make([]int, stages), Links: []ringLink{}, Routes: slices.CompactFunc(s.routes, slices.Equal)}
+	r := &ring{Peers: []ringPeer{}, Holders: make([]int, withSeats), Links: []ringLink{}, Routes: slices.CompactFunc(s.routes, slices.Equal)}
 	routed := slices.Concat(r.Routes...)
 	byName := func(a, b ringPeer) int {
 		return cmp.Or(a.Stage-b.Stage, cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))

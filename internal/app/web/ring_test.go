@@ -25,7 +25,7 @@ func TestACrowdedStageIsCutButKeepsThePeersInUse(t *testing.T) {
 		id := fmt.Sprintf("h%03d", i)
 		s.peers[id] = ringPeer{ID: id, Name: id, Stage: 1}
 	}
-	r := s.shown(3)
+	r := s.shown(3, 3)
 	if len(r.Peers) != maxPeersPerStage+3 || !slices.Equal(r.Holders, []int{1, 100, 1}) || len(r.Routes) != 1 {
 		t.Errorf("%d peers listed of %v, on routes %v", len(r.Peers), r.Holders, r.Routes)
 	}

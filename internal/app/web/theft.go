@@ -27,17 +27,20 @@ const (
 	copyTimeout    = 2 * time.Minute
 )
 
-// A theftEvent is news of one of the three models: "ring", "apart" or "together".
+// A theftEvent is news of one model: "ring", and then "apart" and "together", or with blind stages "one-seat", "seats-together" and "seats-apart".
 type theftEvent struct {
 	Model string `json:"model"`
 	Step  string `json:"step,omitempty"`
 	// Epochs has, for each link, those of the copies of its two ends.
 	Epochs [][2]string `json:"epochs,omitempty"`
-	Text   string      `json:"text,omitempty"`
-	Done   bool        `json:"done,omitempty"`
+	// Shares are those that were copied from seats.
+	Shares []stolenShare `json:"shares,omitempty"`
+	Spread *spread       `json:"spread,omitempty"`
+	Text   string        `json:"text,omitempty"`
+	Done   bool          `json:"done,omitempty"`
 }
 
-// A theft answers one prompt from the ring, and from two sets of copies of a route.
+// A theft answers one prompt from the ring, and from copies of its folders.
 type theft struct {
 	*demo
 	request query.Request
@@ -47,7 +50,7 @@ type theft struct {
 
 func (d *demo) steal(w http.ResponseWriter, r *http.Request) {
 	t := theft{demo: d, send: func(event any) {
-		data, _ := json.Marshal(event) // It holds only strings and booleans.
+		data, _ := json.Marshal(event) // It holds only strings, integers and booleans.
 		console.Printf(w, "data: %s\n\n", data)
 		_ = http.NewResponseController(w).Flush() // If the page has gone, the context ends.
 	}}
@@ -131,6 +134,9 @@ func (t theft) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if len(t.swarm.Manifest.Blind) > 0 {
+		return t.robSeats(ctx)
+	}
 	t.send(theftEvent{Model: "apart", Step: "Copying stage 0"})
 	shards, err := stitch.Load(t.swarm.Manifest, t.route)
 	if err != nil {
@@ -151,9 +157,11 @@ func (t theft) run(ctx context.Context) error {
 }
 
 func (t theft) rob(ctx context.Context, name string, shards *stitch.Shards, copyPorts func(context.Context, []stitch.Victim) ([]stitch.PortPair, error)) error {
-	copying, cancel := context.WithTimeoutCause(ctx, copyTimeout, errors.New("the copying took too long; start any stopped peer, and try again"))
-	defer cancel()
-	joints, err := copyPorts(copying, t.route)
+	var joints []stitch.PortPair
+	err := whileCopying(ctx, func(ctx context.Context) (err error) {
+		joints, err = copyPorts(ctx, t.route)
+		return err
+	})
 	if err != nil {
 		return err
 	}

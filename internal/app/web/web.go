@@ -10,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -34,6 +35,9 @@ type modelInfo struct {
 	Name   string  `json:"name"`
 	Quant  string  `json:"quant"`
 	Stages []stage `json:"stages"`
+	Blind  []stage `json:"blind"`
+	// Private is set if no holder but the entry can read a prompt.
+	Private bool `json:"private"`
 }
 
 type stage struct {
@@ -41,9 +45,12 @@ type stage struct {
 }
 
 func describeModel(m *manifest.Manifest) modelInfo {
-	described := modelInfo{Name: m.Name, Quant: string(m.Quant)}
+	described := modelInfo{Name: m.Name, Quant: string(m.Quant), Blind: []stage{}, Private: query.Request{Private: true}.Suits(m) == nil}
 	for _, s := range m.Stages {
 		described.Stages = append(described.Stages, stage{Layers: [2]int{s.Layers.First, s.Layers.End - 1}})
+	}
+	for _, s := range m.Blind {
+		described.Blind = append(described.Blind, stage{Layers: [2]int{s.Layers.First, s.Layers.End - 1}})
 	}
 	return described
 }

@@ -3,7 +3,7 @@
 /** @import { Ring } from "./types.js" */
 /** @import { Labeller } from "./format.js" */
 import { find, html } from "./dom.js";
-import { epochChip, plural, routeText } from "./format.js";
+import { blindLetter, epochChip, plural, routeText } from "./format.js";
 
 const maxEvents = 100;
 const list = find("#activity");
@@ -13,6 +13,8 @@ const clock = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h
 let before;
 let lastRoute = "";
 let rotationsSeen = 0;
+/** @type {string[]} Each blind stage's latest, which outlasts a moment with none. */
+const epochs = [];
 // Rotations with no other event between them share a line, or they would push out all the rest.
 let rotationsInLine = 0;
 
@@ -36,9 +38,10 @@ export function noteChanges(ring, label) {
     notePeers(before, ring, label);
     noteRotations(before, ring, label);
   } else {
-    tell("quiet", `Watching ${plural(ring.peers.length, "peer")} and ${plural(ring.links.length, "link")}`);
+    tell("quiet", `Watching ${plural(ring.peers.length, "peer")}${ring.links.length ? ` and ${plural(ring.links.length, "link")}` : ""}`);
   }
-  const routes = ring.routes.map((route) => routeText(route, label));
+  noteRefreshes(ring);
+  const routes = ring.routes.filter((route) => route.length > 1).map((route) => routeText(route, label));
   if (routes[0] && !routes.includes(lastRoute)) tell("", `${lastRoute ? "New route" : "Route"} ${(lastRoute = routes[0])}`);
   before = ring;
   return rotationsSeen;
@@ -77,4 +80,13 @@ function noteRotations(old, ring, label) {
     rotationsInLine = inLine;
     rotationsSeen += fresh;
   }
+}
+
+/** @param {Ring} ring */
+function noteRefreshes(ring) {
+  ring.blind.forEach(({ epoch }, index) => {
+    if (!epoch) return;
+    if (epochs[index] && epochs[index] !== epoch) tell("refresh", `Blind stage ${blindLetter(index)} refreshed to `, epochChip(epoch));
+    epochs[index] = epoch;
+  });
 }

@@ -36,13 +36,15 @@ export function switchPeer(id) {
 export function showControls(ring, routes) {
   peers = ring.peers.filter((peer) => peer.local);
   // The most telling peer to stop is one that an answer is using, and whose stage has another holder.
+  const used = [...routes.flat(), ...ring.seated];
   /** @param {Peer} peer */
-  const merit = (peer) => 4 * Number((ring.holders[peer.stage] ?? 0) > 1) + 2 * Number(routes.flat().includes(peer.id)) + Number(peer.stage > 0);
+  const merit = (peer) => 4 * Number((ring.holders[peer.stage] ?? 0) > 1) + 2 * Number(used.includes(peer.id)) + Number(peer.stage > 0);
   [victim] = peers.filter((peer) => peer.state !== "stopped").sort((a, b) => merit(b) - merit(a));
   setAttributes(find("#stop-one"), { "aria-disabled": String(!victim) });
   setAttributes(find("#start-all"), { "aria-disabled": String(peers.every((peer) => peer.state !== "stopped")) });
 }
 
 find("#rotate").addEventListener("click", () => void command("rotate"));
+find("#refresh").addEventListener("click", () => void command("refresh"));
 find("#stop-one").addEventListener("click", () => victim && switchPeer(victim.id));
 find("#start-all").addEventListener("click", () => void command(...peers.filter((peer) => peer.state === "stopped").map(switchPath)));

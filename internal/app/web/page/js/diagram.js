@@ -53,7 +53,7 @@ function drawStages({ model, ring }, layout) {
   fill(find("#stages"), model.stages.map((held, stage) => {
     const [outer, inner] = [layout.point({ stage, radius: layout.outer }), layout.point({ stage, radius: layout.inner })];
     const more = (ring.holders[stage] ?? 0) - (layout.drawn[stage] ?? 0);
-    const name = stageName(stage) + (more > 0 ? ` +${more}` : "");
+    const name = stageName(model, stage) + (more > 0 ? ` +${more}` : "");
     const caption = layout.roomy
       ? [svg("text", { class: "name", y: -4 }, name), svg("text", { class: "layers", y: 14 }, layers(held.layers))]
       : [svg("text", { y: 5 }, String(stage))];

@@ -19,9 +19,10 @@ export function speed(tokensPerSecond) {
 /**
  * @param {number} n
  * @param {string} noun
+ * @param {string} [several]
  */
-export function plural(n, noun) {
-  return `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export function plural(n, noun, several = `${noun}s`) {
+  return `${count(n)} ${n === 1 ? noun : several}`;
 }
 
 /** @param {number} seconds */
@@ -34,8 +35,37 @@ export function layers([first, last]) {
   return first === last ? `layer ${first}` : `layers ${first}–${last}`;
 }
 
-/** @param {number} stage */
-export function stageName(stage) {
+const seatCount = 3;
+
+/** @param {number} index */
+export function blindLetter(index) {
+  return String.fromCharCode(97 + index);
+}
+
+/**
+ * The stage numbers of a blind stage's seats.
+ * @param {Model} model
+ * @param {number} index
+ */
+export function seatsOf(model, index) {
+  return Array.from({ length: seatCount }, (_, seat) => model.stages.length + seatCount * index + seat);
+}
+
+/**
+ * @param {Model} model
+ * @param {number} stage
+ */
+export function heldBy(model, stage) {
+  return model.stages[stage] ?? model.blind[Math.floor((stage - model.stages.length) / seatCount)];
+}
+
+/**
+ * @param {Model} model
+ * @param {number} stage
+ */
+export function stageName(model, stage) {
+  const seat = stage - model.stages.length;
+  if (seat >= 0) return `Seat ${blindLetter(Math.floor(seat / seatCount))}${(seat % seatCount) + 1}`;
   return stage === 0 ? "Entry" : `Stage ${stage}`;
 }
 
@@ -59,7 +89,7 @@ export function epochChip(epoch) {
 /** @typedef {(id: string) => string} Labeller */
 
 /**
- * Gives each peer a label that fits in the diagram: 1b is the second holder of stage 1.
+ * Gives each peer a label that fits in the diagram: 1b is the second holder of stage 1, and a2b of seat a2.
  * @param {Ring | undefined} ring
  * @returns {Labeller}
  */
@@ -68,10 +98,10 @@ export function labeller(ring) {
   const labels = new Map();
   /** @type {number[]} */
   const seen = [];
-  for (const { id, stage } of ring?.peers ?? []) {
+  for (const { id, stage, seat } of ring?.peers ?? []) {
     const index = seen[stage] ?? 0;
     seen[stage] = index + 1;
-    labels.set(id, stage + (index < 26 ? String.fromCharCode(97 + index) : `.${index + 1}`));
+    labels.set(id, (seat ?? stage) + (index < 26 ? String.fromCharCode(97 + index) : `.${index + 1}`));
   }
   return (id) => labels.get(id) ?? shortID(id);
 }
@@ -81,7 +111,7 @@ export function labeller(ring) {
  * @param {Labeller} label
  */
 export function routeText(route, label) {
-  return [...route, ...route.slice(0, 1)].map(label).join(" → ");
+  return [...route, ...route.slice(0, route.length > 1 ? 1 : 0)].map(label).join(" → ");
 }
 
 /** @param {Model} model */

@@ -13,7 +13,7 @@ const reaches = {
 };
 
 /** @param {State} state */
-export function showHealth({ self }) {
+export function showHealth({ model, self }) {
   find("#health").hidden = !self;
   if (!self) return;
   say("#why", self.serving ? "" : `Not serving: ${self.why}.`);
@@ -21,12 +21,12 @@ export function showHealth({ self }) {
   const { audits } = self;
   /** @type {[string, string | undefined][]} */
   const facts = [
-    ["Holds", `${stageName(self.stage)}, ${layers(self.layers)}`],
+    ["Holds", `${stageName(model, self.stage)}, ${layers(self.layers)}`],
     ["Operator", self.operator],
-    ["Sessions", count(self.sessions)],
-    ["Speed", `${speed(self.speed)} tokens a second through this stage`],
+    ["Sessions", self.seat ? "" : count(self.sessions)],
+    ["Speed", `${speed(self.speed)} tokens a second through this ${self.seat ? "seat" : "stage"}`],
     ["Work", plural(self.tokens, "token")],
-    ["Cache", `${count(self.cache_tokens_used)} of ${plural(self.cache_tokens, "token")} reserved`],
+    ["Cache", self.seat ? "" : `${count(self.cache_tokens_used)} of ${plural(self.cache_tokens, "token")} reserved`],
     ["Lease ends", self.lease_ends && new Date(self.lease_ends).toLocaleString()],
     ["Audits", audits && `${count(audits.audits)}, with ${plural(audits.disagreements, "disagreement")} and ${plural(audits.isolated_holders, "holder")} isolated`],
     ["Reach", reaches[self.reach ?? ""] ?? self.reach],

@@ -34,10 +34,12 @@ function showStatus(text, tone) {
 /** @param {State} latest */
 function show(latest) {
   const { mode, model, ring, self } = (state = latest);
-  setAttributes(document.body, { "data-mode": mode, class: "" });
+  const layout = model.blind.length === 0 ? "ring" : model.stages.length > 1 ? "mixed" : "blind";
+  setAttributes(document.body, { "data-mode": mode, "data-layout": layout, class: "" });
   for (const element of document.querySelectorAll("[data-demo]")) element.toggleAttribute("hidden", mode !== "demo");
   say("#offline", "");
   say("#model", modelText(model));
+  say("#privacy", model.private ? "Only the entry sees your prompts." : "Prompts are not private from the peers.");
   if (self) showStatus(self.serving ? "Serving" : "Not serving", self.serving ? "good" : "bad");
   else if (ring) showStatus(ring.gap ? "The ring is broken" : "The ring is whole", ring.gap ? "bad" : "good");
   else showStatus("Client", "quiet");

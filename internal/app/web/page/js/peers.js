@@ -26,7 +26,7 @@ export function showPeers({ mode, ring }) {
     fill(find("th", row), [html("span", { class: "badge" }, label(peer.id)), html("bdi", {}, peer.name), why]);
     fill(find("td", row), [html("span", { class: tones[peer.state] }, peer.state)]);
     fill(find(".speed", row), [stopped ? "" : speed(peer.speed)]);
-    fill(find(".sessions", row), [stopped ? "" : count(peer.sessions)]);
+    fill(find(".sessions", row), [stopped || peer.seat ? "" : count(peer.sessions)]);
     const verb = stopped ? "Start" : "Stop";
     for (const button of row.querySelectorAll("button")) fill(setAttributes(button, { "aria-label": `${verb} ${peer.name}` }), [verb]);
   });

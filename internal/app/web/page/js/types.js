@@ -9,7 +9,23 @@
  * @property {Status} [self]
  */
 
-/** @typedef {{name: string, quant: string, stages: {layers: [number, number]}[]}} Model */
+/**
+ * @typedef {object} Model
+ * @property {string} name
+ * @property {string} quant
+ * @property {{layers: [number, number]}[]} stages The ring's. The first covers the blind layers too.
+ * @property {{layers: [number, number]}[]} blind Each has three seats, whose stage numbers follow the ring's.
+ * @property {boolean} private No holder but the entry can read a prompt.
+ */
+
+/**
+ * @typedef {object} BlindState
+ * @property {string} [epoch]
+ * @property {number} refreshes
+ * @property {boolean} refreshing
+ * @property {number} next_seconds
+ * @property {string} [waits] What a refresh that is owed waits for.
+ */
 
 /**
  * @typedef {object} Ring
@@ -17,6 +33,8 @@
  * @property {number[]} holders
  * @property {Link[]} links
  * @property {string[][]} routes
+ * @property {BlindState[]} blind
+ * @property {string[]} seated The holders of seats that sessions are using.
  * @property {{stage: number, unlinked: boolean, advice?: string}} [gap]
  */
 
@@ -25,6 +43,7 @@
  * @property {string} id
  * @property {string} name
  * @property {number} stage
+ * @property {string} [seat]
  * @property {"serving" | "waiting" | "stopped"} state
  * @property {string} [why]
  * @property {boolean} local
@@ -47,6 +66,7 @@
  * @property {string} peer
  * @property {string} operator
  * @property {number} stage
+ * @property {string} [seat]
  * @property {[number, number]} layers
  * @property {boolean} serving
  * @property {string} [why]
@@ -72,6 +92,15 @@
  * @property {{earned: string, spent: string}} [balance]
  */
 
-/** @typedef {{model: string, step?: string, epochs?: [string, string][], text?: string, done?: boolean}} TheftEvent */
+/**
+ * @typedef {object} TheftEvent
+ * @property {string} model
+ * @property {string} [step]
+ * @property {[string, string][]} [epochs]
+ * @property {{seat: string, epoch: string}[]} [shares]
+ * @property {{counts: number[], largest: number}} [spread]
+ * @property {string} [text]
+ * @property {boolean} [done]
+ */
 
 export {};
