@@ -9,7 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
+	"slices"
 
 	"github.com/gimbal/gimbal/internal/base/haar"
 	"github.com/gimbal/gimbal/internal/member/folder"
@@ -46,7 +46,7 @@ func (p *Publisher) loadNorms(ctx context.Context, d manifest.Description, origi
 		return norms, err
 	}
 	source, err := openSource(ctx, origin, progress, func(s *source) error {
-		if !reflect.DeepEqual(s.checkpoint.Config, d.Config) {
+		if !slices.Equal(s.checkpoint.Config.Tensors(), d.Config.Tensors()) {
 			return errors.New("it has another shape")
 		}
 		return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
 
+	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/ledger"
@@ -39,11 +40,19 @@ func newLedgerCommand() *cobra.Command {
 	dir := ledgerDirFlag(cmd)
 	show := jsonFlag(cmd, writeLedgerTables)
 	cmd.RunE = func(*cobra.Command, []string) error {
-		view, err := readLedger(*dir)
-		if err != nil {
-			return err
+		for i, own := range folder.Dir(*dir).Models() {
+			view, err := readLedger(string(own))
+			if err != nil {
+				return err
+			}
+			if i > 0 {
+				console.Printf(cmd.OutOrStdout(), "\n")
+			}
+			if err := show(view); err != nil {
+				return err
+			}
 		}
-		return show(view)
+		return nil
 	}
 	cmd.AddCommand(newLedgerExportCommand(), newLedgerVerifyCommand(),
 		newLedgerDeployCommand(), newLedgerDepositCommand(), newLedgerRedeemCommand(), newLedgerWithdrawCommand())
