@@ -33,6 +33,7 @@ func (n *Node) Status() Status {
 			s.Versions = append(s.Versions, v.Name)
 		}
 	}
+	n.describeRefreshes(&s, parts)
 	totals := n.ledger.Totals()
 	s.Tokens, s.Earned, s.Spent = totals.Served, totals.Earned, totals.Spent
 	if n.ctx.Err() != nil {

@@ -159,9 +159,13 @@ func (n *Node) awaitLeave() {
 			continue
 		}
 		n.config.Log.Info("leaving for good, once its sessions have finished")
+		if !request.Force { // Its seat has another holder for the answers in progress.
+			n.leaveSeat()
+		}
 		draining, cancel := context.WithTimeout(n.ctx, leaveDrain)
 		n.Drain(draining)
 		cancel()
+		n.leaveSeat()
 		n.stop(nil)
 	}
 }

@@ -25,6 +25,8 @@ type Status struct {
 	Seat string `json:"seat,omitempty"`
 	// Seats names all that the model has. Their numbers follow those of its Stages.
 	Seats []string `json:"seats,omitempty"`
+	// Refreshes is set in a seat's holder, and in an entry that has blind stages.
+	Refreshes []RefreshStatus `json:"refreshes,omitempty"`
 	// Passing says that Why will end with nobody's help, as a download does. Failed says that the peer stopped on an error.
 	Passing bool `json:"passing,omitempty"`
 	Failed  bool `json:"failed,omitempty"`
@@ -121,6 +123,9 @@ func stoppedStatus(self folder.Membership) Status {
 func (s Status) stopped() Status {
 	s.Running, s.Serving, s.Sessions, s.Entries, s.Holders, s.Warnings = false, false, 0, []string{}, nil, []string{}
 	s.Device, s.Passing = "", false
+	for i, r := range s.Refreshes {
+		s.Refreshes[i] = RefreshStatus{Stage: r.Stage, Epoch: r.Epoch, Refreshes: r.Refreshes}
+	}
 	for i := range s.Links {
 		s.Links[i].State = string(mesh.Frozen)
 	}

@@ -59,6 +59,9 @@ func writeStatus(out io.Writer, s node.Status) error {
 	} else {
 		console.Printf(w, "Serving\tno: %s\n", s.Why)
 	}
+	for _, r := range s.Refreshes {
+		console.Printf(w, "Refreshes\t%s\n", describeRefreshes(r))
+	}
 	if s.Device != "" {
 		console.Printf(w, "Device\t%s\n", s.Device)
 	}
@@ -99,4 +102,20 @@ func writeStatus(out io.Writer, s node.Status) error {
 		console.Printf(w, "%s\t%s\t%s\t%.0f\t%d\t%d\t%s\n", h.Peer, cmp.Or(h.Seat, strconv.Itoa(h.Stage)), cmp.Or(h.Operator, "-"), h.Speed, h.Sessions, h.Links, used)
 	}
 	return w.Flush()
+}
+
+func describeRefreshes(r node.RefreshStatus) string {
+	if r.Epoch == "" {
+		return "blind stage " + r.Stage + " has no epoch here yet"
+	}
+	text := fmt.Sprintf("%d of blind stage %s, now in epoch %s", r.Refreshes, r.Stage, r.Epoch)
+	switch {
+	case r.Refreshing:
+		return text + "; the next is under way"
+	case r.Owed != "":
+		return text + "; the next is due, because " + r.Owed
+	case !r.Next.IsZero():
+		return text + "; the next at " + r.Next.Local().Format(time.DateTime+" MST")
+	}
+	return text
 }
