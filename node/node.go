@@ -32,6 +32,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/census"
 	"github.com/gimbal/gimbal/node/adapters"
 	"github.com/gimbal/gimbal/node/entry"
 	"github.com/gimbal/gimbal/node/holder"
@@ -56,7 +57,8 @@ type Node struct {
 	versions  *versions.Service
 	pieces    *versions.PieceStore
 	escrow    *versions.Escrow
-	holder    *holder.Holder // nil in an entry
+	holder    *holder.Holder   // nil in an entry
+	register  *census.Register // nil in the others
 
 	ctx     context.Context
 	stop    context.CancelCauseFunc
@@ -151,6 +153,7 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	}
 	n.running.Go(func() { n.pieces.Tend(n.ctx, n.sponsors) })
 	n.running.Go(func() { n.escrow.Tend(n.ctx) })
+	n.running.Go(n.keepCensus)
 	n.running.Go(n.meetEntries)
 	n.running.Go(func() { n.directory.Advertise(n.ctx, n.self, n.capacity) })
 	file := &statusFile{path: n.dir.Path(folder.Status)}
@@ -195,7 +198,7 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	}
 	n.opened.Push(n.directory.Close)
 	n.ledger, err = ledger.Open(ctx, ledger.Config{
-		Dir: n.config.Dir, Host: n.host, Manifest: m, Grant: n.self.Grant, Member: n.members.Member,
+		Dir: n.config.Dir, Host: n.host, Manifest: m, Grant: n.self.Grant, Member: n.members.Member, Revoked: n.members.IsRevoked,
 		RPC: n.config.RPC, Payout: common.HexToAddress(n.config.Payout), Logger: n.config.Log,
 	})
 	if err != nil {
@@ -221,7 +224,10 @@ func (n *Node) serveProtocols() (err error) {
 	}
 	transfer.Serve(n.host, n.dir, n.self, n.members, n.escrow.Find)
 	if n.self.IsEntry() {
-		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.config.Log)
+		if err := n.openRegister(); err != nil {
+			return err
+		}
+		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.enrol, n.config.Log)
 	}
 	n.holder = holder.Start(holder.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger,

@@ -32,6 +32,8 @@ type Offer struct {
 	Operator string
 	// Credit, for a client, is nil for ten million tokens' worth.
 	Credit *uint64
+	// Cap, unless zero, lets any number of clients share the invite. Each may spend Credit, and all together Cap.
+	Cap uint64
 	// Tune lets a client train.
 	Tune bool
 	// Life is 0 for DefaultInviteLife.
@@ -100,10 +102,14 @@ func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error)
 	}
 	record := issued{ID: result.ID, Role: invite.Role, Stage: invite.Stage, Operator: invite.Operator, Expires: result.Expires}
 	if invite.Role == custody.Client {
-		record.Tune = &invite.Tune
+		record.Tune, record.Credit, record.Cap = &invite.Tune, &invite.Credit, invite.Cap
 	}
 	p.book.Invites = append(p.book.Invites, record)
-	return result, p.dir.Write(folder.Book, p.book)
+	if err := p.dir.Write(folder.Book, p.book); err != nil {
+		return result, err
+	}
+	p.tellOfInvites(ctx, entry.ID)
+	return result, nil
 }
 
 func (p *Publisher) draft(offer Offer) (invite custody.Invite, err error) {
@@ -111,13 +117,19 @@ func (p *Publisher) draft(offer Offer) (invite custody.Invite, err error) {
 	switch {
 	case offer.Life < 0:
 		return invite, errors.New("--expires must be positive")
+	case offer.Cap > 0 && (offer.Role != custody.Client || offer.Tune):
+		return invite, errors.New("only an invite for plain clients can be shared; give --cap with --client, and invite each tuner by name")
+	case offer.Cap > 0 && m.Chain != nil:
+		return invite, errors.New("this model is paid for on a chain, where each client deposits its own credit and no cap applies; leave out --cap, and invite each client")
+	case offer.Cap > 0 && (offer.Credit == nil || *offer.Credit == 0 || *offer.Credit > offer.Cap):
+		return invite, errors.New("a shared invite needs --credit, which is each person's allowance, above 0 and no more than --cap, which is for all of them together")
 	case offer.Role == custody.OpenHolder && len(m.OpenStages()) == 0:
 		return invite, fmt.Errorf("this model has no open stage; invite an operator with %s, or publish again with --open", p.placeFlags())
 	}
 	invite = custody.Invite{Model: m.CID, Role: offer.Role, Expires: time.Now().Add(cmp.Or(offer.Life, DefaultInviteLife)).Round(time.Millisecond)}
 	if offer.Role == custody.Client {
 		invite.Credit = *cmp.Or(offer.Credit, new(min(m.Prices.Token, 1<<39)*defaultCreditTokens))
-		invite.Tune = offer.Tune
+		invite.Tune, invite.Cap = offer.Tune, offer.Cap
 	}
 	if invite.Operator, err = cleanOperator(offer.Operator); err != nil {
 		return invite, err

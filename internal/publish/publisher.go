@@ -48,6 +48,9 @@ type issued struct {
 	Expires  time.Time    `json:"expires,omitzero"`
 	// Tune says whether a client may train. It is nil in the first release's books, which did not record it.
 	Tune *bool `json:"tune,omitempty"`
+	// Credit and Cap are a client's, and missing from earlier releases' books.
+	Credit *uint64 `json:"credit,omitempty"`
+	Cap    uint64  `json:"cap,omitempty"`
 }
 
 // A Publisher is an open publisher's folder. It is for one goroutine.

@@ -40,7 +40,7 @@ func (p *Publisher) Targets(names []string, operator string) ([]peer.ID, error) 
 		}
 	}
 	if err == nil && len(ids) == named {
-		err = fmt.Errorf("no invite was written for operator %q; %s lists them", operator, p.dir.Path(folder.Book))
+		err = fmt.Errorf("no invite was written for operator %q; `peernode members` lists them", operator)
 	}
 	return ids, err
 }
@@ -55,7 +55,7 @@ func (p *Publisher) target(name string) (peer.ID, error) {
 	case err != nil && strings.Contains(strings.ToLower(name), "gimbal"):
 		return "", err
 	case err != nil:
-		return "", errors.New("name a whole peer ID, as `peernode status` on an entry shows them, or a whole invite; for a person, use --operator")
+		return "", errors.New("name a whole peer ID, the end of one as `peernode members` and `peernode status` show it, or a whole invite; for a person, use --operator")
 	case !ticket.Invite.Model.Equals(p.Manifest.CID):
 		return "", errors.New("that invite is for another model; give --dir the folder of the publisher that wrote it")
 	}

@@ -28,6 +28,7 @@ func newInviteCommand() *cobra.Command {
 	flags.BoolVar(&offer.Tune, "tune", false, "invite a client that may also train, and publish versions of its own")
 	open := flags.Bool("open", false, "invite any number of holders, each of whom picks an open stage")
 	credit := flags.Uint64("credit", 0, "the `CREDITS` that a client may spend (default: ten million tokens' worth)")
+	flags.Uint64Var(&offer.Cap, "cap", 0, "let any number of clients share the invite, and spend so many `CREDITS` in all; --credit is then each one's allowance")
 	flags.StringVar(&offer.Operator, "operator", "", "the `NAME` of the person, required for a holder or a tuner: each keeps one stage or seat for good, and a tuner never gets the last stage")
 	flags.DurationVar(&offer.Life, "expires", publish.DefaultInviteLife, "how long the invite may wait to be used")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
@@ -36,6 +37,8 @@ func newInviteCommand() *cobra.Command {
 			return errors.New("an invite is of one kind; give only one of --stage, --seat, --client, --tune and --open")
 		case flags.Changed("credit") && !*asClient:
 			return errors.New("--credit is for a client; add --client")
+		case flags.Changed("cap") && offer.Cap == 0:
+			return errors.New("--cap must be above 0; leave it out for an invite that one client can use")
 		case offer.Life <= 0:
 			return errors.New("--expires must be positive, since every invite expires; for a month, write 720h")
 		}
@@ -74,7 +77,7 @@ func newInviteCommand() *cobra.Command {
 		if invitation.Role == custody.AttestedHolder {
 			until = "you revoke it: it does not expire, since a VM joins anew at each start"
 		}
-		console.Printf(cmd.ErrOrStderr(), "%s, until %s.\n", describeInvite(p.Manifest, invitation.Invite), until)
+		console.Printf(cmd.ErrOrStderr(), "%s, until %s.\n", describeInvite(p.Manifest, invitation.Invite, p.TokenPrice()), until)
 		for _, note := range invitation.Notes {
 			console.Printf(cmd.ErrOrStderr(), "%s\n", note)
 		}
@@ -83,13 +86,17 @@ func newInviteCommand() *cobra.Command {
 	})
 }
 
-func describeInvite(m *manifest.Manifest, invite custody.Invite) string {
+func describeInvite(m *manifest.Manifest, invite custody.Invite, price uint64) string {
 	switch invite.Role {
 	case custody.Client:
-		if invite.Tune {
-			return fmt.Sprintf("One tuner may use this with `peernode tune --join`, for %d credits", invite.Credit)
+		credit := publish.Worth(invite.Credit, price)
+		if invite.Cap > 0 {
+			return fmt.Sprintf("Anyone may use this with `peernode chat --join`, for %s each and %s in all", credit, publish.Worth(invite.Cap, price))
 		}
-		return fmt.Sprintf("One client may use this with `peernode chat --join`, for %d credits", invite.Credit)
+		if invite.Tune {
+			return fmt.Sprintf("One tuner may use this with `peernode tune --join`, for %s", credit)
+		}
+		return fmt.Sprintf("One client may use this with `peernode chat --join`, for %s", credit)
 	case custody.OpenHolder:
 		return "Anyone may use this with `peernode serve --join`, to hold an open stage"
 	case custody.AttestedHolder:

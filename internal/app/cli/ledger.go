@@ -21,12 +21,16 @@ import (
 
 // ledgerView is what `peernode ledger --json` prints.
 type ledgerView struct {
-	Model   string          `json:"model"`
-	Peer    peer.ID         `json:"peer"`
-	Role    ledger.Role     `json:"role"`
-	Address string          `json:"address"` // of the ledger key
-	Payout  string          `json:"payout"`
-	Chain   *manifest.Chain `json:"chain,omitempty"`
+	Model    string          `json:"model"`
+	Peer     peer.ID         `json:"peer"`
+	Role     ledger.Role     `json:"role"`
+	Address  string          `json:"address"` // of the ledger key
+	Payout   string          `json:"payout"`
+	Chain    *manifest.Chain `json:"chain,omitempty"`
+	Operator string          `json:"operator,omitempty"`
+	// CreditLeft is what a holder may spend as a client, and TokensLeft what that buys.
+	CreditLeft *uint64 `json:"credit_left,omitempty"`
+	TokensLeft *uint64 `json:"tokens_left,omitempty"`
 	ledger.Report
 }
 
@@ -73,10 +77,12 @@ func readLedger(dir string) (ledgerView, error) {
 		return ledgerView{}, err
 	}
 	address := crypto.PubkeyToAddress(key.PublicKey)
-	return ledgerView{
+	view := ledgerView{
 		Model: self.Manifest.CID.String(), Peer: self.ID, Role: ledger.RoleOf(self.Member), Chain: self.Manifest.Chain,
 		Address: address.Hex(), Payout: cmp.Or(snapshot.Self.Payout, address).Hex(), Report: snapshot.Report(),
-	}, nil
+	}
+	view.annotate(folder.Dir(dir), self, self.Manifest.Prices.Token)
+	return view, nil
 }
 
 func newLedgerExportCommand() *cobra.Command {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
@@ -16,6 +17,9 @@ func writeLedgerTables(w io.Writer, v ledgerView) error {
 		"Model\t" + v.Model,
 		fmt.Sprintf("Peer\t%s (%s)", v.Peer, v.Role),
 		fmt.Sprintf("Balance\tearned %d, spent %d credits", v.Balance.Earned, v.Balance.Spent),
+	}
+	if v.TokensLeft != nil {
+		rows = append(rows, fmt.Sprintf("To spend\t%d credits (%d tokens), with `peernode chat` and this --dir", *v.CreditLeft, *v.TokensLeft))
 	}
 	if v.Chain != nil {
 		rows = append(rows,
@@ -39,7 +43,7 @@ func contributionRows(contributions []ledger.Contribution) []string {
 	if len(contributions) == 0 {
 		return []string{"", "No contributions yet."}
 	}
-	rows := []string{"", "CONTRIBUTOR\tTOKENS\tCREDITS\tNOTE"}
+	rows := []string{"", "OPERATOR\tCONTRIBUTOR\tTOKENS\tCREDITS\tNOTE"}
 	for _, c := range contributions {
 		var notes []string
 		if c.SelfReported {
@@ -48,7 +52,7 @@ func contributionRows(contributions []ledger.Contribution) []string {
 		for _, flag := range c.Flags {
 			notes = append(notes, fmt.Sprintf("isolated by %s: %s", flag.Entry, printable.Line(flag.Reason)))
 		}
-		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%s", c.Peer, c.Tokens, c.Amount, strings.Join(notes, "; ")))
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%d\t%d\t%s", cmp.Or(c.Operator, "-"), c.Peer, c.Tokens, c.Amount, strings.Join(notes, "; ")))
 	}
 	return rows
 }
@@ -57,15 +61,18 @@ func balanceRows(party string, lines []ledger.Line) []string {
 	if len(lines) == 0 {
 		return nil
 	}
-	rows, limit := []string{"", party + "\tTOKENS\tCREDITS\tUNSIGNED TOKENS\t"}, ""
+	rows, limit := []string{"", "OPERATOR\t" + party + "\tTOKENS\tCREDITS\tUNSIGNED TOKENS\t"}, ""
 	for _, l := range lines {
 		left := ""
 		if l.CreditLeft != nil {
 			left, limit = strconv.FormatUint(*l.CreditLeft, 10), "CREDIT LEFT"
+			if l.TokensLeft != nil {
+				left += fmt.Sprintf(" (%d tokens)", *l.TokensLeft)
+			}
 		} else if l.Elsewhere > 0 {
 			left, limit = strconv.FormatUint(l.Elsewhere, 10), "SPENT AT OTHER ENTRIES"
 		}
-		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%d\t%s", l.Peer, l.Tokens, l.Amount, l.Unsigned, left))
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%d\t%d\t%d\t%s", cmp.Or(l.Operator, "-"), l.Peer, l.Tokens, l.Amount, l.Unsigned, left))
 	}
 	rows[1] += limit
 	return rows

@@ -14,12 +14,16 @@ func newRevokeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke [PEER-ID | INVITE]...",
 		Short: "End the membership of a peer, a client or an operator, for good",
-		Long:  "Its neighbours erase their links with it, a blind stage refreshes without it, and a tuner's versions stop being served. With no argument, earlier revocations are delivered again.",
+		Long:  "A short ID from `peernode members` or `peernode status` will do.\nIts neighbours erase their links with it, a blind stage refreshes without it, and a tuner's versions stop being served. With no argument, earlier revocations are delivered again.",
 	}
 	operator := cmd.Flags().String("operator", "", "revoke every invite written for this `NAME`, used or not")
 	force := cmd.Flags().Bool("force", false, "revoke even the last running holder of a stage or a seat")
 	keep := cmd.Flags().Bool("keep-versions", false, "go on serving the versions that they tuned")
 	return withPublisher(cmd, func(p *publish.Publisher, names []string) error {
+		names, named, err := p.Expand(cmd.Context(), names)
+		if err != nil {
+			return err
+		}
 		ids, err := p.Targets(names, *operator)
 		if err == nil && *keep {
 			err = p.KeepVersionsOf(cmd.Context(), ids)
@@ -29,6 +33,9 @@ func newRevokeCommand() *cobra.Command {
 		}
 		delivery, err := p.Revoke(cmd.Context(), ids, *force)
 		if err == nil {
+			for _, party := range named {
+				console.Printf(cmd.OutOrStdout(), "Revoked %s.\n", party)
+			}
 			writeDelivery(cmd.OutOrStdout(), len(ids), delivery)
 		}
 		return err

@@ -19,10 +19,9 @@ func ForPeer(peer *node.Node) http.Handler {
 		self.status.Holders = nil // The ring has them.
 		return s
 	}
-	return newSite(describe, func() (accounts, error) {
-		status := peer.Status()
-		names := holderNames(status)
-		names[status.Peer] = nameOf(status.Operator, status.Peer)
-		return ownAccounts(peer.Ledger().Report(), names), nil
-	})
+	s := newSite(describe, func() (accounts, error) { return ownAccounts(peer.Ledger().Report(), namesOf(peer.Names())), nil })
+	if peer.Register() != nil {
+		s.listMembers(peer)
+	}
+	return s
 }

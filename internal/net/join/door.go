@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -29,7 +30,8 @@ func ServeManifest(h host.Host, m *manifest.Manifest) {
 }
 
 // ServeInvites has an entry redeem the invites that name it. Each binding is a file of its own, saved before the grant is sent.
-func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, log *slog.Logger) error {
+// So is a client's credit, by enrol, which gets its new grant and any that this replaces.
+func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, enrol func(...custody.Member) error, log *slog.Logger) error {
 	saved, err := loadBindings(dir)
 	if err != nil {
 		return err
@@ -47,13 +49,32 @@ func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *
 		}
 		return nil
 	}
+	redeem := func(from peer.ID, asked redemption) (custody.Grant, error) {
+		var grants []custody.Member
+		if asked.Earlier != nil {
+			earlier, err := members.Check(custody.Credential{Grant: *asked.Earlier})
+			if err != nil || earlier.ID != from || !earlier.IsClient() {
+				return custody.Grant{}, cmp.Or(err, errors.New("the earlier grant is not this client's; join with a new --dir"))
+			}
+			grants = append(grants, earlier.Member)
+		}
+		grant, err := admission.Redeem(asked.Application, from, time.Now(), members.Revoked, save)
+		if err != nil {
+			return grant, err
+		}
+		member, err := grant.Verify(self.Manifest)
+		if err != nil || !member.IsClient() {
+			return grant, err
+		}
+		return grant, enrol(append(grants, member)...)
+	}
 	var mu sync.Mutex
-	redeemCall.Serve(h, nil, func(_ context.Context, from peer.ID, application custody.Application) (custody.Grant, error) {
+	redeemCall.Serve(h, nil, func(_ context.Context, from peer.ID, asked redemption) (custody.Grant, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		grant, err := admission.Redeem(application, from, time.Now(), members.Revoked, save)
+		grant, err := redeem(from, asked)
 		if err != nil {
-			return grant, wire.Refuse(wire.Denied, "%v", err)
+			return custody.Grant{}, wire.Refuse(wire.Denied, "%v", err)
 		}
 		return grant, nil
 	})

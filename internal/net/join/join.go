@@ -133,7 +133,7 @@ func notePeers(book *p2p.Book, peers []string, entry peer.ID, ticket *custody.Ti
 func checkRole(dir folder.Dir, self folder.Membership, ticket *custody.Ticket, request Request) error {
 	switch {
 	case request.AsClient && !self.IsClient():
-		return fmt.Errorf("%s holds stage %d; chat from a folder of its own, with an invite made by `peernode invite --client`", dir, self.Stage)
+		return fmt.Errorf("%s holds stage %d; use a client's invite in a folder of its own, or leave out --join to spend what this one has earned", dir, self.Stage)
 	case !request.AsClient && self.IsClient():
 		return fmt.Errorf("%s is a client's folder; serve from a folder of its own, with a holder's invite", dir)
 	case ticket == nil || self.IsClient() || !ticket.Invite.Model.Equals(self.Manifest.CID):

@@ -27,8 +27,14 @@ var manifestCall = wire.Call[manifestRequest, signed.Value[manifest.Description]
 	Timeout: time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 20}, MaxAtOnce: 64,
 }
 
-var redeemCall = wire.Call[custody.Application, custody.Grant]{
-	Protocol: wire.ID("redeem"), MaxRequest: 8 << 10, MaxReply: 16 << 10,
+type redemption struct {
+	custody.Application
+	// Earlier is the grant that a client has had until now, whose credit it keeps.
+	Earlier *custody.Grant `json:"earlier,omitempty"`
+}
+
+var redeemCall = wire.Call[redemption, custody.Grant]{
+	Protocol: wire.ID("redeem"), MaxRequest: 16 << 10, MaxReply: 16 << 10,
 	Timeout: 15 * time.Second, Rate: wire.Rate{PerSecond: 1, Burst: 20},
 }
 
@@ -71,6 +77,11 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 	if err != nil {
 		return err
 	}
+	asked := redemption{Application: application}
+	earlier, err := dir.Membership()
+	if err == nil && earlier.IsClient() {
+		asked.Earlier = &earlier.Grant
+	}
 	var grant custody.Grant
 	switch {
 	case ticket.Invite.Role == custody.AttestedHolder:
@@ -78,7 +89,7 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 	case entry == id:
 		grant, err = bindHere(dir, m, key, id, application)
 	default:
-		grant, err = bindAt(ctx, h, entry, application)
+		grant, err = bindAt(ctx, h, entry, asked)
 	}
 	if err != nil {
 		return err
@@ -86,17 +97,20 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 	if member, err := grant.Verify(m); err != nil || member.ID != id || member.Invite != ticket.Invite.ID {
 		return errors.Join(errors.New("the entry returned a grant that is not ours; tell the publisher"), err)
 	}
+	if asked.Earlier != nil && earlier.Tune && !ticket.Invite.Tune { // The entry has the new credit, and the right to tune stays.
+		return nil
+	}
 	if err := dir.Write(folder.Manifest, m.Signed); err != nil {
 		return err
 	}
 	return dir.Write(folder.Grant, grant)
 }
 
-func bindAt(ctx context.Context, h *p2p.Host, entry peer.ID, application custody.Application) (custody.Grant, error) {
+func bindAt(ctx context.Context, h *p2p.Host, entry peer.ID, asked redemption) (custody.Grant, error) {
 	if err := h.Dial(ctx, entry); err != nil {
 		return custody.Grant{}, unreachable(err)
 	}
-	grant, err := redeemCall.Do(ctx, h, entry, application)
+	grant, err := redeemCall.Do(ctx, h, entry, asked)
 	if wire.CodeOf(err) != "" {
 		err = fmt.Errorf("the entry refused the invite: %w", err)
 	} else if err != nil {

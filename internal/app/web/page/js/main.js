@@ -7,6 +7,7 @@ import { modelText } from "./format.js";
 import { showHealth } from "./health.js";
 import { showLedger } from "./ledger.js";
 import { showLinks } from "./links.js";
+import { showMembers } from "./members.js";
 import { listModels } from "./models.js";
 import { showPeers } from "./peers.js";
 import { showRing } from "./ring.js";
@@ -69,6 +70,15 @@ async function pollLedger() {
   return ledgerPause;
 }
 
+async function pollMembers() {
+  try {
+    if (state?.self?.stage === 0) showMembers(await get("ui/v1/members"));
+  } catch (error) {
+    say("#members-note", messageOf(error));
+  }
+  return ledgerPause;
+}
+
 async function pollModels() {
   // The last list stands after a failure, which pollState or the next answer reports.
   if (state && state.mode !== "peer") await listModels().catch(() => {});
@@ -84,4 +94,5 @@ function repeat(poll) {
 await pollState();
 repeat(pollState);
 repeat(pollLedger);
+repeat(pollMembers);
 repeat(pollModels);

@@ -93,6 +93,7 @@
  */
 
 /**
+<<<<<<< Updated upstream
  * @typedef {object} TheftEvent
  * @property {string} model
  * @property {string} [step]
@@ -102,5 +103,22 @@
  * @property {string} [text]
  * @property {boolean} [done]
  */
+=======
+ * @typedef {object} Members What `peernode members --json` prints, and the entry's traffic.
+ * @property {{name: string, holders: number, ready: number, help?: string, weakest?: boolean}[]} stages
+ * @property {Member[]} members
+ * @property {Invite[]} invites
+ * @property {number} omitted
+ * @property {Minute[]} [traffic]
+ * @property {string} now
+ */
+
+/** @typedef {{operator: string, role: string, stage?: number, stage_name?: string, spent: number, credit_left?: number, tokens_left?: number}} Place */
+/** @typedef {Place & {peer: string, online: boolean, last_seen?: string, revoked?: boolean, unused?: string, tokens: number, earned: number}} Member */
+/** @typedef {Place & {id: string, state: "unused" | "open" | "expired", expires?: string, users: number, allowance?: number}} Invite */
+/** @typedef {{start: string, tokens: number}} Minute */
+
+/** @typedef {{model: string, step?: string, epochs?: [string, string][], text?: string, done?: boolean}} TheftEvent */
+>>>>>>> Stashed changes
 
 export {};
