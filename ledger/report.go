@@ -17,8 +17,11 @@ type Report struct {
 type Balance struct {
 	Earned uint64 `json:"earned"`
 	Spent  uint64 `json:"spent"`
-	Payers []Line `json:"payers"`
-	Payees []Line `json:"payees"`
+	// CreditLeft is what a client or a holder may still spend, and TokensLeft what that buys. AddSpending sets them, where they are known.
+	CreditLeft *uint64 `json:"credit_left,omitempty"`
+	TokensLeft *uint64 `json:"tokens_left,omitempty"`
+	Payers     []Line  `json:"payers"`
+	Payees     []Line  `json:"payees"`
 }
 
 // Line is the standing of one pair that this peer is part of.

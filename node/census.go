@@ -7,6 +7,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/ledger/census"
 )
@@ -14,8 +15,8 @@ import (
 // Register returns an entry's list of members, and nil in any other peer.
 func (n *Node) Register() *census.Register { return n.register }
 
-// Names returns the operators' names that the peer knows, by peer ID.
-func (n *Node) Names() census.Names { return census.ReadNames(n.dir, n.self.Manifest) }
+// Dir is the peer's folder.
+func (n *Node) Dir() folder.Dir { return n.dir }
 
 func (n *Node) openRegister() error {
 	bindings, err := join.Bindings(n.dir)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/member/folder"
 )
 
 // dirsFlag is --dir for a command that takes several. There is always one.
@@ -21,6 +22,10 @@ func joinedFlags(cmd *cobra.Command) (with func(args, dirs []string, run func(*c
 		config, err := readConfig(args)
 		if err != nil {
 			return err
+		}
+		if host, err := folder.Dir(peerDir()).Membership(); err == nil && host.MaySpend() == nil &&
+			config.Invite == "" && dirs[0] == clientDir() && !folder.Dir(clientDir()).Has(folder.Grant) {
+			dirs[0] = peerDir() // A host that has joined as no client spends what it has earned.
 		}
 		config.Dir = dirs[0]
 		joined, err := client.OpenJoined(cmd.Context(), config, dirs[1:]...)

@@ -28,9 +28,6 @@ type ledgerView struct {
 	Payout   string          `json:"payout"`
 	Chain    *manifest.Chain `json:"chain,omitempty"`
 	Operator string          `json:"operator,omitempty"`
-	// CreditLeft is what a holder may spend as a client, and TokensLeft what that buys.
-	CreditLeft *uint64 `json:"credit_left,omitempty"`
-	TokensLeft *uint64 `json:"tokens_left,omitempty"`
 	ledger.Report
 }
 

@@ -18,8 +18,8 @@ func writeLedgerTables(w io.Writer, v ledgerView) error {
 		fmt.Sprintf("Peer\t%s (%s)", v.Peer, v.Role),
 		fmt.Sprintf("Balance\tearned %d, spent %d credits", v.Balance.Earned, v.Balance.Spent),
 	}
-	if v.TokensLeft != nil {
-		rows = append(rows, fmt.Sprintf("To spend\t%d credits (%d tokens), with `peernode chat` and this --dir", *v.CreditLeft, *v.TokensLeft))
+	if b := v.Balance; b.TokensLeft != nil {
+		rows = append(rows, fmt.Sprintf("To spend\t%d credits (%d tokens), with `peernode chat` and this --dir", *b.CreditLeft, *b.TokensLeft))
 	}
 	if v.Chain != nil {
 		rows = append(rows,

@@ -4,7 +4,9 @@ import (
 	"cmp"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/census"
 	"github.com/gimbal/gimbal/ledger/record"
 )
 
@@ -28,8 +30,10 @@ type contribution struct {
 }
 
 type balance struct {
-	Earned uint64 `json:"earned,string"`
-	Spent  uint64 `json:"spent,string"`
+	Earned     uint64  `json:"earned,string"`
+	Spent      uint64  `json:"spent,string"`
+	CreditLeft *uint64 `json:"credit_left,string,omitempty"`
+	TokensLeft *uint64 `json:"tokens_left,string,omitempty"`
 }
 
 func listContributions(all []record.Contribution, names map[string]string) accounts {
@@ -45,8 +49,17 @@ func listContributions(all []record.Contribution, names map[string]string) accou
 	return a
 }
 
-func ownAccounts(report ledger.Report, names map[string]string) accounts {
-	a := listContributions(report.Contributions, names)
-	a.Balance = &balance{Earned: report.Balance.Earned, Spent: report.Balance.Spent}
-	return a
+func ownAccounts(dir folder.Dir, report ledger.Report) (accounts, error) {
+	self, err := dir.Membership()
+	if err != nil {
+		return accounts{}, err
+	}
+	names := map[string]string{}
+	for id, operator := range census.ReadNames(dir, self.Manifest) {
+		names[id] = nameOf(operator, id)
+	}
+	a, b := listContributions(report.Contributions, names), report.Balance
+	b.AddSpending(dir, self, self.Manifest.Prices.Token)
+	a.Balance = &balance{Earned: b.Earned, Spent: b.Spent, CreditLeft: b.CreditLeft, TokensLeft: b.TokensLeft}
+	return a, nil
 }

@@ -29,12 +29,3 @@ func (s site) listMembers(entry *node.Node) {
 		writeJSON(w, http.StatusOK, m)
 	})
 }
-
-// namesOf labels the peers whose operators are known.
-func namesOf(operators census.Names) map[string]string {
-	names := map[string]string{}
-	for id, operator := range operators {
-		names[id] = nameOf(operator, id)
-	}
-	return names
-}

@@ -19,7 +19,7 @@ func ForPeer(peer *node.Node) http.Handler {
 		self.status.Holders = nil // The ring has them.
 		return s
 	}
-	s := newSite(describe, func() (accounts, error) { return ownAccounts(peer.Ledger().Report(), namesOf(peer.Names())), nil })
+	s := newSite(describe, func() (accounts, error) { return ownAccounts(peer.Dir(), peer.Ledger().Report()) })
 	if peer.Register() != nil {
 		s.listMembers(peer)
 	}

@@ -101,6 +101,6 @@ func ForClient(c *client.Client) http.Handler {
 		func() state {
 			return state{Mode: "client", Model: describeModel(c.Manifest), Temperature: c.Codec.Sampling().Temperature}
 		},
-		func() (accounts, error) { return ownAccounts(c.Report(), nil), nil },
+		func() (accounts, error) { return ownAccounts(c.Dir, c.Report()) },
 	)
 }

@@ -13,7 +13,8 @@ export function showLedger({ contributions, omitted, balance }, { mode, ring }) 
   say("#ledger-title", { demo: "Contributions", peer: "Earnings", client: "Spending" }[mode]);
   if (balance) {
     const earned = mode === "peer" ? ["Earned ", html("strong", {}, count(balance.earned)), " credits, and spent "] : ["Spent "];
-    fill(find("#balance"), [...earned, html("strong", {}, count(balance.spent)), mode === "peer" ? "." : " credits."]);
+    const left = balance.credit_left && balance.tokens_left ? ` ${count(balance.credit_left)} are left to spend, which buy ${count(balance.tokens_left)} tokens.` : "";
+    fill(find("#balance"), [...earned, html("strong", {}, count(balance.spent)), mode === "peer" ? "." : " credits.", left]);
   }
   const label = labeller(ring);
   const most = Math.max(1, ...contributions.map((c) => Number(c.credits)));

@@ -89,7 +89,7 @@
  * @typedef {object} Accounts
  * @property {{peer: string, name: string, tokens: string, credits: string, self_reported: boolean, flags?: string[]}[]} contributions
  * @property {number} omitted
- * @property {{earned: string, spent: string}} [balance]
+ * @property {{earned: string, spent: string, credit_left?: string, tokens_left?: string}} [balance]
  */
 
 /**
