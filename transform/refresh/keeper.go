@@ -249,7 +249,11 @@ func (k *Keeper) chooseBase(now time.Time) {
 	i := slices.IndexFunc(epochs, func(e Epoch) bool { return k.seats(verified(e)) == Seats })
 	whole := i >= 0
 	if !whole {
-		i = slices.IndexFunc(epochs, func(e Epoch) bool { return k.seats(verified(e)) == 2 && k.seats(verified(records[e].From)) < 2 })
+		i = slices.IndexFunc(epochs, func(e Epoch) bool {
+			from := records[e].From
+			prepared := k.seats(func(m *member) bool { return m.is(Right, e) && m.is(Right, from) }) == 2
+			return k.seats(verified(e)) == 2 && !prepared
+		})
 	}
 	var epoch Epoch
 	if i >= 0 {

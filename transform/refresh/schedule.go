@@ -126,8 +126,8 @@ func (k *Keeper) isWorthFinishing(r Record, now time.Time) bool {
 	stalled := epoch.Compare(k.begun) < 0 || epoch == k.begun && now.Sub(k.began) >= k.config.Patience
 	return !k.hasLost(r, now, k.config.Patience) &&
 		k.seats(func(m *member) bool { return r.Lists(m.id) && !m.is(Wrong, epoch) }) == Seats &&
-		// A joiner may be what a stalled refresh needs.
-		(!stalled || !slices.ContainsFunc(k.members, func(m *member) bool { return !r.Lists(m.id) }))
+		// A stalled refresh may need a joiner, or have a wrong share with no third to show which.
+		(!stalled || !slices.ContainsFunc(k.members, func(m *member) bool { return !r.Lists(m.id) || m.is(Unsure, epoch) }))
 }
 
 func (k *Keeper) begin(step Step, now time.Time) {

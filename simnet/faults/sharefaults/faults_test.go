@@ -23,6 +23,15 @@ func TestAQuickSetOfSeeds(t *testing.T) {
 	}
 }
 
+// Each of these once left a stage waiting for ever: on a wrong share that took every probe, and on one that nothing could be compared with.
+func TestAWrongShareBesideAnEmptySeatIsMended(t *testing.T) {
+	for _, seed := range []uint64{269, 919} {
+		if _, failure := Run(seed, Options{}); failure != nil {
+			t.Errorf("seed %d: %v", seed, failure)
+		}
+	}
+}
+
 func TestASeedReplaysExactly(t *testing.T) {
 	hashes := map[uint64]bool{}
 	for seed := range uint64(4) {
