@@ -51,6 +51,8 @@ func newOneAttackCommand(method attacker.Method) *cobra.Command {
 	o.Model, flags.Lookup("model").DefValue = info.Model, info.Model
 	flags.IntVar(&o.Window, "window", attack.DefaultWindow, "how many `TOKENS` a window has")
 	flags.StringVar(&o.Base, "base", "", "the public model that the attacker has: a Hugging Face `NAME`, a folder, or none (default: the model's name without -Instruct)")
+	flags.StringVar(&o.Blind, "blind", "", "make all or some `LAYERS` one blind stage, as publish does, and attack its seats")
+	flags.BoolVar(&o.SkipRefresh, "skip-refresh", false, "plant a bug in the blind stage, whose shares then stay the same from epoch to epoch")
 	flags.StringVar(&o.Quant, "quant", "q8_0", "the shards' `FORMAT`: f32, f16, q8_0 or q4_0")
 	for _, setting := range info.Settings {
 		if setting.Switch {
@@ -60,6 +62,9 @@ func newOneAttackCommand(method attacker.Method) *cobra.Command {
 		}
 	}
 	printReport(cmd, func(_ []string, p progress) (*attack.Result, error) {
+		if !flags.Changed("stages") {
+			o.Stages = 0 // The default depends on --blind.
+		}
 		o.Settings, o.Progress = map[string]string{}, p
 		for _, setting := range info.Settings {
 			if flag := flags.Lookup(setting.Name); flag.Changed {

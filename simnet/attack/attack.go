@@ -7,7 +7,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,6 +36,10 @@ type Options struct {
 	// Stages, EntryLayers and Quant are as for `peernode publish`. An attack that sweeps one ignores it.
 	Stages, EntryLayers int
 	Quant               string
+	// Blind is as for `peernode publish`. The layers make one blind stage, and the attack is then on its seats.
+	Blind string
+	// SkipRefresh plants a bug: the seats' holders go from epoch to epoch with their shares unchanged.
+	SkipRefresh bool
 	// Settings are the attack's own, by the names that List gives.
 	Settings map[string]string
 	// Progress, unless nil, hears how far a step has come. The total is 0 if it is unknown.
@@ -71,6 +77,9 @@ type Result struct {
 	Stages  int `json:"stages"`
 	Windows int `json:"windows"`
 	Window  int `json:"window"`
+	// Blind and SkipRefresh are as they were given.
+	Blind       string `json:"blind,omitempty"`
+	SkipRefresh bool   `json:"skip_refresh,omitempty"`
 	// Base is the attacker's public model, if it had one.
 	Base string `json:"base,omitempty"`
 	// Settings are those that were given.
@@ -147,9 +156,12 @@ func RunMethod(ctx context.Context, a attacker.Method, o Options) (_ *Result, er
 	wall, cpu := s.spent()
 	r := &Result{
 		Attack: a.Name, Attacker: a.Attacker, Finding: outcome.Finding,
-		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings, Base: s.Lab.Base,
+		Quant: string(s.Lab.Quant), Seed: o.Seed, Settings: o.Settings, Base: s.Lab.Base, Blind: o.blind(), SkipRefresh: o.SkipRefresh,
 		Stages: len(s.Published.Stages), Windows: cmp.Or(o.Windows, DefaultWindows), Window: s.Lab.Window,
 		Points: outcome.Points, IntactPerplexity: outcome.Intact, Seconds: wall.Seconds(), CPUSeconds: cpu.Seconds(),
+	}
+	if r.Blind != "" && a.OnSeats != nil {
+		r.Attacker = "holds every seat of a blind stage in turn"
 	}
 	r.Model, r.Text = o.Names()
 	best := attacker.Best(outcome.Points)
@@ -164,7 +176,16 @@ func RunMethod(ctx context.Context, a attacker.Method, o Options) (_ *Result, er
 }
 
 func setUp(a attacker.Method, o Options) (attacker.Run, error) {
-	if a.Setup == nil {
+	switch blind := o.blind() != ""; {
+	case o.SkipRefresh && !blind:
+		return nil, errors.New("only a blind stage is refreshed, so --skip-refresh needs --blind")
+	case blind && a.NotOnSeats != "":
+		return nil, fmt.Errorf("%s does not apply to a blind stage: %s", a.Name, a.NotOnSeats)
+	case blind && a.OnSeats != nil && len(o.Settings) > 0:
+		return nil, fmt.Errorf("--%s is for the attack on a ring; with --blind, --window sets how many tokens are sent", slices.Sorted(maps.Keys(o.Settings))[0])
+	case blind && a.OnSeats != nil:
+		return a.OnSeats, nil
+	case a.Setup == nil:
 		return nil, fmt.Errorf("the attack %q has no Setup", a.Name)
 	}
 	flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
@@ -175,6 +196,14 @@ func setUp(a attacker.Method, o Options) (attacker.Run, error) {
 		}
 	}
 	return run, nil
+}
+
+// blind is empty if no layer is blind.
+func (o Options) blind() string {
+	if (publish.Options{Blind: o.Blind}).IsBlind() {
+		return o.Blind
+	}
+	return ""
 }
 
 // Names returns how a report names the model and the text.
@@ -195,7 +224,7 @@ func (o Options) Open(ctx context.Context, reach attacker.Reach) (*Scenario, err
 		o.Progress = func(string, int64, int64) {}
 	}
 	return openScenario(ctx, scenarioOptions{
-		Model: o.Model, TextFile: o.Text, Seed: o.Seed, Windows: o.Windows, Window: o.Window, Reach: reach, Progress: o.Progress,
+		Model: o.Model, TextFile: o.Text, Seed: o.Seed, Windows: o.Windows, Window: o.Window, Blind: o.blind(), SkipRefresh: o.SkipRefresh, Reach: reach, Progress: o.Progress,
 		Layout: attacker.Layout{Stages: o.Stages, EntryLayers: o.EntryLayers, Quant: quant},
 	})
 }

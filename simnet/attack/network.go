@@ -21,6 +21,7 @@ import (
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/node/holder"
 	"github.com/gimbal/gimbal/simnet/attack/attacker"
+	"github.com/gimbal/gimbal/simnet/attack/backprop"
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
@@ -44,6 +45,10 @@ type network struct {
 	held        map[int]bool
 	reachLifted bool
 
+	// plain has the blind stage's true matrices, or is nil.
+	plain      *plainProducts
+	tunersText []int32
+
 	truth  attacker.Pipeline
 	intact float64
 }
@@ -61,7 +66,7 @@ func (s *Scenario) start(ctx context.Context, layout attacker.Layout) (attacker.
 		layout.Stages, layout.EntryLayers = asked.Stages, cmp.Or(layout.EntryLayers, asked.EntryLayers)
 	}
 	n.manifest, err = publish.Publish(ctx, publish.Options{
-		Model: s.dir, Out: n.out(), Stages: layout.Stages, EntryLayers: layout.EntryLayers,
+		Model: s.dir, Out: n.out(), Stages: layout.Stages, EntryLayers: layout.EntryLayers, Blind: s.options.Blind,
 		Quant: cmp.Or(layout.Quant, asked.Quant), Progress: s.options.Progress,
 	})
 	if err != nil {
@@ -69,6 +74,15 @@ func (s *Scenario) start(ctx context.Context, layout attacker.Layout) (attacker.
 	}
 	s.Published = n.manifest
 	s.options.Progress("starting the nodes", 0, 0)
+	if len(n.manifest.Blind) > 0 {
+		if err := n.openBlindEntry(); err != nil {
+			return nil, err
+		}
+	}
+	if len(n.manifest.Stages) == 1 {
+		n.truth = backprop.Alone(&attacker.Shard{Config: n.Lab.Config, Layers: n.manifest.Stages[0].Layers, Engine: n.engines[0]})
+		return n, nil
+	}
 	founding := make([]*attacker.Copy, len(n.manifest.Stages))
 	for stage := range founding {
 		if founding[stage], err = n.copyFolder(stage); err != nil {
@@ -87,16 +101,21 @@ func (n *network) Stages() []attacker.Layers { return ringOf(n.manifest) }
 
 // run starts every node, and stops them after the task. A period of 0 is the nodes' default.
 func (n *network) run(ctx context.Context, period time.Duration, hooks map[int]node.Hooks, task func(*swarm.Swarm) error) error {
+	named := map[string]node.Hooks{}
+	for stage, own := range hooks {
+		named[swarm.Name(stage, 1)] = own
+	}
+	return n.runWith(ctx, period, func(name string) node.Hooks { return named[name] }, task)
+}
+
+// runWith is run for hooks that go by a peer's name.
+func (n *network) runWith(ctx context.Context, period time.Duration, hooks func(name string) node.Hooks, task func(*swarm.Swarm) error) error {
 	resume := n.pauseClocks()
 	running, err := swarm.Start(ctx, swarm.Options{
 		Publish: publish.Options{Out: n.out()},
 		Peer:    node.Config{Rotate: period},
 		Prepare: func(name string, config *node.Config) {
-			for stage, own := range hooks {
-				if name == swarm.Name(stage, 1) {
-					config.Hooks = own
-				}
-			}
+			config.Hooks = hooks(name)
 		},
 	})
 	resume()

@@ -33,9 +33,12 @@ type scenarioOptions struct {
 	TextFile        string
 	Seed            uint64
 	Windows, Window int
-	Layout          attacker.Layout
-	Reach           attacker.Reach
-	Progress        func(step string, done, total int64)
+	// Blind is empty if no layer is blind.
+	Blind       string
+	SkipRefresh bool
+	Layout      attacker.Layout
+	Reach       attacker.Reach
+	Progress    func(step string, done, total int64)
 }
 
 // A Scenario is the model, the text and the networks of one attack. It is for one goroutine.
@@ -61,7 +64,9 @@ type Scenario struct {
 // openScenario fetches the model and reads the text. It starts no node.
 func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	o.Model, o.Windows = cmp.Or(o.Model, publish.DefaultModel), cmp.Or(o.Windows, DefaultWindows)
-	o.Layout.Stages, o.Layout.Quant = cmp.Or(o.Layout.Stages, publish.DefaultStages), cmp.Or(o.Layout.Quant, model.Q8_0)
+	if o.Layout.Quant = cmp.Or(o.Layout.Quant, model.Q8_0); o.Blind == "" {
+		o.Layout.Stages = cmp.Or(o.Layout.Stages, publish.DefaultStages)
+	}
 	if o.Windows < 1 || o.Windows > maxWindows {
 		return nil, fmt.Errorf("--windows must be from 1 to %d", maxWindows)
 	}
@@ -73,10 +78,7 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	} else if tokens > 0 {
 		return openSmall(ctx, o, tokens)
 	}
-	dir, err := hub.Fetch(ctx, o.Model, o.Progress, func(_ string, config model.Config) error {
-		_, err := model.Cut(config, o.Layout.Stages, o.Layout.EntryLayers)
-		return err
-	})
+	dir, err := hub.Fetch(ctx, o.Model, o.Progress, func(_ string, config model.Config) error { return o.checkCut(config) })
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +90,7 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	if err := checkpoint.Close(); err != nil {
 		return nil, err
 	}
-	if _, err := model.Cut(config, o.Layout.Stages, o.Layout.EntryLayers); err != nil {
+	if err := o.checkCut(config); err != nil {
 		return nil, err
 	}
 	s := &Scenario{options: o, dir: dir}
@@ -104,6 +106,14 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	}
 	s.began, s.beganCPU = clocks()
 	return s, nil
+}
+
+// checkCut refuses a ring that the model cannot make, before any long work. Publishing checks a layout with blind layers.
+func (o scenarioOptions) checkCut(config model.Config) (err error) {
+	if o.Blind == "" {
+		_, err = model.Cut(config, o.Layout.Stages, o.Layout.EntryLayers)
+	}
+	return err
 }
 
 func clocks() (wall, cpu time.Duration) { return time.Duration(time.Now().UnixNano()), CPUTime() }

@@ -27,7 +27,7 @@ func (n *network) Score(ctx context.Context, point attacker.Point, m attacker.Mo
 	if n.reachLifted && !point.Control {
 		return point, errors.New("the attack has gone beyond its Reach, so only controls are scored")
 	}
-	if pipeline, ok := m.(attacker.Pipeline); ok && n.stolenWhole(pipeline) {
+	if pipeline, ok := m.(attacker.Pipeline); ok && n.plain == nil && n.stolenWhole(pipeline) {
 		secret, values := pipeline.Bridges, map[string]float64{}
 		if n.chain {
 			secret = secret[:len(secret)-1]
@@ -112,20 +112,25 @@ func (n *network) Eavesdrop(ctx context.Context, stage, tokens int, readers ...a
 	if err != nil {
 		return nil, err
 	}
-	readings, all := make([]attacker.Reading, len(readers)), float64(len(prompts)*len(prompts[0]))
+	readings := make([]attacker.Reading, len(readers))
 	for i, read := range readers {
-		right, loss := 0, all*worstLoss // which is the charge for a row that is not read
-		for p, prompt := range prompts {
-			read(states[p].Clone(), func(position int, logits []float32) {
-				if slices.Index(logits, slices.Max(logits)) == int(prompt[position]) {
-					right++
-				}
-				loss += tokenLoss(logits, prompt[position]) - worstLoss
-			})
-		}
-		readings[i] = attacker.Reading{Share: float64(right) / all, Perplexity: math.Exp(loss / all)}
+		readings[i] = scoreReader(prompts, states, read)
 	}
 	return readings, ctx.Err()
+}
+
+func scoreReader(prompts [][]int32, states []dense.Matrix, read attacker.Reader) attacker.Reading {
+	all := float64(len(prompts) * len(prompts[0]))
+	right, loss := 0, all*worstLoss // which is the charge for a row that is not read
+	for p, prompt := range prompts {
+		read(states[p].Clone(), func(position int, logits []float32) {
+			if slices.Index(logits, slices.Max(logits)) == int(prompt[position]) {
+				right++
+			}
+			loss += tokenLoss(logits, prompt[position]) - worstLoss
+		})
+	}
+	return attacker.Reading{Share: float64(right) / all, Perplexity: math.Exp(loss / all)}
 }
 
 // recordArrivals sends the start of each scored window from a client, and returns what arrived at a stage.

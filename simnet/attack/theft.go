@@ -13,12 +13,17 @@ import (
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
-var errShielded = errors.New("the entry is beyond this attack's Reach")
+var (
+	errShielded   = errors.New("the entry is beyond this attack's Reach")
+	errBlindEntry = errors.New("the entry's shard does not run without its blind matrices; give a guess at them to Complete")
+)
 
 // hold notes that the attacker has a stage in this epoch, unless that is more than it could have.
 func (n *network) hold(stage int) error {
 	reach := n.options.Reach
 	switch {
+	case stage == 0 && n.plain != nil:
+		return errBlindEntry
 	case n.reachLifted || n.held[stage]:
 	case stage == 0 && !reach.Entry:
 		return errShielded
@@ -32,6 +37,9 @@ func (n *network) hold(stage int) error {
 func (n *network) LiftReach() { n.reachLifted = true }
 
 func (n *network) Shards() ([]*attacker.Shard, error) {
+	if n.plain != nil {
+		return nil, errBlindEntry
+	}
 	if !n.options.Reach.Entry && !n.reachLifted {
 		return nil, errShielded
 	}
@@ -46,6 +54,9 @@ func (n *network) ChainEnd() (dense.Matrix, error) {
 }
 
 func (n *network) Steal(stage int) (*attacker.Copy, error) {
+	if !n.manifest.InRing(stage) {
+		return nil, fmt.Errorf("the ring has no stage %d", stage)
+	}
 	if err := n.hold(stage); err != nil {
 		return nil, err
 	}

@@ -146,7 +146,7 @@ func (n *network) Probe(ctx context.Context, stage int, token int32, targets []i
 func (n *network) tune(ctx context.Context, recorder *trainingRecorder, stages []int, use func(*client.Client) error) error {
 	hooks := map[int]node.Hooks{}
 	for _, stage := range stages {
-		if reach := n.options.Reach; !n.manifest.HasStage(stage) || reach.AtOnce < 1 || stage == 0 && !reach.Entry {
+		if reach := n.options.Reach; !n.manifest.InRing(stage) || reach.AtOnce < 1 || stage == 0 && !reach.Entry {
 			return fmt.Errorf("stage %d is beyond this attack's Reach", stage)
 		}
 		hooks[stage] = recorder.hooks(stage)

@@ -21,6 +21,9 @@ func (k *Key) Secret() [32]byte {
 	return sha256.Sum256(append([]byte("gimbal/blind-secret/1"), k.sites[0].encode()...))
 }
 
+// Steps returns the value of one unit of each row's integers at a site. It is for reading only.
+func (k *Key) Steps(site int) []float32 { return k.sites[site].steps }
+
 type siteKey struct {
 	// steps has the value of one unit of each row's integers.
 	steps []float32

@@ -41,6 +41,9 @@ type Method struct {
 	NoAncestor bool
 	// Setup declares the attack's own flags, and returns what to run once they are set.
 	Setup func(flags *pflag.FlagSet) Run
+	// OnSeats, unless nil, is run instead if the model has a blind stage. NotOnSeats, unless empty, says why nothing can be.
+	OnSeats    Run
+	NotOnSeats string
 }
 
 // A Reach is what an attacker can take from a swarm. The Network refuses more, so that an attack cannot
@@ -96,11 +99,12 @@ type Layout struct {
 	Chain bool
 }
 
-// A Network is a swarm of real nodes, one for each stage. They run only during Rotate, Serve and Tuning, so thefts with
+// A Network is a swarm of real nodes, one for each stage. They run only during Rotate, Serve, Tuning and HoldSeats, so thefts with
 // none in between are from one instant. It is for one goroutine.
 type Network interface {
 	Scorer
 	Tuning
+	Seats
 	Manifest() *manifest.Manifest
 	// Stages returns the layers of each stage of the ring. The first is the entry.
 	Stages() []Layers

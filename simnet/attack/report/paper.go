@@ -75,7 +75,7 @@ func measurePaper(ctx context.Context, o PaperOptions, attacks []*attack.Result)
 func (r *PaperReport) claims(attacks []*attack.Result) []Claim {
 	finding := func(name string) string {
 		for _, a := range attacks {
-			if a.Attack == name {
+			if a.Attack == name && a.Blind == "" {
 				return a.Finding
 			}
 		}

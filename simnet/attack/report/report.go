@@ -68,8 +68,17 @@ func Write(ctx context.Context, w io.Writer, o Options) error {
 
 // flagsOf returns what sets a run apart from the defaults, as it would be typed.
 func flagsOf(r *attack.Result) (flags string) {
-	if r.Stages != 0 && r.Stages != publish.DefaultStages {
+	if r.Blind != "" {
+		flags += " --blind " + r.Blind
+	}
+	if r.SkipRefresh {
+		flags += " --skip-refresh"
+	}
+	if r.Stages > 1 && r.Stages != publish.DefaultStages {
 		flags += fmt.Sprint(" --stages ", r.Stages)
+	}
+	if r.Window != 0 && r.Window != attack.DefaultWindow {
+		flags += fmt.Sprint(" --window ", r.Window)
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Settings)) {
 		flags += fmt.Sprintf(" --%s=%s", name, r.Settings[name])
