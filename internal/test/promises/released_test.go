@@ -71,16 +71,16 @@ func wantReleased(t *testing.T, list string, present []string) (released string)
 
 var (
 	goExample = regexp.MustCompile("(?s)```go\n.*?```")
-	goName    = regexp.MustCompile(`\b(client|ledger|node)\.[A-Z]\w*`)
+	goName    = regexp.MustCompile(`\b(attack|attacker|client|ledger|node|simnet)\.[A-Z]\w*`)
 )
 
 func TestTheDocumentedGoAPI(t *testing.T) {
-	public := []string{"./client", "./ledger", "./node"}
+	public := []string{"./client", "./ledger", "./node", "./simnet", "./simnet/attack", "./simnet/attack/attacker", "./simnet/attack/dense"}
 	files := compile(t, public...)
 	imports := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
 	a := api{seen: map[types.Type]bool{}}
 	for _, dir := range public {
-		pkg, err := imports.Import(module + filepath.Base(dir))
+		pkg, err := imports.Import(module + strings.TrimPrefix(dir, "./"))
 		must(t, err)
 		for _, name := range pkg.Scope().Names() {
 			if object := pkg.Scope().Lookup(name); object.Exported() {
