@@ -22,6 +22,9 @@ import (
 	"github.com/gimbal/gimbal/transform/refresh"
 )
 
+// refreshPeriod is long enough that most turns have no refresh on the timer. With the default, joiners would wait many minutes for the disk budget.
+const refreshPeriod = 2 * time.Minute
+
 // A siege is one call of HoldSeats.
 type siege struct {
 	*network
@@ -46,7 +49,7 @@ func (n *network) HoldSeats(ctx context.Context, watch attacker.Watch, turns ...
 	if err := s.chooseTexts(ctx); err != nil {
 		return nil, err
 	}
-	err := n.runWith(ctx, 0, s.hooksOf, func(running *swarm.Swarm) error {
+	err := n.runWith(ctx, refreshPeriod, s.hooksOf, func(running *swarm.Swarm) error {
 		s.running = running
 		for i, seats := range turns {
 			n.options.Progress("holding seats", int64(i), int64(len(turns)))
