@@ -201,7 +201,6 @@ func TestWithOneHolderASeatAWrongValueIsCaughtAndNobodyIsNamed(t *testing.T) {
 	}
 }
 
-// Each layout must learn as the others do. The ordinary ring's own curve is checked against PyTorch's elsewhere.
 func TestBlindLayersAreTunedAndServed(t *testing.T) {
 	layouts := map[string]func(*swarm.Options){
 		"all": allBlind,

@@ -94,7 +94,7 @@ func (a *arrivals) serve(ctx context.Context, channel *wire.Channel, helpers *sy
 	if err != nil {
 		return err
 	}
-	a.log.Info("a holder connected", "peer", p2p.Short(h.ID), "stage", h.Stage)
+	a.log.Info("a holder connected", "peer", p2p.Short(h.ID), "holds", a.self.Manifest.StageName(h.Stage))
 	a.arrived()
 	helpers.Go(func() { a.payArrears(ctx, h) })
 	for err == nil {
@@ -110,7 +110,7 @@ func (a *arrivals) serve(ctx context.Context, channel *wire.Channel, helpers *sy
 	channel.Close(err) // before the change is announced, so that no new route includes it
 	a.holders.remove(h, err)
 	if ctx.Err() == nil {
-		a.log.Info("a holder left", "peer", p2p.Short(h.ID), "stage", h.Stage, "cause", err)
+		a.log.Info("a holder left", "peer", p2p.Short(h.ID), "holds", a.self.Manifest.StageName(h.Stage), "cause", err)
 	}
 	return err
 }

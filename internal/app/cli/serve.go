@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -178,7 +180,7 @@ func startPeers(ctx context.Context, configs hosting) (peers []servedPeer, _ err
 		}
 		peers = append(peers, servedPeer{peer, c.Dir, c.Log})
 		status := peer.Status()
-		c.Log.Info("started", "model", status.Model, "stage", status.Stage, "peer", status.Peer)
+		c.Log.Info("started", "model", status.Model, "stage", cmp.Or(status.Seat, strconv.Itoa(status.Stage)), "peer", status.Peer)
 		for _, addr := range status.Addrs {
 			c.Log.Info("listening", "address", addr)
 		}

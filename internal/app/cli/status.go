@@ -52,7 +52,9 @@ func writeStatus(out io.Writer, s node.Status) error {
 	if s.Stage == 0 && len(s.Seats) > 0 {
 		console.Printf(w, "Seats\t%s have the matrices of its blind layers\n", strings.Join(s.Seats, ", "))
 	}
-	if s.Serving && s.Seat != "" {
+	if s.Serving && s.Seat != "" && s.Speed == 0 {
+		console.Printf(w, "Serving\tyes, but no token has come its way yet\n")
+	} else if s.Serving && s.Seat != "" {
 		console.Printf(w, "Serving\tyes: %.0f tokens a second through this share, when last used\n", s.Speed)
 	} else if s.Serving {
 		console.Printf(w, "Serving\tyes: %d sessions now, %.0f tokens a second through this stage\n", s.Sessions, s.Speed)

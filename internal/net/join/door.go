@@ -45,7 +45,7 @@ func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *
 		if binding.Stage == custody.NoStage {
 			log.Info("admitted a client", "peer", binding.Subject)
 		} else {
-			log.Info("admitted a peer", "peer", binding.Subject, "stage", binding.Stage)
+			log.Info("admitted a peer", "peer", binding.Subject, "holds", self.Manifest.StageName(binding.Stage))
 		}
 		return nil
 	}
