@@ -110,7 +110,9 @@ func (r *Roll) Report(now time.Time, tokenPrice uint64, revoked func(peer.ID) bo
 		}
 		row := InviteRow{Place: r.placeOf(i), ID: i.ID, State: "unused", Expires: i.Expires, Users: users[i.ID], Balance: balance(i.Purse)}
 		if !i.Expires.IsZero() && !now.Before(i.Expires) {
-			row.State = "expired"
+			if row.State = "expired"; row.Users == 0 {
+				row.Balance = Balance{}
+			}
 		} else if forMany {
 			row.State = "open"
 		}
@@ -183,13 +185,11 @@ func help(m *manifest.Manifest, row StageRow) string {
 	case row.Ready == 0 && isSeat:
 		return fmt.Sprintf("no holder is ready, so nothing is served; start one, or invite one with `peernode invite %s --operator NAME`", flag)
 	case row.Ready == 0:
-		return fmt.Sprintf("no holder is ready, so nothing is served; start one, or if all are lost, run `peernode recover %s`", flag)
-	case row.Ready == 1 && row.Holders > 1:
-		return "service stops with its one ready holder; have another of its holders started"
+		return fmt.Sprintf("no holder is ready, so nothing is served; start one, or if all are lost, run `peernode recover %s --recovery FILE --out NEW`", flag)
 	case row.Ready == 1 && row.Stage == 0 && m.Shielded:
-		return "service stops with its one holder; run another yourself, with `peernode invite --stage 0`"
+		return "nothing is served if this one stops; run another yourself, with `peernode invite --stage 0`"
 	case row.Ready == 1:
-		return fmt.Sprintf("service stops with its one holder; add another with `peernode invite %s --operator NAME`", flag)
+		return fmt.Sprintf("nothing is served if this one stops; invite another holder with `peernode invite %s --operator NAME`", flag)
 	}
 	return ""
 }

@@ -42,6 +42,8 @@ type Config struct {
 	Patience time.Duration
 	// Volunteer says that the peer's operator is not the publisher, and so can neither invite nor recover.
 	Volunteer bool
+	// Silent, unless nil, reports whether a stream that is still open has stopped answering. It changes only the warnings.
+	Silent func(Conn) bool
 
 	// Records is what the Store held at start-up. The mesh takes over their ports.
 	Records []Record

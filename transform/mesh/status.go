@@ -130,6 +130,8 @@ func (m *Mesh) warnOfSide(s *search) string {
 	for _, l := range m.links {
 		switch {
 		case l.side != s.side || l.erased:
+		case l.conn != 0 && m.config.Silent != nil && m.config.Silent(l.conn):
+			frozen++
 		case l.conn != 0: // A founder's link has its first rotation only when the other side is there too.
 			live++
 		case l.verdict == "":
@@ -145,11 +147,15 @@ func (m *Mesh) warnOfSide(s *search) string {
 	if m.config.Volunteer {
 		issue = "ask the publisher for a new link"
 	}
+	invite := fmt.Sprintf("--stage %d", m.stageOn(s.side))
+	if m.stageOn(s.side) > 0 {
+		invite += " --operator NAME"
+	}
 	switch {
 	case live > 1, live == 1 && m.config.Volunteer:
 		return ""
 	case live == 1:
-		return "only one live link " + place + fmt.Sprintf("; to be safe from its loss, invite another holder with `peernode invite --stage %d`", m.stageOn(s.side))
+		return "only one live link " + place + "; to be safe from its loss, invite another holder with `peernode invite " + invite + "`"
 	case frozen > 0:
 		return fmt.Sprintf("no live link %s: its neighbours there are offline, and the %d kept link(s) resume when they return", place, frozen)
 	case len(m.sponsors) == 0:

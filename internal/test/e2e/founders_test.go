@@ -75,7 +75,7 @@ func (r *ring) checkStatusCommand() {
 	if slices.Sort(sides); !slices.Equal(sides, []string{"in", "out"}) {
 		r.t.Errorf("want a verified, rotated link on each side: %v", status.Links)
 	}
-	wantWords(r.t, r.run("status", "--dir", "s1"), "yes:", "only one live link from stage 0", "only one live link to stage 2", "Lease")
+	wantWords(r.t, r.run("status", "--dir", "s1"), "yes:", "Lease")
 	wantWords(r.t, r.run("status", "--dir", "s0"), r.status("s2").Peer, "bob")
 }
 

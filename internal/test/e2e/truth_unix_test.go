@@ -41,6 +41,9 @@ func TestStatusNamesALostStageAtOnceAndInItsReadersTerms(t *testing.T) {
 					t.Errorf("%s shows a live link to the lost holder", name)
 				}
 			}
+			if warnings := strings.Join(s.Warnings, "\n"); strings.Contains(warnings, "one live link to stage 1") {
+				t.Errorf("%s warns: %s", name, warnings)
+			}
 			for _, h := range s.Holders {
 				if h.Stage > 1 {
 					wantWords(t, h.Unused, "waits for a holder of stage 1")

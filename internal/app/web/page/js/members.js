@@ -25,10 +25,8 @@ function when(time, now) {
  * @param {string} id
  */
 function who({ operator, role, stage_name }, id) {
-  return [
-    html("th", { scope: "row" }, html("bdi", {}, operator), " ", html("code", { class: "quiet" }, shortID(id))),
-    html("td", {}, role === "holder" && stage_name ? `holder of ${stage_name}` : role),
-  ];
+  const what = role === "holder" && stage_name ? `holder of ${stage_name}` : role;
+  return html("th", { scope: "row" }, html("bdi", {}, operator), " ", html("code", { class: "quiet" }, shortID(id)), note(what));
 }
 
 /** @param {string} text */
@@ -49,10 +47,10 @@ function memberRow(member, now) {
   const away = member.last_seen ? `last seen ${when(member.last_seen, now)}` : "offline";
   const [state, tone] = member.revoked ? ["revoked", "bad"] : member.online ? ["online", member.unused ? "warn" : "good"] : [away, "quiet"];
   const holds = member.stage !== undefined;
-  return html("tr", {}, ...who(member, member.peer),
+  return html("tr", {}, who(member, member.peer),
     html("td", {}, html("span", { class: tone }, state), note(member.unused ?? "")),
     html("td", { class: "number" }, holds ? count(member.tokens) : "", note(holds ? plural(member.earned, "credit") : "")),
-    html("td", { class: "number" }, member.role === "entry" ? "" : count(member.spent)),
+    html("td", { class: "number spent" }, member.role === "entry" ? "" : count(member.spent)),
     creditLeft(member));
 }
 
@@ -64,7 +62,7 @@ function inviteRow(invite, now) {
   const expired = invite.state === "expired";
   const end = invite.expires ? `${expired ? "" : ", expires"} ${when(invite.expires, now)}` : "";
   const use = [invite.users ? `used by ${plural(invite.users, "key")}` : "", invite.allowance === undefined ? "" : `${plural(invite.allowance, "credit")} each`];
-  return html("tr", {}, ...who(invite, invite.id),
+  return html("tr", {}, who(invite, invite.id),
     html("td", {}, html("span", { class: expired ? "warn" : "" }, invite.state + end), note(use.filter(Boolean).join(", "))),
     creditLeft(invite));
 }

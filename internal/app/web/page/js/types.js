@@ -93,7 +93,6 @@
  */
 
 /**
-<<<<<<< Updated upstream
  * @typedef {object} TheftEvent
  * @property {string} model
  * @property {string} [step]
@@ -103,7 +102,8 @@
  * @property {string} [text]
  * @property {boolean} [done]
  */
-=======
+
+/**
  * @typedef {object} Members What `peernode members --json` prints, and the entry's traffic.
  * @property {{name: string, holders: number, ready: number, help?: string, weakest?: boolean}[]} stages
  * @property {Member[]} members
@@ -117,8 +117,5 @@
 /** @typedef {Place & {peer: string, online: boolean, last_seen?: string, revoked?: boolean, unused?: string, tokens: number, earned: number}} Member */
 /** @typedef {Place & {id: string, state: "unused" | "open" | "expired", expires?: string, users: number, allowance?: number}} Invite */
 /** @typedef {{start: string, tokens: number}} Minute */
-
-/** @typedef {{model: string, step?: string, epochs?: [string, string][], text?: string, done?: boolean}} TheftEvent */
->>>>>>> Stashed changes
 
 export {};
