@@ -33,6 +33,10 @@ func (d disk) Build(step refresh.Step) error {
 	h := d.holder
 	h.change(func() {}) // Other entries can now finish this refresh, and need not begin another.
 	return d.Derive(step.Record, func(w io.Writer, from []byte) error {
+		if h.SkipRefresh {
+			_, err := w.Write(from)
+			return err
+		}
 		return h.Layout.Refresh(stoppable{h.ctx, w}, from, h.seat, (*blind.Seed)(&step.Seed))
 	})
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/gimbal/gimbal/transform/sharestore"
 )
 
-// HolderConfig describes a seat's holder. Every field but the last three is required.
+// HolderConfig describes a seat's holder. Every field but the last four is required.
 type HolderConfig struct {
 	Dir     folder.Dir
 	Self    folder.Membership
@@ -34,6 +34,8 @@ type HolderConfig struct {
 	Progress func(done, total int64)
 	// Changed is called when its shares, or its trouble, have changed.
 	Changed func()
+	// SkipRefresh plants a bug for simulations: each epoch's share is a copy of the one before.
+	SkipRefresh bool
 }
 
 // A Holder keeps a seat's share as the entries order. It is safe for concurrent use.
