@@ -92,14 +92,18 @@ func (b *bench) blindDecode(ctx context.Context) ([]Figure, error) {
 	}
 	var cpu split
 	tokens := b.tokens(shortAnswer)
-	samples, err := b.inTurns(ctx, b.Rounds, r.metered(b.decoding(r, tokens), &cpu), b.decoding(ordinary, tokens))
+	shares := float64(blind.SeatCount * r.shareBytes())
+	bound := func(context.Context) (float64, error) {
+		bandwidth, err := memoryBandwidth()
+		return bandwidth / shares, err
+	}
+	samples, err := b.inTurns(ctx, b.Rounds, r.metered(b.decoding(r, tokens), &cpu), b.decoding(ordinary, tokens), bound)
 	if err != nil {
 		return nil, err
 	}
 	f := Figure{Name: fmt.Sprintf("decode %d, no speculation", tokens), Unit: perSecond, Gimbal: spread(samples[0]...)}
-	bounded := f.against("the shares' bound", []float64{b.bandwidth / float64(blind.SeatCount*r.shareBytes())}).atLeast(0.5)
-	bounded.Note = fmt.Sprintf("the bound is the memory's bandwidth over the shares' %.0f MB", float64(blind.SeatCount*r.shareBytes())/megabyte)
-	f.Limit = b.limit(r, tokens/2)
+	bounded := f.against("the shares' bound", samples[2]).atLeast(0.5)
+	bounded.Note = fmt.Sprintf("the bound is the memory's bandwidth, measured in each round, over the shares' %.0f MB", shares/megabyte)
 	return []Figure{bounded, f.against(ordinaryName, samples[1]), entryWork("decode", cpu, b.Rounds*(tokens+1))}, nil
 }
 

@@ -28,7 +28,7 @@ type Figure struct {
 	Ratio    float64 `json:"ratio,omitempty"`
 	// Target bounds the ratio, or Gimbal's median where there is no baseline.
 	Target *Target `json:"target,omitempty"`
-	// Limit is the speed at which reading the weights, the shares and the cache once for each token would take all the memory bandwidth.
+	// Limit is the speed at which reading the weights and the cache once for each token would take all the memory bandwidth.
 	Limit float64 `json:"limit,omitempty"`
 	Note  string  `json:"note,omitempty"`
 }

@@ -35,7 +35,7 @@ func (r *ring) awaitRefreshing(ctx context.Context, want bool) error {
 // refresh times an idle ring from the first holder's seed until the last has erased its old share.
 func (b *bench) refresh(ctx context.Context) ([]Figure, error) {
 	period := 8 * time.Second / time.Duration(min(b.Shrink, 8))
-	r, err := b.startRing(ctx, setup{blind: true, entryFlags: []string{"--refresh", period.String()}})
+	r, err := b.startRing(ctx, setup{blind: true, entryFlags: []string{"--rotate", period.String()}})
 	if err != nil {
 		return nil, err
 	}

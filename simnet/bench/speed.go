@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/query"
@@ -44,7 +43,7 @@ func (b *bench) limit(r *ring, depth int) float64 {
 	for _, stage := range r.manifest.Stages {
 		bytes += stage.Shard.Bytes + int64(depth)*engine.CacheBytesPerToken(b.config, stage.Layers, r.manifest.Quant)
 	}
-	return b.bandwidth / float64(bytes+blind.SeatCount*r.shareBytes())
+	return b.bandwidth / float64(bytes)
 }
 
 // decoding times so many tokens from an empty context.
