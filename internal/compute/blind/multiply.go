@@ -1,6 +1,7 @@
 package blind
 
 import (
+	"encoding/binary"
 	"fmt"
 	"sync"
 
@@ -12,7 +13,12 @@ import (
 // transposedTokens is how many tokens' sums a worker carries down a matrix.
 const transposedTokens = 24
 
-var spareSums = sync.Pool{New: func() any { return new([]int32) }}
+type scratch struct {
+	sums     []int32
+	residues []byte
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // Multiply is a holder's whole work: it sets reply to the product of its share and a request's values. It checks all of them.
 func (l Layout) Multiply(pool *engine.Pool, share []byte, r Request, masked, reply []byte) error {
@@ -37,7 +43,9 @@ func (l Layout) Multiply(pool *engine.Pool, share []byte, r Request, masked, rep
 			s.multiplyTransposed(tier, share, chunk/blocks, masked, reply, first, min(first+transposedTokens, r.Tokens))
 		})
 	} else {
-		pool.Each(s.panels(), func(panel, _ int) { s.multiplyPanel(tier, share, panel, masked, reply) })
+		pool.Each(s.Primes*s.groups(), func(chunk, _ int) {
+			s.multiplyGroup(tier, share, chunk/s.Primes, chunk%s.Primes, masked, reply)
+		})
 	}
 	return nil
 }
@@ -57,31 +65,53 @@ func (s Site) areResidues(tier kernel.Tier, values []byte) bool {
 	return true
 }
 
-func (s Site) multiplyPanel(tier kernel.Tier, share []byte, panel int, masked, reply []byte) {
-	sums, _ := spareSums.Get().(*[]int32)
-	defer spareSums.Put(sums)
-	for prime := range s.Primes {
-		r, x, out := s.run(panel, prime), s.ofPrime(masked, prime), s.ofPrime(reply, prime)
-		tokens := len(x) / s.Inputs
-		*sums = xslices.Resize(*sums, tokens*r.rows)
-		tier.MultiplyResidues(*sums, share[r.start:r.end], x, s.Inputs)
-		for token := range tokens {
-			tier.Reduce(out[token*s.Outputs+r.firstRow:][:r.rows], (*sums)[token*r.rows:][:r.rows], r.prime)
+// Each quarter of a site is a band, as far as it has whole panels. A group is a panel of each band, or one of the panels left over.
+func (s Site) bandPanels() int { return s.Outputs / panelRows / kernel.Bands }
+
+func (s Site) groups() int { return s.panels() - (kernel.Bands-1)*s.bandPanels() }
+
+// group returns one prime's rows in a group's first band, and the rows and bytes from each band to the next.
+func (s Site) group(index, prime int) (first run, rowsApart, bytesApart int) {
+	if panels := s.bandPanels(); index < panels {
+		return s.run(index, prime), panels * panelRows, panels * panelRows * s.Primes * s.Inputs
+	}
+	first = s.run(index+(kernel.Bands-1)*s.bandPanels(), prime)
+	if first.rows%kernel.Bands != 0 {
+		return first, 0, 0 // Every band is the whole panel.
+	}
+	first.rows /= kernel.Bands
+	return first, first.rows, first.rows * s.Inputs
+}
+
+func (s Site) multiplyGroup(tier kernel.Tier, share []byte, group, prime int, masked, reply []byte) {
+	spare, _ := scratches.Get().(*scratch)
+	defer scratches.Put(spare)
+	r, rowsApart, bytesApart := s.group(group, prime)
+	x, out := s.ofPrime(masked, prime), s.ofPrime(reply, prime)
+	count := len(x) / s.Inputs * r.rows * kernel.Bands
+	spare.sums, spare.residues = xslices.Resize(spare.sums, count), xslices.Resize(spare.residues, count)
+	tier.MultiplyResidues(spare.sums, share[r.start:], x, r.rows, s.Inputs, bytesApart)
+	tier.Reduce(spare.residues, spare.sums, r.prime)
+	for residues, at := spare.residues, r.firstRow; len(residues) > 0; residues, at = residues[r.rows*kernel.Bands:], at+s.Outputs {
+		a, b, c, d := out[at:][:r.rows], out[at+rowsApart:][:r.rows], out[at+2*rowsApart:][:r.rows], out[at+3*rowsApart:][:r.rows]
+		for i := range a {
+			strip := binary.LittleEndian.Uint32(residues[i*kernel.Bands:])
+			a[i], b[i], c[i], d[i] = byte(strip), byte(strip>>8), byte(strip>>16), byte(strip>>24)
 		}
 	}
 }
 
 func (s Site) multiplyTransposed(tier kernel.Tier, share []byte, prime int, masked, reply []byte, first, end int) {
-	sums, _ := spareSums.Get().(*[]int32)
-	defer spareSums.Put(sums)
-	*sums = xslices.Resize(*sums, (end-first)*s.Inputs)
-	clear(*sums)
+	spare, _ := scratches.Get().(*scratch)
+	defer scratches.Put(spare)
+	spare.sums = xslices.Resize(spare.sums, (end-first)*s.Inputs)
+	clear(spare.sums)
 	g := s.ofPrime(masked, prime)[first*s.Outputs:]
 	for panel := range s.panels() {
 		r := s.run(panel, prime)
-		tier.AddTransposedResidues(*sums, share[r.start:r.end], g[r.firstRow:], s.Outputs, s.Inputs)
+		tier.AddTransposedResidues(spare.sums, share[r.start:r.end], g[r.firstRow:], s.Outputs, s.Inputs)
 	}
-	tier.Reduce(s.ofPrime(reply, prime)[first*s.Inputs:end*s.Inputs], *sums, primes[prime])
+	tier.Reduce(s.ofPrime(reply, prime)[first*s.Inputs:end*s.Inputs], spare.sums, primes[prime])
 }
 
 // Local is three shares in one process, as a publisher has them.

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/gimbal/gimbal/internal/compute/engine"
 )
 
 func TestProductsAreNearThoseOfTheWeights(t *testing.T) {
@@ -192,4 +194,32 @@ func FuzzMultiply(f *testing.F) {
 			t.Errorf("%v gave %v", masked, reply)
 		}
 	})
+}
+
+func TestEveryNumberOfRowsIsMultipliedInOrder(t *testing.T) {
+	const inputs, tokens = 33, 2
+	pool := engine.NewPool(2)
+	defer pool.Close()
+	var noise uniform
+	noise.start(&Seed{})
+	for outputs := 1; outputs <= 10*panelRows; outputs++ {
+		s := newSite(inputs, outputs, 0)
+		layout := Layout{Sites: []Site{s}}
+		share, masked, reply := make([]byte, s.bytes()), make([]byte, s.Primes*tokens*inputs), make([]byte, s.Primes*tokens*outputs)
+		noise.residues(pool.Tier(), share, primes[s.Primes-1])
+		noise.residues(pool.Tier(), masked, primes[s.Primes-1])
+		must(t, layout.Multiply(pool, share, Request{Tokens: tokens}, masked, reply))
+		for i, prime := range primes[:s.Primes] {
+			w, x := layout.Residues(share, 0, i), s.ofPrime(masked, i)
+			for at, got := range s.ofPrime(reply, i) {
+				sum := -int32(int8(got))
+				for c, v := range x[at/outputs*inputs:][:inputs] {
+					sum += int32(int8(v)) * int32(int8(w[at%outputs*inputs+c]))
+				}
+				if sum%prime != 0 {
+					t.Fatalf("with %d rows, value %d is wrong modulo %d", outputs, at, prime)
+				}
+			}
+		}
+	}
 }

@@ -5,26 +5,32 @@ package kernel
 // MaxResidueSum is the most products of residues that fit in an int32.
 const MaxResidueSum = 1 << 17
 
+// Bands is how many runs of rows MultiplyResidues reads side by side. A core fetches four streams that lie far apart
+// half as fast again as one.
+const Bands = 4
+
 // Assembly takes whole units, and the Go twins do the rest.
 const (
 	residueLanes = 32   // values in an element-wise step, and columns in a product's
-	dotRows      = 4    // rows in a strip of MultiplyResidues
-	dotColumns   = 2048 // the most of a row that a strip has
+	dotColumns   = 2048 // the most columns of a strip, which has one row of each band
 	stackRows    = 32   // rows that AddTransposedResidues adds up before it stores
+
+	// bandAhead is how far along each band the fetching is ahead of a lone token.
+	bandAhead = 768
 )
 
 // residueTile is the argument of an assembly product, which adds to sums. Strides are in bytes.
 type residueTile struct {
-	sums                  *int32
-	w, x                  *byte
-	rows, cols, tokens    int
-	sumStride, wStride    int
-	xStride               int
-	fetchStart, fetchStep int // the first byte to prefetch, from w, and how far each step moves on
+	sums                        *int32
+	w, x                        *byte
+	rows, cols, tokens          int
+	sumStride, wStride, xStride int
+	stripStride                 int
+	fetchStart, fetchStep       int // the first byte to prefetch, from w, and how far each step moves on
 }
 
 // spreadFetching shares the prefetching of the next weights among the passes over these: one for each group of tokens, and one
-// for each token left over. A step of a pass reads so many bytes of weights.
+// for each token left over. A step of a pass reads so many bytes of a stream.
 func (args *residueTile) spreadFetching(group, stepBytes int) {
 	passes := args.tokens/group + args.tokens%group
 	args.fetchStep = (stepBytes + passes - 1) / passes
@@ -38,44 +44,43 @@ func (t Tier) whole(n, unit int) int {
 	return n &^ (unit - 1)
 }
 
-// MultiplyResidues sets sums, which is [tokens, rows], to x W'. W is [rows, cols] and x is [tokens, cols].
-func (t Tier) MultiplyResidues(sums []int32, w, x []byte, cols int) {
-	rows, tokens := len(w)/cols, len(x)/cols
+// MultiplyResidues sets sums, which is [tokens, rows, Bands], to the products of x, which is [tokens, cols], and every row of w.
+// Each band is [rows, cols], and they begin so many bytes apart.
+func (t Tier) MultiplyResidues(sums []int32, w, x []byte, rows, cols, apart int) {
+	tokens, whole := len(x)/cols, t.whole(cols, residueLanes)
 	if rows == 0 || tokens == 0 {
 		return
 	}
-	_ = sums[tokens*rows-1]
-	clear(sums[:tokens*rows])
-	wholeRows, wholeCols := t.whole(rows, dotRows), t.whole(cols, residueLanes)
-	// Long rows are taken in parts, one strip at a time, so that memory is still fetched in order.
-	together := wholeRows
-	if wholeCols > dotColumns {
-		together = dotRows
+	_, _ = sums[tokens*rows*Bands-1], w[(Bands-1)*apart+rows*cols-1]
+	clear(sums[:tokens*rows*Bands])
+	// Long rows are taken in parts, one strip at a time, so that memory is still read in order.
+	together := rows
+	if whole > dotColumns {
+		together = 1
 	}
-	for r := 0; r < wholeRows; r += together {
-		for at := 0; at < wholeCols; at += dotColumns {
+	for r := 0; r < rows; r += together {
+		for at := 0; at < whole; at += dotColumns {
 			args := residueTile{
-				sums: &sums[r], w: &w[r*cols+at], x: &x[at], rows: together, cols: min(dotColumns, wholeCols-at), tokens: tokens,
-				sumStride: 4 * rows, wStride: cols, xStride: cols, fetchStart: dotRows*(cols+at) - at,
+				sums: &sums[r*Bands], w: &w[r*cols+at], x: &x[at], rows: together, cols: min(dotColumns, whole-at), tokens: tokens,
+				sumStride: 4 * rows * Bands, wStride: apart, xStride: cols, stripStride: cols, fetchStart: bandAhead,
+			}
+			if tokens > 1 { // The first pass reads the whole strip, so the fetching must be a strip ahead.
+				args.fetchStart = max(bandAhead, args.cols)
 			}
 			t.addDots(&args)
 		}
 	}
-	if wholeRows == rows && wholeCols == cols {
+	if whole == cols {
 		return
 	}
 	for token := range tokens {
-		for r := range rows {
-			from := wholeCols
-			if r >= wholeRows {
-				from = 0
-			}
+		for i := range rows * Bands {
 			var sum int32
-			row := w[r*cols:][from:cols]
-			for i, v := range x[token*cols:][from:cols] {
-				sum += int32(int8(v)) * int32(int8(row[i]))
+			row := w[i%Bands*apart+i/Bands*cols:][whole:cols]
+			for at, v := range x[token*cols:][whole:cols] {
+				sum += int32(int8(v)) * int32(int8(row[at]))
 			}
-			sums[token*rows+r] += sum
+			sums[token*rows*Bands+i] += sum
 		}
 	}
 }

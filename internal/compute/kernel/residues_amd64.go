@@ -2,11 +2,11 @@ package kernel
 
 func (t Tier) addDots(args *residueTile) {
 	if t == AVX512 {
-		args.spreadFetching(4, 64*dotRows)
+		args.spreadFetching(4, 64)
 		addDotsAVX512(args)
 		return
 	}
-	args.spreadFetching(3, 16*dotRows)
+	args.spreadFetching(3, 32)
 	addDotsAVX2(args)
 }
 

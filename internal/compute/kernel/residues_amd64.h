@@ -22,9 +22,9 @@
 
 // It counts rows and moves sums in the tile itself.
 #define NEXT_STRIP(strip) \
-	LEAQ (R10)(R11*4), R10;                        \
-	ADDQ $(4*const_dotRows), residueTile_sums(AX); \
-	SUBQ $const_dotRows, residueTile_rows(AX);     \
+	ADDQ residueTile_stripStride(AX), R10;       \
+	ADDQ $(4*const_Bands), residueTile_sums(AX); \
+	DECQ residueTile_rows(AX);                   \
 	JNZ  strip
 
 // Four rows from BX.
@@ -32,6 +32,11 @@
 #define ROW_1 (BX)(R11*1)
 #define ROW_2 (BX)(R11*2)
 #define ROW_3 (BX)(R12*1)
+
+#define FETCH_BANDS \
+	PREFETCHT0 (R14);        PREFETCHT0 (R14)(R11*1); \
+	PREFETCHT0 (R14)(R11*2); PREFETCHT0 (R14)(R12*1); \
+	ADDQ       residueTile_fetchStep(AX), R14
 
 // Leaves the sums of a to d in each 128-bit lane of a.
 #define FOLD_FOUR(a, b, c, d, spare) \

@@ -1,7 +1,7 @@
 package kernel
 
 func (t Tier) addDots(args *residueTile) {
-	if args.spreadFetching(4, 16*dotRows); t == DotProd {
+	if args.spreadFetching(4, 16); t == DotProd {
 		addDotsDotProd(args)
 	} else {
 		addDotsNEON(args)

@@ -43,7 +43,7 @@ done:                               \
 #define ZERO_SUMS(a, token) ZERO_FOUR(4*token)
 
 // V16 to V19 hold four rows, whose starts are in R10 to R13, and V20 to V23 the tokens, whose starts are in R14 to R17.
-// R19 is the column, R20 the number of them, R21 counts rows, and R22 is the strip's sums.
+// R19 is the column, R20 the number of them, R21 counts rows, R22 is the strip's sums, and R25 the distance to the next.
 #define DOT_PRODUCT(sums, w, x) SDOT_4S(sums, w, x)
 
 // Two products of residues fit in 16 bits.
@@ -64,6 +64,9 @@ done:                               \
 	ADD   R6, R5;                      \
 	ADD   R4, R3
 
+// Steps take the bands in turns, so each is fetched at least once in 64 bytes.
+#define FETCH_BAND ADD $1, R23; AND $3, R23; MADD R2, R8, R23, R24; PRFM (R24), PLDL1KEEP; ADD R9, R8
+
 #define DOTS_PASS(EACH, DOT, tokens, step) \
 	EACH(ZERO_SUMS, 0);                                 \
 	MOVD R3, R14;                                       \
@@ -73,7 +76,7 @@ step:                                                   \
 	LOAD_INDEXED(16, 10, 19); LOAD_INDEXED(17, 11, 19); \
 	LOAD_INDEXED(18, 12, 19); LOAD_INDEXED(19, 13, 19); \
 	EACH(DOT_TOKEN, DOT);                               \
-	FETCH;                                              \
+	FETCH_BAND;                                         \
 	ADD  $16, R19;                                      \
 	CMP  R20, R19;                                      \
 	BLT  step;                                          \
@@ -85,15 +88,16 @@ step:                                                   \
 	MOVD residueTile_cols(R0), R20; \
 	MOVD residueTile_rows(R0), R21; \
 	MOVD residueTile_sums(R0), R22; \
+	MOVD residueTile_stripStride(R0), R25; \
 strip:                              \
 	FIRST_TOKEN;                    \
 	MOVD R22, R5;                   \
 	MOVD R1, R10;                   \
 	ADD  R2, R10, R11; ADD R2, R11, R12; ADD R2, R12, R13; \
 	EVERY_TOKEN(DOTS_PASS, DOT);    \
-	ADD  R2<<2, R1;                 \
-	ADD  $(4*const_dotRows), R22;   \
-	SUB  $const_dotRows, R21;       \
+	ADD  R25, R1;                   \
+	ADD  $(4*const_Bands), R22;     \
+	SUB  $1, R21;                   \
 	CBNZ R21, strip;                \
 	RET
 

@@ -17,23 +17,36 @@
 	ADDQ         R8, DI
 
 // Y12 and Y13 hold two of the widened rows, and the other two are read from memory.
-#define DOT_TOKEN(x, a, b, c, d) \
-	VPMOVSXBW x, Y14;             \
-	MULTIPLY_ADD(Y12, Y14, a);    \
-	MULTIPLY_ADD(Y13, Y14, b);    \
-	MULTIPLY_ADD(64(BX), Y14, c); \
-	MULTIPLY_ADD(96(BX), Y14, d)
+#define DOT_TOKEN(at, x, a, b, c, d) \
+	VPMOVSXBW at x, Y14;                 \
+	MULTIPLY_ADD(Y12, Y14, a);           \
+	MULTIPLY_ADD(Y13, Y14, b);           \
+	MULTIPLY_ADD((8*at+64)(BX), Y14, c); \
+	MULTIPLY_ADD((8*at+96)(BX), Y14, d)
 
-#define DOT_ROW(row, sum) VPMOVSXBW row, Y12; MULTIPLY_ADD(Y12, Y14, sum)
+// Both of these take 16 columns.
+#define DOT_THREE(at) \
+	VMOVDQA (8*at)(BX), Y12;                    \
+	VMOVDQA (8*at+32)(BX), Y13;                 \
+	DOT_TOKEN(at, (R13), Y0, Y1, Y2, Y3);       \
+	DOT_TOKEN(at, (R13)(R9*1), Y4, Y5, Y6, Y7); \
+	DOT_TOKEN(at, (R13)(R9*2), Y8, Y9, Y10, Y11)
+
+#define DOT_ONE(at) \
+	VPMOVSXBW at(R13), Y14;                              \
+	VPMOVSXBW at ROW_0, Y12; MULTIPLY_ADD(Y12, Y14, Y0); \
+	VPMOVSXBW at ROW_1, Y12; MULTIPLY_ADD(Y12, Y14, Y1); \
+	VPMOVSXBW at ROW_2, Y12; MULTIPLY_ADD(Y12, Y14, Y2); \
+	VPMOVSXBW at ROW_3, Y12; MULTIPLY_ADD(Y12, Y14, Y3)
+
 #define START_PASS MOVQ SI, R13; MOVQ residueTile_cols(AX), CX
-#define NEXT_STEP(step) PREFETCHT0 (R14); ADDQ R15, R14; ADDQ $16, R13; SUBQ $16, CX; JNZ step
+#define NEXT_STEP(step) FETCH_BANDS; ADDQ $32, R13; SUBQ $32, CX; JNZ step
 
 // For three tokens or more, a strip is widened once, into the frame, which holds dotColumns of it.
 // func addDotsAVX2(args *residueTile)
 TEXT ·addDotsAVX2(SB), 0, $16448-8
 	MOVQ args+0(FP), AX
 	LOAD_RESIDUE_TILE
-	MOVQ residueTile_fetchStep(AX), R15
 
 strip:
 	FIRST_TOKEN
@@ -66,12 +79,9 @@ three:
 	PCALIGN $32
 
 step3:
-	VMOVDQA (BX), Y12
-	VMOVDQA 32(BX), Y13
-	DOT_TOKEN((R13), Y0, Y1, Y2, Y3)
-	DOT_TOKEN((R13)(R9*1), Y4, Y5, Y6, Y7)
-	DOT_TOKEN((R13)(R9*2), Y8, Y9, Y10, Y11)
-	ADDQ    $128, BX
+	DOT_THREE(0)
+	DOT_THREE(16)
+	ADDQ    $256, BX
 	NEXT_STEP(step3)
 	STORE_DOTS(Y0, Y1, Y2, Y3, X0)
 	STORE_DOTS(Y4, Y5, Y6, Y7, X4)
@@ -90,17 +100,14 @@ one:
 	PCALIGN $32
 
 step1:
-	VPMOVSXBW (R13), Y14
-	DOT_ROW(ROW_0, Y0)
-	DOT_ROW(ROW_1, Y1)
-	DOT_ROW(ROW_2, Y2)
-	DOT_ROW(ROW_3, Y3)
-	ADDQ      $16, BX
+	DOT_ONE(0)
+	DOT_ONE(16)
+	ADDQ $32, BX
 	NEXT_STEP(step1)
 	STORE_DOTS(Y0, Y1, Y2, Y3, X0)
-	ADDQ      R9, SI
-	DECQ      DX
-	JNZ       one
+	ADDQ R9, SI
+	DECQ DX
+	JNZ  one
 
 next:
 	NEXT_STRIP(strip)

@@ -15,7 +15,6 @@
 #define DOT_TOKEN(v, x, a, b, c, d) VMOVUPS x, v; VPXORD Z15, Z4, Z4; FOUR_DOTS(Z4, a, b, c, d)
 #define DOT_BIAS(v, x, a, b, c, d) FOUR_DOTS(Z15, a, b, c, d)
 #define NO_FETCH
-#define FETCH PREFETCHT0 (R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14); ADDQ residueTile_fetchStep(AX), R14
 
 // Leaves the four sums in X4.
 #define TOTAL_DOTS(a, b, c, d) \
@@ -70,7 +69,7 @@ strip:
 	JLT     one
 
 four:
-	PASS(DOTS_4, DOT_TOKEN, FETCH, step4, done4)
+	PASS(DOTS_4, DOT_TOKEN, FETCH_BANDS, step4, done4)
 	DOTS_4(STORE_DOTS, 0)
 	SUBQ $4, DX
 	JZ   next
@@ -78,7 +77,7 @@ four:
 	JGE  four
 
 one:
-	PASS(DOTS_1, DOT_TOKEN, FETCH, step1, done1)
+	PASS(DOTS_1, DOT_TOKEN, FETCH_BANDS, step1, done1)
 	DOTS_1(STORE_DOTS, 0)
 	DECQ DX
 	JNZ  one

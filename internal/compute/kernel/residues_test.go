@@ -11,36 +11,49 @@ import (
 
 var testPrimes = []int32{251, 241, 239, 233}
 
-// checkResidueProducts compares both products with sums in 64 bits, and leaves a guard after each result.
-func checkResidueProducts(t *testing.T, tier Tier, w, x, g []byte, cols int) {
-	t.Helper()
-	const before = 77
-	rows, tokens := len(w)/cols, len(x)/cols
-	step := len(g) / tokens
-	forward, backward := slices.Repeat([]int32{before}, tokens*rows+1), slices.Repeat([]int32{before}, tokens*cols+1)
-	tier.MultiplyResidues(forward[:tokens*rows], w, x, cols)
-	tier.AddTransposedResidues(backward[:tokens*cols], w, g, step, cols)
-	wantForward, wantBackward := make([]int64, len(forward)), slices.Repeat([]int64{before}, len(backward))
-	wantForward[tokens*rows] = before
-	for token := range tokens {
-		for r := range rows {
-			for c, weight := range w[r*cols:][:cols] {
-				wantForward[token*rows+r] += int64(int8(weight)) * int64(int8(x[token*cols+c]))
-				wantBackward[token*cols+c] += int64(int8(weight)) * int64(int8(g[token*step+r]))
-			}
+// The sums in these two begin as something else, and have a guard after them.
+const before = 77
+
+func equalSums(got []int32, want []int64) bool {
+	return slices.EqualFunc(got, want, func(a int32, b int64) bool { return int64(a) == b })
+}
+
+func checkForward(t *testing.T, tier Tier, random *rand.Rand, rows, cols, tokens int) {
+	apart := random.IntN(2*rows*cols + 1)
+	w, x := randomResidues(random, (Bands-1)*apart+rows*cols, 251), randomResidues(random, tokens*cols, 251)
+	got, want := slices.Repeat([]int32{before}, tokens*rows*Bands+1), append(make([]int64, tokens*rows*Bands), before)
+	tier.MultiplyResidues(got[:len(got)-1], w, x, rows, cols, apart)
+	for at := range len(want) - 1 {
+		token, r, band := at/Bands/rows, at/Bands%rows, at%Bands
+		for c, weight := range w[band*apart+r*cols:][:cols] {
+			want[at] += int64(int8(weight)) * int64(int8(x[token*cols+c]))
 		}
 	}
-	same := func(got int32, want int64) bool { return int64(got) == want }
-	if f, b := slices.EqualFunc(forward, wantForward, same), slices.EqualFunc(backward, wantBackward, same); !f || !b {
-		t.Fatalf("%d x %d, %d tokens: the product is right: %v; the transposed one is right: %v", rows, cols, tokens, f, b)
+	if !equalSums(got, want) {
+		t.Fatalf("bands of %d x %d, %d bytes apart, and %d tokens: the product is wrong", rows, cols, apart, tokens)
+	}
+}
+
+func checkTransposed(t *testing.T, tier Tier, random *rand.Rand, rows, cols, tokens int) {
+	step := rows + random.IntN(3)
+	w, g := randomResidues(random, rows*cols, 251), randomResidues(random, (tokens-1)*step+rows, 251)
+	got, want := slices.Repeat([]int32{before}, tokens*cols+1), slices.Repeat([]int64{before}, tokens*cols+1)
+	tier.AddTransposedResidues(got[:len(got)-1], w, g, step, cols)
+	for token := range tokens {
+		for at, weight := range w {
+			want[token*cols+at%cols] += int64(int8(weight)) * int64(int8(g[token*step+at/cols]))
+		}
+	}
+	if !equalSums(got, want) {
+		t.Fatalf("%d x %d, and %d tokens: the transposed product is wrong", rows, cols, tokens)
 	}
 }
 
 func TestResidueProductsAreExactWithEveryRemainder(t *testing.T) {
 	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
 		check := func(rows, cols, tokens int) {
-			checkResidueProducts(t, tier, randomResidues(random, rows*cols, 251), randomResidues(random, tokens*cols, 251),
-				randomResidues(random, tokens*(rows+random.IntN(3)), 251), cols)
+			checkForward(t, tier, random, 1+rows%9, cols, tokens)
+			checkTransposed(t, tier, random, rows, cols, tokens)
 		}
 		for n := 1; n <= 4*residueLanes; n++ {
 			check(stackRows+random.IntN(5), n, 1+random.IntN(6))
@@ -50,7 +63,7 @@ func TestResidueProductsAreExactWithEveryRemainder(t *testing.T) {
 			check(2*stackRows, (1+tokens%4)*residueLanes, tokens)
 		}
 		for _, cols := range []int{dotColumns, dotColumns + residueLanes, 2*dotColumns + 65} {
-			check(2*dotRows, cols, 5)
+			checkForward(t, tier, random, 3, cols, 5)
 		}
 	})
 }
@@ -61,8 +74,8 @@ func TestTheLongestSumsOfTheLargestResiduesFit(t *testing.T) {
 		filled := func(v int8, n int) []byte { return bytes.Repeat([]byte{byte(v)}, n) }
 		for _, signs := range [][2]int8{{1, 1}, {1, -1}, {-1, 1}, {-1, -1}} {
 			w, x := filled(125*signs[0], residueLanes*MaxResidueSum/8), filled(125*signs[1], tokens*MaxResidueSum)
-			forward, backward := make([]int32, tokens*dotRows), make([]int32, tokens*residueLanes)
-			tier.MultiplyResidues(forward, w[:dotRows*MaxResidueSum], x, MaxResidueSum)
+			forward, backward := make([]int32, tokens*Bands), make([]int32, tokens*residueLanes)
+			tier.MultiplyResidues(forward, w, x, 1, MaxResidueSum, MaxResidueSum)
 			for range 8 {
 				tier.AddTransposedResidues(backward, w, x, MaxResidueSum, residueLanes)
 			}
@@ -163,7 +176,7 @@ func BenchmarkResidues(b *testing.B) {
 		for _, tokens := range []int{1, 48} {
 			w, x, sums := randomResidues(random, rows*cols, 251), randomResidues(random, tokens*cols, 251), make([]int32, tokens*cols)
 			for i, product := range []func(){
-				func() { tier.MultiplyResidues(sums, w, x, cols) },
+				func() { tier.MultiplyResidues(sums, w, x, rows/Bands, cols, rows/Bands*cols) },
 				func() { tier.AddTransposedResidues(sums, w, x, cols, cols) },
 			} {
 				b.Run(fmt.Sprintf("%v/%s/%d", tier, []string{"forward", "transposed"}[i], tokens), func(b *testing.B) {

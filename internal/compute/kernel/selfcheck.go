@@ -31,7 +31,7 @@ func (t Tier) exerciseResidues() (results []int32) {
 	w, x := randomResidues(random, rows*cols, prime), randomResidues(random, maxTokens*cols, prime)
 	sums := make([]int32, maxTokens*cols)
 	for _, tokens := range []int{1, 2, 3, maxTokens} {
-		t.MultiplyResidues(sums, w, x[:tokens*cols], cols)
+		t.MultiplyResidues(sums, w, x[:tokens*cols], rows/Bands, cols, rows/Bands*cols)
 		t.AddTransposedResidues(sums[:tokens*cols], w, x, cols, cols)
 		results = append(results, sums...)
 	}
