@@ -24,6 +24,8 @@ const (
 	magic     = "gimbal\x00\x01"
 	tailBytes = 4 + 4 + len(magic)
 	maxLabel  = 64 << 10
+	// Linux caches a file in pieces as large as its writes, and a share in huge pages is multiplied faster.
+	hugePage = 2 << 20
 
 	shareExt     = ".share"
 	stepExt      = ".step"
@@ -64,7 +66,7 @@ func create(path string, seat int, record refresh.Record) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{path: path, label: label{Seat: seat, Record: record}, file: file, buffer: bufio.NewWriterSize(file, 64<<10)}, nil
+	return &Writer{path: path, label: label{Seat: seat, Record: record}, file: file, buffer: bufio.NewWriterSize(file, hugePage)}, nil
 }
 
 func (w *Writer) Write(data []byte) (int, error) {
