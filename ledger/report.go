@@ -36,6 +36,8 @@ type Line struct {
 	Unsigned uint64 `json:"unsigned_tokens"`
 	// Elsewhere is the credits that a client has spent at other entries, lost ones included.
 	Elsewhere uint64 `json:"spent_elsewhere,omitempty"`
+	// Earner is the holder whose earnings a client spends.
+	Earner peer.ID `json:"earner,omitempty"`
 	// CreditLeft is what we may still spend with a payee, if it sets a limit.
 	CreditLeft *uint64 `json:"credit_left,omitempty"`
 }
@@ -63,6 +65,9 @@ func (s Snapshot) Report() Report {
 		earned = earned.Plus(record.Total(a.Receipt))
 		line := newLine(a.Payer, a.Receipt, a.Earned)
 		line.Elsewhere = a.SpentElsewhere()
+		if share := a.Credit.Share; share.Cap == 0 {
+			line.Earner = share.Pool
+		}
 		balance.Payers = append(balance.Payers, line)
 	}
 	for _, d := range s.Debts {

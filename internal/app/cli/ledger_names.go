@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/census"
@@ -16,7 +18,7 @@ func (v *ledgerView) annotate(dir folder.Dir, self folder.Membership, tokenPrice
 	}
 	for _, lines := range [][]ledger.Line{v.Balance.Payers, v.Balance.Payees} {
 		for i, line := range lines {
-			lines[i].Operator = names[line.Peer.String()]
+			lines[i].Operator = names[cmp.Or(line.Earner, line.Peer).String()]
 		}
 	}
 }
