@@ -49,7 +49,7 @@ func writeRing(out io.Writer, s *swarm.Swarm) {
 				links, period = append(links, fmt.Sprintf("%s (%d)", to.Name, link.Rotations)), max(period, link.PeriodSeconds)
 			}
 		}
-		console.Printf(w, "%s\t%s\t%s\t%s\t%.0f\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, printable.Size(storedBytes(m, peer.Stage)), status.Speed, strings.Join(links, ", "))
+		console.Printf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, printable.Size(storedBytes(m, peer.Stage)), speedText(status.Speed), strings.Join(links, ", "))
 	}
 	if len(m.Stages) > 1 {
 		console.Printf(w, "\nEach link's two ends change their secret every %.3g s.", period)
@@ -59,6 +59,17 @@ func writeRing(out io.Writer, s *swarm.Swarm) {
 	}
 	console.Printf(w, "\n\n")
 	_ = w.Flush()
+}
+
+// speedText is a dash for a peer that has not yet measured itself.
+func speedText(tokensPerSecond float64) string {
+	switch {
+	case tokensPerSecond == 0:
+		return "-"
+	case tokensPerSecond < 1:
+		return fmt.Sprintf("%.1g", tokensPerSecond)
+	}
+	return fmt.Sprintf("%.0f", tokensPerSecond)
 }
 
 func writeTrip(w io.Writer, s *swarm.Swarm, answer client.Generation) {

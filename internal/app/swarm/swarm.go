@@ -119,6 +119,9 @@ func (s *Swarm) startAll(ctx context.Context) error {
 	if err := starts.Wait(); err != nil {
 		return err
 	}
+	if len(s.Manifest.Blind) > 0 { // Joiners wait for a refresh, which rewrites every share.
+		return s.waitServing(ctx, s.options.Publish.Progress)
+	}
 	return s.WaitServing(ctx)
 }
 
@@ -244,7 +247,9 @@ func (s *Swarm) Stop(name string) error {
 }
 
 // WaitServing waits until every running peer serves. It gives up, saying why, when nothing has changed for two minutes.
-func (s *Swarm) WaitServing(ctx context.Context) error {
+func (s *Swarm) WaitServing(ctx context.Context) error { return s.waitServing(ctx, nil) }
+
+func (s *Swarm) waitServing(ctx context.Context, progress publish.Progress) error {
 	const patience = 2 * time.Minute
 	var reason string
 	for changed := time.Now(); ; {
@@ -257,6 +262,9 @@ func (s *Swarm) WaitServing(ctx context.Context) error {
 			if status := peer.Status(); !status.Serving {
 				waiting = append(waiting, fmt.Errorf("%s is not serving: %s", peer.Name, status.Why))
 			}
+		}
+		if progress != nil {
+			progress("starting peers and checking their shares", int64(len(peers)-len(waiting)), int64(len(peers)))
 		}
 		err := errors.Join(waiting...)
 		if err == nil {

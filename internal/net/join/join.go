@@ -133,13 +133,13 @@ func notePeers(book *p2p.Book, peers []string, entry peer.ID, ticket *custody.Ti
 func checkRole(dir folder.Dir, self folder.Membership, ticket *custody.Ticket, request Request) error {
 	switch {
 	case request.AsClient && !self.IsClient():
-		return fmt.Errorf("%s holds stage %d; use a client's invite in a folder of its own, or leave out --join to spend what this one has earned", dir, self.Stage)
+		return fmt.Errorf("%s holds %s; use a client's invite in a folder of its own, or leave out --join to spend what this one has earned", dir, self.Manifest.StageName(self.Stage))
 	case !request.AsClient && self.IsClient():
 		return fmt.Errorf("%s is a client's folder; serve from a folder of its own, with a holder's invite", dir)
 	case ticket == nil || self.IsClient() || !ticket.Invite.Model.Equals(self.Manifest.CID):
 		return nil
 	case !slices.Contains(offered(self.Manifest, ticket.Invite), self.Stage):
-		return errOtherStage(dir, self.Stage)
+		return errOtherStage(dir, self.Manifest, self.Stage)
 	case ticket.Invite.Entry == self.ID && ticket.Invite.ID != self.Invite:
 		return fmt.Errorf("%s is the entry that redeems this invite; keep it running without --join, and join with a new --dir", dir)
 	}

@@ -78,8 +78,8 @@ func heldStage(dir folder.Dir, m *manifest.Manifest) (stage int, holds bool) {
 	return 0, false
 }
 
-func errOtherStage(dir folder.Dir, stage int) error {
-	return fmt.Errorf("%s holds stage %d and keeps it for good, but this invite is for another; join with a new --dir", dir, stage)
+func errOtherStage(dir folder.Dir, m *manifest.Manifest, stage int) error {
+	return fmt.Errorf("%s holds %s and keeps it for good, but this invite is for another; join with a new --dir", dir, m.StageName(stage))
 }
 
 // bindHere is how an entry that has lost its grant redeems an invite that names itself.

@@ -25,7 +25,7 @@ func chooseStage(ctx context.Context, dir folder.Dir, directory Directory, m *ma
 	stages := offered(m, invite)
 	switch held, holds := heldStage(dir, m); {
 	case holds && !slices.Contains(stages, held):
-		return 0, errOtherStage(dir, held)
+		return 0, errOtherStage(dir, m, held)
 	case holds:
 		stages = []int{held}
 	case invite.Role == custody.Client:
