@@ -14,15 +14,24 @@ import (
 )
 
 // Model is the model's name.
-func (c *Client) Model() string { return c.Manifest.Name }
+func (c *Client) Model() string { return c.Newest().Manifest.Name }
 
 // Models asks the ring for the names that a request may give: the model's own, and then those of its tuned versions.
 func (c *Client) Models(ctx context.Context) ([]string, error) {
-	catalogue, err := c.Versions(ctx)
-	if err != nil {
+	if _, err := c.Versions(ctx); err != nil {
 		return nil, err
 	}
-	return catalogue.Names(), nil
+	return c.Current(ctx).names(), nil
+}
+
+func (c *Client) names() []string {
+	names := []string{c.Manifest.Name}
+	for _, v := range c.versions.Served() {
+		if v.Weights == c.revision.Weights {
+			names = append(names, v.Name)
+		}
+	}
+	return names
 }
 
 // A Message is one turn of a chat. Its content is always text, even where it spells one of the model's special tokens.
@@ -55,6 +64,9 @@ type Request struct {
 type Answer struct {
 	Text                       string
 	PromptTokens, AnswerTokens int
+	// Revision is the number of the model's revision that answered, and Price what it charges for a token, in credits.
+	Revision int
+	Price    uint64
 	// Complete is false if the answer was cut short by MaxTokens, the model's context or an error.
 	Complete bool
 }
@@ -62,6 +74,7 @@ type Answer struct {
 // Chat calls onText, unless it is nil, with each piece of the answer as it arrives. To stop early, cancel ctx.
 // With an error, it returns what had arrived.
 func (c *Client) Chat(ctx context.Context, request Request, onText func(string)) (Answer, error) {
+	c = c.Current(ctx)
 	q, err := c.question(request)
 	if err != nil {
 		return Answer{}, err
@@ -77,7 +90,7 @@ func (c *Client) Chat(ctx context.Context, request Request, onText func(string))
 		}
 		return nil
 	})
-	return Answer{Text: reply.Text, PromptTokens: len(q.Prompt), AnswerTokens: len(reply.Tokens), Complete: reply.Stopped}, err
+	return Answer{Text: reply.Text, PromptTokens: len(q.Prompt), AnswerTokens: len(reply.Tokens), Revision: reply.Revision.Number, Price: reply.Revision.Prices.Token, Complete: reply.Stopped}, err
 }
 
 func (c *Client) question(r Request) (q Question, err error) {

@@ -3,9 +3,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -18,12 +18,13 @@ import (
 	"github.com/gimbal/gimbal/internal/member/attest"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/roster"
-	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/routing/dht"
@@ -44,20 +45,34 @@ type Config struct {
 	// Private insists that no holder sees the text of a chat or of tuning. Open fails unless every layer is blind or the
 	// entry's own. Answers then use no speculation and no prefix cache, whose token counts would tell of the text.
 	Private bool
-	// Log defaults to none.
+	// MaxPrice, unless nil, is the most credits that this client pays for a token. The publisher can change the price.
+	MaxPrice *uint64
+	// Log defaults to none. It is warned of a new price before anything is asked at it.
 	Log *slog.Logger
 	// Transports replace TCP and QUIC, and Roots replace AMD's and Intel's root certificates, for simulations and tests.
 	Transports []libp2p.Option
 	Roots      *attest.Roots
 }
 
-// A Client is safe for concurrent use.
+// A Client asks under one revision of the model, and Chat under the one in force. It is safe for concurrent use.
 type Client struct {
 	Dir      folder.Dir
 	Manifest *manifest.Manifest
 	Codec    *text.Codec
 	// Stops are the tokens that end the model's turn.
 	Stops []int32
+
+	revision *revision.Revision
+	*member
+}
+
+// A member is what the Clients of one folder's revisions share.
+type member struct {
+	log       *slog.Logger
+	maxPrice  *uint64
+	revisions *revisions.Store
+	follows   *shared[struct{}]
+	newest    atomic.Pointer[Client]
 
 	self        folder.Membership
 	insists     bool // on an attested entry
@@ -94,9 +109,10 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{Dir: dir, Manifest: self.Manifest, self: self, insists: config.AttestedEntry, private: config.Private, versions: versions.NewCatalogue(self.Manifest)}
+	c := &Client{Dir: dir, Manifest: self.Manifest}
+	c.member = &member{self: self, insists: config.AttestedEntry, private: config.Private, versions: versions.NewCatalogue(self.Manifest)}
 	c.queue, c.lookups, c.pulls, c.contacts = newQueue(), newShared[[]peer.ID](), newShared[struct{}](), map[peer.ID]contact{}
-	c.surveys = newShared[struct{}]()
+	c.surveys, c.follows, c.maxPrice, c.log = newShared[struct{}](), newShared[struct{}](), config.MaxPrice, cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	unlock = sync.OnceValue(unlock) // The ledger takes it over.
 	c.opened.Push(unlock)
 	defer c.opened.UnwindOn(&err)
@@ -106,6 +122,10 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if err := (query.Request{Private: c.private}).Suits(c.Manifest); err != nil {
 		return nil, err
 	}
+	if c.revisions, err = revisions.Open(dir, self.Manifest, self.Member, 0); err != nil {
+		return nil, err
+	}
+	c.pin(c.revisions.State().InForce())
 	if c.host, err = p2p.New(p2p.Config{Key: self.Key, Book: book, Transports: config.Transports}); err != nil {
 		return nil, err
 	}
@@ -125,7 +145,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	var stop context.CancelFunc
 	c.ctx, stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.opened.PushFunc(func() { stop(); c.discoveries.Wait() })
-	if err := c.exclusively(ctx, func() error { return c.loadText(ctx, dir) }); err != nil {
+	if err := c.openText(ctx); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -144,22 +164,4 @@ func (c *Client) exclusively(ctx context.Context, download func() error) error {
 		return err
 	}
 	return errors.Join(download(), unlock())
-}
-
-func (c *Client) loadText(ctx context.Context, dir folder.Dir) (err error) {
-	path := dir.Path(folder.Text)
-	if transfer.Check(path, c.Manifest.Text) != nil {
-		entry, err := c.findEntry(ctx, nil)
-		if err != nil {
-			return err
-		}
-		download := transfer.Download{Host: c.host, Path: path, Content: c.Manifest.Text, Credential: c.members.OwnCredential}
-		if err := download.Fetch(ctx, []peer.ID{entry}); err != nil {
-			return fmt.Errorf("fetching the tokenizer: %w", err)
-		}
-	}
-	if c.Codec, err = dir.Codec(); err == nil {
-		c.Stops = c.Codec.Stops()
-	}
-	return err
 }

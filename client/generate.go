@@ -10,6 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
@@ -23,6 +24,8 @@ type Generation struct {
 	Tokens  []int32
 	Stopped bool
 	query.Done
+	// Revision is the one that answered.
+	Revision *revision.Revision
 	// FirstToken and Total are measured from the request.
 	FirstToken, Total time.Duration
 }
@@ -36,13 +39,13 @@ func (c *Client) Generate(ctx context.Context, request query.Request, onToken fu
 func (c *Client) generate(ctx context.Context, request query.Request, onAccept func(), onToken func(query.Token)) (Generation, error) {
 	request.Private = request.Private || c.private
 	if err := cmp.Or(request.Validate(c.Manifest.Config), request.Suits(c.Manifest), request.Permitted(c.Manifest.Logprobs)); err != nil {
-		return Generation{}, err
+		return Generation{Revision: c.revision}, err
 	}
 	request.MaxTokens = request.Room(c.Manifest.Config)
 	began := time.Now()
 	leave, err := c.queue.enter(ctx)
 	if err != nil {
-		return Generation{}, err
+		return Generation{Revision: c.revision}, err
 	}
 	// A caller that is slow to take tokens must not keep the client from its connection.
 	tokens := make(chan query.Token, request.MaxTokens)
@@ -51,7 +54,7 @@ func (c *Client) generate(ctx context.Context, request query.Request, onAccept f
 		defer close(tokens)
 		defer leave()
 		err = whileBusy(ctx, &g.deadline, func() error { return g.run(ctx) })
-		g.Total = time.Since(g.began)
+		g.Total, g.Revision = time.Since(g.began), g.client.revision
 	}()
 	for token := range tokens {
 		onToken(token)
@@ -83,6 +86,9 @@ func (g *generation) run(ctx context.Context) error {
 		if g.client.Dir.IsFull() {
 			return wire.Refuse(wire.Unavailable, "this client's disk is full, so it cannot save its receipts; free some space, and ask again")
 		}
+		if err := g.client.checkPrice(); err != nil {
+			return err
+		}
 		entry, err := g.client.findEntry(ctx, slices.Concat(refused, broken))
 		switch {
 		case errors.Is(err, errNoEntry) && len(broken) > 0 && redials < maxRedials:
@@ -97,6 +103,9 @@ func (g *generation) run(ctx context.Context) error {
 		g.request.NoWait = redials == 0 && len(g.client.host.Book.Entries()) > 1
 		if err = g.ask(ctx, entry); err == nil || g.complete() {
 			return nil
+		}
+		if wire.CodeOf(err) == wire.Revised && g.moveOn(ctx) {
+			continue
 		}
 		if len(g.Tokens) > before {
 			g.Failovers++
@@ -118,6 +127,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 	request.Prompt = slices.Concat(request.Prompt, g.Tokens)
 	request.MaxTokens -= len(g.Tokens)
 	request.Answered += len(g.Tokens)
+	request.Revision = c.revision.ID
 	c.payArrears(ctx, entry)
 	channel, err := query.Line(c.Manifest.Config).Open(ctx, c.host, entry)
 	if err != nil {
@@ -151,6 +161,7 @@ func (g *generation) ask(ctx context.Context, entry peer.ID) error {
 		}
 		if err != nil {
 			if wire.CodeOf(err) == "" { // A refusal comes after everything that was charged.
+				owe(0) // A doubt counts at the highest price so far, which this may be.
 				c.ledger.Doubt(entry, unseen*request.Copies())
 			}
 			return err

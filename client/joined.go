@@ -162,8 +162,16 @@ func (m *Model) NameOf(v versions.Version) string {
 // IsFurther reports whether its folder had joined another model first.
 func (m *Model) IsFurther() bool { return m.dir.IsFurther() }
 
-// Open returns the model's client, which Joined.Close closes.
-func (m *Model) Open(ctx context.Context) (_ *Client, err error) {
+// Open returns the model's client for the revision in force. Joined.Close closes it.
+func (m *Model) Open(ctx context.Context) (*Client, error) {
+	c, err := m.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.Current(ctx), nil
+}
+
+func (m *Model) open(ctx context.Context) (_ *Client, err error) {
 	m.opening.Lock()
 	defer m.opening.Unlock()
 	if m.client == nil {
@@ -234,7 +242,7 @@ func (j *Joined) List(ctx context.Context) ([]Listing, error) {
 // Reachable says why the default model cannot be asked, unless some model can.
 func (j *Joined) Reachable(ctx context.Context) (first error) {
 	for _, m := range j.Models() {
-		c, err := m.Open(ctx)
+		c, err := m.open(ctx)
 		if err == nil {
 			err = c.Reachable(ctx)
 		}

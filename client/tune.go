@@ -77,14 +77,14 @@ func (c *Client) Tune(ctx context.Context, job TuningJob, report func(TuningEven
 	}
 	defer func() { _ = unlock() }()
 	r := &tuner{TuningJob: &job, client: c, report: report}
-	if r.saved, err = readProgress(c.Dir, r.TuningJob); err != nil {
+	if r.saved, err = readProgress(c.Dir, r.TuningJob, c.revision.Weights); err != nil {
 		return TuningResult{}, err
 	}
 	if err := r.persist(ctx); err != nil {
 		if ctx.Err() != nil {
 			err = errors.New("interrupted")
 		}
-		if r.saved.Step > 0 {
+		if r.saved.Step > 0 && r.client.Newest().revision.Weights == r.saved.Weights {
 			err = fmt.Errorf("%w; the same command goes on from step %d, and --restart begins again", err, r.saved.Step)
 		}
 		return TuningResult{}, err
@@ -180,6 +180,9 @@ func (r *tuner) awaitServed(ctx context.Context) {
 func (r *tuner) session(ctx context.Context) (began bool, err error) {
 	before, err := r.checkName(ctx)
 	if err != nil || r.result.Version.CID.Defined() {
+		return false, err
+	}
+	if err := r.followRun(ctx); err != nil {
 		return false, err
 	}
 	begin := protocol.Begin{Run: r.saved.Run, Settings: r.Settings, From: r.saved.Checkpoint}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/protocol"
 )
@@ -23,12 +24,14 @@ type progress struct {
 	Checkpoint protocol.Checkpoint `json:"checkpoint,omitzero"`
 	// Inherited counts the steps of the version that the run went on from.
 	Inherited int `json:"inherited,omitempty"`
+	// Weights are those that the run tunes.
+	Weights revision.Weights `json:"weights,omitempty"`
 	// First is the held-out loss before any step, and Last that at the checkpoint.
 	First float64 `json:"first"`
 	Last  float64 `json:"last"`
 }
 
-func readProgress(dir folder.Dir, job *TuningJob) (progress, error) {
+func readProgress(dir folder.Dir, job *TuningJob, weights revision.Weights) (progress, error) {
 	var all map[string]progress
 	encoded, err := json.Marshal(job)
 	if err == nil {
@@ -37,7 +40,9 @@ func readProgress(dir folder.Dir, job *TuningJob) (progress, error) {
 	id := manifest.DescribeBytes(encoded).CID
 	switch saved, found := all[job.Name]; {
 	case err != nil || !found || job.Restart:
-		return progress{Run: rand.Text(), Job: id}, err
+		return progress{Run: rand.Text(), Job: id, Weights: weights}, err
+	case saved.Weights != weights:
+		return saved, fmt.Errorf("an unfinished run of %q, at step %d, was tuning weights that an update has replaced; add --restart", job.Name, saved.Step)
 	case !saved.Job.Equals(id) || saved.Step < 0 || saved.Step > job.TotalSteps():
 		return saved, fmt.Errorf("an unfinished run of %q, at step %d, had other data or settings; give the same ones to go on, or add --restart", job.Name, saved.Step)
 	default:

@@ -22,6 +22,10 @@ type TuningSession struct {
 
 // OpenTuning begins at the first entry that has a route. If none has, it returns the first refusal. The session ends with ctx.
 func (c *Client) OpenTuning(ctx context.Context, begin protocol.Begin) (*TuningSession, error) {
+	if err := c.checkPrice(); err != nil {
+		return nil, err
+	}
+	begin.Revision = c.revision.ID
 	var tried []peer.ID
 	var refusal error
 	for {

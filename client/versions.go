@@ -37,14 +37,14 @@ func (c *Client) pullVersions(ctx context.Context) error {
 }
 
 func (c *Client) learnVersions(ctx context.Context, calls *shared[struct{}], call func(context.Context, peer.ID) error) error {
-	if _, err := calls.do(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, c.exchangeVersions(ctx, call) }); err != nil {
+	if _, err := calls.do(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, c.askAnEntry(ctx, call) }); err != nil {
 		return fmt.Errorf("asking which versions are served: %w", err)
 	}
 	c.pulled.Store(true)
 	return nil
 }
 
-func (c *Client) exchangeVersions(ctx context.Context, call func(context.Context, peer.ID) error) error {
+func (c *Client) askAnEntry(ctx context.Context, call func(context.Context, peer.ID) error) error {
 	pull := func(ctx context.Context, entry peer.ID) error {
 		return patiently(ctx, func() error { return call(ctx, entry) })
 	}
@@ -67,13 +67,13 @@ func (c *Client) exchangeVersions(ctx context.Context, call func(context.Context
 }
 
 // Resolve returns what a name means now, in any letter case. For the base model, only Name is set.
-// An empty name means the base model. So do "any" and the part of its name after a slash, unless a version is called so.
+// An empty name means the base model, as does the name that it was first published under. So do "any" and the part of its name after a slash, unless a version is called so.
 func (c *Client) Resolve(ctx context.Context, name string) (base versions.Version, err error) {
 	base.Name = c.Manifest.Name
-	if name = versions.Clean(name); name == "" || name == versions.Clean(base.Name) {
+	if name = versions.Clean(name); name == "" || name == versions.Clean(base.Name) || name == versions.Clean(c.self.Manifest.Name) {
 		return base, nil
 	}
-	nickname := name == anyModel || name == versions.Clean(path.Base(base.Name))
+	nickname := name == anyModel || name == versions.Clean(path.Base(base.Name)) || name == versions.Clean(path.Base(c.self.Manifest.Name))
 	v, known := c.versions.Named(name)
 	// No new version may take a nickname, so one list settles it.
 	if !nickname || !v.Removed() || !c.pulled.Load() {
@@ -81,6 +81,8 @@ func (c *Client) Resolve(ctx context.Context, name string) (base versions.Versio
 		v, known = c.versions.Named(name)
 	}
 	switch {
+	case !v.Removed() && v.Weights != c.revision.Weights:
+		return base, fmt.Errorf("%q is paused: %w", name, versions.ErrOtherWeights)
 	case !v.Removed() && c.versions.Stopped(v) == nil:
 		return v, nil
 	case !v.Removed():
@@ -94,7 +96,7 @@ func (c *Client) Resolve(ctx context.Context, name string) (base versions.Versio
 	default:
 		err = ErrUnknownModel
 	}
-	return base, fmt.Errorf("%.80q: %w; the ring serves %s", name, err, strings.Join(c.versions.Names(), ", "))
+	return base, fmt.Errorf("%.80q: %w; the ring serves %s", name, err, strings.Join(c.names(), ", "))
 }
 
 // MayTune says why this client may not train or change versions.
@@ -113,7 +115,7 @@ func (c *Client) MayChange(v versions.Version) error {
 // Remove ends one of this tuner's versions. The name stays the tuner's.
 func (c *Client) Remove(ctx context.Context, name string) error {
 	v, err := c.Resolve(ctx, name)
-	if errors.Is(err, versions.ErrStopped) {
+	if errors.Is(err, versions.ErrStopped) || errors.Is(err, versions.ErrOtherWeights) {
 		v, _ = c.versions.Named(versions.Clean(name))
 		err = nil
 	}
@@ -131,10 +133,13 @@ func (c *Client) Remove(ctx context.Context, name string) error {
 // One without pieces removes the name.
 func (c *Client) Publish(ctx context.Context, d versions.Description) (versions.Version, error) {
 	before, _ := c.versions.Named(d.Name)
+	if len(d.Pieces) > 0 {
+		d.Weights = c.revision.Weights
+	}
 	d.Sequence, d.Created = before.Sequence+1, time.Now().UTC().Truncate(time.Second)
 	proof, err := versions.Sign(c.self, d)
 	if err == nil {
-		err = c.exchangeVersions(ctx, func(ctx context.Context, entry peer.ID) error { return c.versions.Pull(ctx, c.host, entry, proof) })
+		err = c.askAnEntry(ctx, func(ctx context.Context, entry peer.ID) error { return c.versions.Pull(ctx, c.host, entry, proof) })
 	}
 	after, _ := c.versions.Named(d.Name)
 	if err != nil || after.CID != manifest.DescribeBytes(proof.Description.Payload).CID {

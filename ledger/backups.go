@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"sync"
 	"time"
@@ -60,10 +59,10 @@ type keeper struct {
 	since int64 // zero until it has been read
 }
 
-// KeepBackups makes an entry leave its clients' totals with the holders, sealed with a key from its shard, and count
+// KeepBackups makes an entry leave its clients' totals with the holders, sealed with a backup.Key, and count
 // what it finds there. From now on, Earn waits for a holder of every stage and seat to have been read. Call it once, before serving.
-func (s *Service) KeepBackups(shard io.Reader) error {
-	pages, err := backup.NewPages(s.config.Host.ID(), shard)
+func (s *Service) KeepBackups(key []byte) error {
+	pages, err := backup.NewPages(s.config.Host.ID(), key)
 	if err != nil {
 		return err
 	}

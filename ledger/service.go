@@ -9,7 +9,7 @@
 //
 // An entry:
 //
-//	KeepBackups(shard)         before it serves
+//	KeepBackups(key)           before it serves
 //	Greet(ctx, holder)         when a holder connects, before routing through it; else it is done within 2 s
 //	Admit(client, prompt)      before a session
 //	Earn(client, prompt, 0)    on accepting it; then Earn(client, 1, 0) before sending each token

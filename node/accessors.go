@@ -7,8 +7,8 @@ import (
 	"github.com/gimbal/gimbal/node/links"
 )
 
-// Manifest describes the model that the peer serves.
-func (n *Node) Manifest() *manifest.Manifest { return n.self.Manifest }
+// Manifest describes the model that the peer serves, as the revision in force has it.
+func (n *Node) Manifest() *manifest.Manifest { return n.inForce().Manifest }
 
 // Ledger holds the peer's receipts.
 func (n *Node) Ledger() *ledger.Service { return n.ledger }

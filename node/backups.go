@@ -5,13 +5,29 @@ import (
 	"os"
 
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/net/revisions"
+	"github.com/gimbal/gimbal/ledger/backup"
 )
 
-// keepBackups gives an entry's ledger the secret that only entries have.
-func (n *Node) keepBackups() error {
-	shard, err := os.Open(n.dir.Path(folder.Shard))
+// keepBackups gives an entry's ledger the secret that only entries have, which is the same under every revision.
+func (n *Node) keepBackups(r *revision.Revision) error {
+	key, err := n.backupKey(r)
 	if err != nil {
 		return err
 	}
-	return errors.Join(n.ledger.KeepBackups(shard), shard.Close())
+	revisions.ServeBackupKey(n.host, n.self.Manifest, key)
+	return n.ledger.KeepBackups(key)
+}
+
+func (n *Node) backupKey(r *revision.Revision) ([]byte, error) {
+	if r.Weights != "" {
+		return os.ReadFile(n.dir.Path(folder.BackupKey))
+	}
+	shard, err := os.Open(n.dir.Path(folder.Shard))
+	if err != nil {
+		return nil, err
+	}
+	key, err := backup.Key(shard)
+	return key, errors.Join(err, shard.Close())
 }

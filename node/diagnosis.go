@@ -18,7 +18,7 @@ import (
 
 // Status describes the peer now.
 func (n *Node) Status() Status {
-	s := stoppedStatus(n.self)
+	s := stoppedStatus(n.self, n.inForce())
 	s.Updated, s.Addrs = time.Now().UTC(), n.host.Contact().Dialable()
 	s.Reach = string(n.host.Reach())
 	parts := n.parts()
@@ -30,7 +30,9 @@ func (n *Node) Status() Status {
 		s.Device, s.CacheTokens = parts.device, parts.stage.Room()
 		s.Speed, s.CacheTokensUsed = capacity.Speed, s.CacheTokens-capacity.FreeTokens
 		for _, v := range parts.adapters.Served() {
-			s.Versions = append(s.Versions, v.Name)
+			if v.Weights == parts.adapters.Weights {
+				s.Versions = append(s.Versions, v.Name)
+			}
 		}
 	}
 	n.describeRefreshes(&s, parts)
@@ -54,6 +56,7 @@ func (n *Node) Status() Status {
 	} else {
 		s.Why, s.Passing = n.describeEntry(&s, parts)
 	}
+	n.describeRevisions(&s)
 	s.Warnings = append(s.Warnings, n.dir.Lapses()...)
 	if n.holder != nil && n.dir.IsFull() { // An entry stops serving, and says so.
 		s.Warnings = append(s.Warnings, "it saves no receipts and its links may not rotate, since "+diskFull)
@@ -81,16 +84,20 @@ func (n *Node) describeLinks(s *Status, parts serving) {
 
 // ownReason is why a peer is not serving, as far as that lies with itself.
 func (n *Node) ownReason(parts serving) (why string, passing bool) {
+	h := n.stateOf(n.inForce())
+	decline, lacks := n.explainDecline(h.Revision), h.weights == nil || parts.last == nil
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
 	case n.draining:
 		return "it is finishing its sessions before it leaves", true
+	case decline != "":
+		return decline, false
+	case lacks && !h.progressed.IsZero() && time.Since(h.progressed) > stallPatience:
+		return fmt.Sprintf("it was %s, but no chunk has come for over %s; check this machine's connection, and it goes on by itself", h.doing, stallPatience), false
+	case lacks:
+		return "it is " + h.doing, !h.stalled
 	case parts.seat != nil:
-	case parts.links == nil && !n.progressed.IsZero() && time.Since(n.progressed) > stallPatience:
-		return fmt.Sprintf("it was %s, but no chunk has come for over %s; check this machine's connection, and it goes on by itself", n.starting, stallPatience), false
-	case parts.links == nil:
-		return "it is " + n.starting, !n.stalled
 	case parts.links.View().Stale:
 		return "this folder is a stale copy (a backup or a clone), which its neighbours refuse; run the newest copy, or join with a new invite and a new --dir", false
 	}
@@ -130,10 +137,11 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string, passing boo
 		return !slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.Side == string(side) && l.State == string(mesh.Live) && l.Verified })
 	}
 	const askAround = "it keeps asking for one, so if that lasts, run `peernode doctor` here, and tell the publisher"
-	gap := standing.Gap
+	gap, inForce := standing.Gap, n.inForce()
+	shard := folder.ShardOf(inForce)
 	switch {
-	case parts.links == nil && s.Seat == "" && passing && gap != nil && *gap == routing.Gap{Stage: s.Stage} && !n.dir.Has(folder.Shard) && !n.isReceiving():
-		why = fmt.Sprintf("it is waiting for another holder of stage %d to give it %s, and none is available; %s", s.Stage, folder.Shard, n.lastResort(folder.Shard))
+	case parts.links == nil && s.Seat == "" && passing && gap != nil && *gap == routing.Gap{Stage: s.Stage} && !n.dir.Has(shard) && !n.isReceiving():
+		why = fmt.Sprintf("it is waiting for another holder of stage %d to give it %s, and none is available; %s", s.Stage, shard, n.lastResort(inForce, shard))
 	case own != "" && (parts.links != nil || parts.seat != nil || len(standing.Entries) > 0):
 		return own, passing
 	case len(standing.Entries) == 0 && standing.Trouble != nil:

@@ -11,6 +11,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/llamacpp"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/entry"
 )
@@ -62,18 +63,18 @@ func (c *Config) findGPU(ctx context.Context) (llamacpp.Device, error) {
 	return gpu, err
 }
 
-func (n *Node) shard() engine.Shard {
-	return engine.Shard{Path: n.dir.Path(folder.Shard), ShardSpec: n.self.Manifest.ShardSpec(n.self.Stage)}
+func (n *Node) shard(r *revision.Revision) engine.Shard {
+	return engine.Shard{Path: n.dir.Path(folder.ShardOf(r)), ShardSpec: r.Manifest.ShardSpec(n.self.Stage)}
 }
 
 // openStage also says what the stage computes on. Only an entry has seats.
-func (n *Node) openStage(pool *engine.Pool, seats *entry.Seats) (_ *stage.Stage, device string, err error) {
-	m, number := n.self.Manifest, n.self.Stage
+func (n *Node) openStage(r *revision.Revision, seats *entry.Seats) (_ *stage.Stage, device string, err error) {
+	m, number, pool := r.Manifest, n.self.Stage, n.pool
 	room, err := stage.CacheTokens(m.ShardSpec(number), n.config.Memory)
 	if err != nil {
 		return nil, "", err
 	}
-	if own := n.shard(); own.Blind.Len() > 0 {
+	if own := n.shard(r); own.Blind.Len() > 0 {
 		own.Products = seats.Products()
 		runner, err := own.Open(pool)
 		if err != nil {
@@ -81,7 +82,7 @@ func (n *Node) openStage(pool *engine.Pool, seats *entry.Seats) (_ *stage.Stage,
 		}
 		return stage.NewUnmeasured(runner, m.Config, number, room), "CPU", nil
 	}
-	shard := llamacpp.Shard{Path: n.dir.Path(folder.Shard), Config: m.Config, Layers: n.self.Held().Layers, Quant: m.Quant}
+	shard := llamacpp.Shard{Path: n.dir.Path(folder.ShardOf(r)), Config: m.Config, Layers: n.self.Held().Layers, Quant: m.Quant}
 	device = "CPU"
 	if n.config.Device != deviceCPU {
 		gpu, err := n.openOnGPU(shard, room, pool)

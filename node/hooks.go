@@ -19,6 +19,8 @@ type Hooks struct {
 	RecordLife time.Duration
 	// StatusPeriod is how often the peer looks for a change in its status, and for a request to leave.
 	StatusPeriod time.Duration
+	// Linger is how long a replaced revision stays loaded after its last use.
+	Linger time.Duration
 	// WrapForward surrounds a holder's work on each frame of a session.
 	WrapForward holder.Wrapper
 	// WrapProduct surrounds the work of a seat's holder on each product.

@@ -116,7 +116,7 @@ func askAsStopped(ctx context.Context, d folder.Dir, self folder.Membership) err
 // An entry needs only one other that can take its place.
 func mayLeave(ctx context.Context, d folder.Dir, self folder.Membership, host *p2p.Host, members *roster.Roster) error {
 	shares, _ := os.ReadDir(d.Path(folder.Shares))
-	if ports, _ := os.ReadDir(d.Path(folder.Links)); !d.Has(folder.Shard) && len(shares) == 0 && !slices.ContainsFunc(ports, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) == ".port" }) {
+	if ports, _ := os.ReadDir(d.Path(folder.Links)); !d.Has(folder.Shard) && !d.Has(folder.Revised) && len(shares) == 0 && !slices.ContainsFunc(ports, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) == ".port" }) {
 		return nil // It never finished joining.
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)

@@ -20,14 +20,18 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/base/undo"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/attest"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/clock"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/train/versions"
@@ -48,6 +52,7 @@ type Node struct {
 	config Config
 	dir    folder.Dir
 	self   folder.Membership
+	given  folder.Dir     // Config.Dir, which is not dir in an attested peer
 	vm     attest.Machine // nil unless the invite is for an attested stage
 
 	host      *p2p.Host
@@ -57,6 +62,8 @@ type Node struct {
 	versions  *versions.Service
 	pieces    *versions.PieceStore
 	escrow    *versions.Escrow
+	revisions *revisions.Service
+	pool      *engine.Pool
 	holder    *holder.Holder   // nil in an entry
 	register  *census.Register // nil in the others
 
@@ -65,13 +72,16 @@ type Node struct {
 	running sync.WaitGroup
 	opened  undo.Stack
 	watched atomic.Bool
+	revised backoff.Nudge
 
-	mu         sync.Mutex
-	serving    serving
-	starting   string    // what the peer is doing until it has a stage
-	stalled    bool      // that waits for another peer
-	progressed time.Time // when the last chunk came, while it downloads
-	draining   bool
+	mu       sync.Mutex
+	serving  serving
+	draining bool
+	held     map[revision.ID]*held
+	// whole has the files of revisions that have been checked, and downloads those that are being fetched.
+	whole     map[folder.Name]transfer.File
+	downloads map[folder.Name]bool
+	offer     offer
 }
 
 // serving is the parts that need the shard, and so come later in a joiner.
@@ -81,9 +91,10 @@ type serving struct {
 	links    *links.Links
 	adapters *adapters.Loader
 	entry    *entry.Entry // nil in other holders
-	seats    *entry.Seats // likewise
 	// seat is all that a seat's holder has, besides device.
 	seat *heldSeat
+	// last are the weights that were loaded last. They stand in for those of the revision in force while that has none.
+	last *weights
 }
 
 // Start joins if there is an invite, checks the folder, and begins to listen. A joiner then downloads its shard in the
@@ -92,7 +103,7 @@ func Start(ctx context.Context, config Config) (_ *Node, err error) {
 	if config, err = config.checked(); err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, dir: folder.Dir(config.Dir), starting: "starting"}
+	n := &Node{config: config, dir: folder.Dir(config.Dir), given: folder.Dir(config.Dir)}
 	if err := n.confine(); err != nil {
 		return nil, err
 	}
@@ -127,7 +138,7 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	if err := n.refuseRunningCopy(ctx, book); err != nil {
 		return err
 	}
-	missing, err := n.prepare(ctx, book)
+	lacks, err := n.prepare(ctx, book)
 	if err != nil {
 		return err
 	}
@@ -137,18 +148,17 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	if err := n.serveProtocols(); err != nil {
 		return err
 	}
-	if len(missing) == 0 {
-		if err := n.serve(); err != nil {
+	n.pool = engine.NewPool(n.config.Threads)
+	n.opened.PushFunc(n.pool.Close)
+	n.opened.PushFunc(n.closeWeights)
+	if !lacks {
+		if err := n.serveAtOnce(); err != nil {
 			return err
 		}
-	} else {
-		n.running.Go(func() {
-			if err := n.downloadAndServe(missing); err != nil {
-				n.stop(err)
-			}
-		})
 	}
+	n.running.Go(n.followRevisions)
 	if n.self.IsEntry() {
+		n.running.Go(n.spreadRevisions)
 		n.running.Go(func() { n.versions.Spread(n.ctx, n.config.Log) })
 	}
 	n.running.Go(func() { n.pieces.Tend(n.ctx, n.sponsors) })
@@ -222,7 +232,9 @@ func (n *Node) serveProtocols() (err error) {
 	if n.escrow, err = versions.OpenEscrow(n.pieces); err != nil {
 		return err
 	}
-	transfer.Serve(n.host, n.dir, n.self, n.members, n.escrow.Find)
+	transfer.Serve(n.host, n.dir, n.self, n.members, n.findFile)
+	n.revisions.Host, n.revisions.Members = n.host, n.members
+	n.revisions.Serve()
 	if n.self.IsEntry() {
 		if err := n.openRegister(); err != nil {
 			return err
@@ -230,7 +242,7 @@ func (n *Node) serveProtocols() (err error) {
 		return join.ServeInvites(n.host, n.dir, n.self, n.members, n.enrol, n.config.Log)
 	}
 	n.holder = holder.Start(holder.Config{
-		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger,
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Revisions: n.revisions.Store,
 		Reconnected: n.directory.Refresh, Displaced: n.stop, Log: n.config.Log, WrapForward: n.config.Hooks.WrapForward,
 	})
 	return nil
@@ -245,7 +257,15 @@ func (n *Node) stopIfRevoked() {
 func (n *Node) parts() serving {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.serving
+	parts := n.serving
+	w := parts.last
+	if h := n.held[n.inForce().ID]; w != nil && h != nil && h.weights != nil {
+		w = h.weights
+	}
+	if w != nil {
+		parts.stage, parts.device, parts.adapters, parts.seat = w.stage, w.device, w.adapters, w.seat.Load()
+	}
+	return parts
 }
 
 // Done is closed when the peer has been closed, has left for good, or cannot go on, as when it is revoked.

@@ -9,7 +9,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
-	"github.com/gimbal/gimbal/internal/net/transfer"
 )
 
 const (
@@ -17,10 +16,10 @@ const (
 	awaitsSpace = "it is running, but cannot start to serve, since " + diskFull
 )
 
-// prepare waits for room on the disk, mends what it can of the folder, and returns the files that are yet to be downloaded.
-func (n *Node) prepare(ctx context.Context, book *p2p.Book) (missing []transfer.File, err error) {
+// prepare waits for room on the disk, mends what it can of the folder, and reports whether any file is yet to be downloaded.
+func (n *Node) prepare(ctx context.Context, book *p2p.Book) (lacks bool, err error) {
 	if err := n.config.checkFit(n.self.Manifest, n.self.Stage); err != nil {
-		return nil, err
+		return false, err
 	}
 	last, _ := loadStatus(n.dir) // It may have none.
 	if book.Recall(n.self.ID, last.Addrs) {
@@ -30,14 +29,18 @@ func (n *Node) prepare(ctx context.Context, book *p2p.Book) (missing []transfer.
 		_ = os.Remove(n.dir.Path(folder.Status))
 	}
 	if err := n.awaitRoom(ctx); err != nil {
-		return nil, err
+		return false, err
 	}
 	if n.self.IsEntry() {
 		if err := join.OpenBindings(n.dir); err != nil {
-			return nil, err
+			return false, err
 		}
 	}
-	return n.checkFiles()
+	if err := n.openRevisions(); err != nil {
+		return false, err
+	}
+	missing, err := n.checkFiles(n.inForce())
+	return len(missing) > 0, err
 }
 
 // awaitRoom comes before the ledger opens, which it cannot on a full disk.

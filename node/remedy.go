@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -20,9 +21,13 @@ func (n *Node) explainGap(gap *routing.Gap) string {
 	return cause + "; " + tellPublisher
 }
 
-func (n *Node) lastResort(name folder.Name) string {
+func (n *Node) lastResort(r *revision.Revision, name folder.Name) string {
 	switch {
-	case name == folder.Text:
+	case r.After(n.inForce()) && n.self.IsOwn():
+		return "if none has it, run `peernode update` again"
+	case r.After(n.inForce()):
+		return tellPublisher
+	case name == folder.TextOf(r):
 		return fmt.Sprintf("if none is left, copy %s into %s from the publisher's folder or a client's", name, n.dir)
 	case n.self.IsOwn():
 		return fmt.Sprintf("if none is left, copy %s into %s from a backup, or run `peernode recover --stage %d --recovery FILE --out NEW`", name, n.dir, n.self.Stage)

@@ -3,12 +3,15 @@ package node
 import (
 	"context"
 	"fmt"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/compute/blind"
-	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/node/seat"
 	"github.com/gimbal/gimbal/node/shares"
 )
@@ -48,7 +51,8 @@ func (c *Config) checkFit(m *manifest.Manifest, number int) error {
 // A heldSeat is what a seat's holder has in place of a stage and links.
 type heldSeat struct {
 	*seat.Server
-	shares *shares.Holder
+	shares      *shares.Holder
+	closeShares func()
 }
 
 // HasShare implements holder.Seat.
@@ -65,35 +69,41 @@ func (s *heldSeat) whyNoShare() (why string, passing bool) {
 	return "it is waiting for an entry to refresh the shares, and then to give it one; `peernode status` on the entry says what that waits for", false
 }
 
-// serveSeat is serve for a seat's holder.
-func (n *Node) serveSeat(_ manifest.Seat, pool *engine.Pool) error {
-	layout, err := blind.NewLayout(n.self.Manifest.Config, n.self.Held().Layers)
+// Close ends its lines, and lets go of its shares. It may be called twice.
+func (s *heldSeat) Close() {
+	s.Server.Close()
+	s.closeShares()
+}
+
+// openSeat is openStage for a seat's holder.
+func (n *Node) openSeat(r *revision.Revision) (*heldSeat, error) {
+	layout, err := blind.NewLayout(r.Config, n.self.Held().Layers)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s := &heldSeat{}
 	s.shares, err = shares.StartHolder(shares.HolderConfig{
-		Dir: n.dir, Self: n.self, Layout: layout, Host: n.host, Members: n.members, Log: n.config.Log, Progress: n.config.Progress, Changed: n.holder.NoteChange,
+		Dir: n.dir.OfWeights(r.Weights), Weights: string(r.Weights), Self: n.self, Layout: layout,
+		Host: n.host, Members: n.members, Log: n.config.Log, Progress: n.config.Progress, Changed: n.holder.NoteChange,
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	n.opened.PushFunc(s.shares.Close)
+	s.closeShares = sync.OnceFunc(s.shares.Close)
 	s.Server = seat.Serve(seat.ServerConfig{
-		Host: n.host, Members: n.members, Layout: layout, Pool: pool, Lend: s.shares.Lend, Earn: n.holder.Earn, Wrap: n.config.Hooks.WrapProduct,
+		Host: n.host, Members: n.members, Layout: layout, Weights: r.Weights, Pool: n.pool, Lend: s.shares.Lend, Wrap: n.config.Hooks.WrapProduct,
+		Earn: func(entry peer.ID, tokens int, price uint64) error {
+			return n.holder.EarnAtSeat(entry, r.Weights, price, tokens)
+		},
 	})
-	n.opened.PushFunc(s.Close)
-	n.holder.ServeSeat(s)
-	n.mu.Lock()
-	n.serving = serving{seat: s, device: "CPU"}
-	n.mu.Unlock()
-	n.directory.Refresh()
-	return nil
+	return s, nil
 }
 
 func (n *Node) drainSeat(ctx context.Context) {
-	if s := n.parts().seat; s != nil {
-		s.AwaitQuiet(ctx)
+	for _, w := range n.loadedWeights() {
+		if s := w.seat.Load(); s != nil {
+			s.AwaitQuiet(ctx)
+		}
 	}
 }
 

@@ -1,73 +1,105 @@
 package node
 
 import (
+	"slices"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
-	"github.com/gimbal/gimbal/node/adapters"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/node/draft"
 	"github.com/gimbal/gimbal/node/entry"
+	"github.com/gimbal/gimbal/node/holder"
 	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing"
 )
 
-// serve starts everything that needs the shard.
-func (n *Node) serve() (err error) {
-	var parts serving
-	pool := engine.NewPool(n.config.Threads)
-	n.opened.PushFunc(pool.Close)
-	if held, ok := n.self.Manifest.Seat(n.self.Stage); ok {
-		return n.serveSeat(held, pool)
-	}
-	if n.self.IsEntry() {
-		if parts.seats, err = entry.OpenSeats(n.self.Manifest, n.shard()); err != nil {
+// load serves a revision whose files are whole. With the first, it starts everything else that needs a shard.
+func (n *Node) load(h *held) (err error) {
+	w := n.weightsOf(h.Weights)
+	if w == nil {
+		if w, err = n.openWeights(h.Revision); err != nil {
 			return err
 		}
 	}
-	if parts.stage, parts.device, err = n.openStage(pool, parts.seats); err != nil {
-		return err
-	}
-	n.config.Log.Info("computing on " + parts.device)
-	n.opened.PushFunc(parts.stage.Close)
-	parts.adapters = adapters.New(n.pieces, parts.stage, n.config.Memory > 0, n.config.Hooks.WrapTraining)
-	parts.links, err = links.Start(links.Config{
-		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log,
-		Sure: n.directory.Refresh, // The peer does not advertise until then.
-	})
-	if err != nil {
-		return err
-	}
-	n.opened.PushFunc(parts.links.Close)
-	n.running.Go(func() { n.watchCopies(parts.links) })
-	if n.holder != nil {
-		n.holder.Serve(parts.stage, parts.links, parts.adapters)
-	} else if parts.entry, err = n.startEntry(parts, pool); err != nil {
-		return err
-	}
 	n.mu.Lock()
-	n.serving = parts
+	h.weights = w
 	n.mu.Unlock()
+	if err := n.serve(h.Revision, w); err != nil {
+		return err // It fails only with the first, and the peer then stops.
+	}
 	n.directory.Refresh()
 	return nil
 }
 
-func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err error) {
-	if err := n.keepBackups(); err != nil {
+func (n *Node) serve(r *revision.Revision, w *weights) (err error) {
+	parts := n.parts()
+	if w.stage == nil {
+		n.holder.Serve(holder.Loaded{Revision: r, Seat: w})
+	} else if err := n.serveStage(&parts, r, w); err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.serving = serving{links: parts.links, entry: parts.entry, last: w}
+	return nil
+}
+
+func (n *Node) serveStage(parts *serving, r *revision.Revision, w *weights) (err error) {
+	if r.ID == n.inForce().ID && !n.revisions.State().IsBound() {
+		if err := n.bind(); err != nil {
+			return err
+		}
+	}
+	if parts.links == nil {
+		if parts.links, err = n.startLinks(); err != nil {
+			return err
+		}
+	}
+	loaded := entry.Loaded{Revision: r, Stage: w.stage, Seats: w.seats, Adapters: w.adapters}
+	switch {
+	case n.holder != nil:
+		n.holder.Serve(holder.Loaded{Revision: r, Stage: w.stage, Adapters: w.adapters})
+	case parts.entry != nil:
+		parts.entry.Serve(loaded)
+	default:
+		parts.entry, err = n.startEntry(parts.links, loaded)
+	}
+	return err
+}
+
+func (n *Node) startLinks() (*links.Links, error) {
+	l, err := links.Start(links.Config{
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: n.pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log,
+		Sure: n.directory.Refresh, // The peer does not advertise until then.
+	})
+	if err != nil {
+		return nil, err
+	}
+	n.opened.PushFunc(l.Close)
+	n.running.Go(func() { n.watchCopies(l) })
+	if n.holder != nil {
+		n.holder.Link(l, n.pieces.Changed)
+	}
+	return l, nil
+}
+
+func (n *Node) startEntry(l *links.Links, first entry.Loaded) (_ *entry.Entry, err error) {
+	if err := n.keepBackups(first.Revision); err != nil {
 		return nil, err
 	}
 	config := entry.Config{
-		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Stage: parts.stage, Seats: parts.seats, Links: parts.links, Log: n.config.Log,
-		Adapters: parts.adapters, Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation, ManualAudits: n.config.Hooks.ManualAudits,
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Revisions: n.revisions, Links: l, Log: n.config.Log,
+		Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation, ManualAudits: n.config.Hooks.ManualAudits,
 	}
 	if n.config.Draft != "" {
 		n.config.Log.Info("loading the draft model")
-		if config.Draft, err = draft.Open(n.ctx, n.config.Draft, n.dir, n.self.Manifest.Config, pool, n.config.Log, n.config.Progress); err != nil {
+		if config.Draft, err = draft.Open(n.ctx, n.config.Draft, n.dir, first.Revision, n.pool, n.config.Log, n.config.Progress); err != nil {
 			return nil, err
 		}
 		n.opened.PushFunc(config.Draft.Close)
 	}
-	e, err := entry.Start(config)
+	e, err := entry.Start(config, first)
 	if err == nil {
 		n.opened.PushFunc(e.Close)
 		n.versions.CheckRoutesWith(e.CheckVersion)
@@ -76,11 +108,12 @@ func (n *Node) startEntry(parts serving, pool *engine.Pool) (_ *entry.Entry, err
 }
 
 func (n *Node) capacity() (routing.Capacity, bool) {
+	parts := n.parts()
 	n.mu.Lock()
-	parts, draining := n.serving, n.draining
+	draining := n.draining
 	n.mu.Unlock()
 	if parts.seat != nil {
-		return routing.Capacity{Stage: n.self.Stage, Speed: parts.seat.Speed(), Threads: n.config.Threads}, !draining && parts.seat.HasShare()
+		return routing.Capacity{Stage: n.self.Stage, Speed: parts.seat.Speed(), Threads: n.config.Threads}, !draining && slices.ContainsFunc(n.loadedWeights(), (*weights).HasShare)
 	}
 	if parts.stage == nil || draining || parts.links.View().Stale || parts.links.View().Unsure {
 		return routing.Capacity{}, false

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
 
@@ -21,6 +23,10 @@ type Status struct {
 	Serving  bool     `json:"serving"`
 	Why      string   `json:"why,omitempty"` // it is not serving
 	Warnings []string `json:"warnings"`
+	// Revision is the one in force, which gives Model, ShardCID and Prices. Pending is a later one.
+	Revision int             `json:"revision"`
+	Prices   manifest.Prices `json:"prices"`
+	Pending  *PendingStatus  `json:"pending,omitempty"`
 	// Seat is set, as in "a1", if Stage is the number of a seat. Such a peer has no shard, links, sessions or cache.
 	Seat string `json:"seat,omitempty"`
 	// Seats names all that the model has. Their numbers follow those of its Stages.
@@ -64,6 +70,13 @@ type Status struct {
 	Versions []string `json:"versions,omitempty"`
 }
 
+// PendingStatus is a revision that is not in force yet, and what this peer is doing about it.
+type PendingStatus struct {
+	Revision int    `json:"revision"`
+	Model    string `json:"model"`
+	Why      string `json:"why"`
+}
+
 // LinkStatus is one of a peer's links.
 type LinkStatus struct {
 	ID string `json:"id"`
@@ -104,10 +117,10 @@ type AuditStatus struct {
 	IsolatedLinks   int   `json:"isolated_links"`
 }
 
-func stoppedStatus(self folder.Membership) Status {
-	m, held := self.Manifest, self.Held()
+func stoppedStatus(self folder.Membership, r *revision.Revision) Status {
+	m, held := r.Manifest, r.Manifest.Held(self.Stage)
 	s := Status{
-		Peer: self.ID.String(), Model: m.Name, ModelCID: m.CID.String(), Operator: self.Operator,
+		Peer: self.ID.String(), Model: m.Name, ModelCID: m.CID.String(), Operator: self.Operator, Revision: r.Number, Prices: r.Prices,
 		Stage: self.Stage, Stages: len(m.Stages), Seat: seatName(m, self.Stage), Layers: [2]int{held.Layers.First, held.Layers.End - 1},
 		Why: "it is not running; start it with `peernode serve`", Warnings: []string{}, Addrs: []string{}, Links: []LinkStatus{}, Entries: []string{},
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 )
 
 const (
@@ -161,7 +162,7 @@ func ReadStatus(ctx context.Context, dir string) (Status, error) {
 	if self.IsClient() {
 		return Status{}, fmt.Errorf("%s is a client's folder, and has no peer to report on; `peernode ledger --dir %[1]s` shows its balance", dir)
 	}
-	stopped := stoppedStatus(self)
+	stopped := stoppedStatus(self, revisions.InForce(folder.Dir(dir), self.Manifest))
 	if folder.Dir(dir).IsRetired() {
 		stopped.Why = folder.ErrRetired.Error()
 		return stopped, nil

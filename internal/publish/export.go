@@ -53,8 +53,12 @@ func (p *Publisher) Export(ctx context.Context, e Export) (result Exported, err 
 	if result.Version, err = vault.named(e.Version); err != nil {
 		return result, err
 	}
-	d := p.Manifest.Description
-	result.Base = cmp.Or(e.Model, p.book.Source)
+	tuned, err := p.recipeOf(result.Weights)
+	if err != nil {
+		return result, err
+	}
+	d := tuned.Manifest.Description
+	result.Base = cmp.Or(e.Model, tuned.source)
 	norms, err := p.loadNorms(ctx, d, result.Base, seed, e.Progress)
 	if err != nil {
 		return result, err

@@ -127,26 +127,17 @@ func found(ctx context.Context, o Options, site *site, source *source, d manifes
 		}
 	}
 	d.Entry = founders[0].id
-	stages, seats := founders[:len(d.Stages)], founders[len(d.Stages):]
-	for stage, f := range stages {
-		if d.Stages[stage].Shard, err = source.writeShard(ctx, f.dir, d, stage, seats, seed, o.Progress); err != nil {
-			return nil, err
-		}
-		if next := stages[(stage+1)%len(stages)]; next != f {
-			if err := link(seed, d.Config.Width, f, next); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if err := source.finishShards(ctx, &d, founders, o.Progress); err != nil {
+	if err := source.writeAll(ctx, &d, founders, seed, o.Progress); err != nil {
 		return nil, err
 	}
 	dir, key, err := site.newFolder(ctx, Dir(""))
 	if err != nil {
 		return nil, err
 	}
-	if err := sealShards(o, dir, stages, seed); err != nil {
-		return nil, err
+	if o.Quant == model.Q4_0 && o.Recovery != "" {
+		if err := sealShards(dir, "", founders[:len(d.Stages)], seed); err != nil {
+			return nil, err
+		}
 	}
 	value, err := signed.Sign(key, d)
 	if err != nil {
@@ -179,4 +170,20 @@ func found(ctx context.Context, o Options, site *site, source *source, d manifes
 		return nil, err
 	}
 	return m, errors.Join(dir.Write(folder.Manifest, m.Signed), dir.Write(folder.Book, p.book), writeContacts(dir, entry, d.Entry))
+}
+
+// writeAll gives each founder its shard and links or its share, and describes the shards and their canary in d.
+func (s *source) writeAll(ctx context.Context, d *manifest.Description, founders []*founder, seed *transform.Secret, progress Progress) (err error) {
+	stages, seats := founders[:len(d.Stages)], founders[len(d.Stages):]
+	for stage, f := range stages {
+		if d.Stages[stage].Shard, err = s.writeShard(ctx, f.dir, *d, stage, seats, seed, progress); err != nil {
+			return err
+		}
+		if next := stages[(stage+1)%len(stages)]; next != f {
+			if err := link(seed, d.Config.Width, f, next); err != nil {
+				return err
+			}
+		}
+	}
+	return s.finishShards(ctx, d, founders, progress)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/routing/dht"
 )
@@ -55,7 +56,11 @@ type issued struct {
 
 // A Publisher is an open publisher's folder. It is for one goroutine.
 type Publisher struct {
+	// Manifest is as the revision in force has it.
 	Manifest *manifest.Manifest
+
+	founding  *manifest.Manifest
+	revisions *revisions.Store
 
 	dir       folder.Dir
 	key       crypto.PrivKey
@@ -99,6 +104,9 @@ func Open(ctx context.Context, c Config) (_ *Publisher, err error) {
 	if err := p.read(); err != nil {
 		return nil, err
 	}
+	if err := p.openRevisions(); err != nil {
+		return nil, err
+	}
 	contacts, err := p2p.OpenBook(p.dir)
 	if err != nil {
 		return nil, err
@@ -117,7 +125,7 @@ func Open(ctx context.Context, c Config) (_ *Publisher, err error) {
 	for _, value := range p.book.Revocations {
 		_, _ = revoked.Add(p.Manifest, value) // read has checked them.
 	}
-	if p.directory, err = dht.Open(dht.Config{Host: p.host, Manifest: p.Manifest, Revoked: revoked.Covers}); err != nil {
+	if p.directory, err = dht.Open(dht.Config{Host: p.host, Manifest: p.founding, Revoked: revoked.Covers}); err != nil {
 		return nil, err
 	}
 	p.opened.Push(p.directory.Close)
@@ -131,6 +139,7 @@ func (p *Publisher) read() (err error) {
 	if p.Manifest, err = p.dir.Manifest(); err != nil {
 		return err
 	}
+	p.founding = p.Manifest
 	if err := p.dir.Read(folder.Book, &p.book); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 var errChanged = errors.New("the model is not the one that was published; pass --model with the same files")
 
 // rebuild writes the lost stages' shards again, which the seed makes the same to the byte, and deals new shares to the seats among the founders.
-func (p *Publisher) rebuild(ctx context.Context, r Recovery, site *site, founders []*founder, seed *transform.Secret) error {
+func (p recipe) rebuild(ctx context.Context, r Recovery, site *site, founders []*founder, seed *transform.Secret) error {
 	m := p.Manifest
 	isSeat := func(f *founder) bool { return !m.InRing(f.stage) }
 	stages := slices.DeleteFunc(slices.Clone(founders), isSeat)
@@ -55,8 +55,11 @@ func (p *Publisher) rebuild(ctx context.Context, r Recovery, site *site, founder
 	return nil
 }
 
-func (p *Publisher) reopenSource(ctx context.Context, r Recovery) (*source, error) {
-	source, err := openSource(ctx, cmp.Or(r.Model, p.book.Source), r.Progress, func(s *source) error {
+func (p recipe) reopenSource(ctx context.Context, r Recovery) (*source, error) {
+	if r.Model == "" && p.source == "" {
+		return nil, fmt.Errorf("this folder does not say where %s came from; pass --model with its files", p.Manifest.Name)
+	}
+	source, err := openSource(ctx, cmp.Or(r.Model, p.source), r.Progress, func(s *source) error {
 		if config := s.checkpoint.Config; config.Width != p.Manifest.Config.Width || config.Layers != p.Manifest.Config.Layers {
 			return errChanged
 		}
@@ -69,7 +72,7 @@ func (p *Publisher) reopenSource(ctx context.Context, r Recovery) (*source, erro
 }
 
 // dealBeside deals shares for an entry whose q4_0 shard cannot be made again. Its keys can, and they pin the weights that were dealt.
-func (p *Publisher) dealBeside(ctx context.Context, r Recovery, site *site, source *source, entry *founder, seats []*founder, seed *transform.Secret) error {
+func (p recipe) dealBeside(ctx context.Context, r Recovery, site *site, source *source, entry *founder, seats []*founder, seed *transform.Secret) error {
 	d := p.Manifest.Description
 	wide, err := site.scratch("wide")
 	if err != nil {

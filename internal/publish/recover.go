@@ -107,6 +107,7 @@ func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
 	if err != nil {
 		return err
 	}
+	p.hearRevisions(ctx, holders)
 	vault, err := p.openVault(ctx, seed, holders, r)
 	if err != nil {
 		return err
@@ -231,7 +232,7 @@ func (p *Publisher) checkContact(ctx context.Context, holders []dht.Holder, lost
 
 func (p *Publisher) readText() ([]byte, error) {
 	path := p.dir.Path(folder.Text)
-	if transfer.Check(path, p.Manifest.Text) != nil {
+	if transfer.Check(path, p.founding.Text) != nil {
 		return nil, fmt.Errorf("%s is missing or damaged; copy it from a backup, or from the folder of any entry or client", path)
 	}
 	return os.ReadFile(path)
@@ -264,5 +265,14 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 			return err
 		}
 	}
-	return p.rebuild(ctx, r, site, founders, seed)
+	recipe, err := p.recipeOf(p.InForce().Weights)
+	if err == nil {
+		err = recipe.rebuild(ctx, r, site, founders, seed)
+	}
+	for _, f := range founders {
+		if err == nil {
+			err = p.revise(f)
+		}
+	}
+	return err
 }

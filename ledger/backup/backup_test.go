@@ -3,7 +3,6 @@ package backup
 import (
 	"bytes"
 	"errors"
-	"strings"
 	"testing"
 	"time"
 
@@ -23,15 +22,15 @@ func must[T any](value T, err error) T {
 
 func TestOnlyTheShardOpensAPageAndOnlyAsItsAuthors(t *testing.T) {
 	entry, other, client := test.RandPeerIDFatal(t), test.RandPeerIDFatal(t), test.RandPeerIDFatal(t)
-	pages := must(NewPages(entry, strings.NewReader("stage 0")))
+	pages := must(NewPages(entry, []byte("stage 0")))
 	pages.Put(book.Account{Payer: client, Earned: record.Priced(5, 1)})
 	sealed := must(pages.Sealed())[0].Sealed
-	recovered := must(NewPages(other, strings.NewReader("stage 0")))
+	recovered := must(NewPages(other, []byte("stage 0")))
 	if got := must(recovered.Open(entry, sealed)); len(got) != 1 || got[0].Payer != client || got[0].Earned.Tokens != 5 {
 		t.Errorf("got %+v", got)
 	}
 	_, asAnothers := recovered.Open(other, sealed)
-	_, byAHolder := must(NewPages(other, strings.NewReader("stage 1"))).Open(entry, sealed)
+	_, byAHolder := must(NewPages(other, []byte("stage 1"))).Open(entry, sealed)
 	_, cut := recovered.Open(entry, sealed[:5])
 	if asAnothers == nil || byAHolder == nil || cut == nil || bytes.Contains(sealed, []byte(client.String())) {
 		t.Errorf("got %v, %v and %v", asAnothers, byAHolder, cut)
@@ -40,7 +39,7 @@ func TestOnlyTheShardOpensAPageAndOnlyAsItsAuthors(t *testing.T) {
 
 func TestAHolderLacksNoAccountWhileThePagesDouble(t *testing.T) {
 	entry := test.RandPeerIDFatal(t)
-	pages, held := must(NewPages(entry, strings.NewReader("stage 0"))), map[int][]book.Account{}
+	pages, held := must(NewPages(entry, []byte("stage 0"))), map[int][]book.Account{}
 	for written := 0; written < 5*accountsPerPage; written += 50 {
 		for range 50 {
 			pages.Put(book.Account{Payer: test.RandPeerIDFatal(t)})

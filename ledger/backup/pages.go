@@ -52,13 +52,16 @@ type Pages struct {
 	accounts int
 }
 
-// NewPages derives the keys from stage 0's shard, which every entry has, `recover` makes again, and no holder sees.
-func NewPages(entry peer.ID, shard io.Reader) (*Pages, error) {
+// Key derives the entries' secret from stage 0's first shard, which no holder sees. With later weights, entries keep it in a file.
+func Key(shard io.Reader) ([]byte, error) {
 	extract := hmac.New(sha256.New, []byte("gimbal ledger backup 1"))
-	if _, err := io.Copy(extract, shard); err != nil {
-		return nil, err
-	}
-	keys, err := hkdf.Expand(sha256.New, extract.Sum(nil), "", 64)
+	_, err := io.Copy(extract, shard)
+	return extract.Sum(nil), err
+}
+
+// NewPages takes what Key gives.
+func NewPages(entry peer.ID, key []byte) (*Pages, error) {
+	keys, err := hkdf.Expand(sha256.New, key, "", 64)
 	if err != nil {
 		return nil, err
 	}

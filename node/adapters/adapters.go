@@ -10,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/versions"
@@ -17,9 +18,10 @@ import (
 
 // A Loader loads adapters onto one stage. It is safe for concurrent use.
 type Loader struct {
-	Pieces *versions.PieceStore
-	stage  *stage.Stage
-	engine *engine.Stage // nil on a GPU
+	Pieces  *versions.PieceStore
+	Weights revision.Weights
+	stage   *stage.Stage
+	engine  *engine.Stage // nil on a GPU
 	// bounded says that training counts against the stage's memory.
 	bounded bool
 	wrap    train.Wrapper
@@ -32,14 +34,14 @@ type Loader struct {
 }
 
 // New returns the loader of a stage. bounded says that its operator has limited its memory. wrap may be nil.
-func New(store *versions.PieceStore, s *stage.Stage, bounded bool, wrap train.Wrapper) *Loader {
-	return &Loader{Pieces: store, stage: s, engine: s.GoEngine(), bounded: bounded, wrap: wrap, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
+func New(store *versions.PieceStore, weights revision.Weights, s *stage.Stage, bounded bool, wrap train.Wrapper) *Loader {
+	return &Loader{Pieces: store, Weights: weights, stage: s, engine: s.GoEngine(), bounded: bounded, wrap: wrap, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
 }
 
 // Trains reports whether the stage's engine takes adapters at all.
 func (l *Loader) Trains() bool { return l.engine != nil }
 
-// Served lists the versions that the stage can serve now.
+// Served lists the versions whose pieces the stage has and can use. Some may be for other weights.
 func (l *Loader) Served() []versions.Version {
 	if !l.Trains() {
 		return nil
@@ -65,6 +67,9 @@ func (l *Loader) Check(id cid.Cid) (versions.Version, error) {
 	}
 	if err := l.Pieces.Versions.Stopped(v); err != nil {
 		return v, wire.Refuse(wire.Unavailable, "version %s is stopped: %v", v.Name, err)
+	}
+	if v.Weights != l.Weights {
+		return v, wire.Refuse(wire.Unavailable, "version %s is paused: %v", v.Name, versions.ErrOtherWeights)
 	}
 	if !l.Trains() {
 		return v, l.refuseGPU()

@@ -7,6 +7,7 @@ import (
 	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
@@ -73,6 +74,9 @@ type Report struct {
 	Links  []routing.Link `json:"links"`
 	// Pins vouch for neighbours that have lost a rolling code.
 	Pins []mesh.Pin `json:"pins,omitempty"`
+	// Revisions are those under which it takes sessions, and Declined those whose pay it has not agreed to.
+	Revisions []revision.ID `json:"revisions,omitempty"`
+	Declined  []revision.ID `json:"declined,omitempty"`
 	// Trains says that it takes training sessions, and Versions which tuned ones it can serve.
 	Trains   bool      `json:"trains,omitempty"`
 	Versions []cid.Cid `json:"versions,omitempty"`
@@ -107,6 +111,8 @@ type Open struct {
 	Resume links.Session `json:"resume,omitzero"`
 	// Convoy says that the route is on one machine, so that its sessions go round as one batch.
 	Convoy bool `json:"convoy,omitempty"`
+	// Revision has the weights, and the pay.
+	Revision revision.ID `json:"revision,omitempty"`
 	// Version is undefined for the base model.
 	Version cid.Cid `json:"version,omitzero"`
 	// Training makes it a session of orders, which has no cache or seals.

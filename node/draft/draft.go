@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/hub"
 	"github.com/gimbal/gimbal/internal/model/shard"
@@ -29,7 +30,7 @@ type Model struct {
 }
 
 // Open fetches a model, checks that it shares the tokenizer in an entry's folder, and loads it in q8_0.
-func Open(ctx context.Context, name string, dir folder.Dir, target model.Config, pool *engine.Pool, log *slog.Logger, progress func(done, total int64)) (_ *Model, err error) {
+func Open(ctx context.Context, name string, dir folder.Dir, target *revision.Revision, pool *engine.Pool, log *slog.Logger, progress func(done, total int64)) (_ *Model, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("--draft: %w", err)
@@ -41,7 +42,7 @@ func Open(ctx context.Context, name string, dir folder.Dir, target model.Config,
 		} else if progress != nil {
 			progress(done, total)
 		}
-	}, func(source string, _ model.Config) error { return checkTokenizer(source, dir) })
+	}, func(source string, _ model.Config) error { return checkTokenizer(source, dir, target) })
 	if err != nil {
 		return nil, err
 	}
@@ -51,8 +52,8 @@ func Open(ctx context.Context, name string, dir folder.Dir, target model.Config,
 	}
 	defer func() { _ = checkpoint.Close() }()
 	c := checkpoint.Config
-	m := &Model{config: c, vocab: min(c.Vocab, target.Vocab)}
-	if err := checkTokenizer(source, dir); err != nil {
+	m := &Model{config: c, vocab: min(c.Vocab, target.Config.Vocab)}
+	if err := checkTokenizer(source, dir, target); err != nil {
 		return nil, err
 	}
 	layers := model.Range{End: c.Layers}
@@ -65,9 +66,9 @@ func Open(ctx context.Context, name string, dir folder.Dir, target model.Config,
 }
 
 // checkTokenizer allows a few tokens to differ, as the special ones do within a family.
-func checkTokenizer(source string, dir folder.Dir) error {
+func checkTokenizer(source string, dir folder.Dir, target *revision.Revision) error {
 	a, errA := text.Open(source)
-	b, errB := dir.Codec()
+	b, errB := dir.CodecOf(target)
 	if err := errors.Join(errA, errB); err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ var errStale = wire.Refuse(wire.Unavailable, "this entry runs from a stale copy 
 type admission struct {
 	links  *links.Links
 	ledger *ledger.Service
+	tariff ledger.Tariff
 	disk   *disk
 	gate   *gate
 }
@@ -32,7 +33,7 @@ func (a *admission) admit(ctx context.Context, client peer.ID, tokens int) (leav
 	if err := a.disk.check(); err != nil {
 		return nil, err
 	}
-	trial := a.meterOn(client, 1, func(tokens int) error { return a.ledger.Admit(client, tokens) })
+	trial := a.meterOn(client, 1, func(tokens int) error { return a.tariff.Admit(client, tokens) })
 	if err := trial.charge(ctx, tokens); err != nil {
 		return nil, err
 	}
@@ -45,7 +46,7 @@ func (a *admission) newMeter(client peer.ID, routes int) *meter {
 		if err := a.disk.known(); err != nil {
 			return err
 		}
-		return a.ledger.Earn(client, tokens, 0)
+		return a.tariff.Earn(client, tokens, 0)
 	})
 }
 

@@ -34,13 +34,11 @@ type advised struct {
 // adviser tells each holder whether it is on a cycle and whom to ask for links. A holder hears nothing while what it
 // was last told still serves, so a join costs the same in a ring of any size.
 type adviser struct {
-	host     *p2p.Host
-	members  *roster.Roster
-	links    *links.Links
-	holders  *holders
-	topology *topology
-	router   *session.Router
-	seats    *Seats
+	host    *p2p.Host
+	members *roster.Roster
+	links   *links.Links
+	holders *holders
+	lineup  *lineup
 
 	mu   sync.Mutex
 	told map[*wire.Channel]advised
@@ -53,29 +51,30 @@ func (a *adviser) run(ctx context.Context) {
 func (a *adviser) advise() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	_, broken := a.holders.answering(a.router).Fastest()
-	gap := cmp.Or(a.seats.vacancy(), gapOf(broken))
-	onCycle, _ := a.router.Ring(session.Need{}, nil).Cycles()
+	s := a.lineup.current()
+	_, broken := a.holders.answering(s.router).Fastest()
+	gap := cmp.Or(s.Seats.vacancy(), gapOf(broken))
+	onCycle, _ := s.router.Ring(session.Need{}, nil).Cycles()
 	entries := otherEntries(a.members)
 	entries = entries[:min(len(entries), p2p.MaxEntries)]
-	a.links.Advise(entries, onCycle[a.topology.self])
+	a.links.Advise(entries, onCycle[s.topology.self])
 
 	holders := a.holders.snapshot()
 	sponsors, isSponsor := map[int][]peer.ID{}, map[peer.ID]bool{}
 	for _, h := range holders {
-		if a.topology.unusable(h) == "" && (len(h.report.Links) > 0 || a.seats.uses(h)) {
+		if s.topology.unusable(h) == "" && (len(h.report.Links) > 0 || s.Seats.uses(h)) {
 			sponsors[h.Stage], isSponsor[h.ID] = append(sponsors[h.Stage], h.ID), true
 		}
 	}
 	next := make(map[*wire.Channel]advised, len(holders))
 	for _, h := range holders {
 		last := a.told[h.channel]
-		now := advised{onCycle: onCycle[h.ID] || a.seats.uses(h), entries: entries, at: time.Now()}
+		now := advised{onCycle: onCycle[h.ID] || s.Seats.uses(h), entries: entries, at: time.Now()}
 		if gap != nil && (!gap.Unlinked || !now.onCycle) { // A cycle that is not verified yet soon will be.
 			now.gap = *gap
 		}
 		if h.report.Ready {
-			now.unused = a.topology.unusable(h)
+			now.unused = s.topology.unusable(h)
 		}
 		others := len(sponsors[h.Stage])
 		if isSponsor[h.ID] {

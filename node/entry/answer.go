@@ -36,13 +36,7 @@ type answers struct {
 	seats     *Seats
 }
 
-func (a *answers) serve(ctx context.Context, channel *wire.Channel, helpers *sync.WaitGroup) error {
-	var request query.Request
-	undo := context.AfterFunc(ctx, func() { channel.Close(errStopping) }) // Expect does not watch ctx.
-	err := channel.Expect(query.KindRequest, requestTimeout, &request)
-	if undo(); err != nil {
-		return err
-	}
+func (a *answers) serve(ctx context.Context, channel *wire.Channel, helpers *sync.WaitGroup, request query.Request) error {
 	ctx, cancel := context.WithCancel(ctx)
 	helpers.Go(func() {
 		defer cancel() // The client has hung up, or the answer is over.

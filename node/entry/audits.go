@@ -24,6 +24,13 @@ import (
 // One token of audit is allowed for each trafficPerAuditToken of clients'.
 const trafficPerAuditToken = 50
 
+// auditCounts are for all of an entry's revisions together.
+type auditCounts struct {
+	// traffic and spent are in tokens. An audit that finds a fault overdraws, and later ones wait until that is made up.
+	traffic, spent      atomic.Int64
+	done, disagreements atomic.Int64
+}
+
 // audits runs an entry's audits in the background, as its traffic pays for them.
 type audits struct {
 	router    *session.Router
@@ -32,13 +39,13 @@ type audits struct {
 	disk      *disk
 	log       *slog.Logger
 
-	// traffic and spent are in tokens. An audit that finds a fault overdraws, and later ones wait until that is made up.
-	traffic, spent atomic.Int64
+	*auditCounts
+	// isInForce keeps a revision that is pending or replaced from spending the allowance.
+	isInForce func() bool
 	// version is the latest session's, so that versions are audited as often as they are used.
-	version             atomic.Pointer[cid.Cid]
-	done, disagreements atomic.Int64
-	urgent              atomic.Bool
-	wake                backoff.Nudge
+	version atomic.Pointer[cid.Cid]
+	urgent  atomic.Bool
+	wake    backoff.Nudge
 
 	mu      sync.Mutex // held for a whole audit
 	auditor *audit.Auditor
@@ -65,7 +72,7 @@ func (a *audits) run(ctx context.Context) {
 		a.isolation.expire()
 		// What could not be spent, for want of a second route, is not saved up without limit.
 		forgone = max(forgone, a.allowance()-20*maxAuditTokens)
-		for a.allowance()-forgone >= 2*maxAuditTokens || a.allowance() >= 0 && a.urgent.Swap(false) {
+		for a.isInForce() && (a.allowance()-forgone >= 2*maxAuditTokens || a.allowance() >= 0 && a.urgent.Swap(false)) {
 			// An audit that followed every session at once would be easy to tell from one.
 			if !backoff.Sleep(ctx, rand.N(2*time.Second), nil) {
 				return
@@ -81,7 +88,9 @@ func (a *audits) run(ctx context.Context) {
 func (a *audits) allowance() int64 { return a.traffic.Load()/trafficPerAuditToken - a.spent.Load() }
 
 // Audit runs one audit now.
-func (e *Entry) Audit(ctx context.Context) (audit.Finding, error) { return e.audits.once(ctx) }
+func (e *Entry) Audit(ctx context.Context) (audit.Finding, error) {
+	return e.lineup.current().audits.once(ctx)
+}
 
 // once audits the base model if the latest session's version has no second route.
 func (a *audits) once(ctx context.Context) (audit.Finding, error) {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/node/adapters"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -20,11 +19,8 @@ const departureHold = 30 * time.Second
 
 // departures lets holders leave one at a time, so that two cannot each count on the other to stay.
 type departures struct {
-	members  *roster.Roster
-	adapters *adapters.Loader
-	topology *topology
-	failover *failover
-	seats    *Seats
+	members *roster.Roster
+	lineup  *lineup
 
 	mu      sync.Mutex
 	allowed map[peer.ID]time.Time
@@ -46,7 +42,7 @@ func (d *departures) allow(from peer.ID) error {
 	}
 	maps.DeleteFunc(d.allowed, func(_ peer.ID, at time.Time) bool { return time.Since(at) > departureHold })
 	leaver, _ := d.members.Member(from)
-	err := d.checkWithout(leaver.Stage, func(id peer.ID) bool { return id != from && d.allowed[id].IsZero() })
+	err := d.lineup.current().checkWithout(leaver.Stage, func(id peer.ID) bool { return id != from && d.allowed[id].IsZero() })
 	if err == nil {
 		d.allowed[from] = time.Now()
 	}
@@ -54,11 +50,11 @@ func (d *departures) allow(from peer.ID) error {
 }
 
 // checkWithout says what would be lost if only some holders stayed, and one of a stage went.
-func (d *departures) checkWithout(stage int, stays func(peer.ID) bool) error {
-	if !d.topology.manifest.InRing(stage) {
-		return d.seats.allowDeparture(stage, stays)
+func (s *served) checkWithout(stage int, stays func(peer.ID) bool) error {
+	if !s.topology.manifest.InRing(stage) {
+		return s.Seats.allowDeparture(stage, stays)
 	}
-	_, err := d.failover.routeAmong(stays)
+	_, err := s.failover.routeAmong(stays)
 	gap, _ := errors.AsType[*routing.Gap](err)
 	switch {
 	case gap != nil && gap.Stage == stage && !gap.Unlinked:
@@ -68,10 +64,10 @@ func (d *departures) checkWithout(stage int, stays func(peer.ID) bool) error {
 	case err != nil:
 		return wire.Refuse(wire.Unavailable, "the other holders of stage %d cannot be checked while the ring is broken: %v", stage, err)
 	}
-	holders, own := d.topology.holders.snapshot(), d.adapters.Served()
-	for _, version := range d.adapters.Pieces.Versions.Served() {
+	holders, own := s.topology.holders.snapshot(), s.Adapters.Served()
+	for _, version := range s.Adapters.Pieces.Versions.Served() {
 		kept := slices.ContainsFunc(holders, func(h holder) bool {
-			return h.Stage == stage && stays(h.ID) && d.topology.unusable(h) == "" && slices.Contains(h.report.Versions, version.CID)
+			return h.Stage == stage && stays(h.ID) && s.topology.unusable(h) == "" && slices.Contains(h.report.Versions, version.CID)
 		})
 		for _, v := range own {
 			kept = kept || stage == 0 && v.CID == version.CID

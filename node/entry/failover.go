@@ -28,7 +28,7 @@ type failover struct {
 	disk     *disk
 	adapters *adapters.Loader
 	log      *slog.Logger
-	count    atomic.Int64
+	count    *atomic.Int64
 }
 
 // Room implements session.Host.
@@ -79,6 +79,9 @@ func (f *failover) refusal(need session.Need, err error) error {
 }
 
 func (f *failover) checkVersion(id cid.Cid) error {
+	if v, err := f.adapters.Check(id); v.Weights != f.adapters.Weights {
+		return err
+	}
 	need := session.Need{Version: id}
 	if _, err := f.router.Fastest(need, nil); err != nil {
 		return f.refusal(need, f.router.Explain(need, err))

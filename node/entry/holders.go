@@ -12,6 +12,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/node/audit"
@@ -153,6 +154,9 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 		return wire.On(packet, func(report control.Report) error {
 			if max(len(report.Links), len(report.Pins)) > control.MaxLinks || len(report.Versions) > versions.MaxKept {
 				return wire.Refuse(wire.Invalid, "a report has at most %d links and %d versions", control.MaxLinks, versions.MaxKept)
+			}
+			if len(report.Revisions)+len(report.Declined) > 2*revision.MaxKnown {
+				return wire.Refuse(wire.Invalid, "a report has at most %d revisions", 2*revision.MaxKnown)
 			}
 			t.update(func() { h.report = report })
 			return nil

@@ -21,12 +21,12 @@ type Overview struct {
 // Overview returns the ring as it is now. The caller must not change it.
 func (e *Entry) Overview() Overview {
 	o := Overview{Links: map[peer.ID][]routing.Link{}}
-	for _, h := range e.topology.holders.snapshot() {
+	for _, h := range e.holders.snapshot() {
 		o.Links[h.ID] = h.report.Links
 	}
-	e.topology.holders.mu.Lock()
-	defer e.topology.holders.mu.Unlock()
-	for _, r := range e.topology.holders.reservations {
+	e.holders.mu.Lock()
+	defer e.holders.mu.Unlock()
+	for _, r := range e.holders.reservations {
 		o.Routes = append(o.Routes, r.route)
 	}
 	return o
@@ -34,17 +34,17 @@ func (e *Entry) Overview() Overview {
 
 // RouteAmong returns the fastest route through the holders that allowed accepts, or an error that wraps a *routing.Gap.
 func (e *Entry) RouteAmong(allowed func(peer.ID) bool) (routing.Route, error) {
-	return e.failover.routeAmong(allowed)
+	return e.lineup.current().failover.routeAmong(allowed)
 }
 
 // CheckVersion says why a session on a tuned version would find no route now.
-func (e *Entry) CheckVersion(id cid.Cid) error { return e.failover.checkVersion(id) }
+func (e *Entry) CheckVersion(id cid.Cid) error { return e.lineup.current().failover.checkVersion(id) }
 
 // Sessions counts the answers and training runs that are in progress or queued.
 func (e *Entry) Sessions() int { return e.gate.busy() }
 
 // Failovers counts the routes that have failed under a session.
-func (e *Entry) Failovers() int64 { return e.failover.count.Load() }
+func (e *Entry) Failovers() int64 { return e.failovers.Load() }
 
 // AuditState sums up an entry's audits since it started.
 type AuditState struct {
@@ -56,9 +56,9 @@ type AuditState struct {
 
 // Audits returns the audits so far.
 func (e *Entry) Audits() AuditState {
-	a := e.audits
+	a := &e.auditCounts
 	state := AuditState{Audits: int(a.done.Load()), Disagreements: int(a.disagreements.Load()), Tokens: a.spent.Load(), Traffic: a.traffic.Load()}
-	state.IsolatedHolders, state.IsolatedLinks = e.topology.isolation.counts()
+	state.IsolatedHolders, state.IsolatedLinks = e.isolation.counts()
 	return state
 }
 
@@ -77,22 +77,23 @@ type HolderState struct {
 
 // Ring returns the holders that report here, and why there is no route if there is none.
 func (e *Entry) Ring() ([]HolderState, error) {
-	ring := e.topology.holders.answering(e.failover.router)
+	s := e.lineup.current()
+	ring := e.holders.answering(s.failover.router)
 	onCycle, _ := ring.Cycles()
 	_, err := ring.Fastest()
 	var states []HolderState
-	for _, h := range e.topology.holders.snapshot() {
-		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: e.topology.unusable(h)}
+	for _, h := range e.holders.snapshot() {
+		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: s.topology.unusable(h)}
 		if state.Silent = h.channel.Silent(); state.Silent {
 			state.Unused = "it has gone silent"
 		}
-		if !e.topology.manifest.InRing(h.Stage) && state.Unused == "" && !e.seats.uses(h) {
-			state.Unused = e.seats.whyUnused(h)
+		if !s.topology.manifest.InRing(h.Stage) && state.Unused == "" && !s.Seats.uses(h) {
+			state.Unused = s.Seats.whyUnused(h)
 		}
-		if state.Fit = state.Unused == ""; state.Fit && !onCycle[h.ID] && e.topology.manifest.InRing(h.Stage) {
-			state.Unused = whyOffCycle(h, e.failover.router.Stages, gapOf(err))
+		if state.Fit = state.Unused == ""; state.Fit && !onCycle[h.ID] && s.topology.manifest.InRing(h.Stage) {
+			state.Unused = whyOffCycle(h, s.failover.router.Stages, gapOf(err))
 		}
 		states = append(states, state)
 	}
-	return states, cmp.Or(e.disk.check(), e.seats.check(), e.failover.canaries.annotate(err))
+	return states, cmp.Or(e.disk.check(), s.Seats.check(), s.failover.canaries.annotate(err))
 }

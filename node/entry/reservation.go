@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/speculate"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/adapters"
@@ -31,6 +32,7 @@ const (
 // An opener opens sessions on given routes: a pipeline for inference, or a trainingRoute.
 type opener struct {
 	self     peer.ID
+	revision revision.ID
 	manifest *manifest.Manifest
 	holders  *holders
 	ledger   *ledger.Service
@@ -41,6 +43,7 @@ type opener struct {
 
 // A reservation is a session that every holder of a route has been asked to open.
 type reservation struct {
+	revision revision.ID
 	manifest *manifest.Manifest
 	table    *holders
 	ledger   *ledger.Service
@@ -66,10 +69,10 @@ type reservation struct {
 }
 
 func (o *opener) newReservation(ctx context.Context, route routing.Route) *reservation {
-	r := &reservation{manifest: o.manifest, table: o.holders, ledger: o.ledger, route: route, opened: make(chan struct{})}
+	r := &reservation{revision: o.revision, manifest: o.manifest, table: o.holders, ledger: o.ledger, route: route, opened: make(chan struct{})}
 	r.payments = newPayments(func(tokens int) {
 		for _, h := range r.holders {
-			r.ledger.Owe(h.ID, tokens, r.layers(h.Stage))
+			r.ledger.At(r.manifest.Prices).Owe(h.ID, tokens, r.layers(h.Stage))
 		}
 	})
 	r.costs.Travel = oneWay(o.links.Report(), route[0])
@@ -88,7 +91,7 @@ func (r *reservation) newTimer(cause error) *time.Timer {
 // countSent records tokens that have gone through the entry's own layers, and left for the holders.
 func (r *reservation) countSent(tokens int) {
 	r.payments.sent(tokens)
-	r.ledger.OwnWork(tokens, r.layers(0)-r.manifest.BlindLayers().Len())
+	r.ledger.At(r.manifest.Prices).OwnWork(tokens, r.layers(0)-r.manifest.BlindLayers().Len())
 }
 
 // ends returns the entry's own links, in and out.
@@ -139,7 +142,7 @@ func (r *reservation) request(describe func(*holder, *control.Open)) error {
 		r.costs.Sessions = max(r.costs.Sessions, min(h.report.Others, stage.MaxSessions))
 	}
 	for i, h := range r.holders {
-		open := control.Open{Session: r.id, In: r.route[i].Link, Out: r.route[i+1].Link}
+		open := control.Open{Session: r.id, Revision: r.revision, In: r.route[i].Link, Out: r.route[i+1].Link}
 		describe(h, &open)
 		h.channel.Send(control.KindOpen, open)
 	}
@@ -216,6 +219,7 @@ func (r *reservation) end(keep bool) {
 	t.mu.Unlock()
 	if unpaid := r.payments.close(); unpaid > 0 {
 		for _, h := range r.holders {
+			r.ledger.At(r.manifest.Prices).Owe(h.ID, 0, r.layers(h.Stage)) // A doubt counts at the highest price so far, which this may be.
 			r.ledger.Doubt(h.ID, unpaid)
 		}
 	}

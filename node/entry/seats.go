@@ -16,8 +16,10 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/seat"
 	"github.com/gimbal/gimbal/node/shares"
 	"github.com/gimbal/gimbal/routing"
@@ -33,8 +35,13 @@ var errUnmeasured = errors.New("the entry is trying its seats; this takes a few 
 // so they are made first, and work from Start on.
 type Seats struct {
 	manifest *manifest.Manifest
-	keys     []*blind.Key
-	stages   []*blindStage
+	// first is the revision that brought these weights.
+	first  *revision.Revision
+	lineup *lineup
+	ledger *ledger.Service
+	tasks  *tasks
+	keys   []*blind.Key
+	stages []*blindStage
 
 	topology *topology
 	failover *failover
@@ -53,8 +60,9 @@ type blindStage struct {
 }
 
 // OpenSeats reads the keys in an entry's shard. A model with no blind stage has none.
-func OpenSeats(m *manifest.Manifest, shard engine.Shard) (_ *Seats, err error) {
-	s := &Seats{manifest: m}
+func OpenSeats(r *revision.Revision, shard engine.Shard) (_ *Seats, err error) {
+	m := r.Manifest
+	s := &Seats{manifest: m, first: r, tasks: newTasks()}
 	if len(m.Blind) == 0 {
 		return s, nil
 	}
@@ -75,22 +83,43 @@ func (s *Seats) Products() engine.Products {
 	return blind.NewProducts(s.keys, stages)
 }
 
-func (s *Seats) start(c Config, tasks *tasks, topology *topology, failover *failover) {
-	s.topology, s.failover, s.log = topology, failover, c.Log
+// start does nothing for a later revision with the same weights.
+func (s *Seats) start(c Config, lineup *lineup, first *served) {
+	if s.lineup != nil {
+		return
+	}
+	s.lineup, s.ledger, s.topology, s.failover, s.log = lineup, c.Ledger, first.topology, first.failover, c.Log
 	for i, b := range s.stages {
-		b.Stage = seat.NewStage(seat.StageConfig{Host: c.Host, Members: c.Members, Books: c.Ledger, Entry: b, Log: c.Log, Blind: i, Layout: s.keys[i].Layout})
+		b.Stage = seat.NewStage(seat.StageConfig{Host: c.Host, Members: c.Members, Books: seatBooks{s}, Weights: s.first.Weights, Entry: b, Log: c.Log, Blind: i, Layout: s.keys[i].Layout})
 		b.keeper = shares.StartKeeper(shares.KeeperConfig{
 			Host: c.Host, Members: c.Members, Log: c.Log, Blind: i, Key: s.keys[i],
-			Pace: refresh.PaceFor(s.keys[i].Bytes(), c.Links.Rotate), Ask: b.Ask, Changed: b.Changed,
+			Pace: refresh.PaceFor(s.keys[i].Bytes(), c.Links.Rotate), Weights: string(s.first.Weights), Ask: b.Ask, Changed: b.Changed,
 		})
 	}
 	for _, b := range s.stages {
-		tasks.start(b.keepLines)
+		s.tasks.start(b.keepLines)
 	}
 	if len(s.stages) > 0 {
-		tasks.start(func(ctx context.Context) { s.measure(ctx, c.Stage) })
+		s.tasks.start(func(ctx context.Context) { s.measure(ctx, first.Stage) })
 	}
 }
+
+// Close comes once no revision with these weights is served, and before their engine closes.
+func (s *Seats) Close() { s.tasks.close() }
+
+// terms is the revision whose pay the seats get. One product serves the sessions of every revision with these weights.
+func (s *Seats) terms() *revision.Revision { return cmp.Or(s.lineup.termsOf(s.first.Weights), s.first) }
+
+// seatBooks is the seat.Books of the entry's ledger.
+type seatBooks struct{ *Seats }
+
+func (b seatBooks) Price() uint64 { return b.terms().Prices.LayerToken }
+
+func (b seatBooks) Owe(holder peer.ID, tokens, layers int, price uint64) {
+	b.ledger.At(manifest.Prices{LayerToken: price}).Owe(holder, tokens, layers)
+}
+
+func (b seatBooks) Doubt(holder peer.ID, tokens int) { b.ledger.Doubt(holder, tokens) }
 
 // measure times the entry's stage as soon as every seat has a holder.
 func (s *Seats) measure(ctx context.Context, own *stage.Stage) {
@@ -139,7 +168,9 @@ func firstWithout(seats [blind.SeatCount][]holder, serves func(holder) bool) int
 	return slices.IndexFunc(seats[:], func(holders []holder) bool { return !slices.ContainsFunc(holders, serves) })
 }
 
-func (s *Seats) isFit(h holder) bool { return s.topology.unusable(h) == "" && !h.channel.Silent() }
+func (s *Seats) isFit(h holder) bool {
+	return s.topology.unusableUnder(s.terms(), h) == "" && !h.channel.Silent()
+}
 
 // uses reports whether a holder has a seat, and serves new sessions there.
 func (s *Seats) uses(h holder) bool {
@@ -205,10 +236,11 @@ func (b *blindStage) Seating() (seat.Seating, <-chan struct{}) {
 	t := b.seats.topology
 	changed, seats := t.holders.next(), b.holders()
 	view := b.keeper.View()
+	terms := b.seats.terms()
 	seating := seat.Seating{Epoch: view.Epoch, Missing: firstWithout(seats, b.seats.isFit)}
 	for index, holders := range seats {
 		for _, h := range holders {
-			if !slices.Contains(view.Holders[index], h.ID) || !t.members.Leased(h.ID) || t.isolation.hasHolder(h.ID) {
+			if !slices.Contains(view.Holders[index], h.ID) || !slices.Contains(h.report.Revisions, terms.ID) || !t.members.Leased(h.ID) || t.isolation.hasHolder(h.ID) {
 				continue
 			}
 			candidate := seat.Candidate{ID: h.ID, Reluctance: b.seats.failover.router.Penalty(h.ID)}
@@ -244,7 +276,7 @@ func (b *blindStage) Recheck() { b.keeper.Recheck() }
 
 // Refreshes says how each blind stage stands.
 func (e *Entry) Refreshes() (all []refresh.Status) {
-	for _, b := range e.seats.stages {
+	for _, b := range e.lineup.current().Seats.stages {
 		all = append(all, b.keeper.Status())
 	}
 	return all
@@ -255,7 +287,7 @@ func (e *Entry) SeatsInUse() []peer.ID { return e.seats.latest() }
 
 // HurryRefreshes asks for a refresh of each blind stage now.
 func (e *Entry) HurryRefreshes() {
-	for _, b := range e.seats.stages {
+	for _, b := range e.lineup.current().Seats.stages {
 		b.keeper.Hurry()
 	}
 }

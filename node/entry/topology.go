@@ -2,6 +2,7 @@ package entry
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/entry/session"
@@ -21,6 +23,7 @@ import (
 // topology is the ring as this entry sees it: the holders that report here, less those that may not be used.
 type topology struct {
 	self      peer.ID
+	revision  *revision.Revision
 	manifest  *manifest.Manifest
 	members   *roster.Roster
 	stage     *stage.Stage
@@ -30,7 +33,9 @@ type topology struct {
 }
 
 // unusable says why a holder can have no sessions, whatever its links.
-func (t *topology) unusable(h holder) string {
+func (t *topology) unusable(h holder) string { return t.unusableUnder(t.revision, h) }
+
+func (t *topology) unusableUnder(r *revision.Revision, h holder) string {
 	switch {
 	case !t.members.Leased(h.ID):
 		return "it has no current lease"
@@ -40,6 +45,10 @@ func (t *topology) unusable(h holder) string {
 		return isolatedReason
 	case !h.report.Ready:
 		return h.report.Phase.Explain()
+	case slices.Contains(h.report.Declined, r.ID):
+		return fmt.Sprintf("its operator has not agreed to the lower pay of revision %d", r.Number)
+	case !slices.Contains(h.report.Revisions, r.ID):
+		return fmt.Sprintf("it does not have revision %d yet", r.Number)
 	}
 	return ""
 }

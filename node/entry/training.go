@@ -45,6 +45,8 @@ type trainer struct {
 	failover  *failover
 	topology  *topology
 	audits    *audits
+	// isReplaced reports whether a later revision is in force.
+	isReplaced func() bool
 }
 
 // A trainingSession is one stretch of a tuner's run, on one channel and one route.
@@ -61,7 +63,7 @@ type trainingSession struct {
 	dropped int // steps in a row
 }
 
-func (t *trainer) serve(ctx context.Context, channel *wire.Channel, helpers *sync.WaitGroup) (err error) {
+func (t *trainer) serve(ctx context.Context, channel *wire.Channel, helpers *sync.WaitGroup, begin protocol.Begin) (err error) {
 	s := &trainingSession{trainer: t, channel: channel, meter: t.admission.newMeter(channel.Peer(), 1)}
 	if err := s.checkGrant(); err != nil {
 		return err
@@ -83,7 +85,7 @@ func (t *trainer) serve(ctx context.Context, channel *wire.Channel, helpers *syn
 			s.route.close()
 		}
 	}()
-	for err == nil {
+	for err = s.begin(ctx, begin); err == nil; {
 		select {
 		case packet := <-requests:
 			err = s.handle(ctx, packet)
@@ -109,10 +111,8 @@ func (s *trainingSession) handle(ctx context.Context, packet wire.Packet) error 
 		return err
 	}
 	switch {
-	case (packet.Kind == protocol.KindBegin) != (s.route == nil):
-		return wire.Refuse(wire.Invalid, "a channel begins once, with its first packet")
 	case packet.Kind == protocol.KindBegin:
-		return wire.On(packet, func(begin protocol.Begin) error { return s.begin(ctx, begin) })
+		return wire.Refuse(wire.Invalid, "a channel begins once, with its first packet")
 	case packet.Kind == protocol.KindMinibatch:
 		return wire.On(packet, func(minibatch train.Minibatch) error { return s.train(ctx, minibatch) })
 	case packet.Kind == protocol.KindSave:
@@ -206,10 +206,10 @@ func (s *trainingSession) order(orderFor func(stage int) control.Order) ([]contr
 	return results, s.abandon(err)
 }
 
-// shouldMove reports whether a peer of the route is leaving, or may no longer be used.
+// shouldMove reports whether a peer of the route is leaving or may no longer be used, or the revision has been replaced.
 func (s *trainingSession) shouldMove() bool {
 	peers := s.route.peers()
-	return s.admission.gate.isDraining() || slices.ContainsFunc(s.topology.holders.snapshot(), func(h holder) bool {
+	return s.admission.gate.isDraining() || s.isReplaced() || slices.ContainsFunc(s.topology.holders.snapshot(), func(h holder) bool {
 		return slices.Contains(peers, h.ID) && s.topology.unusable(h) != ""
 	})
 }

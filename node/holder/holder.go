@@ -11,12 +11,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
-	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/ledger"
-	"github.com/gimbal/gimbal/node/adapters"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/node/ratchet"
@@ -25,11 +24,12 @@ import (
 
 // Config describes a holder. Every field but WrapForward is required.
 type Config struct {
-	Dir     folder.Dir
-	Self    folder.Membership
-	Host    *p2p.Host
-	Members *roster.Roster
-	Ledger  *ledger.Service
+	Dir       folder.Dir
+	Self      folder.Membership
+	Host      *p2p.Host
+	Members   *roster.Roster
+	Ledger    *ledger.Service
+	Revisions *revisions.Store
 	// Reconnected is called when the holder reaches an entry after having none.
 	Reconnected func()
 	// Displaced is called when the holder must stop for another copy of its folder.
@@ -63,10 +63,8 @@ type Holder struct {
 	codes   *ratchet.Store
 
 	mu       sync.Mutex
-	stage    *stage.Stage // nil until Serve
-	links    *links.Links
-	adapters *adapters.Loader
-	seat     Seat // nil until ServeSeat, which takes the place of Serve
+	links    *links.Links // nil until Link, and in a seat's holder
+	loaded   []*Loaded
 	phase    control.Phase
 	draining bool
 	uplinks  map[peer.ID]*uplink
@@ -82,6 +80,7 @@ func Start(c Config) *Holder {
 	h := &Holder{Config: c, changed: backoff.NewNudge(), codes: ratchet.New(c.Dir), uplinks: map[peer.ID]*uplink{}, drained: make(chan struct{})}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	c.Members.Watch(h.changed.Send)
+	c.Revisions.Watch(h.changed.Send)
 	h.running.Go(func() {
 		for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Second, h.changed) {
 			h.tendUplinks()
@@ -92,13 +91,13 @@ func Start(c Config) *Holder {
 	return h
 }
 
-// Serve starts to take sessions.
-func (h *Holder) Serve(s *stage.Stage, l *links.Links, loader *adapters.Loader) {
+// Link comes before the first revision of a stage of the ring. pieces tells of a change in its tuned versions.
+func (h *Holder) Link(l *links.Links, pieces backoff.Nudge) {
 	h.mu.Lock()
-	h.stage, h.links, h.adapters = s, l, loader
+	h.links = l
 	h.mu.Unlock()
 	h.advise()
-	for _, news := range []backoff.Nudge{l.Changed, loader.Pieces.Changed} {
+	for _, news := range []backoff.Nudge{l.Changed, pieces} {
 		h.running.Go(func() {
 			for ok := true; ok; ok = backoff.Sleep(h.ctx, time.Hour, news) {
 				h.changed.Send()
@@ -111,14 +110,6 @@ func (h *Holder) Serve(s *stage.Stage, l *links.Links, loader *adapters.Loader) 
 type Seat interface {
 	HasShare() bool
 	Speed() float64
-}
-
-// ServeSeat starts to report on a seat. Its holder takes no sessions.
-func (h *Holder) ServeSeat(s Seat) {
-	h.mu.Lock()
-	h.seat = s
-	h.mu.Unlock()
-	h.changed.Send()
 }
 
 // Drain takes no new sessions, and waits until those in progress or ctx end.
@@ -220,16 +211,7 @@ func (h *Holder) advise() {
 func (h *Holder) report() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	report := control.Report{Phase: h.phase}
-	if h.stage != nil {
-		report = control.Report{Ready: !h.draining, Speed: h.stage.Capacity().Speed, Links: h.links.Report(), Pins: h.links.View().Pins, Trains: h.adapters.Trains()}
-		for _, v := range h.adapters.Served() {
-			report.Versions = append(report.Versions, v.CID)
-		}
-	}
-	if h.seat != nil {
-		report = control.Report{Ready: !h.draining && h.seat.HasShare(), Phase: control.NoShare, Speed: h.seat.Speed()}
-	}
+	report := h.describe()
 	if h.draining {
 		report.Phase = control.Draining
 	}
@@ -246,7 +228,7 @@ func (h *Holder) report() {
 func differs(a, b control.Report) bool {
 	far := func(x, y, slack float64) bool { return max(x, y) > 1.3*min(x, y)+slack }
 	return a.Ready != b.Ready || a.Phase != b.Phase || a.Others != b.Others || !slices.Equal(a.Versions, b.Versions) || far(a.Speed, b.Speed, 0) ||
-		!slices.Equal(a.Pins, b.Pins) ||
+		!slices.Equal(a.Pins, b.Pins) || !slices.Equal(a.Revisions, b.Revisions) || !slices.Equal(a.Declined, b.Declined) ||
 		!slices.EqualFunc(a.Links, b.Links, func(x, y routing.Link) bool {
 			return x.ID == y.ID && x.Verified == y.Verified && !far(x.RTT.Seconds(), y.RTT.Seconds(), 0.005)
 		})

@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/control"
@@ -16,7 +17,8 @@ import (
 )
 
 var (
-	errIdle = fmt.Errorf("the session was idle for %s", control.SessionIdle)
+	errIdle       = fmt.Errorf("the session was idle for %s", control.SessionIdle)
+	errNoRevision = wire.Refuse(wire.Unavailable, "the holder is starting, lacks that revision, or has not agreed to its pay")
 	// errKeep ends a session whose cache the entry may resume.
 	errKeep = errors.New("the session is closed, and its cache kept")
 )
@@ -35,16 +37,22 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 		channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Refusal: wire.AsRefusal(wire.RefuseBusy(time.Second, "stage %d is full", h.Self.Stage))})
 		return
 	}
+	l := h.find(open.Revision)
+	if l == nil || l.Stage == nil || !h.Revisions.Agrees(l.Revision) {
+		channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Refusal: errNoRevision})
+		return
+	}
 	ctx, end := context.WithCancelCause(ctx)
 	s, earlier, serve := &session{end: end, ended: make(chan struct{})}, u.sessions[open.Resume], h.serve
 	if open.Training != nil {
 		s.orders = make(chan control.Order, 1)
-		serve = func(ctx context.Context, channel *wire.Channel, open control.Open) (wire.Kind, error) {
-			return h.train(ctx, channel, open, s.orders)
+		serve = func(ctx context.Context, channel *wire.Channel, l *Loaded, open control.Open) (wire.Kind, error) {
+			return h.train(ctx, channel, l, open, s.orders)
 		}
 	}
 	u.sessions[open.Session] = s
 	h.sessions++
+	l.sessions++
 	h.running.Go(func() {
 		defer h.noteIfDrained()
 		defer end(nil)
@@ -54,10 +62,11 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 			case <-ctx.Done():
 			}
 		}
-		kind, err := serve(ctx, channel, open)
+		kind, err := serve(ctx, channel, l, open)
 		h.mu.Lock()
 		delete(u.sessions, open.Session)
 		h.sessions--
+		l.sessions--
 		h.mu.Unlock()
 		close(s.ended)
 		if ctx.Err() == nil {
@@ -79,22 +88,26 @@ func (h *Holder) close(u *uplink, entry peer.ID, closing control.Close) {
 		s.end(errKeep)
 	case s != nil:
 		s.end(nil)
-	case h.stage != nil:
-		h.stage.Forget(closing.Session.CacheKey(entry))
+	default:
+		for _, l := range h.loaded {
+			if l.Stage != nil {
+				l.Stage.Forget(closing.Session.CacheKey(entry))
+			}
+		}
 	}
 }
 
 // serve returns why the session was refused or ended, and the kind of packet that says so.
-func (h *Holder) serve(ctx context.Context, channel *wire.Channel, open control.Open) (wire.Kind, error) {
+func (h *Holder) serve(ctx context.Context, channel *wire.Channel, l *Loaded, open control.Open) (wire.Kind, error) {
 	entry := channel.Peer()
-	slot, passage, err := h.admit(entry, open)
+	slot, passage, err := h.admit(entry, l, open)
 	if err != nil {
 		return control.KindOpened, err
 	}
 	defer passage.Close()
 	defer channel.Watch()()
 	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len()})
-	if err = h.relay(ctx, entry, open, slot, passage); errors.Is(err, errKeep) {
+	if err = h.relay(ctx, entry, l.Prices, open, slot, passage); errors.Is(err, errKeep) {
 		slot.Keep(open.Session.CacheKey(entry))
 	} else {
 		slot.Release()
@@ -102,22 +115,22 @@ func (h *Holder) serve(ctx context.Context, channel *wire.Channel, open control.
 	return control.KindLost, err
 }
 
-func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Passage, error) {
+func (h *Holder) admit(entry peer.ID, l *Loaded, open control.Open) (*stage.Slot, *links.Passage, error) {
 	if limit := h.Self.Manifest.Config.Context; open.Tokens < 1 || open.Tokens > limit {
 		return nil, nil, wire.Refuse(wire.Invalid, "a session has from 1 to %d tokens", limit)
 	}
-	if err := h.mayOpen(entry); err != nil {
+	if err := h.mayOpen(entry, l); err != nil {
 		return nil, nil, err
 	}
-	adapter, err := h.adapters.Adapter(open.Version)
+	adapter, err := l.Adapters.Adapter(open.Version)
 	if err != nil {
 		return nil, nil, err
 	}
-	slot, err := h.stage.Reserve(open.Tokens, open.Resume.CacheKey(entry), adapter)
+	slot, err := l.Stage.Reserve(open.Tokens, open.Resume.CacheKey(entry), adapter)
 	if err != nil {
 		return nil, nil, control.ReserveRefusal(err)
 	}
-	if usual, _ := h.stage.TokenTime(); open.Convoy {
+	if usual, _ := l.Stage.TokenTime(); open.Convoy {
 		slot.Convoy(usual)
 	}
 	passage, err := h.links.Open(open.Session, open.In, open.Out)
@@ -128,28 +141,28 @@ func (h *Holder) admit(entry peer.ID, open control.Open) (*stage.Slot, *links.Pa
 	return slot, passage, nil
 }
 
-// mayOpen says why the holder takes no session from an entry now. After nil, the parts that Serve set may be read without the lock.
-func (h *Holder) mayOpen(entry peer.ID) error {
-	if err := errors.Join(h.mayServe(entry), h.explainUnpaid(h.Ledger.Admit(entry, 1))); err != nil {
+// mayOpen says why the holder takes no session from an entry now.
+func (h *Holder) mayOpen(entry peer.ID, l *Loaded) error {
+	if err := errors.Join(h.mayServe(entry), h.explainUnpaid(h.Ledger.At(l.Prices).Admit(entry, 1))); err != nil {
 		return err
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.stage == nil || h.draining {
-		return wire.Refuse(wire.Unavailable, "the holder is starting or stopping")
+	if h.draining {
+		return wire.Refuse(wire.Unavailable, "the holder is stopping")
 	}
 	return nil
 }
 
-// Earn comes before the work on so many tokens, and says why the entry may not have it.
-func (h *Holder) Earn(entry peer.ID, tokens int) error {
+// earn comes before the work on so many tokens, and says why the entry may not have it.
+func (h *Holder) earn(entry peer.ID, prices manifest.Prices, tokens int) error {
 	if err := h.mayServe(entry); err != nil {
 		return err
 	}
 	if tokens == 0 { // A seat's product is often part of a token that is counted already.
 		return nil
 	}
-	return h.explainUnpaid(h.Ledger.Earn(entry, tokens, h.Self.Held().Layers.Len()))
+	return h.explainUnpaid(h.Ledger.At(prices).Earn(entry, tokens, h.Self.Held().Layers.Len()))
 }
 
 // explainUnpaid keeps a holder that cannot save receipts from saying that it was sent none.
@@ -167,7 +180,7 @@ func (h *Holder) mayServe(entry peer.ID) error {
 	return nil
 }
 
-func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, slot *stage.Slot, passage *links.Passage) error {
+func (h *Holder) relay(ctx context.Context, entry peer.ID, prices manifest.Prices, open control.Open, slot *stage.Slot, passage *links.Passage) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	idle := time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })
@@ -188,7 +201,7 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, open control.Open, sl
 		if err := slot.Fits(position, tokens); err != nil || len(x) != tokens*width {
 			return passage.Upstream(errors.Join(errors.New("a frame does not fit its session"), err))
 		}
-		if err := h.Earn(entry, tokens); err != nil {
+		if err := h.earn(entry, prices, tokens); err != nil {
 			return err
 		}
 		if h.WrapForward == nil {

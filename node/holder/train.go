@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/node/adapters"
@@ -28,11 +29,11 @@ func (h *Holder) order(u *uplink, order control.Order) error {
 }
 
 // train is serve for a training session.
-func (h *Holder) train(ctx context.Context, channel *wire.Channel, open control.Open, orders <-chan control.Order) (wire.Kind, error) {
-	if err := h.mayOpen(channel.Peer()); err != nil {
+func (h *Holder) train(ctx context.Context, channel *wire.Channel, l *Loaded, open control.Open, orders <-chan control.Order) (wire.Kind, error) {
+	if err := h.mayOpen(channel.Peer(), l); err != nil {
 		return control.KindOpened, err
 	}
-	run, err := h.adapters.Train(*open.Training)
+	run, err := l.Adapters.Train(*open.Training)
 	if err != nil {
 		return control.KindOpened, err
 	}
@@ -47,7 +48,7 @@ func (h *Holder) train(ctx context.Context, channel *wire.Channel, open control.
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	ends := &paidEnds{Duplex: duplex, ctx: ctx, holder: h, entry: channel.Peer(), idle: time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })}
+	ends := &paidEnds{Duplex: duplex, ctx: ctx, holder: h, prices: l.Prices, entry: channel.Peer(), idle: time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })}
 	defer ends.idle.Stop()
 	return control.KindLost, ends.follow(run, orders, func(result control.Result) { channel.Send(control.KindResult, result) })
 }
@@ -57,6 +58,7 @@ type paidEnds struct {
 	*links.Duplex
 	ctx    context.Context
 	holder *Holder
+	prices manifest.Prices
 	entry  peer.ID
 	idle   *time.Timer
 }
@@ -92,5 +94,5 @@ func (e *paidEnds) bill(x []float32, err error) error {
 		return err
 	}
 	e.idle.Reset(control.SessionIdle)
-	return e.holder.Earn(e.entry, len(x)/e.holder.Self.Manifest.Config.Width)
+	return e.holder.earn(e.entry, e.prices, len(x)/e.holder.Self.Manifest.Config.Width)
 }

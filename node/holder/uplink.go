@@ -125,7 +125,7 @@ func (h *Holder) stepCodes() {
 	var due []*wire.Channel
 	h.mu.Lock()
 	for _, u := range h.uplinks {
-		if u.stepDue && u.channel != nil && (h.links != nil && h.links.View().Cleared || h.seat != nil && u.advice.OnCycle) {
+		if u.stepDue && u.channel != nil && (h.links != nil && h.links.View().Cleared || !h.Self.Manifest.InRing(h.Self.Stage) && u.advice.OnCycle) {
 			u.stepDue, due = false, append(due, u.channel)
 		}
 	}

@@ -43,6 +43,7 @@ type line struct {
 type call struct {
 	blind.Request
 	replyBytes int
+	price      uint64
 	sent       time.Time
 	unwatch    func()
 	// outcomes has room for this call's.
@@ -65,7 +66,7 @@ func work(layout blind.Layout, r blind.Request) float64 {
 
 // dial makes sure that the other end is the process that was leased, and not a copy of its folder.
 func (s *Stage) dial(ctx context.Context, h Holder) (*line, error) {
-	channel, err := productLine().Open(ctx, s.Host, h.ID)
+	channel, err := productLine(s.Weights).Open(ctx, s.Host, h.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -91,8 +92,9 @@ func (l *line) ask(epoch refresh.Epoch, r blind.Request, values []byte, outcomes
 		return false
 	}
 	_, replyBytes, _ := l.layout.Sizes(r) // The holder refuses a request that does not fit.
-	l.pending = append(l.pending, call{Request: r, replyBytes: replyBytes, sent: time.Now(), unwatch: l.channel.Watch(), outcomes: outcomes})
-	l.channel.SendPacket(requestPacket(epoch, r, values))
+	price := l.books.Price()
+	l.pending = append(l.pending, call{Request: r, price: price, replyBytes: replyBytes, sent: time.Now(), unwatch: l.channel.Watch(), outcomes: outcomes})
+	l.channel.SendPacket(requestPacket(epoch, r, price, values))
 	return true
 }
 
@@ -148,7 +150,7 @@ func (l *line) hear(packet wire.Packet) error {
 	case packet.Kind == kindReply && len(packet.Body) == c.replyBytes:
 		var tokens int
 		if tokens, l.account = l.account.add(l.layout, c.Request); tokens > 0 {
-			l.books.Owe(l.ID, tokens, l.layout.Layers.Len())
+			l.books.Owe(l.ID, tokens, l.layout.Layers.Len(), c.price)
 		}
 		if result.reply = packet; l.pace == 0 {
 			l.pace = sample
@@ -165,6 +167,8 @@ func (l *line) hear(packet wire.Packet) error {
 
 // Books are an entry's accounts with its holders. *ledger.Service has the rules.
 type Books interface {
-	Owe(holder peer.ID, tokens, layers int)
+	// Price is that of a layer now. Each request names it, so that both ends count the same while it changes.
+	Price() uint64
+	Owe(holder peer.ID, tokens, layers int, price uint64)
 	Doubt(holder peer.ID, tokens int)
 }

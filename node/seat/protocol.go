@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 
 	"github.com/gimbal/gimbal/internal/compute/blind"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/transform/refresh"
 )
@@ -19,25 +20,26 @@ const (
 )
 
 const (
-	// A header is the epoch, the site and the tokens in four bytes each, and a byte that is 1 for a transposed product.
-	headerBytes = len(refresh.Epoch{}) + 9
+	// A header is the epoch, the site and the tokens in four bytes each, the price of a layer in eight, and a byte that is 1 for a transposed product.
+	headerBytes = len(refresh.Epoch{}) + 17
 	// maxPending is the most requests that a line may have unanswered. Serving and each run of tuning have one at a time.
 	maxPending = 12
 )
 
-func productLine() wire.Line {
+func productLine(weights revision.Weights) wire.Line {
 	const packet = headerBytes + blind.MaxProductBytes
 	return wire.Line{
-		Protocol: wire.ID("products"), MaxPacket: packet, MaxQueue: (maxPending + 1) * packet,
+		Protocol: wire.ID("products" + string(weights)), MaxPacket: packet, MaxQueue: (maxPending + 1) * packet,
 		Opens: wire.Rate{PerSecond: 2, Burst: 20}, Packets: wire.Rate{PerSecond: 200_000, Burst: 200_000},
 	}
 }
 
-func requestPacket(epoch refresh.Epoch, r blind.Request, masked []byte) wire.Packet {
+func requestPacket(epoch refresh.Epoch, r blind.Request, price uint64, masked []byte) wire.Packet {
 	packet := wire.Borrow(kindRequest, headerBytes, len(masked))
 	header := append(packet.Header[:0], epoch[:]...)
 	header = binary.LittleEndian.AppendUint32(header, uint32(r.Site))
-	binary.LittleEndian.AppendUint32(header, uint32(r.Tokens))
+	header = binary.LittleEndian.AppendUint32(header, uint32(r.Tokens))
+	binary.LittleEndian.AppendUint64(header, price)
 	if packet.Header[headerBytes-1] = 0; r.Transposed {
 		packet.Header[headerBytes-1] = 1
 	}
@@ -51,7 +53,7 @@ func readRequest(packet wire.Packet, layout blind.Layout) (epoch refresh.Epoch, 
 		return epoch, r, 0, wire.Refuse(wire.Invalid, "malformed message: it is no request for a product")
 	}
 	rest := packet.Header[copy(epoch[:], packet.Header):]
-	r = blind.Request{Site: int(binary.LittleEndian.Uint32(rest)), Tokens: int(binary.LittleEndian.Uint32(rest[4:])), Transposed: rest[8] == 1}
+	r = blind.Request{Site: int(binary.LittleEndian.Uint32(rest)), Tokens: int(binary.LittleEndian.Uint32(rest[4:])), Transposed: rest[16] == 1}
 	maskedBytes, replyBytes, err := layout.Sizes(r)
 	if err != nil {
 		return epoch, r, 0, wire.Refuse(wire.Invalid, "%v", err)
@@ -60,6 +62,11 @@ func readRequest(packet wire.Packet, layout blind.Layout) (epoch refresh.Epoch, 
 		return epoch, r, 0, wire.Refuse(wire.Invalid, "that product takes %d bytes, not %d", maskedBytes, len(packet.Body))
 	}
 	return epoch, r, replyBytes, nil
+}
+
+// priceOf is for a packet that readRequest has taken.
+func priceOf(request wire.Packet) uint64 {
+	return binary.LittleEndian.Uint64(request.Header[headerBytes-9:])
 }
 
 // siteBytes is the size of the part of a share that a request reads.

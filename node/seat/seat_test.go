@@ -24,7 +24,7 @@ func FuzzReadRequest(f *testing.F) {
 	layout := testLayout(f)
 	for _, r := range []blind.Request{{Tokens: 1}, {Site: 7, Tokens: 2, Transposed: true}, {Site: -1, Tokens: 1}, {Tokens: 1 << 30}} {
 		size, _, _ := layout.Sizes(r)
-		packet := requestPacket(refresh.Epoch{1, 23: 2}, r, make([]byte, size))
+		packet := requestPacket(refresh.Epoch{1, 23: 2}, r, 1, make([]byte, size))
 		if _, got, _, err := readRequest(packet, layout); (err == nil) != (size > 0) || err == nil && got != r {
 			f.Errorf("%+v came back as %+v, with %v", r, got, err)
 		}
@@ -35,7 +35,7 @@ func FuzzReadRequest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if !bytes.Equal(requestPacket(epoch, r, body).Header, header) || replyBytes < 1 || replyBytes > blind.MaxProductBytes || siteBytes(layout, r) < 1 {
+		if !bytes.Equal(requestPacket(epoch, r, priceOf(wire.Packet{Header: header}), body).Header, header) || replyBytes < 1 || replyBytes > blind.MaxProductBytes || siteBytes(layout, r) < 1 {
 			t.Errorf("%x was read as %+v, with a reply of %d bytes", header, r, replyBytes)
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
@@ -28,11 +29,12 @@ type ServerConfig struct {
 	Host    *p2p.Host
 	Members *roster.Roster
 	Layout  blind.Layout
+	Weights revision.Weights
 	Pool    *engine.Pool
 	// Lend returns the share of an epoch, which stays as it is until release is called.
 	Lend func(refresh.Epoch) (share []byte, release func(), ok bool)
-	// Earn comes before each product, with the tokens that fall due, which are often none. It says why the entry may not have it.
-	Earn func(entry peer.ID, tokens int) error
+	// Earn comes before each product, with the tokens that fall due, which are often none, and the price of a layer. It says why the entry may not have it.
+	Earn func(entry peer.ID, tokens int, price uint64) error
 	Wrap Wrapper
 }
 
@@ -61,7 +63,7 @@ type Server struct {
 func Serve(c ServerConfig) *Server {
 	s := &Server{ServerConfig: c}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	productLine().Serve(c.Host, c.Members.Guard("entries", custody.Member.IsEntry), func(channel *wire.Channel) {
+	productLine(c.Weights).Serve(c.Host, c.Members.Guard("entries", custody.Member.IsEntry), func(channel *wire.Channel) {
 		s.running.RLock()
 		defer s.running.RUnlock()
 		defer context.AfterFunc(s.ctx, func() { channel.Close(nil) })()
@@ -75,6 +77,7 @@ func Serve(c ServerConfig) *Server {
 // Close drops every line, and waits for the products in progress.
 func (s *Server) Close() {
 	s.stop()
+	s.Host.RemoveStreamHandler(productLine(s.Weights).Protocol)
 	s.running.Lock()
 	defer s.running.Unlock()
 }
@@ -130,7 +133,7 @@ func (s *Server) answer(channel *wire.Channel, request wire.Packet, account *tab
 	}
 	defer release()
 	tokens, after := account.add(s.Layout, r)
-	if err := s.Earn(channel.Peer(), tokens); err != nil {
+	if err := s.Earn(channel.Peer(), tokens, priceOf(request)); err != nil {
 		channel.Send(kindRefused, wire.AsRefusal(err))
 		return nil
 	}

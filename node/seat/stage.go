@@ -13,6 +13,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/blind"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/transform/refresh"
@@ -65,8 +66,9 @@ type StageConfig struct {
 	Entry   Entry
 	Log     *slog.Logger
 	// Blind is the stage's index in the manifest.
-	Blind  int
-	Layout blind.Layout
+	Blind   int
+	Layout  blind.Layout
+	Weights revision.Weights
 }
 
 // A Stage is the blind.Seats of one blind stage. It is safe for concurrent use.

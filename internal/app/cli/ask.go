@@ -126,7 +126,7 @@ func (a *asker) converse(ctx context.Context, c *client.Client) error {
 		if command := a.commands[strings.ToLower(strings.TrimSpace(line))]; command != nil {
 			command()
 		} else if strings.TrimSpace(line) != "" {
-			reply, err := a.ask(ctx, c, history, line)
+			reply, err := a.ask(ctx, c.Current(ctx), history, line)
 			switch {
 			case err == nil:
 				history = append(history, text.Message{Role: "user", Content: line}, text.Message{Role: "assistant", Content: reply})
@@ -196,8 +196,9 @@ func (a *asker) request(c *client.Client, history []text.Message, prompt string)
 
 // answerJSON is what --json prints.
 type answerJSON struct {
-	Text  string `json:"text"`
-	Model string `json:"model"`
+	Text     string `json:"text"`
+	Model    string `json:"model"`
+	Revision int    `json:"revision"`
 	// TokenIDs ends with the stop token if there was one, as transformers' do. Text leaves it out.
 	TokenIDs          []int32   `json:"token_ids"`
 	PromptTokens      int       `json:"prompt_tokens"`
@@ -243,7 +244,7 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 	}
 	if err == nil && a.asJSON {
 		err = console.JSON(stdout, answerJSON{
-			Text: reply.Text, Model: version.Name, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route, Seats: reply.Seats,
+			Text: reply.Text, Model: version.Name, Revision: reply.Revision.Number, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route, Seats: reply.Seats,
 			Rotations: reply.Rotations, Failovers: reply.Failovers, Outvoted: reply.Outvoted,
 			Cached: reply.Cached, Drafted: reply.Drafted, Guessed: reply.Guessed,
 			FirstTokenSeconds: reply.FirstToken.Seconds(), Seconds: reply.Total.Seconds(),

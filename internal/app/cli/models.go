@@ -17,15 +17,17 @@ import (
 	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
-// versionJSON is a model that a client can ask. The base model has only a name and a CID.
+// versionJSON is a model that a client can ask. The base model has only a name, a CID, its revision and the price of a token.
 type versionJSON struct {
-	Name    string    `json:"name"`
-	CID     string    `json:"cid"`
-	Created time.Time `json:"created,omitzero"`
-	Tuner   string    `json:"tuner,omitempty"`
-	Steps   int       `json:"steps,omitempty"`
-	Rank    int       `json:"rank,omitempty"`
-	Pieces  []string  `json:"pieces,omitempty"`
+	Name     string    `json:"name"`
+	CID      string    `json:"cid"`
+	Revision *int      `json:"revision,omitempty"`
+	Price    *uint64   `json:"price,omitempty"`
+	Created  time.Time `json:"created,omitzero"`
+	Tuner    string    `json:"tuner,omitempty"`
+	Steps    int       `json:"steps,omitempty"`
+	Rank     int       `json:"rank,omitempty"`
+	Pieces   []string  `json:"pieces,omitempty"`
 	// Kept says that the publisher has it served whatever becomes of its tuner. Unserved says why it cannot be asked now.
 	Kept     bool   `json:"kept,omitempty"`
 	Unserved string `json:"unserved,omitempty"`
@@ -69,7 +71,7 @@ func newModelsCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return show(describeModels(p.Manifest, catalogue))
+				return show(describeModels(p.Manifest, p.InForce().Number, catalogue))
 			})
 		}
 		if flags.Changed("keep") {
@@ -102,7 +104,7 @@ func describeJoined(listings []client.Listing) (all []versionJSON) {
 			all = append(all, versionJSON{Name: l.Name, CID: l.CID.String(), Unserved: l.Err.Error()})
 			continue
 		}
-		models := describeModels(l.Client.Manifest, l.Catalogue)
+		models := describeModels(l.Client.Manifest, l.Client.Revision(), l.Catalogue)
 		for i, m := range models {
 			v := versions.Version{Description: versions.Description{Name: m.Name}}
 			if i > 0 {
@@ -115,8 +117,8 @@ func describeJoined(listings []client.Listing) (all []versionJSON) {
 	return all
 }
 
-func describeModels(m *manifest.Manifest, catalogue *versions.Catalogue) []versionJSON {
-	models := []versionJSON{{Name: m.Name, CID: m.CID.String()}}
+func describeModels(m *manifest.Manifest, revision int, catalogue *versions.Catalogue) []versionJSON {
+	models := []versionJSON{{Name: m.Name, CID: m.CID.String(), Revision: &revision, Price: &m.Prices.Token}}
 	for _, v := range catalogue.Stored() {
 		described := describeVersion(v)
 		if fault := catalogue.Fault(v); fault != nil {
@@ -141,7 +143,7 @@ func writeModels(out io.Writer, models []versionJSON) error {
 		case v.Unserved != "":
 			unserved += fmt.Sprintf("\nNot served: %s, by %s: %s.\n", v.Name, v.Tuner, v.Unserved)
 		case v.Tuner == "":
-			console.Printf(w, "%s\t%s\t-\n", v.Name, v.CID)
+			console.Printf(w, "%s\t%s\t- (revision %d, at %d credits a token)\n", v.Name, v.CID, *v.Revision, *v.Price)
 		default:
 			console.Printf(w, "%s\t%s\t%s, in %d steps, by %s\n", v.Name, v.CID, v.Created.Local().Format(time.DateTime), v.Steps, v.Tuner)
 		}

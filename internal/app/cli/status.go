@@ -49,6 +49,10 @@ func writeStatus(out io.Writer, s node.Status) error {
 		holds += ","
 	}
 	console.Printf(w, "Model\t%s (%s)\nPeer\t%s\nHolds\t%s layers %d-%d\n", s.Model, s.ModelCID, s.Peer, holds, s.Layers[0], s.Layers[1])
+	console.Printf(w, "Revision\t%d, at %d credits a token and %d a layer\n", s.Revision, s.Prices.Token, s.Prices.LayerToken)
+	if p := s.Pending; p != nil && s.Running {
+		console.Printf(w, "Pending\trevision %d, of %s: %s\n", p.Revision, p.Model, p.Why)
+	}
 	if s.Stage == 0 && len(s.Seats) > 0 {
 		console.Printf(w, "Seats\t%s have the matrices of its blind layers\n", strings.Join(s.Seats, ", "))
 	}

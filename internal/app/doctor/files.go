@@ -11,6 +11,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 )
 
@@ -50,7 +51,7 @@ func checkRevocations(dir folder.Dir, self folder.Membership) error {
 
 // checkDownloads returns what is damaged of a holder's shard and tokenizer, and notes what is yet to come.
 func checkDownloads(dir folder.Dir, self folder.Membership, disk *Disk) (damage error) {
-	for _, f := range transfer.Files(self) {
+	for _, f := range transfer.Files(revisions.InForce(dir, self.Manifest), self.Stage) {
 		switch err := transfer.Check(dir.Path(f.Name), f.Content); {
 		case errors.Is(err, fs.ErrNotExist):
 			disk.Download += f.Content.Bytes

@@ -11,7 +11,7 @@ import (
 )
 
 func isNotServed(err error) bool {
-	return errors.Is(err, client.ErrUnknownModel) || errors.Is(err, client.ErrRemovedModel) || errors.Is(err, versions.ErrStopped)
+	return errors.Is(err, client.ErrUnknownModel) || errors.Is(err, client.ErrRemovedModel) || errors.Is(err, versions.ErrStopped) || errors.Is(err, versions.ErrOtherWeights)
 }
 
 // A selection is the model that a request has named, and the name of its version there.

@@ -99,6 +99,7 @@ func writeError(w http.ResponseWriter, status int, err error) { writeJSON(w, sta
 func ForClient(c *client.Client) http.Handler {
 	return newSite(
 		func() state {
+			c := c.Newest()
 			return state{Mode: "client", Model: describeModel(c.Manifest), Temperature: c.Codec.Sampling().Temperature}
 		},
 		func() (accounts, error) { return ownAccounts(c.Dir, c.Report()) },

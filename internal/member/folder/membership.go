@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/model/text"
 )
 
@@ -100,9 +101,9 @@ func (d Dir) Manifest() (*manifest.Manifest, error) {
 	return m, nil
 }
 
-// Codec returns the folder's tokenizer and chat template.
-func (d Dir) Codec() (*text.Codec, error) {
-	data, err := os.ReadFile(d.Path(Text))
+// CodecOf returns a revision's tokenizer and chat template.
+func (d Dir) CodecOf(r *revision.Revision) (*text.Codec, error) {
+	data, err := os.ReadFile(d.Path(TextOf(r)))
 	if err != nil {
 		return nil, err
 	}

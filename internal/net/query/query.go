@@ -11,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/compute/grammar"
 	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
@@ -64,6 +65,8 @@ type Request struct {
 	Version cid.Cid `json:"version,omitzero"`
 	// Scored, unless empty, asks for no answer, but for the Score of these tokens of the prompt.
 	Scored Marks `json:"scored,omitempty"`
+	// Revision is the one whose tokenizer made the prompt, and whose price the client has been shown.
+	Revision revision.ID `json:"revision,omitempty"`
 	Shaping
 }
 

@@ -24,7 +24,10 @@ type Note struct {
 
 // An Offer is the publisher's, to one holder.
 type Offer struct {
-	Weights revision.Weights `json:"weights"`
+	Revision revision.ID `json:"revision"`
+	// Share, for a seat's holder, is its file of a new deal, and Epoch that deal's first.
+	Share manifest.Content `json:"share,omitzero"`
+	Epoch []byte           `json:"epoch,omitempty"`
 }
 
 // Progress is how far a holder has come with the latest revision.
@@ -89,7 +92,7 @@ func (s *Store) hear(theirs news, trusted bool) error {
 			state.Learn(r, now)
 		}
 		if trusted {
-			state.PutInForce(theirs.InForce, s.stage, now.UTC())
+			state.PutInForce(theirs.InForce, s.self.Stage, now.UTC())
 			for _, id := range theirs.Wanted {
 				state.Use(id, now)
 			}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/member/revision"
@@ -21,7 +22,7 @@ type Store struct {
 
 	dir      folder.Dir
 	manifest *manifest.Manifest
-	stage    int
+	self     custody.Member
 	state    atomic.Pointer[revision.State]
 
 	mu       sync.Mutex // orders changes
@@ -53,9 +54,9 @@ func read(dir folder.Dir, m *manifest.Manifest, linger time.Duration) (*revision
 	return state, nil
 }
 
-// Open sets a damaged file aside, since any entry can tell its revisions again. stage is the member's, and linger may be zero.
-func Open(dir folder.Dir, m *manifest.Manifest, stage int, linger time.Duration) (*Store, error) {
-	s := &Store{Linger: cmp.Or(linger, revision.Linger), dir: dir, manifest: m, stage: stage}
+// Open sets a damaged file aside, since any entry can tell its revisions again. self is zero for the publisher, and linger may be zero.
+func Open(dir folder.Dir, m *manifest.Manifest, self custody.Member, linger time.Duration) (*Store, error) {
+	s := &Store{Linger: cmp.Or(linger, revision.Linger), dir: dir, manifest: m, self: self}
 	state, err := read(dir, m, s.Linger)
 	if errors.Is(err, folder.ErrDamaged) {
 		if err = dir.SetAside(folder.Revisions); err == nil {
@@ -68,6 +69,17 @@ func Open(dir folder.Dir, m *manifest.Manifest, stage int, linger time.Duration)
 
 // State returns the state now. The caller must not change it.
 func (s *Store) State() *revision.State { return s.state.Load() }
+
+// Agrees reports whether this holder works under a revision.
+func (s *Store) Agrees(r *revision.Revision) bool {
+	return IsPublishers(s.manifest, s.self) || s.State().Agrees(r, s.self.Stage)
+}
+
+// IsPublishers reports whether a holder is surely the publisher's own, which has agreed to a revision by signing it.
+// A founding folder that was given no name may have changed hands.
+func IsPublishers(m *manifest.Manifest, holder custody.Member) bool {
+	return holder.Operator == "publisher" || holder.IsEntry() && m.Shielded && !holder.Attested
+}
 
 // Watch calls f, which must not block, after each change that is stored.
 func (s *Store) Watch(f func()) {
@@ -101,7 +113,7 @@ func (s *Store) Change(change func(*revision.State)) error {
 
 // PutInForce has new sessions begin on a revision.
 func (s *Store) PutInForce(id revision.ID) error {
-	return s.Change(func(state *revision.State) { state.PutInForce(id, s.stage, time.Now().UTC()) })
+	return s.Change(func(state *revision.State) { state.PutInForce(id, s.self.Stage, time.Now().UTC()) })
 }
 
 // Use notes that sessions still need some revisions.

@@ -52,6 +52,9 @@ type Download struct {
 
 // Fetch gets the missing chunks from the sponsors, and gives the file its name once all have been checked.
 func (d *Download) Fetch(ctx context.Context, sponsors []peer.ID) error {
+	if err := os.MkdirAll(filepath.Dir(d.Path), 0o700); err != nil {
+		return err
+	}
 	part, err := os.OpenFile(PartPath(d.Path), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
@@ -39,36 +40,45 @@ type File struct {
 	Content manifest.Content
 	// Sealed says that only the recovery file opens it, so that the publisher and any leased holder may have it.
 	Sealed bool
+	// Public says that any member may have it.
+	Public bool
 }
 
-// Files lists what a holder must have whole before it serves. A seat's share is not among them, since it has no CID.
-func Files(self folder.Membership) []File {
-	if !self.Manifest.InRing(self.Stage) {
+// Files lists what a holder of a stage must have whole before it serves a revision, its shard first.
+func Files(r *revision.Revision, stage int) []File {
+	if !r.Manifest.InRing(stage) {
 		return nil
 	}
-	files := []File{{Name: folder.Shard, Content: self.Held().Shard}}
-	if self.IsEntry() {
-		files = append(files, File{Name: folder.Text, Content: self.Manifest.Text})
+	files := []File{{Name: folder.ShardOf(r), Content: r.Shards[stage]}}
+	if stage == 0 {
+		files = append(files, File{Name: folder.TextOf(r), Content: r.Text, Public: true})
+	}
+	if stage == 0 && r.Weights != "" {
+		files = append(files, File{Name: folder.BackupKey, Content: r.BackupKey})
 	}
 	return files
 }
 
-// Serve gives a holder's shard, and the pieces that find knows, to the leased holders of its stage. It gives an entry's tokenizer to any member.
+// Serve gives the files that find knows to the leased holders of this stage, and an entry's tokenizer to any member.
 func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, find func(cid.Cid) (File, bool)) {
 	chunkCall.Serve(h, nil, func(ctx context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
 		file, err := authorise(ctx, self, members, from, request, find)
 		if err != nil {
 			return chunkReply{}, wire.Refuse(wire.Denied, "%v", err)
 		}
-		if request.Chunk < 0 || request.Chunk >= file.Content.Chunks() {
-			return chunkReply{}, wire.Refuse(wire.Invalid, "there is no chunk %d", request.Chunk)
-		}
-		data, err := readChunk(dir.Path(file.Name), file.Content, request.Chunk)
-		if err != nil { // The cause would tell a stranger our paths.
-			return chunkReply{}, wire.Refuse(wire.Unavailable, "this peer cannot read that file now")
-		}
-		return chunkReply{wire.Body{Bytes: data}}, nil
+		return replyWith(dir.Path(file.Name), file.Content, request.Chunk)
 	})
+}
+
+func replyWith(path string, content manifest.Content, chunk int) (chunkReply, error) {
+	if chunk < 0 || chunk >= content.Chunks() {
+		return chunkReply{}, wire.Refuse(wire.Invalid, "there is no chunk %d", chunk)
+	}
+	data, err := readChunk(path, content, chunk)
+	if err != nil { // The cause would tell a stranger our paths.
+		return chunkReply{}, wire.Refuse(wire.Unavailable, "this peer cannot read that file now")
+	}
+	return chunkReply{wire.Body{Bytes: data}}, nil
 }
 
 func authorise(ctx context.Context, self folder.Membership, members *roster.Roster, from peer.ID, request chunkRequest, find func(cid.Cid) (File, bool)) (File, error) {
@@ -77,11 +87,8 @@ func authorise(ctx context.Context, self folder.Membership, members *roster.Rost
 		return file, nil
 	}
 	standing, err := members.Admit(ctx, from, request.Credential)
-	if err != nil || request.Content.Equals(self.Manifest.Text.CID) {
-		return File{Name: folder.Text, Content: self.Manifest.Text}, err
-	}
-	if shard := self.Held().Shard; request.Content.Equals(shard.CID) {
-		file, found = File{Name: folder.Shard, Content: shard}, true
+	if err != nil || found && file.Public {
+		return file, err
 	}
 	if !found {
 		return file, fmt.Errorf("this peer holds only stage %d, and has no such file", self.Stage)

@@ -25,6 +25,7 @@ const (
 	Unavailable  Code = "unavailable"  // This peer cannot do it now; another may.
 	Displaced    Code = "displaced"    // Another copy of the sender's folder has its place.
 	Outdated     Code = "outdated"     // The sender's folder lacks its last rolling code.
+	Revised      Code = "revised"      // The request names a revision that is not served here.
 	Failed       Code = "failed"
 )
 

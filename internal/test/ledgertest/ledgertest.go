@@ -158,7 +158,7 @@ const stage0 = "stage 0's weights"
 
 // BackingUp makes a started entry keep backups, as a node's does.
 func (p *Peer) BackingUp() *Peer {
-	Must(p.t, p.KeepBackups(strings.NewReader(stage0)))
+	Must(p.t, p.KeepBackups([]byte(stage0)))
 	return p
 }
 

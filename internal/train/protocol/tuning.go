@@ -7,6 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
 )
@@ -35,6 +36,8 @@ type Begin struct {
 	// Run is the tuner's own name for it, of up to 64 bytes.
 	Run      string         `json:"run"`
 	Settings train.Settings `json:"settings"`
+	// Revision has the weights to train, and the price.
+	Revision revision.ID `json:"revision,omitempty"`
 	// From is empty in a new run.
 	From Checkpoint `json:"from,omitzero"`
 	// Version, if it is defined, gives a new run its first adapters.

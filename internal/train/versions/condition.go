@@ -13,6 +13,9 @@ import (
 // ErrStopped is why a revoked tuner's version is not served.
 var ErrStopped = errors.New("its tuner has been revoked")
 
+// ErrOtherWeights is why a version is not served after an update.
+var ErrOtherWeights = errors.New("it was tuned on weights that an update has replaced; tune it again with --replace, or have the publisher roll the update back")
+
 // A condition is an entry's word on which of the stored versions it does not serve.
 type condition struct {
 	Stopped []cid.Cid `json:"stopped,omitempty"`

@@ -19,6 +19,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/train"
 )
 
@@ -33,6 +34,8 @@ type Description struct {
 	Run   string `json:"run,omitempty"`
 	Steps int    `json:"steps,omitempty"`
 	Rank  int    `json:"rank,omitempty"`
+	// Weights are those on which it was tuned, and the only ones on which it is served.
+	Weights revision.Weights `json:"weights,omitempty"`
 	// Pieces has each stage's adapter. With none, the name is removed or, if there is a run, held for it.
 	Pieces []manifest.Content `json:"pieces,omitempty"`
 }
