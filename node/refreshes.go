@@ -61,7 +61,9 @@ func (n *Node) describeRefreshes(s *Status, parts serving) {
 
 // leaveSeat has the entries refresh without this holder.
 func (n *Node) leaveSeat() {
-	if s := n.parts().seat; s != nil {
-		s.shares.Leave()
+	for _, w := range n.loadedWeights() {
+		if s := w.seat.Load(); s != nil {
+			s.shares.Leave()
+		}
 	}
 }

@@ -151,7 +151,7 @@ func (u *updating) draft(ctx context.Context) (err error) {
 		}
 	}
 	u.next = base.Description
-	u.next.Prices = manifest.Prices{Token: *cmp.Or(u.TokenPrice, &base.Prices.Token), LayerToken: *cmp.Or(u.LayerPrice, &base.Prices.LayerToken)}
+	u.next.Prices = manifest.Prices{Token: *cmp.Or(u.Update.TokenPrice, &base.Prices.Token), LayerToken: *cmp.Or(u.LayerPrice, &base.Prices.LayerToken)}
 	switch {
 	case u.Model != "" && u.Rollback == nil:
 		err = u.withSeed(ctx, u.makeNew)

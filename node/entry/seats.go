@@ -283,7 +283,7 @@ func (e *Entry) Refreshes() (all []refresh.Status) {
 }
 
 // SeatsInUse returns the holder that each seat used last.
-func (e *Entry) SeatsInUse() []peer.ID { return e.seats.latest() }
+func (e *Entry) SeatsInUse() []peer.ID { return e.lineup.current().Seats.latest() }
 
 // HurryRefreshes asks for a refresh of each blind stage now.
 func (e *Entry) HurryRefreshes() {

@@ -78,7 +78,7 @@ func readLedger(dir string) (ledgerView, error) {
 		Model: self.Manifest.CID.String(), Peer: self.ID, Role: ledger.RoleOf(self.Member), Chain: self.Manifest.Chain,
 		Address: address.Hex(), Payout: cmp.Or(snapshot.Self.Payout, address).Hex(), Report: snapshot.Report(),
 	}
-	view.annotate(folder.Dir(dir), self, self.Manifest.Prices.Token)
+	view.annotate(folder.Dir(dir), self, revisions.InForce(folder.Dir(dir), self.Manifest).Prices.Token)
 	return view, nil
 }
 

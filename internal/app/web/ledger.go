@@ -59,7 +59,7 @@ func ownAccounts(dir folder.Dir, report ledger.Report) (accounts, error) {
 		names[id] = nameOf(operator, id)
 	}
 	a, b := listContributions(report.Contributions, names), report.Balance
-	b.AddSpending(dir, self, self.Manifest.Prices.Token)
+	b.AddSpending(dir, self, revisions.InForce(dir, self.Manifest).Prices.Token)
 	a.Balance = &balance{Earned: b.Earned, Spent: b.Spent, CreditLeft: b.CreditLeft, TokensLeft: b.TokensLeft}
 	return a, nil
 }
