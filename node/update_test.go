@@ -274,6 +274,7 @@ func TestAnUpdateSurvivesTheLossOfAnyoneAtEachStep(t *testing.T) {
 		cancel()
 	}
 	crash("stage-0", "stage-1", "stage-2")
+	must(t, r.WaitServing(t.Context()))
 	if outcome := r.update(publish.Update{}); outcome.Revision.Number != 1 {
 		t.Fatalf("the runs made %d revisions", outcome.Revision.Number)
 	}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
@@ -18,6 +19,7 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/hub"
 	"github.com/gimbal/gimbal/internal/net/revisions"
+	"github.com/gimbal/gimbal/routing/dht"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -91,8 +93,8 @@ func (p *Publisher) Update(ctx context.Context, update Update) (Outcome, error) 
 	if err := cmp.Or(u.check(), u.checkDerived(ctx)); err != nil {
 		return Outcome{}, err
 	}
-	advertised, surveyErr := p.survey(ctx)
-	if u.holders = p.hearRevisions(ctx, advertised); !slices.ContainsFunc(u.holders, Standing.IsEntry) {
+	advertised, surveyErr := u.meetRing(ctx)
+	if !slices.ContainsFunc(u.holders, Standing.IsEntry) {
 		return Outcome{}, errors.Join(errors.New("nothing was changed, since no entry can be reached; start the ring, and give --peer if its entry has moved"), surveyErr)
 	}
 	outcome := Outcome{Before: p.InForce()}
@@ -118,6 +120,18 @@ func (p *Publisher) Update(ctx context.Context, update Update) (Outcome, error) 
 		}
 	}
 	return outcome, nil
+}
+
+// meetRing gives peers that have only just started a moment to advertise.
+func (u *updating) meetRing(ctx context.Context) (advertised []dht.Holder, err error) {
+	for began := time.Now(); ; {
+		advertised, err = u.survey(ctx)
+		u.holders = u.hearRevisions(ctx, advertised)
+		stages := slices.CompactFunc(slices.Clone(u.holders), func(a, b Standing) bool { return a.Stage == b.Stage })
+		if len(stages) == u.Manifest.StagesAndSeats() || len(u.host.Network().Peers()) == 0 || time.Since(began) > 2*entryPatience || !backoff.Sleep(ctx, 5*pollPeriod, nil) {
+			return advertised, err
+		}
+	}
 }
 
 // hasReadableStage reports whether anyone but the publisher may hold weights that are neither blind nor in a VM.
