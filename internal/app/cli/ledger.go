@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/store"
 )

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/census"
 	"github.com/gimbal/gimbal/ledger/record"
