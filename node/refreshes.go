@@ -9,8 +9,12 @@ import (
 	"github.com/gimbal/gimbal/transform/refresh"
 )
 
-// A refresh that has been held up for this long gets a warning.
-const owedPatience = 30 * time.Second
+const (
+	// A refresh that has been held up for this long gets a warning.
+	owedPatience = 30 * time.Second
+	// A joiner that has waited this long for its share to be offered says that it may need help.
+	joinPatience = 2 * time.Minute
+)
 
 // RefreshStatus is how a blind stage stands: in an entry each one, and in a seat's holder its own.
 type RefreshStatus struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -65,8 +66,10 @@ func (s *heldSeat) whyNoShare() (why string, passing bool) {
 		return "it is fetching its share", true
 	case status.Trouble != nil:
 		return "it has no share, and keeps trying to get one: " + printable.Line(status.Trouble.Error()), false
+	case time.Since(status.Started) < joinPatience:
+		return "the seats are refreshing their shares before it gets one", true
 	}
-	return "it is waiting for an entry to refresh the shares, and then to give it one; `peernode status` on the entry says what that waits for", false
+	return "it gets a share once the seats have refreshed theirs, which can wait for another holder or for the disk budget; " + tellPublisher, false
 }
 
 // Close ends its lines, and lets go of its shares. It may be called twice.

@@ -7,6 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -87,7 +88,7 @@ func (e *Entry) Ring() ([]HolderState, error) {
 		if state.Silent = h.channel.Silent(); state.Silent {
 			state.Unused = "it has gone silent"
 		}
-		if !s.topology.manifest.InRing(h.Stage) && state.Unused == "" && !s.Seats.uses(h) {
+		if !s.topology.manifest.InRing(h.Stage) && (state.Unused == "" || state.Unused == control.NoShare.Explain()) && !s.Seats.uses(h) {
 			state.Unused = s.Seats.whyUnused(h)
 		}
 		if state.Fit = state.Unused == ""; state.Fit && !onCycle[h.ID] && s.topology.manifest.InRing(h.Stage) {

@@ -41,9 +41,10 @@ type HolderConfig struct {
 // A Holder keeps a seat's share as the entries order. It is safe for concurrent use.
 type Holder struct {
 	HolderConfig
-	seat   int
-	store  *sharestore.Store
-	chunks chunks
+	seat    int
+	store   *sharestore.Store
+	chunks  chunks
+	started time.Time
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -74,7 +75,7 @@ func StartHolder(c HolderConfig) (*Holder, error) {
 		c.Log.Warn("removed a damaged file of this seat's share, which other peers will replace", "file", name)
 	}
 	h := &Holder{
-		HolderConfig: c, seat: seat.Number, store: store, turn: make(chan struct{}, 1), lines: map[peer.ID]*entryLine{},
+		HolderConfig: c, seat: seat.Number, store: store, started: time.Now(), turn: make(chan struct{}, 1), lines: map[peer.ID]*entryLine{},
 		chunks: chunks{chunkCall(seat.Blind, c.Weights), c.Host, c.Members, c.Layout.Bytes()},
 	}
 	h.linesChanged.L = &h.mu
@@ -116,6 +117,7 @@ type HolderStatus struct {
 	Record *refresh.Record
 	// Refreshing says that it has a seed that is not yet committed.
 	Refreshing, Fetching bool
+	Started              time.Time
 	// Trouble is why its last refresh or fetch failed.
 	Trouble error
 }
@@ -125,7 +127,7 @@ func (h *Holder) Status() HolderStatus {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	held := h.store.Holdings()
-	status := HolderStatus{Refreshing: len(held.Steps) > 0, Fetching: h.fetching || held.Trial != nil, Trouble: h.trouble}
+	status := HolderStatus{Started: h.started, Refreshing: len(held.Steps) > 0, Fetching: h.fetching || held.Trial != nil, Trouble: h.trouble}
 	if len(held.Shares) > 0 {
 		status.Record = &held.Shares[len(held.Shares)-1].Record
 	}

@@ -173,7 +173,9 @@ func (k *Keeper) Done(id peer.ID, err error, now time.Time) {
 	switch order := m.order; {
 	case err != nil:
 		m.trouble = err.Error()
-		m.obeying.fail(now, k.config.Pace)
+		if m.obeying.fail(now, k.config.Pace); order.Fetch == nil { // Asking again costs nothing, and space may be freed at any time.
+			m.obeying.after = now.Add(min(m.obeying.after.Sub(now), k.config.Patience))
+		}
 	case order.Fetch != nil, // It has not succeeded until the share is verified.
 		order.Prepare != nil && m.copies[order.Prepare.Record.Epoch()] == nil,
 		order.Keep != nil && m.held.Trial != nil,

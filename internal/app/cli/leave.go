@@ -17,7 +17,7 @@ import (
 func newLeaveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "leave",
-		Short: "Retire a holder for good, and erase its shard and ports",
+		Short: "Retire a holder for good, and erase its part of the model",
 		Long:  "It works whether or not the peer is running, and refuses while the ring cannot do without it.\nTo stop for a while, press Ctrl-C in `peernode serve` instead.",
 		Args:  cobra.NoArgs,
 	}
@@ -33,7 +33,7 @@ func newLeaveCommand() *cobra.Command {
 		if err := node.Leave(cmd.Context(), dir, *force); err != nil {
 			return err
 		}
-		console.Printf(cmd.OutOrStdout(), "%s has left, and its shard and ports are erased. Its ledger is kept.\n", dir)
+		console.Printf(cmd.OutOrStdout(), "%s has left, and its part of the model is erased. Its ledger is kept.\n", dir)
 		if self, err := folder.Dir(dir).Membership(); err == nil && self.IsEntry() {
 			console.Printf(cmd.OutOrStdout(), "Invites that name this entry and are not yet used have ended with it; write new ones.\n")
 		}
