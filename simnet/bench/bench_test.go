@@ -83,6 +83,36 @@ func TestPeersCannotAvoidTheLine(t *testing.T) {
 	}
 }
 
+func TestEveryBlindRowIsMeasured(t *testing.T) {
+	o := tinyOptions(t)
+	o.Blind, o.Rounds = "all", 1
+	r, err := Run(t.Context(), o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c, figures := testmodel.Config(), map[string]Figure{}
+	for _, f := range r.Figures {
+		figures[f.Name] = f
+	}
+	if r.Processes != 4 || r.BlindLayers != c.Layers || len(r.Figures) != 13 {
+		t.Fatalf("got %+v", r)
+	}
+	// Each value of each site goes to three seats or comes from them, in three residues.
+	var values int
+	for _, site := range c.Layer().Sites() {
+		values += c.Layers * (site.Inputs + site.Outputs())
+	}
+	if f := figures["a token on the wire"]; 1000*f.Gimbal.Median < float64(9*values) || f.Ratio <= 1 {
+		t.Errorf("got %+v for %d values", f, values)
+	}
+	if f, most := figures["decode 2, 5ms apart"], 1/(float64(8*c.Layers)*0.005); f.Gimbal.Median <= 0 || f.Gimbal.Median > most {
+		t.Errorf("got %+v, where the delay allows %.2f", f, most)
+	}
+	if f := figures["the entry's part of the resident memory"]; f.Gimbal.Median <= 0 || f.Gimbal.Median >= 100 {
+		t.Errorf("got %+v", f)
+	}
+}
+
 func TestALineDelaysBothWaysAndLosesNothing(t *testing.T) {
 	const delay = 20 * time.Millisecond
 	echo, target, err := listenOnFreePort()
@@ -137,9 +167,11 @@ func TestAKeptPublicationServesOnlyItsOwnModel(t *testing.T) {
 
 func TestBadOptionsAreRefusedBeforeAnyWork(t *testing.T) {
 	for want, change := range map[string]func(*Options){
-		"choose from decode": func(o *Options) { o.Rows = []string{"decod"} },
-		"--rounds":           func(o *Options) { o.Rounds = 0 },
-		"--llama":            func(o *Options) { o.Llama = t.TempDir() },
+		"choose from decode":                          func(o *Options) { o.Rows = []string{"decod"} },
+		"choose from decode, prefill, delay, refresh": func(o *Options) { o.Blind, o.Rows = "all", []string{"q4"} },
+		"leave out --llama":                           func(o *Options) { o.Blind, o.Llama = "all", t.TempDir() },
+		"--rounds":                                    func(o *Options) { o.Rounds = 0 },
+		"--llama":                                     func(o *Options) { o.Llama = t.TempDir() },
 	} {
 		o := Options{Model: t.TempDir(), Rounds: 1, Shrink: 1, Delay: time.Millisecond}
 		change(&o)
