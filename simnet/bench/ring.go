@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/base/backoff"
@@ -39,13 +41,14 @@ type setup struct {
 // A ring is a fresh copy of a publication, with each peer in a process of its own on loopback, and a client in this one.
 type ring struct {
 	setup
-	manifest *manifest.Manifest
-	layouts  []blind.Layout
-	client   *client.Client
-	out      string
-	peernode []string
-	running  map[string]*process
-	kills    int // of seats' holders, so far
+	manifest   *manifest.Manifest
+	layouts    []blind.Layout
+	client     *client.Client
+	out        string
+	peernode   []string
+	entryAddrs []string
+	running    map[string]*process
+	kills      int // of seats' holders, so far
 }
 
 type process struct {
@@ -109,8 +112,11 @@ func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
 		return nil, err
 	}
 	b.opened.PushFunc(r.stop)
-	for stage := range m.StagesAndSeats() {
-		if err := r.start(ctx, r.name(stage, 1)); err != nil {
+	if err := r.start(ctx, swarm.Name(0, 1)); err != nil {
+		return nil, err
+	}
+	for stage := 1; stage < m.StagesAndSeats(); stage++ {
+		if err := r.launch(ctx, r.name(stage, 1)); err != nil {
 			return nil, err
 		}
 	}
@@ -137,6 +143,19 @@ func (r *ring) dir(name string) string { return filepath.Join(r.out, name) }
 
 // start runs the peer in a folder, and waits until it listens.
 func (r *ring) start(ctx context.Context, name string, flags ...string) error {
+	began := time.Now()
+	if err := r.launch(ctx, name, flags...); err != nil {
+		return err
+	}
+	return r.await(ctx, name, func(s node.Status) bool {
+		if name == swarm.Name(0, 1) {
+			r.entryAddrs = s.Addrs
+		}
+		return s.Running && s.Updated.After(began)
+	})
+}
+
+func (r *ring) launch(ctx context.Context, name string, flags ...string) error {
 	log, err := os.Create(r.dir(name) + ".log")
 	if err != nil {
 		return err
@@ -145,27 +164,18 @@ func (r *ring) start(ctx context.Context, name string, flags ...string) error {
 	args := slices.Concat(r.peernode[1:], []string{"serve", "--dir", r.dir(name), "--listen", "/ip4/127.0.0.1/tcp/0"}, r.flags, flags)
 	if name == swarm.Name(0, 1) {
 		args = append(args, r.entryFlags...)
-	}
-	for _, addr := range r.entryAddrs(ctx) {
-		args = append(args, "--peer", addr)
+	} else {
+		for _, addr := range r.entryAddrs {
+			args = append(args, "--peer", addr)
+		}
 	}
 	cmd := exec.CommandContext(ctx, r.peernode[0], args...)
 	cmd.Stderr = log
-	began := time.Now()
 	started, err := startProcess(cmd)
-	if err != nil {
-		return err
+	if err == nil {
+		r.running[name] = started
 	}
-	r.running[name] = started
-	return r.await(ctx, name, func(s node.Status) bool { return s.Running && s.Updated.After(began) })
-}
-
-func (r *ring) entryAddrs(ctx context.Context) []string {
-	if founder := swarm.Name(0, 1); r.running[founder] != nil {
-		status, _ := node.ReadStatus(ctx, r.dir(founder)) // A peer that is given no address says so.
-		return status.Addrs
-	}
-	return nil
+	return err
 }
 
 func (r *ring) await(ctx context.Context, name string, done func(node.Status) bool) error {
@@ -187,16 +197,15 @@ func (r *ring) waitServing(ctx context.Context, links int) error {
 	ready := func(s node.Status) bool {
 		return s.Serving && (s.Seat != "" || s.Stages == 1 || len(slices.DeleteFunc(s.Links, unsettled)) >= links)
 	}
+	waiting, ctx := errgroup.WithContext(ctx)
 	for name := range r.running {
-		if err := r.await(ctx, name, ready); err != nil {
-			return err
-		}
+		waiting.Go(func() error { return r.await(ctx, name, ready) })
 	}
-	return nil
+	return waiting.Wait()
 }
 
 func (r *ring) invite(ctx context.Context, offer publish.Offer) (string, error) {
-	p, err := publish.Open(ctx, publish.Config{Dir: publish.Dir(r.out), Peers: r.entryAddrs(ctx)})
+	p, err := publish.Open(ctx, publish.Config{Dir: publish.Dir(r.out), Peers: r.entryAddrs})
 	if err != nil {
 		return "", err
 	}

@@ -76,7 +76,7 @@ func (b *bench) seatFailover(ctx context.Context) (figures []Figure, err error) 
 	}
 	for _, depth := range []int{b.tokens(shortAnswer / 2), b.tokens(history)} {
 		// Later rounds find the prompt in the cache.
-		request, usual := b.request(depth, 2*tokensAroundKill+1), []float64{}
+		request, usual := b.request(depth, max(b.config.Context-depth, 1)), []float64{}
 		samples, err := b.inTurns(ctx, b.slowRounds(), func(ctx context.Context) (float64, error) {
 			gaps, err := r.gapsAroundKill(ctx, request, stage)
 			if err != nil {
@@ -91,7 +91,7 @@ func (b *bench) seatFailover(ctx context.Context) (figures []Figure, err error) 
 		}
 		figures = append(figures, Figure{
 			Name: fmt.Sprintf("pause with a seat's holder killed, after %d", depth), Unit: "ms", Gimbal: spread(samples[0]...),
-			Note: fmt.Sprintf("the longest of the next %d gaps between tokens, less the usual %.0f ms", tokensAroundKill, spread(usual...).Median),
+			Note: fmt.Sprintf("the longest gap between tokens after the kill, less the usual %.0f ms", spread(usual...).Median),
 		}.atMost(100))
 	}
 	return figures, nil
@@ -99,9 +99,9 @@ func (b *bench) seatFailover(ctx context.Context) (figures []Figure, err error) 
 
 const tokensAroundKill = 8
 
-// gapsAroundKill returns the milliseconds between an answer's tokens. Halfway, it kills a holder of the seat, which it then restarts.
-// The entry may change holders at any product, so this is repeated until it has lost one with the victim.
-func (r *ring) gapsAroundKill(ctx context.Context, request query.Request, stage int) (gaps []float64, err error) {
+// gapsAroundKill returns the milliseconds between an answer's tokens. After the first few, it kills a holder of the seat, which it then restarts.
+// The entry may change holders at any product, so this is repeated until the entry has lost a product with the victim.
+func (r *ring) gapsAroundKill(ctx context.Context, request query.Request, stage int) ([]float64, error) {
 	const tries = 20
 	for range tries {
 		before, err := r.failoversOnceUsed(ctx, stage, 2)
@@ -110,16 +110,7 @@ func (r *ring) gapsAroundKill(ctx context.Context, request query.Request, stage 
 		}
 		victim := r.name(stage, 1+r.kills%2) // The entry prefers the one that did not fail last.
 		r.kills++
-		var last time.Time
-		gaps = nil
-		_, err = r.client.Generate(ctx, request, func(int32) {
-			if now := time.Now(); !last.IsZero() {
-				gaps = append(gaps, 1000*now.Sub(last).Seconds())
-			}
-			if last = time.Now(); len(gaps) == tokensAroundKill {
-				_ = r.running[victim].Process.Kill() // The count of failovers shows whether it worked.
-			}
-		})
+		gaps, err := r.killDuring(ctx, request, r.running[victim])
 		if r.kill(victim); err != nil {
 			return nil, err
 		}
@@ -132,6 +123,31 @@ func (r *ring) gapsAroundKill(ctx context.Context, request query.Request, stage 
 		}
 	}
 	return nil, fmt.Errorf("in %d tries, no holder was killed in the middle of a product", tries)
+}
+
+// killDuring ends the answer once it has outlived the victim by some tokens.
+func (r *ring) killDuring(ctx context.Context, request query.Request, victim *process) (gaps []float64, err error) {
+	answering, finish := context.WithCancel(ctx)
+	defer finish()
+	var last time.Time
+	outlived := 0
+	_, err = r.client.Generate(answering, request, func(int32) {
+		now := time.Now()
+		if !last.IsZero() {
+			gaps = append(gaps, 1000*now.Sub(last).Seconds())
+		}
+		if last = now; len(gaps) == tokensAroundKill {
+			_ = victim.Process.Kill() // If it has ended already, the entry counts no failover.
+		} else if len(gaps) > tokensAroundKill && victim.hasEnded() {
+			if outlived++; outlived == tokensAroundKill {
+				finish()
+			}
+		}
+	})
+	if outlived >= tokensAroundKill || err == nil && len(gaps) > tokensAroundKill {
+		return gaps, nil
+	}
+	return nil, errors.Join(errors.New("the answer ended before it had outlived a holder; raise --shrink if the model's context is short"), err)
 }
 
 // failoversOnceUsed waits until the entry uses just so many holders of a seat, and returns its count of failovers.
