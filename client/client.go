@@ -33,6 +33,7 @@ import (
 // Config describes a client. Only Dir is required.
 type Config struct {
 	// Dir is the data folder, which holds the client's key and receipts. Several programs may use it at once.
+	// In a holder's folder, the client spends what the holder has earned.
 	Dir string
 	// Invite is a line from `peernode invite --client`. It is needed the first time, and harmless later.
 	// In a folder that has joined several models it chooses one, and without it the first is used.
@@ -104,7 +105,10 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if config.Dir == "" {
 		return nil, errors.New("a client needs a data folder; set Config.Dir")
 	}
-	dir := join.FolderFor(folder.Dir(config.Dir), config.Invite)
+	dir, err := join.ClientFolder(ctx, join.FolderFor(folder.Dir(config.Dir), config.Invite), config.Invite)
+	if err != nil {
+		return nil, err
+	}
 	self, book, unlock, err := join.Enter(ctx, dir, join.Request{Invite: config.Invite, OpenDirectory: dht.OpenToJoin, Peers: config.Peers, AsClient: true, Transports: config.Transports})
 	if err != nil {
 		return nil, err
@@ -137,6 +141,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 		return nil, err
 	}
 	c.opened.Push(c.directory.Close)
+	c.opened.PushFunc(c.learnNames)
 	c.ledger, err = ledger.OpenShared(ctx, ledger.Config{Dir: string(dir), Host: c.host, Manifest: self.Manifest, Grant: self.Grant, Member: c.members.Member, Logger: config.Log}, unlock)
 	if err != nil {
 		return nil, err

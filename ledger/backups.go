@@ -95,7 +95,7 @@ func (s *Service) backUp(accounts []book.Account) {
 		if s.watcher == nil {
 			a.Statement, a.Receipt = nil, nil
 		}
-		if a.Earned != (record.Count{}) || len(a.Elsewhere) > 0 {
+		if a.Earned != (record.Count{}) || len(a.Elsewhere) > 0 || !a.Credit.IsZero() {
 			b.pages.Put(a)
 		}
 	}

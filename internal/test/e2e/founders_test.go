@@ -205,7 +205,7 @@ func TestMistakesGetAnErrorThatSaysWhatToDo(t *testing.T) {
 		"serve --dir s1 --listen 4001":                     {"not an address"},
 		"serve --dir s1 --memory 1MB --listen " + loopback: {"needs about", "raise it"},
 		"serve s1":                  {"takes only flags"},
-		"chat --dir s1 --prompt hi": {"holds stage 1", "invite --client"},
+		"chat --dir s0 --prompt hi": {"holds stage 0", "invite --client"},
 		"chat --join hello":         {"not an invite"},
 	} {
 		r.start(strings.Fields(command)...).fails(words...)

@@ -198,6 +198,9 @@ func thaw(r *ring, frozen string) {
 		r.wantRemembered(facts, entry)
 	}
 	r.ask("--peer", entry)
+	if holder := r.member(r.members("--peer", entry), "founder-1"); holder.Earned == 0 || *holder.Left != holder.Earned {
+		t.Errorf("the holder cannot spend its earlier earnings: %+v", holder)
+	}
 	if facts.Tuned != nil {
 		r.wantTuned(facts, entry)
 	}
