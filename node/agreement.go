@@ -93,6 +93,9 @@ func (n *Node) describeRevisions(s *Status) {
 	}
 	p := n.progress()
 	s.Pending = &PendingStatus{Revision: latest.Number, Model: latest.Name, Why: cmp.Or(p.Why, "it is ready, and waits for an entry to put it in force")}
+	if n.stateOf(latest).stalled {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("it cannot take revision %d yet, since %s", latest.Number, p.Why))
+	}
 	if decline := n.explainDecline(latest); decline != "" {
 		s.Pending.Why, s.Warnings = "it has not agreed to the pay", append(s.Warnings, decline)
 	}

@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"os"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -17,8 +18,8 @@ import (
 // The publisher repeats its offer several times a second, for as long as it stands.
 const offerLife = 15 * time.Second
 
-// dealtShare is where a share from the publisher is downloaded to, in the folder of its weights.
-const dealtShare folder.Name = "dealt"
+// dealtShare is where a share from the publisher is downloaded to.
+const dealtShare = folder.Revised + "/dealt"
 
 // An offer is the publisher's latest. Node.mu guards it.
 type offer struct {
@@ -50,11 +51,14 @@ func (n *Node) offered(id revision.ID) *offer {
 func (n *Node) takeShare() error {
 	h := n.stateOf(n.revisions.State().Latest())
 	o := n.offered(h.ID)
+	if o == nil && !h.Manifest.InRing(n.self.Stage) { // No refresh would reach a part that was left here.
+		_ = os.Remove(transfer.PartPath(n.dir.Path(dealtShare)))
+	}
 	if o == nil || h.weights == nil || h.weights.seat.Load() == nil || bytes.Equal(o.Epoch, o.taken) || len(o.Epoch) != len(refresh.Epoch{}) || o.Share.Validate() != nil {
 		return nil
 	}
 	dir := n.dir.OfWeights(h.Weights)
-	download := transfer.Download{Host: n.host, Path: dir.Path(dealtShare), Content: o.Share, Credential: n.members.OwnCredential}
+	download := transfer.Download{Host: n.host, Path: n.dir.Path(dealtShare), Content: o.Share, Credential: n.members.OwnCredential}
 	if err := download.Fetch(n.ctx, []peer.ID{n.self.Manifest.Publisher}); err != nil {
 		n.config.Log.Debug("cannot fetch a share from the publisher yet", "error", err)
 		return nil

@@ -190,9 +190,11 @@ func TestAnUpdateUnderLoadKeepsAnswersMembersAndLinks(t *testing.T) {
 	}
 	r.erased()
 
-	// One holder was away, and one is new.
+	// One holder was away, and a holder and an entry are new.
 	r.rerun("stage-2-2")
 	_, err = r.Join(t.Context(), "late", 1)
+	must(t, err)
+	_, err = r.Join(t.Context(), "late entry", 0)
 	must(t, err)
 	r.settled(1)
 	r.erased()
@@ -434,6 +436,56 @@ func TestABlindStageIsDealtAnewAndItsSeatsAgreeToTheirPay(t *testing.T) {
 	if s := r.Peer("spare").Status(); s.Tokens != served || s.Serving || !strings.Contains(s.Why, "peernode agree") {
 		t.Errorf("a seat's holder that has not agreed had served %d tokens, and says %+v", served, s)
 	}
+}
+
+func TestARunOfTuningStopsAtACheckpointForNewWeightsAndGoesOnAfterARollback(t *testing.T) {
+	r := startRing(t, 1, updatable)
+	job := newJob(t, r.client, "pirate", 6)
+	_, err := r.client.Tune(t.Context(), job, func(e client.TuningEvent) {
+		switch {
+		case e.Result == nil:
+		case e.Step == 1:
+			r.update(publish.Update{TokenPrice: new(uint64(1))}) // It goes on at a lower price.
+		case e.Step == 3:
+			r.update(publish.Update{Model: r.newer("newer", 2)})
+		}
+	})
+	if err == nil || !strings.Contains(err.Error(), "revision 2 has replaced the weights") {
+		t.Fatalf("the run ended with %v", err)
+	}
+	if _, err := r.client.Current(t.Context()).Tune(t.Context(), job, func(client.TuningEvent) {}); err == nil || !strings.Contains(err.Error(), "--restart") {
+		t.Errorf("the same job on the new weights: %v", err)
+	}
+	r.update(publish.Update{Rollback: new(1)})
+	if _, losses := tune(t, r.client.Current(t.Context()), job, nil); losses[3] != 0 || losses[4] == 0 {
+		t.Errorf("it should go on after step 4, and had the losses %v", losses)
+	}
+}
+
+func TestAHolderWithMemoryForOneShardSaysSoAndTakesTwoOnceItHasRoom(t *testing.T) {
+	var memory atomic.Int64
+	r := startRing(t, 1, func(o *swarm.Options) {
+		updatable(o)
+		prepare := o.Prepare
+		o.Prepare = func(name string, config *node.Config) { prepare(name, config); config.Memory = memory.Load() }
+	})
+	least, _ := node.Memory(r.Manifest, 1)
+	start := func(bytes int64) {
+		memory.Store(bytes)
+		must(t, r.Stop("stage-1"))
+		r.rerun("stage-1")
+		must(t, r.WaitServing(t.Context()))
+	}
+	start(least)
+	newer := r.newer("newer", 2)
+	if _, err := r.tryUpdate(t.Context(), publish.Update{Model: newer, Patience: 3 * time.Second}); err == nil || !strings.Contains(err.Error(), "--memory") {
+		t.Fatalf("with no room for a second shard: %v", err)
+	}
+	r.wantAnswer(0, alone(t, r.model("model"), 8))
+	start(least + 8<<20)
+	r.settled(1)
+	r.wantAnswer(1, alone(t, newer, 8))
+	r.eventually("the caches have all their room back", func() bool { return r.Peer("stage-1").Status().CacheTokensUsed == 0 })
 }
 
 type lockedBuffer struct {

@@ -169,6 +169,7 @@ func (p *Publisher) Learn(addrs []string) {
 // survey lists the holders that advertise, and remembers where they are. A book from an older backup learns from their grants who has which stage.
 func (p *Publisher) survey(ctx context.Context) ([]dht.Holder, error) {
 	holders, err := p.directory.Everyone(ctx)
+	p.pullRevisions(ctx, holders)
 	for _, holder := range holders {
 		p.host.Remember(holder.ID)
 		booked := slices.ContainsFunc(p.book.Invites, func(invite issued) bool { return invite.ID == holder.Invite })

@@ -155,7 +155,19 @@ func (p *Publisher) genuine(ctx context.Context, holders []dht.Holder) (members 
 	return members
 }
 
-// hearRevisions brings Manifest up to date with the ring, which may have put a revision in force since the last command.
+// pullRevisions brings Manifest up to date with an entry, which may have put a revision in force since the last command.
+func (p *Publisher) pullRevisions(ctx context.Context, holders []dht.Holder) {
+	ctx, cancel := context.WithTimeout(ctx, entryPatience)
+	defer cancel()
+	for _, h := range holders {
+		if h.IsEntry() && p.host.IsConnected(h.ID) && p.revisions.Pull(ctx, p.host, h.ID) == nil {
+			break
+		}
+	}
+	p.Manifest = p.InForce().Manifest
+}
+
+// hearRevisions is pullRevisions from every holder, for a ring that may have no entry.
 func (p *Publisher) hearRevisions(ctx context.Context, holders []dht.Holder) []Standing {
 	return p.exchangeRevisions(ctx, p.genuine(ctx, holders), noNote)
 }

@@ -260,6 +260,9 @@ func (u *updating) makeNew(ctx context.Context, seed *transform.Secret) error {
 	if context := source.checkpoint.Config.Context; context > d.Config.Context && u.Warn != nil {
 		u.Warn(fmt.Sprintf("this model has a context of %d tokens, and the publication's stays %d", context, d.Config.Context))
 	}
+	if _, isLocal := hub.Local(u.Model); isLocal && !filepath.IsAbs(u.book.Source) && hasReadableStage(u.Manifest) && u.Warn != nil {
+		u.Warn(fmt.Sprintf("the bases stay the same, so if %s is public, a holder who has compared its shard with that can read its stage of this model too", u.book.Source))
+	}
 	d.Name, d.Text = source.name, manifest.DescribeBytes(source.text)
 	if err := source.writeAll(ctx, &d, u.made, seed, u.Progress); err != nil {
 		return err

@@ -19,7 +19,6 @@ var errNoPeer = errors.New("no peer could be reached; run the command again when
 // Versions returns the tuned versions as the ring has them, each with its Fault if an entry answers. It delivers earlier rulings again.
 func (p *Publisher) Versions(ctx context.Context) (*versions.Catalogue, error) {
 	holders, _ := p.survey(ctx) // Finding none is reported below.
-	p.hearRevisions(ctx, slices.DeleteFunc(slices.Clone(holders), func(h dht.Holder) bool { return !h.IsEntry() }))
 	catalogue, err := p.exchangeVersions(ctx, holders, false)
 	if err == nil && !slices.ContainsFunc(holders, func(h dht.Holder) bool {
 		return h.IsEntry() && p.host.IsConnected(h.ID) && catalogue.Survey(ctx, p.host, h.ID) == nil

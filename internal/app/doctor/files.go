@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/custody"
@@ -28,6 +29,8 @@ func checkLists(dir folder.Dir, self folder.Membership, about *Folder) (err erro
 		note(dir.ReadIfPresent(name, new(json.RawMessage)))
 	}
 	note(checkRevocations(dir, self))
+	_, revisionsErr := revisions.Read(dir, self.Manifest)
+	note(revisionsErr)
 	about.Lapses = dir.Lapses()
 	return cmp.Or(err, dir.ReadIfPresent(folder.Settings, new(map[string][]string)), dir.ReadIfPresent(folder.Tuning, new(map[string]json.RawMessage)))
 }
@@ -51,7 +54,15 @@ func checkRevocations(dir folder.Dir, self folder.Membership) error {
 
 // checkDownloads returns what is damaged of a holder's shard and tokenizer, and notes what is yet to come.
 func checkDownloads(dir folder.Dir, self folder.Membership, disk *Disk) (damage error) {
-	for _, f := range transfer.Files(revisions.InForce(dir, self.Manifest), self.Stage) {
+	files := transfer.Files(revisions.InForce(dir, self.Manifest), self.Stage)
+	if state, err := revisions.Read(dir, self.Manifest); err == nil {
+		for _, pending := range transfer.Files(state.Latest(), self.Stage) {
+			if !slices.ContainsFunc(files, func(f transfer.File) bool { return f.Name == pending.Name }) {
+				files = append(files, pending)
+			}
+		}
+	}
+	for _, f := range files {
 		switch err := transfer.Check(dir.Path(f.Name), f.Content); {
 		case errors.Is(err, fs.ErrNotExist):
 			disk.Download += f.Content.Bytes

@@ -23,6 +23,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/clock"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/ledger"
@@ -115,7 +116,7 @@ func shareRoom(dir folder.Dir, m *manifest.Manifest, seat int) int64 {
 		return 0
 	}
 	need := 2 * layout.Bytes()
-	files, _ := os.ReadDir(dir.Path(folder.Shares)) // A joiner has none.
+	files, _ := os.ReadDir(dir.OfWeights(revisions.InForce(dir, m).Weights).Path(folder.Shares)) // A joiner has none.
 	for _, file := range files {
 		if info, err := file.Info(); err == nil {
 			need -= info.Size()

@@ -51,7 +51,7 @@ func Enter(ctx context.Context, dir folder.Dir, request Request) (self folder.Me
 		}
 		lock = dir.Create
 	}
-	if request.AsClient && !dir.Has(folder.Shard) {
+	if request.AsClient && !dir.Has(folder.Shard) && !dir.Has(folder.Links) {
 		unlock, err = dir.TakeTurn(ctx, lock)
 	} else { // A process that was killed a moment ago may not have let go yet.
 		unlock, err = lock(ctx, 500*time.Millisecond)

@@ -12,7 +12,9 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 )
 
@@ -70,9 +72,15 @@ func heldStage(dir folder.Dir, m *manifest.Manifest) (stage int, holds bool) {
 	if held, err := dir.Membership(); err == nil {
 		return held.Stage, !held.IsClient()
 	}
-	for stage, held := range m.Stages {
-		if transfer.Check(dir.Path(folder.Shard), held.Shard) == nil {
-			return stage, true
+	known := []*revision.Revision{revision.Founding(m)}
+	if state, err := revisions.Read(dir, m); err == nil {
+		known = state.All()
+	}
+	for _, r := range known {
+		for stage, shard := range r.Shards {
+			if transfer.Check(dir.Path(folder.ShardOf(r)), shard) == nil {
+				return stage, true
+			}
 		}
 	}
 	return 0, false

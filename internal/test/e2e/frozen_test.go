@@ -214,6 +214,9 @@ func thaw(r *ring, frozen string) {
 	if facts.Tuned != nil {
 		wantWords(t, recovered, "sea-talk is restored at stages 0 and 1")
 	}
+	if facts.Tuned != nil { // Once is enough, and this set has the most in it.
+		r.wantUpdatable(entry)
+	}
 }
 
 type ledgerReport struct {

@@ -48,6 +48,11 @@ func must(t testing.TB, err error) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
+	within(t, patience, what, holds)
+}
+
+func within(t *testing.T, patience time.Duration, what string, holds func() bool) {
+	t.Helper()
 	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
@@ -86,6 +91,9 @@ type shell struct {
 	t       *testing.T
 	dir     string
 	started []*process
+	// env and patience, if set, are for a real model.
+	env      []string
+	patience time.Duration
 }
 
 type process struct {
@@ -93,6 +101,7 @@ type process struct {
 	cmd            *exec.Cmd
 	stdout, stderr output
 	began          time.Time
+	patience       time.Duration
 	done           chan struct{}
 }
 
@@ -102,12 +111,13 @@ func (s *shell) startWith(stdin io.Reader, stdout io.Writer, args ...string) *pr
 	s.t.Helper()
 	self, err := os.Executable()
 	must(s.t, err)
-	p := &process{t: s.t, cmd: exec.Command(self, args...), began: time.Now(), done: make(chan struct{})}
+	p := &process{t: s.t, cmd: exec.Command(self, args...), began: time.Now(), patience: max(patience, s.patience), done: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = s.dir, stdin, stdout, &p.stderr
 	if stdout == nil {
 		p.cmd.Stdout = &p.stdout
 	}
 	p.cmd.Env = append(os.Environ(), asPeernode+"=1", "XDG_DATA_HOME="+s.dir, "HF_HUB_OFFLINE=1", "HF_HOME="+s.dir, "GOMAXPROCS=1")
+	p.cmd.Env = append(p.cmd.Env, s.env...)
 	must(s.t, p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait()
@@ -133,7 +143,7 @@ func (p *process) wait() (status int) {
 	p.t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(patience):
+	case <-time.After(p.patience):
 		p.t.Fatalf("peernode %s does not end", p.cmd.Args[1])
 	}
 	return p.cmd.ProcessState.ExitCode()

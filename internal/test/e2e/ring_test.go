@@ -111,7 +111,7 @@ func (r *ring) until(name, what string, holds func(node.Status) bool) (status no
 			r.t.Logf("%s: %+v", name, status)
 		}
 	}()
-	eventually(r.t, name+" "+what, func() bool {
+	within(r.t, p.patience, name+" "+what, func() bool {
 		select {
 		case <-p.done:
 			r.t.Fatalf("%s has ended: %s", name, p.stderr.String())
@@ -161,6 +161,7 @@ type answer struct {
 	PromptTokens int      `json:"prompt_tokens"`
 	Route        []string `json:"route"`
 	Rotations    int      `json:"rotations"`
+	Revision     int      `json:"revision"`
 	Failovers    int      `json:"failovers"`
 }
 
