@@ -267,6 +267,7 @@ test("an operator sees their peer, and a hostile name stays text", async () => {
   for (const on of [page, phone]) assert.equal(await on.locator("img").count(), 1);
   assert.equal(await phone.locator("button:visible").count(), 0);
   assert.equal((await fetch(`${holder.url}/ui/v1/demo/rotate`, { method: "POST" })).status, 405);
+  assert.equal((await fetch(`${holder.url}/ui/v1/members`)).status, 404);
   assert.equal((await fetch(`${holder.url}/healthz`)).status, 200);
 
   await page.close();
@@ -310,6 +311,16 @@ test("the demo ends in order, and an entry left alone shows the gap", async () =
   await shows("#gap", "no holder of stage 1", phone);
   await shows("#why", "Not serving", phone);
   await shows("#contribution-rows", "self-reported", phone);
+
+  // The demo's peers have gone, and this entry has restarted.
+  invite("--client", "--operator", "eve", "--credit", "600");
+  await shows("#member-rows", /<img src=x onerror=alert\(1\)> \w{6}holder of stage 1last seen/, phone);
+  await shows("#invite-rows", /eve \w{6}clientunused, expires in .*600100 tokens/, phone);
+  await shows("#help", "Needs help most: no holder is ready", phone);
+  await shows("#traffic-summary", /^[1-9][\d,]* tokens in the last hour/, phone);
+  assert.ok(await phone.locator("#plot .used").count());
+  assert.equal(await phone.locator("img").count(), 1);
+  await assertAccessible(phone);
   assert.equal((await fetch(`${entry.url}/healthz`)).status, 503);
 });
 
