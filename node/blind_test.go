@@ -191,6 +191,11 @@ func TestWithOneHolderASeatAWrongValueIsCaughtAndNobodyIsNamed(t *testing.T) {
 	for _, name := range []string{"stage-0", "seat-a1"} {
 		r.eventually(name+" names the seat", func() bool { return strings.Contains(r.Peer(name).Status().Why, "no holder of seat a2") })
 	}
+	for _, h := range r.Peer("stage-0").Status().Holders {
+		if h.Unused != "it waits for a holder of seat a2" {
+			t.Errorf("while seat a2 is empty, the entry says %+v", h)
+		}
+	}
 	if _, err := node.Start(t.Context(), node.Config{Dir: r.Dir("seat-a2"), Memory: 1 << 20}); err == nil || !strings.Contains(err.Error(), "seat a2 needs about") {
 		t.Errorf("with too little memory, got %v", err)
 	}

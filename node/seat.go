@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -85,13 +86,21 @@ func (n *Node) openSeat(r *revision.Revision) (*heldSeat, error) {
 		return nil, err
 	}
 	s := &heldSeat{}
+	var opened, advertised atomic.Bool
+	changed := func() {
+		n.holder.NoteChange()
+		if opened.Load() && s.HasShare() && !advertised.Swap(true) { // A joiner has no record until it has a share.
+			n.directory.Refresh()
+		}
+	}
 	s.shares, err = shares.StartHolder(shares.HolderConfig{
 		Dir: n.dir.OfWeights(r.Weights), Weights: string(r.Weights), Self: n.self, Layout: layout,
-		Host: n.host, Members: n.members, Log: n.config.Log, Progress: n.config.Progress, Changed: n.holder.NoteChange,
+		Host: n.host, Members: n.members, Log: n.config.Log, Progress: n.config.Progress, Changed: changed,
 	})
 	if err != nil {
 		return nil, err
 	}
+	opened.Store(true)
 	s.closeShares = sync.OnceFunc(s.shares.Close)
 	s.Server = seat.Serve(seat.ServerConfig{
 		Host: n.host, Members: n.members, Layout: layout, Weights: r.Weights, Pool: n.pool, Lend: s.shares.Lend, Wrap: n.config.Hooks.WrapProduct,

@@ -157,7 +157,7 @@ func TestASeatDrainsAndRefusesAnEntryThatDoesNotPay(t *testing.T) {
 	holder := r.Peer("seat-a1")
 	r.inMidAnswer("seat-a2", func(_ string, _ seat.Product, run func() error) error {
 		draining.Go(func() { holder.Drain(context.WithoutCancel(t.Context())) })
-		r.waitUsed(2)
+		r.eventually("the entry has heard", func() bool { return !r.Peer("stage-0").Status().Serving })
 		return run()
 	})
 	if got := r.ask(request); !slices.Equal(got.Tokens, want) {

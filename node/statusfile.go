@@ -11,6 +11,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -118,7 +119,7 @@ func (n *Node) keepStatus(file *statusFile) {
 		case !s.Running:
 		case s.Serving && !last.Serving:
 			logged = ""
-			n.config.Log.Info("serving", "stage", s.Stage)
+			n.config.Log.Info("serving", "stage", cmp.Or(s.Seat, strconv.Itoa(s.Stage)))
 		case !s.Serving && same == lasting && s.Why != logged && !s.Passing:
 			logged = s.Why
 			n.config.Log.Warn("not serving: " + s.Why)

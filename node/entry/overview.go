@@ -88,10 +88,13 @@ func (e *Entry) Ring() ([]HolderState, error) {
 		if state.Silent = h.channel.Silent(); state.Silent {
 			state.Unused = "it has gone silent"
 		}
-		if !s.topology.manifest.InRing(h.Stage) && (state.Unused == "" || state.Unused == control.NoShare.Explain()) && !s.Seats.uses(h) {
-			state.Unused = s.Seats.whyUnused(h)
-		}
-		if state.Fit = state.Unused == ""; state.Fit && !onCycle[h.ID] && s.topology.manifest.InRing(h.Stage) {
+		switch state.Fit = state.Unused == ""; {
+		case state.Unused == control.NoShare.Explain():
+			state.Unused, _ = s.Seats.whyUnused(h)
+		case !state.Fit || onCycle[h.ID] || s.Seats.uses(h):
+		case !s.topology.manifest.InRing(h.Stage):
+			state.Unused, state.Fit = s.Seats.whyUnused(h)
+		default:
 			state.Unused = whyOffCycle(h, s.failover.router.Stages, gapOf(err))
 		}
 		states = append(states, state)

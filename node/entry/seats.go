@@ -178,10 +178,14 @@ func (s *Seats) uses(h holder) bool {
 	return ok && h.report.Ready && !h.channel.Silent() && s.stages[held.Blind].Uses(h.ID)
 }
 
-// whyUnused says why a seat's holder that is not in use is left out.
-func (s *Seats) whyUnused(h holder) string {
+// whyUnused says why a seat's holder that is not in use is left out, and whether that is no fault of its own.
+func (s *Seats) whyUnused(h holder) (why string, fit bool) {
 	held, _ := s.manifest.Seat(h.Stage)
-	return cmp.Or(s.stages[held.Blind].keeper.Status().Unused[h.ID], "its share has not yet been checked")
+	b := s.stages[held.Blind]
+	if missing := firstWithout(b.holders(), s.isFit); missing >= 0 && h.report.Ready {
+		return "it waits for a holder of seat " + manifest.Seat{Blind: held.Blind, Number: missing + 1}.String(), true
+	}
+	return cmp.Or(b.keeper.Status().Unused[h.ID], "its share has not yet been checked"), false
 }
 
 // allowDeparture refuses a seat's holder that no other could replace.
