@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/join"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
@@ -35,10 +37,13 @@ type Joined struct {
 
 // A Model is one of them.
 type Model struct {
-	// Name is the publisher's, followed by @ and the end of the CID if an earlier model has that name.
-	Name string
-	CID  cid.Cid
+	CID cid.Cid
 
+	// name is the one that it was published with, followed by @ and the end of the CID if an earlier model has that name.
+	// It always chooses this model. latest is the name in the revision in force, and founded that in the first.
+	name    string
+	latest  atomic.Pointer[string]
+	founded string
 	dir     folder.Dir
 	joined  *Joined
 	opening sync.Mutex
@@ -82,7 +87,7 @@ func OpenJoined(ctx context.Context, config Config, more ...string) (*Joined, er
 // Only is a Joined of one open client, which the caller goes on owning.
 func Only(c *Client) *Joined {
 	j := &Joined{}
-	j.models = []*Model{{Name: c.Manifest.Name, CID: c.Manifest.CID, joined: j, client: c}}
+	j.models = []*Model{{name: c.Manifest.Name, founded: c.Manifest.Name, CID: c.Manifest.CID, joined: j, client: c}}
 	return j
 }
 
@@ -108,22 +113,42 @@ func (j *Joined) add(dir folder.Dir) {
 	if err != nil || slices.ContainsFunc(j.models, func(other *Model) bool { return other.CID.Equals(m.CID) }) {
 		return
 	}
-	model := &Model{Name: m.Name, CID: m.CID, dir: dir, joined: j}
+	model := &Model{name: m.Name, founded: m.Name, CID: m.CID, dir: dir, joined: j}
+	model.latest.Store(&revisions.InForce(dir, m).Manifest.Name)
 	name := versions.Clean(m.Name)
 	if len(j.models) > 0 && name == anyModel || find(j.models, name) != nil {
-		model.Name += "@" + folder.ShortCID(m.CID)
+		model.name += "@" + folder.ShortCID(m.CID)
 	}
 	j.models = append(j.models, model)
 }
 
 // find takes a clean name, which may leave out the part before a slash. It returns nil if that is no model's.
 func find(models []*Model, name string) *Model {
-	for _, shorten := range []func(string) string{strings.TrimSpace, path.Base} {
-		if at := slices.IndexFunc(models, func(m *Model) bool { return versions.Clean(shorten(m.Name)) == name }); at >= 0 {
+	for _, nameOf := range []func(*Model) string{
+		func(m *Model) string { return m.name },
+		func(m *Model) string { return m.nameAmong(models) },
+		func(m *Model) string { return path.Base(m.name) },
+	} {
+		if at := slices.IndexFunc(models, func(m *Model) bool { return versions.Clean(nameOf(m)) == name }); at >= 0 {
 			return models[at]
 		}
 	}
 	return nil
+}
+
+// Name is the one to show, which chooses this model.
+func (m *Model) Name() string { return m.nameAmong(m.joined.Models()) }
+
+// nameAmong follows an update's new name, unless the publisher could take with it the requests for another model or for one of its versions.
+func (m *Model) nameAmong(models []*Model) string {
+	latest := *cmp.Or(m.latest.Load(), &m.founded)
+	clean := versions.Clean(latest)
+	if latest == m.founded || strings.Contains(latest, ":") || m != models[0] && !strings.Contains(latest, "/") || slices.ContainsFunc(models, func(other *Model) bool {
+		return other != m && slices.ContainsFunc([]string{other.name, path.Base(other.name), *cmp.Or(other.latest.Load(), &other.name)}, func(name string) bool { return versions.Clean(name) == clean })
+	}) {
+		return m.name
+	}
+	return latest
 }
 
 // Choose returns the model that a name is of, and what to give its client's Resolve. A name is a model's, or MODEL:VERSION, and
@@ -152,11 +177,11 @@ func (m *Model) NameOf(v versions.Version) string {
 	case len(models) == 1:
 		return v.Name
 	case !v.CID.Defined():
-		return m.Name
+		return m.nameAmong(models)
 	case chosen == m && m == models[0] && !m.IsFurther(): // A further one is the default only while its invite is given.
 		return v.Name
 	}
-	return m.Name + ":" + v.Name
+	return m.nameAmong(models) + ":" + v.Name
 }
 
 // IsFurther reports whether its folder had joined another model first.
@@ -164,14 +189,17 @@ func (m *Model) IsFurther() bool { return m.dir.IsFurther() }
 
 // Open returns the model's client for the revision in force. Joined.Close closes it.
 func (m *Model) Open(ctx context.Context) (*Client, error) {
-	c, err := m.open(ctx)
+	c, err := m.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return c.Current(ctx), nil
+	c = c.Current(ctx)
+	m.latest.Store(&c.Manifest.Name)
+	return c, nil
 }
 
-func (m *Model) open(ctx context.Context) (_ *Client, err error) {
+// Load is Open without asking an entry which revision is in force.
+func (m *Model) Load(ctx context.Context) (_ *Client, err error) {
 	m.opening.Lock()
 	defer m.opening.Unlock()
 	if m.client == nil {
@@ -193,7 +221,7 @@ func (j *Joined) Explain(err error) error {
 	}
 	var names []string
 	for _, m := range models {
-		names = append(names, m.Name)
+		names = append(names, m.nameAmong(models))
 	}
 	return fmt.Errorf("%w. The models joined here are %s; name a version of one as MODEL:VERSION", err, strings.Join(names, ", "))
 }
@@ -210,7 +238,7 @@ type Listing struct {
 func (j *Joined) List(ctx context.Context) ([]Listing, error) {
 	models := j.Models()
 	listings := make([]Listing, len(models))
-	listings[0].Client, listings[0].Err = models[0].Open(ctx) // It comes first, since config.Peers are for it.
+	_, listings[0].Err = models[0].Load(ctx) // It comes first, since config.Peers are for it.
 	if len(models) > 1 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, listPatience, fmt.Errorf("no entry answered within %s", listPatience))
@@ -221,7 +249,7 @@ func (j *Joined) List(ctx context.Context) ([]Listing, error) {
 		l := &listings[i]
 		l.Model = m
 		asking.Go(func() {
-			if i > 0 {
+			if l.Err == nil {
 				l.Client, l.Err = m.Open(ctx)
 			}
 			if l.Err == nil {
@@ -242,7 +270,7 @@ func (j *Joined) List(ctx context.Context) ([]Listing, error) {
 // Reachable says why the default model cannot be asked, unless some model can.
 func (j *Joined) Reachable(ctx context.Context) (first error) {
 	for _, m := range j.Models() {
-		c, err := m.open(ctx)
+		c, err := m.Load(ctx)
 		if err == nil {
 			err = c.Reachable(ctx)
 		}

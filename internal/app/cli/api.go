@@ -57,11 +57,11 @@ func newAPICommand() *cobra.Command {
 func openAll(ctx context.Context, joined *client.Joined, log *slog.Logger) (first *client.Client, names []string, failure error) {
 	models := joined.Models()
 	for _, m := range models {
-		c, err := m.Open(ctx)
+		c, err := m.Load(ctx)
 		if err == nil {
-			first, names = cmp.Or(first, c), append(names, m.Name)
+			first, names = cmp.Or(first, c), append(names, m.Name())
 		} else if failure = cmp.Or(failure, err); len(models) > 1 {
-			log.Warn("this model cannot be asked", "model", m.Name, "error", err)
+			log.Warn("this model cannot be asked", "model", m.Name(), "error", err)
 		}
 	}
 	if first == nil {

@@ -101,7 +101,7 @@ func newModelsCommand() *cobra.Command {
 func describeJoined(listings []client.Listing) (all []versionJSON) {
 	for _, l := range listings {
 		if l.Err != nil {
-			all = append(all, versionJSON{Name: l.Name, CID: l.CID.String(), Unserved: l.Err.Error()})
+			all = append(all, versionJSON{Name: l.Name(), CID: l.CID.String(), Unserved: l.Err.Error()})
 			continue
 		}
 		models := describeModels(l.Client.Manifest, l.Client.Revision(), l.Catalogue)

@@ -55,7 +55,7 @@ func (aliases Aliases) CheckAll(ctx context.Context, joined *client.Joined) erro
 	for _, a := range aliases {
 		m, version := joined.Choose(a.target)
 		if slices.ContainsFunc(joined.Models(), func(named *client.Model) bool {
-			return versions.Clean(named.Name) == versions.Clean(a.name) && (named != m || version != "")
+			return versions.Clean(named.Name()) == versions.Clean(a.name) && (named != m || version != "")
 		}) {
 			return fmt.Errorf("--alias %s=%s would hide the base model; choose another name", a.name, a.target)
 		}

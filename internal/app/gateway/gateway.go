@@ -2,6 +2,7 @@
 package gateway
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/httpserver"
+	"github.com/gimbal/gimbal/internal/base/bom"
 )
 
 // A server answers for all the models that its user has joined.
@@ -19,7 +21,7 @@ type server struct {
 	lanes     lanes
 	started   time.Time
 	keepAlive time.Duration
-	gateways  sync.Map // from *client.Client to *gateway
+	gateways  sync.Map // from *client.Model to *gateway
 }
 
 // A gateway answers for one of them.
@@ -59,45 +61,52 @@ func newHandler(joined *client.Joined, aliases Aliases, keepAlive time.Duration)
 	return mux
 }
 
-func (s *server) gatewayOf(c *client.Client) *gateway {
-	g, _ := s.gateways.LoadOrStore(c, &gateway{Client: c, keepAlive: s.keepAlive, dialect: sync.OnceValue(func() *dialect { return findDialect(c.Codec) })})
-	return g.(*gateway)
+// gatewayOf keeps one for each model, until its revision changes.
+func (s *server) gatewayOf(chosen selection) *gateway {
+	c := chosen.client
+	if kept, ok := s.gateways.Load(chosen.Model); ok && kept.(*gateway).Client == c {
+		return kept.(*gateway)
+	}
+	g := &gateway{Client: c, keepAlive: s.keepAlive, dialect: sync.OnceValue(func() *dialect { return findDialect(c.Codec) })}
+	s.gateways.Store(chosen.Model, g)
+	return g
 }
 
-func (s *server) readJob(r *http.Request, read func(*fields) *job) (*job, *httpserver.Error) {
+// readJob chooses the model first, since only its tokenizer can read the rest. That may wait for its ring, and so takes no lane.
+func (s *server) readJob(r *http.Request, read func(*gateway, *fields) *job) (g *gateway, j *job, refusal *httpserver.Error) {
 	body, err := io.ReadAll(r.Body)
 	if refusal, ok := errors.AsType[*httpserver.Error](err); ok {
-		return nil, refusal
+		return nil, nil, refusal
 	} else if err != nil {
-		return nil, httpserver.NewError(http.StatusBadRequest, "invalid_value", "", "the body did not arrive whole: %v", err)
+		return nil, nil, httpserver.NewError(http.StatusBadRequest, "invalid_value", "", "the body did not arrive whole: %v", err)
+	}
+	var named struct{ Model string }
+	_ = json.Unmarshal(bom.Decode(body), &named) // parse says what is wrong.
+	chosen, refusal := s.choose(r.Context(), named.Model)
+	if refusal != nil {
+		return nil, nil, refusal
 	}
 	leave, refusal := s.lanes.enter(r.Context(), len(body))
 	if refusal != nil {
-		return nil, refusal
+		return nil, nil, refusal
 	}
-	defer leave()
-	return parse(body, read)
+	g = s.gatewayOf(chosen)
+	j, refusal = func() (*job, *httpserver.Error) {
+		defer leave()
+		return parse(body, func(f *fields) *job {
+			f.take("model", new(string))
+			return read(g, f)
+		})
+	}()
+	if refusal == nil {
+		j.model, refusal = s.resolve(r.Context(), chosen)
+	}
+	return g, j, refusal
 }
 
 func (s *server) answer(read func(*gateway, *fields) *job) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		var g *gateway
-		var chosen selection
-		j, err := s.readJob(r, func(f *fields) *job {
-			var name string
-			if f.take("model", &name); f.err == nil { // Only its tokenizer can read the rest.
-				chosen, f.err = s.choose(r.Context(), name)
-			}
-			if f.err != nil {
-				return nil
-			}
-			g = s.gatewayOf(chosen.client)
-			return read(g, f)
-		})
-		if err == nil {
-			j.model, err = s.resolve(r.Context(), chosen)
-		}
-		switch {
+		switch g, j, err := s.readJob(r, read); {
 		case err != nil:
 			httpserver.WriteError(w, err)
 		case j.stream:

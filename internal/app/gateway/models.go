@@ -52,7 +52,7 @@ func (s *server) describe(name string, c selection, v versions.Version) object {
 	m := c.client.Manifest
 	model := object{"id": v.Name, "object": "model", "created": s.started.Unix(), "owned_by": m.Publisher, "max_model_len": m.Config.Context}
 	if v.CID.Defined() {
-		model["created"], model["owned_by"], model["parent"] = v.Created.Unix(), v.Tuner.ID, c.Name
+		model["created"], model["owned_by"], model["parent"] = v.Created.Unix(), v.Tuner.ID, c.Name()
 	}
 	if a, ok := s.aliases.find(name); ok {
 		model["id"], model["alias_of"] = a.name, v.Name
