@@ -438,6 +438,31 @@ func TestABlindStageIsDealtAnewAndItsSeatsAgreeToTheirPay(t *testing.T) {
 	}
 }
 
+func TestARingThatIsAllBlindIsUpdatedRecoveredAndRolledBack(t *testing.T) {
+	r := startRing(t, 1, func(o *swarm.Options) { updatable(o); allBlind(o) })
+	newer := r.newer("newer", 2)
+	_, err := r.Join(t.Context(), "away", r.Manifest.SeatStage(manifest.Seat{Number: 3}))
+	must(t, err)
+	r.settled(0)
+	must(t, r.Stop("away"))
+	r.update(publish.Update{Model: newer})
+	r.rerun("away")
+	r.settled(1)
+	r.erased()
+
+	must(t, errors.Join(r.Stop("seat-a1"), r.Stop("seat-a2"), r.Stop("seat-a3"), r.Stop("away")))
+	must(t, r.WithPublisher(t.Context(), func(p *publish.Publisher) error {
+		return p.Recover(t.Context(), publish.Recovery{Seats: []manifest.Seat{{Number: 1}, {Number: 2}}, Out: r.Dir("new")})
+	}))
+	for _, name := range []string{"new/seat-a1", "new/seat-a2", "new/seat-a3"} {
+		r.rerun(name)
+	}
+	r.settled(1)
+	r.wantAnswer(1, alone(t, newer, 3))
+	r.update(publish.Update{Rollback: new(0)})
+	r.wantAnswer(2, alone(t, r.model("model"), 3))
+}
+
 func TestARunOfTuningStopsAtACheckpointForNewWeightsAndGoesOnAfterARollback(t *testing.T) {
 	r := startRing(t, 1, updatable)
 	job := newJob(t, r.client, "pirate", 6)

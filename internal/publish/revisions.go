@@ -36,6 +36,10 @@ type madeRevision struct {
 
 // openRevisions makes Manifest that of the revision in force.
 func (p *Publisher) openRevisions() (err error) {
+	// An update that was killed has left every shard here, in a folder that gets backed up.
+	if err := os.RemoveAll(filepath.Join(p.dir.Path(folder.Revised), siteName)); err != nil {
+		return err
+	}
 	if p.revisions, err = revisions.Open(p.dir, p.founding, custody.Member{}, 0); err == nil {
 		p.Manifest = p.InForce().Manifest
 	}

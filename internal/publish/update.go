@@ -215,11 +215,7 @@ func (u *updating) withSeed(ctx context.Context, write func(context.Context, *tr
 		return fmt.Errorf("other weights must be made in the publication's bases, which only its recovery file has: %w", err)
 	}
 	defer clear(seed[:])
-	work := u.dir.Path(folder.Revised)
-	if err := os.RemoveAll(filepath.Join(work, siteName)); err != nil { // A run that was killed has left shards there.
-		return err
-	}
-	site, err := newSite(ctx, work)
+	site, err := newSite(ctx, u.dir.Path(folder.Revised))
 	if err != nil {
 		return err
 	}

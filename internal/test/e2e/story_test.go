@@ -106,6 +106,10 @@ func TestACommunityOutlivesItsFirstModel(t *testing.T) {
 	r.until("stage-0", "hears of the revision", func(s node.Status) bool { return s.Pending != nil || s.Revision == 1 })
 	killed.kill()
 	r.kill("ada")
+	r.invite("--client")
+	if _, err := os.Stat(r.path("publisher", "revisions", ".unfinished")); err == nil {
+		t.Error("the killed run's shards outlast the next command")
+	}
 	if u := decode[updated](t, r.run(updating("--model", newer, "--token-price", "40")...)); u.Revision != 1 || !u.InForce {
 		t.Fatalf("the update came to %+v", u)
 	}
