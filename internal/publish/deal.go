@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/gimbal/gimbal/internal/base/haar"
 	"github.com/gimbal/gimbal/internal/base/undo"
 	"github.com/gimbal/gimbal/internal/compute/blind"
@@ -45,11 +43,11 @@ func withDealer(d manifest.Description, seats []*founder, seed *transform.Secret
 			return err
 		}
 		founders := seatsOf(d, i, seats)
-		var ids []peer.ID
-		for _, f := range founders {
-			ids = append(ids, f.id)
+		var holders []refresh.Holder
+		for index, f := range founders {
+			holders = append(holders, refresh.Holder{ID: f.id, Seat: index + 1})
 		}
-		record, err := refresh.NewDeal(ids, time.Now(), rand.Reader)
+		record, err := refresh.NewDeal(holders, time.Now(), rand.Reader)
 		if err != nil {
 			return err
 		}

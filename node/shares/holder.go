@@ -269,7 +269,7 @@ func (h *Holder) giveChunk(ctx context.Context, from peer.ID, request chunkReque
 	switch held, kept := h.store.Holdings().Share(request.Epoch); {
 	case !lent || !kept:
 		return chunkReply{}, wire.Refuse(wire.Unavailable, "it has no share of epoch %s", request.Epoch)
-	case !standing.IsEntry() && !held.Record.Lists(from):
+	case !standing.IsEntry() && !held.Record.Lists(refresh.Holder{ID: from, Seat: h.seat}):
 		return chunkReply{}, wire.Refuse(wire.Denied, "epoch %s is from before you joined", request.Epoch)
 	}
 	return chunkReply{wire.Body{Bytes: bytes.Clone(share[request.Offset:][:size])}}, nil

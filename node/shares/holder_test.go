@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/gimbal/gimbal/internal/base/signed"
@@ -75,7 +74,11 @@ func TestOnlyEntriesAndListedLeasedHoldersOfTheSeatGetAShare(t *testing.T) {
 	sponsor, joiner, lapsed, neighbour := seated("sponsor", 1, time.Hour), seated("joiner", 1, time.Hour), seated("lapsed", 1, -time.Hour), seated("neighbour", 2, time.Hour)
 	unlisted, client := seated("unlisted", 1, time.Hour), newMember(t, m, "client", custody.Invite{Role: custody.Client})
 
-	record, err := refresh.NewDeal([]peer.ID{sponsor.ID, joiner.ID, lapsed.ID, neighbour.ID, client.ID}, time.Now(), rand.Reader)
+	listed := []refresh.Holder{{ID: unlisted.ID, Seat: 2}} // Its key had another seat then.
+	for _, p := range []*member{sponsor, joiner, lapsed, neighbour, client} {
+		listed = append(listed, refresh.Holder{ID: p.ID, Seat: 1})
+	}
+	record, err := refresh.NewDeal(listed, time.Now(), rand.Reader)
 	must(t, err)
 	share := bytes.Repeat([]byte{7}, int(layout.Bytes()))
 	w, err := sharestore.Create(sponsor.dir.Path(folder.Shares), 1, record)

@@ -64,6 +64,12 @@ func (d Deal) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, d[:])
 // UnmarshalText reads what MarshalText wrote.
 func (d *Deal) UnmarshalText(text []byte) error { return unhex(d[:], text) }
 
+// A Holder is a peer at one seat. A key that comes back with a grant for another seat is another holder.
+type Holder struct {
+	ID   peer.ID `json:"id"`
+	Seat int     `json:"seat"`
+}
+
 // A Record describes an epoch. It holds no secret, and is stored with each share.
 type Record struct {
 	Deal Deal `json:"deal"`
@@ -72,16 +78,16 @@ type Record struct {
 	From      Epoch  `json:"from,omitzero"`
 	// Time is in Unix milliseconds, and later than From's.
 	Time uint64 `json:"time"`
-	// Holders, in order, are the only ones that may be given the epoch's seed or a share of it.
-	Holders []peer.ID `json:"holders"`
+	// Holders are the only ones that may be given the epoch's seed or a share of it.
+	Holders []Holder `json:"holders"`
 	// Seal shows that an entry made the record, and for which seed.
 	Seal []byte `json:"seal,omitempty"`
 }
 
 // NewDeal makes the record of a deal's first epoch, which all three shares must be stored with. holders are those of all
 // three seats to whom the shares go. If they are not known, the entry refreshes as soon as each seat has its share.
-func NewDeal(holders []peer.ID, now time.Time, rand io.Reader) (Record, error) {
-	r := Record{Time: uint64(max(now.UnixMilli(), 0)), Holders: slices.Sorted(slices.Values(holders))}
+func NewDeal(holders []Holder, now time.Time, rand io.Reader) (Record, error) {
+	r := Record{Time: uint64(max(now.UnixMilli(), 0)), Holders: slices.Clone(holders)}
 	if _, err := io.ReadFull(rand, r.Deal[:]); err != nil {
 		return Record{}, err
 	}
@@ -101,21 +107,23 @@ func (r Record) appendUnsealed(data []byte) []byte {
 	for _, number := range []uint64{r.Refreshes, r.Time, uint64(len(r.Holders))} {
 		data = binary.BigEndian.AppendUint64(data, number)
 	}
-	for _, id := range r.Holders {
-		data = append(append(data, byte(len(id))), id...)
+	for _, h := range r.Holders {
+		data = append(append(data, byte(h.Seat), byte(len(h.ID))), h.ID...)
 	}
 	return data
 }
 
 // Lists reports whether a holder may know the epoch.
-func (r Record) Lists(id peer.ID) bool { return slices.Contains(r.Holders, id) }
+func (r Record) Lists(h Holder) bool { return slices.Contains(r.Holders, h) }
 
 // Check refuses a record that no publisher or entry would make.
 func (r Record) Check() error {
 	switch {
 	case len(r.Holders) > Seats*MaxHolders || len(r.Seal) > sha256.Size,
-		slices.ContainsFunc(r.Holders, func(id peer.ID) bool { return len(id) > maxPeerID }):
+		slices.ContainsFunc(r.Holders, func(h Holder) bool { return len(h.ID) > maxPeerID }):
 		return errors.New("an epoch's record is too long")
+	case slices.ContainsFunc(r.Holders, func(h Holder) bool { return h.Seat < 1 || h.Seat > Seats }):
+		return errors.New("an epoch's record names no such seat")
 	case !r.From.IsZero() && r.Time <= binary.BigEndian.Uint64(r.From[:]):
 		return errors.New("an epoch is not later than the one before it")
 	}

@@ -28,8 +28,8 @@ type Config struct {
 // Tell it what happens, and call Plan after each event and as time passes.
 type Keeper struct {
 	config  Config
-	members []*member             // in contact, in the order of their IDs
-	absent  map[peer.ID]time.Time // since when a listed holder has been missed
+	members []*member            // in contact, in the order of their IDs
+	absent  map[Holder]time.Time // since when a listed holder has been missed
 	left    map[peer.ID]bool
 	check   *Check // in progress
 
@@ -84,7 +84,7 @@ func (r *retry) fail(now time.Time, p Pace) {
 
 // NewKeeper returns a keeper that knows no holder.
 func NewKeeper(c Config) *Keeper {
-	return &Keeper{config: c, absent: map[peer.ID]time.Time{}, left: map[peer.ID]bool{}}
+	return &Keeper{config: c, absent: map[Holder]time.Time{}, left: map[peer.ID]bool{}}
 }
 
 func (k *Keeper) member(id peer.ID) *member {
@@ -92,6 +92,13 @@ func (k *Keeper) member(id peer.ID) *member {
 		return k.members[i]
 	}
 	return nil
+}
+
+func (m *member) holder() Holder { return Holder{m.id, m.seat} }
+
+func (k *Keeper) isInContact(h Holder) bool {
+	m := k.member(h.ID)
+	return m != nil && m.seat == h.Seat
 }
 
 func (k *Keeper) find(id peer.ID) (int, bool) {
@@ -136,7 +143,7 @@ func (k *Keeper) Hear(id peer.ID, seat int, report Report) error {
 			return fmt.Errorf("this seat already has %d holders", MaxHolders)
 		}
 		k.members = slices.Insert(k.members, i, &member{id: id, seat: seat})
-		delete(k.absent, id)
+		delete(k.absent, Holder{id, seat})
 	}
 	m, copies := k.members[i], map[Epoch]*holding{}
 	note := func(share Share, onTrial bool) {
@@ -267,11 +274,11 @@ func (k *Keeper) chooseBase(now time.Time) {
 }
 
 func (k *Keeper) noteAbsences(now time.Time) {
-	listed := map[peer.ID]bool{}
+	listed := map[Holder]bool{}
 	note := func(r Record) {
-		for _, id := range r.Holders {
-			if listed[id] = true; k.member(id) == nil && k.absent[id].IsZero() {
-				k.absent[id] = now
+		for _, h := range r.Holders {
+			if listed[h] = true; !k.isInContact(h) && k.absent[h].IsZero() {
+				k.absent[h] = now
 			}
 		}
 	}
@@ -279,22 +286,22 @@ func (k *Keeper) noteAbsences(now time.Time) {
 	for _, step := range k.steps() {
 		note(step.Record)
 	}
-	maps.DeleteFunc(k.absent, func(id peer.ID, _ time.Time) bool { return !listed[id] })
+	maps.DeleteFunc(k.absent, func(h Holder, _ time.Time) bool { return !listed[h] })
 }
 
-func (k *Keeper) isGone(id peer.ID) bool { return k.left[id] || k.config.Revoked(id) }
+func (k *Keeper) isGone(h Holder) bool { return k.left[h.ID] || k.config.Revoked(h.ID) }
 
 // awaits reports whether a record lists a holder that has been missed for less than so long.
 func (k *Keeper) awaits(r Record, now time.Time, patience time.Duration) bool {
-	return slices.ContainsFunc(r.Holders, func(id peer.ID) bool {
-		return k.member(id) == nil && !k.isGone(id) && now.Sub(k.absent[id]) < patience
+	return slices.ContainsFunc(r.Holders, func(h Holder) bool {
+		return !k.isInContact(h) && !k.isGone(h) && now.Sub(k.absent[h]) < patience
 	})
 }
 
 // hasLost reports whether a record lists a holder that is gone, or has been missed for so long.
 func (k *Keeper) hasLost(r Record, now time.Time, patience time.Duration) bool {
-	return slices.ContainsFunc(r.Holders, func(id peer.ID) bool {
-		return k.member(id) == nil && (k.isGone(id) || now.Sub(k.absent[id]) >= patience)
+	return slices.ContainsFunc(r.Holders, func(h Holder) bool {
+		return !k.isInContact(h) && (k.isGone(h) || now.Sub(k.absent[h]) >= patience)
 	})
 }
 

@@ -29,12 +29,19 @@ func newBench(pace Pace, founders ...peer.ID) *bench {
 	b := &bench{now: time.Unix(1_800_000_000, 0), held: map[peer.ID]*Holdings{}, revoked: map[peer.ID]bool{}}
 	source := rand.NewChaCha8([32]byte{})
 	b.Keeper = NewKeeper(Config{Pace: pace, Secret: []byte("secret"), Rand: source, Revoked: func(id peer.ID) bool { return b.revoked[id] }})
-	deal, _ := NewDeal(founders, b.now, source)
+	deal, _ := NewDeal(seated(founders), b.now, source)
 	for _, id := range founders {
 		b.arrive(id, Share{Record: deal})
 	}
 	b.run(time.Second, time.Second)
 	return b
+}
+
+func seated(ids []peer.ID) (holders []Holder) {
+	for _, id := range ids {
+		holders = append(holders, Holder{id, int(id[0] - '0')})
+	}
+	return holders
 }
 
 func (b *bench) arrive(id peer.ID, shares ...Share) {
@@ -163,12 +170,31 @@ func TestAJoinerThatClaimsTheOldShareGetsNoSeed(t *testing.T) {
 	}
 }
 
+func TestAKeyThatComesBackAtAnotherSeatGetsNothingOfItsOldEpoch(t *testing.T) {
+	for _, founders := range [][]peer.ID{{"1a", "2a", "3a"}, {"1a", "1b", "2a", "3a"}} {
+		b := newBench(PaceFor(1000, 0), founders...)
+		old := b.epoch
+		b.Lose("1a")
+		b.held["1a"] = &Holdings{}
+		_ = b.Hear("1a", 2, Report{})
+		b.run(time.Minute, time.Second)
+		for _, o := range b.orders {
+			if o.To == "1a" && (o.Fetch != nil && o.Fetch.Record.Epoch() == old || o.Prepare != nil && o.Prepare.Record.From == old) {
+				t.Errorf("with %d founders, it was told %+v", len(founders), o.Order)
+			}
+		}
+		if canRefresh := len(founders) > Seats; slices.Contains(b.View().Holders[1], "1a") != canRefresh {
+			t.Errorf("with %d founders, the holders in use are %q", len(founders), b.View().Holders[1])
+		}
+	}
+}
+
 func TestALaterDealDisplacesAnEarlierOne(t *testing.T) {
 	b := newBench(PaceFor(1000, 0), "1a", "2a", "3a")
 	b.Lose("2a")
 	b.Lose("3a")
 	founders := []peer.ID{"1b", "2b", "3b"}
-	deal, _ := NewDeal(founders, b.now, strings.NewReader("sixteen bytes or more"))
+	deal, _ := NewDeal(seated(founders), b.now, strings.NewReader("sixteen bytes or more"))
 	for _, id := range founders {
 		b.arrive(id, Share{Record: deal})
 	}

@@ -1,10 +1,6 @@
 package refresh
 
-import (
-	"slices"
-
-	"github.com/libp2p/go-libp2p/core/peer"
-)
+import "slices"
 
 // A holder that has failed this often in a row is no longer waited for.
 const maxFailures = 3
@@ -43,11 +39,11 @@ func (k *Keeper) seedFor(m *member, epoch Epoch) *Step {
 		return nil
 	}
 	step := k.stepTo(epoch)
-	if step == nil || !step.Record.Lists(m.id) {
+	if step == nil || !step.Record.Lists(m.holder()) {
 		return nil
 	}
 	from := m.copies[step.Record.From]
-	if from == nil || from.onTrial || from.verdict == Wrong || from.verdict != Right && !from.Record.Lists(m.id) {
+	if from == nil || from.onTrial || from.verdict == Wrong || from.verdict != Right && !from.Record.Lists(m.holder()) {
 		return nil
 	}
 	return step
@@ -55,7 +51,7 @@ func (k *Keeper) seedFor(m *member, epoch Epoch) *Step {
 
 // mayFetch reports whether a joiner may have an epoch: not if a holder that has gone may know it, since the two could be one person.
 func (k *Keeper) mayFetch(m *member, r Record) bool {
-	return r.Lists(m.id) && !slices.ContainsFunc(r.Holders, func(id peer.ID) bool { return k.member(id) == nil })
+	return r.Lists(m.holder()) && !slices.ContainsFunc(r.Holders, func(h Holder) bool { return !k.isInContact(h) })
 }
 
 // fetchFor tries each sponsor in turn, and then a repair.

@@ -125,9 +125,9 @@ func (k *Keeper) isWorthFinishing(r Record, now time.Time) bool {
 	epoch := r.Epoch()
 	stalled := epoch.Compare(k.begun) < 0 || epoch == k.begun && now.Sub(k.began) >= k.config.Patience
 	return !k.hasLost(r, now, k.config.Patience) &&
-		k.seats(func(m *member) bool { return r.Lists(m.id) && !m.is(Wrong, epoch) }) == Seats &&
+		k.seats(func(m *member) bool { return r.Lists(m.holder()) && !m.is(Wrong, epoch) }) == Seats &&
 		// A stalled refresh may need a joiner, or have a wrong share with no third to show which.
-		(!stalled || !slices.ContainsFunc(k.members, func(m *member) bool { return !r.Lists(m.id) || m.is(Unsure, epoch) }))
+		(!stalled || !slices.ContainsFunc(k.members, func(m *member) bool { return !r.Lists(m.holder()) || m.is(Unsure, epoch) }))
 }
 
 func (k *Keeper) begin(step Step, now time.Time) {
@@ -158,7 +158,9 @@ func (k *Keeper) reason(now time.Time) Reason {
 		return ""
 	case slices.ContainsFunc(k.base.Holders, k.isGone):
 		return Departure
-	case slices.ContainsFunc(k.members, func(m *member) bool { return !k.base.Lists(m.id) || m.is(Wrong, k.epoch) || !k.isOnItsWay(m, k.base) }):
+	case slices.ContainsFunc(k.members, func(m *member) bool {
+		return !k.base.Lists(m.holder()) || m.is(Wrong, k.epoch) || !k.isOnItsWay(m, k.base)
+	}):
 		return Joiner
 	case !k.whole:
 		return ""
@@ -189,7 +191,7 @@ func (k *Keeper) propose(now time.Time) {
 		record.Time = max(record.Time, earlier.Record.Time+1)
 	}
 	for _, m := range k.members {
-		record.Holders = append(record.Holders, m.id)
+		record.Holders = append(record.Holders, m.holder())
 	}
 	var seed Seed
 	k.fill(seed[:])
@@ -210,7 +212,7 @@ func (k *Keeper) obstacle(now time.Time) string {
 	}
 	// Only the publisher can make departures and new keys, so those need no budget.
 	exempt := k.owed == Departure && k.whole || k.owed == Asked ||
-		k.seats(func(m *member) bool { return k.base.Lists(m.id) }) < Seats && k.stepTo(k.begun) == nil
+		k.seats(func(m *member) bool { return k.base.Lists(m.holder()) }) < Seats && k.stepTo(k.begun) == nil
 	switch {
 	case k.seats(func(*member) bool { return true }) < Seats:
 		return "a holder in every seat"

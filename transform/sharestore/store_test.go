@@ -13,8 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/gimbal/gimbal/transform/refresh"
 )
 
@@ -31,7 +29,7 @@ func must(t testing.TB, err error) {
 
 func deal(t testing.TB) (dir string, record refresh.Record) {
 	dir = filepath.Join(t.TempDir(), "shares")
-	record, err := refresh.NewDeal([]peer.ID{}, time.Now(), rand.Reader)
+	record, err := refresh.NewDeal(nil, time.Now(), rand.Reader)
 	must(t, err)
 	w, err := Create(dir, seat, record)
 	must(t, err)

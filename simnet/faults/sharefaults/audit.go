@@ -47,7 +47,7 @@ func (w *world) noteEpoch(record refresh.Record, slope int64) {
 
 func (w *world) checkListed(h *holder, slope int64) {
 	for _, record := range w.records[slope] {
-		if !record.Lists(h.id) {
+		if !record.Lists(refresh.Holder{ID: h.id, Seat: h.seat}) {
 			w.fail(Secrecy, "%s can work out its share of epoch %s, which does not list it", h.name, record.Epoch())
 		}
 	}

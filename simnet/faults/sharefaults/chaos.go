@@ -146,7 +146,7 @@ func (w *world) forge(h *holder) {
 	record := refresh.Record{Deal: from.Deal, Refreshes: from.Refreshes + 1, From: from.Epoch(), Time: uint64(start.Add(w.clock + noticeTime).UnixMilli())}
 	for _, other := range w.present() {
 		if other != h {
-			record.Holders = append(record.Holders, other.id)
+			record.Holders = append(record.Holders, refresh.Holder{ID: other.id, Seat: other.seat})
 		}
 	}
 	guess := []byte("a guess")

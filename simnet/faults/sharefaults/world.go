@@ -63,10 +63,10 @@ func newWorld(seed uint64, o Options) *world {
 }
 
 func (w *world) found() {
-	var founders []peer.ID
+	var founders []refresh.Holder
 	for seat := 1; seat <= refresh.Seats; seat++ {
 		for range 1 + w.random.IntN(2) {
-			founders = append(founders, w.join(seat).id)
+			founders = append(founders, refresh.Holder{ID: w.join(seat).id, Seat: seat})
 		}
 	}
 	deal, _ := refresh.NewDeal(founders, start, w.source) // The source cannot fail.
