@@ -16,7 +16,7 @@ func (r *ring) foundBlind(flags ...string) {
 	r.publish(append([]string{"--blind", "all", "--recovery", "recovery.json"}, flags...)...)
 	r.serve("s0")
 	entry := r.addr("s0")
-	for _, name := range []string{"seat-a1", "seat-a2", "seat-a3"} {
+	for _, name := range seatFolders {
 		r.serve(name, "--peer", entry)
 	}
 	r.waitServing()
@@ -43,6 +43,10 @@ func TestEveryLossOfABlindStageHasARemedyThatWorks(t *testing.T) {
 	r.foundBlind("--operators", "ada,bob,cy")
 	r.start("invite", "--dir", "publisher", "--operator", "ada", "--seat", "2").fails("keeps it for good", "--seat a1")
 	r.start("invite", "--dir", "publisher", "--operator", "dee", "--stage", "2").fails("no stage 2", "--seat")
+	r.stop("seat-a1")
+	r.tryServe("seat-a1", "--join", r.invite("--seat", "a3", "--operator", "cy")).fails("holds seat a1 and keeps it for good")
+	r.serve("seat-a1")
+	r.waitServing()
 	r.start("revoke", "--dir", "publisher", "--operator", "bob").fails("last running holder of seat a2", "until the seat has a new one")
 
 	r.run("revoke", "--dir", "publisher", "--operator", "bob", "--force")
@@ -66,7 +70,7 @@ func TestEveryLossOfABlindStageHasARemedyThatWorks(t *testing.T) {
 	r.lose("seat-a1")
 	r.lose("dee")
 	wantWords(t, r.run(recovery("--seat", "a1,a2", "--out", "dealt", "--peer", r.addr(entry))...), "Seat a3 is ready for you")
-	for _, name := range []string{"seat-a1", "seat-a2", "seat-a3"} {
+	for _, name := range seatFolders {
 		r.serve(filepath.Join("dealt", name))
 	}
 	r.waitServing()

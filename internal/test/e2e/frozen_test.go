@@ -87,12 +87,19 @@ func TestFreeze(t *testing.T) {
 		runs := r.read(name, string(folder.Runs))
 		r.replace(regexp.MustCompile(`"touched": "\d{4}`).ReplaceAll(runs, []byte(`"touched": "2200`)), name, string(folder.Runs))
 	}
+	must(t, os.RemoveAll(r.path("bob")))
+	r.archive(filepath.Join("testdata", *freeze+".zip"), facts)
+}
+
+// archive saves the ring's folder without the model, which the tests write again.
+func (r *ring) archive(path string, facts frozenFacts) {
+	t := r.t
 	for _, name := range append([]string{"."}, facts.Unused...) {
 		book := r.read(name, "publisher", "book.json")
 		r.replace(regexp.MustCompile(`"source": ".*"`).ReplaceAll(book, []byte(`"source": "model"`)), name, "publisher", "book.json")
 	}
-	must(t, errors.Join(folder.Dir(r.dir).Write(factsFile, facts), os.RemoveAll(r.path("model")), os.RemoveAll(r.path("bob"))))
-	file, err := os.OpenFile(filepath.Join("testdata", *freeze+".zip"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	must(t, errors.Join(folder.Dir(r.dir).Write(factsFile, facts), os.RemoveAll(r.path("model"))))
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	must(t, err)
 	archive := zip.NewWriter(file)
 	must(t, errors.Join(archive.AddFS(os.DirFS(r.dir)), archive.Close(), file.Close()))
@@ -170,14 +177,15 @@ func TestWhatEarlierReleasesWroteStillRuns(t *testing.T) {
 	}
 }
 
-func thaw(r *ring, frozen string) {
+// unpack restores an archive, in which the named folders may remember ports.
+func (r *ring) unpack(frozen string, names ...string) frozenFacts {
 	t := r.t
 	archive, err := zip.OpenReader(frozen)
 	must(t, err)
 	must(t, errors.Join(os.CopyFS(r.dir, archive), archive.Close()))
 	// The remembered ports may be somebody else's by now, even those of another run of this test, which has the same keys.
 	nobody := occupy(t).Addr().(*net.TCPAddr).Port
-	for _, name := range []string{"publisher", "s0", "s1", "client", "revoked", "tuner"} {
+	for _, name := range names {
 		for _, file := range []folder.Name{folder.Peers, folder.Status} {
 			if r.folder(name).Has(file) {
 				r.replace(regexp.MustCompile(`(/tcp/|tcp": ")\d+`).ReplaceAll(r.read(name, string(file)), fmt.Append(nil, "${1}", nobody)), name, string(file))
@@ -186,6 +194,11 @@ func thaw(r *ring, frozen string) {
 	}
 	facts := decode[frozenFacts](t, string(r.read(factsFile)))
 	r.want = facts.Answer
+	return facts
+}
+
+func thaw(r *ring, frozen string) {
+	t, facts := r.t, r.unpack(frozen, "publisher", "s0", "s1", "client", "revoked", "tuner")
 	r.serve("s0")
 	entry := r.addr("s0")
 	record := decode[ledgerReport](t, r.run("ledger", "--dir", "s0", "--json"))
