@@ -27,6 +27,8 @@ type Hooks struct {
 	WrapProduct seat.Wrapper
 	// WrapTraining surrounds a stage's work on each batch of training.
 	WrapTraining train.Wrapper
+	// SkipRefresh plants a bug: a seat's holder goes from epoch to epoch with its share unchanged.
+	SkipRefresh bool
 	// ManualAudits makes an entry audit only when its Audit method is called.
 	ManualAudits bool
 	// GPU names the llama.cpp device to use as the GPU, which may be the CPU.

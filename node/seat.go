@@ -96,6 +96,7 @@ func (n *Node) openSeat(r *revision.Revision) (*heldSeat, error) {
 	s.shares, err = shares.StartHolder(shares.HolderConfig{
 		Dir: n.dir.OfWeights(r.Weights), Weights: string(r.Weights), Self: n.self, Layout: layout,
 		Host: n.host, Members: n.members, Log: n.config.Log, Progress: n.config.Progress, Changed: changed,
+		SkipRefresh: n.config.Hooks.SkipRefresh,
 	})
 	if err != nil {
 		return nil, err

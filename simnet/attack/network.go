@@ -116,6 +116,7 @@ func (n *network) runWith(ctx context.Context, period time.Duration, hooks func(
 		Peer:    node.Config{Rotate: period},
 		Prepare: func(name string, config *node.Config) {
 			config.Hooks = hooks(name)
+			config.Hooks.SkipRefresh = n.options.SkipRefresh
 		},
 	})
 	resume()
