@@ -2,8 +2,8 @@ package node
 
 import (
 	"fmt"
-	"strings"
 
+	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/routing"
@@ -15,10 +15,9 @@ const tellPublisher = "this peer goes on by itself once that is mended, so if it
 // explainGap words a break in the ring for this peer's operator.
 func (n *Node) explainGap(gap *routing.Gap) string {
 	if n.self.IsOwn() {
-		return gap.Error()
+		return printable.Line(gap.Error()) // An entry names the seat.
 	}
-	cause, _, _ := strings.Cut(gap.Error(), "; ")
-	return cause + "; " + tellPublisher
+	return printable.Line(gap.Cause()) + "; " + tellPublisher
 }
 
 func (n *Node) lastResort(r *revision.Revision, name folder.Name) string {

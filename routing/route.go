@@ -67,14 +67,29 @@ type Gap struct {
 	Seat string `json:",omitempty"`
 }
 
-func (g *Gap) Error() string {
-	if g.Seat != "" {
-		return fmt.Sprintf("no holder of seat %s is available; start one with `peernode serve`, or, if all are lost for good, invite another with `peernode invite --seat %[1]s --operator NAME`", g.Seat)
+func (g *Gap) Error() string { return g.Cause() + "; " + g.Remedy() }
+
+// Cause is for every reader.
+func (g *Gap) Cause() string {
+	switch {
+	case g.Seat != "":
+		return fmt.Sprintf("no holder of seat %s is available", g.Seat)
+	case g.Unlinked:
+		return fmt.Sprintf("no verified link leads to stage %d", g.Stage)
 	}
-	if g.Unlinked {
-		return fmt.Sprintf("no verified link leads to stage %d; `peernode status` on the holders of that stage and the one before says why", g.Stage)
+	return fmt.Sprintf("no holder of stage %d is available", g.Stage)
+}
+
+// Remedy is for the publisher.
+func (g *Gap) Remedy() string {
+	const restart = "start one with `peernode serve`, or, if all are lost for good, "
+	switch {
+	case g.Seat != "":
+		return restart + fmt.Sprintf("invite another with `peernode invite --seat %s --operator NAME`", g.Seat)
+	case g.Unlinked:
+		return "`peernode status` on the holders of that stage and the one before says why"
 	}
-	return fmt.Sprintf("no holder of stage %d is available; start one with `peernode serve`, or, if all are lost for good, make one with `peernode recover --stage %d --recovery FILE --out NEW`", g.Stage, g.Stage)
+	return restart + fmt.Sprintf("make one with `peernode recover --stage %d --recovery FILE --out NEW`", g.Stage)
 }
 
 type edge struct {

@@ -140,12 +140,19 @@ func (c *canaries) hurry() bool {
 
 // annotate adds why links are not being verified to the error for a gap.
 func (c *canaries) annotate(err error) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if gap, ok := errors.AsType[*routing.Gap](err); ok && gap.Unlinked && c.lastErr != nil {
-		return fmt.Errorf("%w (the last canary failed: %s)", err, c.lastErr.Error())
+	if gap := gapOf(err); gap != nil {
+		return fmt.Errorf("%w%s", err, c.lastFailure(gap))
 	}
 	return err
+}
+
+func (c *canaries) lastFailure(gap *routing.Gap) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !gap.Unlinked || c.lastErr == nil {
+		return ""
+	}
+	return fmt.Sprintf(" (the last canary failed: %v)", c.lastErr)
 }
 
 // sendVerdict tells both ends of each link.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"strings"
 	"sync/atomic"
 
 	"github.com/ipfs/go-cid"
@@ -67,8 +66,7 @@ func (f *failover) refusal(need session.Need, err error) error {
 		return err
 	case noRoute.UnmetAt < 0:
 		if gap := gapOf(noRoute.Cause); gap != nil {
-			cause, remedy, _ := strings.Cut(f.canaries.annotate(gap).Error(), "; ")
-			return wire.Refuse(wire.Unavailable, "%s; try again later, and if it lasts, tell the publisher (for them: %s)", cause, remedy)
+			return wire.Refuse(wire.Unavailable, "%s%s; try again later, and if it lasts, tell the publisher (for them: %s)", gap.Cause(), f.canaries.lastFailure(gap), gap.Remedy())
 		}
 		return wire.Refuse(wire.Unavailable, "%v", f.canaries.annotate(noRoute.Cause))
 	case need.Trains:

@@ -85,6 +85,9 @@ func (e *Entry) Ring() ([]HolderState, error) {
 	var states []HolderState
 	for _, h := range e.holders.snapshot() {
 		state := HolderState{Member: h.Member, Speed: h.report.Speed, Sessions: h.sessions, Links: len(h.report.Links), Unused: s.topology.unusable(h)}
+		if gap := gapOf(err); h.report.Phase == control.Downloading && gap != nil && *gap == (routing.Gap{Stage: h.Stage}) {
+			state.Unused = control.NoSource.Explain() // It learns that only when its request times out.
+		}
 		if state.Silent = h.channel.Silent(); state.Silent {
 			state.Unused = "it has gone silent"
 		}

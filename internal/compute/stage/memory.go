@@ -47,7 +47,7 @@ func CacheTokens(shard model.ShardSpec, memory int64) (int, error) {
 func SharedCacheTokens(shard model.ShardSpec, memory int64) (int, error) {
 	fixed, perToken, least := memoryCosts(shard)
 	if need := fixed + shard.Bytes + 2*least; memory < need {
-		return 0, fmt.Errorf("two shards side by side need about %s of memory, and --memory allows %s; raise it, or wait until other holders have taken over",
+		return 0, fmt.Errorf("two shards at once need about %s of memory, and --memory allows %s; raise it, or wait until other holders have taken over",
 			printable.Size(need), printable.Size(memory))
 	}
 	return int((memory - fixed - shard.Bytes) / perToken / 2), nil
