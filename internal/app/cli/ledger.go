@@ -30,6 +30,8 @@ type ledgerView struct {
 	Chain    *manifest.Chain `json:"chain,omitempty"`
 	Operator string          `json:"operator,omitempty"`
 	ledger.Report
+
+	name string
 }
 
 func newLedgerCommand() *cobra.Command {
@@ -76,7 +78,7 @@ func readLedger(dir string) (ledgerView, error) {
 	}
 	address := crypto.PubkeyToAddress(key.PublicKey)
 	view := ledgerView{
-		Model: self.Manifest.CID.String(), Peer: self.ID, Role: ledger.RoleOf(self.Member), Chain: self.Manifest.Chain,
+		name: self.Manifest.Name, Model: self.Manifest.CID.String(), Peer: self.ID, Role: ledger.RoleOf(self.Member), Chain: self.Manifest.Chain,
 		Address: address.Hex(), Payout: cmp.Or(snapshot.Self.Payout, address).Hex(), Report: snapshot.Report(),
 	}
 	view.annotate(folder.Dir(dir), self, revisions.InForce(folder.Dir(dir), self.Manifest).Prices.Token)

@@ -14,7 +14,7 @@ import (
 
 func writeLedgerTables(w io.Writer, v ledgerView) error {
 	rows := []string{
-		"Model\t" + v.Model,
+		fmt.Sprintf("Model\t%s (%s)", printable.Line(v.name), v.Model),
 		fmt.Sprintf("Peer\t%s (%s)", v.Peer, v.Role),
 		fmt.Sprintf("Balance\tearned %d, spent %d credits", v.Balance.Earned, v.Balance.Spent),
 	}

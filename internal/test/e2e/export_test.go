@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/test/testmodel"
@@ -24,7 +26,9 @@ func (r *ring) eval(dir string, flags ...string) evaluation {
 func TestAVersionIsScoredTunedFurtherAndExported(t *testing.T) {
 	r := newRing(t)
 	r.found()
-	r.writeData("Sea Talk.jsonl")
+	// The tokens to learn lie in three frames, with others between them.
+	turn := fmt.Sprintf(`{"role": "user", "content": %q}, {"role": "assistant", "content": "arr, that be a fine preserve, arr"}`, prompt)
+	r.replace([]byte(strings.Repeat(`{"messages": [`+strings.Repeat(turn+", ", 3)+turn+"]}\n", 10)), "Sea Talk.jsonl")
 	type tuned struct {
 		Steps  int
 		Before float64 `json:"held_out_before"`
