@@ -1,7 +1,6 @@
 package blind
 
 import (
-	"encoding/binary"
 	"fmt"
 	"sync"
 
@@ -92,12 +91,9 @@ func (s Site) multiplyGroup(tier kernel.Tier, share []byte, group, prime int, ma
 	spare.sums, spare.residues = xslices.Resize(spare.sums, count), xslices.Resize(spare.residues, count)
 	tier.MultiplyResidues(spare.sums, share[r.start:], x, r.rows, s.Inputs, bytesApart)
 	tier.Reduce(spare.residues, spare.sums, r.prime)
-	for residues, at := spare.residues, r.firstRow; len(residues) > 0; residues, at = residues[r.rows*kernel.Bands:], at+s.Outputs {
-		a, b, c, d := out[at:][:r.rows], out[at+rowsApart:][:r.rows], out[at+2*rowsApart:][:r.rows], out[at+3*rowsApart:][:r.rows]
-		for i := range a {
-			strip := binary.LittleEndian.Uint32(residues[i*kernel.Bands:])
-			a[i], b[i], c[i], d[i] = byte(strip), byte(strip>>8), byte(strip>>16), byte(strip>>24)
-		}
+	for i := range count / r.rows {
+		token, band := i/kernel.Bands, i%kernel.Bands
+		copy(out[token*s.Outputs+r.firstRow+band*rowsApart:][:r.rows], spare.residues[i*r.rows:])
 	}
 }
 

@@ -37,7 +37,7 @@ func halveVector(*float16.Float16, *float32, int)    { panic(noAssembly) }
 
 func swigluBackwardVector(*float32, *float32, *float32, int) { panic(noAssembly) }
 
-func (Tier) addDots(*residueTile)                              { panic(noAssembly) }
+func (Tier) dots(*residueTile)                                 { panic(noAssembly) }
 func (Tier) addStack(*residueTile)                             { panic(noAssembly) }
 func reduceVector(*byte, *int32, int, int32)                   { panic(noAssembly) }
 func addResiduesVector(*byte, *byte, *byte, int, int32)        { panic(noAssembly) }

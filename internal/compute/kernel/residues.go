@@ -11,21 +11,19 @@ const Bands = 4
 
 // Assembly takes whole units, and the Go twins do the rest.
 const (
-	residueLanes = 32   // values in an element-wise step, and columns in a product's
-	dotColumns   = 2048 // the most columns of a strip, which has one row of each band
-	stackRows    = 32   // rows that AddTransposedResidues adds up before it stores
+	residueLanes = 32 // values in an element-wise step, and columns in a product's
+	stackRows    = 32 // rows that AddTransposedResidues adds up before it stores
 
 	// bandAhead is how far along each band the fetching is ahead of a lone token.
 	bandAhead = 768
 )
 
-// residueTile is the argument of an assembly product, which adds to sums. Strides are in bytes.
+// residueTile is the argument of an assembly product. A strip is one row of each band. Strides are in bytes.
 type residueTile struct {
 	sums                        *int32
 	w, x                        *byte
 	rows, cols, tokens          int
 	sumStride, wStride, xStride int
-	stripStride                 int
 	fetchStart, fetchStep       int // the first byte to prefetch, from w, and how far each step moves on
 }
 
@@ -44,7 +42,7 @@ func (t Tier) whole(n, unit int) int {
 	return n &^ (unit - 1)
 }
 
-// MultiplyResidues sets sums, which is [tokens, rows, Bands], to the products of x, which is [tokens, cols], and every row of w.
+// MultiplyResidues sets sums, which is [tokens, Bands, rows], to the products of x, which is [tokens, cols], and every row of w.
 // Each band is [rows, cols], and they begin so many bytes apart.
 func (t Tier) MultiplyResidues(sums []int32, w, x []byte, rows, cols, apart int) {
 	tokens, whole := len(x)/cols, t.whole(cols, residueLanes)
@@ -52,23 +50,17 @@ func (t Tier) MultiplyResidues(sums []int32, w, x []byte, rows, cols, apart int)
 		return
 	}
 	_, _ = sums[tokens*rows*Bands-1], w[(Bands-1)*apart+rows*cols-1]
-	clear(sums[:tokens*rows*Bands])
-	// Long rows are taken in parts, one strip at a time, so that memory is still read in order.
-	together := rows
-	if whole > dotColumns {
-		together = 1
-	}
-	for r := 0; r < rows; r += together {
-		for at := 0; at < whole; at += dotColumns {
-			args := residueTile{
-				sums: &sums[r*Bands], w: &w[r*cols+at], x: &x[at], rows: together, cols: min(dotColumns, whole-at), tokens: tokens,
-				sumStride: 4 * rows * Bands, wStride: apart, xStride: cols, stripStride: cols, fetchStart: bandAhead,
-			}
-			if tokens > 1 { // The first pass reads the whole strip, so the fetching must be a strip ahead.
-				args.fetchStart = max(bandAhead, args.cols)
-			}
-			t.addDots(&args)
+	if whole == 0 {
+		clear(sums[:tokens*rows*Bands])
+	} else {
+		args := residueTile{
+			sums: &sums[0], w: &w[0], x: &x[0], rows: rows, cols: whole, tokens: tokens,
+			sumStride: 4 * rows, wStride: apart, xStride: cols, fetchStart: bandAhead,
 		}
+		if tokens > 1 { // The first pass reads the whole strip, so the fetching must be a strip ahead.
+			args.fetchStart = max(bandAhead, cols)
+		}
+		t.dots(&args)
 	}
 	if whole == cols {
 		return
@@ -76,7 +68,7 @@ func (t Tier) MultiplyResidues(sums []int32, w, x []byte, rows, cols, apart int)
 	for token := range tokens {
 		for i := range rows * Bands {
 			var sum int32
-			row := w[i%Bands*apart+i/Bands*cols:][whole:cols]
+			row := w[i/rows*apart+i%rows*cols:][whole:cols]
 			for at, v := range x[token*cols:][whole:cols] {
 				sum += int32(int8(v)) * int32(int8(row[at]))
 			}

@@ -1,13 +1,13 @@
 package kernel
 
-func (t Tier) addDots(args *residueTile) {
+func (t Tier) dots(args *residueTile) {
 	if t == AVX512 {
 		args.spreadFetching(4, 64)
-		addDotsAVX512(args)
+		dotsAVX512(args)
 		return
 	}
-	args.spreadFetching(3, 32)
-	addDotsAVX2(args)
+	args.spreadFetching(2, 32)
+	dotsAVX2(args)
 }
 
 func (t Tier) addStack(args *residueTile) {
@@ -16,18 +16,18 @@ func (t Tier) addStack(args *residueTile) {
 		addStackAVX512(args)
 		return
 	}
-	args.spreadFetching(4, 16*2)
+	args.spreadFetching(2, 32*4)
 	addStackAVX2(args)
 }
 
 //go:noescape
-func addDotsAVX2(args *residueTile)
+func dotsAVX2(args *residueTile)
 
 //go:noescape
 func addStackAVX2(args *residueTile)
 
 //go:noescape
-func addDotsAVX512(args *residueTile)
+func dotsAVX512(args *residueTile)
 
 //go:noescape
 func addStackAVX512(args *residueTile)

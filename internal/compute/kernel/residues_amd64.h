@@ -22,8 +22,8 @@
 
 // It counts rows and moves sums in the tile itself.
 #define NEXT_STRIP(strip) \
-	ADDQ residueTile_stripStride(AX), R10;       \
-	ADDQ $(4*const_Bands), residueTile_sums(AX); \
+	ADDQ R9, R10;                                \
+	ADDQ $4, residueTile_sums(AX);               \
 	DECQ residueTile_rows(AX);                   \
 	JNZ  strip
 
@@ -44,4 +44,20 @@
 	VPUNPCKHDQ  d, c, spare; VPUNPCKLDQ  d, c, c; VPADDD spare, c, c; \
 	VPUNPCKHQDQ c, a, spare; VPUNPCKLQDQ c, a, a; VPADDD spare, a, a
 
-#define ALIGNED_FRAME(r) LEAQ 63(SP), r; ANDQ $-64, r
+// Stores a token's sum for each band, and moves on to the next token.
+#define STORE_BANDS(v) \
+	VMOVD   v, (DI);           VPEXTRD $1, v, (DI)(R8*1); LEAQ (DI)(R8*2), DI; \
+	VPEXTRD $2, v, (DI);       VPEXTRD $3, v, (DI)(R8*1); LEAQ (DI)(R8*2), DI; \
+	ADDQ    R9, SI
+
+// Takes 32 columns of four rows, and moves BX past those. Each 32-bit lane of a to d gets a column.
+// Their low halves have the first 16 in order, and their high halves the rest.
+#define INTERLEAVE(a, b, c, d, spare1, spare2) \
+	VMOVDQU    ROW_0, a;          VMOVDQU    ROW_2, c;          \
+	VPUNPCKHBW ROW_1, a, spare1;  VPUNPCKLBW ROW_1, a, a;       \
+	VPUNPCKHBW ROW_3, c, spare2;  VPUNPCKLBW ROW_3, c, c;       \
+	VPUNPCKHWD c, a, b;           VPUNPCKLWD c, a, a;           \
+	VPUNPCKHWD spare2, spare1, d; VPUNPCKLWD spare2, spare1, c; \
+	LEAQ       (BX)(R11*4), BX
+
+#define FETCH_STACK PREFETCHT1 (R14); PREFETCHT1 64(R14); ADDQ residueTile_fetchStep(AX), R14

@@ -1,10 +1,10 @@
 package kernel
 
-func (t Tier) addDots(args *residueTile) {
+func (t Tier) dots(args *residueTile) {
 	if args.spreadFetching(4, 16); t == DotProd {
-		addDotsDotProd(args)
+		dotsDotProd(args)
 	} else {
-		addDotsNEON(args)
+		dotsNEON(args)
 	}
 }
 
@@ -17,13 +17,13 @@ func (t Tier) addStack(args *residueTile) {
 }
 
 //go:noescape
-func addDotsDotProd(args *residueTile)
+func dotsDotProd(args *residueTile)
 
 //go:noescape
 func addStackDotProd(args *residueTile)
 
 //go:noescape
-func addDotsNEON(args *residueTile)
+func dotsNEON(args *residueTile)
 
 //go:noescape
 func addStackNEON(args *residueTile)

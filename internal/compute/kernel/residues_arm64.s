@@ -43,7 +43,7 @@ done:                               \
 #define ZERO_SUMS(a, token) ZERO_FOUR(4*token)
 
 // V16 to V19 hold four rows, whose starts are in R10 to R13, and V20 to V23 the tokens, whose starts are in R14 to R17.
-// R19 is the column, R20 the number of them, R21 counts rows, R22 is the strip's sums, and R25 the distance to the next.
+// R19 is the column, R20 the number of them, R21 counts rows, and R22 is the strip's sums.
 #define DOT_PRODUCT(sums, w, x) SDOT_4S(sums, w, x)
 
 // Two products of residues fit in 16 bits.
@@ -58,10 +58,10 @@ done:                               \
 	ADDP_4S(24, 4*token, 4*token+1);   \
 	ADDP_4S(25, 4*token+2, 4*token+3); \
 	ADDP_4S(24, 24, 25);               \
-	FMOVQ (R5), F25;                   \
-	ADD_4S(24, 24, 25);                \
-	FMOVQ F24, (R5);                   \
-	ADD   R6, R5;                      \
+	VST1.P V24.S[0], (R5)(R6);         \
+	VST1.P V24.S[1], (R5)(R6);         \
+	VST1.P V24.S[2], (R5)(R6);         \
+	VST1.P V24.S[3], (R5)(R6);         \
 	ADD   R4, R3
 
 // Steps take the bands in turns, so each is fetched at least once in 64 bytes.
@@ -88,26 +88,25 @@ step:                                                   \
 	MOVD residueTile_cols(R0), R20; \
 	MOVD residueTile_rows(R0), R21; \
 	MOVD residueTile_sums(R0), R22; \
-	MOVD residueTile_stripStride(R0), R25; \
 strip:                              \
 	FIRST_TOKEN;                    \
 	MOVD R22, R5;                   \
 	MOVD R1, R10;                   \
 	ADD  R2, R10, R11; ADD R2, R11, R12; ADD R2, R12, R13; \
 	EVERY_TOKEN(DOTS_PASS, DOT);    \
-	ADD  R25, R1;                   \
-	ADD  $(4*const_Bands), R22;     \
+	ADD  R4, R1;                    \
+	ADD  $4, R22;                   \
 	SUB  $1, R21;                   \
 	CBNZ R21, strip;                \
 	RET
 
-// func addDotsDotProd(args *residueTile)
-TEXT ·addDotsDotProd(SB), NOSPLIT, $0-8
+// func dotsDotProd(args *residueTile)
+TEXT ·dotsDotProd(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
 	DOTS(DOT_PRODUCT)
 
-// func addDotsNEON(args *residueTile)
-TEXT ·addDotsNEON(SB), NOSPLIT, $0-8
+// func dotsNEON(args *residueTile)
+TEXT ·dotsNEON(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
 	DOTS(DOT_WIDENING)
 

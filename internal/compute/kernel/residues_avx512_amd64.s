@@ -6,6 +6,8 @@
 // Sums may wrap round on the way. Z15 holds 128 in every byte.
 #define LOAD_BIAS MOVL $0x80808080, CX; VPBROADCASTD CX, Z15
 
+#define ALIGNED_FRAME(r) LEAQ 63(SP), r; ANDQ $-64, r
+
 // Z0 to Z3 hold the strip's rows, and X14 what comes off their sums.
 #define DOTS_1(F, v) F(v, (R13), Z16, Z17, Z18, Z19)
 #define DOTS_4(F, v) DOTS_1(F, v); F(v, (R13)(R9*1), Z20, Z21, Z22, Z23); F(v, (R13)(R9*2), Z24, Z25, Z26, Z27); F(v, (R13)(R15*1), Z28, Z29, Z30, Z31)
@@ -24,7 +26,7 @@
 	VEXTRACTI128  $1, Y4, X5;   \
 	VPADDD        X5, X4, X4
 
-#define STORE_DOTS(v, x, a, b, c, d) TOTAL_DOTS(a, b, c, d); VPSUBD X14, X4, X4; VPADDD (DI), X4, X4; VMOVDQU X4, (DI); ADDQ R8, DI; ADDQ R9, SI
+#define STORE_DOTS(v, x, a, b, c, d) TOTAL_DOTS(a, b, c, d); VPSUBD X14, X4, X4; STORE_BANDS(X4)
 
 // Where the columns end in half a vector, the pass starts with one. Loading it clears the other half.
 #define PASS(EACH, DOT, FETCHING, step, done) \
@@ -53,8 +55,8 @@ step:                                   \
 done:                                   \
 	NOP
 
-// func addDotsAVX512(args *residueTile)
-TEXT ·addDotsAVX512(SB), NOSPLIT, $0-8
+// func dotsAVX512(args *residueTile)
+TEXT ·dotsAVX512(SB), NOSPLIT, $0-8
 	MOVQ args+0(FP), AX
 	LOAD_RESIDUE_TILE
 	LOAD_BIAS
@@ -121,24 +123,12 @@ columns:                                   \
 	MOVQ         R10, BX;                  \
 	PCALIGN      $32;                      \
 step:                                      \
-	VMOVDQU      ROW_0, Y0;                \
-	VMOVDQU      ROW_2, Y2;                \
-	VPUNPCKLBW   ROW_1, Y0, Y4;            \
-	VPUNPCKHBW   ROW_1, Y0, Y5;            \
-	VPUNPCKLBW   ROW_3, Y2, Y6;            \
-	VPUNPCKHBW   ROW_3, Y2, Y7;            \
-	VPUNPCKLWD   Y6, Y4, Y0;               \
-	VPUNPCKHWD   Y6, Y4, Y1;               \
-	VPUNPCKLWD   Y7, Y5, Y2;               \
-	VPUNPCKHWD   Y7, Y5, Y3;               \
+	INTERLEAVE(Y0, Y1, Y2, Y3, Y4, Y5);    \
 	VINSERTI64X4 $1, Y1, Z0, Z0;           \
 	VINSERTI64X4 $1, Y3, Z2, Z2;           \
 	STACK_DOTS(Z15, Z12, Z13);             \
 	EACH(STACK_ADD);                       \
-	PREFETCHT1   (R14);                    \
-	PREFETCHT1   64(R14);                  \
-	ADDQ         residueTile_fetchStep(AX), R14; \
-	LEAQ         (BX)(R11*4), BX;          \
+	FETCH_STACK;                           \
 	ADDQ         $4, R15;                  \
 	TESTB        $31, R15;                 \
 	JNZ          step;                     \
