@@ -1,5 +1,5 @@
 // Package kernel holds the arithmetic of a transformer layer: matrix products over repacked
-// weights, 8-bit quantisation, softmax, SwiGLU and RMS normalisation.
+// weights, 8-bit quantisation, softmax, SwiGLU, RMS normalisation, and the residues of blind stages.
 //
 // Every routine has a plain Go twin, which defines its result and serves CPUs that have no
 // assembly. The tiers of an architecture share one memory layout. Nothing here allocates or starts a goroutine, and
