@@ -3,7 +3,10 @@ package shares
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -20,6 +23,8 @@ type disk struct {
 	holder *Holder
 	ctx    context.Context
 	entry  peer.ID
+	// deadline is for a fetch.
+	deadline time.Time
 }
 
 // HasRoom leaves the ledger the space that it needs. A disk that cannot be measured is simply tried.
@@ -49,9 +54,11 @@ func (d disk) Fetch(record refresh.Record, sponsor peer.ID) error {
 		h.Log.Info("fetching this seat's share", "sponsor", p2p.Short(sponsor), "epoch", epoch.String())
 	}
 	h.change(func() { h.fetching = true })
-	return d.SaveTrial(record, func(w io.Writer) error {
+	ctx, cancel := context.WithDeadline(d.ctx, d.deadline)
+	defer cancel()
+	err := d.SaveTrial(record, func(w io.Writer) error {
 		for done := int64(0); done < h.chunks.total; {
-			chunk, err := h.chunks.read(d.ctx, source, epoch, done)
+			chunk, err := h.chunks.read(ctx, source, epoch, done)
 			if err == nil {
 				_, err = w.Write(chunk)
 			}
@@ -64,6 +71,18 @@ func (d disk) Fetch(record refresh.Record, sponsor peer.ID) error {
 		}
 		return nil
 	})
+	if err != nil && !time.Now().Before(d.deadline) {
+		return fmt.Errorf("the share comes from %s at under 1 MB/s; another source is tried, and if all are as slow, this seat needs a faster line", p2p.Short(source))
+	} else if err != nil {
+		return err
+	}
+	// A byte that is out of range passes the probes if it has the right residue, and would spoil the next refresh.
+	share, release, _ := d.Lend(epoch) // It has just been saved.
+	err = h.Layout.CheckShare(share)
+	if release(); err != nil {
+		return errors.Join(fmt.Errorf("%s sent a bad share: %w", p2p.Short(source), err), d.RemoveTrial())
+	}
+	return nil
 }
 
 type stoppable struct {

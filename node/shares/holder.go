@@ -214,6 +214,7 @@ func (h *Holder) follow(channel *wire.Channel) error {
 }
 
 func (h *Holder) obey(ctx context.Context, entry peer.ID, o order) error {
+	deadline := time.Now().Add(o.Within)
 	if !o.Commit.IsZero() {
 		h.awaitOtherEntries(ctx, entry, o.Commit)
 	}
@@ -229,7 +230,7 @@ func (h *Holder) obey(ctx context.Context, entry peer.ID, o order) error {
 	if o.Sponsor != nil {
 		h.Host.Learn(*o.Sponsor)
 	}
-	err := refresh.Obey(disk{h.store, h, ctx, entry}, o.Order)
+	err := refresh.Obey(disk{h.store, h, ctx, entry, deadline}, o.Order)
 	h.change(func() {
 		if h.fetching = false; ctx.Err() != nil {
 			return

@@ -2,12 +2,16 @@ package shares
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/gimbal/gimbal/internal/base/signed"
@@ -57,20 +61,26 @@ func newMember(t *testing.T, m *manifest.Manifest, name string, invite custody.I
 	return p
 }
 
-func TestOnlyEntriesAndListedLeasedHoldersOfTheSeatGetAShare(t *testing.T) {
+// newStage returns a blind stage's entry, and a function that makes a holder of one of its seats.
+func newStage(t *testing.T) (_ blind.Layout, entry *member, seated func(name string, seat int, lease time.Duration) *member) {
 	d := manifesttest.Description()
 	d.Shielded, d.Blind = true, []manifest.BlindStage{{Layers: model.Range{First: 1, End: 2}}}
 	d.Version = d.Format()
 	m := manifesttest.Publish(t, d)
 	layout, err := blind.NewLayout(m.Config, m.Blind[0].Layers)
 	must(t, err)
-	entry := newMember(t, m, "entry", custody.Invite{Role: custody.Holder})
-	seated := func(name string, seat int, lease time.Duration) *member {
+	entry = newMember(t, m, "entry", custody.Invite{Role: custody.Holder})
+	return layout, entry, func(name string, seat int, lease time.Duration) *member {
 		p := newMember(t, m, name, custody.Invite{Role: custody.Holder, Stage: m.SeatStage(manifest.Seat{Number: seat})})
 		tenancy, err := custody.NewTenancy(entry.Key, entry.Grant, p.Member, p.members.RunKey(), time.Now().Add(lease))
 		must(t, errors.Join(err, p.members.Lease(p.ID, tenancy)))
 		return p
 	}
+}
+
+func TestOnlyEntriesAndListedLeasedHoldersOfTheSeatGetAShare(t *testing.T) {
+	layout, entry, seated := newStage(t)
+	m := entry.Manifest
 	sponsor, joiner, lapsed, neighbour := seated("sponsor", 1, time.Hour), seated("joiner", 1, time.Hour), seated("lapsed", 1, -time.Hour), seated("neighbour", 2, time.Hour)
 	unlisted, client := seated("unlisted", 1, time.Hour), newMember(t, m, "client", custody.Invite{Role: custody.Client})
 
@@ -132,5 +142,36 @@ func TestOnlyEntriesAndListedLeasedHoldersOfTheSeatGetAShare(t *testing.T) {
 	var done outcome
 	if err := line.Expect(kindDone, time.Minute, &done); err != nil || done.Refusal == nil || h.Status().Record == nil {
 		t.Errorf("a revoked entry's commit gave %v and %+v", err, done)
+	}
+}
+
+func TestAJoinerKeepsNothingFromASlowSponsorOrOneWhoseBytesAreOutOfRange(t *testing.T) {
+	layout, entry, seated := newStage(t)
+	joiner, sponsor := seated("joiner", 1, time.Hour), seated("sponsor", 1, time.Hour)
+	h, err := StartHolder(HolderConfig{Dir: joiner.dir, Self: joiner.Membership, Layout: layout, Host: joiner.host, Members: joiner.members, Log: slog.New(slog.DiscardHandler)})
+	must(t, err)
+	defer h.Close()
+	h.chunks.Serve(sponsor.host, nil, func(_ context.Context, _ peer.ID, request chunkRequest) (chunkReply, error) {
+		share := make([]byte, layout.Bytes())
+		switch request.Epoch {
+		case refresh.Record{Time: 1}.Epoch():
+			<-t.Context().Done()
+		case refresh.Record{Time: 2}.Epoch():
+			share[len(share)/2] = 127
+		}
+		return chunkReply{wire.Body{Bytes: share}}, nil
+	})
+	entry.host.Learn(joiner.host.Contact())
+	_, err = entry.members.Greet(t.Context(), joiner.ID)
+	must(t, err)
+	for i, c := range []struct {
+		within time.Duration
+		want   string
+	}{{100 * time.Millisecond, "under 1 MB/s"}, {time.Minute, "outside the range"}, {time.Minute, "<nil>"}} {
+		fetch := &refresh.Fetch{Record: refresh.Record{Time: uint64(i + 1)}, Sponsor: sponsor.ID}
+		err := h.obey(t.Context(), entry.ID, order{refresh.Order{Fetch: fetch}, new(sponsor.host.Contact()), c.within})
+		if !strings.Contains(fmt.Sprint(err), c.want) || (h.store.Holdings().Trial != nil) != (err == nil) {
+			t.Errorf("got %v and %+v, want %q", err, h.store.Holdings(), c.want)
+		}
 	}
 }

@@ -215,7 +215,7 @@ func (k *Keeper) plan() {
 	now := time.Now()
 	plan := k.rules.Plan(now)
 	for _, addressed := range plan.Orders {
-		l, o := k.lines[addressed.To], order{Order: addressed.Order}
+		l, o := k.lines[addressed.To], order{Order: addressed.Order, Within: k.Pace.Transfer - k.Pace.Patience}
 		if o.Fetch != nil && o.Fetch.Sponsor != "" {
 			o.Sponsor = new(k.Host.ContactOf(o.Fetch.Sponsor))
 		}

@@ -34,6 +34,8 @@ type order struct {
 	refresh.Order
 	// Sponsor says where to find the one that a Fetch names.
 	Sponsor *p2p.Contact `json:"sponsor,omitempty"`
+	// Within is how long a Fetch may take. The holder gives up first, so that the entry learns why and names another source.
+	Within time.Duration `json:"within,omitempty"`
 }
 
 type outcome struct {

@@ -20,6 +20,8 @@ type Check struct {
 type Subject struct {
 	ID   peer.ID
 	Seat int
+	// Spare says that another holder could serve its seat, so the check need not wait long for this one.
+	Spare bool
 }
 
 // A Verdict is what a check found of one share.
@@ -105,9 +107,19 @@ func (k *Keeper) checkOf(epoch Epoch, now time.Time) *Check {
 	}
 	check := &Check{Epoch: epoch}
 	for _, m := range k.where(takesPart) {
-		check.Subjects, check.holdings = append(check.Subjects, Subject{m.id, m.seat}), append(check.holdings, m.copies[epoch])
+		check.Subjects, check.holdings = append(check.Subjects, Subject{m.id, m.seat, k.isSpare(m)}), append(check.holdings, m.copies[epoch])
 	}
 	return check
+}
+
+// isSpare does not count a holder that was silent, so a seat whose holders are all slow gets its time at the next check.
+func (k *Keeper) isSpare(m *member) bool {
+	return slices.ContainsFunc(k.members, func(other *member) bool {
+		return other != m && other.seat == m.seat && !other.silent && slices.ContainsFunc(other.held.Shares, func(share Share) bool {
+			c := other.copies[share.Record.Epoch()]
+			return c.verdict == Right || c.verdict == unchecked && share.Record.Epoch().Compare(k.epoch) >= 0
+		})
+	})
 }
 
 // Checked takes the verdicts of the check in progress, in the order of its subjects. A wrong share is replaced, and its holder is not blamed.

@@ -57,6 +57,7 @@ type member struct {
 	obeying  retry
 	trouble  string
 	sponsors []peer.ID // tried for its present fetch
+	waiting  time.Time // since when it has waited for another holder to become its sponsor
 	checking retry
 	silent   bool  // in its last check
 	probed   Epoch // the latest that it has been checked in
@@ -189,7 +190,7 @@ func (k *Keeper) Done(id peer.ID, err error, now time.Time) {
 		!m.held.before(order.Commit).isEmpty():
 		m.obeying.fail(now, k.config.Pace) // Its word alone must not keep the entry busy.
 	case order.Commit.IsZero():
-		m.obeying, m.trouble, m.sponsors = retry{}, "", nil
+		m.obeying, m.trouble, m.sponsors, m.waiting = retry{}, "", nil, time.Time{}
 	}
 	m.order = nil
 }
@@ -220,7 +221,7 @@ func (k *Keeper) Plan(now time.Time) (plan Plan) {
 	}
 	for _, m := range k.members {
 		if m.order == nil && !now.Before(m.obeying.after) {
-			if m.order = k.orderFor(m); m.order != nil {
+			if m.order = k.orderFor(m, now); m.order != nil {
 				plan.Orders = append(plan.Orders, Addressed{m.id, *m.order})
 			}
 		}

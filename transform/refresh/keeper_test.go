@@ -189,6 +189,40 @@ func TestAKeyThatComesBackAtAnotherSeatGetsNothingOfItsOldEpoch(t *testing.T) {
 	}
 }
 
+func TestAHolderIsSpareOnlyBesideOneThatAnswers(t *testing.T) {
+	b := newBench(PaceFor(1000, 0), "1a", "1b", "2a", "3a")
+	b.arrive("2b") // It has no share.
+	for _, want := range [][]bool{{true, true, false, false}, {false, false, false, false}} {
+		b.Recheck()
+		b.now = b.now.Add(time.Minute)
+		var spare []bool
+		for _, subject := range b.Plan(b.now).Check.Subjects {
+			spare = append(spare, subject.Spare)
+		}
+		if !slices.Equal(spare, want) {
+			t.Errorf("got %v, want %v", spare, want)
+		}
+		b.Checked([]Verdict{Silent, Silent, Right, Right}, b.now)
+	}
+}
+
+func TestAHolderThatNeverEndsItsFetchDoesNotKeepASeatFromRepair(t *testing.T) {
+	pace := PaceFor(1000, 0)
+	b := newBench(pace, "1a", "1b", "2a", "3a")
+	b.arrive("1b")
+	for range 3 {
+		b.Lose("1a") // Its order took too long, and it has come straight back.
+		b.arrive("1a")
+		for _, o := range b.Plan(b.now).Orders {
+			if o.To == "1b" && o.Fetch != nil {
+				return
+			}
+		}
+		b.now = b.now.Add(pace.Transfer)
+	}
+	t.Error("the other holder was never told to fetch")
+}
+
 func TestALaterDealDisplacesAnEarlierOne(t *testing.T) {
 	b := newBench(PaceFor(1000, 0), "1a", "2a", "3a")
 	b.Lose("2a")

@@ -1,12 +1,15 @@
 package refresh
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // A holder that has failed this often in a row is no longer waited for.
 const maxFailures = 3
 
 // orderFor returns what a member should do next, if anything.
-func (k *Keeper) orderFor(m *member) *Order {
+func (k *Keeper) orderFor(m *member, now time.Time) *Order {
 	if k.epoch.IsZero() {
 		return nil
 	}
@@ -24,12 +27,12 @@ func (k *Keeper) orderFor(m *member) *Order {
 	}
 	// A holder has one share on trial at most. While the stage is down, that is the one which ends the outage soonest.
 	if c := m.copies[k.epoch]; k.next == nil || !k.whole && k.mayFetch(m, k.base) && (c == nil || c.onTrial) {
-		return k.fetchFor(m, k.base)
+		return k.fetchFor(m, k.base, now)
 	}
 	if step := k.seedFor(m, k.next.Record.Epoch()); step != nil {
 		return &Order{Prepare: step}
 	}
-	return k.fetchFor(m, k.next.Record)
+	return k.fetchFor(m, k.next.Record, now)
 }
 
 // seedFor returns the step by which a member can build an epoch that it lacks. A seed leads backwards too, so it goes only to a
@@ -55,7 +58,7 @@ func (k *Keeper) mayFetch(m *member, r Record) bool {
 }
 
 // fetchFor tries each sponsor in turn, and then a repair.
-func (k *Keeper) fetchFor(m *member, r Record) *Order {
+func (k *Keeper) fetchFor(m *member, r Record, now time.Time) *Order {
 	epoch, fetch := r.Epoch(), &Fetch{Record: r}
 	if !k.mayFetch(m, r) {
 		return nil
@@ -75,7 +78,12 @@ func (k *Keeper) fetchFor(m *member, r Record) *Order {
 		return &Order{Fetch: fetch}
 	}
 	if slices.ContainsFunc(k.members, func(other *member) bool { return other.seat == m.seat && other != m && k.willSponsor(other, epoch) }) {
-		return nil
+		if m.waiting.IsZero() {
+			m.waiting = now
+		}
+		if now.Sub(m.waiting) < k.config.Transfer { // The other may never finish, and begin again each time that it connects.
+			return nil
+		}
 	}
 	m.sponsors = nil
 	for seat := 1; seat <= Seats; seat++ {

@@ -67,6 +67,8 @@ func (k *Keeper) whyUnused(m *member, waits string) string {
 		return m.trouble
 	case c != nil && c.verdict == Wrong:
 		return "its share is wrong, and will be replaced"
+	case c != nil && m.silent:
+		return "it answers the probes of its share too slowly, or not at all"
 	case c != nil:
 		return "its share is being verified"
 	}

@@ -11,7 +11,7 @@ import (
 
 var errNotResidues = errors.New("a value is outside the range of its prime")
 
-// CheckShare refuses bytes that cannot be a share. Only Key.Verify shows that they are the right one.
+// CheckShare refuses bytes that cannot be a share. Only a Probe shows that they are the right one.
 func (l Layout) CheckShare(share []byte) error {
 	if err := l.checkSize(share); err != nil {
 		return err
