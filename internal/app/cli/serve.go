@@ -67,18 +67,12 @@ func newServeCommand(hooks *node.Hooks) *cobra.Command {
 			return remembered.explain(err)
 		}
 		config.Device, config.Hooks = device.Word, *hooks
-		meter := console.NewMeter(cmd.ErrOrStderr())
-		step := "downloading the shard"
-		if config.Draft != "" {
-			step = "downloading"
-		}
-		config.Progress = func(done, total int64) { meter.Bytes(step, done, total) }
 		config.Log = newLogger(cmd, slog.LevelInfo)
 		server, err := listen()
 		if err != nil {
 			return err
 		}
-		return serve(cmd.Context(), config, *dirs, remembered, *drain, server)
+		return serve(cmd.Context(), config, *dirs, remembered, *drain, server, console.NewMeter(cmd.ErrOrStderr()))
 	}
 	return cmd
 }
@@ -94,7 +88,7 @@ func parseMemory(size string) (int64, error) {
 	return int64(bytes), nil
 }
 
-func serve(ctx context.Context, config node.Config, dirs []string, remembered *settings, drain time.Duration, server *httpserver.Server) error {
+func serve(ctx context.Context, config node.Config, dirs []string, remembered *settings, drain time.Duration, server *httpserver.Server, meter *console.Meter) error {
 	var page peerPage
 	if server != nil {
 		defer page.serve(server, config.Log)()
@@ -102,7 +96,7 @@ func serve(ctx context.Context, config node.Config, dirs []string, remembered *s
 	if len(remembered.recalled) > 0 {
 		config.Log.Info("using the flags that this folder remembers", "flags", strings.Join(remembered.recalled, " "))
 	}
-	started, err := startHostings(ctx, config, dirs)
+	started, err := startHostings(ctx, config, dirs, meter)
 	if err != nil {
 		return remembered.explain(err)
 	}
@@ -137,14 +131,14 @@ type servedPeer struct {
 
 // startHostings goes on without a publication that cannot start, as when its publisher has revoked this peer, if another can.
 // It does not if that one is being joined, or runs in another process.
-func startHostings(ctx context.Context, config node.Config, dirs []string) (started [][]servedPeer, _ error) {
+func startHostings(ctx context.Context, config node.Config, dirs []string, meter *console.Meter) (started [][]servedPeer, _ error) {
 	hostings, err := planHostings(ctx, config, dirs)
 	if err != nil {
 		return nil, err
 	}
 	var failures []error
 	for _, h := range hostings {
-		peers, err := startPeers(ctx, h)
+		peers, err := startPeers(ctx, h, meter)
 		switch {
 		case err == nil:
 			started = append(started, peers)
@@ -161,6 +155,19 @@ func startHostings(ctx context.Context, config node.Config, dirs []string) (star
 	return started, nil
 }
 
+// showDownloads names the download only as it begins, since a joiner's folder does not say before then what it holds.
+func showDownloads(c node.Config, meter *console.Meter) func(done, total int64) {
+	step := sync.OnceValue(func() string {
+		if self, err := folder.Dir(c.Dir).Membership(); err == nil && !self.Manifest.InRing(self.Stage) {
+			return "downloading the share"
+		} else if c.Draft != "" {
+			return "downloading"
+		}
+		return "downloading the shard"
+	})
+	return func(done, total int64) { meter.Bytes(step(), done, total) }
+}
+
 func closePeers(peers []servedPeer) (err error) {
 	for _, peer := range peers {
 		err = errors.Join(err, peer.Close())
@@ -169,11 +176,12 @@ func closePeers(peers []servedPeer) (err error) {
 }
 
 // startPeers starts all of a publication's, or none.
-func startPeers(ctx context.Context, configs hosting) (peers []servedPeer, _ error) {
+func startPeers(ctx context.Context, configs hosting, meter *console.Meter) (peers []servedPeer, _ error) {
 	for i, c := range configs {
 		if i > 0 {
 			c.Peers = append(slices.Clone(c.Peers), peers[0].Status().Addrs...)
 		}
+		c.Progress = showDownloads(c, meter)
 		peer, err := node.Start(ctx, c)
 		if err != nil {
 			return nil, errors.Join(err, closePeers(peers))

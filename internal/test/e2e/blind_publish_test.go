@@ -57,6 +57,7 @@ func TestEveryLossOfABlindStageHasARemedyThatWorks(t *testing.T) {
 	if r.waitServing(); r.status("dee").Seat != "a2" {
 		t.Fatalf("the joiner holds %q", r.status("dee").Seat)
 	}
+	wantWords(t, r.peers["dee"].stderr.String(), "downloading the share: 100%")
 	r.ask()
 
 	r.lose("s0")
