@@ -240,10 +240,15 @@ func TestAnAnswerEndsOnItsRevisionThroughAnotherEntry(t *testing.T) {
 	}()
 	<-begun
 	entry := r.busy(0)
+	queued := r.request(4) // It is made for revision 0, and sent late.
+	queued.Prompt = queued.Prompt[:8]
 	r.update(publish.Update{Model: newer})
 	time.Sleep(testLinger) // Only the answer keeps its revision loaded now.
 	if len(ended) > 0 {
 		t.Fatal("the answer did not outlast the update")
+	}
+	if late := r.ask(queued); late.Revision.Number != 0 {
+		t.Errorf("a request for revision 0 was answered by revision %d", late.Revision.Number)
 	}
 	must(t, r.Stop(entry.Name))
 	slow.Store(false)

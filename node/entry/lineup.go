@@ -92,9 +92,9 @@ func (l *lineup) uses() (loaded, busy []revision.ID) {
 	return loaded, busy
 }
 
-// with runs a session under a revision, which stays loaded meanwhile. resumed says that its answer began elsewhere.
-func (l *lineup) with(id revision.ID, resumed bool, run func(*served) error) error {
-	s, err := l.enter(id, resumed)
+// with runs a session under a revision, which stays loaded meanwhile.
+func (l *lineup) with(id revision.ID, run func(*served) error) error {
+	s, err := l.enter(id)
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (l *lineup) with(id revision.ID, resumed bool, run func(*served) error) err
 	return run(s)
 }
 
-func (l *lineup) enter(id revision.ID, resumed bool) (*served, error) {
+func (l *lineup) enter(id revision.ID) (*served, error) {
 	state := l.store.State()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -117,7 +117,7 @@ func (l *lineup) enter(id revision.ID, resumed bool) (*served, error) {
 	switch named := state.Get(id); {
 	case at >= 0 && !l.store.Agrees(l.all[at].Revision):
 		return nil, wire.Refuse(wire.Unavailable, "this entry's operator has not agreed to the prices of revision %d", l.all[at].Number)
-	case at >= 0 && state.Admits(l.all[at].Revision, resumed, time.Now()):
+	case at >= 0 && state.Admits(l.all[at].Revision, time.Now()):
 		l.all[at].sessions++
 		return l.all[at], nil
 	case named != nil && !inForce.After(named):
@@ -137,7 +137,7 @@ func (l *lineup) answer(ctx context.Context, channel *wire.Channel, helpers *syn
 	if err := readFirst(ctx, channel, query.KindRequest, requestTimeout, &request); err != nil {
 		return err
 	}
-	return l.with(request.Revision, request.Answered > 0, func(s *served) error { return s.answers.serve(ctx, channel, helpers, request) })
+	return l.with(request.Revision, func(s *served) error { return s.answers.serve(ctx, channel, helpers, request) })
 }
 
 func (l *lineup) train(ctx context.Context, channel *wire.Channel, helpers *sync.WaitGroup) error {
@@ -145,7 +145,7 @@ func (l *lineup) train(ctx context.Context, channel *wire.Channel, helpers *sync
 	if err := readFirst(ctx, channel, protocol.KindBegin, tunerTimeout, &begin); err != nil {
 		return err
 	}
-	return l.with(begin.Revision, false, func(s *served) error { return s.trainer.serve(ctx, channel, helpers, begin) })
+	return l.with(begin.Revision, func(s *served) error { return s.trainer.serve(ctx, channel, helpers, begin) })
 }
 
 func (l *lineup) close() {

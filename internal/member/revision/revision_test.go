@@ -126,15 +126,15 @@ func TestAReplacedRevisionLingersForItsAnswers(t *testing.T) {
 	s, next := restore(t, m, Saved{}), priced(t, m, 1, 3)
 	old, late := s.InForce(), start.Add(Linger)
 	s.Learn(next, start.Add(-time.Hour))
-	if !s.Keeps(old, start) || !s.Admits(old, false, start) || !s.Admits(next, true, start) {
+	if !s.Keeps(old, start) || !s.Admits(old, start) || !s.Admits(next, start) {
 		t.Error("while one is pending, both must be served")
 	}
 	s.PutInForce(next.ID, 0, start)
 	if !s.Keeps(old, late.Add(-1)) || s.Keeps(old, late) {
 		t.Error("an unused revision must be kept for one linger")
 	}
-	if s.Use(old.ID, late); !s.Keeps(old, late) || s.Admits(old, false, late) || !s.Admits(old, true, late) || s.Admits(old, true, start.Add(time.Hour)) {
-		t.Error("one in use must be kept, only for answers that have begun, and not for ever")
+	if s.Use(old.ID, late); !s.Keeps(old, late) || !s.Admits(old, late) || s.Admits(old, start.Add(time.Hour)) {
+		t.Error("one in use must be kept and served, but not for ever")
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 const (
 	// Linger is how long a replaced revision stays loaded after its last use, for answers that change routes or entries.
 	Linger = 30 * time.Second
-	// Such an answer may go on for so many lingers after the change. A client that pretends can keep an old price no longer.
-	resumeLingers = 120
+	// It is used for at most so many lingers after the change, so a client that keeps it busy can keep an old price no longer.
+	admitLingers = 120
 	// MaxKnown bounds the revisions that a member remembers, and so every list of them.
 	MaxKnown = 8
 )
@@ -171,8 +171,8 @@ func (s *State) Keeps(r *Revision, now time.Time) bool {
 	return s.Needs(r) || ok && now.Sub(used) < s.linger
 }
 
-// Admits reports whether an entry that has a revision takes a session on it. resumed says that the answer began on it elsewhere.
-func (s *State) Admits(r *Revision, resumed bool, now time.Time) bool {
-	age := now.Sub(s.since)
-	return !s.inForce.After(r) || age < s.linger || resumed && age < resumeLingers*s.linger
+// Admits reports whether an entry that has a revision takes a session on it. One that has been replaced still serves the answers
+// that began on it elsewhere, and the requests that were tokenized for it and have been waiting at their client.
+func (s *State) Admits(r *Revision, now time.Time) bool {
+	return !s.inForce.After(r) || now.Sub(s.since) < admitLingers*s.linger
 }
