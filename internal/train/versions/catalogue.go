@@ -73,15 +73,6 @@ func (c *Catalogue) Served() []Version {
 	return slices.DeleteFunc(c.Stored(), func(v Version) bool { return c.Fault(v) != nil })
 }
 
-// Names lists what a client may ask for: the base model, and then the versions.
-func (c *Catalogue) Names() []string {
-	names := []string{c.model.Name}
-	for _, v := range c.Served() {
-		names = append(names, v.Name)
-	}
-	return names
-}
-
 // Named returns what stands of a clean name, which may be removed.
 func (c *Catalogue) Named(name string) (Version, bool) {
 	c.mu.Lock()

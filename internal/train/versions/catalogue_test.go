@@ -296,7 +296,7 @@ func TestRemovingAVersionMakesRoomForAnother(t *testing.T) {
 	must(t, publish(describe(ada.Manifest, "v1", 2)))
 	must(t, publish(Description{Name: "v0", Sequence: 2}))
 	must(t, publish(extra))
-	if names := c.Names(); slices.Contains(names, "v0") || len(names) != 1+maxStored {
+	if names := c.Served(); slices.ContainsFunc(names, func(v Version) bool { return v.Name == "v0" }) || len(names) != maxStored {
 		t.Errorf("got %v", names)
 	}
 }
