@@ -93,7 +93,7 @@ func (n *Node) describeRevisions(s *Status) {
 	}
 	p := n.progress()
 	s.Pending = &PendingStatus{Revision: latest.Number, Model: latest.Name, Why: cmp.Or(p.Why, "it is ready, and waits for an entry to put it in force")}
-	if n.stateOf(latest).stalled {
+	if n.stateOf(latest).stalled && !p.Ready {
 		s.Warnings = append(s.Warnings, fmt.Sprintf("it cannot take revision %d yet, since %s", latest.Number, p.Why))
 	}
 	if decline := n.explainDecline(latest); decline != "" {

@@ -60,7 +60,11 @@ func (n *Node) takeShare() error {
 	dir := n.dir.OfWeights(h.Weights)
 	download := transfer.Download{Host: n.host, Path: n.dir.Path(dealtShare), Content: o.Share, Credential: n.members.OwnCredential}
 	if err := download.Fetch(n.ctx, []peer.ID{n.self.Manifest.Publisher}); err != nil {
-		n.config.Log.Debug("cannot fetch a share from the publisher yet", "error", err)
+		if n.dir.IsFull() {
+			n.setDoing(n.heldAs(h.ID), true, "waiting for room for its new share, since %s", diskFull)
+		} else {
+			n.setDoing(n.heldAs(h.ID), true, "unable to fetch its new share from the publisher: %v", err)
+		}
 		return nil
 	}
 	h.weights.seat.Load().Close()
@@ -72,6 +76,7 @@ func (n *Node) takeShare() error {
 		return err
 	}
 	h.weights.seat.Store(s)
+	n.setDoing(n.heldAs(h.ID), false, "loading its share")
 	n.holder.NoteChange()
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -99,6 +99,12 @@ func (n *Node) stateOf(r *revision.Revision) held {
 	return held{Revision: r, doing: "starting"}
 }
 
+func (n *Node) heldAs(id revision.ID) *held {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.held[id]
+}
+
 // followRevisions fetches, loads and drops revisions as they change. After Start, it alone loads and drops.
 func (n *Node) followRevisions() {
 	n.members.Watch(n.nudgeDownloads)
@@ -207,7 +213,9 @@ func (n *Node) progress() revisions.Progress {
 		p.Why = "it is " + strings.ReplaceAll(h.doing, string(n.dir), "its folder")
 	} else if s := h.weights.seat.Load(); s != nil {
 		if p.Fetched, p.Ready = s.HasShare(), s.HasShare(); !p.Ready {
-			p.Why, _ = s.whyNoShare()
+			if p.Why, _ = s.whyNoShare(); h.stalled {
+				p.Why = "it is " + strings.ReplaceAll(h.doing, string(n.dir), "its folder")
+			}
 		}
 	} else if e := n.parts().entry; e != nil && h.ID != p.InForce {
 		p.Why = e.Obstacle(h.ID)

@@ -34,7 +34,7 @@ type Update struct {
 	Recovery string
 	// Calibration is a text file on which to calibrate q4_0, in place of the built-in text.
 	Calibration string
-	// AllowDerived skips CheckDerived.
+	// AllowDerived lets ordinary stages have a private model that names a base, or that follows a public one.
 	AllowDerived bool
 	// Patience is how long the ring may make no progress. Zero means two minutes.
 	Patience time.Duration
@@ -149,11 +149,36 @@ func (u *updating) checkDerived(ctx context.Context) error {
 		return nil
 	}
 	err := CheckDerived(ctx, u.Model)
-	if errors.Is(err, ErrDerived) {
+	if err == nil {
+		err = u.checkBasesAreSecret(ctx)
+	}
+	if errors.Is(err, ErrDerived) || errors.Is(err, errBasesKnown) {
 		return fmt.Errorf("%w.\nAn update keeps the stages as they are. Add --allow-derived if the model is public anyway or you trust every operator, "+
 			"or else publish it anew with --blind all", err)
 	}
 	return err
+}
+
+var errBasesKnown = errors.New("a holder who has compared its shard with that knows its secret basis, and so could take its stage of this model home")
+
+// checkBasesAreSecret stops a model that is not public from following one that is, whether or not they are related.
+func (u *updating) checkBasesAreSecret(ctx context.Context) error {
+	all, err := u.history()
+	if err != nil {
+		return err
+	}
+	if origin, err := hub.Inspect(ctx, u.Model); err != nil || origin.Access == hub.Public {
+		return err
+	}
+	for _, made := range all {
+		if made.source == "" || made.source == u.Model || filepath.IsAbs(made.source) {
+			continue
+		}
+		if origin, err := hub.Inspect(ctx, made.source); err != nil || origin.Access != hub.Private { // One that cannot be asked about may be public.
+			return fmt.Errorf("this model is not known to be public, and revision %d was %s, from the hub; %w", made.Number, made.source, errBasesKnown)
+		}
+	}
+	return nil
 }
 
 // draft works out the next revision, and makes whatever files the ring lacks for it.
@@ -255,9 +280,6 @@ func (u *updating) makeNew(ctx context.Context, seed *transform.Secret) error {
 	o.warnOfUnapplied(source)
 	if context := source.checkpoint.Config.Context; context > d.Config.Context && u.Warn != nil {
 		u.Warn(fmt.Sprintf("this model has a context of %d tokens, and the publication's stays %d", context, d.Config.Context))
-	}
-	if _, isLocal := hub.Local(u.Model); isLocal && !filepath.IsAbs(u.book.Source) && hasReadableStage(u.Manifest) && u.Warn != nil {
-		u.Warn(fmt.Sprintf("the bases stay the same, so if %s is public, a holder who has compared its shard with that can read its stage of this model too", u.book.Source))
 	}
 	d.Name, d.Text = source.name, manifest.DescribeBytes(source.text)
 	if err := source.writeAll(ctx, &d, u.made, seed, u.Progress); err != nil {

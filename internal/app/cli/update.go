@@ -51,7 +51,7 @@ func newUpdateCommand() *cobra.Command {
 	rollback := flags.Int("rollback", 0, "bring back the model and prices of this `REVISION`, where 0 is what was published first")
 	flags.StringVar(&u.Recovery, "recovery", "", "the `FILE` that 'peernode publish' wrote, which prices do not need (default: recovery.json beside the publisher's folder)")
 	flags.StringVar(&u.Calibration, "calibration", "", "calibrate q4_0 on this text `FILE` (default: a built-in mixture)")
-	flags.BoolVar(&u.AllowDerived, "allow-derived", false, "give ordinary stages a private model that names a base, although their holders can then take it home")
+	flags.BoolVar(&u.AllowDerived, "allow-derived", false, "give ordinary stages a private model that names a base or follows a public one, although their holders can then take it home")
 	show := jsonFlag(cmd, writeUpdate)
 	return withPublisher(cmd, func(p *publish.Publisher, _ []string) error {
 		if flags.Changed("model") && strings.TrimSpace(u.Model) == "" {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -158,6 +159,10 @@ func TestUpdateNamesWhatStandsInItsWay(t *testing.T) {
 	r.start(updating("--model", "newer")...).fails("--recovery")
 	r.start(updating("--model", "shorter", "--recovery", "offline.json")...).fails("context length is 1024", "same shape")
 	r.start(updating("--model", "derived", "--recovery", "offline.json")...).fails("acme/base", "--allow-derived")
+	book := r.read("publisher", "book.json")
+	r.replace(regexp.MustCompile(`"source": ".*"`).ReplaceAll(book, []byte(`"source": "acme/open"`)), "publisher", "book.json")
+	r.start(updating("--model", "newer", "--recovery", "offline.json")...).fails("revision 0 was acme/open", "--allow-derived")
+	r.replace(book, "publisher", "book.json")
 	r.start(updating("--rollback", "3")...).fails("no revision 3")
 	r.ask()
 
