@@ -22,7 +22,7 @@ type Purse struct {
 func creditOf(m custody.Member) book.Credit {
 	switch {
 	case m.Earner != "":
-		return book.Credit{Share: book.Share{Pool: m.Earner, Allowance: book.Unlimited}}
+		return book.Credit{Share: book.EarningsOf(m.Earner)}
 	case m.Cap > 0:
 		return book.Credit{Share: book.Share{Pool: m.Invite, Allowance: m.Credit, Cap: m.Cap}}
 	}
@@ -48,10 +48,12 @@ func (s *Service) Enrol(grants ...custody.Member) (err error) {
 
 // TopUp raises the total that the publisher has added to a key or an invite, and returns the total that an entry then holds.
 // By then it is saved, and left with the holders that are connected, where the other entries find it.
-func (s *Service) TopUp(ctx context.Context, to peer.ID, total uint64) (uint64, error) {
+func (s *Service) TopUp(ctx context.Context, to peer.ID, kind book.Kind, total uint64) (uint64, error) {
+	var credit book.Credit
+	credit.ToppedUp[kind] = total
 	s.mu.Lock()
-	before := s.book.Account(to).Credit.ToppedUp
-	err := s.book.Give(to, book.Credit{ToppedUp: total})
+	before := s.book.Account(to).Credit.ToppedUp[kind]
+	err := s.book.Give(to, credit)
 	s.mu.Unlock()
 	if err == nil {
 		err = s.save()
@@ -60,6 +62,15 @@ func (s *Service) TopUp(ctx context.Context, to peer.ID, total uint64) (uint64, 
 		s.flushBackups(ctx)
 	}
 	return max(before, total), err
+}
+
+// Surcharge is book.Book.Surcharge. A deposit on a chain is paid only by receipts, and is not made of earnings.
+func (s *Service) Surcharge(client peer.ID, credits uint64) {
+	s.mu.Lock()
+	defer s.unlockAndWake()
+	if s.watcher == nil {
+		s.book.Surcharge(client, credits)
+	}
 }
 
 // ClientPurse is a client's standing, as an entry knows it.
@@ -75,11 +86,11 @@ func (s *Service) ClientPurse(client peer.ID) Purse {
 	return purse
 }
 
-// PoolPurse is the standing of a holder, or of an invite that came with so many credits.
-func (s *Service) PoolPurse(pool peer.ID, credits uint64) Purse {
+// PoolPurse is the standing of a holder's earnings, or of an invite.
+func (s *Service) PoolPurse(share book.Share) Purse {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	drawn, left := s.book.Pool(book.Share{Pool: pool, Cap: credits})
+	drawn, left := s.book.Pool(share)
 	if s.watcher != nil {
 		return Purse{Spent: drawn}
 	}

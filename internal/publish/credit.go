@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/folder"
+	ledgerbook "github.com/gimbal/gimbal/ledger/book"
 	"github.com/gimbal/gimbal/ledger/census"
 )
 
@@ -66,7 +67,7 @@ func (p *Publisher) Credit(ctx context.Context, t TopUp, report func(ToppedUp) e
 	key := party.ID.String()
 	result := ToppedUp{Party: party, Resumed: begun[key].Added}
 	// The first round finishes any earlier top-up, and finds the total.
-	total, entries, err := p.raise(ctx, members.entries, party.ID, begun[key].Total)
+	total, entries, err := p.raise(ctx, members.entries, party.recipient(), begun[key].Total)
 	if err == nil && result.Resumed != t.Credits {
 		if t.Credits > math.MaxUint64-total {
 			return fmt.Errorf("%s cannot be given more than %d more credits", party, math.MaxUint64-total)
@@ -75,7 +76,7 @@ func (p *Publisher) Credit(ctx context.Context, t TopUp, report func(ToppedUp) e
 		if err := p.dir.Write(folder.TopUps, begun); err != nil {
 			return err
 		}
-		_, entries, err = p.raise(ctx, entries, party.ID, begun[key].Total)
+		_, entries, err = p.raise(ctx, entries, party.recipient(), begun[key].Total)
 	}
 	if err != nil {
 		return fmt.Errorf("no entry has confirmed the top-up (%w); run the same command again, which never adds it twice", err)
@@ -92,8 +93,18 @@ func (p *Publisher) Credit(ctx context.Context, t TopUp, report func(ToppedUp) e
 	return p.dir.Write(folder.TopUps, begun)
 }
 
+func (p Party) recipient() census.Recipient {
+	switch {
+	case p.Invite:
+		return census.Recipient{ID: p.ID, Kind: ledgerbook.AsInvite}
+	case p.Stage != nil:
+		return census.Recipient{ID: p.ID, Kind: ledgerbook.AsHolder}
+	}
+	return census.Recipient{ID: p.ID, Kind: ledgerbook.AsClient}
+}
+
 // raise returns the highest total that an entry holds, and the entries that have at least this one. It fails only if there is none.
-func (p *Publisher) raise(ctx context.Context, entries []peer.ID, to peer.ID, total uint64) (highest uint64, told []peer.ID, err error) {
+func (p *Publisher) raise(ctx context.Context, entries []peer.ID, to census.Recipient, total uint64) (highest uint64, told []peer.ID, err error) {
 	var mu sync.Mutex
 	told, err = eachEntry(entries, func(entry peer.ID) error {
 		held, err := census.TopUp(ctx, p.host, entry, to, total)

@@ -20,13 +20,28 @@ var (
 	errTooManySpenders = fmt.Errorf("this holder has already spent its earnings from %d client folders; restore one of them, or ask the publisher for a client's invite", MaxSpenders)
 )
 
+// A Kind says what a top-up's ID stands for. One ID can be several, since an invite's secret is a key too.
+type Kind uint8
+
+// What an ID can stand for.
+const (
+	AsClient Kind = iota
+	AsInvite
+	AsHolder
+	Kinds
+)
+
 // Credit is what a client has been given. Like the rest of an account it only grows, so copies merge in any order.
 type Credit struct {
 	// Invites are the ones that the client has redeemed for itself alone, in the order of their IDs.
 	Invites []Invite `json:"invites,omitempty"`
 	// ToppedUp is all that the publisher has added. An invite or a holder has an account just for this.
-	ToppedUp uint64 `json:"topped_up,omitempty"`
-	Share    Share  `json:"share,omitzero"`
+	ToppedUp [Kinds]uint64 `json:"top_ups,omitzero"`
+	Share    Share         `json:"share,omitzero"`
+	// Drawn is what it had taken from its pool when it was last given credit, which so does not go to refill the pool.
+	Drawn uint64 `json:"drawn,omitempty"`
+	// Surcharges are what each entry has taken from the credit besides its price, and so with no receipt.
+	Surcharges []Spending `json:"surcharges,omitempty"`
 }
 
 // An Invite is the credit that came with one.
@@ -43,16 +58,27 @@ type Share struct {
 	Cap       uint64  `json:"cap,omitempty"`
 }
 
+// EarningsOf is the share of a key that spends a holder's earnings.
+func EarningsOf(holder peer.ID) Share { return Share{Pool: holder, Allowance: Unlimited} }
+
+func (s Share) isEarnings() bool { return s.Pool != "" && s == EarningsOf(s.Pool) }
+
 // IsZero reports whether nothing has been given.
 func (c Credit) IsZero() bool { return c.equal(Credit{}) }
 
 func (c Credit) equal(o Credit) bool {
-	return c.ToppedUp == o.ToppedUp && c.Share == o.Share && slices.Equal(c.Invites, o.Invites)
+	return c.ToppedUp == o.ToppedUp && c.Share == o.Share && c.Drawn == o.Drawn && slices.Equal(c.Invites, o.Invites) && slices.Equal(c.Surcharges, o.Surcharges)
 }
 
 // merged never changes c's list, which a row that is being saved may share. A key's first pool is its only one.
 func (c Credit) merged(o Credit) Credit {
-	c.ToppedUp, c.Share = max(c.ToppedUp, o.ToppedUp), cmp.Or(c.Share, o.Share)
+	c.Share, c.Drawn = cmp.Or(c.Share, o.Share), max(c.Drawn, o.Drawn)
+	for kind, total := range o.ToppedUp {
+		c.ToppedUp[kind] = max(c.ToppedUp[kind], total)
+	}
+	for _, surcharge := range o.Surcharges {
+		c.Surcharges = withSpending(c.Surcharges, surcharge)
+	}
 	for _, invite := range o.Invites {
 		if at, found := slices.BinarySearchFunc(c.Invites, invite.ID, func(i Invite, id peer.ID) int { return cmp.Compare(i.ID, id) }); !found {
 			c.Invites = slices.Insert(slices.Clone(c.Invites), at, invite)
@@ -64,7 +90,7 @@ func (c Credit) merged(o Credit) Credit {
 // Give adds credit to an account. Giving the same again changes nothing.
 func (b *Book) Give(to peer.ID, credit Credit) error {
 	held, share := b.Account(to).Credit, credit.Share
-	if held.Share.Pool == "" && share.Pool != "" && share.Cap == 0 { // Anyone can make keys, so a holder's get no account for nothing.
+	if held.Share.Pool == "" && share.isEarnings() { // Anyone can make keys, so a holder's get no account for nothing.
 		if b.poolSize(share) == 0 {
 			return fmt.Errorf("%w: this holder has earned nothing yet", ErrNoCredit)
 		} else if len(b.sharers[share.Pool]) >= MaxSpenders {
@@ -79,10 +105,31 @@ func (b *Book) Give(to peer.ID, credit Credit) error {
 		if err != nil {
 			return err
 		}
+		merged.Drawn = max(merged.Drawn, b.draw(&a.Account))
 		a.Credit, b.changedAccounts[to] = merged, true
 		b.noteCredit(a)
 	}
 	return nil
+}
+
+// Surcharge takes credits from a client that has been charged here, even if it has none left.
+func (b *Book) Surcharge(client peer.ID, credits uint64) {
+	a, here := b.accounts[client], Spending{Entry: b.config.Signer.Statement.Peer, Count: record.Count{Amount: credits}}
+	if a == nil {
+		return
+	}
+	if at := slices.IndexFunc(a.Credit.Surcharges, func(s Spending) bool { return s.Entry == here.Entry }); at >= 0 {
+		here.Count = here.Plus(a.Credit.Surcharges[at].Count)
+	}
+	a.Credit.Surcharges, b.changedAccounts[client] = withSpending(a.Credit.Surcharges, here), true
+	b.noteCredit(a)
+}
+
+func (c Credit) surcharged() (sum uint64) {
+	for _, s := range c.Surcharges {
+		sum = plus(sum, s.Amount)
+	}
+	return sum
 }
 
 // noteCredit follows any change to an account's credit or totals, other than Earn's.
@@ -98,19 +145,19 @@ func minus(a, b uint64) uint64 { return a - min(a, b) }
 
 func (b *Book) isRevoked(id peer.ID) bool { return b.config.Revoked != nil && b.config.Revoked(id) }
 
-func (b *Book) toppedUp(id peer.ID) uint64 {
+func (b *Book) toppedUp(id peer.ID, kind Kind) uint64 {
 	if a := b.accounts[id]; a != nil {
-		return a.Credit.ToppedUp
+		return a.Credit.ToppedUp[kind]
 	}
 	return 0
 }
 
 // own is the credit that a client shares with nobody.
 func (b *Book) own(a *Account) uint64 {
-	own := a.Credit.ToppedUp
+	own := a.Credit.ToppedUp[AsClient]
 	for _, invite := range a.Credit.Invites {
 		if !b.isRevoked(invite.ID) {
-			own = plus(own, plus(invite.Credit, b.toppedUp(invite.ID)))
+			own = plus(own, plus(invite.Credit, b.toppedUp(invite.ID, AsInvite)))
 		}
 	}
 	return own
@@ -118,7 +165,8 @@ func (b *Book) own(a *Account) uint64 {
 
 // draw is what a client has taken from its pool. The allowance bounds it, since a client can sign for more than it was served.
 func (b *Book) draw(a *Account) uint64 {
-	return min(minus(a.Spent().Amount, b.own(a)), a.Credit.Share.Allowance)
+	used := plus(a.Spent().Amount, a.Credit.surcharged())
+	return min(max(minus(used, b.own(a)), a.Credit.Drawn), a.Credit.Share.Allowance)
 }
 
 func (b *Book) drawnFrom(pool peer.ID) uint64 {
@@ -148,7 +196,10 @@ func (b *Book) poolSize(share Share) uint64 {
 	if share.Pool == "" || b.isRevoked(share.Pool) {
 		return 0
 	}
-	size := plus(share.Cap, b.toppedUp(share.Pool))
+	if !share.isEarnings() {
+		return plus(share.Cap, b.toppedUp(share.Pool, AsInvite))
+	}
+	size := b.toppedUp(share.Pool, AsHolder)
 	if b.config.Earnings != nil {
 		size = plus(size, b.config.Earnings(share.Pool))
 	}
@@ -165,7 +216,7 @@ func (b *Book) Pool(share Share) (drawn, left uint64) {
 func (b *Book) Limit(payer peer.ID) uint64 {
 	a := b.Account(payer)
 	_, left := b.Pool(a.Credit.Share)
-	return plus(b.own(&a), min(plus(b.draw(&a), left), a.Credit.Share.Allowance))
+	return minus(plus(b.own(&a), min(plus(b.draw(&a), left), a.Credit.Share.Allowance)), a.Credit.surcharged())
 }
 
 // Spent is what the payer has been charged, here and at other entries.

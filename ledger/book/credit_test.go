@@ -22,6 +22,11 @@ func spend(b *Book, client peer.ID, credits uint64) bool {
 	return b.Earn(time.Time{}, client, credits, 1, minus(b.Limit(client), b.Account(client).SpentElsewhere())) == nil
 }
 
+func topUp(kind Kind, total uint64) (c Credit) {
+	c.ToppedUp[kind] = total
+	return c
+}
+
 // The twin keeps one plain table, where the books keep cached sums at two entries that restart and copy each other's rows.
 func TestEntriesAllowExactlyWhatAPlainTableWould(t *testing.T) {
 	share, clients := Share{Pool: "pool", Allowance: 60, Cap: 150}, []peer.ID{"a", "b", "c", "d"}
@@ -29,15 +34,18 @@ func TestEntriesAllowExactlyWhatAPlainTableWould(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		entries := []*Book{openEntry("0", State{}), openEntry("1", State{})}
 		own, spent, topped, refusals := map[peer.ID]uint64{}, map[peer.ID]uint64{}, map[peer.ID]uint64{}, 0
+		// A client spends its own credit first, and never gives back what it has drawn.
+		drawnBy := map[peer.ID]uint64{}
 		for step := range 200 {
 			at, client, amount := random.IntN(2), clients[random.IntN(len(clients))], 1+random.Uint64N(20)
 			b := entries[at]
 			err := b.Give(client, Credit{Share: share})
 			switch random.IntN(20) {
 			case 0:
-				to := []peer.ID{client, share.Pool}[random.IntN(2)]
+				kind := []Kind{AsClient, AsInvite}[random.IntN(2)]
+				to := []peer.ID{client, share.Pool}[kind]
 				topped[to] += amount
-				err = errors.Join(err, b.Give(to, Credit{ToppedUp: topped[to]}), b.Give(to, Credit{ToppedUp: topped[to] - 1}))
+				err = errors.Join(err, b.Give(to, topUp(kind, topped[to])), b.Give(to, topUp(kind, topped[to]-1)))
 			case 1:
 				invite := Credit{Invites: []Invite{{"invite" + peer.ID(rune(step)), amount}}}
 				own[client] += amount
@@ -45,16 +53,18 @@ func TestEntriesAllowExactlyWhatAPlainTableWould(t *testing.T) {
 			case 2:
 				entries[at] = openEntry(string(rune('0'+at)), Salvage(b.State()))
 			default:
-				spent[client] += amount
-				var drawn uint64
+				mine := min(amount, own[client]+topped[client]-spent[client])
+				drawn := amount - mine
 				for _, c := range clients {
-					drawn += minus(spent[c], own[c]+topped[c])
+					drawn += drawnBy[c]
 				}
-				want := minus(spent[client], own[client]+topped[client]) <= share.Allowance && drawn <= share.Cap+topped[share.Pool]
+				want := drawnBy[client]+amount-mine <= share.Allowance && drawn <= share.Cap+topped[share.Pool]
 				if got := spend(b, client, amount); got != want {
 					t.Fatalf("seed %d, step %d: allowed %t, want %t", seed, step, got, want)
-				} else if !want {
-					spent[client], refusals = spent[client]-amount, refusals+1
+				} else if want {
+					spent[client], drawnBy[client] = spent[client]+mine, drawnBy[client]+amount-mine
+				} else {
+					refusals++
 				}
 			}
 			for _, row := range b.State().Accounts {
@@ -80,6 +90,38 @@ func TestAClientThatSignsForTooMuchTakesOnlyItsAllowanceFromThePool(t *testing.T
 		t.Errorf("%d are left", left)
 	}
 	d.expect(d.payee.Give(id(d.payer), Credit{Share: Share{Pool: "another", Cap: 1}}), ErrOtherPool)
+}
+
+func TestATopUpCountsOnceForAKeyThatIsItsOwnInviteAndAHolder(t *testing.T) {
+	for kind := range Kinds {
+		b := openEntry("entry", State{})
+		b.config.Earnings = func(peer.ID) uint64 { return 1 }
+		err := errors.Join(b.Give("key", Credit{Invites: []Invite{{"key", 10}}, Share: EarningsOf("key")}), b.Give("key", topUp(kind, 100)))
+		if err != nil || b.Limit("key") != 111 {
+			t.Errorf("kind %d: the limit is %d: %v", kind, b.Limit("key"), err)
+		}
+	}
+}
+
+func TestSurchargesAtTwoEntriesAddUpAndLeaveThePool(t *testing.T) {
+	entries, earnings := []*Book{openEntry("0", State{}), openEntry("1", State{})}, Credit{Share: EarningsOf("holder")}
+	for _, b := range entries {
+		b.config.Earnings = func(peer.ID) uint64 { return 100 }
+		if err := errors.Join(b.Give("a", earnings), b.Give("b", earnings)); err != nil || !spend(b, "a", 10) {
+			t.Fatal(err)
+		}
+		b.Surcharge("a", 1)
+		b.Surcharge("a", 2)
+	}
+	b := entries[0]
+	for _, row := range entries[1].State().Accounts {
+		if err := errors.Join(b.RecallAccount(id(entries[1]), row), b.RecallAccount(id(entries[1]), row)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if spend(b, "a", 75) || spend(b, "b", 75) || !spend(b, "a", 74) {
+		t.Errorf("the account is %+v", b.Account("a"))
+	}
 }
 
 func TestEarningsAreSpentOnceByAFewKeysAndRevokedCreditNotAtAll(t *testing.T) {

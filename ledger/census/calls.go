@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/ledger/book"
 )
 
 const (
@@ -24,8 +25,14 @@ type listRequest struct {
 	AfterInvite peer.ID `json:"after_invite,omitempty"`
 }
 
+// A Recipient is a key or an invite that can be topped up.
+type Recipient struct {
+	ID   peer.ID   `json:"id"`
+	Kind book.Kind `json:"kind"`
+}
+
 type topUp struct {
-	To peer.ID `json:"to"`
+	To Recipient `json:"to"`
 	// Total is all that the publisher has ever added, so that sending it twice adds nothing.
 	Total uint64 `json:"total"`
 }
@@ -101,6 +108,6 @@ func Tell(ctx context.Context, h host.Host, entry peer.ID, all Page) error {
 }
 
 // TopUp has an entry raise what the publisher has added to a key or an invite to total, and returns the total that it holds.
-func TopUp(ctx context.Context, h host.Host, entry, to peer.ID, total uint64) (uint64, error) {
+func TopUp(ctx context.Context, h host.Host, entry peer.ID, to Recipient, total uint64) (uint64, error) {
 	return topUpCall.Do(ctx, h, entry, topUp{To: to, Total: total})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/book"
 )
 
 const (
@@ -113,12 +114,12 @@ func (r *Register) serve() {
 		return struct{}{}, nil
 	})
 	topUpCall.Serve(c.Host, publisher, func(ctx context.Context, _ peer.ID, t topUp) (uint64, error) {
-		if t.To.Validate() != nil {
+		if t.To.ID.Validate() != nil || t.To.Kind >= book.Kinds {
 			return 0, wire.Refuse(wire.Invalid, "a top-up must name a key or an invite")
 		}
 		ctx, cancel := context.WithTimeout(ctx, topUpCall.Timeout/10) // A silent holder must not hold up the reply.
 		defer cancel()
-		return c.Ledger.TopUp(ctx, t.To, t.Total)
+		return c.Ledger.TopUp(ctx, t.To.ID, t.To.Kind, t.Total)
 	})
 	namesCall.Serve(c.Host, c.Members.Guard("members", func(custody.Member) bool { return true }), r.holderNames)
 }
@@ -154,7 +155,7 @@ func (r *Register) withStandings(p Page) Page {
 		case m.Stage == custody.NoStage:
 			m.Online, m.Purse = c.Host.IsConnected(m.Peer), c.Ledger.ClientPurse(m.Peer)
 		case m.Stage != 0:
-			m.Purse = c.Ledger.PoolPurse(m.Peer, 0)
+			m.Purse = c.Ledger.PoolPurse(book.EarningsOf(m.Peer))
 		case m.Peer != c.Self.ID:
 			m.Online = c.Host.IsConnected(m.Peer)
 			m.Fit = m.Online
@@ -165,9 +166,9 @@ func (r *Register) withStandings(p Page) Page {
 	}
 	for i, invite := range p.Invites {
 		if invite.Cap > 0 {
-			p.Invites[i].Purse = c.Ledger.PoolPurse(invite.ID, invite.Cap)
+			p.Invites[i].Purse = c.Ledger.PoolPurse(book.Share{Pool: invite.ID, Cap: invite.Cap})
 		} else if invite.Credit != nil {
-			p.Invites[i].Purse = c.Ledger.PoolPurse(invite.ID, *invite.Credit)
+			p.Invites[i].Purse = c.Ledger.PoolPurse(book.Share{Pool: invite.ID, Cap: *invite.Credit})
 		}
 	}
 	return p

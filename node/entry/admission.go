@@ -3,13 +3,17 @@ package entry
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/record"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
 )
@@ -18,11 +22,13 @@ var errStale = wire.Refuse(wire.Unavailable, "this entry runs from a stale copy 
 
 // admission decides whether a client may begin a session, and whether it may go on.
 type admission struct {
-	links  *links.Links
-	ledger *ledger.Service
-	tariff ledger.Tariff
-	disk   *disk
-	gate   *gate
+	links    *links.Links
+	members  *roster.Roster
+	revision *revision.Revision
+	ledger   *ledger.Service
+	tariff   ledger.Tariff
+	disk     *disk
+	gate     *gate
 }
 
 // admit lets a client begin a session with so many tokens, once it has had its turn.
@@ -51,7 +57,8 @@ func (a *admission) newMeter(client peer.ID, routes int) *meter {
 }
 
 func (a *admission) meterOn(client peer.ID, routes int, account ledgerAccount) *meter {
-	return &meter{Meter: session.Meter{Account: account, Routes: routes, Now: time.Now}, ledger: a.ledger, client: client}
+	member, _ := a.members.Member(client)
+	return &meter{Meter: session.Meter{Account: account, Routes: routes, Now: time.Now}, ledger: a.ledger, client: client, revision: a.revision, spendsEarnings: member.Earner != ""}
 }
 
 // A ledgerAccount makes a call to the ledger a session.Account.
@@ -67,6 +74,29 @@ type meter struct {
 	session.Meter
 	ledger *ledger.Service
 	client peer.ID
+
+	revision       *revision.Revision
+	spendsEarnings bool
+
+	mu         sync.Mutex // A vote's routes can fail at the same time.
+	sent       int        // tokens, to holders
+	surcharged uint64     // credits
+}
+
+// cover hears of tokens that holders are paid for. An answer that is bought with earnings costs at least that pay, or holders
+// could make credit from their own questions: by dropping the route so that the text is computed again, or where the price is low.
+func (m *meter) cover(tokens int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	price := m.revision.Prices.Token
+	if m.sent += tokens; !m.spendsEarnings || price == 0 {
+		return
+	}
+	pay := record.Priced(uint64(m.sent), uint64(int64(price)-m.revision.Pay(0))).Amount
+	if short := pay - min(pay, record.Priced(uint64(m.Charged), price).Amount); short > m.surcharged {
+		m.ledger.Surcharge(m.client, short-m.surcharged)
+		m.surcharged = short
+	}
 }
 
 // charge bills tokens that are about to be computed or given out. It waits a little for a receipt, or for the holders' backups.

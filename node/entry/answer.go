@@ -69,17 +69,19 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 	}
 	asker, capacity := owner{client, request.CacheScope, request.Version}, len(request.Prompt)+request.Room(config)
 	terms := session.Request{Need: session.Need{Version: request.Version}, Capacity: capacity, NoWait: request.NoWait}
+	meter := a.admission.newMeter(client, request.Copies())
+	request.NoSpeculation = request.NoSpeculation || meter.spendsEarnings // It would have to pay for the wrong guesses.
 	var carrier carrier
 	var earlier *prefix
 	if request.Copies() == 1 {
 		if !request.Private {
 			earlier = a.prefixes.take(asker, request.Prompt)
 		}
-		carrier = a.newSingleRoute(terms, earlier)
+		carrier = a.newSingleRoute(terms, earlier, meter)
 	} else {
-		carrier = a.newVote(terms, request.Copies())
+		carrier = a.newVote(terms, meter)
 	}
-	decoder, meter := a.newDecoder(request, carrier, picker, earlier), a.admission.newMeter(client, request.Copies())
+	decoder := a.newDecoder(request, carrier, picker, earlier)
 	retries := a.seats.retries.Load()
 	err = generate(ctx, channel, request, decoder, meter)
 	known := decoder.guesser.Known()
@@ -106,17 +108,17 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 	return err
 }
 
-func (a *answers) newSingleRoute(request session.Request, earlier *prefix) *singleRoute {
+func (a *answers) newSingleRoute(request session.Request, earlier *prefix, meter *meter) *singleRoute {
 	if earlier != nil {
 		request.Prefix = &session.Prefix{Peers: earlier.route, Tokens: len(earlier.tokens)}
 	}
-	return &singleRoute{session: session.New(a.sessions, request), request: request, opener: a.opener, failover: a.failover, earlier: earlier}
+	return &singleRoute{session: session.New(a.sessions, request), request: request, opener: a.opener, failover: a.failover, earlier: earlier, meter: meter}
 }
 
-func (a *answers) newVote(request session.Request, routes int) *vote {
-	v := &vote{rules: session.NewVote(a.sessions, request, routes, audit.ToleranceFor(a.manifest.Quant)), disagreed: a.audits.noteDisagreement}
-	for i := range routes {
-		v.routes = append(v.routes, &singleRoute{session: v.rules.Session(i), request: request, opener: a.opener, failover: a.failover})
+func (a *answers) newVote(request session.Request, meter *meter) *vote {
+	v := &vote{rules: session.NewVote(a.sessions, request, meter.Routes, audit.ToleranceFor(a.manifest.Quant)), disagreed: a.audits.noteDisagreement}
+	for i := range meter.Routes {
+		v.routes = append(v.routes, &singleRoute{session: v.rules.Session(i), request: request, opener: a.opener, failover: a.failover, meter: meter})
 	}
 	return v
 }

@@ -51,6 +51,13 @@ func (p *payments) payUpTo(total int) {
 	}
 }
 
+// total is the most that the holders are paid for.
+func (p *payments) total() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.out
+}
+
 // close returns the tokens that were sent and will not be paid for, unless a holder bills them.
 func (p *payments) close() (unpaid int) {
 	p.mu.Lock()

@@ -37,6 +37,7 @@ type singleRoute struct {
 	opener   *opener
 	failover *failover
 	earlier  *prefix // or nil
+	meter    *meter
 
 	pipeline  *pipeline // nil unless a route is open
 	rotations int       // on pipelines that have closed
@@ -110,6 +111,7 @@ func (r *singleRoute) closePipeline(keep bool) {
 	if r.pipeline != nil {
 		r.rotations += r.pipeline.rotations
 		r.pipeline.close(keep)
+		r.meter.cover(r.pipeline.payments.total())
 		r.pipeline = nil
 	}
 }

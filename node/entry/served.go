@@ -65,7 +65,7 @@ func (e *Entry) Serve(l Loaded) {
 	}
 
 	// Clients and tuners.
-	admission := &admission{links: c.Links, ledger: c.Ledger, tariff: tariff, disk: disk, gate: e.gate}
+	admission := &admission{members: c.Members, revision: l.Revision, links: c.Links, ledger: c.Ledger, tariff: tariff, disk: disk, gate: e.gate}
 	s.prefixes = &prefixes{forget: opener.forget}
 	s.answers = &answers{
 		manifest: m, stage: l.Stage, draft: c.Draft, noSpeculation: c.NoSpeculation, grammars: newGrammars(codec, m.Config.Vocab, c.Log),

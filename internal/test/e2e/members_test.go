@@ -78,7 +78,7 @@ func TestMembersKeepTheirNamesAndCanBeRevokedByAShortID(t *testing.T) {
 		_, err := g.members.Greet(t.Context(), entry)
 		must(t, err)
 		_, listErr := census.List(t.Context(), g.host, entry)
-		_, topUpErr := census.TopUp(t.Context(), g.host, entry, g.ID, 5)
+		_, topUpErr := census.TopUp(t.Context(), g.host, entry, census.Recipient{ID: g.ID}, 5)
 		if wire.CodeOf(listErr) != wire.Denied || wire.CodeOf(topUpErr) != wire.Denied {
 			t.Errorf("a member's list ended with %v, and its top-up with %v", listErr, topUpErr)
 		}
