@@ -48,7 +48,8 @@ func (n *Node) openRevisions() error {
 	n.revisions, n.revised = &revisions.Service{Store: store, Progress: n.progress, Offered: n.takeOffer}, backoff.NewNudge()
 	n.held, n.whole, n.downloads = map[revision.ID]*held{}, map[folder.Name]transfer.File{}, map[folder.Name]bool{}
 	store.Watch(n.revised.Send)
-	if shares, _ := os.ReadDir(n.dir.Path(folder.Shares)); len(shares) > 0 {
+	// It has been a holder already, so its terms must not be those of an entry that speaks while it loads or mends its files.
+	if shares, _ := os.ReadDir(n.dir.Path(folder.Shares)); len(shares) > 0 || n.dir.Has(folder.Shard) {
 		return n.bind()
 	}
 	return nil

@@ -54,9 +54,9 @@ type Invitation struct {
 // Invite writes an invite. It needs the network only to choose a stage, and uses it if it can.
 func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error) {
 	var result Invitation
-	if offer.Entry.ID == "" && (offer.Role == custody.Holder || offer.Tune) {
+	if offer.Entry.ID == "" && (offer.Role == custody.Holder || offer.Tune || p.Latest() != p.InForce()) {
 		asking, cancel := context.WithTimeout(ctx, entryPatience)
-		_, _ = p.survey(asking) // For what it adds to the book. An invite can be written offline.
+		_, _ = p.survey(asking) // For what it adds to the book, and the price. An invite can be written offline.
 		cancel()
 	}
 	invite, err := p.draft(offer)

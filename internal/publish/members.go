@@ -47,6 +47,8 @@ func (p *Publisher) Members(ctx context.Context) (Census, error) {
 		return err
 	})
 	if len(answered) > 0 {
+		_ = p.revisions.Pull(ctx, p.host, answered[0]) // A price may have come into force since. Without it, the last one known is shown.
+		p.Manifest = p.InForce().Manifest
 		page := roll.Page()
 		// These only spare a later command its wait, and keep an entry's page current.
 		_, _ = eachEntry(answered, func(entry peer.ID) error { return census.Tell(ctx, p.host, entry, page) })

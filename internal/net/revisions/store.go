@@ -76,9 +76,9 @@ func (s *Store) Agrees(r *revision.Revision) bool {
 }
 
 // IsPublishers reports whether a holder is surely the publisher's own, which has agreed to a revision by signing it.
-// A founding folder that was given no name may have changed hands.
+// Only an entry can be: the publisher chooses the name on a volunteer's invite, and a founding folder may have changed hands.
 func IsPublishers(m *manifest.Manifest, holder custody.Member) bool {
-	return holder.Operator == "publisher" || holder.IsEntry() && m.Shielded && !holder.Attested
+	return holder.IsEntry() && (holder.Operator == "publisher" || m.Shielded && !holder.Attested)
 }
 
 // Watch calls f, which must not block, after each change that is stored.
