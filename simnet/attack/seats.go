@@ -135,7 +135,7 @@ func (s *siege) takeTurn(ctx context.Context, seats []int) error {
 		}
 		joined = append(joined, intruder)
 	}
-	if err := awaitServing(ctx, joined); err != nil {
+	if err := awaitServing(ctx, append(slices.Clip(joined), s.running.Peer(swarm.Name(0, 1)))); err != nil {
 		return err
 	}
 	if err := s.observe(ctx, seats); err != nil {
@@ -155,7 +155,7 @@ func awaitServing(ctx context.Context, peers []*swarm.Peer) error {
 	for _, p := range peers {
 		for !p.Status().Serving {
 			if p.Err() != nil || !backoff.Sleep(ctx, 20*time.Millisecond, nil) {
-				return fmt.Errorf("the attacker's holder is not serving (%s): %w", p.Status().Why, errors.Join(p.Err(), ctx.Err()))
+				return fmt.Errorf("%s is not serving (%s): %w", p.Name, p.Status().Why, errors.Join(p.Err(), ctx.Err()))
 			}
 		}
 	}
