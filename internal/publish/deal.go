@@ -61,7 +61,7 @@ func withDealer(d manifest.Description, seats []*founder, seed *transform.Secret
 	}
 	secret := haar.Derive(*seed, "blind checks", 0)
 	defer clear(secret[:])
-	if err := write(blind.NewDealer((*blind.Seed)(&secret), deals)); err != nil {
+	if err := write(blind.NewDealer(&secret, deals)); err != nil {
 		return err
 	}
 	for _, w := range writers {

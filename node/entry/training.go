@@ -110,12 +110,12 @@ func (s *trainingSession) handle(ctx context.Context, packet wire.Packet) error 
 	if err := s.checkGrant(); err != nil { // A run can outlast it.
 		return err
 	}
-	switch {
-	case packet.Kind == protocol.KindBegin:
+	switch packet.Kind {
+	case protocol.KindBegin:
 		return wire.Refuse(wire.Invalid, "a channel begins once, with its first packet")
-	case packet.Kind == protocol.KindMinibatch:
+	case protocol.KindMinibatch:
 		return wire.On(packet, func(minibatch train.Minibatch) error { return s.train(ctx, minibatch) })
-	case packet.Kind == protocol.KindSave:
+	case protocol.KindSave:
 		return wire.On(packet, func(save protocol.Save) error { return s.save(ctx, save.Final) })
 	}
 	return nil

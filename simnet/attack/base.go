@@ -15,7 +15,7 @@ import (
 	"github.com/gimbal/gimbal/simnet/attack/attacker"
 )
 
-// NoBase, as Options.Base, says that the attacker has no public base model.
+// NoBase is the Options.Base of an attacker with no public base model.
 const NoBase = "none"
 
 // A publicBase is the model from which the published one was fine-tuned.
