@@ -47,7 +47,9 @@ func (c *peerCollector) Collect(out chan<- prometheus.Metric) {
 		rotations[name] = c.rotations[name].after(s.Links)
 		w := series{out, name}
 		w.peer(s)
-		w.links(s.Links, rotations[name].total)
+		if s.Seat == "" && s.Stages != 1 { // The others never have a link, and a count of no rotations would raise an alert.
+			w.links(s.Links, rotations[name].total)
+		}
 		if s.Audits != nil {
 			w.entry(s)
 		}
