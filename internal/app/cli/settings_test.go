@@ -46,6 +46,7 @@ func TestVariablesSetFlagsAndFlagsWin(t *testing.T) {
 		{"GIMBAL_OPERATOR", "ada", "invite", "operator", "ada"},
 		{"GIMBAL_OPERATOR", "ada", "revoke", "operator", ""},
 		{"GIMBAL_REVOKE_OPERATOR", "ada", "revoke", "operator", "ada"},
+		{"GIMBAL_CREDIT_OPERATOR", "ada", "credit", "operator", "ada"},
 		{"GIMBAL_LEDGER_DEPOSIT_CREDITS", "7", "ledger deposit --rpc x", "credits", "7"},
 	} {
 		t.Run(c.variable+" "+c.line, func(t *testing.T) {
