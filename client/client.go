@@ -46,9 +46,10 @@ type Config struct {
 	// Private insists that no holder sees the text of a chat or of tuning. Open fails unless every layer is blind or the
 	// entry's own. Answers then use no speculation and no prefix cache, whose token counts would tell of the text.
 	Private bool
-	// MaxPrice, unless nil, is the most credits that this client pays for a token. The publisher can change the price.
+	// MaxPrice, unless nil, is the most credits that this client pays for a token. The publisher can change the price,
+	// and without a limit the client follows it, within its credit or deposit.
 	MaxPrice *uint64
-	// Log defaults to none. It is warned of a new price before anything is asked at it.
+	// Log is warned of a new price before anything is asked at it. If it is nil, that warning alone goes to slog.Default.
 	Log *slog.Logger
 	// Transports replace TCP and QUIC, and Roots replace AMD's and Intel's root certificates, for simulations and tests.
 	Transports []libp2p.Option
@@ -69,7 +70,7 @@ type Client struct {
 
 // A member is what the Clients of one folder's revisions share.
 type member struct {
-	log       *slog.Logger
+	priceLog  *slog.Logger
 	maxPrice  *uint64
 	revisions *revisions.Store
 	follows   *shared[struct{}]
@@ -116,7 +117,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	c := &Client{Dir: dir, Manifest: self.Manifest}
 	c.member = &member{self: self, insists: config.AttestedEntry, private: config.Private, versions: versions.NewCatalogue(self.Manifest)}
 	c.queue, c.lookups, c.pulls, c.contacts = newQueue(), newShared[[]peer.ID](), newShared[struct{}](), map[peer.ID]contact{}
-	c.surveys, c.follows, c.maxPrice, c.log = newShared[struct{}](), newShared[struct{}](), config.MaxPrice, cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	c.surveys, c.follows, c.maxPrice, c.priceLog = newShared[struct{}](), newShared[struct{}](), config.MaxPrice, cmp.Or(config.Log, slog.Default())
 	unlock = sync.OnceValue(unlock) // The ledger takes it over.
 	c.opened.Push(unlock)
 	defer c.opened.UnwindOn(&err)

@@ -47,8 +47,9 @@ func (c *Client) follow(ctx context.Context) error {
 				return none, err
 			}
 		}
-		if was, is := before.Manifest.Prices.Token, r.Prices.Token; was != is {
-			c.log.Warn(fmt.Sprintf("the price of a token is now %d credits, and was %d", is, was), "revision", r.Number)
+		// A client that is opening for the first time has known no price but the manifest's.
+		if was, is := before.Manifest.Prices.Token, r.Prices.Token; was != is && (before.Codec != nil || c.Report().Balance.Spent > 0) {
+			c.priceLog.Warn(fmt.Sprintf("the price of a token is now %d credits, and was %d", is, was), "revision", r.Number)
 		}
 		c.newest.Store(next)
 		return none, nil

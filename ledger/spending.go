@@ -2,10 +2,11 @@ package ledger
 
 import (
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 // AddSpending completes a folder's balance with what it may still spend as a client, in credits and in tokens.
-// A holder's spending is in the ledger of the client's folder inside its own.
+// A holder's spending is in the ledger of the client's folder inside its own, and includes surcharges.
 func (b *Balance) AddSpending(dir folder.Dir, self folder.Membership, tokenPrice uint64) {
 	if self.IsEntry() {
 		return
@@ -13,7 +14,11 @@ func (b *Balance) AddSpending(dir folder.Dir, self folder.Membership, tokenPrice
 	if self.MaySpend() == nil {
 		spender, _ := ReadSnapshot(string(dir.Spender())) // It has none until it first spends.
 		spending := spender.Report().Balance
-		if b.Spent, b.Payees = spending.Spent, spending.Payees; self.Manifest.Chain == nil {
+		var surcharged record.Count
+		for _, d := range spender.Debts { // Each entry tells of all of them.
+			surcharged.Amount = max(surcharged.Amount, d.Surcharged)
+		}
+		if b.Spent, b.Payees = surcharged.Plus(record.Count{Amount: spending.Spent}).Amount, spending.Payees; self.Manifest.Chain == nil {
 			b.CreditLeft = new(b.Earned - min(b.Earned, b.Spent))
 		}
 	}

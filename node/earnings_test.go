@@ -13,6 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/census"
 	"github.com/gimbal/gimbal/node"
 )
@@ -56,6 +57,16 @@ func TestAHolderCannotEarnMoreFromItsOwnQuestionsThanTheyCost(t *testing.T) {
 	if cost := spent() - price; answer.Failovers != 1 || pay <= price || cost < pay {
 		t.Errorf("with %d failovers, an answer of %d credits paid its holders %d, and cost %d", answer.Failovers, price, pay, cost)
 	}
+
+	dir := folder.Dir(r.Dir("stage-1"))
+	self, err := dir.Membership()
+	must(t, err)
+	r.eventually("the holder's own ledger has the surcharge", func() bool {
+		const earned = 1 << 30 // More than the top-up, so the entry's last word does not hide it.
+		balance := ledger.Balance{Earned: earned}
+		balance.AddSpending(dir, self, 1)
+		return balance.Spent == spent() && *balance.CreditLeft == earned-spent()
+	})
 }
 
 func TestAHolderThatWasAwayForACutIsNotBoundToItWhileItMendsItsShard(t *testing.T) {

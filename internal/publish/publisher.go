@@ -26,9 +26,6 @@ import (
 	"github.com/gimbal/gimbal/routing/dht"
 )
 
-// Several invites may be written at once, and they take turns.
-const lockPatience = 30 * time.Second
-
 // book is the publisher's memory.
 type book struct {
 	// Source is the model's name or folder, for recovery.
@@ -63,6 +60,7 @@ type Publisher struct {
 	revisions *revisions.Store
 
 	dir       folder.Dir
+	locked    func() error // lets go of the folder, and is nil while an update has done so
 	key       crypto.PrivKey
 	book      book
 	revoked   custody.Revocations
@@ -95,16 +93,15 @@ func Open(ctx context.Context, c Config) (_ *Publisher, err error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%s is not a publisher's folder; give --dir the OUT/publisher that `peernode publish` wrote", c.Dir)
 	}
-	unlock, err := p.dir.Lock(ctx, lockPatience)
-	if err != nil {
+	if err := p.lock(ctx, lockPatience); err != nil {
 		return nil, err
 	}
-	p.opened.Push(unlock)
+	p.opened.Push(p.unlock)
 	defer p.opened.UnwindOn(&err)
 	if err := p.read(); err != nil {
 		return nil, err
 	}
-	if err := p.openRevisions(); err != nil {
+	if err := p.openRevisions(ctx); err != nil {
 		return nil, err
 	}
 	contacts, err := p2p.OpenBook(p.dir)
@@ -140,15 +137,21 @@ func (p *Publisher) read() (err error) {
 		return err
 	}
 	p.founding = p.Manifest
-	if err := p.dir.Read(folder.Book, &p.book); err != nil {
-		return err
+	p.book, err = p.readBook(&p.revoked)
+	return err
+}
+
+// readBook adds the book's revocations to a set.
+func (p *Publisher) readBook(revoked *custody.Revocations) (b book, _ error) {
+	if err := p.dir.Read(folder.Book, &b); err != nil {
+		return b, err
 	}
-	for _, value := range p.book.Revocations {
-		if _, err := p.revoked.Add(p.Manifest, value); err != nil {
-			return p.dir.Damaged(folder.Book, err)
+	for _, value := range b.Revocations {
+		if _, err := revoked.Add(p.founding, value); err != nil {
+			return b, p.dir.Damaged(folder.Book, err)
 		}
 	}
-	return nil
+	return b, nil
 }
 
 // homeEntry is the entry that an address without /p2p/ID stands for.

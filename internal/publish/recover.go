@@ -82,6 +82,11 @@ func (p *Publisher) Recover(ctx context.Context, r Recovery) error {
 	if err := r.check(p.Manifest); err != nil {
 		return err
 	}
+	unlock, err := p.excludeUpdates(ctx) // One could replace the weights that are being rebuilt.
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unlock() }()
 	stages, lost := len(p.Manifest.Stages), r.Refounded(p.Manifest.Description)
 	operators, err := p.recoveredOperators(r)
 	if err != nil {

@@ -35,15 +35,29 @@ type madeRevision struct {
 }
 
 // openRevisions makes Manifest that of the revision in force.
-func (p *Publisher) openRevisions() (err error) {
-	// An update that was killed has left every shard here, in a folder that gets backed up.
-	if err := os.RemoveAll(filepath.Join(p.dir.Path(folder.Revised), siteName)); err != nil {
+func (p *Publisher) openRevisions(ctx context.Context) (err error) {
+	if err := p.clearSite(ctx); err != nil {
 		return err
 	}
 	if p.revisions, err = revisions.Open(p.dir, p.founding, custody.Member{}, 0); err == nil {
 		p.Manifest = p.InForce().Manifest
 	}
 	return err
+}
+
+// clearSite erases the shards that a killed update has left, in a folder that gets backed up.
+func (p *Publisher) clearSite(ctx context.Context) error {
+	site := folder.Name(filepath.Join(string(folder.Revised), siteName))
+	if !p.dir.Has(site) {
+		return nil
+	}
+	unlock, err := p.excludeUpdates(ctx)
+	if errors.Is(err, folder.ErrInUse) { // They are a running one's.
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(p.dir.Path(site)), unlock())
 }
 
 // InForce is the revision that the publisher last heard to be so.

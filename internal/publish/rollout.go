@@ -49,6 +49,19 @@ type rollout struct {
 	// invited and entries hold the peers that may fetch, and the entries that have proved themselves.
 	invited, entries sync.Map
 	chunks           atomic.Int64
+
+	mu          sync.Mutex
+	revocations custody.Revocations
+}
+
+// withRevocations reads them afresh, since the publisher may revoke a holder while it is fetching.
+func (o *rollout) withRevocations(use func(*custody.Revocations) error) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if _, err := o.readBook(&o.revocations); err != nil {
+		return err
+	}
+	return use(&o.revocations)
 }
 
 // rollOut returns when the revision is in force, or lacks only agreement.
@@ -69,6 +82,12 @@ func (u *updating) rollOut(ctx context.Context, r *revision.Revision) (awaitsAgr
 		if time.Since(surveyed) > resurveyPeriod {
 			advertised, _ := u.survey(ctx) // Those that are known stay.
 			members, surveyed = o.meet(ctx, members, advertised), time.Now()
+		}
+		if err := o.withRevocations(func(revoked *custody.Revocations) error {
+			members = slices.DeleteFunc(members, revoked.Covers)
+			return nil
+		}); err != nil {
+			return false, err
 		}
 		u.holders = u.exchangeRevisions(ctx, members, o.notes())
 		if ctx.Err() != nil {
@@ -172,7 +191,10 @@ func (o *rollout) authorise(from peer.ID, credential custody.Credential, file tr
 	case standing.Issuer.Attested && !proved:
 		return errors.New("the publisher has no report from the entry that gave your lease; try again")
 	}
-	if err = standing.MayFetchShard(file.Stage, time.Now(), &o.revoked); err == nil {
+	err = o.withRevocations(func(revoked *custody.Revocations) error {
+		return standing.MayFetchShard(file.Stage, time.Now(), revoked)
+	})
+	if err == nil {
 		o.chunks.Add(1)
 	}
 	return err

@@ -83,32 +83,21 @@ type updating struct {
 
 // Update signs a revision, gives each stage its files, and returns once an entry has put it in force or only holders' agreement is missing.
 // It keeps nothing between runs but what it has signed: after any failure, the same update makes the files again and goes on.
+// Meanwhile it lets go of the folder, so that no revocation waits for it.
 func (p *Publisher) Update(ctx context.Context, update Update) (Outcome, error) {
-	u := &updating{Publisher: p, Update: update}
-	defer func() {
-		if u.site != nil {
-			u.site.abandon()
-		}
-	}()
-	if err := cmp.Or(u.check(), u.checkDerived(ctx)); err != nil {
+	unlock, err := p.excludeUpdates(ctx)
+	if err != nil {
 		return Outcome{}, err
 	}
-	advertised, surveyErr := u.meetRing(ctx)
-	if !slices.ContainsFunc(u.holders, Standing.IsEntry) {
-		return Outcome{}, errors.Join(errors.New("nothing was changed, since no entry can be reached; start the ring, and give --peer if its entry has moved"), surveyErr)
+	defer func() { _ = unlock() }()
+	if err := p.unlock(); err != nil {
+		return Outcome{}, err
 	}
-	outcome := Outcome{Before: p.InForce()}
-	err := u.draft(ctx)
-	if err == nil {
-		outcome.Revision, err = u.sign()
-	}
-	if err != nil {
+	outcome, advertised, err := (&updating{Publisher: p, Update: update}).run(ctx)
+	if err := cmp.Or(err, p.retake(ctx)); err != nil {
 		return outcome, err
 	}
-	if outcome.AwaitsAgreement, err = u.rollOut(ctx, outcome.Revision); err != nil {
-		return outcome, err
-	}
-	outcome.Holders = u.holders
+	advertised = slices.DeleteFunc(advertised, func(h dht.Holder) bool { return p.revoked.Covers(h.Member) })
 	if catalogue, _ := p.exchangeVersions(ctx, advertised, false); catalogue != nil && outcome.Before.Weights != outcome.Revision.Weights {
 		for _, v := range catalogue.Stored() {
 			switch v.Weights {
@@ -120,6 +109,31 @@ func (p *Publisher) Update(ctx context.Context, update Update) (Outcome, error) 
 		}
 	}
 	return outcome, nil
+}
+
+// run is the long part, which has the folder's lock only to save the revision.
+func (u *updating) run(ctx context.Context) (outcome Outcome, advertised []dht.Holder, err error) {
+	defer func() {
+		if u.site != nil {
+			u.site.abandon()
+		}
+	}()
+	if err := cmp.Or(u.check(), u.checkDerived(ctx)); err != nil {
+		return outcome, nil, err
+	}
+	advertised, surveyErr := u.meetRing(ctx)
+	if !slices.ContainsFunc(u.holders, Standing.IsEntry) {
+		return outcome, nil, errors.Join(errors.New("nothing was changed, since no entry can be reached; start the ring, and give --peer if its entry has moved"), surveyErr)
+	}
+	outcome.Before = u.InForce()
+	if err = u.draft(ctx); err == nil {
+		outcome.Revision, err = u.sign(ctx)
+	}
+	if err == nil {
+		outcome.AwaitsAgreement, err = u.rollOut(ctx, outcome.Revision)
+	}
+	outcome.Holders = u.holders
+	return outcome, advertised, err
 }
 
 // meetRing gives peers that have only just started a moment to advertise.
@@ -287,7 +301,7 @@ func (u *updating) keepBackupKey(ctx context.Context) error {
 }
 
 // sign saves the next revision, unless the latest says the same.
-func (u *updating) sign() (*revision.Revision, error) {
+func (u *updating) sign(ctx context.Context) (*revision.Revision, error) {
 	r := u.Latest()
 	next := u.next
 	isNew := revision.WeightsOf(u.founding, next) != r.Weights || next.Name != r.Name || !next.Text.CID.Equals(r.Text.CID) || next.Prices != r.Prices
@@ -306,20 +320,29 @@ func (u *updating) sign() (*revision.Revision, error) {
 			return nil, err
 		}
 	}
-	if r.Number > 0 && (isNew || u.source != "") { // The same weights may have come from another place.
-		var updates []pastUpdate
-		if err := u.dir.ReadIfPresent(folder.Updates, &updates); err != nil {
-			return nil, err
-		}
-		if err := u.dir.Write(folder.Updates, append(updates, pastUpdate{r.Proof, u.source})); err != nil {
-			return nil, err
-		}
+	// Another command that has the folder open would write its older list of revisions over this one.
+	err := u.retake(ctx)
+	if err == nil {
+		err = u.save(r, isNew)
 	}
-	if err := u.revisions.Change(func(s *revision.State) { s.Learn(r, time.Now()) }); err != nil {
+	if err := errors.Join(err, u.unlock()); err != nil {
 		return nil, err
 	}
 	if isNew && u.Signed != nil {
 		u.Signed(r)
 	}
 	return r, nil
+}
+
+func (u *updating) save(r *revision.Revision, isNew bool) error {
+	if r.Number > 0 && (isNew || u.source != "") { // The same weights may have come from another place.
+		var updates []pastUpdate
+		if err := u.dir.ReadIfPresent(folder.Updates, &updates); err != nil {
+			return err
+		}
+		if err := u.dir.Write(folder.Updates, append(updates, pastUpdate{r.Proof, u.source})); err != nil {
+			return err
+		}
+	}
+	return u.revisions.Change(func(s *revision.State) { s.Learn(r, time.Now()) })
 }

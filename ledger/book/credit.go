@@ -44,12 +44,6 @@ type Credit struct {
 	Surcharges []Spending `json:"surcharges,omitempty"`
 }
 
-// An Invite is the credit that came with one.
-type Invite struct {
-	ID     peer.ID `json:"id"`
-	Credit uint64  `json:"credit"`
-}
-
 // A Share lets a client that has spent its own credit draw up to an allowance from a pool, which other keys draw from too.
 // The pool is a shared invite, which holds Cap, or a holder, which holds its earnings.
 type Share struct {
@@ -80,9 +74,7 @@ func (c Credit) merged(o Credit) Credit {
 		c.Surcharges = withSpending(c.Surcharges, surcharge)
 	}
 	for _, invite := range o.Invites {
-		if at, found := slices.BinarySearchFunc(c.Invites, invite.ID, func(i Invite, id peer.ID) int { return cmp.Compare(i.ID, id) }); !found {
-			c.Invites = slices.Insert(slices.Clone(c.Invites), at, invite)
-		}
+		c.Invites = withInvite(c.Invites, invite)
 	}
 	return c
 }
@@ -100,6 +92,7 @@ func (b *Book) Give(to peer.ID, credit Credit) error {
 	if held.Share.Pool != "" && share.Pool != "" && held.Share.Pool != share.Pool {
 		return ErrOtherPool
 	}
+	credit.Invites = b.queued(to, credit.Invites)
 	if merged := held.merged(credit); !merged.equal(held) {
 		a, err := b.account(to)
 		if err != nil {
@@ -156,17 +149,14 @@ func (b *Book) toppedUp(id peer.ID, kind Kind) uint64 {
 func (b *Book) own(a *Account) uint64 {
 	own := a.Credit.ToppedUp[AsClient]
 	for _, invite := range a.Credit.Invites {
-		if !b.isRevoked(invite.ID) {
-			own = plus(own, plus(invite.Credit, b.toppedUp(invite.ID, AsInvite)))
-		}
+		own = plus(own, b.worth(a, invite))
 	}
 	return own
 }
 
 // draw is what a client has taken from its pool. The allowance bounds it, since a client can sign for more than it was served.
 func (b *Book) draw(a *Account) uint64 {
-	used := plus(a.Spent().Amount, a.Credit.surcharged())
-	return min(max(minus(used, b.own(a)), a.Credit.Drawn), a.Credit.Share.Allowance)
+	return min(max(minus(a.used(), b.own(a)), a.Credit.Drawn), a.Credit.Share.Allowance)
 }
 
 func (b *Book) drawnFrom(pool peer.ID) uint64 {
@@ -182,6 +172,7 @@ func (b *Book) drawnFrom(pool peer.ID) uint64 {
 
 // charge adds to an account's count, and keeps its pool's sum without going through the other sharers.
 func (b *Book) charge(a *account, cost record.Count) {
+	b.closeRevoked(&a.Account)
 	drawn, known := b.drawn[a.Credit.Share.Pool]
 	if !known {
 		a.Earned = a.Earned.Plus(cost)
@@ -218,6 +209,8 @@ func (b *Book) Limit(payer peer.ID) uint64 {
 	_, left := b.Pool(a.Credit.Share)
 	return minus(plus(b.own(&a), min(plus(b.draw(&a), left), a.Credit.Share.Allowance)), a.Credit.surcharged())
 }
+
+func (a Account) used() uint64 { return plus(a.Spent().Amount, a.Credit.surcharged()) }
 
 // Spent is what the payer has been charged, here and at other entries.
 func (a Account) Spent() record.Count {

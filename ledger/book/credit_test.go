@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -47,7 +48,7 @@ func TestEntriesAllowExactlyWhatAPlainTableWould(t *testing.T) {
 				topped[to] += amount
 				err = errors.Join(err, b.Give(to, topUp(kind, topped[to])), b.Give(to, topUp(kind, topped[to]-1)))
 			case 1:
-				invite := Credit{Invites: []Invite{{"invite" + peer.ID(rune(step)), amount}}}
+				invite := Credit{Invites: []Invite{{ID: "invite" + peer.ID(rune(step)), Credit: amount}}}
 				own[client] += amount
 				err = errors.Join(err, b.Give(client, invite), b.Give(client, invite))
 			case 2:
@@ -96,7 +97,7 @@ func TestATopUpCountsOnceForAKeyThatIsItsOwnInviteAndAHolder(t *testing.T) {
 	for kind := range Kinds {
 		b := openEntry("entry", State{})
 		b.config.Earnings = func(peer.ID) uint64 { return 1 }
-		err := errors.Join(b.Give("key", Credit{Invites: []Invite{{"key", 10}}, Share: EarningsOf("key")}), b.Give("key", topUp(kind, 100)))
+		err := errors.Join(b.Give("key", Credit{Invites: []Invite{{ID: "key", Credit: 10}}, Share: EarningsOf("key")}), b.Give("key", topUp(kind, 100)))
 		if err != nil || b.Limit("key") != 111 {
 			t.Errorf("kind %d: the limit is %d: %v", kind, b.Limit("key"), err)
 		}
@@ -137,7 +138,53 @@ func TestEarningsAreSpentOnceByAFewKeysAndRevokedCreditNotAtAll(t *testing.T) {
 		}
 	}
 	b.config.Revoked = func(id peer.ID) bool { return id == "leaked" }
-	if err := b.Give("client", Credit{Invites: []Invite{{"leaked", 1000}, {"sound", 7}}}); err != nil || b.Limit("client") != 7 {
+	if err := b.Give("client", Credit{Invites: []Invite{{ID: "leaked", Credit: 1000}, {ID: "sound", Credit: 7}}}); err != nil || b.Limit("client") != 7 {
 		t.Errorf("the limit is %d: %v", b.Limit("client"), err)
+	}
+}
+
+func TestRevokingAnInviteTakesOnlyWhatIsLeftOfIt(t *testing.T) {
+	// A letter redeems that invite, of 100, and its capital revokes it. s is a shared one, + a top-up of 100, and each dot spends 10.
+	for story, want := range map[string]uint64{
+		"b..........aB":             100,
+		"b...aB":                    100,
+		"ba...B":                    100,
+		"ba...A":                    70,
+		"ba...B.....":               50,
+		"ba...B.....A+":             100,
+		"b..........+B":             100,
+		"b+....................aA":  0,
+		"b.....sB":                  100,
+		"s.....aS":                  100,
+		"s.....a...A":               50,
+		"cba............CB........": 20,
+	} {
+		revoked := map[peer.ID]bool{}
+		b, other := openEntry("0", State{}), openEntry("1", State{})
+		b.config.Revoked = func(id peer.ID) bool { return revoked[id] }
+		other.config.Revoked = b.config.Revoked
+		for _, step := range story {
+			var err error
+			switch {
+			case step == '.' && !spend(b, "client", 10):
+				err = ErrNoCredit
+			case step == '+':
+				err = b.Give("client", topUp(AsClient, 100))
+			case step == 's':
+				err = b.Give("client", Credit{Share: Share{Pool: "s", Allowance: 100, Cap: 100}})
+			case unicode.IsLower(step):
+				err = b.Give("client", Credit{Invites: []Invite{{ID: peer.ID(step), Credit: 100}}})
+			case unicode.IsUpper(step):
+				revoked[peer.ID(unicode.ToLower(step))] = true
+			}
+			if err := errors.Join(err, other.RecallAccount(id(b), b.Account("client"))); err != nil {
+				t.Fatalf("%s: %v", story, err)
+			}
+		}
+		for at, b := range []*Book{b, other} {
+			if left := minus(b.Limit("client"), b.Account("client").Spent().Amount); left != want {
+				t.Errorf("%s leaves %d at entry %d, want %d", story, left, at, want)
+			}
+		}
 	}
 }

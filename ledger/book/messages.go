@@ -22,6 +22,8 @@ type Reply struct {
 	Held   *record.Receipt  `json:"held,omitempty"` // the receipt on its disk: the acknowledgement
 	Bill   record.Count     `json:"bill"`           // its own count
 	Credit uint64           `json:"credit"`         // the most that the payer may spend there, in all
+	// Surcharged is what all entries have taken from a client's credit with no receipt.
+	Surcharged uint64 `json:"surcharged,omitempty"`
 }
 
 // CheckedRequest is a request whose signatures hold.

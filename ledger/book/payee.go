@@ -145,5 +145,5 @@ func (b *Book) Accept(checked CheckedRequest) (Reply, error) {
 			return Reply{}, errLowered
 		}
 	}
-	return Reply{Payee: self, Bill: a.Earned, Held: a.Receipt}, nil
+	return Reply{Payee: self, Bill: a.Earned, Held: a.Receipt, Surcharged: a.Credit.surcharged()}, nil
 }

@@ -20,6 +20,8 @@ type Debt struct {
 	Acked     bool              `json:"acked"`
 	Bill      record.Count      `json:"bill"`   // as the payee last said
 	Credit    uint64            `json:"credit"` // likewise
+	// Surcharged is the most that a Reply has said.
+	Surcharged uint64 `json:"surcharged,omitempty"`
 }
 
 type debt struct {
@@ -141,6 +143,7 @@ func (b *Book) Conclude(now time.Time, checked CheckedReply) error {
 	d.followUp = d.active || reply.Bill != d.Bill || d.followUp && b.Current(now, d.Payee)
 	d.active = false
 	d.Bill, d.Credit, d.lastReply = reply.Bill, reply.Credit, now
+	d.Surcharged = max(d.Surcharged, reply.Surcharged)
 	if d.Debt != before {
 		b.changedDebts[d.Payee] = true
 	}

@@ -53,10 +53,13 @@ func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *
 		var grants []custody.Member
 		if asked.Earlier != nil {
 			earlier, err := members.Check(custody.Credential{Grant: *asked.Earlier})
-			if err != nil || earlier.ID != from || !earlier.IsClient() {
+			switch {
+			case errors.Is(err, custody.ErrRevoked): // It brings no credit. Redeem refuses a key that is itself revoked.
+			case err != nil || earlier.ID != from || !earlier.IsClient():
 				return custody.Grant{}, cmp.Or(err, errors.New("the earlier grant is not this client's; join with a new --dir"))
+			default:
+				grants = append(grants, earlier.Member)
 			}
-			grants = append(grants, earlier.Member)
 		}
 		grant, err := admission.Redeem(asked.Application, from, time.Now(), members.Revoked, save)
 		if err != nil {

@@ -97,6 +97,11 @@ func redeem(ctx context.Context, dir folder.Dir, book *p2p.Book, ticket *custody
 	if member, err := grant.Verify(m); err != nil || member.ID != id || member.Invite != ticket.Invite.ID {
 		return errors.Join(errors.New("the entry returned a grant that is not ours; tell the publisher"), err)
 	}
+	if asked.Earlier != nil {
+		if err := dir.KeepGrants(earlier.Grant, grant); err != nil {
+			return err
+		}
+	}
 	if asked.Earlier != nil && earlier.Tune && !ticket.Invite.Tune { // The entry has the new credit, and the right to tune stays.
 		return nil
 	}

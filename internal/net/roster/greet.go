@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -36,8 +37,15 @@ func (r *Roster) Greet(ctx context.Context, id peer.ID) (custody.Standing, error
 	if err != nil {
 		return custody.Standing{}, fmt.Errorf("greeting peer %s: %w", p2p.Short(id), err)
 	}
-	if err := r.Accept(reply.Revoked); r.Revoked(r.self.Member) {
-		return custody.Standing{}, errors.Join(custody.ErrRevoked, err)
+	saveErr := r.Accept(reply.Revoked)
+	if r.isShownRevoked() {
+		r.followGrant()
+	}
+	if r.isShownRevoked() {
+		return custody.Standing{}, errors.Join(custody.ErrRevoked, saveErr)
+	}
+	if len(reply.Revoked) > 0 && !slices.Equal(shown.Grant.Invite.Payload, r.OwnCredential().Grant.Invite.Payload) { // A client has another invite.
+		return r.Greet(ctx, id)
 	}
 	standing, err := r.meet(ctx, id, reply.Credential)
 	if errors.Is(err, custody.ErrRevoked) {

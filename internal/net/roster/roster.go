@@ -67,7 +67,7 @@ func Open(dir folder.Dir, self folder.Membership, h *p2p.Host, roots *attest.Roo
 	if err := r.loadRevocations(); err != nil {
 		return nil, err
 	}
-	if r.Revoked(self.Member) {
+	if r.followGrant(); r.isShownRevoked() {
 		return nil, custody.ErrRevoked
 	}
 	if !self.IsClient() {
