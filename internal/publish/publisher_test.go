@@ -100,7 +100,7 @@ func TestEachFolderHasOnlyItsOwnSecrets(t *testing.T) {
 	must(t, err)
 	for dir, want := range map[string]string{
 		o.Out:              "publisher stage-0 stage-1 stage-2",
-		Dir(o.Out):         "book.json identity.json lock manifest.json peers.json recovery-key.json text.json",
+		Dir(o.Out):         "book.json identity.json lock manifest.json norms peers.json recovery-key.json text.json",
 		StageDir(o.Out, 0): "grant.json identity.json links lock manifest.json peers.json recovery-key.json shard.gguf text.json",
 		StageDir(o.Out, 1): "grant.json identity.json links lock manifest.json peers.json recovery-key.json shard.gguf",
 	} {
