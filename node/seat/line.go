@@ -34,7 +34,7 @@ type line struct {
 	mu      sync.Mutex
 	pending []call // oldest first
 	ended   bool
-	account tab
+	account meter
 	// pace is the recent time for a unit of work, as of used.
 	pace float64
 	used time.Time

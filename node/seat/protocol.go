@@ -75,16 +75,16 @@ func siteBytes(layout blind.Layout, r blind.Request) int64 {
 	return int64(s.Inputs) * int64(s.Outputs) * int64(s.Primes)
 }
 
-// A tab turns the products on one line into whole tokens through the blind stage, since the holder may change between any two.
+// A meter turns the products on one line into whole tokens through the blind stage, since the holder may change between any two.
 // Each counts for its site's part of the share. Both ends keep one, and get the same totals.
-type tab struct {
+type meter struct {
 	// prepaid is the part of the last token that products have not yet used, in bytes of the share.
 	prepaid int64
 }
 
-// add returns the tokens that fall due with a product, and the tab after it.
-func (t tab) add(layout blind.Layout, r blind.Request) (tokens int, after tab) {
+// add returns the tokens that fall due with a product, and the meter after it.
+func (t meter) add(layout blind.Layout, r blind.Request) (tokens int, after meter) {
 	owed, whole := int64(r.Tokens)*siteBytes(layout, r)-t.prepaid, layout.Bytes()
 	due := (owed + whole - 1) / whole
-	return int(due), tab{prepaid: due*whole - owed}
+	return int(due), meter{prepaid: due*whole - owed}
 }

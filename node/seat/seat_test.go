@@ -44,7 +44,7 @@ func FuzzReadRequest(f *testing.F) {
 func TestHoldersThatTakeTurnsAreOwedEachTokenOnce(t *testing.T) {
 	layout, random := testLayout(t), rand.New(rand.NewPCG(1, 2))
 	for holders := 1; holders <= 4; holders++ {
-		tabs, served, owed := make([]tab, holders), 0, 0
+		tabs, served, owed := make([]meter, holders), 0, 0
 		for range 200 {
 			tokens := 1 + random.IntN(20)
 			served += tokens

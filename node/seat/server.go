@@ -108,7 +108,7 @@ func (s *Server) serve(channel *wire.Channel) error {
 		return err
 	}
 	channel.Send(kindPresent, presence)
-	for account := (tab{}); ; {
+	for account := (meter{}); ; {
 		packet, err := channel.Receive()
 		if err == nil {
 			err = s.answer(channel, packet, &account)
@@ -120,7 +120,7 @@ func (s *Server) serve(channel *wire.Channel) error {
 }
 
 // answer returns an error only if the line must end.
-func (s *Server) answer(channel *wire.Channel, request wire.Packet, account *tab) error {
+func (s *Server) answer(channel *wire.Channel, request wire.Packet, account *meter) error {
 	defer request.Release()
 	epoch, r, replyBytes, err := readRequest(request, s.Layout)
 	if err != nil {

@@ -41,9 +41,6 @@ func newSite(inputs, outputs, offset int) Site {
 	return Site{inputs, outputs, 3, offset}
 }
 
-// Prime returns one of the site's primes.
-func (s Site) Prime(index int) int32 { return primes[:s.Primes][index] }
-
 func (s Site) bytes() int { return s.Inputs * s.Outputs * s.Primes }
 
 func (s Site) panels() int { return (s.Outputs + panelRows - 1) / panelRows }

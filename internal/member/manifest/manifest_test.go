@@ -36,7 +36,7 @@ func TestAnUnusableManifestIsRefusedByName(t *testing.T) {
 		`"escrow"; upgrade`:      func(d *d) { d.Stages[1].Custody = "escrow" },
 		"attestation policy":     func(d *d) { d.Stages[1].Custody = manifest.Attested },
 		"can never be open":      func(d *d) { d.Stages[0].Custody = manifest.Open },
-		"at least two stages":    func(d *d) { d.Stages = nil },
+		"and another stage":      func(d *d) { d.Stages = nil },
 		"does not follow":        func(d *d) { d.Stages[1].Layers.First-- },
 		"leave out some layers":  func(d *d) { d.Stages = d.Stages[:2] },
 		"number of chunk hashes": func(d *d) { d.Stages[2].Shard.Bytes = math.MaxInt64 },

@@ -35,7 +35,7 @@ func TestTheRemediesOfPublishWork(t *testing.T) {
 		{words("publish model --out c --entry-layers 6"), "between 1 and 4", words("--entry-layers 4")},
 		{words("publish model --out d --quant q5"), "choose f32, f16", words("--quant f16")},
 		{words("publish model --out e --recovery a/recovery.json"), "choose another --recovery", words("--recovery e.json")},
-		{words("publish model --out f --operators ada"), "write publisher for a stage", words("--operators publisher")}, // A list grows.
+		{words("publish model --out f --operators ada"), "write publisher for one", words("--operators publisher")}, // A list grows.
 	})
 }
 
