@@ -183,7 +183,8 @@ func TestUpdateNamesWhatStandsInItsWay(t *testing.T) {
 // wantUpdatable is for a ring that an earlier release published.
 func (r *ring) wantUpdatable(entry string) {
 	must(r.t, testmodel.Write(r.path("newer"), 2))
-	r.run(updating("--model", "newer", "--recovery", "recovery.json", "--peer", entry)...)
+	// Freezing hid the first model's path, so it reads as a public name.
+	r.run(updating("--model", "newer", "--allow-derived", "--recovery", "recovery.json", "--peer", entry)...)
 	if got := decode[answer](r.t, r.run(question("--max-tokens", "4", "--json")...)); got.Revision != 1 || slices.Equal(got.TokenIDs, r.want) {
 		r.t.Errorf("after an update, revision %d answers %v", got.Revision, got.TokenIDs)
 	}
