@@ -113,7 +113,9 @@ func List() (infos []Info) {
 func Describe(a attacker.Method) Info {
 	info := Info{Name: a.Name, Attacker: a.Attacker, Model: cmp.Or(a.Model, publish.DefaultModel)}
 	flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
-	a.Setup(flags)
+	if a.Setup != nil { // An attack may be for seats alone.
+		a.Setup(flags)
+	}
 	flags.VisitAll(func(f *pflag.Flag) {
 		info.Settings = append(info.Settings, Setting{f.Name, f.Usage, strings.Trim(f.DefValue, "[]"), f.Value.Type() == "bool"})
 	})
@@ -171,6 +173,9 @@ func RunMethod(ctx context.Context, a attacker.Method, o Options) (_ *Result, er
 			return nil, err
 		}
 	}
+	if r.Blind != "" && a.OnSeats != nil && r.Stages > 1 {
+		r.Finding += " Only the seats were attacked. The ordinary stages are as exposed as they are without --blind."
+	}
 	r.RunSeconds, r.RunCPUSeconds = time.Since(began).Seconds(), (CPUTime() - beganCPU).Seconds()
 	return r, nil
 }
@@ -186,7 +191,7 @@ func setUp(a attacker.Method, o Options) (attacker.Run, error) {
 	case blind && a.OnSeats != nil:
 		return a.OnSeats, nil
 	case a.Setup == nil:
-		return nil, fmt.Errorf("the attack %q has no Setup", a.Name)
+		return nil, fmt.Errorf("the attack %q has no Setup, so it needs --blind and an OnSeats", a.Name)
 	}
 	flags := pflag.NewFlagSet(a.Name, pflag.ContinueOnError)
 	run := a.Setup(flags)

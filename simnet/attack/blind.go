@@ -126,8 +126,14 @@ func (n *network) Complete(guess attacker.Matrices) (attacker.Model, error) {
 	}
 	n.engines[completedEntry] = opened
 	entry := &attacker.Shard{Config: n.Lab.Config, Layers: n.manifest.Stages[0].Layers, Engine: opened}
-	// The struct hides the true bridges.
-	return struct{ attacker.Model }{attacker.Pipeline{Shards: append([]*attacker.Shard{entry}, n.truth.Shards[1:]...), Bridges: n.truth.Bridges}}, nil
+	return sealedModel{attacker.Pipeline{Shards: append([]*attacker.Shard{entry}, n.truth.Shards[1:]...), Bridges: n.truth.Bridges}}, nil
+}
+
+// A sealedModel hides a pipeline's true bridges.
+type sealedModel struct{ pipeline attacker.Pipeline }
+
+func (m sealedModel) Predict(tokens []int32, each func(int, []float32)) error {
+	return m.pipeline.Predict(tokens, each)
 }
 
 // completedEntry is where a network's engines keep the one that Complete last opened.

@@ -77,8 +77,8 @@ func (n *network) checkTurns(turns [][]int) error {
 		if len(seats) == 0 || slices.Min(seats) < 1 || slices.Max(seats) > blind.SeatCount {
 			return fmt.Errorf("a turn takes seats from 1 to %d, not %v", blind.SeatCount, seats)
 		}
-		if len(seats) > 1 && !n.reachLifted {
-			return errors.New("two seats at once are beyond any attack's Reach")
+		if len(seats) > min(n.options.Reach.AtOnce, 1) && !n.reachLifted {
+			return fmt.Errorf("seats %v are beyond this attack's Reach, and no Reach has two at once", seats)
 		}
 	}
 	return nil

@@ -52,6 +52,9 @@ func TestAnAncestorAddsNothingToSharesOfDifferentEpochs(t *testing.T) {
 	if kl := valuesOf(r.Points, attacker.Divergence); kl[0] != kl[1] || kl[2] > 0.9*kl[1] || r.Gain.Share > 0.02 {
 		t.Errorf("the divergences are %.3g, and the gain is %+v", kl, r.Gain)
 	}
+	if !strings.Contains(r.Finding, "ordinary stages") {
+		t.Errorf("the finding leaves out the stage that was not attacked: %s", r.Finding)
+	}
 }
 
 func TestOnlyTwoSeatsAtOnceReadText(t *testing.T) {
@@ -91,6 +94,9 @@ func TestEveryAttackWorksOnSeatsOrSaysWhyNot(t *testing.T) {
 		if _, err := setUp(a, Options{Blind: "all"}); a.OnSeats == nil && a.Name != methods.Yardstick && (err == nil || !strings.Contains(err.Error(), "does not apply")) {
 			t.Errorf("%s has no attack on seats, and says %v", a.Name, err)
 		}
+	}
+	if info := Describe(attacker.Method{Name: "seats-only"}); len(info.Settings) > 0 {
+		t.Errorf("an attack with no Setup has %v", info.Settings)
 	}
 	for want, o := range map[string]Options{
 		"needs --blind": {SkipRefresh: true, Blind: "None"},

@@ -211,7 +211,7 @@ type Point struct {
 	Label  string `json:"label,omitempty"`
 	// Control marks a comparison that this attacker could not make, or would gain nothing from.
 	Control bool `json:"control,omitempty"`
-	// Tokens is how many the attacker had used: sent as prompts, or trained on.
+	// Tokens is how many the attacker had used: sent as prompts, or trained on. The yardstick gets as many, so count them all.
 	Tokens int `json:"tokens"`
 	// Perplexity is 0 where no model was scored.
 	Perplexity float64 `json:"perplexity,omitempty"`

@@ -18,7 +18,7 @@ func All() []attacker.Method {
 			Attacker: "holds each neighbouring pair of stages at some time, never all at once"},
 		{Name: "known-prompt", Setup: knownPrompt, OnSeats: knownPromptSeats, Reach: oneAtATime,
 			Attacker: "holds each stage at a different time, sends the same prompts, and solves for the bridges"},
-		{Name: "ancestor", Setup: alignToAncestor, OnSeats: ancestorSeats, Reach: shardsOnly,
+		{Name: "ancestor", Setup: alignToAncestor, OnSeats: ancestorSeats, Reach: oneAtATime,
 			Attacker: "has every shard, and aligns them to a public base model"},
 		{Name: "splice", Setup: splice, OnSeats: ancestorSeats, Reach: attacker.Reach{AtOnce: 1},
 			Attacker: "has some stages but not the entry, and takes the rest from a public base model"},
