@@ -17,17 +17,14 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/member/revision"
-	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/seat"
 	"github.com/gimbal/gimbal/node/shares"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform/refresh"
 )
-
-// A draining holder comes after any suspect. It is used only so that answers in progress can end.
-const drainingReluctance = time.Hour
 
 var errUnmeasured = errors.New("the entry is trying its seats; this takes a few tokens' time")
 
@@ -50,13 +47,6 @@ type Seats struct {
 	trial atomic.Pointer[error]
 	// retries counts the holders that were lost or late with a product.
 	retries atomic.Int64
-}
-
-// A blindStage is the seat.Entry of one.
-type blindStage struct {
-	*seat.Stage
-	keeper *shares.Keeper
-	seats  *Seats
 }
 
 // OpenSeats reads the keys in an entry's shard. A model with no blind stage has none.
@@ -141,6 +131,10 @@ func (s *Seats) measure(ctx context.Context, own *stage.Stage) {
 // check says why the blind layers can take no new session.
 func (s *Seats) check() error {
 	if gap := s.vacancy(); gap != nil {
+		held, _ := s.manifest.Seat(gap.Stage)
+		if limit, mending := s.stages[held.Blind].Mending(); mending {
+			return &session.Mending{Cause: gap, Patience: limit}
+		}
 		return gap
 	}
 	if err := s.trial.Load(); err != nil {
@@ -204,79 +198,6 @@ func (s *Seats) latest() (holders []peer.ID) {
 	}
 	return holders
 }
-
-// holders returns those of the stage's seats that are connected.
-func (b *blindStage) holders() (seats [blind.SeatCount][]holder) {
-	for _, h := range b.seats.topology.holders.snapshot() {
-		if held, ok := b.seats.manifest.Seat(h.Stage); ok && held.Blind == b.Blind {
-			seats[held.Number-1] = append(seats[held.Number-1], h)
-		}
-	}
-	return seats
-}
-
-func (b *blindStage) keepLines(ctx context.Context) {
-	defer b.Close()
-	defer b.keeper.Close()
-	t := b.seats.topology
-	t.holders.follow(ctx, 5*time.Millisecond, time.Second, func() {
-		var kept []seat.Holder
-		var seated []shares.Seated
-		for index, holders := range b.holders() {
-			for _, h := range holders {
-				kept = append(kept, seat.Holder{ID: h.ID, Run: h.runKey, Seat: index})
-				if t.members.Leased(h.ID) && !t.isolation.hasHolder(h.ID) {
-					seated = append(seated, shares.Seated{ID: h.ID, Run: h.runKey, Seat: index + 1})
-				}
-			}
-		}
-		b.Keep(kept)
-		b.keeper.Keep(seated)
-	})
-}
-
-// Seating implements seat.Entry.
-func (b *blindStage) Seating() (seat.Seating, <-chan struct{}) {
-	t := b.seats.topology
-	changed, seats := t.holders.next(), b.holders()
-	view := b.keeper.View()
-	terms := b.seats.terms()
-	seating := seat.Seating{Epoch: view.Epoch, Missing: firstWithout(seats, b.seats.isFit)}
-	for index, holders := range seats {
-		for _, h := range holders {
-			if !slices.Contains(view.Holders[index], h.ID) || !slices.Contains(h.report.Revisions, terms.ID) || !t.members.Leased(h.ID) || t.isolation.hasHolder(h.ID) {
-				continue
-			}
-			candidate := seat.Candidate{ID: h.ID, Reluctance: b.seats.failover.router.Penalty(h.ID)}
-			if !h.report.Ready {
-				candidate.Reluctance += drainingReluctance
-			}
-			seating.Seats[index] = append(seating.Seats[index], candidate)
-		}
-	}
-	return seating, changed
-}
-
-// Changed implements seat.Entry.
-func (b *blindStage) Changed() { b.seats.topology.holders.touch() }
-
-// Failover implements seat.Entry.
-func (b *blindStage) Failover(holder peer.ID, cause error) {
-	s := b.seats
-	s.log.Info("a seat's holder failed; trying another", "peer", p2p.Short(holder), "cause", cause)
-	s.retries.Add(1)
-	s.failover.count.Add(1)
-	s.failover.router.Suspect(holder)
-	b.Changed()
-}
-
-// Isolate implements seat.Entry.
-func (b *blindStage) Isolate(holder peer.ID) {
-	b.seats.topology.isolation.isolate(holder, isolatedSeatReason)
-}
-
-// Recheck implements seat.Entry.
-func (b *blindStage) Recheck() { b.keeper.Recheck() }
 
 // Refreshes says how each blind stage stands.
 func (e *Entry) Refreshes() (all []refresh.Status) {

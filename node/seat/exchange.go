@@ -17,9 +17,6 @@ const (
 	lateAfter = time.Second
 	// A late holder that none can replace is given up when it has taken this many times as long.
 	lateLimit = 30
-	// A seat with nobody left to ask is waited for this long, and those that refused are asked again meanwhile.
-	vacancyPatience = 3 * time.Second
-	vacancyRetry    = 100 * time.Millisecond
 	// After a failed check, so many holders of each seat are asked at most.
 	maxOpinions = 4
 	maxEpochs   = 16
@@ -54,10 +51,9 @@ type exchange struct {
 	attempts [blind.SeatCount][]attempt
 	out      int // calls
 	// wanted is the number of replies to get from each seat.
-	wanted int
-	// vacantSince is when a seat was first found with nobody to ask.
-	vacantSince time.Time
-	accepted    [blind.SeatCount]*line
+	wanted   int
+	vacancy  vacancy
+	accepted [blind.SeatCount]*line
 }
 
 func (x *exchange) run() error {
@@ -113,6 +109,7 @@ func (x *exchange) begin(epoch refresh.Epoch) {
 // fill asks as many holders as each seat needs. complete says that every seat has replied, and that no more replies are worth waiting for.
 func (x *exchange) fill(v *view) (complete, vacant bool, err error) {
 	complete = true
+	x.vacancy.advance(time.Now(), v.mending)
 	for seat := range x.attempts {
 		var replies, timely, late int
 		for _, a := range x.attempts[seat] {
@@ -135,9 +132,7 @@ func (x *exchange) fill(v *view) (complete, vacant bool, err error) {
 		if replies+timely+late > 0 {
 			continue
 		}
-		if vacant = true; x.vacantSince.IsZero() {
-			x.vacantSince = time.Now()
-		} else if time.Since(x.vacantSince) > vacancyPatience {
+		if vacant, x.vacancy.begun = true, true; x.vacancy.isOver(x.Layout) {
 			return false, true, x.vacant(v, seat)
 		}
 	}
@@ -172,7 +167,7 @@ func (x *exchange) askNext(v *view, seat int) bool {
 
 func (x *exchange) mayAsk(l *line, now time.Time) bool {
 	return !slices.ContainsFunc(x.attempts[l.Seat], func(a attempt) bool {
-		again := a.err != nil && !x.vacantSince.IsZero() && now.Sub(a.sent) >= vacancyRetry && now.Sub(x.vacantSince) <= vacancyPatience
+		again := a.err != nil && x.vacancy.begun && now.Sub(a.sent) >= vacancyRetry && !x.vacancy.isOver(x.Layout)
 		return a.from.ID == l.ID && !again
 	})
 }
@@ -209,7 +204,10 @@ func (x *exchange) checkTime() time.Duration {
 }
 
 func (x *exchange) vacant(v *view, seat int) error {
-	if v.epoch.IsZero() && v.missing < 0 {
+	if v.epoch.IsZero() && v.mending {
+		return wire.Refuse(wire.Unavailable, "the shares of seats %s to %s could not be verified in %s; try again later, and if it lasts, tell the publisher",
+			x.seatName(0), x.seatName(2), mendingLimit(x.Layout).Round(time.Second))
+	} else if v.epoch.IsZero() && v.missing < 0 {
 		return wire.Refuse(wire.Unavailable, "the shares of seats %s to %s do not fit together now; try again later, and if it lasts, tell the publisher", x.seatName(0), x.seatName(2))
 	} else if v.epoch.IsZero() {
 		seat = v.missing

@@ -42,6 +42,8 @@ type Seating struct {
 	Seats [blind.SeatCount][]Candidate
 	// Missing is the seat, from 0, for want of which there is no epoch, or else -1.
 	Missing int
+	// Expected says that the holders are on their way to an epoch, or to a later one.
+	Expected bool
 }
 
 // Entry is a blind stage's view of the entry around it. No method may block for long.
@@ -91,6 +93,8 @@ type view struct {
 	epoch   refresh.Epoch
 	seats   [blind.SeatCount][]choice
 	missing int
+	// mending says that every seat has a live holder, and that an epoch or a line is on its way.
+	mending bool
 	changed <-chan struct{}
 	made    time.Time
 }
@@ -180,13 +184,16 @@ func (s *Stage) view() *view {
 	v = &view{epoch: seating.Epoch, missing: seating.Missing, changed: changed, made: time.Now()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	opening := false
 	for seat, candidates := range seating.Seats {
 		for _, c := range candidates {
 			if l := s.lines[c.ID]; l != nil && l.Seat == seat {
 				v.seats[seat] = append(v.seats[seat], choice{l, c.Reluctance})
 			}
 		}
+		opening = opening || len(candidates) > 0 && len(v.seats[seat]) == 0
 	}
+	v.mending = seating.Missing < 0 && (seating.Expected || opening)
 	s.cached = v
 	return v
 }
@@ -199,6 +206,11 @@ func (s *Stage) Uses(id peer.ID) bool {
 		}
 	}
 	return false
+}
+
+// Mending reports whether a seat that cannot serve is worth waiting for, and for how long.
+func (s *Stage) Mending() (limit time.Duration, mending bool) {
+	return mendingLimit(s.Layout), s.view().mending
 }
 
 // Latest returns the holders of the last product, or nil before the first.

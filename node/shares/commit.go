@@ -9,12 +9,12 @@ import (
 	"github.com/gimbal/gimbal/transform/refresh"
 )
 
-// An entry that is slower than this to verify a new epoch pauses its sessions until it has.
+// An entry that is slower than this to verify a new epoch, besides the time for its probes, pauses its sessions until it has.
 const commitPatience = 10 * time.Second
 
 // awaitOtherEntries holds a commit back until every entry in contact has ordered it. One that has not may still be using the old share.
 func (h *Holder) awaitOtherEntries(ctx context.Context, entry peer.ID, epoch refresh.Epoch) {
-	ctx, cancel := context.WithTimeout(ctx, commitPatience)
+	ctx, cancel := context.WithTimeout(ctx, commitPatience+time.Duration(h.Layout.Bytes())*probeTimePerByte)
 	defer cancel()
 	wake := func() {
 		h.mu.Lock()

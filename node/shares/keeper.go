@@ -98,11 +98,15 @@ func (k *Keeper) Close() {
 	k.running.Wait()
 }
 
-// View says whom to ask for products.
-func (k *Keeper) View() refresh.View {
+// View says whom to ask for products, and whether these holders are expected to give a later epoch soon.
+func (k *Keeper) View(connected []Seated) (view refresh.View, expected bool) {
+	holders := make([]refresh.Holder, len(connected))
+	for i, h := range connected {
+		holders[i] = refresh.Holder{ID: h.ID, Seat: h.Seat}
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.view
+	return k.view, k.rules.Expects(holders)
 }
 
 // Status says how the stage stands. Its map must not be changed.

@@ -14,7 +14,7 @@ const (
 	probeTimeout = 15 * time.Second
 	// A few sites at once hide the round trips, and delay a session's products little.
 	probesAtOnce = 3
-	// A spare holder has this long for each byte of its share, besides the pace's patience.
+	// Probes that keep others waiting have this long for each byte of the share, besides a fixed time.
 	probeTimePerByte = 4 * time.Nanosecond
 )
 

@@ -31,7 +31,9 @@ type Keeper struct {
 	members []*member            // in contact, in the order of their IDs
 	absent  map[Holder]time.Time // since when a listed holder has been missed
 	left    map[peer.ID]bool
-	check   *Check // in progress
+	// lost has the verified shares of holders that are out of contact, so that a broken line costs no wait for probes.
+	lost  map[Holder]map[Epoch]*holding
+	check *Check // in progress
 
 	// base is the epoch that is in use if it is whole, and otherwise the one from which a seat can be repaired.
 	base  Record
@@ -85,7 +87,7 @@ func (r *retry) fail(now time.Time, p Pace) {
 
 // NewKeeper returns a keeper that knows no holder.
 func NewKeeper(c Config) *Keeper {
-	return &Keeper{config: c, absent: map[Holder]time.Time{}, left: map[peer.ID]bool{}}
+	return &Keeper{config: c, absent: map[Holder]time.Time{}, left: map[peer.ID]bool{}, lost: map[Holder]map[Epoch]*holding{}}
 }
 
 func (k *Keeper) member(id peer.ID) *member {
@@ -143,8 +145,9 @@ func (k *Keeper) Hear(id peer.ID, seat int, report Report) error {
 		if len(k.where(func(m *member) bool { return m.seat == seat })) >= MaxHolders {
 			return fmt.Errorf("this seat already has %d holders", MaxHolders)
 		}
-		k.members = slices.Insert(k.members, i, &member{id: id, seat: seat})
+		k.members = slices.Insert(k.members, i, &member{id: id, seat: seat, copies: k.lost[Holder{id, seat}]})
 		delete(k.absent, Holder{id, seat})
+		delete(k.lost, Holder{id, seat})
 	}
 	m, copies := k.members[i], map[Epoch]*holding{}
 	note := func(share Share, onTrial bool) {
@@ -166,10 +169,29 @@ func (k *Keeper) Hear(id peer.ID, seat int, report Report) error {
 }
 
 // Lose says that a holder is out of contact. Its order, if it has one, is forgotten.
+// If it comes back with a share that was verified, that is used at once, and probed again meanwhile.
 func (k *Keeper) Lose(id peer.ID) {
-	if i, found := k.find(id); found {
-		k.members = slices.Delete(k.members, i, i+1)
+	i, found := k.find(id)
+	if !found {
+		return
 	}
+	m := k.members[i]
+	k.members = slices.Delete(k.members, i, i+1)
+	maps.DeleteFunc(m.copies, func(_ Epoch, c *holding) bool { return c.verdict != Right })
+	for _, c := range m.copies {
+		c.recheck = true
+	}
+	if len(m.copies) > 0 {
+		k.lost[m.holder()] = m.copies
+	}
+}
+
+// forgetLost drops what is known of shares that will not be used again.
+func (k *Keeper) forgetLost() {
+	maps.DeleteFunc(k.lost, func(_ Holder, copies map[Epoch]*holding) bool {
+		maps.DeleteFunc(copies, func(epoch Epoch, _ *holding) bool { return k.settled && epoch.Compare(k.epoch) < 0 })
+		return len(copies) == 0
+	})
 }
 
 // Done says how a holder's order ended. The report of what it changed comes first.
@@ -216,6 +238,7 @@ func (k *Keeper) Plan(now time.Time) (plan Plan) {
 	k.noteAbsences(now)
 	k.chooseNext(now)
 	k.settle(now)
+	k.forgetLost()
 	if k.next == nil {
 		k.propose(now)
 	}
@@ -330,6 +353,28 @@ func (k *Keeper) View() (v View) {
 		}
 	}
 	return v
+}
+
+// Expects reports whether an epoch later than the View's may come with no transfer of a share: each seat has a holder whose share
+// is verified, or is being built or probed. connected are the entry's holders. One that has yet to report may have any epoch.
+func (k *Keeper) Expects(connected []Holder) bool {
+	var unheard [Seats + 1]bool
+	for _, h := range connected {
+		unheard[h.Seat] = unheard[h.Seat] || !k.isInContact(h) && !k.isGone(h)
+	}
+	_, epochs := k.records()
+	return slices.ContainsFunc(append(epochs, Epoch{}), func(epoch Epoch) bool {
+		// One share is unsure if the others were silent. Two do not fit together.
+		if k.whole && epoch.Compare(k.epoch) <= 0 || k.seats(func(m *member) bool { return m.is(Unsure, epoch) }) > 1 {
+			return false
+		}
+		has := unheard
+		for _, m := range k.members {
+			c := m.copies[epoch]
+			has[m.seat] = has[m.seat] || c != nil && c.verdict != Wrong || m.obeying.failures == 0 && k.seedFor(m, epoch) != nil
+		}
+		return !slices.Contains(has[1:], false)
+	})
 }
 
 // draw returns a random number under n.

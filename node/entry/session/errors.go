@@ -24,6 +24,15 @@ type Fault struct {
 func (f *Fault) Error() string { return fmt.Sprintf("at stage %d: %v", f.Stage, f.Cause) }
 func (f *Fault) Unwrap() error { return f.Cause }
 
+// Mending is an obstacle that live holders are expected to end, as while their shares are probed.
+type Mending struct {
+	Cause    error
+	Patience time.Duration
+}
+
+func (m *Mending) Error() string { return m.Cause.Error() }
+func (m *Mending) Unwrap() error { return m.Cause }
+
 // Silence is the fault of a route that returned nothing for so long. Any of its holders may be the cause.
 func Silence(route routing.Route, waited time.Duration) *Fault {
 	return &Fault{Stage: 1, Suspects: route.Holders(), Cause: fmt.Errorf("%w for %s", ErrSilent, waited.Round(time.Second))}

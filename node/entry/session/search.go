@@ -29,6 +29,8 @@ type Search struct {
 
 	began     time.Time // zero between searches
 	verifying bool      // a canary has been on its way since then
+	// awaited is when the search began, or when a Mending last stood in its way.
+	awaited time.Time
 	// refusals are from the holders that have had no room since the last wait, and full is from the entry's own stage.
 	refusals map[peer.ID]*Fault
 	full     error
@@ -43,9 +45,10 @@ func NewSearch(c *Config, need Need) *Search {
 func (s *Search) Next() Step {
 	now := s.config.Router.Now()
 	if s.began.IsZero() {
-		s.began, s.verifying = now, false
+		s.began, s.awaited, s.verifying = now, now, false
 	}
 	obstacle := s.full
+	var mending *Mending
 	if obstacle == nil {
 		route, err := s.choose(s.need, func(h *routing.Holder) bool { return s.refusals[h.ID] == nil })
 		if err == nil {
@@ -55,8 +58,13 @@ func (s *Search) Next() Step {
 			s.verifying = true
 		}
 		obstacle = s.explain(err)
+		mending, _ = errors.AsType[*Mending](err)
 	}
-	if now.Sub(s.began) >= s.patience(obstacle, now) {
+	deadline := s.awaited.Add(s.patience(obstacle, now))
+	if mending != nil && !s.noWait {
+		s.awaited, deadline = now, s.began.Add(mending.Patience)
+	}
+	if !now.Before(deadline) {
 		return Step{Action: Stop, Err: obstacle}
 	}
 	s.full = nil
