@@ -37,7 +37,9 @@ func TestAnAnswerOutlastsAStallThatBreaksAHoldersConnection(t *testing.T) {
 		return run()
 	})
 	r.checkAnswer("after a stall")
-	r.eventually("the holder is probed again", func() bool { return probes.Load() > 0 })
+	if seen.Load() < 20 || probes.Load() > 0 {
+		t.Errorf("the holder had %d products, and %d new probes", seen.Load(), probes.Load())
+	}
 }
 
 func TestAnAnswerWaitsForSlowProbesButNotForAnEmptySeat(t *testing.T) {

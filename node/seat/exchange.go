@@ -165,11 +165,21 @@ func (x *exchange) askNext(v *view, seat int) bool {
 	return false
 }
 
+// mayAsk waits twice as long each time that a holder has lost its line with this product, since probes need that line too.
 func (x *exchange) mayAsk(l *line, now time.Time) bool {
-	return !slices.ContainsFunc(x.attempts[l.Seat], func(a attempt) bool {
-		again := a.err != nil && x.vacancy.begun && now.Sub(a.sent) >= vacancyRetry && !x.vacancy.isOver(x.Layout)
-		return a.from.ID == l.ID && !again
-	})
+	pause := vacancyRetry
+	for _, a := range x.attempts[l.Seat] {
+		if a.from.ID != l.ID {
+			continue
+		}
+		if a.err == nil || !x.vacancy.begun || x.vacancy.isOver(x.Layout) || now.Sub(a.sent) < pause {
+			return false
+		}
+		if a.lost {
+			pause *= 2
+		}
+	}
+	return true
 }
 
 func (x *exchange) hear(result outcome) {

@@ -29,8 +29,11 @@ func TestAVerifiedShareIsUsedAtOnceAfterALineBreaks(t *testing.T) {
 			b.arrive(id, b.held[id].Shares...)
 		}
 		check := b.Plan(b.now).Check
-		if used := !b.View().Epoch.IsZero(); used != c.used || b.Expects(seated(founders)) == used || check == nil {
+		if used := !b.View().Epoch.IsZero(); used != c.used || b.Expects(seated(founders)) == used || (check == nil) != used {
 			t.Fatalf("%s: the view is %v, and the check %v", name, b.View(), check)
+		}
+		if c.used {
+			continue
 		}
 		b.Checked([]Verdict{Right, Wrong, Right}, b.now)
 		if b.Plan(b.now); !b.View().Epoch.IsZero() || b.Expects(seated(founders)) {

@@ -169,7 +169,7 @@ func (k *Keeper) Hear(id peer.ID, seat int, report Report) error {
 }
 
 // Lose says that a holder is out of contact. Its order, if it has one, is forgotten.
-// If it comes back with a share that was verified, that is used at once, and probed again meanwhile.
+// If it comes back with a share that was verified, that is used at once.
 func (k *Keeper) Lose(id peer.ID) {
 	i, found := k.find(id)
 	if !found {
@@ -178,9 +178,6 @@ func (k *Keeper) Lose(id peer.ID) {
 	m := k.members[i]
 	k.members = slices.Delete(k.members, i, i+1)
 	maps.DeleteFunc(m.copies, func(_ Epoch, c *holding) bool { return c.verdict != Right })
-	for _, c := range m.copies {
-		c.recheck = true
-	}
 	if len(m.copies) > 0 {
 		k.lost[m.holder()] = m.copies
 	}
