@@ -18,6 +18,9 @@ func fill(before, unit, after string) string {
 
 // The parallel tests wait for this one, so that the allocations are its own.
 func TestALargeBodyIsRefusedInLittleMemory(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes a minute under the race detector")
+	}
 	const tooLong, tooLarge = "context_length_exceeded", "request_too_large"
 	const user, tool = `"messages":[{"role":"user","content":"`, `,"tools":[{"type":"function","function":{"name":"f","parameters":{"a":[`
 	g := offlineGateway(t, "")
