@@ -11,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/node/ratchet"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
@@ -60,7 +61,8 @@ func TestAnOldCopyThatHidesItsLinksGetsNoLeaseAndNoPort(t *testing.T) {
 func (r *ring) wantThiefRefused() {
 	r.t.Helper()
 	r.tryServe("thief", "--peer", r.addr("s0")).fails("stale copy")
-	if ports := len(r.ports("thief")); ports > 0 || len(r.status("s0").Holders) > 1 {
-		r.t.Errorf("the thief has %d ports, and the entry has the holders %v", ports, r.status("s0").Holders)
+	if ports := len(r.ports("thief")); ports > 0 {
+		r.t.Errorf("the thief has %d ports", ports)
 	}
+	r.until("s0", "has no holder of stage 1", func(s node.Status) bool { return len(s.Holders) == 1 })
 }
