@@ -192,11 +192,13 @@ func TestAHolderSpendsWhatItHasEarnedOnceWhileItServes(t *testing.T) {
 	r.found("--stages", "2", "--operators", "ada", "--token-price", "1000", "--layer-price", "1")
 	r.start(question("--dir", "s0")...).fails("reports its own work")
 	r.refused("s1", "earn")
-	earned := r.member(r.members(), "ada").Earned
-	for earned < 2000 {
-		r.ask("--ignore-eos", "--max-tokens", "100")
-		earned = r.member(r.members(), "ada").Earned
+	// The list lags behind the work, so asking until it showed enough could earn two answers' worth.
+	holder, err := r.folder("s1").Membership()
+	must(t, err)
+	for earned := 0; earned < 2000; earned += 99 * holder.Held().Layers.Len() {
+		r.ask("--ignore-eos", "--no-speculation", "--max-tokens", "100")
 	}
+	eventually(t, "ada is paid", func() bool { return r.member(r.members(), "ada").Earned >= 2000 })
 	tiny := func() *process {
 		return r.start("chat", "--dir", "s1", "--raw", "--prompt", "a", "--max-tokens", "1", "--json")
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/train/versions"
 )
 
 // tuneAs has a tuner publish sea-talk, from a folder that joins for an operator.
@@ -78,6 +79,10 @@ func TestRecoveryRestoresAVersionWhateverIsLost(t *testing.T) {
 	r.wantTunedAnswer(want)
 
 	// A stage lives on without its piece.
+	eventually(t, "the new entry has a copy of each piece again", func() bool {
+		var copies []versions.SealedCopy
+		return r.folder("b/stage-0").Read(folder.Copies, &copies) == nil && slices.ContainsFunc(copies, func(c versions.SealedCopy) bool { return c.Sealer.Stage == 2 })
+	})
 	r.kill("s2")
 	must(t, os.RemoveAll(r.path("s2", "pieces")))
 	r.serve("s2")
