@@ -10,7 +10,6 @@ import (
 
 	"github.com/ebitengine/purego"
 
-	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
