@@ -152,7 +152,7 @@ func (p *process) wait() (status int) {
 func (p *process) succeeds() (stdout string) {
 	p.t.Helper()
 	if status := p.wait(); status != 0 {
-		p.t.Fatalf("peernode %s ended with status %d: %s", p.cmd.Args[1], status, p.stderr.String())
+		p.t.Fatalf("peernode %s ended with status %d: %s%s", p.cmd.Args[1], status, p.stdout.String(), p.stderr.String())
 	}
 	return p.stdout.String()
 }

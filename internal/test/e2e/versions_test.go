@@ -89,7 +89,12 @@ func TestRecoveryRestoresAVersionWhateverIsLost(t *testing.T) {
 	r.waitServing()
 	r.waitUnserved("recover --versions")
 	r.start(question("--model", "sea-talk")...).fails("stage 2", "recover --versions")
-	wantWords(t, r.run("recover", "--dir", "publisher", "--versions"), "restored at stage 2")
+	var checked *process
+	eventually(t, "recover finds the holder, which has only just started", func() bool {
+		checked = r.start("recover", "--dir", "publisher", "--versions")
+		return checked.wait() == 0 || !strings.Contains(checked.stdout.String(), "where no holder took it")
+	})
+	wantWords(t, checked.succeeds(), "restored at stage 2")
 	r.wantTunedAnswer(want)
 
 	// That check left copies in the publisher's folder.
