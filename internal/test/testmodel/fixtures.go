@@ -6,17 +6,26 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 )
 
 // Names lists the random models that tools/fixtures/tiny_models.py made. They have no tokenizer.
 func Names() []string { return []string{"llama", "mistral", "qwen2", "qwen3"} }
 
-// Dir returns the folder of one of Names. It is in the source tree, so it is only for tests, built without -trimpath.
+// Dir returns the folder of one of Names. It is in the source tree, so it is only for tests.
 func Dir(name string) string {
-	_, source, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(source), "testdata", name)
+	return filepath.Join(root, "internal", "test", "testmodel", "testdata", name)
 }
+
+// root is the module's folder. It is found before a test can leave its package's.
+var root = func() string {
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return dir
+}()
 
 // GGUF returns a random model with a tokenizer, as llama.cpp's converter writes it in q8_0.
 func GGUF() string { return Dir("tiny-q8_0.gguf") }
