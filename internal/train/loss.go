@@ -4,13 +4,13 @@ import "github.com/gimbal/gimbal/internal/compute/engine"
 
 // A Head takes the loss at the entry. One goroutine uses it.
 type Head struct {
-	tape    *engine.Tape
+	tape    engine.Recorder
 	rows    []float32
 	targets []int32
 }
 
-// NewHead takes the entry's stage.
-func NewHead(entry *engine.Stage) *Head { return &Head{tape: entry.NewTape()} }
+// NewHead takes a recorder of the entry's, which nothing else uses.
+func NewHead(tape engine.Recorder) *Head { return &Head{tape: tape} }
 
 // Loss returns the cross-entropy of the states in x, summed over their targets. If it learns, x becomes that sum's gradient.
 // The head is as costly as several layers, so rows without a target are left out.
@@ -23,9 +23,9 @@ func (h *Head) Loss(x []float32, targets []int32, learn bool) (float64, error) {
 		}
 	}
 	if !learn {
-		return h.tape.Loss(h.rows, h.targets, nil, nil)
+		return h.tape.Loss(h.rows, h.targets, nil)
 	}
-	loss, err := h.tape.Loss(h.rows, h.targets, h.rows, nil)
+	loss, err := h.tape.Loss(h.rows, h.targets, h.rows)
 	clear(x)
 	rest := h.rows
 	for i, target := range targets {

@@ -23,22 +23,31 @@ type Stage struct {
 
 	place    Place
 	settings Settings
-	adapter  *engine.Adapter
+	learner  engine.Learner
 	state    state
 	sums     []float32
-	tapes    []*engine.Tape
+	tapes    []engine.Recorder
 	rows     []float32
 }
 
 // New begins a run with an adapter that changes nothing.
-func New(stage *engine.Stage, place Place, settings Settings) (*Stage, error) {
+func New(stage engine.Runner, place Place, settings Settings) (*Stage, error) {
 	size := engine.AdapterSize(place.Config, place.Layers.Len(), settings.Rank)
 	s := &Stage{place: place, settings: settings, state: newState(size), sums: make([]float32, size)}
 	settings.Initialise(place.Config, place.Number, s.state.values)
 	var err error
-	s.adapter, err = stage.NewAdapter(settings.Rank, s.state.values)
+	s.learner, err = stage.NewTuner(settings.Rank, s.state.values, s.sums)
 	return s, err
 }
+
+// NewHead returns what takes an entry's loss.
+func (s *Stage) NewHead() *Head { return NewHead(s.learner.NewRecorder()) }
+
+// Embed writes the tokens' embeddings to x. Only the entry has them.
+func (s *Stage) Embed(tokens []int32, x []float32) error { return s.learner.Embed(tokens, x) }
+
+// Close frees what the engine holds for the run.
+func (s *Stage) Close() { s.learner.Close() }
 
 // Ends are where a stage's rows come from and go to. Each call is for one whole batch, and a send may overwrite it.
 type Ends interface {
@@ -70,17 +79,20 @@ func (s *Stage) ForwardBackward(plan Plan, ends Ends) (Norms, error) {
 			received += squares
 		}
 	}
+	if err := s.learner.Gather(); err != nil {
+		return Norms{}, err
+	}
 	return Norms{Received: Norm(received), Own: Norm(Squares(s.sums))}, nil
 }
 
 // batch returns the tape and the memory for a batch's rows.
-func (s *Stage) batch(plan Plan, i int) (*engine.Tape, []float32) {
+func (s *Stage) batch(plan Plan, i int) (engine.Recorder, []float32) {
 	at := 0
 	if plan.Learn {
 		at = i % Depth(s.place.Number, s.place.Stages)
 	}
 	if at == len(s.tapes) {
-		s.tapes = append(s.tapes, s.adapter.NewTape(s.sums))
+		s.tapes = append(s.tapes, s.learner.NewRecorder())
 	}
 	s.rows = xslices.Resize(s.rows, sum(plan.Batches[i])*s.place.Config.Width)
 	return s.tapes[at], s.rows
@@ -106,7 +118,7 @@ func (s *Stage) backward(plan Plan, i int, ends Ends) (squares float64, err erro
 	if squares = Squares(x); Norm(squares) == notFinite {
 		clear(x)
 	}
-	if err := s.compute(true, plan.Batches[i], x, func() error { return tape.Backward(x, nil) }); err != nil {
+	if err := s.compute(true, plan.Batches[i], x, func() error { return tape.Backward(x) }); err != nil {
 		return 0, err
 	}
 	return squares, ends.SendGradient(x)
@@ -125,8 +137,7 @@ func (s *Stage) Step(step Step) error {
 		return err
 	}
 	s.state.adamW(s.sums, step)
-	s.adapter.Set(s.state.values)
-	return nil
+	return s.learner.Reload()
 }
 
 // Save returns the adapter as a piece, with the optimiser's state unless it is final.
@@ -141,9 +152,11 @@ func (s *Stage) Load(piece []byte) error {
 		loaded = newState(len(s.sums))
 		copy(loaded.values, values)
 	}
-	if err == nil {
-		s.state = loaded
-		s.adapter.Set(loaded.values)
+	if err != nil {
+		return err
 	}
-	return err
+	copy(s.state.values, loaded.values)
+	loaded.values = s.state.values // The learner reads these.
+	s.state = loaded
+	return s.learner.Reload()
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/ipfs/go-cid"
 
-	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/wire"
@@ -21,42 +20,32 @@ type Loader struct {
 	Pieces  *versions.PieceStore
 	Weights revision.Weights
 	stage   *stage.Stage
-	engine  *engine.Stage // nil on a GPU
 	// bounded says that training counts against the stage's memory.
 	bounded bool
 	wrap    train.Wrapper
 
 	mu sync.Mutex
 	// An adapter is in memory while a cache uses it, or it was the last to be asked for.
-	loaded map[cid.Cid]weak.Pointer[engine.Adapter]
-	last   *engine.Adapter
+	loaded map[cid.Cid]weak.Pointer[stage.Adapter]
+	last   *stage.Adapter
 	runs   int
 }
 
 // New returns the loader of a stage. bounded says that its operator has limited its memory. wrap may be nil.
 func New(store *versions.PieceStore, weights revision.Weights, s *stage.Stage, bounded bool, wrap train.Wrapper) *Loader {
-	return &Loader{Pieces: store, Weights: weights, stage: s, engine: s.GoEngine(), bounded: bounded, wrap: wrap, loaded: map[cid.Cid]weak.Pointer[engine.Adapter]{}}
+	return &Loader{Pieces: store, Weights: weights, stage: s, bounded: bounded, wrap: wrap, loaded: map[cid.Cid]weak.Pointer[stage.Adapter]{}}
 }
 
-// Trains reports whether the stage's engine takes adapters at all.
-func (l *Loader) Trains() bool { return l.engine != nil }
+// Trains reports whether the stage's engine can train it.
+func (l *Loader) Trains() bool { return l.stage.Engine().CannotLearn() == nil }
 
 // Served lists the versions whose pieces the stage has and can use. Some may be for other weights.
-func (l *Loader) Served() []versions.Version {
-	if !l.Trains() {
-		return nil
-	}
-	return l.Pieces.Complete()
-}
+func (l *Loader) Served() []versions.Version { return l.Pieces.Complete() }
 
 func (l *Loader) place() train.Place {
 	self := l.Pieces.Self
 	m := self.Manifest
 	return train.Place{Config: m.Config, Layers: self.Held().Layers, Number: self.Stage, Stages: len(m.Stages)}
-}
-
-func (l *Loader) refuseGPU() error {
-	return wire.Refuse(wire.Unavailable, "this peer of stage %d computes on a GPU, which neither trains nor serves tuned versions; run one with --device cpu", l.Pieces.Self.Stage)
 }
 
 // Check says why the stage cannot serve a version.
@@ -71,9 +60,6 @@ func (l *Loader) Check(id cid.Cid) (versions.Version, error) {
 	if v.Weights != l.Weights {
 		return v, wire.Refuse(wire.Unavailable, "version %s is paused: %v", v.Name, versions.ErrOtherWeights)
 	}
-	if !l.Trains() {
-		return v, l.refuseGPU()
-	}
 	if !l.Pieces.Has(v) {
 		return v, RefuseMissing(l.Pieces.Self.Stage)
 	}
@@ -82,12 +68,12 @@ func (l *Loader) Check(id cid.Cid) (versions.Version, error) {
 
 // RefuseMissing is the refusal for a version that a stage cannot serve.
 func RefuseMissing(stage int) error {
-	return wire.Refuse(wire.Unavailable, "no linked holder of stage %d has that version's piece and computes on a CPU; start one, "+
+	return wire.Refuse(wire.Unavailable, "no linked holder of stage %d has that version's piece; start one, "+
 		"or have the publisher restore the piece with `peernode recover --versions`", stage)
 }
 
 // Adapter returns a version's, or nil for the base model, whose CID is undefined.
-func (l *Loader) Adapter(id cid.Cid) (*engine.Adapter, error) {
+func (l *Loader) Adapter(id cid.Cid) (*stage.Adapter, error) {
 	if !id.Defined() {
 		return nil, nil
 	}
@@ -102,14 +88,14 @@ func (l *Loader) Adapter(id cid.Cid) (*engine.Adapter, error) {
 		if adapter, err = l.load(v); err != nil {
 			return nil, wire.Refuse(wire.Unavailable, "version %s: %v", v.Name, err)
 		}
-		maps.DeleteFunc(l.loaded, func(_ cid.Cid, p weak.Pointer[engine.Adapter]) bool { return p.Value() == nil })
+		maps.DeleteFunc(l.loaded, func(_ cid.Cid, p weak.Pointer[stage.Adapter]) bool { return p.Value() == nil })
 		l.loaded[id] = weak.Make(adapter)
 	}
 	l.last = adapter
 	return adapter, nil
 }
 
-func (l *Loader) load(v versions.Version) (*engine.Adapter, error) {
+func (l *Loader) load(v versions.Version) (*stage.Adapter, error) {
 	place := l.place()
 	piece, err := l.Pieces.Read(v.Pieces[place.Number].CID)
 	if err != nil {
@@ -119,5 +105,5 @@ func (l *Loader) load(v versions.Version) (*engine.Adapter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.engine.NewAdapter(v.Rank, values)
+	return l.stage.NewAdapter(v.Rank, values)
 }

@@ -25,8 +25,8 @@ type Run struct {
 // Train reserves what a run needs.
 func (l *Loader) Train(settings train.Settings) (_ *Run, err error) {
 	place := l.place()
-	if !l.Trains() {
-		return nil, l.refuseGPU()
+	if err := l.stage.Engine().CannotLearn(); err != nil {
+		return nil, wire.Refuse(wire.Unavailable, "this peer of stage %d takes no training: %v", place.Number, err)
 	}
 	if err := settings.Validate(place.Config); err != nil {
 		return nil, wire.Refuse(wire.Invalid, "%v", err)
@@ -35,8 +35,8 @@ func (l *Loader) Train(settings train.Settings) (_ *Run, err error) {
 	if r.slot, err = l.reserve(place, settings); err != nil {
 		return nil, err
 	}
-	if r.Stage, err = train.New(l.engine, place, settings); err != nil {
-		r.Close()
+	if r.Stage, err = train.New(l.stage.Engine(), place, settings); err != nil {
+		r.release()
 		return nil, err
 	}
 	r.Wrap = l.wrap
@@ -89,19 +89,18 @@ func (r *Run) Obey(ctx context.Context, order control.Order, ends train.Ends) (r
 	return result, err
 }
 
-// NewHead returns what takes an entry's loss.
-func (r *Run) NewHead() *train.Head { return train.NewHead(r.loader.engine) }
-
-// Embed writes the tokens' embeddings to x. Only the entry has them.
-func (r *Run) Embed(tokens []int32, x []float32) error { return r.loader.engine.Embed(tokens, x) }
-
 // Close frees what the run reserved.
 func (r *Run) Close() {
+	r.Stage.Close()
+	r.release()
+}
+
+func (r *Run) release() {
 	r.slot.Release()
 	l := r.loader
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.runs--; l.runs == 0 {
-		l.engine.DropTransposes()
+		l.stage.Engine().DropTransposes()
 	}
 }

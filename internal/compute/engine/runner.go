@@ -7,14 +7,30 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 )
 
-// A Runner is what serving needs of an engine. Stage is the one in Go, and its methods state the rules.
+// A Runner is an engine with a shard open. Stage is the one in Go, and its methods state the rules.
 type Runner interface {
 	NewCache() Cache
 	Forward(batch []Span, x []float32) error
 	Embed(tokens []int32, x []float32) error
 	Logits(x, logits []float32) error
 	Close()
+
+	// Adapt returns what makes the caches of sessions that run with an adapter, whose values are as SplitAdapter describes.
+	Adapt(rank int, values []float32) (newCache func() Cache, err error)
+	// CannotLearn says why the engine cannot train this stage, and is nil if it can.
+	CannotLearn() error
+	NewTuner(rank int, values, sums []float32) (Learner, error)
+	DropTransposes()
 }
+
+// Adapt is NewAdapter for a Runner.
+func (s *Stage) Adapt(rank int, values []float32) (func() Cache, error) {
+	adapter, err := s.NewAdapter(rank, values)
+	return adapter.NewCache, err
+}
+
+// CannotLearn is nil: the Go engine trains whatever can be trained.
+func (s *Stage) CannotLearn() error { return nil }
 
 // A Cache holds one session's keys and values for one stage. Its methods are safe to call at any time.
 type Cache interface {

@@ -19,7 +19,7 @@ var ErrFull = errors.New("full")
 type Slot struct {
 	stage    *Stage
 	cache    engine.Cache
-	adapter  *engine.Adapter // or nil
+	adapter  *Adapter // or nil
 	tokens   int
 	job      job
 	embedded Scratch
@@ -31,7 +31,7 @@ type Slot struct {
 type kept struct {
 	key     string
 	cache   engine.Cache
-	adapter *engine.Adapter
+	adapter *Adapter
 	tokens  int // whole pages
 	expiry  *time.Timer
 }
@@ -39,7 +39,7 @@ type kept struct {
 // Reserve sets aside room for a session of so many tokens, so that it cannot run out in mid-answer.
 // If a cache is still kept under the key resume, and was made with the same adapter or none, the slot begins with it.
 // Any error but ErrFull means that the session can never fit.
-func (s *Stage) Reserve(tokens int, resume string, adapter *engine.Adapter) (*Slot, error) {
+func (s *Stage) Reserve(tokens int, resume string, adapter *Adapter) (*Slot, error) {
 	slot, need := &Slot{stage: s, adapter: adapter, tokens: tokens}, engine.WholePages(tokens)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -58,7 +58,7 @@ func (s *Stage) Reserve(tokens int, resume string, adapter *engine.Adapter) (*Sl
 	switch {
 	case slot.cache != nil:
 	case adapter != nil:
-		slot.cache = adapter.NewCache()
+		slot.cache = adapter.newCache()
 	default:
 		slot.cache = s.engine.NewCache()
 	}

@@ -81,10 +81,19 @@ func (s *Stage) Measure() error {
 	return nil
 }
 
-// GoEngine returns the stage's engine, or nil if it is the GPU's.
-func (s *Stage) GoEngine() *engine.Stage {
-	inner, _ := s.engine.(*engine.Stage)
-	return inner
+// Engine is for training, which shares only the weights with the sessions.
+func (s *Stage) Engine() engine.Runner { return s.engine }
+
+// An Adapter is a tuned version's, on this stage's engine.
+type Adapter struct{ newCache func() engine.Cache }
+
+// NewAdapter takes values as engine.SplitAdapter describes. Its memory is freed once nothing refers to it.
+func (s *Stage) NewAdapter(rank int, values []float32) (*Adapter, error) {
+	newCache, err := s.engine.Adapt(rank, values)
+	if err != nil {
+		return nil, err
+	}
+	return &Adapter{newCache}, nil
 }
 
 // Room is how many tokens the caches may hold together.
