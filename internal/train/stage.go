@@ -133,7 +133,7 @@ func (s *Stage) compute(back bool, lengths []int, x []float32, run func() error)
 
 // Step applies the last minibatch's gradient.
 func (s *Stage) Step(step Step) error {
-	if err := step.validate(); err != nil {
+	if err := step.Validate(); err != nil {
 		return err
 	}
 	s.state.adamW(s.sums, step)
