@@ -55,8 +55,8 @@ func trainInTorch(t testing.TB, s *swarm.Swarm, job client.TuningJob) (result to
 	var shards []string
 	for i, victim := range victims {
 		shards = append(shards, victim.Dir.Path(folder.Shard))
-		adapter := make([]float32, engine.AdapterSize(m.Config, m.Stages[i].Layers.Len(), job.Rank))
-		job.Initialise(m.Config, i, adapter)
+		adapter := make([]float32, engine.AdapterSize(m.Config, m.Stages[i].Layers, job.Rank))
+		job.Initialise(m.Config, m.Stages[i].Layers, i, adapter)
 		for name, values := range map[string][]float32{"adapter": adapter, "out": joints[i].Out.Port.Matrix(), "in": joints[i].In.Port.Matrix()} {
 			data, err := binary.Append(nil, binary.LittleEndian, values)
 			must(t, errors.Join(err, os.WriteFile(filepath.Join(string(dir), fmt.Sprint(name, i)), data, 0o600)))

@@ -2,6 +2,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -16,6 +17,7 @@ const (
 	maxFFN     = 1 << 18
 	maxVocab   = 1 << 21
 	maxContext = 1 << 24
+	maxTaps    = 16
 )
 
 // Config is the shape of a model. Its JSON form is part of the manifest.
@@ -30,23 +32,25 @@ type Config struct {
 	Vocab        int    `json:"vocab"`
 	Context      int    `json:"context"`
 
-	NormEps     float64        `json:"norm_eps"`
-	RopeTheta   float64        `json:"rope_theta"`
-	RopeScaling *Llama3Scaling `json:"rope_scaling,omitempty"`
+	NormEps     float64      `json:"norm_eps"`
+	RopeTheta   float64      `json:"rope_theta"`
+	RopeScaling *RopeScaling `json:"rope_scaling,omitempty"`
 
 	TiedHead bool `json:"tied_head,omitempty"` // the head is the embedding
 	QKVBias  bool `json:"qkv_bias,omitempty"`
 	OutBias  bool `json:"out_bias,omitempty"` // on attention's output projection
 	MLPBias  bool `json:"mlp_bias,omitempty"` // on gate, up and down
 	QKNorm   bool `json:"qk_norm,omitempty"`  // an RMSNorm on each head of Q and K, before RoPE
-}
 
-// Llama3Scaling slows RoPE's long wavelengths by Factor and leaves the short ones alone.
-type Llama3Scaling struct {
-	Factor          float64 `json:"factor"`
-	LowFreqFactor   float64 `json:"low_freq_factor"`
-	HighFreqFactor  float64 `json:"high_freq_factor"`
-	OriginalContext int     `json:"original_context"`
+	PartialRope    int      `json:"partial_rope,omitempty"` // how many of a head's values RoPE turns, unless it is all
+	NoRope         LayerSet `json:"no_rope,omitempty"`
+	Window         int      `json:"window,omitempty"` // the tokens that a sliding layer attends to, the token itself included
+	Sliding        LayerSet `json:"sliding,omitempty"`
+	Sinks          bool     `json:"sinks,omitempty"`
+	GatedAttention bool     `json:"gated_attention,omitempty"`
+
+	Recurrent LayerSet      `json:"recurrent,omitempty"` // the layers that have a DeltaNet in place of attention
+	DeltaNet  DeltaNetShape `json:"delta_net,omitzero"`
 }
 
 // Validate bounds every field, so that a Config from a stranger is safe to compute sizes from.
@@ -61,20 +65,15 @@ func (c Config) Validate() error {
 	if !(c.NormEps >= 1e-30 && c.NormEps <= 1) {
 		return fmt.Errorf("the norm's epsilon is %g; it must be between 1e-30 and 1", c.NormEps)
 	}
-	if !(c.RopeTheta >= 1 && c.RopeTheta <= 1e15) {
-		return fmt.Errorf("the RoPE base is %g; it must be between 1 and 1e15", c.RopeTheta)
-	}
-	if c.RopeScaling != nil {
-		return c.RopeScaling.validate()
-	}
-	return nil
+	return cmp.Or(c.validateRope(), c.validateLayers())
 }
 
 func (c Config) validateSizes() error {
-	for _, size := range []struct {
+	type bound struct {
 		name         string
 		value, limit int
-	}{
+	}
+	bounds := []bound{
 		{"width", c.Width, maxWidth},
 		{"number of layers", c.Layers, maxLayers},
 		{"number of heads", c.Heads, maxHeads},
@@ -84,7 +83,21 @@ func (c Config) validateSizes() error {
 		{"vocabulary size", c.Vocab, maxVocab},
 		{"context length", c.Context, maxContext},
 		{"total size of the heads", c.Heads * c.HeadDim, 2 * maxWidth},
-	} {
+	}
+	if c.Sliding != "" {
+		bounds = append(bounds, bound{"sliding window", c.Window, maxContext})
+	}
+	if d := c.DeltaNet; c.Recurrent != "" {
+		bounds = append(bounds, []bound{
+			{"number of DeltaNet's key heads", d.KeyHeads, maxHeads},
+			{"number of DeltaNet's value heads", d.ValueHeads, maxHeads},
+			{"size of DeltaNet's keys", d.KeyDim, maxHeadDim},
+			{"size of DeltaNet's values", d.ValueDim, maxHeadDim},
+			{"length of DeltaNet's convolution", d.Taps, maxTaps},
+			{"total size of DeltaNet's heads", d.Channels(), 2 * maxWidth},
+		}...)
+	}
+	for _, size := range bounds {
 		if size.value < 1 || size.value > size.limit {
 			return fmt.Errorf("the %s is %d; it must be between 1 and %d", size.name, size.value, size.limit)
 		}
@@ -92,40 +105,20 @@ func (c Config) validateSizes() error {
 	if c.Heads%c.KVHeads != 0 {
 		return fmt.Errorf("%d heads cannot share %d key-value heads evenly", c.Heads, c.KVHeads)
 	}
-	if c.HeadDim%2 != 0 {
-		return fmt.Errorf("the head size is %d; RoPE needs an even one", c.HeadDim)
+	return nil
+}
+
+func (c Config) validateLayers() error {
+	switch d := c.DeltaNet; {
+	case !c.NoRope.fits(c.Layers) || !c.Sliding.fits(c.Layers) || !c.Recurrent.fits(c.Layers):
+		return fmt.Errorf("a set of layers needs a 0 or a 1 for each of the %d", c.Layers)
+	case c.Sliding == "" && c.Window != 0 || c.Recurrent == "" && d != DeltaNetShape{}:
+		return errors.New("the model has the settings of a sliding or a recurrent layer, but no such layer")
+	case c.Recurrent != "" && d.ValueHeads%d.KeyHeads != 0:
+		return fmt.Errorf("DeltaNet's %d value heads cannot share %d key heads evenly", d.ValueHeads, d.KeyHeads)
 	}
 	return nil
 }
 
-func (s Llama3Scaling) validate() error {
-	switch {
-	case !(s.Factor >= 1 && s.Factor <= 1e6):
-		return fmt.Errorf("the RoPE scaling factor is %g; it must be between 1 and 1e6", s.Factor)
-	case !(s.LowFreqFactor > 0 && s.LowFreqFactor < s.HighFreqFactor && s.HighFreqFactor <= 1e6):
-		return errors.New("RoPE scaling needs 0 < low_freq_factor < high_freq_factor <= 1e6")
-	case s.OriginalContext < 1 || s.OriginalContext > maxContext:
-		return fmt.Errorf("RoPE scaling's original context is %d; it must be between 1 and %d", s.OriginalContext, maxContext)
-	}
-	return nil
-}
-
-// RopeFrequencies returns the angle per position of each of a head's HeadDim/2 pairs, with scaling applied.
-func (c Config) RopeFrequencies() []float32 {
-	frequencies := make([]float32, c.HeadDim/2)
-	for i := range frequencies {
-		// Round where transformers rounds: an error in a frequency grows with the position.
-		exponent := float32(2*i) / float32(c.HeadDim)
-		frequencies[i] = 1 / float32(math.Pow(c.RopeTheta, float64(exponent)))
-		if c.RopeScaling != nil {
-			frequencies[i] = float32(c.RopeScaling.apply(float64(frequencies[i])))
-		}
-	}
-	return frequencies
-}
-
-func (s Llama3Scaling) apply(frequency float64) float64 {
-	turns := float64(s.OriginalContext) * frequency / (2 * math.Pi)
-	kept := min(max((turns-s.LowFreqFactor)/(s.HighFreqFactor-s.LowFreqFactor), 0), 1)
-	return frequency * (kept + (1-kept)/s.Factor)
-}
+// AttentionScale multiplies the product of a query and a key.
+func (c Config) AttentionScale() float32 { return float32(1 / math.Sqrt(float64(c.HeadDim))) }

@@ -57,7 +57,7 @@ func TestRopeLayoutsAgree(t *testing.T) {
 		`"rope_theta":7,"rope_scaling":null,"rope_parameters":{"rope_theta":5e5,"rope_type":"llama3",` + scaling + `}`,
 	} {
 		c := mustParse(t, `{"model_type":"llama",`+settings+`}`)
-		if c.RopeTheta != 5e5 || !reflect.DeepEqual(c.RopeScaling, &Llama3Scaling{32, 1, 4, 8192}) {
+		if c.RopeTheta != 5e5 || !reflect.DeepEqual(c.RopeScaling, &RopeScaling{Factor: 32, LowFreqFactor: 1, HighFreqFactor: 4, OriginalContext: 8192}) {
 			t.Errorf("%s: base %g, scaling %v", settings, c.RopeTheta, c.RopeScaling)
 		}
 	}
@@ -113,7 +113,7 @@ func TestConfigRefusals(t *testing.T) {
 
 func TestValidateBoundsEveryNumber(t *testing.T) {
 	c := mustParse(t, `{"model_type":"llama"}`)
-	c.RopeScaling = &Llama3Scaling{8, 1, 4, 1024}
+	c.RopeScaling = &RopeScaling{Factor: 8, LowFreqFactor: 1, HighFreqFactor: 4, OriginalContext: 1024}
 	for _, parent := range []any{&c, c.RopeScaling} {
 		for info, field := range reflect.ValueOf(parent).Elem().Fields() {
 			bad := map[reflect.Kind][]any{
@@ -122,7 +122,7 @@ func TestValidateBoundsEveryNumber(t *testing.T) {
 			}
 			good := reflect.ValueOf(field.Interface())
 			for _, value := range bad[field.Kind()] {
-				if field.Set(reflect.ValueOf(value)); c.Validate() == nil {
+				if field.Set(reflect.ValueOf(value)); c.Validate() == nil && !field.Equal(good) {
 					t.Errorf("%s = %v was accepted", info.Name, value)
 				}
 			}
@@ -160,11 +160,11 @@ func TestCutCountsTheHead(t *testing.T) {
 // bestCut tries every way to cut the layers.
 func bestCut(c Config, layers, stages int) int64 {
 	if stages == 1 {
-		return c.headCost() + int64(layers)*c.layerCost()
+		return c.headCost() + int64(layers)*c.layersCost(Range{End: 1})
 	}
 	best := int64(math.MaxInt64)
 	for last := 1; last <= layers-stages+1; last++ {
-		best = min(best, max(int64(last)*c.layerCost(), bestCut(c, layers-last, stages-1)))
+		best = min(best, max(int64(last)*c.layersCost(Range{End: 1}), bestCut(c, layers-last, stages-1)))
 	}
 	return best
 }
@@ -178,12 +178,12 @@ func TestCutIsOptimal(t *testing.T) {
 		if err != nil || len(ranges) != stages || ranges[stages-1].End != c.Layers {
 			t.Fatalf("got %v, %v", ranges, err)
 		}
-		next, dearest := 0, c.headCost()+int64(ranges[0].Len())*c.layerCost()
+		next, dearest := 0, c.headCost()+int64(ranges[0].Len())*c.layersCost(Range{End: 1})
 		for _, stage := range ranges {
 			if stage.First != next || stage.Validate(c) != nil {
 				t.Fatalf("got %v", ranges)
 			}
-			next, dearest = stage.End, max(dearest, int64(stage.Len())*c.layerCost())
+			next, dearest = stage.End, max(dearest, int64(stage.Len())*c.layersCost(Range{End: 1}))
 		}
 		if want := bestCut(c, c.Layers, stages); dearest != want {
 			t.Fatalf("%v costs %d, but %d is possible", ranges, dearest, want)

@@ -61,7 +61,7 @@ func Cut(c Config, stages, entry int) ([]Range, error) {
 
 // Cost is the number of weights that a token reads in a stage.
 func (r Range) Cost(c Config) int64 {
-	cost := int64(r.Len()) * c.layerCost()
+	cost := c.layersCost(r)
 	if r.Entry() {
 		cost += c.headCost()
 	}
@@ -69,7 +69,7 @@ func (r Range) Cost(c Config) int64 {
 }
 
 func entryLayers(c Config, stages int) int {
-	layer, head := c.layerCost(), c.headCost()
+	layer, head := c.layersCost(Range{End: c.Layers})/int64(c.Layers), c.headCost()
 	dearest := func(entry int) int64 {
 		longest := (c.Layers - entry + stages - 2) / (stages - 1)
 		return max(head+int64(entry)*layer, int64(longest)*layer)
@@ -83,8 +83,8 @@ func entryLayers(c Config, stages int) int {
 	return best
 }
 
-func (c Config) layerCost() (cost int64) {
-	for _, site := range c.Layer().Sites() {
+func (c Config) layersCost(layers Range) (cost int64) {
+	for _, site := range c.Sites(layers) {
 		for _, p := range site.Projections {
 			cost += int64(site.Inputs) * int64(p.Outputs)
 		}

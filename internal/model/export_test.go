@@ -6,7 +6,7 @@ import "testing"
 // names, fuses its projections as Phi-3 does, and keeps RoPE's halves apart in a shard.
 func AddFusedFamily(t *testing.T) {
 	families["fused"] = family{
-		sublayers:  []func(Config) Sublayer{attention, swiGLU},
+		sublayers:  []func(Config, int) Sublayer{attention, swiGLU},
 		ropeHalves: true,
 		names: naming{
 			outer: map[string]string{Embedding: "wte.weight", FinalNorm: "ln_f.weight", Head: "head.weight"},
@@ -24,8 +24,8 @@ func AddFusedFamily(t *testing.T) {
 
 // AddHalfLayerFamilies describes two families whose layers are each one half of a Llama's.
 func AddHalfLayerFamilies(t *testing.T) {
-	for name, describe := range map[string]func(Config) Sublayer{"attention": attention, "swiglu": swiGLU} {
-		families[name] = family{sublayers: []func(Config) Sublayer{describe}}
+	for name, describe := range map[string]func(Config, int) Sublayer{"attention": attention, "swiglu": swiGLU} {
+		families[name] = family{sublayers: []func(Config, int) Sublayer{describe}}
 		t.Cleanup(func() { delete(families, name) })
 	}
 }

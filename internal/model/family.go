@@ -6,11 +6,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
 // A family is all that sets one architecture apart. Each has a file of its own, which adds it to families.
 type family struct {
-	sublayers []func(Config) Sublayer
+	sublayers []func(Config, int) Sublayer
 	// qkNorm puts an RMSNorm on each head of the queries and keys.
 	qkNorm bool
 	// ropeHalves is what Config.RopeHalves reports.
@@ -23,6 +25,10 @@ type family struct {
 	defaults func(*hfConfig)
 	// biases reads config.json. Nil means that the family has none.
 	biases func(hfConfig) (qkv, out, mlp bool)
+	// configure, unless nil, reads what else config.json says of this family.
+	configure func(hfConfig, *Config) error
+	// configureGGUF, unless nil, does the same for a GGUF file.
+	configureGGUF func(*gguf.Model, *Config) error
 	// usesWindow reports whether config.json's sliding window applies to any layer. Nil means that it always does.
 	usesWindow func(hfConfig) bool
 }
@@ -51,7 +57,7 @@ type naming struct {
 	outer map[string]string
 	// layer is the format of a layer's prefix.
 	layer string
-	// parts is for a layer's projections and norms. Those that share a name are fused: one tensor has their rows, in the layer's order.
+	// parts is for a layer's projections, norms and parameters. Those that share a name are fused: one tensor has their rows, in the layer's order.
 	parts map[string]string
 }
 
@@ -59,7 +65,11 @@ func (n naming) of(t Tensor) string {
 	if t.Layer < 0 {
 		return n.outer[t.Name]
 	}
-	part, suffix, _ := strings.Cut(strings.TrimPrefix(t.Name, LayerTensor(t.Layer, "")), ".")
+	name := strings.TrimPrefix(t.Name, LayerTensor(t.Layer, ""))
+	if whole, found := n.parts[name]; found {
+		return fmt.Sprintf(n.layer, t.Layer) + whole
+	}
+	part, suffix, _ := strings.Cut(name, ".")
 	return fmt.Sprintf(n.layer, t.Layer) + n.parts[part] + "." + suffix
 }
 
@@ -87,7 +97,7 @@ func (c Config) Weights() (weights []Weight) {
 		name := c.family().names.of(t)
 		if _, fused := index[name]; !fused {
 			shape := []int{0}
-			if t.Role == Matrix {
+			if t.Role == Matrix || t.Cols > 1 {
 				shape = append(shape, t.Cols)
 			}
 			index[name], weights = len(weights), append(weights, Weight{Name: name, Shape: shape})

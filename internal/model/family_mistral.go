@@ -5,7 +5,7 @@ const Mistral = "mistral"
 
 func init() {
 	families[Mistral] = family{
-		sublayers: []func(Config) Sublayer{attention, swiGLU},
+		sublayers: []func(Config, int) Sublayer{attention, swiGLU},
 		ggufAs:    Llama,
 		names:     llamaNames,
 		defaults: func(h *hfConfig) {

@@ -7,7 +7,7 @@ const Qwen2 = "qwen2"
 
 func init() {
 	families[Qwen2] = family{
-		sublayers:  []func(Config) Sublayer{attention, swiGLU},
+		sublayers:  []func(Config, int) Sublayer{attention, swiGLU},
 		ropeHalves: true,
 		names:      llamaNames,
 		defaults:   qwenDefaults,

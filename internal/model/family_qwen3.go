@@ -5,7 +5,7 @@ const Qwen3 = "qwen3"
 
 func init() {
 	families[Qwen3] = family{
-		sublayers:  []func(Config) Sublayer{attention, swiGLU},
+		sublayers:  []func(Config, int) Sublayer{attention, swiGLU},
 		qkNorm:     true,
 		ropeHalves: true,
 		names:      llamaNames,

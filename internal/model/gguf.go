@@ -65,6 +65,9 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 		c.Context = min(c.Context, window) // within which attention is full
 	}
 	features := checkGGUFFeatures(s, c)
+	if described.configureGGUF != nil {
+		features = cmp.Or(described.configureGGUF(file, &c), features)
+	}
 	if !has(Embedding) {
 		features = missingGGUFTensor(Embedding)
 	}

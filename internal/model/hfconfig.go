@@ -74,7 +74,7 @@ func parseConfig(data []byte) (Config, error) {
 		return Config{}, err
 	}
 	c := h.shape()
-	if err := cmp.Or(h.checkFeatures(), h.checkWindow(), h.readRope(&c), c.Validate()); err != nil {
+	if err := cmp.Or(h.checkFeatures(), h.checkWindow(), h.readRope(&c), h.configure(&c), c.Validate()); err != nil {
 		return Config{}, err
 	}
 	return c, nil
@@ -100,6 +100,13 @@ func (h hfConfig) shape() Config {
 		c.QKVBias, c.OutBias, c.MLPBias = family.biases(h)
 	}
 	return c
+}
+
+func (h hfConfig) configure(c *Config) error {
+	if configure := families[h.ModelType].configure; configure != nil {
+		return configure(h, c)
+	}
+	return nil
 }
 
 func (h hfConfig) checkFeatures() error {
@@ -141,7 +148,7 @@ func (h hfConfig) readRope(c *Config) error {
 	var (
 		kind, oldKind string
 		partial       = h.PartialRotary
-		scaling       = Llama3Scaling{OriginalContext: h.Context}
+		scaling       = RopeScaling{OriginalContext: h.Context}
 		unknown       []string
 	)
 	c.RopeTheta = h.RopeTheta

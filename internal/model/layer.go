@@ -8,16 +8,32 @@ type Layer []Sublayer
 type Sublayer struct {
 	Kind    Kind
 	In, Out Site
+	// Window, unless 0, is how many tokens attention sees, the token itself included.
+	Window int
+	// NoRope is set if attention leaves its queries and keys unturned.
+	NoRope bool
+	// Parameters are the small tensors that f has.
+	Parameters []Parameter
+}
+
+// A Parameter is a tensor that never meets the stream, so no basis changes it. It stays in f32.
+type Parameter struct {
+	Name       string
+	Rows, Cols int
 }
 
 // A Kind is what a sublayer computes between its two sites. Each engine implements every kind.
 type Kind int
 
 const (
-	// Attention takes queries, keys and values. It is causal, with grouped queries and RoPE.
+	// Attention takes queries, keys and values. It is causal, with grouped queries and RoPE. With Config.GatedAttention,
+	// each head of the queries is followed by as many gates, whose sigmoids multiply that head's result.
 	Attention Kind = iota
 	// SwiGLU takes gate and up, and gives silu(gate) * up.
 	SwiGLU
+	// DeltaNet is the gated delta rule, which has a state of fixed size in place of a cache. It takes queries, keys and values as one
+	// projection, then a gate, and then beta and alpha for each head.
+	DeltaNet
 )
 
 // A Site is a group of matrices that multiply the same input. Either they read the stream, through a norm, or they write it.
@@ -46,7 +62,7 @@ type Projection struct {
 	Bias    bool
 	// HeadNorm names an RMSNorm on each head of the output, if there is one.
 	HeadNorm string
-	// Rotary is set if RoPE then turns each head.
+	// Rotary is set if its heads are laid out for RoPE.
 	Rotary bool
 }
 
@@ -69,21 +85,43 @@ const (
 	feedForwardNorm = "ffn_norm"
 )
 
-func attention(c Config) Sublayer {
+// Sinks names attention's parameter, if it has one: for each head, a score that joins the softmax and has no value.
+const Sinks = "attn_sinks.weight"
+
+// mixer is the sublayer through which a layer's tokens meet.
+func mixer(c Config, layer int) Sublayer {
+	if c.Recurrent.Has(layer) {
+		return deltaNet(c)
+	}
+	return attention(c, layer)
+}
+
+func attention(c Config, layer int) Sublayer {
 	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
 	query := Projection{Name: Query, Outputs: queries, Bias: c.QKVBias, Rotary: true}
 	key := Projection{Name: Key, Outputs: keys, Bias: c.QKVBias, Rotary: true}
 	if c.QKNorm {
 		query.HeadNorm, key.HeadNorm = queryNorm, keyNorm
 	}
-	return Sublayer{
-		Kind: Attention,
-		In:   Site{attentionNorm, c.Width, []Projection{query, key, {Name: Value, Outputs: keys, Bias: c.QKVBias}}},
-		Out:  Site{"", queries, []Projection{{Name: Output, Outputs: c.Width, Bias: c.OutBias}}},
+	if c.GatedAttention {
+		query.Outputs *= 2
 	}
+	s := Sublayer{
+		Kind:   Attention,
+		NoRope: c.NoRope.Has(layer),
+		In:     Site{attentionNorm, c.Width, []Projection{query, key, {Name: Value, Outputs: keys, Bias: c.QKVBias}}},
+		Out:    Site{"", queries, []Projection{{Name: Output, Outputs: c.Width, Bias: c.OutBias}}},
+	}
+	if c.Sliding.Has(layer) {
+		s.Window = c.Window
+	}
+	if c.Sinks {
+		s.Parameters = []Parameter{{Sinks, c.Heads, 1}}
+	}
+	return s
 }
 
-func swiGLU(c Config) Sublayer {
+func swiGLU(c Config, _ int) Sublayer {
 	return Sublayer{
 		Kind: SwiGLU,
 		In:   Site{feedForwardNorm, c.Width, []Projection{{Name: Gate, Outputs: c.FFN, Bias: c.MLPBias}, {Name: Up, Outputs: c.FFN, Bias: c.MLPBias}}},
@@ -91,10 +129,10 @@ func swiGLU(c Config) Sublayer {
 	}
 }
 
-// Layer describes each of the model's layers.
-func (c Config) Layer() (layer Layer) {
+// Layer describes the layer at an index in the whole model. All of a model's layers have the same number of sublayers.
+func (c Config) Layer(index int) (layer Layer) {
 	for _, describe := range c.family().sublayers {
-		layer = append(layer, describe(c))
+		layer = append(layer, describe(c, index))
 	}
 	return layer
 }
@@ -103,6 +141,14 @@ func (c Config) Layer() (layer Layer) {
 func (l Layer) Sites() (sites []Site) {
 	for _, s := range l {
 		sites = append(sites, s.In, s.Out)
+	}
+	return sites
+}
+
+// Sites lists those of a run of layers, layer by layer.
+func (c Config) Sites(layers Range) (sites []Site) {
+	for index := layers.First; index < layers.End; index++ {
+		sites = append(sites, c.Layer(index).Sites()...)
 	}
 	return sites
 }

@@ -12,7 +12,7 @@ const (
 	fitTolerance  = 1e-5 // relative; the divisors were computed in f32
 )
 
-func (c Config) readScaling(t stored) (*Llama3Scaling, error) {
+func (c Config) readScaling(t stored) (*RopeScaling, error) {
 	divisors := make([]float32, c.HeadDim/2)
 	if err := t.read(0, divisors); err != nil {
 		return nil, err
@@ -22,8 +22,8 @@ func (c Config) readScaling(t stored) (*Llama3Scaling, error) {
 
 // fitScaling recovers Llama 3's settings from what GGUF keeps: the divisor of each unscaled frequency.
 // The share of a frequency that is kept is a line in its turns, clipped to [0, 1], so the steepest step lies on that line.
-func fitScaling(frequencies, divisors []float32) (*Llama3Scaling, error) {
-	s := Llama3Scaling{Factor: float64(slices.Max(divisors)), OriginalContext: fittedContext}
+func fitScaling(frequencies, divisors []float32) (*RopeScaling, error) {
+	s := RopeScaling{Factor: float64(slices.Max(divisors)), OriginalContext: fittedContext}
 	if s.Factor == 1 && slices.Min(divisors) == 1 {
 		return nil, nil
 	}
@@ -45,9 +45,9 @@ func fitScaling(frequencies, divisors []float32) (*Llama3Scaling, error) {
 	}
 	s.LowFreqFactor = turns(last) - kept(last)/slope(first, last)
 	s.HighFreqFactor = s.LowFreqFactor + 1/slope(first, last)
-	fits := s.validate() == nil
+	fits := Config{RopeTheta: 1, RopeScaling: &s}.validateRope() == nil
 	for i, frequency := range frequencies {
-		fits = fits && math.Abs(s.apply(float64(frequency))*float64(divisors[i])/float64(frequency)-1) < fitTolerance
+		fits = fits && math.Abs(s.llama3(float64(frequency))*float64(divisors[i])/float64(frequency)-1) < fitTolerance
 	}
 	if !fits {
 		return nil, errors.New("this RoPE scaling is not supported; choose a model with default or llama3 RoPE")

@@ -6,12 +6,16 @@ import (
 	"testing"
 )
 
+func llama3Scaling(factor, low, high float64, context int) RopeScaling {
+	return RopeScaling{Factor: factor, LowFreqFactor: low, HighFreqFactor: high, OriginalContext: context}
+}
+
 func TestAnyLlama3ScalingIsRecoveredFromItsDivisors(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	cases := []Llama3Scaling{{8, 1, 4, 8192}, {32, 1, 4, 8192}} // Llama 3.1 and 3.2
+	cases := []RopeScaling{llama3Scaling(8, 1, 4, 8192), llama3Scaling(32, 1, 4, 8192)} // Llama 3.1 and 3.2
 	for range 300 {
 		low := 0.5 + random.Float64()
-		cases = append(cases, Llama3Scaling{2 + 62*random.Float64(), low, low + 0.1 + 8*random.Float64(), 64 << random.IntN(10)})
+		cases = append(cases, llama3Scaling(2+62*random.Float64(), low, low+0.1+8*random.Float64(), 64<<random.IntN(10)))
 	}
 	for _, scaling := range cases {
 		for _, headDim := range []int{16, 64, 128} {
@@ -20,7 +24,7 @@ func TestAnyLlama3ScalingIsRecoveredFromItsDivisors(t *testing.T) {
 			c.RopeScaling = &scaling
 			want, divisors := c.RopeFrequencies(), make([]float32, len(plain))
 			for i := range divisors {
-				divisors[i] = float32(float64(plain[i]) / scaling.apply(float64(plain[i])))
+				divisors[i] = float32(float64(plain[i]) / scaling.llama3(float64(plain[i])))
 			}
 			var err error
 			if c.RopeScaling, err = fitScaling(plain, divisors); err != nil {

@@ -22,9 +22,8 @@ func (s ShardSpec) IsBlind(t Tensor) bool { return t.Role == Matrix && s.Blind.C
 // Tensors lists those of the shard, in the file's order.
 func (s ShardSpec) Tensors() []Tensor {
 	tensors := slices.DeleteFunc(s.Config.ShardTensors(s.Layers), s.IsBlind)
-	sites := s.Config.Layer().Sites()
 	for layer := s.Blind.First; layer < s.Blind.End; layer++ {
-		for number, site := range sites {
+		for number, site := range s.Config.Layer(layer).Sites() {
 			tensors = append(tensors, Tensor{Name: BlindKeyName(layer, number), Role: BlindKey, Rows: BlindKeyBytes(site.Inputs, site.Outputs()), Cols: 1, Layer: layer, Site: number})
 		}
 	}

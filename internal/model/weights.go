@@ -26,7 +26,7 @@ type Role int
 const (
 	// Matrix is [outputs, inputs], in the shard's number format.
 	Matrix Role = iota
-	// Vector is a bias, or the scale of a norm on a head. It stays in f32.
+	// Vector is a bias, the scale of a norm on a head, or a Parameter. It stays in f32.
 	Vector
 	// FoldedNorm is the scale of a norm on the stream. The matrices after it absorb it, and the shard holds ones.
 	FoldedNorm
@@ -72,6 +72,8 @@ func (t Tensor) Info(quant Quant) gguf.Info {
 	switch {
 	case t.Role == BlindKey:
 		info.Type, info.Rows, info.Cols = gguf.I8, 1, t.Rows
+	case t.Role != Matrix && t.Cols > 1:
+		info.Type = gguf.F32
 	case t.Role != Matrix:
 		info.Type, info.Rows, info.Cols = gguf.F32, 1, t.Rows
 	case quant == F32:
@@ -104,7 +106,7 @@ func (c Config) ShardTensors(layers Range) []Tensor {
 		tensors = []Tensor{{Name: Embedding, Role: Unused, Rows: c.Width, Cols: 1, Layer: -1}, finalNorm}
 	}
 	if c.RopeScaling != nil {
-		tensors = append(tensors, Tensor{Name: RopeDivisors, Role: Unused, Rows: c.HeadDim / 2, Cols: 1, Layer: -1})
+		tensors = append(tensors, Tensor{Name: RopeDivisors, Role: Unused, Rows: c.RopeDims() / 2, Cols: 1, Layer: -1})
 	}
 	return append(tensors, c.layerTensors(layers)...)
 }
@@ -128,10 +130,16 @@ func (c Config) outerTensors() (embedding, finalNorm, head Tensor) {
 }
 
 func (c Config) layerTensors(layers Range) (tensors []Tensor) {
-	sites := c.Layer().Sites()
 	for layer := range layers.Len() {
-		for number, site := range sites {
-			for _, t := range c.siteTensors(site, layers.First+layer) {
+		described := c.Layer(layers.First + layer)
+		for number, site := range described.Sites() {
+			ofSite := c.siteTensors(site, layers.First+layer)
+			if site.Reads() {
+				for _, p := range described[number/2].Parameters {
+					ofSite = append(ofSite, Tensor{Name: p.Name, Role: Vector, Rows: p.Rows, Cols: p.Cols})
+				}
+			}
+			for _, t := range ofSite {
 				t.Layer, t.Site = layer, number
 				t.Name, t.Source = LayerTensor(layer, t.Name), LayerTensor(layers.First+layer, t.Name)
 				tensors = append(tensors, t)

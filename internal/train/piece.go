@@ -19,7 +19,7 @@ const (
 
 // PieceBytes is the size of a stage's piece.
 func PieceBytes(c model.Config, layers model.Range, rank int, final bool) int64 {
-	return pieceBytes(engine.AdapterSize(c, layers.Len(), rank), final)
+	return pieceBytes(engine.AdapterSize(c, layers, rank), final)
 }
 
 func pieceBytes(size int, final bool) int64 {
@@ -67,6 +67,6 @@ func decode(piece []byte, size int, final bool) (state, error) {
 
 // Values returns what a final piece holds, in the order of engine.SplitAdapter.
 func Values(piece []byte, c model.Config, layers model.Range, rank int) ([]float32, error) {
-	s, err := decode(piece, engine.AdapterSize(c, layers.Len(), rank), true)
+	s, err := decode(piece, engine.AdapterSize(c, layers, rank), true)
 	return s.values, err
 }

@@ -32,9 +32,9 @@ type Stage struct {
 
 // New begins a run with an adapter that changes nothing.
 func New(stage engine.Runner, place Place, settings Settings) (*Stage, error) {
-	size := engine.AdapterSize(place.Config, place.Layers.Len(), settings.Rank)
+	size := engine.AdapterSize(place.Config, place.Layers, settings.Rank)
 	s := &Stage{place: place, settings: settings, state: newState(size), sums: make([]float32, size)}
-	settings.Initialise(place.Config, place.Number, s.state.values)
+	settings.Initialise(place.Config, place.Layers, place.Number, s.state.values)
 	var err error
 	s.learner, err = stage.NewTuner(settings.Rank, s.state.values, s.sums)
 	return s, err

@@ -47,9 +47,9 @@ func (s Settings) Validate(c model.Config) error {
 }
 
 // Initialise draws a stage's first adapter into zeros. Its Ups stay zero, so it starts by changing nothing.
-func (s Settings) Initialise(c model.Config, stage int, values []float32) {
+func (s Settings) Initialise(c model.Config, layers model.Range, stage int, values []float32) {
 	random := rand.New(rand.NewPCG(s.Seed, uint64(stage)))
-	for _, site := range engine.SplitAdapter(c, s.Rank, values) {
+	for _, site := range engine.SplitAdapter(c, layers, s.Rank, values) {
 		bound := 1 / math.Sqrt(float64(site.Down.Cols))
 		for i := range site.Down.Values {
 			site.Down.Values[i] = float32(bound * (2*random.Float64() - 1))
@@ -76,8 +76,8 @@ func TransposeBytes(shardBytes int64, quant model.Quant) int64 {
 func Memory(p Place, s Settings) int64 {
 	c := p.Config
 	// A value has a gradient, two means and two packed copies. Each batch in flight can keep two ports and their transposes.
-	values, ports := 6*4*int64(engine.AdapterSize(c, p.Layers.Len(), s.Rank)), 4*4*int64(c.Width)*int64(c.Width)
-	return values + int64(Depth(p.Number, p.Stages))*(ports+int64(s.BatchTokens())*engine.TapeBytes(c, p.Layers.Len()))
+	values, ports := 6*4*int64(engine.AdapterSize(c, p.Layers, s.Rank)), 4*4*int64(c.Width)*int64(c.Width)
+	return values + int64(Depth(p.Number, p.Stages))*(ports+int64(s.BatchTokens())*engine.TapeBytes(c, p.Layers))
 }
 
 // A Plan is all that a holder is told of a minibatch.

@@ -46,7 +46,7 @@ func Unfold(into *peft.Adapter, piece []byte, layers model.Range, basis *haar.Tr
 		q[i*c.Width+i] = 1
 	}
 	basis.MulRight(q)
-	sites, perLayer := engine.SplitAdapter(c, rank, values), len(c.Layer().Sites())
+	sites, perLayer := engine.SplitAdapter(c, layers, rank, values), len(c.Layer(0).Sites())
 	taken := make([]int, len(sites)) // matrices of each site
 	for _, t := range c.ShardTensors(layers) {
 		if t.Layer < 0 || t.Role != model.Matrix {

@@ -70,7 +70,7 @@ func TestAnUnfoldedAdapterMergedIntoTheOriginalGivesTheShardsLogits(t *testing.T
 			check(t, err)
 			defer func() { _ = checkpoint.Close() }()
 			c, random := checkpoint.Config, rand.New(rand.NewPCG(1, 2))
-			tuned := state{values: make([]float32, engine.AdapterSize(c, c.Layers, 3))}
+			tuned := state{values: make([]float32, engine.AdapterSize(c, model.Range{End: c.Layers}, 3))}
 			for i := range tuned.values {
 				tuned.values[i] = float32(0.1 * random.NormFloat64())
 			}

@@ -99,7 +99,7 @@ func TestEveryBlindRowIsMeasured(t *testing.T) {
 	}
 	// Each value of each site goes to three seats or comes from them, in three residues.
 	var values int
-	for _, site := range c.Layer().Sites() {
+	for _, site := range c.Layer(0).Sites() {
 		values += c.Layers * (site.Inputs + site.Outputs())
 	}
 	if f := figures["a token on the wire"]; 1000*f.Gimbal.Median < float64(9*values) || f.Ratio <= 1 {

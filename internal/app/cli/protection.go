@@ -104,7 +104,7 @@ func writeBlindProtection(w io.Writer, m *manifest.Manifest, say func(string, ..
 	for stage := len(m.Stages); m.HasStage(stage); stage++ {
 		largest = max(largest, storedBytes(m, stage))
 	}
-	trips := time.Duration(m.BlindLayers().Len() * len(m.Config.Layer().Sites()))
+	trips := time.Duration(len(m.Config.Sites(m.BlindLayers())))
 	console.Printf(w, "What it costs:\n")
 	say("A token takes %d round trips from the entry to the seats: %v on the wire at 1 ms each, and %v at 25 ms.",
 		trips, trips*time.Millisecond, trips*25*time.Millisecond)

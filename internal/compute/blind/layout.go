@@ -70,8 +70,8 @@ type Layout struct {
 // NewLayout describes some layers of a valid config.
 func NewLayout(c model.Config, layers model.Range) (Layout, error) {
 	l, offset := Layout{Layers: layers}, 0
-	for range layers.Len() {
-		for _, described := range c.Layer().Sites() {
+	for layer := layers.First; layer < layers.End; layer++ {
+		for _, described := range c.Layer(layer).Sites() {
 			s := newSite(described.Inputs, described.Outputs(), offset)
 			if max(s.Inputs, s.Outputs) > kernel.MaxResidueSum {
 				return Layout{}, fmt.Errorf("a blind stage's matrices have at most %d rows or columns, and this model's are %d by %d; use --blind none",

@@ -76,7 +76,7 @@ func (e *entry) logits(t *testing.T, tokens []int32) []float32 {
 // gradient is that of the loss on tokens, for an adapter that has had a little training.
 func (e *entry) gradient(t *testing.T, tokens []int32) []float32 {
 	const rank = 4
-	values := normal(1, engine.AdapterSize(e.file.Config, e.file.Config.Layers, rank))
+	values := normal(1, engine.AdapterSize(e.file.Config, model.Range{End: e.file.Config.Layers}, rank))
 	for i := range values {
 		values[i] *= 0.005
 	}
@@ -179,7 +179,7 @@ func roundedToQ8(values []float32) (rounded []float32) {
 // compareWithQ8 tries each site of an 8B model's layer, with at most so many rows.
 func compareWithQ8(tb testing.TB, rows int) {
 	c := model.Config{Architecture: model.Llama, Width: 4096, Heads: 32, KVHeads: 8, HeadDim: 128, FFN: 14336}
-	for _, site := range c.Layer().Sites() {
+	for _, site := range c.Layer(0).Sites() {
 		m, x := dealMatrix(tb, normal(1, min(site.Outputs(), rows)*site.Inputs), site.Inputs), normal(2, 4*site.Inputs)
 		q8, want := &matrix{Site: m.Site, weights: roundedToQ8(m.weights)}, m.exact(x, false)
 		blind, quantised := relativeError(m.mustTimes(tb, x, false), want), relativeError(q8.exact(roundedToQ8(x), false), want)

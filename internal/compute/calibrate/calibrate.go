@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/shard"
@@ -34,20 +35,28 @@ type Run struct {
 	config  model.Config
 	pool    *engine.Pool
 	windows [][]int32
-	sites   []model.Site
-	moments []*moments // of each site's input; nil if its matrices are f16
+	sites   []model.Site // of the layer that was observed last
+	moments []*moments   // of each site's input; nil if its matrices are f16
 }
 
 // New returns a run that is ready for the entry.
 func New(c model.Config, windows [][]int32, pool *engine.Pool) *Run {
-	r := &Run{config: c, pool: pool, windows: windows, sites: c.Layer().Sites()}
-	r.moments = make([]*moments, len(r.sites))
-	for i, site := range r.sites {
-		if site.Inputs%blockLen == 0 {
+	return &Run{config: c, pool: pool, windows: windows}
+}
+
+// expect clears the moments for a layer's sites. It keeps the memory of those whose size is unchanged.
+func (r *Run) expect(sites []model.Site) {
+	r.sites, r.moments = sites, xslices.Resize(r.moments, len(sites))
+	for i, site := range sites {
+		switch m := r.moments[i]; {
+		case site.Inputs%blockLen != 0:
+			r.moments[i] = nil
+		case m == nil || m.width != site.Inputs:
 			r.moments[i] = newMoments(site.Inputs)
+		default:
+			m.reset()
 		}
 	}
-	return r
 }
 
 // Requantise writes the q4_0 form of a shard whose file is in q8_0. It calls progress with counts of steps.
@@ -59,12 +68,12 @@ func (r *Run) Requantise(ctx context.Context, w io.Writer, wide engine.Shard, pr
 			return err
 		}
 	}
-	observed, steps, stepsInLayer := 0, int64(0), len(r.windows)
-	for _, site := range r.sites {
-		stepsInLayer += len(site.Projections)
+	observed, steps, allSteps := 0, int64(0), layers.Len()*len(r.windows)
+	for _, site := range r.config.Sites(layers) {
+		allSteps += len(site.Projections)
 	}
 	step := func() error {
-		progress(steps, int64(layers.Len()*stepsInLayer))
+		progress(steps, int64(allSteps))
 		steps++
 		return ctx.Err()
 	}
@@ -112,11 +121,7 @@ func (r *Run) observe(wide engine.Shard, index int, step func() error) error {
 		return err
 	}
 	defer layer.Close()
-	for _, m := range r.moments {
-		if m != nil {
-			m.reset()
-		}
-	}
+	r.expect(r.config.Layer(wide.Layers.First + index).Sites())
 	tape, rest := layer.NewTape(), r.States
 	for _, window := range r.windows {
 		x := rest[:len(window)*r.config.Width]

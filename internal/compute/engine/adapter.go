@@ -14,31 +14,29 @@ type Factors struct {
 	Ups  []Dense
 }
 
-// AdapterSize is how many values an adapter of so many layers has.
-func AdapterSize(c model.Config, layers, rank int) (size int) {
-	for _, site := range c.Layer().Sites() {
+// AdapterSize is how many values an adapter of some layers has.
+func AdapterSize(c model.Config, layers model.Range, rank int) (size int) {
+	for _, site := range c.Sites(layers) {
 		for _, p := range site.Projections {
-			size += layers * rank * (site.Inputs + p.Outputs)
+			size += rank * (site.Inputs + p.Outputs)
 		}
 	}
 	return size
 }
 
 // SplitAdapter views an adapter's values site by site. They run by layer, then by site, with Down before Ups.
-func SplitAdapter(c model.Config, rank int, values []float32) (sites []Factors) {
+func SplitAdapter(c model.Config, layers model.Range, rank int, values []float32) (sites []Factors) {
 	take := func(rows, cols int) Dense {
 		d := AsRows(values[:rows*cols], cols)
 		values = values[rows*cols:]
 		return d
 	}
-	for len(values) > 0 {
-		for _, site := range c.Layer().Sites() {
-			f := Factors{Down: take(len(site.Projections)*rank, site.Inputs)}
-			for _, p := range site.Projections {
-				f.Ups = append(f.Ups, take(rank, p.Outputs))
-			}
-			sites = append(sites, f)
+	for _, site := range c.Sites(layers) {
+		f := Factors{Down: take(len(site.Projections)*rank, site.Inputs)}
+		for _, p := range site.Projections {
+			f.Ups = append(f.Ups, take(rank, p.Outputs))
 		}
+		sites = append(sites, f)
 	}
 	return sites
 }
@@ -62,14 +60,14 @@ type packedFactors struct {
 
 // NewAdapter packs values, which are as SplitAdapter describes.
 func (s *Stage) NewAdapter(rank int, values []float32) (*Adapter, error) {
-	if want := AdapterSize(s.config, s.layout.layers, rank); rank < 1 || len(values) != want {
+	if want := AdapterSize(s.config, s.layers, rank); rank < 1 || len(values) != want {
 		return nil, fmt.Errorf("an adapter of rank %d has %d values at this stage, not %d", rank, want, len(values))
 	}
 	blank := func(rows, cols int) kernel.Matrix {
 		return kernel.NewMatrix(s.layout.format, rows, cols, make([]byte, s.layout.format.PackedBytes(rows, cols)))
 	}
 	a := &Adapter{stage: s, rank: rank}
-	for _, f := range SplitAdapter(s.config, rank, values) {
+	for _, f := range SplitAdapter(s.config, s.layers, rank, values) {
 		packed := packedFactors{down: blank(f.Down.Rows, f.Down.Cols), downBack: blank(f.Down.Cols, f.Down.Rows)}
 		for _, up := range f.Ups {
 			packed.ups, packed.upsBack = append(packed.ups, blank(up.Cols, rank)), append(packed.upsBack, blank(rank, up.Cols))
@@ -89,7 +87,7 @@ func (a *Adapter) Set(values []float32) {
 			tier.StoreColumn(transposed, r, d.Row(r))
 		}
 	}
-	for i, f := range SplitAdapter(a.stage.config, a.rank, values) {
+	for i, f := range SplitAdapter(a.stage.config, a.stage.layers, a.rank, values) {
 		s := &a.sites[i]
 		store(f.Down, &s.down, &s.downBack)
 		for j, up := range f.Ups {

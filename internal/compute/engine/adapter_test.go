@@ -13,7 +13,7 @@ const testRank = 5
 var siteNames = [...][]string{{"attn_q", "attn_k", "attn_v"}, {"attn_output"}, {"ffn_gate", "ffn_up"}, {"ffn_down"}}
 
 func randomAdapter(tb testing.TB, s *Stage, seed uint64) (*Adapter, []float32) {
-	values := randomValues(seed, AdapterSize(s.config, s.layout.layers, testRank))
+	values := randomValues(seed, AdapterSize(s.config, s.layers, testRank))
 	s.pool.tier.Scale(values, values, 0.1)
 	a, err := s.NewAdapter(testRank, values)
 	must(tb, err)
@@ -21,7 +21,7 @@ func randomAdapter(tb testing.TB, s *Stage, seed uint64) (*Adapter, []float32) {
 }
 
 func eachFactor(c model.Config, values []float32, visit func(name string, down, up Dense)) {
-	for i, f := range SplitAdapter(c, testRank, values) {
+	for i, f := range SplitAdapter(c, model.Range{End: c.Layers}, testRank, values) {
 		for j, name := range siteNames[i%len(siteNames)] {
 			down := AsRows(f.Down.Values[j*testRank*f.Down.Cols:][:testRank*f.Down.Cols], f.Down.Cols)
 			visit(fmt.Sprintf("blk.%d.%s.weight", i/len(siteNames), name), down, f.Ups[j])

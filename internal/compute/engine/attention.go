@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"math"
-
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/kernel"
 )
@@ -112,7 +110,7 @@ func (p *placing) run(chunk, _ int) {
 	runs, layer := ceilDiv(len(a.tokens), PageTokens), a.site.id.Layer
 	queryNorm, keyNorm := a.site.projections[0].headNorm, a.site.projections[1].headNorm
 	head, first, dim := chunk/runs, chunk%runs*PageTokens, s.config.HeadDim
-	scale := float32(1 / math.Sqrt(float64(dim)))
+	scale := s.config.AttentionScale()
 	for row := first; row < min(first+PageTokens, len(a.tokens)); row++ {
 		t, at := &a.tokens[row], (row*s.config.KVHeads+head)*dim
 		page, slot := t.pages[t.position/PageTokens], t.position%PageTokens

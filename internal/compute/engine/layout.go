@@ -11,6 +11,11 @@ func CacheBytesPerToken(c model.Config, layers model.Range, quant model.Quant) i
 	return int64(layout.pageBytes() / PageTokens)
 }
 
+// CacheBytes is the most that one session of so many tokens takes in a stage's cache.
+func CacheBytes(c model.Config, layers model.Range, quant model.Quant, tokens int) int64 {
+	return int64(WholePages(tokens)) * CacheBytesPerToken(c, layers, quant)
+}
+
 // WholePages rounds a number of tokens up to what a cache takes for them.
 func WholePages(tokens int) int { return roundUp(tokens, PageTokens) }
 

@@ -81,7 +81,8 @@ func (s Shard) open(pool *Pool, keep part) (stage *Stage, err error) {
 }
 
 func (s Shard) newStage(pool *Pool, keep part, file map[string]gguf.Tensor) (*Stage, error) {
-	stage := &Stage{config: s.Config, layout: newPageLayout(s.Config, keep.layers, s.Quant), pool: pool, entry: keep.ends}
+	layers := model.Range{First: s.Layers.First + keep.layers.First, End: s.Layers.First + keep.layers.End}
+	stage := &Stage{config: s.Config, layers: layers, layout: newPageLayout(s.Config, layers, s.Quant), pool: pool, entry: keep.ends}
 	if max(s.Blind.First, keep.layers.First) < min(s.Blind.End, keep.layers.End) {
 		if stage.products = s.Products; s.Products == nil {
 			return nil, errors.New("the shard has blind layers, which cannot run without their seats")

@@ -53,7 +53,7 @@ func (p *plainProducts) MultiplyTransposed(id SiteID, dst []float32, gradients [
 func withPlainProducts(t *testing.T) (local, remote *Stage, products *plainProducts) {
 	c, pool := oddConfig(), newPool(t, 2)
 	local = randomStage(t, c, model.F32, pool)
-	products = &plainProducts{sites: c.Layer().Sites(), weights: tensorsOf(t, local)}
+	products = &plainProducts{sites: c.Layer(0).Sites(), weights: tensorsOf(t, local)}
 	all := model.Range{End: c.Layers}
 	remote, err := Shard{ShardSpec: model.ShardSpec{Config: c, Layers: all, Blind: all, Quant: model.F32}, Products: products}.blank(pool)
 	must(t, err)

@@ -22,6 +22,7 @@ var ErrNotEntry = errors.New("only the entry stage has the embedding and the hea
 // Stage is an open shard. Its methods are safe for concurrent use; calls of Forward take turns.
 type Stage struct {
 	config model.Config
+	layers model.Range // those that it holds, in the whole model
 	layout pageLayout
 	pages  *pageStore
 	pool   *Pool

@@ -43,7 +43,7 @@ type record struct {
 
 // NewTape returns an empty tape.
 func (s *Stage) NewTape() *Tape {
-	t := &Tape{stage: s, records: make([]record, s.layout.layers*len(s.config.Layer()))}
+	t := &Tape{stage: s, records: make([]record, len(s.config.Sites(s.layers))/2)}
 	t.pass.init(s)
 	return t
 }
@@ -51,23 +51,24 @@ func (s *Stage) NewTape() *Tape {
 // NewTape returns an empty tape that runs the adapter's stage with it. Backward adds the gradient of its values to sums.
 func (a *Adapter) NewTape(sums []float32) *Tape {
 	t := a.stage.NewTape()
-	t.adapter, t.adapterGrads = a, SplitAdapter(a.stage.config, a.rank, sums)
+	t.adapter, t.adapterGrads = a, SplitAdapter(a.stage.config, a.stage.layers, a.rank, sums)
 	return t
 }
 
-// TapeBytes is about what a token costs on a tape of so many layers.
-func TapeBytes(c model.Config, layers int) int64 {
-	values := 0
-	for _, s := range c.Layer() {
-		values += c.Width
-		for _, p := range s.In.Projections {
-			values += p.Outputs
+// TapeBytes is about what a token costs on a tape of some layers.
+func TapeBytes(c model.Config, layers model.Range) int64 {
+	var all, largest int64
+	for index := layers.First; index < layers.End; index++ {
+		var values int64
+		for _, s := range c.Layer(index) {
+			values += int64(c.Width + s.In.Outputs())
+			if s.Kind == model.Attention || s.Kind == model.DeltaNet {
+				values += int64(s.Out.Inputs)
+			}
 		}
-		if s.Kind == model.Attention {
-			values += s.Out.Inputs
-		}
+		all, largest = all+values, max(largest, values)
 	}
-	return 4 * int64(layers+2) * int64(values)
+	return 4 * (all + 2*largest)
 }
 
 // use runs a call's work while the weights cannot change, unless grads does not fit them.

@@ -68,7 +68,7 @@ func loadWeights(spec model.ShardSpec, keep part, file map[string]gguf.Tensor) (
 		return nil, err
 	}
 	for index := keep.layers.First; index < keep.layers.End; index++ {
-		w.addLayer(spec.Config.Layer(), index)
+		w.addLayer(spec.Config.Layer(spec.Layers.First+index), index)
 	}
 	if keep.ends {
 		w.addHead(spec.Config)

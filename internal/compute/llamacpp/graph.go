@@ -16,7 +16,7 @@ func (p *part) buildLayers(g *program, x tensor) tensor {
 	a, rows, epsilon := g.arena, g.shape.rows, float32(p.config.NormEps)
 	p.positions, p.cells, p.mask = g.input(typeI32, rows, 1), g.input(typeI64, rows, 1), g.input(gguf.F16, g.shape.cells, rows)
 	for _, l := range p.layers {
-		for _, s := range p.config.Layer() {
+		for _, s := range l.sublayers {
 			normalised, in := ggml.RMSNorm(a, x, epsilon), s.In.Projections
 			var mixed tensor
 			switch s.Kind {

@@ -28,6 +28,7 @@ type part struct {
 }
 
 type layer struct {
+	sublayers model.Layer
 	// weights are named as in the shard, less blk.N. One that the model lacks is 0.
 	weights map[string]tensor
 	// The cache has a row for each cell.
@@ -41,6 +42,9 @@ func loadPart(l load) (*part, error) {
 	}
 	c, cells := l.Shard.Config, wholeWindows(l.Placed.Room)
 	p := &part{config: c, cacheType: cacheType(l.Shard.Quant), layers: make([]layer, l.Placed.Layers)}
+	for i := range p.layers {
+		p.layers[i].sublayers = c.Layer(l.Shard.Layers.End - len(p.layers) + i)
+	}
 	err = l.Shard.file().Read(func(tensors map[string]gguf.Tensor) error {
 		return p.loadWeights(backends[0], tensors, l.Shard.Layers.Len()-l.Placed.Layers, l.Placed.Head)
 	})

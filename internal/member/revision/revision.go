@@ -9,7 +9,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -144,29 +146,29 @@ func compare(a, b *Revision) int {
 // CheckShape names what keeps a model from replacing the published one. Only the norm's epsilon, RoPE and a tied head may differ,
 // since no port, cache, limit or adapter depends on them.
 func CheckShape(published, newer model.Config) error {
-	for _, part := range []struct {
-		name      string
-		was, next any
-	}{
-		{"architecture", published.Architecture, newer.Architecture},
-		{"width", published.Width, newer.Width},
-		{"number of layers", published.Layers, newer.Layers},
-		{"number of heads", published.Heads, newer.Heads},
-		{"number of key-value heads", published.KVHeads, newer.KVHeads},
-		{"head size", published.HeadDim, newer.HeadDim},
-		{"feed-forward size", published.FFN, newer.FFN},
-		{"vocabulary size", published.Vocab, newer.Vocab},
-		{"context length", published.Context, newer.Context},
-		{"use of biases on q, k and v", published.QKVBias, newer.QKVBias},
-		{"use of a bias on attention's output", published.OutBias, newer.OutBias},
-		{"use of feed-forward biases", published.MLPBias, newer.MLPBias},
-		{"use of norms on q and k", published.QKNorm, newer.QKNorm},
-	} {
-		if part.was != part.next {
-			return fmt.Errorf("its %s is %v, and the published model's is %v", part.name, part.next, part.was)
+	newer.NormEps, newer.RopeTheta, newer.RopeScaling, newer.TiedHead = published.NormEps, published.RopeTheta, published.RopeScaling, published.TiedHead
+	was, next := reflect.ValueOf(published), reflect.ValueOf(newer)
+	for i := range was.NumField() {
+		if a, b := was.Field(i).Interface(), next.Field(i).Interface(); !reflect.DeepEqual(a, b) {
+			name, _, _ := strings.Cut(was.Type().Field(i).Tag.Get("json"), ",")
+			return fmt.Errorf("its %s is %s, and the published model's is %s", cmp.Or(settingNames[name], name), describe(b), describe(a))
 		}
 	}
 	return nil
+}
+
+// settingNames is for the settings whose names in JSON do not explain themselves.
+var settingNames = map[string]string{
+	"layers": "number of layers", "heads": "number of heads", "kv_heads": "number of key-value heads", "head_dim": "head size",
+	"ffn": "feed-forward size", "vocab": "vocabulary size", "context": "context length", "qkv_bias": "use of biases on q, k and v",
+	"out_bias": "use of a bias on attention's output", "mlp_bias": "use of feed-forward biases", "qk_norm": "use of norms on q and k",
+}
+
+func describe(setting any) string {
+	if value := reflect.Indirect(reflect.ValueOf(setting)); value.IsValid() && !value.Equal(reflect.ValueOf(model.LayerSet(""))) {
+		return fmt.Sprintf("%+v", value)
+	}
+	return "none"
 }
 
 // Pay is what a holder of a stage is left with for a token: the price of one layer or, in an entry, a token's price less its holders' pay.

@@ -90,7 +90,7 @@ func (l layout) ropeDivisors() []float32 {
 	unscaled.RopeScaling = nil
 	divisors := unscaled.RopeFrequencies()
 	for i, scaled := range l.RopeFrequencies() {
-		divisors[i] /= scaled
+		divisors[i] = min(divisors[i]/scaled, 1e30) // a frequency may be 0
 	}
 	return divisors
 }

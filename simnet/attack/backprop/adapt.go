@@ -27,8 +27,8 @@ func Adapt(ctx context.Context, lab *attacker.Lab, p attacker.Pipeline, chats []
 	ring, adams := NewRing(p), make([]*Adam, len(p.Shards))
 	for i, shard := range p.Shards {
 		adapted := *shard
-		adams[i] = NewAdam(make([]float32, engine.AdapterSize(shard.Config, shard.Layers.Len(), adapterRank)))
-		train.Settings{Rank: adapterRank}.Initialise(shard.Config, i, adams[i].Values)
+		adams[i] = NewAdam(make([]float32, engine.AdapterSize(shard.Config, shard.Layers, adapterRank)))
+		train.Settings{Rank: adapterRank}.Initialise(shard.Config, shard.Layers, i, adams[i].Values)
 		var err error
 		if adapted.Adapter, err = shard.Engine.NewAdapter(adapterRank, adams[i].Values); err != nil {
 			return p, err

@@ -80,7 +80,7 @@ func count(b bool) float64 {
 // guessMatrices makes the best of some shares. With none it guesses at random, the same on each call.
 func guessMatrices(lab *attacker.Lab, shares []attacker.Share) attacker.Matrices {
 	if len(shares) == 0 {
-		sites, seed := lab.Config.Layer().Sites(), lab.Rand.Uint64()
+		sites, seed := lab.Config.Layer(0).Sites(), lab.Rand.Uint64()
 		return func(site int) dense.Matrix {
 			shape, random := sites[site%len(sites)], rand.New(rand.NewPCG(seed, uint64(site)))
 			m := dense.New(shape.Outputs(), shape.Inputs)

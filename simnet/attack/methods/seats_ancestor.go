@@ -56,9 +56,9 @@ func spliceMatrices(ctx context.Context, lab *attacker.Lab, weights engine.Tenso
 	if err != nil {
 		return err
 	}
-	basis, sites := findSharesBasis(lab, public, blind, guess), lab.Config.Layer().Sites()
-	for number := 0; number < blind.Len()*len(sites) && ctx.Err() == nil; number++ {
-		layer, site, w := blind.First+number/len(sites), sites[number%len(sites)], guess(number)
+	basis, sites := findSharesBasis(lab, public, blind, guess), lab.Config.Sites(blind)
+	for number := 0; number < len(sites) && ctx.Err() == nil; number++ {
+		layer, site, w := blind.First+number*blind.Len()/len(sites), sites[number], guess(number)
 		if sharePlain(w) < 1 {
 			continue
 		}
@@ -76,10 +76,10 @@ func spliceMatrices(ctx context.Context, lab *attacker.Lab, weights engine.Tenso
 
 // findSharesBasis is findBasis for matrices whose rows have lost their lengths. It uses those that read the stream, whose rows keep their lengths in any basis.
 func findSharesBasis(lab *attacker.Lab, public attacker.Weights, blind attacker.Layers, guess attacker.Matrices) dense.Matrix {
-	cross, sites := dense.New(lab.Config.Width, lab.Config.Width), lab.Config.Layer().Sites()
-	for number := range blind.Len() * len(sites) {
-		if site := sites[number%len(sites)]; site.Reads() {
-			cross.Add(1, dense.TMul(stackSite(public, blind.First+number/len(sites), site).UnitRows(), guess(number).UnitRows()))
+	cross, sites := dense.New(lab.Config.Width, lab.Config.Width), lab.Config.Sites(blind)
+	for number, site := range sites {
+		if site.Reads() {
+			cross.Add(1, dense.TMul(stackSite(public, blind.First+number*blind.Len()/len(sites), site).UnitRows(), guess(number).UnitRows()))
 		}
 	}
 	return dense.Polar(cross)
