@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/gimbal/gimbal/internal/compute/kernel"
 )
 
 const (
@@ -16,11 +18,9 @@ const (
 )
 
 // Squares returns the sum of the squares of x.
-func Squares(x []float32) (sum float64) {
-	for _, v := range x {
-		sum += float64(v) * float64(v)
-	}
-	return sum
+func Squares(x []float32) float64 {
+	tier, _ := kernel.Chosen() // All tiers give the same sum, and opening a stage reports the error.
+	return tier.SumSquares(x)
 }
 
 // Norm turns a sum of squares into a length that JSON can carry.

@@ -97,13 +97,7 @@ func (b *backwardBuffers) attend(tier kernel.Tier, first, end int, values, dAtte
 		w, dw := weights.Row(i), dWeights.Row(i)
 		tier.Scale(w, w, scale)
 		tier.Scale(w, w, 1/tier.Softmax(b.weights[i*stride:][:stride], first+i+1))
-		var mean float32
-		for j, v := range w {
-			mean += v * dw[j]
-		}
-		for j, v := range w {
-			dw[j] = v * (dw[j] - mean) * scale
-		}
+		tier.SoftmaxBackward(dw, w, scale)
 	}
 	b.multiply(tier, part(b.dValues, 0), weights.T(), dAttended, true)
 	b.multiply(tier, part(b.dKeys, 0), dWeights.T(), part(b.queries, first), true)
@@ -133,7 +127,7 @@ func (a *attentionBackward) unplace(b *backwardBuffers, head Dense, gradients []
 				dNorm[i] += gradient[i] * b.normed[i]
 				gradient[i] *= scale
 			}
-			kernel.NormaliseBackward(gradient, head.Row(row), s.config.NormEps)
+			s.pool.tier.NormaliseBackward(gradient, head.Row(row), s.config.NormEps)
 		}
 		copy(head.Row(row), gradient)
 	}

@@ -54,7 +54,7 @@ func (p *Pool) multiply(dst, a, b Dense, add bool) {
 	job, _ := denseProducts.Get().(*denseProduct)
 	defer denseProducts.Put(job)
 	job.workers = xslices.Resize(job.workers, len(p.workers))
-	job.tier, job.dst, job.a, job.b, job.add = p.tier, dst, job.workers[0].byRows(a), b, add
+	job.tier, job.dst, job.a, job.b, job.add = p.tier, dst, job.workers[0].byRows(p.tier, a), b, add
 	p.run(job, ceilDiv(b.Cols, kernel.PanelRows))
 	job.dst, job.a, job.b = Dense{}, Dense{}, Dense{}
 }
@@ -83,41 +83,27 @@ func (m *multiplier) multiply(tier kernel.Tier, dst, a, b Dense, add bool) {
 	m.right = xslices.Resize(m.right, kernel.F32.PackedBytes(b.Cols, b.Rows))
 	packed := kernel.NewMatrix(kernel.F32, b.Cols, b.Rows, m.right)
 	if b.colStep == 1 {
-		for r := range b.Rows {
-			tier.StoreColumn(&packed, r, b.Row(r))
-		}
+		packed.StoreColumns(b.Values, b.rowStep)
 	} else {
-		for c := range b.Cols {
-			tier.StoreRow(&packed, c, b.T().Row(c))
-		}
+		tier.StoreRows(&packed, b.Values, b.colStep)
 	}
-	a = m.byRows(a)
+	a = m.byRows(tier, a)
 	tier.Multiply(&packed, &kernel.Product{
 		Count: a.Rows, Src: a.Values, SrcStride: a.rowStep, Dst: dst.Values, DstStride: dst.rowStep, Add: add,
 	})
 }
 
 // byRows returns a, or a copy of it if it is transposed.
-func (m *multiplier) byRows(a Dense) Dense {
+func (m *multiplier) byRows(tier kernel.Tier, a Dense) Dense {
 	if a.colStep == 1 {
 		return a
 	}
-	const band = 16 // rows written together: one cache line of each column
 	m.left = xslices.Resize(m.left, a.Rows*a.Cols)
-	for first := 0; first < a.Rows; first += band {
-		dst := m.left[first*a.Cols:]
-		for c := range a.Cols {
-			for r, v := range a.Values[c*a.colStep+first:][:min(band, a.Rows-first)] {
-				dst[r*a.Cols+c] = v
-			}
-		}
-	}
+	tier.TransposeFloats(m.left, a.Cols, a.Values, a.colStep, a.Cols, a.Rows)
 	return AsRows(m.left, a.Cols)
 }
 
 func addTo(dst, src []float32) {
-	dst = dst[:len(src)]
-	for i, v := range src {
-		dst[i] += v
-	}
+	tier, _ := kernel.Chosen() // all tiers give the same sums, and Open reports the error
+	tier.Add(dst, src)
 }

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/gimbal/gimbal/internal/base/xslices"
-	"github.com/gimbal/gimbal/internal/compute/kernel"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -236,6 +235,6 @@ func (t *Tape) addGradients(s *site, input func() []float32, gradients [][]float
 func (t *Tape) backwardNorm(x []float32) {
 	c := &t.stage.config
 	for at := 0; at < len(x); at += c.Width {
-		kernel.NormaliseBackward(t.dNormed[at:], x[at:at+c.Width], c.NormEps)
+		t.stage.pool.tier.NormaliseBackward(t.dNormed[at:], x[at:at+c.Width], c.NormEps)
 	}
 }

@@ -20,16 +20,27 @@ func (t Tier) SwiGLUBackward(gate, up, gradient []float32) {
 }
 
 // NormaliseBackward replaces the gradient of Normalise's result by that of its src.
-func NormaliseBackward(gradient, src []float32, epsilon float64) {
-	var squares, along float32
+func (t Tier) NormaliseBackward(gradient, src []float32, epsilon float64) {
 	gradient = gradient[:len(src):len(gradient)]
-	for i, v := range src {
-		squares += v * v
-		along += v * gradient[i]
+	meanSquare := float64(t.Dot(src, src))/float64(len(src)) + epsilon
+	scale, pull := float32(1/math.Sqrt(meanSquare)), t.Dot(src, gradient)/float32(meanSquare*float64(len(src)))
+	n := t.learnPart(len(src))
+	if n > 0 {
+		pullVector(&gradient[0], &src[0], n, pull, scale)
 	}
-	meanSquare := float64(squares)/float64(len(src)) + epsilon
-	scale, pull := float32(1/math.Sqrt(meanSquare)), along/float32(meanSquare*float64(len(src)))
-	for i, v := range src {
-		gradient[i] = (gradient[i] - pull*v) * scale
+	for i := n; i < len(src); i++ {
+		gradient[i] = (gradient[i] - pull*src[i]) * scale
+	}
+}
+
+// SoftmaxBackward replaces the gradient of a softmax's weights by that of its scores, times scale.
+func (t Tier) SoftmaxBackward(gradient, weights []float32, scale float32) {
+	gradient = gradient[:len(weights):len(gradient)]
+	mean, n := t.Dot(weights, gradient), t.learnPart(len(weights))
+	if n > 0 {
+		softmaxBackwardVector(&gradient[0], &weights[0], n, mean, scale)
+	}
+	for i := n; i < len(weights); i++ {
+		gradient[i] = weights[i] * (gradient[i] - mean) * scale
 	}
 }

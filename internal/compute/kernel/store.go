@@ -8,6 +8,10 @@ import (
 
 // Store sets every row of a matrix of any format from row-major values.
 func (t Tier) Store(m *Matrix, values []float32) {
+	if m.format == F32 {
+		t.StoreRows(m, values, m.cols)
+		return
+	}
 	for r := range m.rows {
 		row := values[r*m.cols:][:m.cols]
 		if !m.format.Quantised() {
@@ -20,11 +24,45 @@ func (t Tier) Store(m *Matrix, values []float32) {
 	}
 }
 
+// StoreRows sets every row of an F32 matrix, from rows of values that lie stride apart.
+func (t Tier) StoreRows(m *Matrix, values []float32, stride int) {
+	for r := 0; r < m.rows; r += PanelRows {
+		t.TransposeFloats(m.floatPanel(r), PanelRows, values[r*stride:], stride, min(PanelRows, m.rows-r), m.cols)
+	}
+}
+
+// StoreColumns is StoreRows for columns.
+func (m *Matrix) StoreColumns(values []float32, stride int) {
+	for r := 0; r < m.rows; r += PanelRows {
+		panel, count := m.floatPanel(r), min(PanelRows, m.rows-r)
+		for c := range m.cols {
+			copy(panel[c*PanelRows:], values[c*stride+r:][:count])
+		}
+	}
+}
+
+// floatPanel returns the panel that holds row r.
+func (m *Matrix) floatPanel(r int) []float32 {
+	if m.format != F32 {
+		panic("kernel: not a matrix of f32")
+	}
+	return view[float32](m.data[r/PanelRows*m.panelBytes:][:m.panelBytes])
+}
+
 // Transpose sets dst to the transpose of src. Their formats may differ. The rows of src pass
 // through spare, which has room for BlockSize of them.
 func (t Tier) Transpose(dst, src *Matrix, spare []float32) {
 	if dst.rows != src.cols || dst.cols != src.rows {
 		panic("kernel: not the shape of the transpose")
+	}
+	if dst.format == F32 && src.format == F32 {
+		for r := 0; r < src.rows; r += PanelRows {
+			for c := 0; c < src.cols; c += PanelRows {
+				t.TransposeFloats(dst.floatPanel(c)[r*PanelRows:], PanelRows, src.floatPanel(r)[c*PanelRows:], PanelRows,
+					min(PanelRows, src.cols-c), min(PanelRows, src.rows-r))
+			}
+		}
+		return
 	}
 	if !dst.format.Quantised() {
 		for r := range src.rows {

@@ -95,8 +95,8 @@ func checkValues(values []float32, size int, what string) error {
 	if len(values) != size {
 		return fmt.Errorf("%s has %d values, where this stage has %d", what, len(values), size)
 	}
-	if i := slices.IndexFunc(values, func(v float32) bool { return v-v != 0 }); i >= 0 {
-		return fmt.Errorf("value %d of %s is not finite", i, what)
+	if !(train.Squares(values) <= math.MaxFloat64) {
+		return fmt.Errorf("%s has a value that is not finite", what)
 	}
 	return nil
 }

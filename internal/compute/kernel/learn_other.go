@@ -1,0 +1,17 @@
+//go:build !amd64
+
+package kernel
+
+const hasLearnAssembly = false
+
+const noLearnAssembly = "kernel: no assembly for training on this architecture"
+
+func addVector(*float32, *float32, int)                               { panic(noLearnAssembly) }
+func dotVector(*float32, *float32, int) float32                       { panic(noLearnAssembly) }
+func pullVector(*float32, *float32, int, float32, float32)            { panic(noLearnAssembly) }
+func softmaxBackwardVector(*float32, *float32, int, float32, float32) { panic(noLearnAssembly) }
+func transposeVector(*float32, int, *float32, int, int)               { panic(noLearnAssembly) }
+
+func adamVector(*AdamFactors, *float32, *float32, *float32, *float32, int, float32) {
+	panic(noLearnAssembly)
+}
