@@ -60,7 +60,7 @@ func Memory(p train.Place, batchTokens int) int64 {
 	if p.Layers.Entry() {
 		values += 2 * 4 * int64(batchTokens) * int64(c.Vocab)
 	}
-	return values + int64(train.Depth(p.Number, p.Stages))*(ports+int64(batchTokens)*engine.TapeBytes(c, p.Layers.Len()))
+	return values + int64(train.Depth(p.Number, p.Stages))*(ports+int64(batchTokens)*engine.TapeBytes(c, p.Layers))
 }
 
 // Close waits for calls in progress, and frees the engine's copy of the weights.
