@@ -31,7 +31,7 @@ func Norm(squares float64) float64 {
 	return notFinite
 }
 
-// Norms are a stage's report on a minibatch: the lengths of the gradient that reached it, and of its adapter's. Neither depends on a basis.
+// Norms are a stage's report on a minibatch: the lengths of the gradient that reached it, and of the values that it trains. Neither depends on a basis.
 type Norms struct {
 	Received float64 `json:"received"`
 	Own      float64 `json:"own"`
@@ -106,7 +106,7 @@ func (g *GradientGuard) examine(o Outcome) (gains []float64, _ *Fault) {
 		if fault := check(sender, fmt.Sprintf("the gradient that reached stage %d", stage), sent, norms.Received); fault != nil {
 			return nil, fault
 		}
-		if fault := check(stage, fmt.Sprintf("the gradient of stage %d's adapter", stage), norms.Received, norms.Own); fault != nil {
+		if fault := check(stage, fmt.Sprintf("the gradient of stage %d's own values", stage), norms.Received, norms.Own); fault != nil {
 			return nil, fault
 		}
 		sender, sent = stage, norms.Received

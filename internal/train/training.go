@@ -1,4 +1,4 @@
-// Package train is one stage's share of fine-tuning, and the rules by which an entry judges a step. It does no I/O.
+// Package train is one stage's share of training, and the rules by which an entry judges a step. It does no I/O.
 package train
 
 import (
@@ -40,7 +40,12 @@ func (s Settings) Validate(c model.Config) error {
 	if s.Rank < 1 || s.Rank > MaxRank {
 		return fmt.Errorf("--rank is from 1 to %d", MaxRank)
 	}
-	if most := min(maxWindow, c.Context); s.Window < 2 || s.Window > most {
+	return CheckWindow(c, s.Window)
+}
+
+// CheckWindow says why examples of a model cannot have so many tokens.
+func CheckWindow(c model.Config, window int) error {
+	if most := min(maxWindow, c.Context); window < 2 || window > most {
 		return fmt.Errorf("--window is from 2 to %d tokens", most)
 	}
 	return nil
