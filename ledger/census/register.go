@@ -147,7 +147,8 @@ func (r *Register) withStandings(p Page) Page {
 	c, now := r.config, time.Now().UTC()
 	holders, work := c.Holders(), map[peer.ID]Standing{}
 	for _, done := range c.Ledger.Contributions() {
-		work[done.Peer] = Standing{Tokens: done.Tokens, Earned: done.Amount}
+		w := work[done.Peer] // An entry has a second row if another has counted its training.
+		work[done.Peer] = Standing{Tokens: w.Tokens + done.Tokens, Earned: w.Earned + done.Amount, Trained: w.Trained.Plus(done.Trained)}
 	}
 	for i := range p.Members {
 		m := &p.Members[i]
@@ -160,7 +161,7 @@ func (r *Register) withStandings(p Page) Page {
 			m.Online = c.Host.IsConnected(m.Peer)
 			m.Fit = m.Online
 		}
-		if m.Tokens, m.Earned = work[m.Peer].Tokens, work[m.Peer].Earned; m.Online {
+		if m.Tokens, m.Earned, m.Trained = work[m.Peer].Tokens, work[m.Peer].Earned, work[m.Peer].Trained; m.Online {
 			m.LastSeen = now
 		}
 	}

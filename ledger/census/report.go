@@ -11,6 +11,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/record"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -21,6 +22,8 @@ type Report struct {
 	Members    []MemberRow `json:"members"`
 	// Invites are those that are unused, or that many may use. Revoked ones are left out.
 	Invites []InviteRow `json:"invites"`
+	// Training has each operator's share of the model's.
+	Training []record.Share `json:"training,omitempty"`
 }
 
 // A StageRow is a stage or a seat.
@@ -85,7 +88,9 @@ func (r *Roll) Report(now time.Time, tokenPrice uint64, revoked func(peer.ID) bo
 	balance := func(p ledger.Purse) Balance { return Balance{p, ledger.Tokens(p.Left, tokenPrice)} }
 	page, users := r.Page(), map[peer.ID]int{}
 	var holders []Member
+	var trainers []record.Contribution
 	for _, m := range page.Members {
+		trainers = append(trainers, record.Contribution{Peer: m.Peer, Operator: r.operatorOf(m), Trained: m.Trained})
 		row := MemberRow{
 			Place: r.place(r.operatorOf(m), m.Stage, m.Tune), Peer: m.Peer, Online: m.Online, LastSeen: m.LastSeen.Truncate(time.Second),
 			Unused: m.Unused, Tokens: m.Tokens, Earned: m.Earned, Balance: balance(m.Purse),
@@ -123,7 +128,7 @@ func (r *Roll) Report(now time.Time, tokenPrice uint64, revoked func(peer.ID) bo
 	}
 	slices.SortStableFunc(report.Members, func(a, b MemberRow) int { return a.compare(b.Place) })
 	slices.SortStableFunc(report.Invites, func(a, b InviteRow) int { return cmp.Or(cmp.Compare(b.State, a.State), a.compare(b.Place)) })
-	report.Stages = stageRows(r.manifest, holders)
+	report.Stages, report.Training = stageRows(r.manifest, holders), record.Shares(trainers)
 	return report
 }
 

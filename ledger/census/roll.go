@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 // Limits on a roll. Past the first, those seen longest ago make room.
@@ -44,8 +45,9 @@ type Standing struct {
 	Fit    bool    `json:"fit,omitempty"`
 	Speed  float64 `json:"speed,omitempty"`
 	// Tokens are those that a holder has served, for Earned credits.
-	Tokens uint64 `json:"tokens,omitempty"`
-	Earned uint64 `json:"earned,omitempty"`
+	Tokens  uint64         `json:"tokens,omitempty"`
+	Earned  uint64         `json:"earned,omitempty"`
+	Trained record.Trained `json:"trained,omitzero"`
 	ledger.Purse
 }
 
@@ -177,10 +179,11 @@ func (m Member) merged(o Member) Member {
 // merged goes by the entry with which the member fares best.
 func (s Standing) merged(o Standing) Standing {
 	tokens, earned, purse := max(s.Tokens, o.Tokens), max(s.Earned, o.Earned), later(s.Purse, o.Purse)
+	trained := record.Trained{Tokens: max(s.Trained.Tokens, o.Trained.Tokens), LayerTokens: max(s.Trained.LayerTokens, o.Trained.LayerTokens)}
 	if o.Online && (!s.Online || o.Unused == "" || o.Fit && !s.Fit) {
 		s = o
 	}
-	s.Tokens, s.Earned, s.Purse = tokens, earned, purse
+	s.Tokens, s.Earned, s.Trained, s.Purse = tokens, earned, trained, purse
 	return s
 }
 

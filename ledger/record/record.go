@@ -20,14 +20,15 @@ const (
 	maxReason = 200
 )
 
-// Record is one public, self-contained claim by an entry: either Holder and Receipt, or Flag.
+// Record is one public, self-contained claim by an entry: Holder and Receipt, or Flag, or Training.
 // A receipt from an entry to itself is its self-reported own work. A record is never changed once made.
 type Record struct {
-	Entry   Statement  `json:"entry"`
-	Proof   []byte     `json:"proof"` // the entry's grant
-	Holder  *Statement `json:"holder,omitempty"`
-	Receipt *Receipt   `json:"receipt,omitempty"`
-	Flag    *Flag      `json:"flag,omitempty"`
+	Entry    Statement  `json:"entry"`
+	Proof    []byte     `json:"proof"` // the entry's grant
+	Holder   *Statement `json:"holder,omitempty"`
+	Receipt  *Receipt   `json:"receipt,omitempty"`
+	Flag     *Flag      `json:"flag,omitempty"`
+	Training *Training  `json:"training,omitempty"`
 }
 
 // Flag is an entry's word that its audits have isolated a holder.
@@ -54,7 +55,7 @@ func (f *Flag) validate() error {
 	return nil
 }
 
-// Key names a place on the board: an entry, a holder, and whether it holds a receipt or a flag.
+// Key names a place on the board: an entry, a holder, and the form of its record.
 type Key [16]byte
 
 // Rank orders the records that compete for one key: the totals or the time, then a hash of the
@@ -64,8 +65,11 @@ type Rank [32]byte
 // above reports whether r displaces o.
 func (r Rank) above(o Rank) bool { return bytes.Compare(r[:], o[:]) > 0 }
 
-// Shaped reports whether the record has exactly one of its two forms. Key and Rank need that.
+// Shaped reports whether the record has exactly one of its three forms. Key and Rank need that.
 func (r *Record) Shaped() bool {
+	if r != nil && r.Training != nil {
+		return r.Holder == nil && r.Receipt == nil && r.Flag == nil
+	}
 	return r != nil && (r.Holder == nil) == (r.Receipt == nil) && (r.Receipt == nil) != (r.Flag == nil)
 }
 
@@ -73,6 +77,9 @@ func (r *Record) Shaped() bool {
 func (r *Record) Key() Key {
 	if r.Flag != nil {
 		return FlagKey(r.Entry.Peer, r.Flag.Holder)
+	}
+	if r.Training != nil {
+		return TrainingKey(r.Entry.Peer, r.Training.Holder)
 	}
 	return makeKey('r', r.Entry.Peer, r.Holder.Peer)
 }
@@ -90,6 +97,9 @@ func makeKey(kind byte, entry, holder peer.ID) Key {
 func (r *Record) Rank() Rank {
 	if r.Flag != nil {
 		return makeRank(r.Flag.Time, 0, r.Flag.Signature)
+	}
+	if r.Training != nil {
+		return makeRank(r.Training.LayerTokens, r.Training.Tokens, r.Training.Signature)
 	}
 	return makeRank(r.Receipt.Amount, r.Receipt.Tokens, r.Receipt.Signature)
 }

@@ -15,6 +15,8 @@ type Contribution struct {
 	Amount       uint64    `json:"amount"`        // in credits
 	SelfReported bool      `json:"self_reported"` // an entry's own work, on its word alone
 	Flags        []Finding `json:"flags,omitempty"`
+	// Trained is its accepted pretraining. The pay for that is in Tokens and Amount.
+	Trained Trained `json:"trained,omitzero"`
 }
 
 // Finding is a standing flag: an entry's audits have isolated the peer.
@@ -44,6 +46,9 @@ func Tally(records []*Record) []Contribution {
 			c := row(rowKey{r.Holder.Peer, r.Holder.Peer == r.Entry.Peer})
 			sum := Total(r.Receipt).Plus(Count{Amount: c.Amount, Tokens: c.Tokens})
 			c.Amount, c.Tokens = sum.Amount, sum.Tokens
+		case r.Training != nil:
+			c := row(rowKey{r.Training.Holder, r.Training.Holder == r.Entry.Peer})
+			c.Trained = c.Trained.Plus(r.Training.Trained)
 		case r.Flag.Reason != "":
 			c := row(rowKey{peer: r.Flag.Holder})
 			c.Flags = append(c.Flags, Finding{Entry: r.Entry.Peer, Reason: r.Flag.Reason, Time: r.Flag.Time})

@@ -66,7 +66,7 @@ func (v *Verifier) Signed(r *Receipt) {
 // Record checks everything in a public record.
 func (v *Verifier) Record(r *Record) error {
 	if !r.Shaped() {
-		return errors.New("a record needs either a holder and a receipt, or a flag")
+		return errors.New("a record needs a holder and a receipt, or a flag, or a total of training")
 	}
 	if err := v.entry(r); err != nil {
 		return err
@@ -76,6 +76,12 @@ func (v *Verifier) Record(r *Record) error {
 			return err
 		}
 		return v.network.verify(r.Flag.hash(v.network.Model, r.Entry.Peer), r.Flag.Signature, r.Entry.Address)
+	}
+	if t := r.Training; t != nil {
+		if _, err := peer.IDFromBytes([]byte(t.Holder)); err != nil {
+			return fmt.Errorf("a total of training must name a holder: %w", err)
+		}
+		return v.network.verify(t.hash(v.network.Model, r.Entry.Peer), t.Signature, r.Entry.Address)
 	}
 	if err := v.Statement(r.Holder); err != nil {
 		return err

@@ -17,6 +17,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/record"
 	"github.com/gimbal/gimbal/ledger/store"
 )
 
@@ -30,6 +31,7 @@ type ledgerView struct {
 	Chain    *manifest.Chain `json:"chain,omitempty"`
 	Operator string          `json:"operator,omitempty"`
 	ledger.Report
+	Training []record.Share `json:"training,omitempty"`
 
 	name string
 }

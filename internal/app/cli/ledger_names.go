@@ -6,6 +6,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/census"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 // annotate adds what a ledger does not know itself: names, and what is left to spend.
@@ -16,6 +17,7 @@ func (v *ledgerView) annotate(dir folder.Dir, self folder.Membership, tokenPrice
 	for i, c := range v.Contributions {
 		v.Contributions[i].Operator = names[c.Peer.String()]
 	}
+	v.Training = record.Shares(v.Contributions)
 	for _, lines := range [][]ledger.Line{v.Balance.Payers, v.Balance.Payees} {
 		for i, line := range lines {
 			lines[i].Operator = names[cmp.Or(line.Earner, line.Peer).String()]

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/ledger"
+	"github.com/gimbal/gimbal/ledger/record"
 )
 
 func writeLedgerTables(w io.Writer, v ledgerView) error {
@@ -30,13 +32,14 @@ func writeLedgerTables(w io.Writer, v ledgerView) error {
 		}
 	}
 	rows = append(rows, contributionRows(v.Contributions)...)
+	rows = append(rows, shareRows(v.Training)...)
 	rows = append(rows, balanceRows("PAYER", v.Balance.Payers)...)
 	return writeLedgerRows(w, append(rows, balanceRows("PAYEE", v.Balance.Payees)...))
 }
 
 func writeVerifiedLedger(w io.Writer, e ledger.Export) error {
 	rows := []string{"Verified\tevery signature holds", "Model\t" + e.Model, "Publisher\t" + e.Publisher}
-	return writeLedgerRows(w, append(rows, contributionRows(e.Contributions)...))
+	return writeLedgerRows(w, slices.Concat(rows, contributionRows(e.Contributions), shareRows(record.Shares(e.Contributions))))
 }
 
 func contributionRows(contributions []ledger.Contribution) []string {

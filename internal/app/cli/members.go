@@ -74,6 +74,9 @@ func writeMembers(out io.Writer, c publish.Census) error {
 		}
 		console.Printf(w, "%s\t%s\t%s\n", s.Name, ready, help)
 	}
+	for _, row := range shareRows(c.Training) {
+		console.Printf(w, "%s\n", row)
+	}
 	return w.Flush()
 }
 
