@@ -51,6 +51,9 @@ type Config struct {
 
 	Recurrent LayerSet      `json:"recurrent,omitempty"` // the layers that have a DeltaNet in place of attention
 	DeltaNet  DeltaNetShape `json:"delta_net,omitzero"`
+
+	Experts     Experts     `json:"experts,omitzero"`
+	Multipliers Multipliers `json:"multipliers,omitzero"`
 }
 
 // Validate bounds every field, so that a Config from a stranger is safe to compute sizes from.
@@ -65,7 +68,7 @@ func (c Config) Validate() error {
 	if !(c.NormEps >= 1e-30 && c.NormEps <= 1) {
 		return fmt.Errorf("the norm's epsilon is %g; it must be between 1e-30 and 1", c.NormEps)
 	}
-	return cmp.Or(c.validateRope(), c.validateLayers())
+	return cmp.Or(c.validateRope(), c.validateLayers(), c.validateExperts(), c.Multipliers.validate())
 }
 
 func (c Config) validateSizes() error {

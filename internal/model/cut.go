@@ -83,13 +83,31 @@ func entryLayers(c Config, stages int) int {
 	return best
 }
 
-func (c Config) layersCost(layers Range) (cost int64) {
-	for _, site := range c.Sites(layers) {
-		for _, p := range site.Projections {
-			cost += int64(site.Inputs) * int64(p.Outputs)
+func (c Config) layersCost(layers Range) int64 { return c.countWeights(layers, c.Experts.Used) }
+
+// Stored is the number of weights in a stage's matrices, with every expert and the embedding.
+func (r Range) Stored(c Config) int64 {
+	stored := c.countWeights(r, c.Experts.Count)
+	if r.Entry() {
+		stored += c.headCost()
+	}
+	if r.Entry() && !c.TiedHead {
+		stored += int64(c.Width) * int64(c.Vocab)
+	}
+	return stored
+}
+
+// countWeights takes so many experts from each mixture.
+func (c Config) countWeights(layers Range, experts int) (count int64) {
+	of := func(s Site) int64 { return int64(s.Inputs) * int64(s.Outputs()) }
+	for index := layers.First; index < layers.End; index++ {
+		for _, s := range c.Layer(index) {
+			if count += of(s.In) + of(s.Out); s.Routed != nil {
+				count += of(s.Routed.Router) + int64(experts)*(of(s.Routed.In)+of(s.Routed.Out))
+			}
 		}
 	}
-	return cost
+	return count
 }
 
 func (c Config) headCost() int64 {

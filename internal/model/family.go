@@ -15,6 +15,8 @@ type family struct {
 	sublayers []func(Config, int) Sublayer
 	// qkNorm puts an RMSNorm on each head of the queries and keys.
 	qkNorm bool
+	// experts is set if the family's models are mixtures. With alternatesExperts, safetensors has them in gpt-oss's layout.
+	experts, alternatesExperts bool
 	// ropeHalves is what Config.RopeHalves reports.
 	ropeHalves bool
 	// ggufAs is the family as which llama.cpp knows this one, if that is another.
@@ -45,6 +47,19 @@ func (c Config) GGUFArchitecture() string { return cmp.Or(c.family().ggufAs, c.A
 // Otherwise it pairs neighbours, and the rows of Q and K are interleaved to suit.
 func (c Config) RopeHalves() bool { return c.family().ropeHalves }
 
+// ggufFamily finds the family that has one of llama.cpp's names. Of several, it takes the first.
+func ggufFamily(architecture string, experts bool) (string, error) {
+	for _, name := range slices.Sorted(maps.Keys(families)) {
+		if f := families[name]; cmp.Or(f.ggufAs, name) == architecture && f.experts == experts {
+			return name, nil
+		}
+	}
+	if _, known := families[architecture]; known && experts {
+		return "", fmt.Errorf("a %s model with experts (expert_count) is not supported; choose another model", architecture)
+	}
+	return "", unsupportedArchitecture(architecture)
+}
+
 func unsupportedArchitecture(name string) error {
 	names := slices.Sorted(maps.Keys(families))
 	last := len(names) - 1
@@ -59,6 +74,8 @@ type naming struct {
 	layer string
 	// parts is for a layer's projections, norms and parameters. Those that share a name are fused: one tensor has their rows, in the layer's order.
 	parts map[string]string
+	// older has pairs: a piece of a name in checkpoints from before transformers 5, and what replaces it.
+	older []string
 }
 
 func (n naming) of(t Tensor) string {
@@ -90,10 +107,13 @@ func (w Weight) Len() int64 {
 	return n
 }
 
-// Weights lists what a safetensors checkpoint of this shape must hold.
+// Weights lists what a safetensors checkpoint of this shape must hold, beside the experts' stacks, which have several layouts.
 func (c Config) Weights() (weights []Weight) {
 	index := map[string]int{}
 	for _, t := range c.Tensors() {
+		if t.Experts > 0 {
+			continue
+		}
 		name := c.family().names.of(t)
 		if _, fused := index[name]; !fused {
 			shape := []int{0}

@@ -176,10 +176,14 @@ func (c *Checkpoint) headIsEmbedding(embedding, head string) (bool, error) {
 func (c *Checkpoint) renameTensors() error {
 	unexpected := c.tensors
 	c.tensors = map[string]stored{}
+	c.Config.family().names.modernise(unexpected)
+	if err := c.takeStacks(unexpected); err != nil {
+		return err
+	}
 	for _, weight := range c.Config.Weights() {
 		t, found := unexpected[weight.Name]
 		if !found {
-			return fmt.Errorf("tensor %s is missing; download the whole model, with the config.json that came with it", weight.Name)
+			return missingTensor(weight.Name)
 		}
 		if err := t.check(weight); err != nil {
 			return err
@@ -196,6 +200,10 @@ func (c *Checkpoint) renameTensors() error {
 			slices.Min(slices.Collect(maps.Keys(unexpected))), c.Config.Architecture)
 	}
 	return nil
+}
+
+func missingTensor(name string) error {
+	return fmt.Errorf("tensor %s is missing; download the whole model, with the config.json that came with it", name)
 }
 
 func decodeJSON(data []byte, v any) error {

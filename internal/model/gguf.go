@@ -31,7 +31,8 @@ func openGGUF(path string) (*Checkpoint, error) {
 func ggufConfig(file *gguf.Model) (Config, error) {
 	s := file.Settings
 	family := gguf.Need[string](s, "general.architecture")
-	described, known := families[family]
+	name, unknown := ggufFamily(family, gguf.Get(s, family+".expert_count", 0) > 0)
+	described := families[name]
 	switch kind := gguf.Get(s, "general.type", "model"); {
 	case s.Err != nil:
 		return Config{}, s.Err
@@ -39,12 +40,12 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 		return Config{}, errors.New("this is one stage's shard; give the model that it was published from")
 	case kind != "model":
 		return Config{}, fmt.Errorf("a file of type %.40q is not supported; give a whole model, with any adapter merged into it", kind)
-	case !known || described.ggufAs != "":
-		return Config{}, unsupportedArchitecture(family)
+	case unknown != nil:
+		return Config{}, unknown
 	}
 	has := func(name string) bool { return file.Tensors[name].Data != nil }
 	c := Config{
-		Architecture: family,
+		Architecture: name,
 		Width:        gguf.Need[int](s, family+".embedding_length"),
 		Layers:       gguf.Need[int](s, family+".block_count"),
 		Heads:        gguf.Need[int](s, family+".attention.head_count"),
@@ -64,6 +65,7 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 	if window := gguf.Get(s, family+".attention.sliding_window", 0); window > 0 {
 		c.Context = min(c.Context, window) // within which attention is full
 	}
+	c.Experts = ggufExperts(file, c)
 	features := checkGGUFFeatures(s, c)
 	if described.configureGGUF != nil {
 		features = cmp.Or(described.configureGGUF(file, &c), features)
@@ -75,7 +77,7 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 }
 
 func checkGGUFFeatures(s *gguf.Settings, c Config) error {
-	prefix := c.Architecture + "."
+	prefix := c.GGUFArchitecture() + "."
 	scaling := "none"
 	if factor := gguf.Get(s, prefix+"rope.scaling.factor", gguf.Get(s, prefix+"rope.scale_linear", 0.0)); factor != 0 && factor != 1 {
 		scaling = "linear"
@@ -83,8 +85,6 @@ func checkGGUFFeatures(s *gguf.Settings, c Config) error {
 	switch scaling = gguf.Get(s, prefix+"rope.scaling.type", scaling); {
 	case scaling != "none":
 		return fmt.Errorf("RoPE type %.40q is not supported; choose a model with default or llama3 RoPE", scaling)
-	case gguf.Get(s, prefix+"expert_count", 0) > 0:
-		return errors.New("a mixture of experts (expert_count) is not supported; choose a dense model")
 	case !gguf.Get(s, prefix+"attention.causal", true):
 		return errors.New("bidirectional attention (attention.causal) is not supported; choose a text generator")
 	case gguf.Get(s, prefix+"rope.dimension_count", c.HeadDim) != c.HeadDim:
@@ -101,7 +101,7 @@ func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
 	left := maps.Clone(tensors)
 	take := func(want Tensor) (stored, error) {
 		name, shape := want.Name, want.Info(F32)
-		t, found := left[name]
+		t, found := tensors[name]
 		delete(left, name)
 		switch {
 		case !found:
@@ -117,11 +117,17 @@ func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
 		return stored{name: name, shape: []int{want.Rows, want.Cols}, format: t.Type, data: t.Data, interleaved: want.Interleaved}, nil
 	}
 	for _, want := range c.Config.Tensors() {
-		t, err := take(want)
+		var err error
+		if whole, half := fusedStack(want); whole.Name != "" && tensors[whole.Name].Data != nil {
+			var t stored
+			t, err = take(whole)
+			c.tensors[want.Name] = t.partOfEachExpert(want, half, 2)
+		} else {
+			c.tensors[want.Name], err = take(want)
+		}
 		if err != nil {
 			return err
 		}
-		c.tensors[want.Name] = t
 	}
 	if _, scaled := left[RopeDivisors]; scaled {
 		t, err := take(Tensor{Name: RopeDivisors, Role: Vector, Rows: c.Config.HeadDim / 2, Cols: 1})

@@ -40,6 +40,8 @@ type hfConfig struct {
 	UseWindow       bool     `json:"use_sliding_window"`
 	MaxWindowLayers int      `json:"max_window_layers"`
 	LayerTypes      []string `json:"layer_types"`
+
+	hfMixture
 }
 
 // hfDefaults returns what transformers assumes for each setting that a family's config.json leaves out.
@@ -111,12 +113,12 @@ func (h hfConfig) configure(c *Config) error {
 
 func (h hfConfig) checkFeatures() error {
 	for _, class := range h.Architectures {
-		if !strings.EqualFold(class, h.ModelType+"ForCausalLM") {
+		if !strings.EqualFold(class, strings.ReplaceAll(h.ModelType, "_", "")+"ForCausalLM") {
 			return fmt.Errorf("model class %.60q is not supported; choose a text generator, whose class ends in ForCausalLM", class)
 		}
 	}
 	switch {
-	case h.Quantisation != nil:
+	case h.Quantisation != nil && !(families[h.ModelType].alternatesExperts && isMXFP4(h.Quantisation)):
 		return errors.New("the checkpoint is already quantised (quantization_config); use the original in f32, f16 or bf16")
 	case h.Activation != "silu" && h.Activation != "swish":
 		return fmt.Errorf("activation %.40q (hidden_act) is not supported; choose a model that uses silu", h.Activation)

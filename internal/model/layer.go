@@ -14,6 +14,8 @@ type Sublayer struct {
 	NoRope bool
 	// Parameters are the small tensors that f has.
 	Parameters []Parameter
+	// Routed is set in a Mixture.
+	Routed *Routed
 }
 
 // A Parameter is a tensor that never meets the stream, so no basis changes it. It stays in f32.
@@ -34,6 +36,9 @@ const (
 	// DeltaNet is the gated delta rule, which has a state of fixed size in place of a cache. It takes queries, keys and values as one
 	// projection, then a gate, and then beta and alpha for each head.
 	DeltaNet
+	// Mixture adds, for each token, the SwiGLUs of the few experts that a router chooses and weighs: see Routed and Experts.
+	// Its own sites are those of the shared expert, and have no projections if there is none.
+	Mixture
 )
 
 // A Site is a group of matrices that multiply the same input. Either they read the stream, through a norm, or they write it.

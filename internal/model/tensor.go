@@ -21,6 +21,8 @@ type stored struct {
 	data        *io.SectionReader
 	// interleaved is the size of a head, if the file alternates the rows of each head's two halves.
 	interleaved int
+	// gather, if set, reads a view of other tensors, and there is no data.
+	gather gatherer
 }
 
 func (t stored) check(want Weight) error {
@@ -51,6 +53,9 @@ func (t stored) bytesBefore(element int64) int64 {
 }
 
 func (t stored) read(offset int64, dst []float32) error {
+	if t.gather != nil {
+		return t.gather(offset, dst)
+	}
 	if t.interleaved == 0 {
 		return t.readRun(offset, dst)
 	}

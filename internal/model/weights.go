@@ -52,6 +52,13 @@ type Tensor struct {
 	Reads, Writes bool
 	// Interleaved is the size of a head if GGUF alternates the rows of each head's two halves, and otherwise 0.
 	Interleaved int
+	// Scale, unless 0, multiplies W.
+	Scale float64
+
+	// Routed is set for a mixture's router and experts, which go with a site but are not among its projections.
+	Routed bool
+	// Experts, unless 0, is how many matrices or biases the rows hold, one after another. Each is a W of its own.
+	Experts int
 }
 
 // Len returns the number of elements.
@@ -69,14 +76,19 @@ func (t Tensor) GGUFRow(row int) int {
 // Info returns the tensor's entry in a shard of a format.
 func (t Tensor) Info(quant Quant) gguf.Info {
 	info := gguf.Info{Name: t.Name, Rows: t.Rows, Cols: t.Cols}
+	if t.Role == Matrix {
+		info.Stacked = t.Experts
+	}
 	switch {
 	case t.Role == BlindKey:
 		info.Type, info.Rows, info.Cols = gguf.I8, 1, t.Rows
+	case t.Role != Matrix && t.Experts > 0:
+		info.Type, info.Rows, info.Cols = gguf.F32, t.Experts, t.Rows/t.Experts
 	case t.Role != Matrix && t.Cols > 1:
 		info.Type = gguf.F32
 	case t.Role != Matrix:
 		info.Type, info.Rows, info.Cols = gguf.F32, 1, t.Rows
-	case quant == F32:
+	case quant == F32, t.Routed && t.Experts == 0: // A small error in a router changes which experts it chooses.
 		info.Type = gguf.F32
 	case quant == F16 || t.Cols%gguf.Q8BlockLen != 0 || t.Name == HeadMix:
 		info.Type = gguf.F16
@@ -123,6 +135,7 @@ func (c Config) outerTensors() (embedding, finalNorm, head Tensor) {
 	embedding = Tensor{Name: Embedding, Source: Embedding, Rows: c.Vocab, Cols: c.Width, Layer: -1, Reads: true}
 	finalNorm = Tensor{Name: FinalNorm, Source: FinalNorm, Role: FoldedNorm, Rows: c.Width, Cols: 1, Layer: -1}
 	head = Tensor{Name: Head, Source: Head, Rows: c.Vocab, Cols: c.Width, Layer: -1, Norm: FinalNorm, Reads: true}
+	embedding.Scale, head.Scale = c.outerScales()
 	if c.TiedHead {
 		head.Name, head.Source, head.Rows, head.Writes = HeadMix, "", c.Width, true
 	}
@@ -138,6 +151,9 @@ func (c Config) layerTensors(layers Range) (tensors []Tensor) {
 				for _, p := range described[number/2].Parameters {
 					ofSite = append(ofSite, Tensor{Name: p.Name, Role: Vector, Rows: p.Rows, Cols: p.Cols})
 				}
+			}
+			if routed := described[number/2].Routed; routed != nil {
+				ofSite = append(ofSite, c.routedTensors(routed, layers.First+layer, site.Reads())...)
 			}
 			for _, t := range ofSite {
 				t.Layer, t.Site = layer, number
@@ -159,12 +175,13 @@ func (c Config) siteTensors(site Site, layer int) []Tensor {
 	}
 	for _, p := range site.Projections {
 		t := Tensor{Name: p.Name + ".weight", Rows: p.Outputs, Cols: site.Inputs, Norm: norm, Reads: site.Reads(), Writes: !site.Reads()}
+		t.Scale = c.projectionScale(site, p)
 		if p.Rotary && !c.RopeHalves() {
 			t.Interleaved = c.HeadDim
 		}
 		tensors = append(tensors, t)
 		if p.Bias {
-			tensors = append(tensors, Tensor{Name: p.Name + ".bias", Role: Vector, Rows: t.Rows, Cols: 1, Writes: t.Writes, Interleaved: t.Interleaved})
+			tensors = append(tensors, Tensor{Name: p.Name + ".bias", Role: Vector, Rows: t.Rows, Cols: 1, Writes: t.Writes, Interleaved: t.Interleaved, Scale: t.Scale})
 		}
 		if p.HeadNorm != "" {
 			headNorms = append(headNorms, Tensor{Name: p.HeadNorm + ".weight", Role: Vector, Rows: c.HeadDim, Cols: 1, Interleaved: t.Interleaved})

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -49,7 +50,7 @@ func Unfold(into *peft.Adapter, piece []byte, layers model.Range, basis *haar.Tr
 	sites, perLayer := engine.SplitAdapter(c, layers, rank, values), len(c.Layer(0).Sites())
 	taken := make([]int, len(sites)) // matrices of each site
 	for _, t := range c.ShardTensors(layers) {
-		if t.Layer < 0 || t.Role != model.Matrix {
+		if t.Layer < 0 || t.Role != model.Matrix || t.Routed {
 			continue
 		}
 		site := t.Layer*perLayer + t.Site
@@ -69,7 +70,7 @@ func Unfold(into *peft.Adapter, piece []byte, layers model.Range, basis *haar.Tr
 		}
 		b := make([]float32, len(up))
 		for i := range b {
-			b[i] = up[i%rank*t.Rows+t.GGUFRow(i/rank)]
+			b[i] = up[i%rank*t.Rows+t.GGUFRow(i/rank)] / float32(cmp.Or(t.Scale, 1))
 		}
 		into.Matrices[t.Source] = peft.Factors{A: down, B: b}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/gguf"
 	"github.com/gimbal/gimbal/internal/model/shard"
 )
 
@@ -37,6 +38,7 @@ type Run struct {
 	windows [][]int32
 	sites   []model.Site // of the layer that was observed last
 	moments []*moments   // of each site's input; nil if its matrices are f16
+	experts experts
 }
 
 // New returns a run that is ready for the entry.
@@ -49,7 +51,7 @@ func (r *Run) expect(sites []model.Site) {
 	r.sites, r.moments = sites, xslices.Resize(r.moments, len(sites))
 	for i, site := range sites {
 		switch m := r.moments[i]; {
-		case site.Inputs%blockLen != 0:
+		case site.Inputs == 0 || site.Inputs%blockLen != 0:
 			r.moments[i] = nil
 		case m == nil || m.width != site.Inputs:
 			r.moments[i] = newMoments(site.Inputs)
@@ -69,9 +71,12 @@ func (r *Run) Requantise(ctx context.Context, w io.Writer, wide engine.Shard, pr
 		}
 	}
 	observed, steps, allSteps := 0, int64(0), layers.Len()*len(r.windows)
-	for _, site := range r.config.Sites(layers) {
-		allSteps += len(site.Projections)
+	for _, t := range wide.Tensors() {
+		if t.Info(model.Q4_0).Type == gguf.Q4_0 {
+			allSteps += max(t.Experts, 1)
+		}
 	}
+	defer r.experts.close()
 	step := func() error {
 		progress(steps, int64(allSteps))
 		steps++
@@ -92,7 +97,14 @@ func (r *Run) Requantise(ctx context.Context, w io.Writer, wide engine.Shard, pr
 		if err := step(); err != nil {
 			return err
 		}
-		return r.moments[m.Site].round(ctx, m)
+		if !m.Routed || m.Reads {
+			return r.moments[m.Site].round(ctx, m)
+		}
+		moments, err := r.experts.momentsOf(m.Expert)
+		if err != nil {
+			return err
+		}
+		return moments.round(ctx, m)
 	})
 	if err == nil {
 		err = observeUpTo(layers.Len())
@@ -116,12 +128,17 @@ func (r *Run) embed(wide engine.Shard) error {
 
 // observe moves the states through a layer, and leaves the factored moments of its inputs.
 func (r *Run) observe(wide engine.Shard, index int, step func() error) error {
+	r.experts.close()
 	layer, err := wide.OpenLayer(index, r.pool)
 	if err != nil {
 		return err
 	}
-	defer layer.Close()
-	r.expect(r.config.Layer(wide.Layers.First + index).Sites())
+	described := r.config.Layer(wide.Layers.First + index)
+	mixture := slices.IndexFunc(described, func(s model.Sublayer) bool { return s.Routed != nil })
+	if r.experts.layer = layer; mixture < 0 {
+		defer r.experts.close()
+	}
+	r.expect(described.Sites())
 	tape, rest := layer.NewTape(), r.States
 	for _, window := range r.windows {
 		x := rest[:len(window)*r.config.Width]
@@ -135,6 +152,9 @@ func (r *Run) observe(wide engine.Shard, index int, step func() error) error {
 		// What a matrix adds to the stream matters in proportion to the stream, which for a first token can be 100 times longer.
 		even, relative := slices.Repeat([]float32{1}, len(window)), inverseLengths(x, r.config.Width)
 		even[0], relative[0] = firstTokenWeight, firstTokenWeight*relative[0]
+		if e := &r.experts; mixture >= 0 {
+			e.normed, e.weights = append(e.normed, tape.Input(engine.SiteID{Site: 2 * mixture}).Values...), append(e.weights, relative...)
+		}
 		for i, site := range r.sites {
 			weights := relative
 			if site.Reads() {

@@ -32,7 +32,10 @@ func SplitAdapter(c model.Config, layers model.Range, rank int, values []float32
 		return d
 	}
 	for _, site := range c.Sites(layers) {
-		f := Factors{Down: take(len(site.Projections)*rank, site.Inputs)}
+		var f Factors // stays empty in a mixture with no shared expert
+		if len(site.Projections) > 0 {
+			f.Down = take(len(site.Projections)*rank, site.Inputs)
+		}
 		for _, p := range site.Projections {
 			f.Ups = append(f.Ups, take(rank, p.Outputs))
 		}
@@ -41,7 +44,7 @@ func SplitAdapter(c model.Config, layers model.Range, rank int, values []float32
 	return sites
 }
 
-// An Adapter is a low-rank change to every matrix of one stage's layers, packed for the kernels. Any number of
+// An Adapter is a low-rank change to the matrices of one stage's sites, packed for the kernels. Any number of
 // caches and tapes may share one, while nothing calls Set.
 type Adapter struct {
 	stage *Stage
@@ -68,7 +71,10 @@ func (s *Stage) NewAdapter(rank int, values []float32) (*Adapter, error) {
 	}
 	a := &Adapter{stage: s, rank: rank}
 	for _, f := range SplitAdapter(s.config, s.layers, rank, values) {
-		packed := packedFactors{down: blank(f.Down.Rows, f.Down.Cols), downBack: blank(f.Down.Cols, f.Down.Rows)}
+		var packed packedFactors
+		if len(f.Ups) > 0 {
+			packed.down, packed.downBack = blank(f.Down.Rows, f.Down.Cols), blank(f.Down.Cols, f.Down.Rows)
+		}
 		for _, up := range f.Ups {
 			packed.ups, packed.upsBack = append(packed.ups, blank(up.Cols, rank)), append(packed.upsBack, blank(rank, up.Cols))
 		}

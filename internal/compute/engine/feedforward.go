@@ -10,6 +10,7 @@ import (
 type fusedSwiGLU struct {
 	tier        kernel.Tier
 	gate, up    *projection
+	clamp       clamp
 	src, hidden activations
 	spare       []gateBuffers // for each worker
 }
@@ -42,6 +43,7 @@ func (f *fusedSwiGLU) run(chunk, worker int) {
 				addTo(gate, f.gate.bias[column:][:width])
 				addTo(up, f.up.bias[column:][:width])
 			}
+			f.clamp.apply(gate, up)
 			f.tier.SwiGLU(gate, up)
 			f.hidden.set(f.tier, first+row, column, gate)
 		}

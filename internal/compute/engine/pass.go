@@ -29,6 +29,7 @@ type pass struct {
 	attention attention
 	swiGLU    swiGLU
 	fused     fusedSwiGLU
+	mixture   mixture
 
 	projected [][]float32  // the outputs of a sublayer's first site
 	stream    [1][]float32 // the output of its second
@@ -77,10 +78,21 @@ func (p *pass) run(s *sublayer, x []float32) error {
 		p.runFused(s, x)
 		return nil
 	}
-	if err := p.read(s.in, x, &p.projected); err != nil {
+	if err := p.begin(s, x, &p.projected); err != nil {
 		return err
 	}
 	return p.write(s.out, p.mix(s, p.projected), x)
+}
+
+// begin does all that comes before mix.
+func (p *pass) begin(s *sublayer, x []float32, projected *[][]float32) error {
+	if err := p.read(s.in, x, projected); err != nil {
+		return err
+	}
+	if s.routed != nil {
+		p.addExperts(s.routed, p.norm.dst, x)
+	}
+	return nil
 }
 
 // mix computes what lies between a sublayer's sites. Attention overwrites the projections.
@@ -90,6 +102,8 @@ func (p *pass) mix(s *sublayer, projected [][]float32) []float32 {
 		return p.attention.compute(s.in, projected)
 	case model.SwiGLU:
 		return p.swiGLU.forward(p.stage.pool, projected)
+	case model.Mixture:
+		return p.mixShared(s, projected)
 	}
 	panic("engine: unknown kind of sublayer")
 }
@@ -113,6 +127,9 @@ func (p *pass) write(s *site, input, x []float32) error {
 
 // project applies a site's matrices, biases and adapters.
 func (p *pass) project(s *site, input []float32, outputs [][]float32) error {
+	if len(s.projections) == 0 {
+		return nil
+	}
 	if err := p.multiply(s, input, outputs); err != nil {
 		return err
 	}

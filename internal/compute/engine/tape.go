@@ -26,6 +26,7 @@ type Tape struct {
 	adapterGrads []Factors
 
 	attention attentionBackward
+	expert    expertWork
 	loss      crossEntropy
 	// Gradients on their way back: of the normalised stream, and of the input of a site that writes it.
 	dNormed, dMixed []float32
@@ -56,7 +57,7 @@ func (a *Adapter) NewTape(sums []float32) *Tape {
 
 // TapeBytes is about what a token costs on a tape of some layers.
 func TapeBytes(c model.Config, layers model.Range) int64 {
-	var all, largest int64
+	var all, largest, routed int64
 	for index := layers.First; index < layers.End; index++ {
 		var values int64
 		for _, s := range c.Layer(index) {
@@ -64,10 +65,13 @@ func TapeBytes(c model.Config, layers model.Range) int64 {
 			if s.Kind == model.Attention || s.Kind == model.DeltaNet {
 				values += int64(s.Out.Inputs)
 			}
+			if s.Routed != nil { // buffers, which every layer shares
+				routed = int64(c.Experts.Used*(2*c.Width+c.Experts.FFN) + 3*c.Width + 6*c.Experts.FFN)
+			}
 		}
 		all, largest = all+values, max(largest, values)
 	}
-	return 4 * (all + 2*largest)
+	return 4 * (all + 2*largest + routed)
 }
 
 // use runs a call's work while the weights cannot change, unless grads does not fit them.
@@ -119,7 +123,7 @@ func (t *Tape) forward(s *sublayer, r *record, x []float32) error {
 	t.stage.yieldToServing()
 	p := &t.pass
 	r.stream = append(r.stream[:0], x...)
-	if err := p.read(s.in, x, &r.projected); err != nil {
+	if err := p.begin(s, x, &r.projected); err != nil {
 		return err
 	}
 	r.reducedIn = append(r.reducedIn[:0], p.lora.reduced...)
@@ -150,6 +154,9 @@ func (t *Tape) Input(id SiteID) Dense {
 	s, r := &w.sublayers[i], &t.records[i]
 	if s.in.id == id {
 		return AsRows(t.pass.norm.compute(t.stage, r.stream), s.in.Inputs)
+	}
+	if s.routed != nil {
+		t.pass.mixture.compute(t.stage, &s.routed.router, t.pass.norm.compute(t.stage, r.stream))
 	}
 	return AsRows(t.mixed(s, r), s.out.Inputs)
 }
@@ -183,6 +190,20 @@ func (t *Tape) Backward(gradient []float32, grads Tensors) error {
 // backward adds to dx, the gradient of the stream after a sublayer, what flows back through the sublayer.
 func (t *Tape) backward(s *sublayer, r *record, dx []float32, grads Tensors) error {
 	t.stage.yieldToServing()
+	through := t.backwardDense
+	if s.routed != nil {
+		through = t.backwardMixture
+	}
+	if err := through(s, r, dx, grads); err != nil {
+		return err
+	}
+	t.backwardNorm(r.stream)
+	addTo(dx, t.dNormed)
+	return nil
+}
+
+// backwardDense sets t.dNormed from dx.
+func (t *Tape) backwardDense(s *sublayer, r *record, dx []float32, grads Tensors) error {
 	t.dMixed = xslices.Resize(t.dMixed, len(dx)/s.in.Inputs*s.out.Inputs)
 	mixed := func() []float32 { return t.mixed(s, r) }
 	if err := t.backwardSite(s.out, mixed, r.reducedOut, t.dMixed, [][]float32{dx}, grads); err != nil {
@@ -195,12 +216,7 @@ func (t *Tape) backward(s *sublayer, r *record, dx []float32, grads Tensors) err
 		t.pass.swiGLU.backward(t.stage.pool, r.projected, t.dMixed)
 	}
 	normed := func() []float32 { return t.pass.norm.compute(t.stage, r.stream) }
-	if err := t.backwardSite(s.in, normed, r.reducedIn, t.dNormed, r.projected, grads); err != nil {
-		return err
-	}
-	t.backwardNorm(r.stream)
-	addTo(dx, t.dNormed)
-	return nil
+	return t.backwardSite(s.in, normed, r.reducedIn, t.dNormed, r.projected, grads)
 }
 
 // backwardSite sets dInput from the gradients of a site's outputs. It makes the input again only if some gradient needs it.

@@ -24,6 +24,7 @@ type weights struct {
 type sublayer struct {
 	kind    model.Kind
 	in, out *site
+	routed  *routed // of a mixture
 }
 
 type site struct {
@@ -33,7 +34,7 @@ type site struct {
 	projections []projection
 }
 
-func (s *site) isBlind() bool { return s.projections[0].matrix == nil }
+func (s *site) isBlind() bool { return len(s.projections) > 0 && s.projections[0].matrix == nil }
 
 type projection struct {
 	matrix         *linear // nil in a blind layer
@@ -59,9 +60,11 @@ func loadWeights(spec model.ShardSpec, keep part, file map[string]gguf.Tensor) (
 		switch {
 		case !keep.has(t):
 		case t.Role == model.Matrix:
-			matrices = append(matrices, stored)
+			matrices = append(matrices, unstack(stored, t.Experts)...)
 		case t.Role == model.Vector:
-			w.vectors[t.Name] = floats(stored)
+			for _, vector := range unstack(stored, t.Experts) {
+				w.vectors[vector.Name] = floats(vector)
+			}
 		}
 	}
 	if err := w.pack(matrices); err != nil {
@@ -123,7 +126,7 @@ func (w *weights) addLayer(layer model.Layer, index int) {
 	}
 	w.sites = append(w.sites, sites)
 	for i, s := range layer {
-		w.sublayers = append(w.sublayers, sublayer{s.Kind, &sites[2*i], &sites[2*i+1]})
+		w.sublayers = append(w.sublayers, sublayer{s.Kind, &sites[2*i], &sites[2*i+1], w.newRouted(s.Routed, index)})
 	}
 }
 

@@ -155,3 +155,13 @@ func decodeIQ4XS(dst []float32, b []byte) {
 		}
 	}
 }
+
+// fp4Levels are the values of a float with a sign, two bits of exponent and one of fraction.
+var fp4Levels = [16]float64{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6}
+
+func decodeMXFP4(dst []float32, b []byte) {
+	scale := math.Ldexp(1, int(b[0])-127)
+	for i, pair := range b[1:] {
+		dst[i], dst[i+16] = float32(scale*fp4Levels[pair&15]), float32(scale*fp4Levels[pair>>4])
+	}
+}

@@ -1,6 +1,6 @@
 // Package gguf handles little-endian GGUF files. NewWriter and Parse keep to the
-// part that shards use: scalar metadata, vectors and matrices. Open reads the
-// models that llama.cpp's tools write.
+// part that shards use: scalar metadata, vectors, matrices and stacks of them.
+// Open reads the models that llama.cpp's tools write.
 package gguf
 
 import "fmt"
@@ -42,6 +42,8 @@ type Info struct {
 	Name       string
 	Type       Type
 	Rows, Cols int
+	// Stacked, unless 0, is how many matrices share the rows evenly: the tensor's third dimension.
+	Stacked int
 }
 
 // Size returns the tensor's size in bytes, without padding.
@@ -53,6 +55,8 @@ func (i Info) validate() error {
 		return fmt.Errorf("tensor name %.80q must have 1 to %d bytes", i.Name, maxName)
 	case i.Rows < 1 || i.Rows > maxDim || i.Cols < 1 || i.Cols > maxDim:
 		return fmt.Errorf("tensor %q must have 1 to %d rows and columns", i.Name, maxDim)
+	case i.Stacked < 0 || i.Rows%max(i.Stacked, 1) != 0:
+		return fmt.Errorf("tensor %q cannot be %d matrices", i.Name, i.Stacked)
 	case i.Type.RowBytes(i.Cols) == 0:
 		return fmt.Errorf("tensor %q has rows of %d numbers in %v, which is not supported", i.Name, i.Cols, i.Type)
 	}

@@ -13,7 +13,7 @@ import (
 
 // The sample is the same as that in tools/fixtures/gguf_sample.py. The tensors' bytes count up from 0.
 func sample() (Metadata, []Info, []byte) {
-	infos := []Info{{"vector", F32, 1, 3}, {"half", F16, 2, 8}, {"blocks", Q8_0, 2, 32}}
+	infos := []Info{{"vector", F32, 1, 3, 0}, {"half", F16, 2, 8, 0}, {"blocks", Q8_0, 2, 32, 0}}
 	data := make([]byte, 12+32+68)
 	for i := range data {
 		data[i] = byte(i)
@@ -55,7 +55,7 @@ func TestWriterMatchesPython(t *testing.T) {
 }
 
 func TestWriterRefusals(t *testing.T) {
-	for _, info := range []Info{{"", F32, 1, 1}, {"empty", F32, 0, 1}, {"ragged", Q8_0, 1, 33}, {"unknown", 99, 1, 32}} {
+	for _, info := range []Info{{"", F32, 1, 1, 0}, {"empty", F32, 0, 1, 0}, {"ragged", Q8_0, 1, 33, 0}, {"unknown", 99, 1, 32, 0}, {"uneven", F32, 3, 1, 2}} {
 		if _, err := NewWriter(io.Discard, nil, []Info{info}); err == nil {
 			t.Errorf("%v was accepted", info)
 		}

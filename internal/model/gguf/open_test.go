@@ -45,7 +45,7 @@ func TestEveryTypeDecodesAsPythonDoes(t *testing.T) {
 			continue
 		}
 		name := strings.ToUpper(kind.String())
-		if m.Tensors[name].Info != (Info{name, kind, 2, 256}) {
+		if m.Tensors[name].Info != (Info{name, kind, 2, 256, 0}) {
 			t.Fatalf("the fixture has no %s", name)
 		}
 		if got, want := decoded(t, m.Tensors[name]), decoded(t, m.Tensors[name+".f32"]); !slices.Equal(got, want) || slices.Max(want) < 1 {

@@ -76,7 +76,7 @@ func (r *reader) infos(count int) []Info {
 	var infos []Info
 	var offset uint64
 	for range count {
-		info := r.info(2)
+		info := r.info(3)
 		if err := info.validate(); err != nil {
 			r.fail(err)
 		}

@@ -71,8 +71,11 @@ func (r *reader) info(maxDims uint32) Info {
 		return info
 	}
 	info.Cols = r.bounded("number of columns", maxDim)
-	for range dims - 1 {
-		info.Rows = min(info.Rows*r.bounded("number of rows", maxDim), maxDim)
+	for dim := uint32(2); dim <= dims; dim++ {
+		size := r.bounded("number of rows", maxDim)
+		if info.Rows = min(info.Rows*size, maxDim); dim == 3 {
+			info.Stacked = size
+		}
 	}
 	info.Type = Type(r.uint32())
 	return info

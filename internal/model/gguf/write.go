@@ -93,7 +93,9 @@ func encodeHeader(metadata Metadata, tensors []Info) ([]byte, error) {
 
 func appendInfo(b []byte, t Info, offset int64) []byte {
 	dims := []int{t.Cols, t.Rows} // GGUF lists the innermost first
-	if t.Rows == 1 {
+	if t.Stacked > 0 {
+		dims = []int{t.Cols, t.Rows / t.Stacked, t.Stacked}
+	} else if t.Rows == 1 {
 		dims = dims[:1]
 	}
 	b = appendUint32s(appendString(b, t.Name), uint32(len(dims)))

@@ -65,7 +65,7 @@ func (b *builder) normScale(r recipe) ([]float32, error) {
 
 func (b *builder) slabRows(r recipe) int {
 	if r.Writes {
-		return r.Rows // every row of Q' W depends on every row of W
+		return r.Rows / max(r.Experts, 1) // every row of Q' W depends on every row of W
 	}
 	unit := cmp.Or(r.Interleaved, pieceLen)
 	return max(b.slabLen/r.Cols/unit, 1) * unit
@@ -75,8 +75,16 @@ func (b *builder) slabRows(r recipe) int {
 func (b *builder) load(ctx context.Context, r recipe, first int, scale []float32) error {
 	return b.inPieces(ctx, len(b.slab)/r.Cols, func(from, to int, scratch *[]float64) error {
 		piece := b.slab[from*r.Cols : to*r.Cols]
-		if err := b.readRows(r, first+from, piece); err != nil || !r.Reads {
+		if err := b.readRows(r, first+from, piece); err != nil {
 			return err
+		}
+		if r.Scale != 0 {
+			for i, v := range piece {
+				piece[i] = float32(float64(v) * r.Scale)
+			}
+		}
+		if !r.Reads {
+			return nil
 		}
 		*scratch = xslices.Resize(*scratch, len(piece))
 		wide := *scratch
@@ -108,15 +116,16 @@ func (b *builder) readRows(r recipe, first int, dst []float32) error {
 
 // turnColumns multiplies the slab, which is a whole matrix, by Q' on the left.
 func (b *builder) turnColumns(ctx context.Context, r recipe) error {
+	rows := len(b.slab) / r.Cols
 	return b.inPieces(ctx, r.Cols, func(from, to int, scratch *[]float64) error {
 		width := to - from
-		*scratch = xslices.Resize(*scratch, r.Rows*width)
+		*scratch = xslices.Resize(*scratch, rows*width)
 		wide := *scratch
-		for i := range r.Rows {
+		for i := range rows {
 			convert(wide[i*width:][:width], b.slab[i*r.Cols+from:])
 		}
 		b.basis.MulLeftTransposed(wide)
-		for i := range r.Rows {
+		for i := range rows {
 			convert(b.slab[i*r.Cols+from:][:width], wide[i*width:])
 		}
 		return nil

@@ -28,7 +28,7 @@ func (l layout) metadata() gguf.Metadata {
 		vocab = l.Vocab
 	}
 	arch := l.GGUFArchitecture()
-	return gguf.Metadata{
+	metadata := gguf.Metadata{
 		"general.architecture":         arch,
 		"general.file_type":            map[model.Quant]uint32{model.F32: 0, model.F16: 1, model.Q4_0: 2, model.Q8_0: 7}[l.quant],
 		"general.quantization_version": uint32(2),
@@ -49,6 +49,17 @@ func (l layout) metadata() gguf.Metadata {
 		arch + ".rope.dimension_count":             uint32(l.HeadDim),
 		arch + ".rope.freq_base":                   float32(l.RopeTheta),
 	}
+	if l.Multipliers != (model.Multipliers{}) {
+		metadata[arch+".logit_scale"] = float32(1) // llama.cpp needs it, though the weights have absorbed it.
+	}
+	if l.IsMixture() {
+		for key, value := range map[string]int{
+			"count": l.Experts.Count, "used_count": l.Experts.Used, "feed_forward_length": l.Experts.FFN, "shared_feed_forward_length": l.Experts.Shared,
+		} {
+			metadata[arch+".expert_"+key] = uint32(value)
+		}
+	}
+	return metadata
 }
 
 // recipe says how to make one tensor of a shard.

@@ -15,6 +15,8 @@ import (
 // A Q4Matrix is a layer's matrix on its way from q8_0 to q4_0. Its rows may be worked on at the same time.
 type Q4Matrix struct {
 	model.Tensor
+	// Expert says which matrix of a stack this is. Rows is that matrix's.
+	Expert int
 
 	q8, q4 []byte
 }
@@ -44,15 +46,21 @@ func Requantise(w io.Writer, path string, spec model.ShardSpec, round func(*Q4Ma
 			want.Type = gguf.Q8_0
 		}
 		return withTensor(source, want, func(data []byte) error {
-			if r.info.Type == gguf.Q4_0 {
-				q4 = xslices.Resize(q4, int(r.info.Size()))
-				if err := round(&Q4Matrix{r.Tensor, data, q4}); err != nil {
+			if r.info.Type != gguf.Q4_0 {
+				_, err := file.Write(data)
+				return err
+			}
+			count := max(r.Experts, 1)
+			r.Rows, q4 = r.Rows/count, xslices.Resize(q4, int(r.info.Size())/count)
+			for expert := range count {
+				if err := round(&Q4Matrix{r.Tensor, expert, data[expert*(len(data)/count):], q4}); err != nil {
 					return err
 				}
-				data = q4
+				if _, err := file.Write(q4); err != nil {
+					return err
+				}
 			}
-			_, err := file.Write(data)
-			return err
+			return nil
 		})
 	})
 }

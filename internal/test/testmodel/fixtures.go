@@ -11,6 +11,11 @@ import (
 // Names lists the random models that tools/fixtures/tiny_models.py made. They have no tokenizer.
 func Names() []string { return []string{"llama", "mistral", "qwen2", "qwen3"} }
 
+// Mixtures lists those that tools/fixtures/mixture_models.py made, which serve wherever one of Names does. The first is the dense twin of the second.
+func Mixtures() []string {
+	return []string{"granite", "granitemoe", "granitemoeshared", "qwen2_moe", "qwen3_moe"}
+}
+
 // Dir returns the folder of one of Names. It is in the source tree, so it is only for tests.
 func Dir(name string) string {
 	return filepath.Join(root, "internal", "test", "testmodel", "testdata", name)
@@ -78,9 +83,14 @@ type Passage struct {
 }
 
 // LoadReal reads the reference for SmolLM2-135M-Instruct.
-func LoadReal() (Real, error) {
+func LoadReal() (Real, error) { return loadReal("reference.json") }
+
+// LoadRealMixture reads the reference for granite-3.1-1b-a400m-instruct.
+func LoadRealMixture() (Real, error) { return loadReal("mixture.json") }
+
+func loadReal(file string) (Real, error) {
 	var r Real
-	err := readJSON(filepath.Join(Dir("real"), "reference.json"), &r)
+	err := readJSON(filepath.Join(Dir("real"), file), &r)
 	return r, err
 }
 
