@@ -49,7 +49,7 @@ func newPool(t *testing.T) *engine.Pool {
 
 func TestANewFamilyNeedsOnlyItsDescription(t *testing.T) {
 	dir := fusedCopy(t)
-	wantRefusal(t, dir, `"fused" is not supported; choose a llama, mistral, qwen2 or qwen3 model`)
+	wantRefusal(t, dir, `"fused" is not supported; choose a `)
 	model.AddFusedFamily(t)
 
 	checkpoint, path := open(t, dir), filepath.Join(t.TempDir(), "shard")

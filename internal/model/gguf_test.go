@@ -111,7 +111,7 @@ func TestGGUFRefusals(t *testing.T) {
 		`"gemma2" is not supported`:     {"general.architecture": "gemma2"},
 		`"adapter" is not supported`:    {"general.type": "adapter"},
 		"one stage's shard":             {"gimbal.format": uint32(1)},
-		"mixture of experts":            {"llama.expert_count": uint32(8)},
+		"expert_used_count is missing":  {"llama.expert_count": uint32(8)},
 		`"yarn" is not supported`:       {"llama.rope.scaling.type": "yarn"},
 		`"linear" is not supported`:     {"llama.rope.scale_linear": float32(4)},
 		"partial rotary":                {"llama.rope.dimension_count": uint32(4)},

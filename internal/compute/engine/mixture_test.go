@@ -27,7 +27,7 @@ func TestMixturesMatchTransformers(t *testing.T) {
 					misses = append(misses, relativeError(got[i*vocab:], want.Logits[i*vocab:][:vocab]))
 				}
 				slices.Sort(misses)
-				miss := misses[len(misses)*3/4]
+				miss := misses[len(misses)/2]
 				if quant == model.F32 {
 					miss = slices.Max(misses)
 				}

@@ -103,7 +103,7 @@ func TestParseRefusals(t *testing.T) {
 		{"length of a string", "GGUF", 27, "\xff"},
 		{"type 9", "x.count", 0, "\x09"},
 		{"appears twice", "x.count", 16, "x.count"},
-		{"3 dimensions", "half", 0, "\x03"},
+		{"4 dimensions", "half", 0, "\x04"},
 		{"number of rows", "half", 19, "\x80"},
 		{"type 99", "half", 20, "\x63"},
 		{"does not start", "half", 24, "\x00"},
