@@ -54,8 +54,10 @@ func (h *Holder) settle(order Order) error {
 		h.chase = &chase{pieces: make([][]byte, h.Shape.pieces()), rounds: make([]int, h.Shape.pieces()), follows: h.state.blob != nil}
 	}
 	c := h.chase
-	if c.latest == nil || c.latest.wanted != target.Root {
-		c.latest = newDownload(h.Shape.checkpoints(), target.Root)
+	if last := c.latest; last == nil || last.wanted != target.Root {
+		if c.latest = newDownload(h.Shape.checkpoints(), target.Root); last != nil {
+			c.latest.out = last.out
+		}
 	}
 	c.latest.offer(h.sponsors)
 	if c.update != nil {
@@ -96,7 +98,7 @@ func (c *chase) requests(may func(peer.ID) bool) (requests []Request) {
 // keep takes a part of a checkpoint that has passed its check, even one that is no longer the target.
 func (c *chase) keep(request Request) {
 	d := request.download
-	if d.layout.head != d.layout.checkpoints().head {
+	if !d.ofCheckpoint() {
 		return
 	}
 	of := checkpoint{&blob{index: d.index}}
@@ -186,4 +188,13 @@ func (h *Holder) adopt() error {
 	}
 	h.state, h.pending, h.tried, h.Damage = adopted, nil, nil, nil
 	return h.arrive()
+}
+
+// Fetched is the share of a checkpoint that a holder has, while it is catching up.
+func (h *Holder) Fetched() (share float64, catchingUp bool) {
+	c := h.chase
+	if c == nil || c.follows {
+		return 1, c != nil
+	}
+	return float64(count(c.pieces, func(piece []byte) bool { return piece != nil })) / float64(len(c.pieces)), true
 }

@@ -14,8 +14,14 @@ type Request struct {
 	download *download
 }
 
-// A holder has at most so many requests out at each other holder, for each blob.
-const requestsAtSource = 2
+// Bulk says that the request is a joiner's, for a piece of a checkpoint. A sponsor serves few of those at once.
+func (r Request) Bulk() bool { return r.download.ofCheckpoint() && r.Piece != theIndex }
+
+// A holder has at most so many requests out at each other holder, for each blob. Both come to about a megabyte.
+const (
+	requestsAtSource = 16
+	bulkAtSponsor    = 2
+)
 
 // A download fetches a blob from several holders at once, and checks each part.
 type download struct {
@@ -24,12 +30,14 @@ type download struct {
 	wanted  Hash
 	sources []peer.ID
 	failed  map[peer.ID]bool
-	out     []Request
+	out     *[]Request // shared by a joiner's successive targets
 }
 
 func newDownload(l layout, root Hash) *download {
-	return &download{blob: blob{pieces: make([][]byte, l.pieces())}, layout: l, wanted: root, failed: map[peer.ID]bool{}}
+	return &download{blob: blob{pieces: make([][]byte, l.pieces())}, layout: l, wanted: root, failed: map[peer.ID]bool{}, out: new([]Request)}
 }
+
+func (d *download) ofCheckpoint() bool { return d.layout.head == d.layout.checkpoints().head }
 
 func (d *download) whole() bool {
 	return d.index != nil && !slices.ContainsFunc(d.pieces, func(piece []byte) bool { return piece == nil })
@@ -56,20 +64,28 @@ func (d *download) missing() (parts []int) {
 // ask gives each source with a free turn a part that nobody has been asked for. When there is none, a source with nothing
 // to do is asked for one that is still awaited from others, so that a slow source holds nothing up.
 func (d *download) ask(parts []int, may func(peer.ID) bool) (requests []Request) {
-	for turn := range requestsAtSource {
-		for _, source := range d.sources {
-			busy := count(d.out, func(r Request) bool { return r.To == source })
-			if len(parts) == 0 || busy > turn || d.failed[source] || !may(source) {
+	if len(parts) == 0 {
+		return nil
+	}
+	turns := requestsAtSource
+	if d.ofCheckpoint() {
+		turns = bulkAtSponsor
+	}
+	sources := slices.DeleteFunc(slices.Clone(d.sources), func(id peer.ID) bool { return d.failed[id] || !may(id) })
+	for turn := range turns {
+		for _, source := range sources {
+			busy := count(*d.out, func(r Request) bool { return r.To == source && (r.Piece == theIndex) == (parts[0] == theIndex) })
+			if busy > turn {
 				continue
 			}
 			at := slices.IndexFunc(parts, func(part int) bool {
-				return !slices.ContainsFunc(d.out, func(r Request) bool { return r.Piece == part })
+				return !slices.ContainsFunc(*d.out, func(r Request) bool { return r.Piece == part })
 			})
 			if at < 0 && busy > 0 {
 				continue
 			}
 			request := Request{source, Want{d.wanted, parts[max(at, 0)]}, d}
-			d.out, requests = append(d.out, request), append(requests, request)
+			*d.out, requests = append(*d.out, request), append(requests, request)
 		}
 	}
 	return requests
@@ -77,7 +93,7 @@ func (d *download) ask(parts []int, may func(peer.ID) bool) (requests []Request)
 
 // receive reports whether the part is the one that was asked for.
 func (d *download) receive(request Request, data []byte) bool {
-	d.out = slices.DeleteFunc(d.out, func(r Request) bool { return r == request })
+	*d.out = slices.DeleteFunc(*d.out, func(r Request) bool { return r == request })
 	switch piece := request.Piece; {
 	case piece == theIndex && len(data) == d.layout.indexBytes() && sha256.Sum256(data) == d.wanted:
 		d.index = data

@@ -1,0 +1,190 @@
+package rounds
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/train/diloco"
+	"github.com/gimbal/gimbal/internal/train/replica"
+)
+
+const (
+	maxLoans = 256
+	// A replica that nobody has borrowed for so long gives its memory back.
+	idleReplica = 10 * time.Minute
+)
+
+var errRecalled = errors.New("the round closed before this minibatch ended")
+
+// lender shares the live replica among sessions.
+type lender struct {
+	// desk is held to make a loan, and throughout anything that needs the replica to itself. It guards the rest.
+	desk  *semaphore.Weighted
+	loans *semaphore.Weighted
+	out   atomic.Int64
+
+	live      *replica.Replica
+	optimiser replica.Optimiser
+	start     diloco.Start
+	lent      time.Time
+	// term ends the loans that are out.
+	term   context.Context
+	recall context.CancelFunc
+}
+
+func newLender() lender {
+	term, recall := context.WithCancel(context.Background())
+	return lender{desk: semaphore.NewWeighted(1), loans: semaphore.NewWeighted(maxLoans), term: term, recall: recall}
+}
+
+// A Loan is the use of the live replica, for a minibatch or a step.
+type Loan struct {
+	Replica *replica.Replica
+	// Ctx ends if the round closes meanwhile. The borrower must then return the loan, for which the round waits.
+	Ctx    context.Context
+	Return func()
+}
+
+func (l *lender) recallAll(ctx context.Context) error {
+	l.recall()
+	l.term, l.recall = context.WithCancel(context.Background())
+	err := l.loans.Acquire(ctx, maxLoans)
+	if err == nil {
+		l.loans.Release(maxLoans)
+	}
+	return err
+}
+
+// takeBack ends every loan, and allows none until done.
+func (l *lender) takeBack(ctx context.Context) (done func(), err error) {
+	if err := l.desk.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	if err := l.recallAll(ctx); err != nil {
+		l.desk.Release(1)
+		return nil, err
+	}
+	return func() { l.desk.Release(1) }, nil
+}
+
+func (l *lender) drop() {
+	if l.live != nil {
+		l.live.Close()
+		l.live = nil
+	}
+}
+
+// Borrow lends the replica for the round after the holder's checkpoint. Many loans may be out at once.
+func (h *Holder) Borrow(ctx context.Context, round int, optimiser replica.Optimiser, batchTokens int) (*Loan, error) {
+	return h.lend(ctx, round, optimiser, batchTokens, 1)
+}
+
+// BorrowCheckpoint waits for the other loans, and lends the replica with exactly the last checkpoint's weights.
+// The borrower takes no step.
+func (h *Holder) BorrowCheckpoint(ctx context.Context, round int, optimiser replica.Optimiser, batchTokens int) (*Loan, error) {
+	loan, err := h.lend(ctx, round, optimiser, batchTokens, maxLoans)
+	if err != nil {
+		return nil, err
+	}
+	own, giveBack := loan.Replica.Values(nil), loan.Return
+	weights, err := h.Checkpoint(round - 1)
+	if err == nil {
+		err = loan.Replica.Set(weights)
+	}
+	loan.Return = sync.OnceFunc(func() {
+		_ = loan.Replica.Set(own) // It had these a moment ago.
+		giveBack()
+	})
+	if err != nil {
+		loan.Return()
+		return nil, err
+	}
+	return loan, nil
+}
+
+func (h *Holder) lend(ctx context.Context, round int, optimiser replica.Optimiser, batchTokens int, share int64) (*Loan, error) {
+	for {
+		if err := h.desk.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		loan, err := h.tryLend(ctx, round, optimiser, batchTokens, share)
+		h.desk.Release(1)
+		if loan != nil || err != nil {
+			return loan, err
+		}
+		// It waits away from the desk, so that a round can close meanwhile.
+		if err := h.loans.Acquire(ctx, share); err != nil {
+			return nil, err
+		}
+		h.loans.Release(share)
+	}
+}
+
+func (h *Holder) tryLend(ctx context.Context, round int, optimiser replica.Optimiser, batchTokens int, share int64) (*Loan, error) {
+	h.mu.Lock()
+	err := h.check(round - 1)
+	if err == nil {
+		err = h.need(needs{1, batchTokens, int(h.out.Load()) + 1})
+	}
+	stale := err == nil && (h.live == nil || h.optimiser != optimiser || h.start != h.core.Start())
+	h.mu.Unlock()
+	if stale {
+		err = h.refresh(ctx, round, optimiser)
+	}
+	if err != nil || !h.loans.TryAcquire(share) {
+		return nil, err
+	}
+	h.out.Add(1)
+	h.lent = time.Now()
+	ctx, cancel := context.WithCancelCause(ctx)
+	forget := context.AfterFunc(h.term, func() { cancel(errRecalled) })
+	return &Loan{h.live, ctx, sync.OnceFunc(func() {
+		forget()
+		cancel(nil)
+		h.out.Add(-1)
+		h.loans.Release(share)
+	})}, nil
+}
+
+// refresh brings the replica to the holder's checkpoint.
+func (h *Holder) refresh(ctx context.Context, round int, optimiser replica.Optimiser) (err error) {
+	if err := h.recallAll(ctx); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err := h.check(round - 1); err != nil {
+		return err
+	}
+	if h.live == nil || h.optimiser != optimiser {
+		h.drop()
+		h.live, err = h.NewReplica(h.place, h.core.Weights(nil), optimiser)
+	} else if values := h.core.Rebase(h.start); values != nil {
+		err = h.live.Set(values)
+	}
+	if err != nil {
+		h.drop()
+		return wire.Refuse(wire.Unavailable, "this holder of stage %d cannot train: %v", h.place.Number, err)
+	}
+	h.optimiser, h.start = optimiser, h.core.Start()
+	return nil
+}
+
+func (h *Holder) dropWhenIdle() {
+	for backoff.Sleep(h.ctx, idleReplica/10, nil) && h.desk.Acquire(h.ctx, 1) == nil {
+		if h.live != nil && h.out.Load() == 0 && time.Since(h.lent) > idleReplica {
+			h.drop()
+			h.mu.Lock()
+			_ = h.reserve(needs{holders: 1}) // It is less than before.
+			h.mu.Unlock()
+		}
+		h.desk.Release(1)
+	}
+}
