@@ -14,7 +14,12 @@ import (
 // Write replaces the file at path with data, and returns once both are on disk.
 // One writer at a time may use a path: its temporary name is fixed, so that crashes leave no pile of leftovers.
 func Write(path string, data []byte, perm fs.FileMode) error {
-	if err := replace(path, data, perm, true); err != nil {
+	return WriteParts(path, [][]byte{data}, perm)
+}
+
+// WriteParts is Write for data that is too large to join in memory.
+func WriteParts(path string, parts [][]byte, perm fs.FileMode) error {
+	if err := replace(path, parts, perm, true); err != nil {
 		return err
 	}
 	return SyncDir(filepath.Dir(path))
@@ -31,7 +36,7 @@ func WriteJSON(path string, value any) error {
 
 // WriteUnsynced is Write for a file that is rewritten often and that a power cut may lose.
 func WriteUnsynced(path string, data []byte, perm fs.FileMode) error {
-	return replace(path, data, perm, false)
+	return replace(path, [][]byte{data}, perm, false)
 }
 
 // SyncDir makes the renames in a directory durable.
@@ -46,14 +51,16 @@ func SyncDir(dir string) error {
 	return errors.Join(d.Sync(), d.Close())
 }
 
-func replace(path string, data []byte, perm fs.FileMode, sync bool) error {
+func replace(path string, parts [][]byte, perm fs.FileMode, sync bool) error {
 	temporary := path + ".tmp"
 	_ = os.Remove(temporary) // A leftover would keep its own permissions, or be a link to somewhere else.
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
 		return fmt.Errorf("saving %s: %w", path, err)
 	}
-	_, err = file.Write(data)
+	for i := 0; i < len(parts) && err == nil; i++ {
+		_, err = file.Write(parts[i])
+	}
 	if err == nil && sync {
 		err = file.Sync()
 	}

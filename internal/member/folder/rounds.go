@@ -1,0 +1,4 @@
+package folder
+
+// Rounds is the directory in which a holder keeps its stage's checkpoint in pretraining.
+const Rounds Name = "rounds"
