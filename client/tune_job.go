@@ -27,7 +27,7 @@ const (
 	heldOutTokens           = 4096
 )
 
-// A TuningJob is what to train. Load sets Data, Train and HeldOut, and every other field but From, Steps, Replace and Restart is required.
+// A TuningJob is what to train. Load sets Data, Summary, Train and HeldOut, and every other field but From, Steps, Replace and Restart is required.
 type TuningJob struct {
 	// Name is the version's, and is clean.
 	Name string
@@ -37,6 +37,7 @@ type TuningJob struct {
 	// Data names the file that the examples come from. They can differ from day to day, since some templates print the date.
 	Data           cid.Cid
 	Train, HeldOut []corpus.Example `json:"-"`
+	Summary        corpus.Summary   `json:"-"`
 	Steps          int
 	// Batch is the examples in a step, and Rate the highest learning rate.
 	Batch int
@@ -65,11 +66,11 @@ func (j *TuningJob) Check(c model.Config) error {
 	return nil
 }
 
-// Load takes the examples from a file. Its name is for errors, and can say that it is JSON Lines.
+// Load takes the examples from a file. Its name is for errors, and can give its format.
 func (j *TuningJob) Load(name string, data []byte, codec *text.Codec) error {
-	examples, err := corpus.Read(name, data, codec, j.Window)
+	examples, summary, err := corpus.Read(name, data, codec, j.Window)
 	if err == nil {
-		j.Data = manifest.DescribeBytes(data).CID
+		j.Data, j.Summary = manifest.DescribeBytes(data).CID, summary
 		j.Train, j.HeldOut = corpus.Split(examples, j.Seed)
 	}
 	return err

@@ -16,11 +16,11 @@ trap 'rm -rf "$work"' EXIT
 mkdir -p "$work/iso" "$work/initrd/tmp"
 
 cd "$root"
-CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go test -c -trimpath=false -o "$work/initrd/tests" "$package"
+CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go test -c -o "$work/initrd/tests" "$package"
 directory=$(go list -f '{{.Dir}}' "$package")
 mkdir -p "$work/initrd$directory"
-# Tests find their fixtures by the path at which they were compiled.
-find "$root/internal/test/testmodel" -type f -path '*/testdata/*' -exec cp --parents -t "$work/initrd" {} +
+# Tests find their fixtures from go.mod.
+find "$root/go.mod" "$root/internal/test/testmodel" -type f \( -name go.mod -o -path '*/testdata/*' \) -exec cp --parents -t "$work/initrd" {} +
 
 cd "$work"
 apt-get download -qq busybox-static "$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: //p')"

@@ -1,15 +1,12 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
@@ -36,13 +33,15 @@ type asker struct {
 	sampling               sample.Params
 	piped                  bool
 
+	// joined has the models that /model offers. It is nil in the demo, which has one.
+	joined *client.Joined
 	// commands are what else may be typed, such as /ring, and after is called with each whole answer.
-	commands map[string]func()
+	commands []chatCommand
 	after    func(client.Generation)
 }
 
 func newAsker(cmd *cobra.Command) *asker {
-	a := &asker{cmd: cmd, commands: map[string]func(){}, after: func(client.Generation) {}}
+	a := &asker{cmd: cmd, after: func(client.Generation) {}}
 	flags := cmd.Flags()
 	flags.StringVar(&a.prompt, "prompt", "", "answer this `TEXT`, followed by any piped text, and exit")
 	flags.StringVar(&a.system, "system", "", "the system message's `TEXT`")
@@ -98,63 +97,6 @@ func (a *asker) run(ctx context.Context, c *client.Client) error {
 	_, err := c.Resolve(ctx, a.model)
 	console.Printf(a.cmd.ErrOrStderr(), "Standard input is empty, so nothing was asked.\n")
 	return err
-}
-
-func (a *asker) converse(ctx context.Context, c *client.Client) error {
-	version, err := c.Resolve(ctx, a.model)
-	if err != nil {
-		return err
-	}
-	var history []text.Message
-	quit := false
-	a.commands["/new"], a.commands["/quit"] = func() { history = nil }, func() { quit = true }
-	stderr := a.cmd.ErrOrStderr()
-	console.Printf(stderr, "Chatting with %s. Commands: %s\n", version.Name, strings.Join(slices.Sorted(maps.Keys(a.commands)), " "))
-	lines, readErr := readLines(ctx, a.cmd.InOrStdin())
-	for !quit {
-		console.Printf(stderr, "\n> ")
-		var line string
-		var ok bool
-		select {
-		case line, ok = <-lines:
-		case <-ctx.Done():
-			return nil
-		}
-		if !ok {
-			return readErr()
-		}
-		if command := a.commands[strings.ToLower(strings.TrimSpace(line))]; command != nil {
-			command()
-		} else if strings.TrimSpace(line) != "" {
-			reply, err := a.ask(ctx, c.Current(ctx), history, line)
-			switch {
-			case err == nil:
-				history = append(history, text.Message{Role: "user", Content: line}, text.Message{Role: "assistant", Content: reply})
-			case ctx.Err() != nil:
-				return err
-			default:
-				console.Printf(stderr, "%s\n(The conversation is kept; /new starts another.)\n", printable.Text(err.Error()))
-			}
-		}
-	}
-	return nil
-}
-
-// readLines reads in the background, since an interrupt cannot end a read. The error is ready once the channel closes.
-func readLines(ctx context.Context, r io.Reader) (<-chan string, func() error) {
-	lines, scanner := make(chan string), bufio.NewScanner(r)
-	scanner.Buffer(nil, maxMessageBytes)
-	go func() {
-		defer close(lines)
-		for scanner.Scan() {
-			select {
-			case lines <- scanner.Text():
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	return lines, scanner.Err
 }
 
 // override applies the sampling flags that were given.

@@ -92,9 +92,16 @@ func TestEveryWayOfAskingTakesTheModelsDefaults(t *testing.T) {
 	if want := 3 + len("user\nSo\n\n"+prompt+"\n/quit\nassistant\n"); piped.PromptTokens != want {
 		t.Errorf("the prompt had %d tokens, not the template's three and one for each byte, %d", piped.PromptTokens, want)
 	}
-	replies := strings.Split(chat(typing(t, prompt+"\n\n"+prompt+"\n /NEW \n"+prompt+"\n/quit\nnever asked\n"), "--temperature 0"), "\n")
+	replies := strings.Split(chat(typing(t, prompt+"\n\n/help\n/hlep\n/new one\n/model\n/model none\n"+prompt+"\n /NEW \n"+prompt+"\n/quit\nnever asked\n"), "--temperature 0"), "\n")
 	if len(replies) != 3 || replies[0] != greedy || replies[1] == greedy || replies[2] != greedy {
 		t.Errorf("typing gave %q, want %q, then a reply that remembers it, then it again", replies, greedy)
+	}
+	for keys, message := range map[string]string{
+		"\x1b[200~/new\n\tb\x1b[201~": "/new\n\tb", "ac\x1b[Db": "abc", "/oops\n\x1b[A\x01/": "/oops", "/usr/bin": "/usr/bin", "// a": "// a",
+	} {
+		if got, want := chat(typing(t, keys+"\n/quit\n"), "--temperature 0"), chat(strings.NewReader(message), "--temperature 0"); got != want {
+			t.Errorf("typing %q gave %q, and %q gives %q", keys, got, message, want)
+		}
 	}
 
 	routes := demoRoutes(ring, c, gateway.New(c, nil))

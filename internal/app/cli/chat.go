@@ -13,7 +13,7 @@ func newChatCommand() *cobra.Command {
 			return err
 		}
 		return withModel(args, func(c chosenModel) error {
-			asker.model = c.version
+			asker.joined, asker.model = c.joined, c.version
 			return asker.run(cmd.Context(), c.Client)
 		})
 	}

@@ -105,8 +105,10 @@ func newDemoAsker(cmd *cobra.Command) (a *asker, given func() string) {
 func chatInDemo(cmd *cobra.Command, asker *asker) func(*swarm.Swarm, *client.Client) error {
 	return func(s *swarm.Swarm, c *client.Client) error {
 		w := cmd.ErrOrStderr()
-		asker.commands["/ring"] = func() { writeRing(w, s) }
-		asker.commands["/ledger"] = func() { writeContributions(w, s, s.Peers()) }
+		asker.commands = []chatCommand{
+			{"/ring", "", "show the peers", func(string) error { writeRing(w, s); return nil }},
+			{"/ledger", "", "show what each has earned", func(string) error { writeContributions(w, s, s.Peers()); return nil }},
+		}
 		asker.after = func(answer client.Generation) { writeTrip(w, s, answer) }
 		return asker.run(cmd.Context(), c)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+	"github.com/ipfs/go-cid"
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/app/console"
@@ -22,11 +23,12 @@ type evalJSON struct {
 	Tokens     int `json:"tokens"`
 	PaidTokens int `json:"paid_tokens"`
 	// Loss is in nats a token, and Noise the standard deviation of what the entry has added to it.
-	Loss       float64 `json:"loss"`
-	Noise      float64 `json:"noise"`
-	Perplexity float64 `json:"perplexity"`
-	Accuracy   float64 `json:"accuracy"`
-	Seconds    float64 `json:"seconds"`
+	Loss       float64        `json:"loss"`
+	Noise      float64        `json:"noise"`
+	Perplexity float64        `json:"perplexity"`
+	Accuracy   float64        `json:"accuracy"`
+	Seconds    float64        `json:"seconds"`
+	Data       corpus.Summary `json:"data"`
 }
 
 func newEvalCommand() *cobra.Command {
@@ -38,7 +40,7 @@ func newEvalCommand() *cobra.Command {
 	withModel, flags := modelFlags(cmd, "the tuned `VERSION` or other model to score, by a name that 'peernode models' lists (default: the base model)"), cmd.Flags()
 	path := flags.String("data", "", "the `FILE` to score")
 	window := flags.Int("window", 0, "the most tokens in an example (default: 512, or what the model's context holds)")
-	show := jsonFlag(cmd, writeEval)
+	show, preview := jsonFlag(cmd, writeEval), dryRunFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		data, err := readData(*path)
 		if err != nil {
@@ -51,37 +53,36 @@ func newEvalCommand() *cobra.Command {
 			} else if *window < 2 || *window > most {
 				return fmt.Errorf("--window is from 2 to %d tokens", most)
 			}
-			examples, err := corpus.Read(*path, data, c.Codec, *window)
+			examples, summary, err := corpus.Read(*path, data, c.Codec, *window)
 			if err != nil {
 				return err
 			}
-			result, err := evaluate(cmd, c, examples)
+			version, err := c.Resolve(cmd.Context(), c.version)
 			if err != nil {
 				return err
 			}
-			return show(result)
+			e := evalJSON{Model: c.model.NameOf(version), Examples: len(examples), PaidTokens: summary.Tokens, Data: summary}
+			plan := fmt.Sprintf("Scoring %s on %s, for %s credits.",
+				e.Model, english.Plural(e.Examples, "example", ""), humanize.Commaf(float64(e.PaidTokens)*float64(c.Manifest.Prices.Token)))
+			if isDry, err := preview(summary, examples[0].Marked(c.Codec), plan); isDry {
+				return err
+			}
+			if err := e.score(cmd, c, version.CID, examples); err != nil {
+				return err
+			}
+			return show(e)
 		})
 	}
 	return cmd
 }
 
-func evaluate(cmd *cobra.Command, c chosenModel, examples []corpus.Example) (evalJSON, error) {
-	version, err := c.Resolve(cmd.Context(), c.version)
-	if err != nil {
-		return evalJSON{}, err
-	}
-	e := evalJSON{Model: c.model.NameOf(version), Examples: len(examples)}
-	for _, example := range examples {
-		e.PaidTokens += len(example.Tokens)
-	}
-	console.Printf(cmd.ErrOrStderr(), "Scoring %s on %s, for %s credits.\n",
-		e.Model, english.Plural(e.Examples, "example", ""), humanize.Commaf(float64(e.PaidTokens)*float64(c.Manifest.Prices.Token)))
+func (e *evalJSON) score(cmd *cobra.Command, c chosenModel, version cid.Cid, examples []corpus.Example) error {
 	began, meter := time.Now(), console.NewMeter(cmd.ErrOrStderr())
-	score, err := c.Score(cmd.Context(), version.CID, examples, func(done int) { meter.Step("scoring", int64(done), int64(len(examples))) })
+	score, err := c.Score(cmd.Context(), version, examples, func(done int) { meter.Step("scoring", int64(done), int64(len(examples))) })
 	tokens := float64(score.Tokens)
 	e.Tokens, e.Loss, e.Noise, e.Accuracy = score.Tokens, max(score.Loss/tokens, 0), math.Sqrt(score.Variance)/tokens, float64(score.Right)/tokens
 	e.Perplexity, e.Seconds = min(math.Exp(e.Loss), math.MaxFloat64), time.Since(began).Seconds()
-	return e, err
+	return err
 }
 
 func writeEval(out io.Writer, e evalJSON) error {

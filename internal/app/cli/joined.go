@@ -42,6 +42,7 @@ func joinedFlags(cmd *cobra.Command) (with func(args, dirs []string, run func(*c
 // A chosenModel is what --model names: a model's open client, and the name of a version there.
 type chosenModel struct {
 	*client.Client
+	joined  *client.Joined
 	model   *client.Model
 	version string
 }
@@ -56,7 +57,7 @@ func modelFlags(cmd *cobra.Command, usage string) (with func(args []string, run 
 	withJoined := joinedFlags(cmd)
 	return func(args []string, run func(chosenModel) error) error {
 		return withJoined(args, []string{dir}, func(joined *client.Joined) (err error) {
-			var c chosenModel
+			c := chosenModel{joined: joined}
 			c.model, c.version = joined.Choose(name)
 			if c.Client, err = c.model.Open(cmd.Context()); err != nil {
 				return err

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -28,7 +26,7 @@ func newTuneCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "tune --data FILE",
 		Short: "Fine-tune the model through the ring, and publish the result as a named version",
-		Long: "Train low-rank adapters on every stage. The data is plain text, or JSON Lines of {\"messages\": [...]} or {\"text\": \"...\"}.\n" +
+		Long: "Train low-rank adapters on every stage. " + dataHelp + "\n" +
 			"It needs an invite from `peernode invite --tune --operator NAME`. After an interruption, the same command goes on from the last checkpoint.",
 	}
 	withModel, flags := modelFlags(cmd, "the tuned `VERSION` to go on from, or other model to tune, by a name that 'peernode models' lists (default: the base model)"), cmd.Flags()
@@ -44,7 +42,7 @@ func newTuneCommand() *cobra.Command {
 	flags.Uint64Var(&job.Seed, "seed", 1, "fixes the adapters' first values, the held-out examples, and the order of the others")
 	flags.BoolVar(&job.Replace, "replace", false, "replace your version of the same name")
 	flags.BoolVar(&job.Restart, "restart", false, "forget an unfinished run of the same name")
-	show := jsonFlag(cmd, writeTuned)
+	show, preview := jsonFlag(cmd, writeTuned), dryRunFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Changed("steps") && job.Steps < 1 {
 			return errors.New("--steps must be at least 1")
@@ -74,29 +72,22 @@ func newTuneCommand() *cobra.Command {
 			if err := job.Load(*path, data, c.Codec); err != nil {
 				return err
 			}
-			return tune(cmd, c, c.model.NameOf(from), job, show)
+			plan := fmt.Sprintf("Tuning %s on %s, with %d held out, in %s, for about %s credits.",
+				c.model.NameOf(from), english.Plural(len(job.Train), "example", ""), len(job.HeldOut), english.Plural(job.TotalSteps(), "step", ""),
+				humanize.Commaf(math.Round(job.Price()*float64(c.Manifest.Prices.Token))))
+			if isDry, err := preview(job.Summary, job.Train[0].Marked(c.Codec), plan); isDry {
+				return err
+			}
+			return tune(cmd, c, job, show)
 		})
 	}
 	return cmd
 }
 
-// readData reads one byte too many of a file that is too large, which corpus then refuses.
-func readData(path string) ([]byte, error) {
-	if path == "" {
-		return nil, errors.New("give --data a file of plain text or of chat JSON Lines")
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("--data: %w", err)
-	}
-	data, err := io.ReadAll(io.LimitReader(file, corpus.MaxFileBytes+1))
-	return data, errors.Join(err, file.Close())
-}
-
 var notInName = regexp.MustCompile(`[^a-z0-9._]+`)
 
 func nameFor(path string) string {
-	stem := versions.Clean(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)))
+	stem := versions.Clean(corpus.Stem(path))
 	return cmp.Or(strings.Trim(notInName.ReplaceAllString(stem, "-"), "-._"), "tuned")
 }
 
@@ -104,23 +95,21 @@ func nameFor(path string) string {
 type tuneJSON struct {
 	versionJSON
 	// Losses has one for each step that this command took, in nats a target, before the step.
-	Losses          []float64 `json:"losses"`
-	HeldOutBefore   float64   `json:"held_out_before"`
-	HeldOutAfter    float64   `json:"held_out_after"`
-	Dropped         int       `json:"dropped"`
-	Failovers       int       `json:"failovers"`
-	Rotations       int       `json:"rotations"`
-	Tokens          int       `json:"tokens"`
-	TokensPerSecond float64   `json:"tokens_per_second"`
-	Seconds         float64   `json:"seconds"`
-	Sealed          bool      `json:"sealed"`
+	Losses          []float64      `json:"losses"`
+	HeldOutBefore   float64        `json:"held_out_before"`
+	HeldOutAfter    float64        `json:"held_out_after"`
+	Dropped         int            `json:"dropped"`
+	Failovers       int            `json:"failovers"`
+	Rotations       int            `json:"rotations"`
+	Tokens          int            `json:"tokens"`
+	TokensPerSecond float64        `json:"tokens_per_second"`
+	Seconds         float64        `json:"seconds"`
+	Sealed          bool           `json:"sealed"`
+	Data            corpus.Summary `json:"data"`
 }
 
-func tune(cmd *cobra.Command, c chosenModel, from string, job client.TuningJob, show func(tuneJSON) error) error {
+func tune(cmd *cobra.Command, c chosenModel, job client.TuningJob, show func(tuneJSON) error) error {
 	progress := tuneProgress{w: cmd.ErrOrStderr(), steps: job.TotalSteps(), losses: []float64{}, since: time.Now()}
-	console.Printf(progress.w, "Tuning %s on %s, with %d held out, in %s, for about %s credits.\n",
-		from, english.Plural(len(job.Train), "example", ""), len(job.HeldOut), english.Plural(progress.steps, "step", ""),
-		humanize.Commaf(math.Round(job.Price()*float64(c.Manifest.Prices.Token))))
 	began := time.Now()
 	result, err := c.Tune(cmd.Context(), job, progress.show)
 	if err != nil {
@@ -129,7 +118,7 @@ func tune(cmd *cobra.Command, c chosenModel, from string, job client.TuningJob, 
 	result.Version.Name = c.model.NameOf(result.Version)
 	return show(tuneJSON{
 		versionJSON: describeVersion(result.Version), Losses: progress.losses, HeldOutBefore: result.First, HeldOutAfter: result.Last,
-		Sealed: result.Sealed, Dropped: result.Dropped, Failovers: result.Failovers, Rotations: result.Rotations,
+		Data: job.Summary, Sealed: result.Sealed, Dropped: result.Dropped, Failovers: result.Failovers, Rotations: result.Rotations,
 		Tokens: result.Tokens, TokensPerSecond: float64(result.Tokens) / max(result.Busy.Seconds(), 1e-9), Seconds: time.Since(began).Seconds(),
 	})
 }

@@ -25,7 +25,7 @@ func TestAVersionIsChosenByNameWithoutARestart(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, other.Close()) }()
 	job := client.TuningJob{Name: "pirate", Settings: train.Settings{Rank: 4, Window: 16}, Steps: 20, Batch: 1, Rate: 0.02, CheckpointEvery: 20}
-	examples, err := corpus.Read("data.jsonl", []byte(strings.Repeat(`{"text": "yo-ho-ho-ho"}`+"\n", 2)), other.Codec, job.Window)
+	examples, _, err := corpus.Read("data.jsonl", []byte(strings.Repeat(`{"text": "yo-ho-ho-ho"}`+"\n", 2)), other.Codec, job.Window)
 	must(t, err)
 	job.Train, job.HeldOut = corpus.Split(examples, 1)
 	_, err = other.Tune(t.Context(), job, func(client.TuningEvent) {})

@@ -42,7 +42,7 @@ func (r reader) conversation(chat text.Chat, learn []bool) (examples []Example, 
 			return nil, fmt.Errorf("message %d: %w", i+1, err)
 		}
 		if len(e.Tokens) > r.window {
-			return nil, fmt.Errorf("the conversation has %d tokens by the end of message %d, and --window is %d: raise --window, or shorten it", len(e.Tokens), i+1, r.window)
+			return nil, r.tooLong()
 		}
 		if last := len(examples) - 1; last >= 0 && extends(e, examples[last]) {
 			copy(e.Learn, examples[last].Learn)

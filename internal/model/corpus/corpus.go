@@ -1,26 +1,25 @@
 // Package corpus turns a file of training data into tokens, and marks those that the loss is taken on.
 //
-// The file is plain text, or JSON Lines in which each line is {"messages": [...]} or {"text": "..."}.
+// A file of any format is first cut into rows, a row of any layout becomes a record, and a record becomes examples.
 package corpus
 
 import (
-	"encoding/json"
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"regexp"
+	"io"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/base/bom"
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/model/text/origin"
 )
 
 const (
-	// MaxFileBytes bounds a file. One text or conversation in it is also held to the tokenizer's limit of 8 MiB.
+	// MaxFileBytes bounds a file that is read whole.
 	MaxFileBytes = 64 << 20
 	// maxTokens bounds the examples, which can outgrow the file: a template adds tokens, and may need a turn repeated.
 	maxTokens = 32 << 20
@@ -43,33 +42,60 @@ func (e Example) targets() (positions []int) {
 	return positions
 }
 
+// Marked writes the example as text, with « and » round each run of targets.
+func (e Example) Marked(codec *text.Codec) string {
+	var out strings.Builder
+	for i, id := range e.Tokens {
+		if e.Learn[i] && !e.Learn[i-1] {
+			out.WriteString("«")
+		}
+		out.WriteString(codec.Piece(id))
+		if e.Learn[i] && (i+1 == len(e.Learn) || !e.Learn[i+1]) {
+			out.WriteString("»")
+		}
+	}
+	return out.String()
+}
+
 // learning returns an example whose targets are the tokens from first on.
 func learning(tokens []int32, first int) Example {
 	return Example{tokens, append(make([]bool, first), slices.Repeat([]bool{true}, len(tokens)-first)...)}
 }
 
 // Read returns a file's examples, in its order, each of at most window tokens. They have two targets or more in all,
-// so that Split can hold one out. The name is for errors, and its extension can say that the file is JSON Lines.
-func Read(name string, data []byte, codec *text.Codec, window int) ([]Example, error) {
-	if window < 2 {
-		return nil, fmt.Errorf("--window is %d, and must be at least 2", window)
+// so that Split can hold one out. The name is for errors, and its extensions can give the format and the compression.
+func Read(name string, data []byte, codec *text.Codec, window int) (examples []Example, _ Summary, _ error) {
+	r, err := newReader(codec, window)
+	if err != nil {
+		return nil, Summary{}, err
 	}
+	tooLarge := fmt.Errorf("%s is over the limit of %d MiB or %d tokens: use a part of it", name, MaxFileBytes>>20, maxTokens)
 	if len(data) > MaxFileBytes {
-		return nil, fmt.Errorf("%s is over the limit of %d MiB: train on a part of it", name, MaxFileBytes>>20)
+		return nil, Summary{}, tooLarge
 	}
-	content, err := text.Plain(name, data)
+	next, err := openSource(name, bytes.NewReader(data), int64(len(data)))
 	if err != nil {
-		return nil, err
+		return nil, Summary{}, err
 	}
-	r := reader{codec: codec, window: window, now: time.Now()}
-	examples, err := r.file(name, content)
-	if err != nil {
-		return nil, err
+	summary := Summary{Name: name}
+	for size := 0; ; {
+		row, err := next()
+		if errors.Is(err, io.EOF) {
+			return examples, summary, summary.checkEnough()
+		}
+		if err != nil {
+			return nil, summary, err
+		}
+		more, err := r.read(row, &summary)
+		if err != nil {
+			return nil, summary, row.fail(err)
+		}
+		// A row in JSON is longer than it was in a table.
+		if size += len(row.text); size > 4*MaxFileBytes || summary.Tokens > maxTokens {
+			return nil, summary, tooLarge
+		}
+		examples = append(examples, more...)
 	}
-	if len(examples) == 0 || len(examples) == 1 && len(examples[0].targets()) < 2 {
-		return nil, fmt.Errorf("%s has too little to learn from: give it some text, or conversations with answers", name)
-	}
-	return examples, nil
 }
 
 type reader struct {
@@ -78,89 +104,87 @@ type reader struct {
 	now    time.Time // some chat templates print the date
 }
 
-var (
-	jsonExtensions  = []string{".jsonl", ".ndjson", ".json"}
-	tableExtensions = []string{".csv", ".tsv"}
-	// These find JSON under any name, even when it is cut short or has Python's quotes.
-	objectStart = regexp.MustCompile(`^\{\s*["']`)
-	arrayStart  = regexp.MustCompile(`^\[[\s[]*\{\s*["']`)
-)
-
-func (r reader) file(name, content string) ([]Example, error) {
-	extension, trimmed := strings.ToLower(filepath.Ext(name)), strings.TrimSpace(content)
-	switch {
-	case arrayStart.MatchString(trimmed), strings.HasPrefix(trimmed, "[") && json.Valid([]byte(trimmed)):
-		return nil, fmt.Errorf("%s is a JSON array: put one object on each line, for example with jq -c '.[]'", name)
-	case slices.Contains(tableExtensions, extension):
-		return nil, fmt.Errorf("%s is a table: write each row as a line of %s, or name the file .txt to learn it as it stands", name, lineForms)
-	case slices.Contains(jsonExtensions, extension), objectStart.MatchString(trimmed):
-		return r.lines(name, content)
+func newReader(codec *text.Codec, window int) (reader, error) {
+	if window < 2 {
+		return reader{}, fmt.Errorf("--window is %d, and must be at least 2", window)
 	}
-	examples, err := r.plain(content)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return examples, nil
+	return reader{codec: codec, window: window, now: time.Now()}, nil
 }
 
-func (r reader) lines(name, content string) (all []Example, _ error) {
-	number, tokens := 0, 0
-	for line := range strings.Lines(content) {
-		number++
-		// Files that were joined have a byte order mark at each seam.
-		if line = strings.TrimSpace(string(bom.Decode([]byte(line)))); line == "" {
-			continue
+// read returns a row's examples, and notes in the summary what became of it.
+func (r reader) read(row row, summary *Summary) (examples []Example, err error) {
+	var record record
+	switch {
+	case row.fault != nil:
+		err = row.fault
+	case row.format == plainText:
+		examples, err = r.plain(row.text)
+	default:
+		if record, err = parseRecord(row.text); err == nil {
+			examples, err = r.record(record)
 		}
-		examples, err := r.line(line)
-		for _, e := range examples {
-			if tokens += len(e.Tokens); tokens > maxTokens {
-				err = fmt.Errorf("the examples so far are over the limit of %d tokens: train on a part of the file", maxTokens)
-			}
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s, line %d: %w", name, number, err)
-		}
-		all = append(all, examples...)
 	}
-	return all, nil
+	if reason, ok := errors.AsType[leftOut](err); ok {
+		summary.leaveOut(row, reason)
+		return nil, nil
+	}
+	if err == nil {
+		summary.use(row, record, examples)
+	}
+	return examples, err
 }
 
-func (r reader) line(line string) ([]Example, error) {
-	record, err := parseRecord(line)
-	switch {
-	case err != nil || record.skipped:
-		return nil, err
-	case record.Messages != nil:
+func (r reader) record(record record) ([]Example, error) {
+	if record.messages != nil {
 		chat, learn, err := record.chat()
 		if err != nil {
 			return nil, err
 		}
 		return r.conversation(chat, learn)
-	case record.Text != nil:
-		return r.document(*record.Text)
 	}
-	return nil, errors.New(`it has neither "messages" nor "text": write it as ` + lineForms)
+	if strings.TrimSpace(record.text) == "" {
+		return nil, errNothingToLearn
+	}
+	// Unlike a message, a record's text may have markers. It ends with one EOS.
+	tokens, err := r.codec.EncodeRendered(record.prompt + record.text)
+	if err != nil || len(tokens) == 0 {
+		return nil, cmp.Or[error](err, errNothingToLearn)
+	}
+	if eos, ok := r.codec.EOS(); ok && tokens[len(tokens)-1] != eos {
+		tokens = append(tokens, eos)
+	}
+	if record.prompt == "" {
+		return r.windows(tokens), nil
+	}
+	given, err := r.codec.EncodeRendered(record.prompt)
+	tokens = r.withBOS(tokens)
+	first := max(xslices.CommonPrefix(r.withBOS(given), tokens), 1) // a token that straddles the seam is a target
+	switch {
+	case len(tokens) > r.window:
+		return nil, r.tooLong()
+	case err != nil || first >= len(tokens):
+		return nil, cmp.Or[error](err, errNothingToLearn)
+	}
+	return []Example{learning(tokens, first)}, nil
 }
 
-// plain reads a file of text, in which a marker is only words.
-func (r reader) plain(content string) ([]Example, error) {
-	tokens, err := r.codec.EncodeLayout(origin.Given(strings.TrimSpace(content)))
+func (r reader) tooLong() error {
+	return leftOut(fmt.Sprintf("longer than the --window of %d tokens", r.window))
+}
+
+// plain reads a passage of a file of text, in which a marker is only words.
+func (r reader) plain(passage string) ([]Example, error) {
+	tokens, err := r.codec.EncodeLayout(origin.Given(strings.TrimSpace(passage)))
 	if err != nil {
 		return nil, err
 	}
 	return r.windows(tokens), nil
 }
 
-// document reads a "text" record, which may have markers, and ends it with one EOS.
-func (r reader) document(passage string) ([]Example, error) {
-	tokens, err := r.codec.EncodeRendered(strings.TrimSpace(passage))
-	if err != nil || len(tokens) == 0 {
-		return nil, err
-	}
-	if eos, ok := r.codec.EOS(); ok && tokens[len(tokens)-1] != eos {
-		tokens = append(tokens, eos)
-	}
-	return r.windows(tokens), nil
+// withBOS opens tokens with one BOS, if the model has one.
+func (r reader) withBOS(tokens []int32) []int32 {
+	bos := r.codec.Opening()
+	return slices.Concat(bos, tokens[xslices.CommonPrefix(bos, tokens):])
 }
 
 // windows makes every token but the first a target once. Each opens with one BOS if the
@@ -169,9 +193,8 @@ func (r reader) windows(tokens []int32) (examples []Example) {
 	if len(tokens) == 0 {
 		return nil
 	}
-	bos := r.codec.Opening()
-	tokens = slices.Concat(bos, tokens[xslices.CommonPrefix(bos, tokens):])
-	opening, hasBOS := tokens[0], len(bos) > 0
+	tokens = r.withBOS(tokens)
+	opening, hasBOS := tokens[0], len(r.codec.Opening()) > 0
 	for targets := range slices.Chunk(tokens[1:], r.window-1) {
 		examples = append(examples, learning(append([]int32{opening}, targets...), 1))
 		if !hasBOS {

@@ -50,7 +50,7 @@ func chat(messages ...string) string { return `{"messages": [` + strings.Join(me
 // read also checks what Read promises of any result.
 func read(t testing.TB, name, data string, codec *text.Codec, window int) ([]Example, error) {
 	t.Helper()
-	examples, err := Read(name, []byte(data), codec, window)
+	examples, _, err := Read(name, []byte(data), codec, window)
 	for _, e := range examples {
 		if n := len(e.Tokens); n > window || n != len(e.Learn) || e.Learn[0] || !e.Learn[n-1] {
 			t.Fatalf("a window of %d gave %v", window, e)
@@ -66,17 +66,7 @@ func read(t testing.TB, name, data string, codec *text.Codec, window int) ([]Exa
 func show(codec *text.Codec, examples []Example) string {
 	var shown []string
 	for _, e := range examples {
-		var out strings.Builder
-		for i, id := range e.Tokens {
-			if e.Learn[i] && !e.Learn[i-1] {
-				out.WriteString("«")
-			}
-			out.WriteString(codec.Piece(id))
-			if e.Learn[i] && (i+1 == len(e.Learn) || !e.Learn[i+1]) {
-				out.WriteString("»")
-			}
-		}
-		shown = append(shown, out.String())
+		shown = append(shown, e.Marked(codec))
 	}
 	return strings.Join(shown, "¶")
 }
@@ -175,24 +165,21 @@ func TestBadLinesAreNamed(t *testing.T) {
 	codec := chatML(t)
 	answer := func(fields string) string { return chat(ask, `{"role": "assistant", `+fields+`}`) }
 	for line, want := range map[string]string{
-		oneTurn[:30]:                   "not JSON",
-		oneTurn + ",":                  "not JSON",
-		"Zo\xeb":                       "save it as UTF-8",
-		`"hello"`:                      "a line cannot be a JSON string",
-		`{"text": 7}`:                  "text cannot be a JSON number",
-		`{"messages": {}}`:             "messages cannot be a JSON object",
-		`{"prompt": "a"}`:              `neither "messages" nor "text"`,
-		chat():                         "no message of the assistant's",
-		chat(ask):                      "no message of the assistant's",
-		chat(yes):                      "the assistant speaks first",
-		chat(`{"role": "human"}`, yes): `message 1: its "role" is "human"`,
-		answer(`"contnet": "a"`):       `message 2: its "content" is missing`,
-		answer(`"content": 4`):         `"content" is not text`,
-		answer(`"tool_calls": [{}]`):   "names no function",
-		answer(`"weight": 0.5`):        `"weight" is 0.5`,
+		oneTurn[:30]:                         "not JSON",
+		oneTurn + ",":                        "not JSON",
+		"Zo\xeb":                             "save it as UTF-8",
+		`"hello"`:                            "a line cannot be a JSON string",
+		`{"text": [7]}`:                      `"text" is not text`,
+		`{"prompt": "a"}`:                    `it has no "messages"`,
+		`{"messages": "[{'role': 'user'}]"}`: "does not hold JSON",
+		`{"prompt": "a", "chosen": "b", "rejected": "c", "text": "d"}`: `"chosen" would change`,
+		chat(`{"role": "pirate"}`, yes):                                `message 1: its "role" is "pirate"`,
+		`{"messages": {"a": 1}}`:                                       "messages cannot be a JSON object",
+		answer(`"content": 4`):                                         `"content" is not text`,
+		answer(`"tool_calls": [{}]`):                                   "names no function",
+		answer(`"weight": 0.5`):                                        `"weight" is 0.5`,
 
 		answer(`"content": [{"type": "image_url"}]`):                            `of type "image_url"`,
-		answer(`"content": "` + strings.Repeat("7 ", 99) + `"`):                 "--window is 100",
 		answer(`"tool_calls": [{"function": {"name": "f", "arguments": "{"}}]`): "not valid JSON",
 		answer(`"tool_calls": [{"function": {"name": "f", "arguments": {}}}]`):  "leaves out its tool calls",
 	} {
@@ -210,8 +197,19 @@ func TestBadFilesAreNamed(t *testing.T) {
 		codec            *text.Codec
 		window           int
 	}{
-		{name: "a.txt", data: " [\n" + oneTurn + ",\n", want: "a JSON array"},
-		{name: "a.txt", data: `["one", "two"]`, want: "a JSON array"},
+		{name: "a.txt", data: " [\n" + oneTurn + ",\n", want: "item 2: it is not whole JSON"},
+		{name: "a.json", data: "[" + oneTurn + "] []", want: "goes on after its JSON array"},
+		{name: "a.jsonl", data: `{"text": "` + strings.Repeat("a", 8<<20), want: "line 1: it is over the limit of 8 MiB"},
+		{name: "a.json", data: `[{"text": "` + strings.Repeat("a", 10<<20), want: "item 1: it is over the limit of 8 MiB"},
+		{name: "a.txt", data: "one\ntwo\nZo\xeb", want: "line 3: it is binary"},
+		{name: "a.txt.gz", data: "some words, and no more", want: "not a whole .gz file"},
+		{name: "a.parquet", data: "PAR1", want: "not a whole Parquet file"},
+		{name: "a.csv", data: "prompt,completion\na,b,c\n", want: "line 2: it has 3 cells"},
+		{name: "a.csv", data: "prompt,completion\na,\"b\nc,d\n", want: "line 2: a cell opens with a double quote"},
+		{name: "a.csv", data: "prompt,completion\na,\"b\nZo\xeb\"\n", want: "line 2: it is binary"},
+		{name: "a.csv", data: "text,Text\na,b\n", want: "two columns"},
+		{name: "a.jsonl", data: chat(ask), want: "too little to learn from. Left out 1 example with no answer"},
+		{name: "a.txt", data: `["one", "two"]`, want: "item 1: a line cannot be a JSON string"},
 		{name: "a.txt", data: "{\n" + oneTurn[1:], want: "line 1: it is not JSON"},
 		{name: "a.txt", data: `{'text': 'Python'}`, want: "line 1: it is not JSON"},
 		{name: "A.JSONL", data: "My data\n" + oneTurn, want: "line 1: it is not JSON"},
@@ -219,7 +217,6 @@ func TestBadFilesAreNamed(t *testing.T) {
 		{name: "a.txt", data: utf16(t, unicode.IgnoreBOM, "plain words"), want: "save it as UTF-8"},
 		{name: "a.txt", data: " \n", want: "too little"},
 		{name: "a.txt", data: "12", want: "too little"},
-		{name: "a.txt", data: strings.Repeat("a", 8<<20+1), want: "limit of 8 MiB"},
 		{name: "a.txt", data: "some words", want: "--window is 1", window: 1},
 		{name: "a.jsonl", data: oneTurn, want: "no chat template: train it on plain text", codec: codecOf(t, "smollm2", "")},
 		{name: "a.jsonl", data: chat(ask, ask, yes), want: `Roles must take turns"): change the conversation`, codec: codecOf(t, "mistral", "templates/mistral")},
@@ -228,7 +225,7 @@ func TestBadFilesAreNamed(t *testing.T) {
 			t.Errorf("%s, %.40q: got %v, want %q", c.name, c.data, err, c.want)
 		}
 	}
-	if _, err := Read("a.txt", make([]byte, MaxFileBytes+1), usual, 100); !strings.Contains(fmt.Sprint(err), "limit of 64 MiB") {
+	if _, _, err := Read("a.txt", make([]byte, MaxFileBytes+1), usual, 100); !strings.Contains(fmt.Sprint(err), "limit of 64 MiB") {
 		t.Errorf("a huge file: got %v", err)
 	}
 }
@@ -339,8 +336,12 @@ func FuzzRead(f *testing.F) {
 			f.Add(seed, model, uint8(255))
 		}
 	}
+	names := []string{"data", "data.csv", "data.json", "data.parquet"}
+	f.Add("Title\nPrompt;Completion\n\"a\nb\";c\n", uint8(4), uint8(255))
+	f.Add(`[{"instruction": "a", "output": 1, "history": [["b", "c"]]}, {"conversations": [{"from": "function_call", "value": "{}"}]}]`, uint8(8), uint8(255))
+	f.Add(fixture(f, "chats.parquet"), uint8(13), uint8(255))
 	f.Fuzz(func(t *testing.T, data string, model, window uint8) {
-		if _, err := read(t, "data", data, codecs[int(model)%len(codecs)], int(window)+2); err != nil && !strings.HasPrefix(err.Error(), "data") {
+		if _, err := read(t, names[int(model)/len(codecs)%len(names)], data, codecs[int(model)%len(codecs)], int(window)+2); err != nil && !strings.HasPrefix(err.Error(), "data") {
 			t.Errorf("%q does not name the file", err)
 		}
 	})

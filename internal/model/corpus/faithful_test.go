@@ -147,8 +147,8 @@ func TestWhatWouldBeLostIsRefusedByName(t *testing.T) {
 		{"qwen", "qwen3", with(`"weight": 2`), `"weight" is 2`},
 		{"qwen", "qwen3", with(`"label": false`), `"label" would change`},
 		{"qwen", "qwen3", with(`"assistant_masks": [0, 1]`), `"assistant_masks" would change`},
-		{"qwen", "qwen3", with(`"system": "Hush."`), `"system" would change`},
-		{"qwen", "qwen3", with(`"text": "Hush."`), `both "messages" and "text"`},
+		{"qwen", "qwen3", `{"system": "Sing.", ` + chat(system, ask, yes)[1:], `"system" differs`},
+		{"qwen", "qwen3", with(`"text": "Hush."`), `both a conversation and another "text"`},
 		{"qwen", "qwen3", `{"text": "Some words", "labels": [-100, 7]}`, `"labels" would change`},
 	} {
 		_, err := read(t, "a.jsonl", c.line, codecOf(t, c.tokenizer, "families/"+c.family), 4096)

@@ -12,7 +12,7 @@ import (
 // fields are those of a line, a message, a part or a call. Every trainer has its own, so they are judged by name.
 type fields map[string]any
 
-// readFields leaves out those that are null or empty, as a table's unused columns are. Names are in snake_case.
+// readFields leaves out those that are null or empty, as a table's unused columns are.
 func readFields(object []byte) fields {
 	var written map[string]any
 	_ = json.Unmarshal(object, &written) // What is not an object is refused where it is decoded.
@@ -21,10 +21,15 @@ func readFields(object []byte) fields {
 		list, isList := value.([]any)
 		inner, isObject := value.(map[string]any)
 		if value != nil && value != "" && (!isList || len(list) > 0) && (!isObject || len(inner) > 0) {
-			f[strings.ToLower(wordBreak.ReplaceAllString(name, "${1}_$2"))] = value
+			f[fieldName(name)] = value
 		}
 	}
 	return f
+}
+
+// fieldName puts a name in snake_case.
+func fieldName(name string) string {
+	return strings.ToLower(strings.Join(strings.Fields(wordBreak.ReplaceAllString(name, "${1}_$2")), "_"))
 }
 
 var (

@@ -1,9 +1,6 @@
 package corpus
 
-import (
-	"math/rand/v2"
-	"slices"
-)
+import "slices"
 
 const maxHeldOut = 64
 
@@ -22,9 +19,18 @@ func Split(examples []Example, seed uint64) (train, heldOut []Example) {
 		}
 	}
 	shuffled := slices.Clone(examples)
-	rand.New(rand.NewPCG(seed, 0)).Shuffle(len(shuffled), func(i, j int) { shuffled[i], shuffled[j] = shuffled[j], shuffled[i] })
+	shuffle(shuffled, seed, 0)
 	held := min(tenth(len(shuffled)), maxHeldOut, len(shuffled))
 	return shuffled[held:], shuffled[:held:held]
+}
+
+// splitEnd holds out the last tenth.
+func splitEnd(examples []Example) (train, heldOut []Example) {
+	if len(examples) < 10 {
+		return Split(examples, 0)
+	}
+	end := len(examples) - tenth(len(examples))
+	return examples[:end:end], slices.Clone(examples[end:])
 }
 
 func splitTargets(e Example) (train, heldOut []Example) {

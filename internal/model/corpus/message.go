@@ -16,30 +16,27 @@ const (
 	assistant = "assistant"
 )
 
-// record is one line of JSON, as OpenAI's and Hugging Face's tools write it.
-type record struct {
-	Messages  []json.RawMessage          `json:"messages"`
-	Tools     []json.RawMessage          `json:"tools"`
-	Variables map[string]json.RawMessage `json:"chat_template_kwargs"`
-	Text      *string                    `json:"text"`
-	skipped   bool                       // It is marked as not to be learnt.
+// message is as OpenAI's and Hugging Face's tools write one, or with ShareGPT's "from" and "value".
+type message struct {
+	Role       string          `json:"role"`
+	From       string          `json:"from"`
+	Content    json.RawMessage `json:"content"`
+	Value      json.RawMessage `json:"value"`
+	Name       string          `json:"name"`
+	ToolCallID string          `json:"tool_call_id"`
+	ToolCalls  json.RawMessage `json:"tool_calls"`
 }
 
-type message struct {
-	Role       string            `json:"role"`
-	Content    json.RawMessage   `json:"content"`
-	Name       string            `json:"name"`
-	ToolCallID string            `json:"tool_call_id"`
-	ToolCalls  []json.RawMessage `json:"tool_calls"`
+// roles has the other names that data sets give them.
+var roles = map[string]string{
+	"developer": "system", "human": "user", "gpt": assistant, "chatgpt": assistant, "bot": assistant, "model": assistant,
+	"function_call": assistant, "observation": "tool", "function_response": "tool",
 }
 
 // decode also returns all the fields of an object. What is for the error.
 func decode(what string, object []byte, into any) (fields, error) {
 	err := json.Unmarshal(object, into)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if mismatch.Value == "string" && mismatch.Field != "" && mismatch.Field != "messages" { // lineForms lacks the field, so following it would drop that.
-			return nil, fmt.Errorf("%s cannot be a JSON string: write the JSON itself, not a string that holds it", mismatch.Field)
-		}
 		return nil, fmt.Errorf("%s cannot be a JSON %s: write the line as %s", cmp.Or(mismatch.Field, what), mismatch.Value, lineForms)
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -48,42 +45,29 @@ func decode(what string, object []byte, into any) (fields, error) {
 	return readFields(object), err
 }
 
-func parseRecord(line string) (r record, _ error) {
-	f, err := decode("a line", []byte(line), &r)
-	if err != nil || r.Messages == nil && r.Text == nil {
-		return r, err
-	}
-	learn, _, err := f.takeLearn()
-	if r.skipped = !learn; r.skipped {
-		return r, err
-	}
-	if f["messages"] != nil && f["text"] != nil {
-		return r, errors.New(`it has both "messages" and "text": remove the one that is not to be learnt`)
-	}
-	if r.Messages == nil {
-		return r, f.refuseRest("system", "completion", "tools", "chat_template_kwargs")
-	}
-	return r, f.refuseRest("system", "completion", "functions", "documents", "image", "images")
-}
-
 // chat returns the conversation, and which of its messages are to be learnt.
 func (r record) chat() (chat text.Chat, learn []bool, _ error) {
-	chat.Tools, chat.Variables = r.Tools, r.Variables
-	if r.Variables["add_generation_prompt"] != nil {
+	chat.Tools, chat.Variables = r.tools, r.variables
+	if r.variables["add_generation_prompt"] != nil {
 		return chat, nil, errors.New(`its "chat_template_kwargs" cannot set "add_generation_prompt": remove that`)
 	}
-	for i, written := range r.Messages {
+	for i, written := range r.messages {
 		turn, learnt, err := parseMessage(written)
 		if err != nil {
 			return chat, nil, fmt.Errorf("message %d: %w", i+1, err)
 		}
-		chat.Messages, learn = append(chat.Messages, turn), append(learn, learnt)
+		chat.Messages, learn = append(chat.Messages, turn), append(learn, learnt && i >= r.context)
 	}
 	switch slices.Index(learn, true) {
 	case -1:
-		return chat, nil, errors.New("it has no message of the assistant's to learn: add one, or remove the line")
+		return chat, nil, errNothingToLearn
 	case 0:
-		return chat, nil, errors.New(`the assistant speaks first, with nothing to answer: put a message before it, or give it "weight": 0`)
+		return chat, nil, leftOut(`in which the assistant speaks first (put a message before it, or give it "weight": 0)`)
+	}
+	// Data sets often keep the conversation as some template writes it, too.
+	answer := strings.TrimSpace(chat.Messages[slices.Index(learn, true)].Content)
+	if rendered, ok := r.rest["text"].(string); ok && !strings.Contains(rendered, answer) {
+		return chat, nil, errors.New(`it has both a conversation and another "text": remove the one that is not to be learnt`)
 	}
 	return chat, learn, nil
 }
@@ -108,50 +92,67 @@ func parseMessage(written json.RawMessage) (turn text.Message, learn bool, _ err
 }
 
 func (m message) turn(f fields) (turn text.Message, err error) {
-	turn = text.Message{Role: strings.ToLower(strings.TrimSpace(m.Role)), Name: m.Name, ToolCallID: m.ToolCallID}
+	role := strings.ToLower(strings.TrimSpace(cmp.Or(m.Role, m.From)))
+	turn = text.Message{Role: cmp.Or(roles[role], role), Name: m.Name, ToolCallID: m.ToolCallID}
 	switch turn.Role {
-	case "developer":
-		turn.Role = "system"
 	case "system", "user", "tool":
 	case assistant:
 		if turn.Reasoning, err = f.takeReasoning(); err != nil {
 			return turn, err
 		}
 	default:
-		return turn, fmt.Errorf(`its "role" is %.40q: use system, user, assistant or tool`, m.Role)
+		return turn, fmt.Errorf(`its "role" is %.40q: use system, user, assistant or tool`, role)
 	}
 	if err := f.refuseRest("function_call", "refusal", "audio", "images", "tools"); err != nil {
 		return turn, err
 	}
-	for _, written := range m.ToolCalls {
+	if f["content"] == nil {
+		m.Content = m.Value
+	}
+	if turn.Content, err = joinContent(m.Content); err != nil {
+		return turn, err
+	}
+	var calls []json.RawMessage
+	if role == "function_call" { // ShareGPT's value is then a call, or a list of them.
+		err = structure("value", []byte("["+strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(turn.Content), "["), "]")+"]"), &calls)
+		turn.Content = ""
+	} else if f["tool_calls"] != nil {
+		err = structure("tool_calls", m.ToolCalls, &calls)
+	}
+	if err != nil {
+		return turn, err
+	}
+	for _, written := range calls {
 		call, err := parseCall(written)
 		if err != nil {
 			return turn, err
 		}
 		turn.ToolCalls = append(turn.ToolCalls, call)
 	}
-	if turn.Content, err = joinContent(m.Content); err != nil {
-		return turn, err
-	}
 	if turn.Reasoning != "" && strings.HasPrefix(strings.TrimSpace(turn.Content), text.ThoughtStart) {
 		return turn, errors.New(`it has reasoning both in a field and at the start of its "content": remove one`)
 	}
 	mayBeEmpty := len(turn.ToolCalls) > 0 || turn.Role == "system" || turn.Role == "tool"
 	if strings.TrimSpace(turn.Content) == "" && !mayBeEmpty {
-		return turn, errors.New(`its "content" is missing or empty: fill it in, or remove the line`)
+		return turn, leftOut(`with a message whose "content" is missing or empty`)
 	}
 	return turn, nil
 }
 
 func parseCall(written json.RawMessage) (text.ToolCall, error) {
+	type function struct {
+		Name      string          `json:"name"`
+		Arguments json.RawMessage `json:"arguments"`
+	}
 	var call struct {
-		ID       string `json:"id"`
-		Function struct {
-			Name      string          `json:"name"`
-			Arguments json.RawMessage `json:"arguments"`
-		} `json:"function"`
+		ID       string   `json:"id"`
+		Function function `json:"function"`
+		function          // ShareGPT's has no wrapper.
 	}
 	f, err := decode("a tool call", written, &call)
+	if call.Function.Name == "" {
+		call.Function = call.function
+	}
 	switch {
 	case err != nil:
 		return text.ToolCall{}, err

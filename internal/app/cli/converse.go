@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/app/prompt"
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/model/text"
+)
+
+// A chatCommand may be typed in place of a message.
+type chatCommand struct {
+	name, argument, help string
+	run                  func(argument string) error
+}
+
+var errQuit = errors.New("the chat has ended")
+
+// commandLine does not match a path, or several lines.
+var commandLine = regexp.MustCompile(`^(/[\pL?-]*)(?: +(.*))?$`)
+
+// A conversation is a chat at a terminal.
+type conversation struct {
+	*asker
+	client  *client.Client
+	history []text.Message
+}
+
+func (a *asker) converse(ctx context.Context, opened *client.Client) (err error) {
+	c, stderr := &conversation{asker: a}, a.cmd.ErrOrStderr()
+	if err := c.turnTo(ctx, opened, a.model); err != nil {
+		return err
+	}
+	a.commands = append(a.commands,
+		chatCommand{"/model", "[NAME]", "list the models, or go on with another", func(name string) error { return c.changeModel(ctx, name) }},
+		chatCommand{"/new", "", "start another conversation", func(string) error { c.history = nil; return nil }},
+		chatCommand{"/help", "", "show this", func(string) error { return c.help(stderr) }},
+		chatCommand{"/quit", "", "end the chat, as Ctrl-D does", func(string) error { return errQuit }},
+	)
+	var names []string
+	for _, command := range a.commands {
+		names = append(names, command.name)
+	}
+	console.Printf(stderr, "Commands: %s\n", strings.Join(names, " "))
+	typed, err := prompt.Open(a.cmd.InOrStdin().(*os.File), stderr, names)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, typed.Close()) }()
+	for {
+		console.Printf(stderr, "\n")
+		line, ok := typed.Read(ctx)
+		if !ok {
+			return nil
+		}
+		switch err := c.obey(ctx, line); {
+		case errors.Is(err, errQuit):
+			return nil
+		case ctx.Err() != nil:
+			return err
+		case err != nil:
+			console.Printf(stderr, "%s\n", printable.Text(err.Error()))
+		}
+	}
+}
+
+func (c *conversation) obey(ctx context.Context, line string) error {
+	trimmed := strings.TrimSpace(line)
+	if words := commandLine.FindStringSubmatch(trimmed); words != nil {
+		i := slices.IndexFunc(c.commands, func(command chatCommand) bool { return strings.EqualFold(command.name, words[1]) })
+		if i < 0 || words[2] != "" && c.commands[i].argument == "" {
+			return fmt.Errorf("%s is not a command that /help lists, so nothing was sent; to send it as a message, put another / before it", printable.Line(trimmed))
+		}
+		return c.commands[i].run(words[2])
+	}
+	if trimmed == "" {
+		return nil
+	}
+	if strings.HasPrefix(trimmed, "//") && commandLine.MatchString(trimmed[1:]) && !strings.HasPrefix(trimmed, "// ") { // That would be a comment in code.
+		line = trimmed[1:]
+	}
+	reply, err := c.ask(ctx, c.client.Current(ctx), c.history, line)
+	if err != nil {
+		return fmt.Errorf("%w\n(The conversation is kept; /new starts another.)", err)
+	}
+	c.history = append(c.history, text.Message{Role: "user", Content: line}, text.Message{Role: "assistant", Content: reply})
+	return nil
+}
+
+func (c *conversation) help(out io.Writer) error {
+	w := console.NewTable(out)
+	for _, command := range c.commands {
+		console.Printf(w, "%s %s\t%s\n", command.name, command.argument, command.help)
+	}
+	console.Printf(w, "\nThe arrow keys edit the line and bring back earlier ones. A paste is part of one message, which Enter sends.\n")
+	return w.Flush()
+}
+
+func (c *conversation) turnTo(ctx context.Context, opened *client.Client, name string) error {
+	version, err := opened.Resolve(ctx, name)
+	if err == nil {
+		c.client, c.model = opened, name
+		console.Printf(c.cmd.ErrOrStderr(), "Chatting with %s.\n", version.Name)
+	}
+	return err
+}
+
+func (c *conversation) changeModel(ctx context.Context, name string) error {
+	switch {
+	case name == "":
+		return c.listModels(ctx)
+	case c.joined == nil:
+		return c.turnTo(ctx, c.client, name)
+	}
+	model, version := c.joined.Choose(name)
+	opened, err := model.Open(ctx)
+	if err == nil {
+		err = c.turnTo(ctx, opened, version)
+	}
+	return c.joined.Explain(err)
+}
+
+func (c *conversation) listModels(ctx context.Context) error {
+	var models []versionJSON
+	if c.joined != nil {
+		listings, err := c.joined.List(ctx)
+		if err != nil {
+			return err
+		}
+		models = describeJoined(listings)
+	} else {
+		catalogue, err := c.client.Versions(ctx)
+		if err != nil {
+			return err
+		}
+		models = describeModels(c.client.Manifest, c.client.Revision(), catalogue)
+	}
+	if err := writeModels(c.cmd.ErrOrStderr(), models); err != nil {
+		return err
+	}
+	return c.turnTo(ctx, c.client, c.model)
+}
