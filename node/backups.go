@@ -21,7 +21,7 @@ func (n *Node) keepBackups(r *revision.Revision) error {
 }
 
 func (n *Node) backupKey(r *revision.Revision) ([]byte, error) {
-	if r.Weights != "" {
+	if r.Weights != "" || r.Manifest.Untrained {
 		return os.ReadFile(n.dir.Path(folder.BackupKey))
 	}
 	shard, err := os.Open(n.dir.Path(folder.Shard))

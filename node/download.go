@@ -114,7 +114,7 @@ func (n *Node) nudgeDownloads() {
 func (n *Node) fetch(ctx context.Context, h *held) {
 	defer close(h.fetching)
 	defer n.revised.Send()
-	for ok := true; ok; ok = backoff.Sleep(ctx, loadRetry, nil) {
+	for ok := n.awaitApproval(ctx, h); ok; ok = backoff.Sleep(ctx, loadRetry, nil) {
 		missing, err := n.checkFiles(h.Revision)
 		for i := 0; i < len(missing) && err == nil; i++ {
 			if err = n.download(ctx, h, missing[i]); err == nil {

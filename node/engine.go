@@ -74,6 +74,9 @@ func (n *Node) openStage(r *revision.Revision, seats *entry.Seats) (_ *stage.Sta
 	if err != nil {
 		return nil, "", err
 	}
+	if !m.HasWeights() {
+		return stage.NewUnmeasured(weightless{}, m.Config, number, room), "CPU", nil
+	}
 	if own := n.shard(r); own.Blind.Len() > 0 {
 		own.Products = seats.Products()
 		runner, err := own.Open(pool)

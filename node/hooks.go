@@ -21,6 +21,8 @@ type Hooks struct {
 	StatusPeriod time.Duration
 	// Linger is how long a replaced revision stays loaded after its last use.
 	Linger time.Duration
+	// Absence is how long a holder must have been away before a minority of its stage can drop it.
+	Absence time.Duration
 	// WrapForward surrounds a holder's work on each frame of a session.
 	WrapForward holder.Wrapper
 	// WrapProduct surrounds the work of a seat's holder on each product.

@@ -28,6 +28,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/clock"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/internal/net/p2p"
@@ -57,6 +58,7 @@ type Node struct {
 
 	host      *p2p.Host
 	members   *roster.Roster
+	approvals *approvals.Service
 	directory *dht.Directory
 	ledger    *ledger.Service
 	versions  *versions.Service
@@ -151,7 +153,8 @@ func (n *Node) start(ctx context.Context, book *p2p.Book) error {
 	n.pool = engine.NewPool(n.config.Threads)
 	n.opened.PushFunc(n.pool.Close)
 	n.opened.PushFunc(n.closeWeights)
-	if !lacks {
+	n.running.Go(func() { n.approvals.Run(n.ctx) })
+	if !lacks && n.approvals.IsSettled() {
 		if err := n.serveAtOnce(); err != nil {
 			return err
 		}
@@ -197,6 +200,9 @@ func (n *Node) connect(ctx context.Context, book *p2p.Book) (err error) {
 	}
 	n.members.Watch(n.stopIfRevoked)
 	n.stopIfRevoked() // The roster answers other peers from the moment it opens.
+	if err := n.openApprovals(); err != nil {
+		return err
+	}
 	if err := n.answerChallenges(); err != nil {
 		return err
 	}
@@ -232,7 +238,8 @@ func (n *Node) serveProtocols() (err error) {
 	if n.escrow, err = versions.OpenEscrow(n.pieces); err != nil {
 		return err
 	}
-	transfer.Serve(n.host, n.dir, n.self, n.members, n.findFile)
+	transfer.Serve(n.host, n.dir, n.self, n.members, n.approvals.Admits, n.findFile)
+	n.approvals.Serve()
 	n.revisions.Host, n.revisions.Members = n.host, n.members
 	n.revisions.Serve()
 	if n.self.IsEntry() {

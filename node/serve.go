@@ -70,7 +70,7 @@ func (n *Node) serveStage(parts *serving, r *revision.Revision, w *weights) (err
 
 func (n *Node) startLinks() (*links.Links, error) {
 	l, err := links.Start(links.Config{
-		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Pool: n.pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log,
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Approvals: n.approvals, Pool: n.pool, Rotate: n.config.Rotate, Wire: n.config.Wire, Log: n.config.Log,
 		Sure: n.directory.Refresh, // The peer does not advertise until then.
 	})
 	if err != nil {
@@ -90,7 +90,7 @@ func (n *Node) startEntry(l *links.Links, first entry.Loaded) (_ *entry.Entry, e
 	}
 	config := entry.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Revisions: n.revisions, Links: l, Log: n.config.Log,
-		Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation, ManualAudits: n.config.Hooks.ManualAudits,
+		Approvals: n.approvals, Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation, ManualAudits: n.config.Hooks.ManualAudits,
 	}
 	if n.config.Draft != "" {
 		n.config.Log.Info("loading the draft model")

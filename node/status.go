@@ -124,7 +124,7 @@ func stoppedStatus(self folder.Membership, r *revision.Revision) Status {
 		Stage: self.Stage, Stages: len(m.Stages), Seat: seatName(m, self.Stage), Layers: [2]int{held.Layers.First, held.Layers.End - 1},
 		Why: "it is not running; start it with `peernode serve`", Warnings: []string{}, Addrs: []string{}, Links: []LinkStatus{}, Entries: []string{},
 	}
-	if s.Seat == "" {
+	if s.Seat == "" && m.HasWeights() {
 		s.ShardCID = held.Shard.CID.String()
 	}
 	for number := s.Stages; m.HasStage(number); number++ {

@@ -37,10 +37,7 @@ func NewLink(model Secret, width, from, to int, rand io.Reader) (out, in End, er
 
 // between returns the port from one seed's basis to another's.
 func between(from, to Secret, width int) *Port {
-	m := make([]float64, width*width)
-	for i := range width {
-		m[i*width+i] = 1
-	}
+	m := identity(width)
 	fold(m, width, to, Out)
 	fold(m, width, from, In)
 	return narrow(width, m)

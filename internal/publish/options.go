@@ -41,6 +41,8 @@ func (p Progress) report(step string, done, total int64) {
 // Options describes a publication. Model and Out are required.
 type Options struct {
 	Model, Out string
+	// Untrained takes only the model's config and tokenizer, and writes no founding folder but the entry's.
+	Untrained bool
 	// Stages counts the ring's, with the entry. By default there are DefaultStages, or as many as the blind layers leave room for.
 	Stages int
 	// Blind is BlindAll, BlindNone, a number of layers after the entry's own, or a range such as "2-9". Empty is none.
@@ -85,7 +87,7 @@ func (o Options) check() error {
 	if o.Prices != nil && max(o.Prices.Token, o.Prices.LayerToken) > manifest.MaxPrice {
 		return fmt.Errorf("--token-price and --layer-price must each be at most %d", uint64(manifest.MaxPrice))
 	}
-	return cmp.Or(o.checkBlind(), mustBeNew([]string{Dir(o.Out)}, "--out"), checkEntryAddrs(o.Peers))
+	return cmp.Or(o.checkBlind(), o.checkUntrained(), mustBeNew([]string{Dir(o.Out)}, "--out"), checkEntryAddrs(o.Peers))
 }
 
 // checkFits finds the faults that depend on how the model is cut.

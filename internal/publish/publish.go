@@ -46,6 +46,9 @@ func Publish(ctx context.Context, o Options) (*manifest.Manifest, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
+	if o.Untrained {
+		return publishUntrained(ctx, o)
+	}
 	policy, err := o.readPolicy()
 	if err != nil {
 		return nil, err
@@ -94,7 +97,7 @@ func (o Options) describe(s *source) (manifest.Description, error) {
 	config := s.checkpoint.Config
 	d := manifest.Description{
 		Name: s.name, Config: config, Quant: o.Quant, Shielded: !o.Unshielded,
-		Lease: o.Lease, LinkExpiry: o.LinkExpiry, Chain: o.Chain, Logprobs: o.AllowLogprobs,
+		Lease: o.Lease, LinkExpiry: o.LinkExpiry, Chain: o.Chain, Logprobs: o.AllowLogprobs, Untrained: o.Untrained,
 	}
 	ranges, blindStages, err := o.plan(config)
 	if err != nil {

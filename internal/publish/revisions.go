@@ -240,4 +240,6 @@ func (p *Publisher) revise(f *founder) error {
 }
 
 // entryFiles are those that an entry needs besides its shard. The publisher's folder has them under the same names.
-func entryFiles(r *revision.Revision) []transfer.File { return transfer.Files(r, 0)[1:] }
+func entryFiles(r *revision.Revision) []transfer.File {
+	return slices.DeleteFunc(transfer.Files(r, 0), func(f transfer.File) bool { return f.Name == folder.ShardOf(r) })
+}

@@ -6,6 +6,7 @@ type Phase string
 // The phases.
 const (
 	Starting    Phase = ""
+	Unapproved  Phase = "unapproved"
 	Asking      Phase = "asking"
 	Downloading Phase = "downloading"
 	NoSource    Phase = "no_source"
@@ -17,6 +18,8 @@ const (
 // Explain words a phase for the entry's operator. It never repeats the holder's own text.
 func (p Phase) Explain() string {
 	switch p {
+	case Unapproved:
+		return "the holders of its stage have not approved its key"
 	case Asking:
 		return "it is asking the other holders of its stage for the shard, and has had none of it yet"
 	case Downloading:

@@ -39,6 +39,8 @@ type canaries struct {
 	links   *links.Links
 	disk    *disk
 	log     *slog.Logger
+	// isMoot says that the revision has no canary, and the one in force has.
+	isMoot func() bool
 
 	mu      sync.Mutex
 	trials  map[transform.LinkID]canaryTrial
@@ -50,7 +52,7 @@ func (c *canaries) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	c.holders.follow(ctx, 5*time.Millisecond, canaryRetry, func() {
-		if c.disk.check() != nil || c.router.Seated() != nil {
+		if c.disk.check() != nil || c.router.Seated() != nil || c.isMoot() {
 			return
 		}
 		for _, route := range c.due(c.router.Ring(session.Need{}, nil)) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/net/revisions"
@@ -32,6 +33,7 @@ type Config struct {
 	Self      folder.Membership
 	Host      *p2p.Host
 	Members   *roster.Roster
+	Approvals *approvals.Service
 	Ledger    *ledger.Service
 	Revisions *revisions.Service
 	Links     *links.Links
@@ -83,6 +85,7 @@ func Start(c Config, first Loaded) (*Entry, error) {
 	}
 	e.Serve(first)
 	c.Revisions.Watch(holders.touch)
+	c.Approvals.Watch(holders.touch)
 
 	tasks.start(func(ctx context.Context) { disk.watch(ctx, c.Ledger) })
 	tasks.start(leases.run)

@@ -115,6 +115,9 @@ func (l *lineup) enter(id revision.ID) (*served, error) {
 	defer l.mu.Unlock()
 	at, inForce := l.index(id), state.InForce()
 	switch named := state.Get(id); {
+	case !inForce.Manifest.Serves() && (named == nil || !named.Manifest.Serves()):
+		return nil, wire.Refuse(wire.Unavailable, "this model was born untrained, and nothing is released yet; ask again once the publisher's `peernode train` has made a release")
+	case named != nil && !named.Manifest.Serves():
 	case at >= 0 && !l.store.Agrees(l.all[at].Revision):
 		return nil, wire.Refuse(wire.Unavailable, "this entry's operator has not agreed to the prices of revision %d", l.all[at].Number)
 	case at >= 0 && state.Admits(l.all[at].Revision, time.Now()):

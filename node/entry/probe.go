@@ -55,6 +55,9 @@ func (p *probe) await(text []int32, wanted int) (states []float32, err error) {
 
 // runCanary reports whether a route gives the logits that the manifest records for its canary prompt.
 func (p *prober) runCanary(ctx context.Context, route routing.Route) (passed bool, err error) {
+	if len(p.canary.Prompt) == 0 { // With no weights, any link is as good as another.
+		return true, nil
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &session.Fault{Suspects: route.Holders(), Cause: errors.New("nothing came back in time")})
 	defer cancel()
 	probe, err := p.open(ctx, route, cid.Undef, len(p.canary.Prompt))

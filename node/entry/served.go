@@ -51,11 +51,12 @@ func (e *Entry) Serve(l Loaded) {
 	codec := sync.OnceValues(func() (*text.Codec, error) { return c.Dir.CodecOf(l.Revision) }) // It is read when first needed: by an audit, or by a grammar.
 
 	// Routes: what the ring is, how one is opened, and what checks them.
-	s.topology = &topology{self: c.Self.ID, revision: l.Revision, manifest: m, members: c.Members, stage: l.Stage, links: c.Links, holders: holders, isolation: e.isolation}
+	s.topology = &topology{self: c.Self.ID, revision: l.Revision, manifest: m, members: c.Members, approvals: c.Approvals, stage: l.Stage, links: c.Links, holders: holders, isolation: e.isolation}
 	s.router = &session.Router{Topology: s.topology, Stages: len(m.Stages), Now: time.Now, Seated: l.Seats.check}
 	opener := &opener{self: c.Self.ID, revision: l.ID, manifest: m, holders: holders, ledger: c.Ledger, stage: l.Stage, links: c.Links, adapters: l.Adapters}
 	s.prober = &prober{opener: opener, router: s.router, stage: l.Stage, canary: m.Canary}
 	canaries := &canaries{router: s.router, prober: s.prober, holders: holders, links: c.Links, disk: disk, log: c.Log, trials: map[transform.LinkID]canaryTrial{}}
+	canaries.isMoot = func() bool { return !m.HasWeights() && c.Revisions.State().InForce().Manifest.Serves() }
 	s.failover = &failover{router: s.router, canaries: canaries, disk: disk, adapters: l.Adapters, log: c.Log, count: &e.failovers}
 	sessions := &session.Config{Router: s.router, Host: s.failover, Limits: limits, Started: time.Now(), Random: rand.Float64}
 	s.audits = &audits{
@@ -78,11 +79,13 @@ func (e *Entry) Serve(l Loaded) {
 	}
 
 	l.Seats.start(c, e.lineup, s)
-	if !c.ManualAudits {
+	if !c.ManualAudits && m.Serves() {
 		s.tasks.start(s.audits.run)
 	}
-	s.tasks.start(canaries.run)
-	s.tasks.start(func(ctx context.Context) { s.bringIntoForce(ctx, c.Revisions, c.Log) })
+	if !l.IsDraft() {
+		s.tasks.start(canaries.run)
+		s.tasks.start(func(ctx context.Context) { s.bringIntoForce(ctx, c.Revisions, c.Log) })
+	}
 	e.lineup.add(s)
 	holders.touch()
 }

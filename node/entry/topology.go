@@ -13,8 +13,10 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/node/audit"
+	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing"
@@ -26,6 +28,7 @@ type topology struct {
 	revision  *revision.Revision
 	manifest  *manifest.Manifest
 	members   *roster.Roster
+	approvals *approvals.Service
 	stage     *stage.Stage
 	links     *links.Links
 	holders   *holders
@@ -43,6 +46,8 @@ func (t *topology) unusableUnder(r *revision.Revision, h holder) string {
 		return isolatedSeatReason
 	case t.isolation.hasHolder(h.ID):
 		return isolatedReason
+	case !t.approvals.Admits(h.Stage, h.ID):
+		return control.Unapproved.Explain()
 	case !h.report.Ready:
 		return h.report.Phase.Explain()
 	case slices.Contains(h.report.Declined, r.ID):

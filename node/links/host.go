@@ -73,6 +73,9 @@ func (h meshHost) CheckCredential(encoded []byte) (peer.ID, int, error) {
 	if err == nil && (!h.Self.Manifest.InRing(standing.Stage) || !h.Members.IsLeased(standing)) {
 		err = errors.New("the recipient has no current lease on a stage of the ring")
 	}
+	if err == nil && !h.Approvals.Admits(standing.Stage, standing.ID) {
+		err = errors.New("the holders of the recipient's stage have not approved it")
+	}
 	return standing.ID, standing.Stage, err
 }
 

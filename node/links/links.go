@@ -18,11 +18,13 @@ import (
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
+	"github.com/gimbal/gimbal/transform/issue"
 	"github.com/gimbal/gimbal/transform/mesh"
 	"github.com/gimbal/gimbal/transform/portstore"
 )
@@ -32,14 +34,15 @@ const maxTasks = 256
 
 // Config describes a peer's links. Every field but Rotate and Wire is required.
 type Config struct {
-	Dir     folder.Dir
-	Self    folder.Membership
-	Host    *p2p.Host
-	Members *roster.Roster
-	Pool    *engine.Pool
-	Rotate  time.Duration
-	Wire    string
-	Log     *slog.Logger
+	Dir       folder.Dir
+	Self      folder.Membership
+	Host      *p2p.Host
+	Members   *roster.Roster
+	Approvals *approvals.Service
+	Pool      *engine.Pool
+	Rotate    time.Duration
+	Wire      string
+	Log       *slog.Logger
 	// Sure is called when the View stops being Unsure, and must not block.
 	Sure func()
 }
@@ -94,6 +97,10 @@ func Start(c Config) (*Links, error) {
 	if len(c.Self.Manifest.Stages) == 1 {
 		return &Links{Config: c}, nil
 	}
+	unfounded, err := openSides(c)
+	if err != nil {
+		return nil, err
+	}
 	store, contents, err := portstore.Open(c.Dir.Path(folder.Links))
 	if err != nil {
 		return nil, err
@@ -140,7 +147,11 @@ func Start(c Config) (*Links, error) {
 	l.publish()
 	l.running.Go(l.loop)
 	l.line.Serve(c.Host, c.Members.Guard("holders of the same stage or the next", l.isNear), l.carry)
-	l.serveRecovery()
+	if m.Untrained { // A link from the publisher would show it this stage's basis.
+		l.startFounding(unfounded)
+	} else {
+		issue.Serve(l.Host, m.Publisher, l.width, l.adoptRecord)
+	}
 	return l, nil
 }
 
@@ -274,3 +285,14 @@ func (l *Links) Advise(sponsors []peer.ID, onCycle bool) {
 
 // Hurry rotates each outgoing link now, or as soon as its neighbour allows.
 func (l *Links) Hurry() { l.do(l.mesh.Hurry) }
+
+var errStopping = errors.New("the peer is stopping")
+
+// adoptRecord returns once the end of a new link is saved.
+func (l *Links) adoptRecord(record mesh.Record) error {
+	adopted := make(chan error, 1)
+	if !l.wait(func() { adopted <- l.mesh.Adopt(record) }) {
+		return errStopping
+	}
+	return <-adopted
+}

@@ -79,9 +79,9 @@ func Open(c Config) (*Directory, error) {
 	return d, nil
 }
 
-// providerKey is what a stage's holders provide. A share has no CID, so a seat goes by the publication's and its own name.
+// providerKey is what a stage's holders provide. A share has no CID, nor has an untrained stage, so those go by the publication's and their own name.
 func providerKey(m *manifest.Manifest, stage int) cid.Cid {
-	if m.InRing(stage) {
+	if m.InRing(stage) && !m.Untrained {
 		return m.Stages[stage].Shard.CID
 	}
 	return manifest.DescribeBytes([]byte(m.CID.String() + "/" + m.StageName(stage))).CID

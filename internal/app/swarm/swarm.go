@@ -55,6 +55,8 @@ type Swarm struct {
 	Manifest *manifest.Manifest
 	options  Options
 
+	voting sync.Mutex
+
 	mu    sync.Mutex
 	peers map[string]*Peer
 }
@@ -115,6 +117,11 @@ func (s *Swarm) startAll(ctx context.Context) error {
 				return err
 			})
 		}
+		if replica == 1 && s.Manifest.Untrained { // The first to come founds its stage.
+			if err := starts.Wait(); err != nil {
+				return err
+			}
+		}
 	}
 	if err := starts.Wait(); err != nil {
 		return err
@@ -156,7 +163,9 @@ func (s *Swarm) Run(ctx context.Context, name, invite string) (*Peer, error) {
 	if len(config.Listen) == 0 {
 		config.Listen = []string{"/ip4/127.0.0.1/tcp/0"}
 	}
-	running, err := node.Start(ctx, s.prepare(name, config))
+	config = s.prepare(name, config)
+	config.Hooks.Absence = cmp.Or(config.Hooks.Absence, absence)
+	running, err := node.Start(ctx, config)
 	if err != nil {
 		return nil, err
 	}
@@ -196,13 +205,17 @@ func HolderOffer(name string, stage int) publish.Offer {
 	return publish.Offer{Role: custody.Holder, Stage: &stage, Operator: name}
 }
 
-// Join invites a new holder and starts it. It does not wait for it to serve.
+// Join invites a new holder and starts it, and has its stage approve it if need be. It does not wait for it to serve.
 func (s *Swarm) Join(ctx context.Context, name string, stage int) (*Peer, error) {
 	invite, err := s.Invite(ctx, HolderOffer(name, stage))
 	if err != nil {
 		return nil, err
 	}
-	return s.Run(ctx, name, invite)
+	p, err := s.Run(ctx, name, invite)
+	if err != nil {
+		return nil, err
+	}
+	return p, s.Approve(ctx, p)
 }
 
 // Client opens a client, which joins with ample credit and permission to tune the first time. The caller closes it.

@@ -17,8 +17,9 @@ import (
 
 // The formats. A publication takes the oldest that can describe it.
 const (
-	Version      = 1
-	BlindVersion = 2
+	Version          = 1
+	BlindVersion     = 2
+	UntrainedVersion = 3
 )
 
 // Limits on what a manifest may describe.
@@ -90,6 +91,10 @@ type Description struct {
 	Logprobs bool `json:"logprobs,omitempty"`
 	// Attestation is required if any stage is attested.
 	Attestation *Policy `json:"attestation,omitempty"`
+	// Untrained says that the model is born with no weights: each stage's founder draws its own.
+	Untrained bool `json:"untrained,omitempty"`
+	// BackupKey, in such a model, is the entries' secret for their ledgers' backups. Others derive theirs from the first shard.
+	BackupKey Content `json:"backup_key,omitzero"`
 }
 
 // Domain implements signed.Statement.
@@ -112,6 +117,9 @@ func Verify(value signed.Value[Description]) (*Manifest, error) {
 	if err := description.Validate(); err != nil {
 		return nil, fmt.Errorf("the manifest is unusable: %w", err)
 	}
+	if description.Untrained == description.HasWeights() || description.Untrained == description.Serves() {
+		return nil, errors.New("the manifest is unusable: it must have shards and a canary, or be untrained and have neither")
+	}
 	description.Name = printable.Line(description.Name)
 	// The signer is hashed too, so that nobody else can sign a manifest of the same name.
 	id := cidOf(sha256.Sum256(append([]byte(value.Signer), value.Payload...)))
@@ -120,6 +128,9 @@ func Verify(value signed.Value[Description]) (*Manifest, error) {
 
 // Format is the Version that the description must have.
 func (d Description) Format() int {
+	if d.Untrained {
+		return UntrainedVersion
+	}
 	if len(d.Blind) > 0 {
 		return BlindVersion
 	}
@@ -129,7 +140,7 @@ func (d Description) Format() int {
 // Validate checks every field.
 func (d Description) Validate() error {
 	if d.Version != d.Format() {
-		return fmt.Errorf("it has format %d and this peernode reads formats up to %d; upgrade peernode", d.Version, BlindVersion)
+		return fmt.Errorf("it has format %d and this peernode reads formats up to %d; upgrade peernode", d.Version, UntrainedVersion)
 	}
 	if err := d.Config.Validate(); err != nil {
 		return err
@@ -149,7 +160,11 @@ func (d Description) Validate() error {
 	if d.Text.Bytes > MaxTextBytes {
 		return fmt.Errorf("its tokenizer is over the limit of %d bytes", MaxTextBytes)
 	}
-	return errors.Join(d.validateStages(), d.Text.Validate(), d.Canary.validate(d.Config))
+	err := errors.Join(d.validateStages(), d.Text.Validate(), d.validateBirth())
+	if d.Serves() {
+		err = errors.Join(err, d.Canary.validate(d.Config))
+	}
+	return err
 }
 
 func (d Description) validateStages() error {
@@ -168,7 +183,7 @@ func (d Description) validateStages() error {
 		} else if stage.Custody != Invited && stage.Custody != Open {
 			return fmt.Errorf("stage %d has custody %q; upgrade peernode", i, stage.Custody)
 		}
-		if err := stage.Shard.Validate(); err != nil {
+		if err := stage.Shard.Validate(); err != nil && d.HasWeights() {
 			return fmt.Errorf("stage %d: %w", i, err)
 		}
 		next = stage.Layers.End

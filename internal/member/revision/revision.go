@@ -23,7 +23,7 @@ import (
 )
 
 // BackupKeyBytes is the size of the file that Description.BackupKey describes.
-const BackupKeyBytes = sha256.Size
+const BackupKeyBytes = manifest.BackupKeyBytes
 
 // An ID hashes a revision, so that two with one number are never mixed. The manifest's own, revision 0, has the empty ID.
 type ID string
@@ -46,6 +46,8 @@ type Description struct {
 	Prices manifest.Prices    `json:"prices"`
 	// BackupKey is the secret that entries derived from the manifest's first shard. It is required with any other weights.
 	BackupKey manifest.Content `json:"backup_key,omitzero"`
+	// Release is nil unless the ring has trained these weights.
+	Release *Release `json:"release,omitempty"`
 }
 
 // Domain implements signed.Statement.
@@ -74,7 +76,7 @@ func Founding(m *manifest.Manifest) *Revision {
 
 // Describe takes the parts that a revision replaces.
 func Describe(publication cid.Cid, d manifest.Description) Description {
-	described := Description{Model: publication, Name: d.Name, Config: d.Config, Text: d.Text, Canary: d.Canary, Prices: d.Prices}
+	described := Description{Model: publication, Name: d.Name, Config: d.Config, Text: d.Text, Canary: d.Canary, Prices: d.Prices, BackupKey: d.BackupKey}
 	for _, stage := range d.Stages {
 		described.Shards = append(described.Shards, stage.Shard)
 	}
@@ -113,6 +115,16 @@ func (r *Revision) apply(m *manifest.Manifest) error {
 		revised.Stages[stage].Shard = shard
 	}
 	r.Manifest = &revised
+	switch {
+	case r.Release != nil:
+		if err := r.checkRelease(); err != nil {
+			return err
+		}
+	case m.Untrained && revised.HasWeights():
+		return errors.New("the model was born untrained, and its holders have not released these weights")
+	case r.IsDraft():
+		return errors.New("it has no canary")
+	}
 	return cmp.Or(CheckShape(m.Config, r.Config), revised.Validate())
 }
 

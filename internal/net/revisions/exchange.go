@@ -54,7 +54,11 @@ type news struct {
 }
 
 func call(m *manifest.Manifest) wire.Call[news, news] {
-	size := 4*len(m.Signed.Payload) + 256<<10 // Two revisions, each about as large as the manifest, in base64.
+	size := 4*len(m.Signed.Payload) + 256<<10               // Two revisions, each about as large as the manifest, in base64.
+	size += len(m.Stages) * revision.MaxSigners * (2 << 10) // A release has its holders' signatures too.
+	if m.Untrained {                                        // The manifest has no shards to go by.
+		size += 2 * manifest.MaxBytes
+	}
 	return wire.Call[news, news]{
 		Protocol: wire.ID("revisions"), MaxRequest: size, MaxReply: size, Timeout: time.Minute, Rate: wire.Rate{PerSecond: 100, Burst: 500},
 	}

@@ -49,20 +49,26 @@ func Files(r *revision.Revision, stage int) []File {
 	if !r.Manifest.InRing(stage) {
 		return nil
 	}
-	files := []File{{Name: folder.ShardOf(r), Content: r.Shards[stage]}}
+	var files []File
+	if r.Manifest.HasWeights() {
+		files = append(files, File{Name: folder.ShardOf(r), Content: r.Shards[stage]})
+	}
 	if stage == 0 {
 		files = append(files, File{Name: folder.TextOf(r), Content: r.Text, Public: true})
 	}
-	if stage == 0 && r.Weights != "" {
+	if stage == 0 && (r.Weights != "" || r.Manifest.Untrained) {
 		files = append(files, File{Name: folder.BackupKey, Content: r.BackupKey})
 	}
 	return files
 }
 
-// Serve gives the files that find knows to the leased holders of this stage, and an entry's tokenizer to any member.
-func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, find func(cid.Cid) (File, bool)) {
+// Serve gives the files that find knows to the leased holders of this stage that admits accepts, and an entry's tokenizer to any member.
+func Serve(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, admits func(stage int, id peer.ID) bool, find func(cid.Cid) (File, bool)) {
 	chunkCall.Serve(h, nil, func(ctx context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
 		file, err := authorise(ctx, self, members, from, request, find)
+		if err == nil && !file.Public && !admits(self.Stage, from) {
+			err = fmt.Errorf("the holders of stage %d have not approved your key", self.Stage)
+		}
 		if err != nil {
 			return chunkReply{}, wire.Refuse(wire.Denied, "%v", err)
 		}

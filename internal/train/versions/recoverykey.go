@@ -25,8 +25,9 @@ func (c *Catalogue) RecoveryKey() []byte {
 }
 
 // SetRecoveryKey takes the publisher's statement. A model has only one, since its seed never changes.
+// One that was born untrained has none: whoever had it could have a shard passed off as a piece, and sealed to it.
 func (c *Catalogue) SetRecoveryKey(value signed.Value[RecoveryKey]) (changed bool, err error) {
-	if len(value.Payload) == 0 || c.RecoveryKey() != nil {
+	if len(value.Payload) == 0 || c.model.Untrained || c.RecoveryKey() != nil {
 		return false, nil
 	}
 	statement, err := value.Open(c.model.Publisher)
