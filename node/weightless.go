@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 var errWeightless = errors.New("the model has no weights to serve until its training releases some")
@@ -12,6 +13,7 @@ var errWeightless = errors.New("the model has no weights to serve until its trai
 type weightless struct{}
 
 func (weightless) NewCache() engine.Cache                 { return emptyCache{} }
+func (weightless) Charge(tokens int) int                  { return engine.WholePages(tokens) }
 func (weightless) Forward([]engine.Span, []float32) error { return errWeightless }
 func (weightless) Embed([]int32, []float32) error         { return errWeightless }
 func (weightless) Logits(_, _ []float32) error            { return errWeightless }
@@ -30,3 +32,6 @@ type emptyCache struct{}
 
 func (emptyCache) Len() int { return 0 }
 func (emptyCache) Free()    {}
+
+func (emptyCache) Expect(int)          {}
+func (emptyCache) Gaps() []model.Range { return nil }

@@ -116,7 +116,7 @@ func (n *Node) makeRoom(r *revision.Revision) (share int, err error) {
 
 func (w *weights) limit(tokens int) (err error) {
 	if excess := (w.stage.Room() - tokens) / engine.PageTokens * engine.PageTokens; excess > 0 {
-		w.ballast, err = w.stage.Reserve(excess, "", nil)
+		w.ballast, err = w.stage.SetAside(excess)
 	}
 	return err
 }

@@ -144,3 +144,20 @@ func (c Config) validateRope() error {
 func unsupportedRope(name string) error {
 	return fmt.Errorf("RoPE type %.40q is not supported; choose a model with default, linear, dynamic, llama3, yarn, longrope or proportional RoPE", name)
 }
+
+// RopeSwitch is the length past which a text has LongRoPE's long factors, for all its tokens. It is 0 in a model that never switches.
+func (c Config) RopeSwitch() int {
+	if s := c.RopeScaling; s != nil && s.Type == ropeLong && s.OriginalContext < c.Context {
+		return s.OriginalContext
+	}
+	return 0
+}
+
+// IsLong reports whether a text of so many tokens passes RopeSwitch.
+func (c Config) IsLong(tokens int) bool { return c.RopeSwitch() > 0 && tokens > c.RopeSwitch() }
+
+// ShortRope returns the config whose RopeFrequencies are those of a text that is not long.
+func (c Config) ShortRope() Config {
+	c.Context = cmp.Or(c.RopeSwitch(), c.Context)
+	return c
+}

@@ -61,7 +61,7 @@ func (l *Loader) reserve(place train.Place, settings train.Settings) (*stage.Slo
 				humanize.Bytes(uint64(need)), place.Number, humanize.Bytes(uint64(int64(l.stage.Room())*perToken)))
 		}
 	}
-	slot, err := l.stage.Reserve(tokens, "", nil)
+	slot, err := l.stage.SetAside(tokens)
 	if err != nil {
 		return nil, control.ReserveRefusal(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
@@ -105,6 +106,8 @@ type Open struct {
 	In      transform.LinkID `json:"in"`
 	Out     transform.LinkID `json:"out"`
 	Tokens  int              `json:"tokens"`
+	// Prompt is how many of those are the prompt.
+	Prompt int `json:"prompt,omitempty"`
 	// Key is for the seals on the session's frames.
 	Key []byte `json:"key"`
 	// Resume names an earlier session whose cache this one begins with, if the holder still has it.
@@ -132,6 +135,8 @@ type Outcome struct {
 	Refusal *wire.Refusal `json:"refusal,omitempty"`
 	// Cached counts the tokens with which an opened session begins.
 	Cached int `json:"cached,omitempty"`
+	// Gaps are the positions among those from which it cannot go on.
+	Gaps []model.Range `json:"gaps,omitempty"`
 	// Neighbour is set if the holder says that the fault lies between it and that peer.
 	Neighbour peer.ID `json:"neighbour,omitempty"`
 	// NotFinite says that the fault was a NaN or an infinity, which an audit counts as a wrong answer.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/base/xslices"
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 )
@@ -22,7 +23,7 @@ type Session struct {
 
 // Begin returns nil if there is no room for so many tokens. It takes over the cache of earlier, which has ended or is nil.
 // Drawing with the answer's own seed makes the two models agree more often than independent draws would.
-func (m *Model) Begin(tokens int, sampling sample.Params, earlier *Session) *Session {
+func (m *Model) Begin(prompt, tokens int, sampling sample.Params, earlier *Session) *Session {
 	if earlier == nil {
 		earlier = &Session{}
 	}
@@ -30,6 +31,7 @@ func (m *Model) Begin(tokens int, sampling sample.Params, earlier *Session) *Ses
 	if err != nil {
 		return nil
 	}
+	slot.Expect(prompt)
 	read := append(make([]int32, 0, tokens), earlier.read[:min(slot.Len(), len(earlier.read))]...)
 	return &Session{model: m, key: rand.Text(), slot: slot, head: m.stage.NewHead(), sampler: sample.New(sampling), read: read}
 }
@@ -49,7 +51,7 @@ func (s *Session) Forget() { s.model.stage.Forget(s.key) }
 
 // Unread implements speculate.Model. The last token is always read again, for its state.
 func (s *Session) Unread(text []int32) int {
-	return len(text) - xslices.CommonPrefix(s.read, text[:len(text)-1])
+	return len(text) - engine.Resumable(xslices.CommonPrefix(s.read, text[:len(text)-1]), s.slot.Gaps())
 }
 
 // Read implements speculate.Model.

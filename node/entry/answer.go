@@ -68,7 +68,7 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 		return err
 	}
 	asker, capacity := owner{client, request.CacheScope, request.Version}, len(request.Prompt)+request.Room(config)
-	terms := session.Request{Need: session.Need{Version: request.Version}, Capacity: capacity, NoWait: request.NoWait}
+	terms := session.Request{Need: session.Need{Version: request.Version}, Prompt: len(request.Prompt), Capacity: capacity, Switch: config.RopeSwitch(), NoWait: request.NoWait}
 	meter := a.admission.newMeter(client, request.Copies())
 	request.NoSpeculation = request.NoSpeculation || meter.spendsEarnings // It would have to pay for the wrong guesses.
 	var carrier carrier

@@ -168,7 +168,7 @@ func (a *audits) compare(kind auditKind) (audit.Finding, error) {
 
 // trace is a session like any other: a prefill, then a few tokens at a time. The first route to finish fixes the answer for the rest.
 func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid, prompt *auditPrompt) (audit.Trace, error) {
-	probe, err := a.prober.open(ctx, route, version, len(prompt.tokens)+prompt.steps)
+	probe, err := a.prober.open(ctx, route, version, len(prompt.tokens), len(prompt.tokens)+prompt.steps)
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func (a *answers) newDecoder(request query.Request, carrier carrier, picker *pic
 		if earlier != nil {
 			before = earlier.draft
 		}
-		if d.draft = a.draft.Begin(d.end, request.Sampling, before); d.draft != nil {
+		if d.draft = a.draft.Begin(len(request.Prompt), d.end, request.Sampling, before); d.draft != nil {
 			model = d.draft
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ipfs/go-cid"
 
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/entry/session"
@@ -31,8 +32,8 @@ type pipeline struct {
 	rotations int
 }
 
-// openPipeline reserves room for so many tokens on every stage of the route. It resumes earlier, which may be nil, as far as every stage can.
-func (o *opener) openPipeline(ctx context.Context, route routing.Route, version cid.Cid, tokens int, earlier *prefix) (_ *pipeline, err error) {
+// openPipeline reserves room for so many tokens, the prompt included, on every stage of the route. It resumes earlier, which may be nil, as far as every stage can.
+func (o *opener) openPipeline(ctx context.Context, route routing.Route, version cid.Cid, prompt, tokens int, earlier *prefix) (_ *pipeline, err error) {
 	adapter, err := o.adapters.Adapter(version)
 	if err != nil {
 		return nil, err
@@ -49,7 +50,9 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 	if p.slot, err = o.stage.Reserve(tokens, earlier.session.CacheKey(o.self), adapter); err != nil {
 		return nil, control.ReserveRefusal(err)
 	}
-	p.cacheKey, p.cached = p.id.CacheKey(o.self), min(len(earlier.tokens), p.slot.Len())
+	p.slot.Expect(prompt)
+	p.cacheKey, p.gaps = p.id.CacheKey(o.self), p.slot.Gaps()
+	p.cached = engine.Resumable(min(len(earlier.tokens), p.slot.Len()), p.gaps)
 	if in, out := p.ends(); len(route) == 1 {
 		p.passage = &loop{width: o.manifest.Config.Width}
 	} else if p.passage, err = o.links.Open(p.id, in, out); err != nil {
@@ -60,7 +63,7 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 		return p.costs.Travel < p.costs.Compute && !slices.ContainsFunc(p.holders, (*holder).isElsewhere)
 	})
 	err = p.open(func(h *holder, open *control.Open) {
-		open.Version, open.Tokens, open.Key, open.Convoy = version, tokens, []byte(rand.Text()), convoy()
+		open.Version, open.Prompt, open.Tokens, open.Key, open.Convoy = version, prompt, tokens, []byte(rand.Text()), convoy()
 		if slices.Contains(earlier.route, h.ID) {
 			open.Resume = earlier.session
 		}

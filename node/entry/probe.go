@@ -37,8 +37,8 @@ type probe struct {
 	window *session.Window
 }
 
-func (p *prober) open(ctx context.Context, route routing.Route, version cid.Cid, tokens int) (*probe, error) {
-	pipeline, err := p.opener.openPipeline(ctx, route, version, max(tokens, min(int(p.capacity.Load()), maxProbeCapacity)), nil)
+func (p *prober) open(ctx context.Context, route routing.Route, version cid.Cid, prompt, tokens int) (*probe, error) {
+	pipeline, err := p.opener.openPipeline(ctx, route, version, prompt, max(tokens, min(int(p.capacity.Load()), maxProbeCapacity)), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func (p *prober) runCanary(ctx context.Context, route routing.Route) (passed boo
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &session.Fault{Suspects: route.Holders(), Cause: errors.New("nothing came back in time")})
 	defer cancel()
-	probe, err := p.open(ctx, route, cid.Undef, len(p.canary.Prompt))
+	probe, err := p.open(ctx, route, cid.Undef, len(p.canary.Prompt), len(p.canary.Prompt))
 	if err != nil {
 		return false, err
 	}

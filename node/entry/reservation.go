@@ -9,10 +9,12 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/speculate"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/adapters"
@@ -60,6 +62,7 @@ type reservation struct {
 	unopened []*holder
 	opened   chan struct{}
 	cached   int
+	gaps     []model.Range // of all the stages that have answered
 	// results is nil unless the session trains.
 	results chan result
 
@@ -177,7 +180,11 @@ func (r *reservation) hear(h *holder, outcome control.Outcome, lost bool) {
 		}
 		r.cancel(err)
 	} else if at := slices.Index(r.unopened, h); at >= 0 {
-		r.cached = min(r.cached, max(outcome.Cached, 0))
+		if len(outcome.Gaps) > engine.MaxGaps {
+			outcome.Cached, outcome.Gaps = 0, nil
+		}
+		r.gaps = append(r.gaps, outcome.Gaps...)
+		r.cached = engine.Resumable(min(r.cached, outcome.Cached), r.gaps)
 		if r.unopened = slices.Delete(r.unopened, at, at+1); len(r.unopened) == 0 {
 			close(r.opened)
 		}

@@ -66,6 +66,8 @@ func (r *singleRoute) run(ctx context.Context, wantStates bool) (states []float3
 		switch step := r.session.Next(); step.Action {
 		case session.Stop:
 			return nil, r.failover.refusal(r.request.Need, step.Err)
+		case session.Close:
+			r.closePipeline(false)
 		case session.Wait:
 			err = sleep(ctx, step.Duration, changed)
 		case session.Pause:
@@ -101,7 +103,7 @@ func (r *singleRoute) openPipeline(ctx context.Context, step session.Step) (err 
 	if step.Resume {
 		resume = r.earlier
 	}
-	if r.pipeline, err = r.opener.openPipeline(ctx, step.Route, r.request.Need.Version, r.request.Capacity, resume); err == nil {
+	if r.pipeline, err = r.opener.openPipeline(ctx, step.Route, r.request.Need.Version, step.Prompt, r.request.Capacity, resume); err == nil {
 		r.session.Opened(r.pipeline.cached, r.pipeline.pace)
 	}
 	return err

@@ -21,7 +21,7 @@ const tokenVariance = 1
 
 // score answers a request that has marks with its Done alone. It neither resumes a cache nor leaves one, since it needs every state.
 func (a *answers) score(ctx context.Context, channel *wire.Channel, request query.Request) error {
-	terms := session.Request{Need: session.Need{Version: request.Version}, Capacity: len(request.Prompt), NoWait: request.NoWait}
+	terms := session.Request{Need: session.Need{Version: request.Version}, Prompt: len(request.Prompt), Capacity: len(request.Prompt), NoWait: request.NoWait}
 	meter := a.admission.newMeter(channel.Peer(), 1)
 	route := a.newSingleRoute(terms, nil, meter)
 	var score query.Score

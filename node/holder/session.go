@@ -106,7 +106,7 @@ func (h *Holder) serve(ctx context.Context, channel *wire.Channel, l *Loaded, op
 	}
 	defer passage.Close()
 	defer channel.Watch()()
-	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len()})
+	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len(), Gaps: slot.Gaps()})
 	if err = h.relay(ctx, entry, l.Prices, open, slot, passage); errors.Is(err, errKeep) {
 		slot.Keep(open.Session.CacheKey(entry))
 	} else {
@@ -130,6 +130,7 @@ func (h *Holder) admit(entry peer.ID, l *Loaded, open control.Open) (*stage.Slot
 	if err != nil {
 		return nil, nil, control.ReserveRefusal(err)
 	}
+	slot.Expect(max(open.Prompt, 0))
 	if usual, _ := l.Stage.TokenTime(); open.Convoy {
 		slot.Convoy(usual)
 	}

@@ -74,8 +74,11 @@ func (s *Shards) Generate(ctx context.Context, pairs []PortPair, request query.R
 		}
 	}
 	sampler, logits := sample.New(request.Sampling), make([]float32, config.Vocab)
-	fresh, position := request.Prompt, 0
+	text, fresh, position := slices.Clone(request.Prompt), request.Prompt, 0
 	for range request.Room(config) {
+		if position > 0 && position == config.RopeSwitch() {
+			fresh, position = text, 0
+		}
 		x := make([]float32, len(fresh)*config.Width)
 		if err := entry.Embed(fresh, x); err != nil {
 			return err
@@ -97,6 +100,7 @@ func (s *Shards) Generate(ctx context.Context, pairs []PortPair, request query.R
 			return err
 		}
 		onToken(token)
+		text = append(text, token)
 		if fresh = []int32{token}; slices.Contains(request.Stops, token) || ctx.Err() != nil {
 			break
 		}

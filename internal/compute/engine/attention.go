@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"math"
+
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/kernel"
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 const (
@@ -17,11 +20,13 @@ const (
 
 // attention is the job of attending. A chunk is one KV head for one task.
 type attention struct {
-	stage  *Stage
-	rope   rope
-	site   *site // of the queries, keys and values
-	tokens []token
-	groups []group
+	stage    *Stage
+	rope     rope
+	gating   gating
+	sublayer *sublayer
+	sinks    []float32 // or nil
+	tokens   []token
+	groups   []group
 
 	queries, keys, values []float32 // the projections, a row for each token
 	// placed has the queries with their norm, position and scale: [KV head][row][the heads that share it].
@@ -30,7 +35,7 @@ type attention struct {
 	spare  []attentionBuffers
 }
 
-// group is a run of one session's rows. In attention, they all lie in the same segment.
+// group is a run of one session's rows. In attention, they all attend to the same segments.
 type group struct{ first, end int }
 
 // attentionBuffers belong to one worker. The floats have a row for each query vector of a group.
@@ -56,8 +61,38 @@ func (a *attention) sharing() int { return a.stage.config.Heads / a.stage.config
 
 func (a *attention) groupTokens() int { return ceilDiv(groupQueries, a.sharing()) }
 
+// oldest is the position of the first token that a row attends to.
+func (a *attention) oldest(row int) int { return a.sublayer.oldest(a.tokens[row].position) }
+
+func (m *mixing) oldest(position int) int {
+	if m.window == 0 {
+		return 0
+	}
+	return max(position+1-m.window, 0)
+}
+
+func (a *attention) firstSegment(g group) int { return a.oldest(g.first) / segmentTokens }
+
 // segments is how many of them a group attends to.
-func (a *attention) segments(g group) int { return a.tokens[g.first].position/segmentTokens + 1 }
+func (a *attention) segments(g group) int {
+	return a.tokens[g.first].position/segmentTokens + 1 - a.firstSegment(g)
+}
+
+// queryStride is the distance between two heads of the queries, which in gated attention have gates between them.
+func queryStride(c *model.Config) int {
+	if c.GatedAttention {
+		return 2 * c.HeadDim
+	}
+	return c.HeadDim
+}
+
+// sinkWeight is what a query head's sink adds to a softmax's sum, whose largest score is peak.
+func (a *attention) sinkWeight(head int, peak float32) float32 {
+	if a.sinks == nil {
+		return 0
+	}
+	return float32(math.Exp(float64(a.sinks[head] - peak)))
+}
 
 // vectors is how many query vectors a group has for each KV head.
 func (a *attention) vectors(g group) int { return (g.end - g.first) * a.sharing() }
@@ -65,7 +100,7 @@ func (a *attention) vectors(g group) int { return (g.end - g.first) * a.sharing(
 // query returns vector i of those that read a KV head, counting from a row.
 func (a *attention) query(head, row, i int) []float32 {
 	c, sharing := &a.stage.config, a.sharing()
-	return a.queries[((row+i/sharing)*c.Heads+head*sharing+i%sharing)*c.HeadDim:][:c.HeadDim]
+	return a.queries[((row+i/sharing)*c.Heads+head*sharing+i%sharing)*queryStride(c):][:c.HeadDim]
 }
 
 func (a *attention) placedFrom(head, row int) []float32 {
@@ -81,6 +116,10 @@ func (a *attention) plan(tokens []token) {
 
 	for first, end := 0, 0; first < len(tokens); first = end {
 		limit := min(a.groupTokens(), segmentTokens-tokens[first].position%segmentTokens)
+		if c.Window > 0 { // The start of the window must not cross into another segment either.
+			oldest := tokens[first].position + 1 - c.Window
+			limit = min(limit, (max(oldest, 0)/segmentTokens+1)*segmentTokens-oldest)
+		}
 		for end < min(first+limit, len(tokens)) && tokens[end].span == tokens[first].span {
 			end++
 		}
@@ -89,17 +128,23 @@ func (a *attention) plan(tokens []token) {
 }
 
 // compute caches the keys and values, and replaces each query by what it attends to.
-func (a *attention) compute(s *site, projected [][]float32) []float32 {
+func (a *attention) compute(s *sublayer, projected [][]float32) []float32 {
 	pool, heads := a.stage.pool, a.stage.config.KVHeads
-	a.site, a.queries, a.keys, a.values = s, projected[0], projected[1], projected[2]
+	a.use(s)
+	a.queries, a.keys, a.values = projected[0], projected[1], projected[2]
 	pool.run((*placing)(a), heads*ceilDiv(len(a.tokens), PageTokens))
 	for groups := a.groups; len(groups) > 0; {
 		groups = a.planWave(groups)
 		pool.run(a, a.chunks())
 		pool.run((*merging)(a), heads*len(a.wave.merges))
 	}
+	if a.stage.config.GatedAttention {
+		return a.gating.forward(a.stage, a.queries)
+	}
 	return a.queries
 }
+
+func (a *attention) use(s *sublayer) { a.sublayer, a.sinks = s, s.parameters[model.Sinks] }
 
 // placing is the job of storing keys and values, and preparing the queries. A chunk is one KV
 // head for a page's worth of rows, since neighbouring tokens' keys share cache lines.
@@ -107,13 +152,13 @@ type placing attention
 
 func (p *placing) run(chunk, _ int) {
 	a, s := (*attention)(p), p.stage
-	runs, layer := ceilDiv(len(a.tokens), PageTokens), a.site.id.Layer
-	queryNorm, keyNorm := a.site.projections[0].headNorm, a.site.projections[1].headNorm
+	runs, layer := ceilDiv(len(a.tokens), PageTokens), a.sublayer.cached
+	queryNorm, keyNorm := a.sublayer.in.projections[0].headNorm, a.sublayer.in.projections[1].headNorm
 	head, first, dim := chunk/runs, chunk%runs*PageTokens, s.config.HeadDim
 	scale := s.config.AttentionScale()
 	for row := first; row < min(first+PageTokens, len(a.tokens)); row++ {
 		t, at := &a.tokens[row], (row*s.config.KVHeads+head)*dim
-		page, slot := t.pages[t.position/PageTokens], t.position%PageTokens
+		page, slot := t.tables[a.sublayer.pages].pages[t.position/PageTokens], t.position%PageTokens
 		keys, values := s.layout.keys(s.layout.keyMemory(page, layer, head)), s.layout.values(s.layout.valueMemory(page, layer, head))
 		a.place(a.keys[at:][:dim], row, keyNorm)
 		s.pool.tier.StoreRow(&keys, slot, a.keys[at:])
@@ -134,7 +179,9 @@ func (a *attention) place(head []float32, row int, norm []float32) {
 			head[i] *= scale
 		}
 	}
-	a.rope.apply(head, row)
+	if !a.sublayer.noRope {
+		a.rope.apply(head, row)
+	}
 }
 
 func (a *attention) chunks() int { return a.stage.config.KVHeads * len(a.wave.tasks) }
@@ -143,21 +190,21 @@ func (a *attention) chunk(chunk int) (head int, t task) {
 	return chunk / len(a.wave.tasks), a.wave.tasks[chunk%len(a.wave.tasks)]
 }
 
-// seen is how many tokens of a task's segment one of its rows attends to.
+// seen is how many of a task's tokens come up to one of its rows.
 func (a *attention) seen(t task, row int) int {
-	return min(a.tokens[row].position+1-t.segment*segmentTokens, segmentTokens)
+	return min(a.tokens[row].position+1, (t.start/segmentTokens+1)*segmentTokens) - t.start
 }
 
 // appendMatrices lists the memory of a chunk's keys, a page at a time, and then that of its values.
 func (a *attention) appendMatrices(matrices [][]byte, chunk int) [][]byte {
 	head, t := a.chunk(chunk)
 	layout := &a.stage.layout
-	pages := a.tokens[t.first].pages[t.segment*segmentTokens/PageTokens:][:ceilDiv(a.seen(t, t.end-1), PageTokens)]
+	pages := a.tokens[t.first].tables[a.sublayer.pages].pages[t.start/PageTokens:][:ceilDiv(a.seen(t, t.end-1), PageTokens)]
 	for _, page := range pages {
-		matrices = append(matrices, layout.keyMemory(page, a.site.id.Layer, head))
+		matrices = append(matrices, layout.keyMemory(page, a.sublayer.cached, head))
 	}
 	for _, page := range pages {
-		matrices = append(matrices, layout.valueMemory(page, a.site.id.Layer, head))
+		matrices = append(matrices, layout.valueMemory(page, a.sublayer.cached, head))
 	}
 	return matrices
 }
@@ -176,12 +223,15 @@ func (a *attention) run(chunk, worker int) {
 	a.score(b.scores, a.placedFrom(head, t.first), count, b.matrices, length)
 	for i := range count {
 		scores := b.scores[i*scoreStride:][:roundUp(length, kernel.Lanes)]
+		for j := range a.oldest(t.first+i/sharing) - t.start {
+			scores[j] = float32(math.Inf(-1))
+		}
 		b.peaks[i], b.sums[i] = tier.SoftmaxPeak(scores, a.seen(t, t.first+i/sharing))
 	}
 	a.mix(b.mixed, b.scores, count, b.matrices[pages:], length)
 	for i := range count {
 		if mixed := b.mixed[i*dim:][:dim]; a.segments(t.group) == 1 {
-			tier.Scale(a.query(head, t.first, i), mixed, 1/b.sums[i])
+			tier.Scale(a.query(head, t.first, i), mixed, 1/(b.sums[i]+a.sinkWeight(head*sharing+i%sharing, b.peaks[i])))
 		} else {
 			a.partial(t, head, i).set(tier, t.segment, mixed, b.peaks[i], b.sums[i])
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/kernel"
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 // backwardQueries is how many tokens' queries go back together. Each such run needs only the keys up to its own end.
@@ -23,6 +24,8 @@ type attentionBackward struct {
 	// dNorms has, for each chunk, its share of the gradients of the query and key norms. They are
 	// added up in order, so that the result does not depend on the threads.
 	dNorms []float32
+	dSinks []float32 // for each sequence, and then each head
+	gating gating
 }
 
 // backwardBuffers belong to one worker. Each has a row for each token.
@@ -43,12 +46,20 @@ func (a *attentionBackward) plan(forward *attention, lengths []int) {
 	}
 }
 
-func (a *attentionBackward) compute(in *site, projected [][]float32, dAttended []float32, grads Tensors) {
-	s := a.forward.stage
+func (a *attentionBackward) compute(sub *sublayer, projected [][]float32, attended, dAttended []float32, grads Tensors) {
+	s, in := a.forward.stage, sub.in
+	a.forward.use(sub)
+	if s.config.GatedAttention {
+		a.gating.backward(s, projected[0], attended, dAttended)
+	}
+	a.dSinks = zeroed(a.dSinks, len(a.sequences)*s.config.Heads)
 	chunks, dim := s.config.KVHeads*len(a.sequences), s.config.HeadDim
 	a.queries, a.keys, a.values, a.dAttended = projected[0], projected[1], projected[2], dAttended
 	a.queryNorm, a.keyNorm, a.dNorms = in.projections[0].headNorm, in.projections[1].headNorm, zeroed(a.dNorms, 2*chunks*dim)
 	s.pool.run(a, chunks)
+	if a.forward.sinks != nil {
+		sub.addGradient(grads, model.Sinks, a.dSinks)
+	}
 	for i, p := range in.projections[:2] {
 		if sum, wanted := grads[p.headNormName]; wanted {
 			for chunk := range chunks {
@@ -69,10 +80,10 @@ func (a *attentionBackward) run(chunk, worker int) {
 	b.keys = a.placed(b.keys, keys, sequence.first, a.keyNorm)
 	b.dKeys, b.dValues, b.dQueries = zeroed(b.dKeys, n*dim), zeroed(b.dValues, n*dim), xslices.Resize(b.dQueries, n*dim)
 	for head := kvHead * sharing; head < (kvHead+1)*sharing; head++ {
-		queries := headOf(a.queries, c.Heads, head)
+		queries := AsRows(a.queries, c.Heads*queryStride(c)).block(sequence.first, head*queryStride(c), n, dim)
 		b.queries = a.placed(b.queries, queries, sequence.first, a.queryNorm)
 		for first := 0; first < n; first += backwardQueries {
-			b.attend(a.forward.stage.pool.tier, first, min(first+backwardQueries, n), values, headOf(a.dAttended, c.Heads, head))
+			a.dSinks[chunk%len(a.sequences)*c.Heads+head] += b.attend(a.forward, head, first, min(first+backwardQueries, n), values, headOf(a.dAttended, c.Heads, head))
 		}
 		a.unplace(b, queries, b.dQueries, sequence.first, a.queryNorm, a.dNorms[2*chunk*dim:])
 	}
@@ -82,26 +93,36 @@ func (a *attentionBackward) run(chunk, worker int) {
 	}
 }
 
-// attend goes back from the results of queries [first, end) of one head.
-func (b *backwardBuffers) attend(tier kernel.Tier, first, end int, values, dAttended Dense) {
-	rows, dim, stride := end-first, values.Cols, roundUp(end, kernel.PanelRows)
+// attend goes back from the results of queries [first, end) of one head. It returns the gradient of the head's sink.
+func (b *backwardBuffers) attend(forward *attention, head, first, end int, values, dAttended Dense) (dSink float32) {
+	tier, oldest := forward.stage.pool.tier, forward.sublayer.oldest(first)
+	rows, keys, dim, stride := end-first, end-oldest, values.Cols, roundUp(end-oldest, kernel.PanelRows)
 	part := func(values []float32, first int) Dense { return AsRows(values[first*dim:end*dim], dim) }
 	b.weights, b.dWeights = xslices.Resize(b.weights, rows*stride), xslices.Resize(b.dWeights, rows*stride)
-	weights, dWeights := AsRows(b.weights, stride).block(0, 0, rows, end), AsRows(b.dWeights, stride).block(0, 0, rows, end)
-	dAttended, values = dAttended.block(first, 0, rows, dim), values.block(0, 0, end, dim)
+	weights, dWeights := AsRows(b.weights, stride).block(0, 0, rows, keys), AsRows(b.dWeights, stride).block(0, 0, rows, keys)
+	dAttended, values = dAttended.block(first, 0, rows, dim), values.block(oldest, 0, keys, dim)
 
-	b.multiply(tier, weights, part(b.queries, first), part(b.keys, 0).T(), false)
+	b.multiply(tier, weights, part(b.queries, first), part(b.keys, oldest).T(), false)
 	b.multiply(tier, dWeights, dAttended, values.T(), false)
-	scale := float32(1 / math.Sqrt(float64(dim)))
+	scale := forward.stage.config.AttentionScale()
 	for i := range rows {
 		w, dw := weights.Row(i), dWeights.Row(i)
 		tier.Scale(w, w, scale)
-		tier.Scale(w, w, 1/tier.Softmax(b.weights[i*stride:][:stride], first+i+1))
+		for j := range forward.sublayer.oldest(first+i) - oldest {
+			w[j] = float32(math.Inf(-1))
+		}
+		peak, sum := tier.SoftmaxPeak(b.weights[i*stride:][:stride], first+i+1-oldest)
+		total := sum + forward.sinkWeight(head, peak)
+		tier.Scale(w, w, 1/total)
+		if forward.sinks != nil {
+			dSink -= (1 - sum/total) * tier.Dot(w, dw)
+		}
 		tier.SoftmaxBackward(dw, w, scale)
 	}
-	b.multiply(tier, part(b.dValues, 0), weights.T(), dAttended, true)
-	b.multiply(tier, part(b.dKeys, 0), dWeights.T(), part(b.queries, first), true)
-	b.multiply(tier, part(b.dQueries, first), dWeights, part(b.keys, 0), false)
+	b.multiply(tier, part(b.dValues, oldest), weights.T(), dAttended, true)
+	b.multiply(tier, part(b.dKeys, oldest), dWeights.T(), part(b.queries, first), true)
+	b.multiply(tier, part(b.dQueries, first), dWeights, part(b.keys, oldest), false)
+	return dSink
 }
 
 // placed copies one head's queries or keys to dst, with their norm and position.
@@ -120,7 +141,9 @@ func (a *attentionBackward) unplace(b *backwardBuffers, head Dense, gradients []
 	b.normed = xslices.Resize(b.normed, head.Cols)
 	for row := range head.Rows {
 		gradient := gradients[row*head.Cols:][:head.Cols]
-		a.forward.rope.undo(gradient, firstRow+row)
+		if !a.forward.sublayer.noRope {
+			a.forward.rope.undo(gradient, firstRow+row)
+		}
 		if norm != nil {
 			s.pool.tier.Normalise(b.normed, head.Row(row), s.config.NormEps)
 			for i, scale := range norm {

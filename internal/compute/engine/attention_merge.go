@@ -20,7 +20,8 @@ type wave struct {
 // task is one group's attention to one segment.
 type task struct {
 	group
-	segment int
+	segment int // counted from the group's first
+	start   int // the position of the first page that it reads
 	// Where the group's partials start in the wave's mixed, and in its peaks and sums.
 	mixedAt, peaksAt int
 }
@@ -59,6 +60,7 @@ func (a *attention) planWave(groups []group) []group {
 		next.group = groups[0]
 		for segment := range a.segments(next.group) {
 			next.segment = segment
+			next.start = max((a.firstSegment(next.group)+segment)*segmentTokens, a.oldest(next.first)/PageTokens*PageTokens)
 			w.tasks = append(w.tasks, next)
 		}
 		if next.segment > 0 {
@@ -81,8 +83,8 @@ func (m *merging) run(chunk, _ int) {
 	head, t := chunk/len(a.wave.merges), a.wave.merges[chunk%len(a.wave.merges)]
 	for i := range a.vectors(t.group) {
 		p, result := a.partial(t, head, i), a.query(head, t.first, i)
-		tier.Softmax(p.peaks, p.mixed.Cols())
-		var total float32
+		peak, _ := tier.SoftmaxPeak(p.peaks, p.mixed.Cols())
+		total := a.sinkWeight(head*a.sharing()+i%a.sharing(), peak)
 		for segment, weight := range p.peaks[:p.mixed.Cols()] {
 			total += weight * p.sums[segment]
 		}

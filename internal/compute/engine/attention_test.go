@@ -21,7 +21,7 @@ func TestSegmentsAddUpToOneSoftmax(t *testing.T) {
 		a.plan(s.pass.tokens)
 		queries := randomValues(1, length*c.Heads*dim)
 		pool.tier.Scale(queries, queries, 4)
-		got := a.compute(s.weights.sublayers[0].in, [][]float32{queries, randomValues(2, length*c.KVHeads*dim), randomValues(3, length*c.KVHeads*dim)})
+		got := a.compute(&s.weights.sublayers[0], [][]float32{queries, randomValues(2, length*c.KVHeads*dim), randomValues(3, length*c.KVHeads*dim)})
 		for _, row := range []int{0, 70, segmentTokens - 1, segmentTokens, segmentTokens + 1, 2 * segmentTokens, length - 1} {
 			for head := range c.KVHeads {
 				for i := range a.sharing() {

@@ -3,6 +3,8 @@ package engine
 import (
 	"runtime"
 	"sync"
+
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 // PageTokens is the step in which a Cache grows.
@@ -13,10 +15,20 @@ type pagedCache struct {
 	adapter *Adapter // or nil
 
 	mu     sync.Mutex
-	table  *pageTable // the pass's alone while the cache is pinned
+	tables *pageTables // the pass's alone while the cache is pinned
 	length int
+	prompt int  // as Expect was told
+	long   bool // its tokens have the RoPE of a text that passes the model's switch
 	pinned bool
 	freed  bool // while pinned
+}
+
+type pageTables [pageKinds]pageTable
+
+func (t *pageTables) trim(length, mark int) {
+	for i := range t {
+		t[i].trim(length, mark)
+	}
 }
 
 // NewCache returns an empty cache, which takes memory only as it fills. One that is dropped
@@ -27,8 +39,11 @@ func (s *Stage) NewCache() Cache { return s.newCache(nil) }
 func (a *Adapter) NewCache() Cache { return a.stage.newCache(a) }
 
 func (s *Stage) newCache(adapter *Adapter) Cache {
-	c := &pagedCache{stage: s, adapter: adapter, table: &pageTable{store: s.pages}}
-	runtime.AddCleanup(c, func(t *pageTable) { t.shrink(0) }, c.table)
+	c := &pagedCache{stage: s, adapter: adapter, tables: new(pageTables)}
+	for kind, store := range s.pages {
+		c.tables[kind] = pageTable{paging: s.layout.kinds[kind], store: store}
+	}
+	runtime.AddCleanup(c, func(t *pageTables) { t.trim(0, 0) }, c.tables)
 	return c
 }
 
@@ -43,8 +58,28 @@ func (c *pagedCache) Free() {
 	defer c.mu.Unlock()
 	c.length, c.freed = 0, c.pinned
 	if !c.pinned {
-		c.table.shrink(0)
+		c.trim()
 	}
+}
+
+func (c *pagedCache) trim() { c.tables.trim(c.length, c.prompt-markTokens) }
+
+func (c *pagedCache) Expect(prompt int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.prompt = prompt; c.stage.config.IsLong(prompt) != c.long && !c.pinned {
+		c.length = 0
+		c.trim()
+	}
+}
+
+func (c *pagedCache) Gaps() (gaps []model.Range) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range c.tables {
+		gaps = c.tables[i].appendGaps(gaps)
+	}
+	return gaps
 }
 
 // pin makes room for a span, and keeps the pages from Free until unpin.
@@ -54,12 +89,30 @@ func (c *pagedCache) pin(span Span) error {
 	if err := checkPosition(span.Position, c.length); err != nil {
 		return err // freed since the batch was checked: a new page would hold another session's tokens
 	}
-	if err := c.table.grow(span.Position + span.Count); err != nil {
-		c.table.shrink(c.length)
-		return err
+	for i := range c.tables {
+		if c.tables[i].crossesGap(span.Position) { // A new page in the gap would pass for the one that was there.
+			c.length = span.Position
+			c.trim()
+		}
+	}
+	for i := range c.tables {
+		if err := c.tables[i].grow(span.Position + span.Count); err != nil {
+			c.trim()
+			return err
+		}
 	}
 	c.pinned = true
 	return nil
+}
+
+// advance gives a pinned cache the length that a span leaves it with.
+func (c *pagedCache) advance(span Span) {
+	c.mu.Lock()
+	if span.Position == 0 {
+		c.long = c.stage.config.IsLong(max(c.prompt, span.Count))
+	}
+	c.mu.Unlock()
+	c.setLength(span.Position + span.Count)
 }
 
 // setLength rolls a pinned cache back or extends it, unless it has been freed.
@@ -75,10 +128,11 @@ func (c *pagedCache) unpin() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pinned, c.freed = false, false
-	c.table.shrink(c.length)
+	c.trim()
 }
 
-// pinAll pins the caches of a batch that check has passed, and gives them their new lengths. After an error they are as they were.
+// pinAll pins the caches of a batch that check has passed, and gives them their new lengths. After an error
+// each is as it was, or rolled back to its span's position.
 func pinAll(batch []Span) error {
 	for i, span := range batch {
 		if err := span.Cache.(*pagedCache).pin(span); err != nil {
@@ -87,7 +141,7 @@ func pinAll(batch []Span) error {
 		}
 	}
 	for _, span := range batch {
-		span.Cache.(*pagedCache).setLength(span.Position + span.Count)
+		span.Cache.(*pagedCache).advance(span)
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ func (s *pageStore) count() (inUse, spare int) {
 
 func wantPages(t *testing.T, when string, s *Stage, inUse, spare int) {
 	t.Helper()
-	if gotInUse, gotSpare := s.pages.count(); gotInUse != inUse || gotSpare != spare {
+	if gotInUse, gotSpare := s.pages[fullPages].count(); gotInUse != inUse || gotSpare != spare {
 		t.Errorf("%s: %d pages are in use and %d spare, want %d and %d", when, gotInUse, gotSpare, inUse, spare)
 	}
 }
@@ -29,7 +29,7 @@ func advance(t *testing.T, s *Stage, cache Cache, position, count int) {
 
 func TestPagesGoBack(t *testing.T) {
 	s := randomStage(t, longConfig(), model.Q8_0, newPool(t, 1))
-	s.pages.maxSpare = 2
+	s.pages[fullPages].maxSpare = 2
 	first, second := s.NewCache(), s.NewCache()
 	advance(t, s, first, 0, 4*PageTokens+1)
 	wantPages(t, "after a prompt", s, 5, 0)
@@ -53,7 +53,7 @@ func TestADroppedCacheGivesItsPagesBack(t *testing.T) {
 	advance(t, s, s.NewCache(), 0, 2*PageTokens)
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		runtime.GC()
-		if inUse, _ := s.pages.count(); inUse == 0 {
+		if inUse, _ := s.pages[fullPages].count(); inUse == 0 {
 			break
 		}
 	}
@@ -96,6 +96,6 @@ func TestCachesAndPortsStayOffTheHeap(t *testing.T) {
 	runtime.ReadMemStats(&after)
 	batch[0].Cache.Free()
 	if taken := after.TotalAlloc - before.TotalAlloc; taken > 1<<20 {
-		t.Errorf("a cache of %d bytes and a port of %d took %d from the heap", c.Context*s.layout.pageBytes()/PageTokens, 4*len(matrix), taken)
+		t.Errorf("a cache of %d bytes and a port of %d took %d from the heap", s.layout.cacheBytes(c.Context), 4*len(matrix), taken)
 	}
 }

@@ -92,7 +92,10 @@ func (s Shard) newStage(pool *Pool, keep part, file map[string]gguf.Tensor) (*St
 	if stage.weights, err = loadWeights(s.ShardSpec, keep, file); err != nil {
 		return nil, err
 	}
-	stage.pages, stage.head.local.stage = newPageStore(stage.layout.pageBytes()), stage
+	for kind := range stage.pages {
+		stage.pages[kind] = newPageStore(stage.layout.kinds[kind].bytes)
+	}
+	stage.head.local.stage = stage
 	stage.pass.init(stage)
 	return stage, nil
 }

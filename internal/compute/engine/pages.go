@@ -20,7 +20,7 @@ type pageStore struct {
 }
 
 func newPageStore(pageBytes int) *pageStore {
-	pageBytes = max(pageBytes, 1) // a stage may have no layers
+	pageBytes = max(pageBytes, 1) // a stage may have no layer of a kind
 	maxSpare := min(ceilDiv(spareBytes, pageBytes), maxSparePages)
 	return &pageStore{pageBytes: pageBytes, spare: make([][]byte, 0, maxSpare), maxSpare: maxSpare}
 }
@@ -40,10 +40,18 @@ func (s *pageStore) take() ([]byte, error) {
 	return page, err
 }
 
+// give takes the pages that are not nil, and leaves them all nil.
 func (s *pageStore) give(pages [][]byte) {
+	if len(pages) == 0 {
+		return
+	}
+	defer clear(pages)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, page := range pages {
+		if page == nil {
+			continue
+		}
 		if len(s.spare) < s.maxSpare {
 			s.spare = append(s.spare, page)
 		} else {
@@ -60,28 +68,4 @@ func (s *pageStore) close() {
 	s.spare, s.maxSpare = nil, 0
 	s.mu.Unlock()
 	s.give(spare)
-}
-
-// pageTable is one cache's pages.
-type pageTable struct {
-	store *pageStore
-	pages [][]byte
-}
-
-func (t *pageTable) grow(tokens int) error {
-	for len(t.pages)*PageTokens < tokens {
-		page, err := t.store.take()
-		if err != nil {
-			return err
-		}
-		t.pages = append(t.pages, page)
-	}
-	return nil
-}
-
-func (t *pageTable) shrink(tokens int) {
-	if keep := ceilDiv(tokens, PageTokens); keep < len(t.pages) {
-		t.store.give(t.pages[keep:])
-		t.pages = t.pages[:keep]
-	}
 }

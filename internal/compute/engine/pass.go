@@ -11,7 +11,8 @@ const passRows = 288
 
 // token is a row's place in its session.
 type token struct {
-	pages    [][]byte
+	tables   *pageTables
+	long     bool // its text passes the switch of RoPE
 	position int
 	span     int
 	adapter  *Adapter // or nil
@@ -27,6 +28,7 @@ type pass struct {
 	bias      biasAdder
 	lora      lora
 	attention attention
+	deltaNet  deltaNet
 	swiGLU    swiGLU
 	fused     fusedSwiGLU
 	mixture   mixture
@@ -47,7 +49,7 @@ func (p *pass) place(batch []Span) {
 	for i, span := range batch {
 		cache := span.Cache.(*pagedCache)
 		for offset := range span.Count {
-			p.tokens = append(p.tokens, token{pages: cache.table.pages, position: span.Position + offset, span: i, adapter: cache.adapter})
+			p.tokens = append(p.tokens, token{tables: cache.tables, long: cache.long, position: span.Position + offset, span: i, adapter: cache.adapter})
 		}
 	}
 }
@@ -69,6 +71,7 @@ func (p *pass) forward(batch []Span, x []float32) error {
 
 func (p *pass) plan(tokens []token) {
 	p.attention.plan(tokens)
+	p.deltaNet.plan(p.stage, tokens)
 	p.lora.plan(tokens)
 }
 
@@ -99,7 +102,9 @@ func (p *pass) begin(s *sublayer, x []float32, projected *[][]float32) error {
 func (p *pass) mix(s *sublayer, projected [][]float32) []float32 {
 	switch s.kind {
 	case model.Attention:
-		return p.attention.compute(s.in, projected)
+		return p.attention.compute(s, projected)
+	case model.DeltaNet:
+		return p.deltaNet.compute(s, projected)
 	case model.SwiGLU:
 		return p.swiGLU.forward(p.stage.pool, projected)
 	case model.Mixture:

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/gimbal/gimbal/internal/model"
 )
@@ -10,6 +11,8 @@ import (
 // A Runner is an engine with a shard open. Stage is the one in Go, and its methods state the rules.
 type Runner interface {
 	NewCache() Cache
+	// Charge is how much of the room for caches a session of so many tokens takes, in tokens' worth.
+	Charge(tokens int) int
 	Forward(batch []Span, x []float32) error
 	Embed(tokens []int32, x []float32) error
 	Logits(x, logits []float32) error
@@ -36,14 +39,44 @@ func (s *Stage) CannotLearn() error { return nil }
 type Cache interface {
 	// Len returns the number of tokens held.
 	Len() int
+	// Expect comes before a session's first span. It says how long the prompt is, so that a cache which forgets can keep a way back to near its end.
+	// It empties a cache whose tokens have the wrong RoPE for such a text. Without it, the first span is taken for the prompt.
+	Expect(prompt int)
+	// Gaps lists the positions that it cannot roll back to, since a window or a recurrent layer has let go of what they need.
+	// None is 0, or within RollbackTokens of the furthest that it has been.
+	Gaps() []model.Range
 	// Free empties the cache and lets go of its memory.
 	Free()
+}
+
+// MaxGaps is more than a cache ever has.
+const MaxGaps = 8
+
+// Resumable returns the highest position, up to a given one, that lies in none of the gaps.
+func Resumable(position int, gaps []model.Range) int {
+	for position > 0 {
+		at := slices.IndexFunc(gaps, func(gap model.Range) bool { return gap.Contains(position) })
+		if at < 0 {
+			return position
+		}
+		position = max(gaps[at].First, 1) - 1
+	}
+	return 0
+}
+
+// CheckPosition says why a cache cannot go on from a position.
+func CheckPosition(cache Cache, position int) error {
+	held := cache.Len()
+	if position > 0 && position < held && Resumable(position, cache.Gaps()) != position {
+		return fmt.Errorf("a cache of %d tokens has let go of what position %d needs: send the tokens from the start", held, position)
+	}
+	return checkPosition(position, held)
 }
 
 // Span is a run of one session's tokens.
 type Span struct {
 	Cache Cache
-	// Position is that of the first token. It is at most Cache.Len(); a lower one rolls the cache back.
+	// Position is that of the first token. It is at most Cache.Len(), and in no gap; a lower one rolls the cache back.
 	Position, Count int
 }
 
@@ -54,7 +87,7 @@ func CheckBatch(c model.Config, batch []Span, x []float32, owns func(Cache) bool
 		if !owns(span.Cache) {
 			return errors.New("a span needs a cache from this stage's NewCache")
 		}
-		if err := checkPosition(span.Position, span.Cache.Len()); err != nil {
+		if err := CheckPosition(span.Cache, span.Position); err != nil {
 			return err
 		}
 		if span.Count < 0 || span.Count > c.Context-span.Position {

@@ -24,7 +24,7 @@ type Stage struct {
 	config model.Config
 	layers model.Range // those that it holds, in the whole model
 	layout pageLayout
-	pages  *pageStore
+	pages  [pageKinds]*pageStore
 	pool   *Pool
 	entry  bool
 	// products stands in for the blind layers' matrices, and is nil without any.
@@ -54,13 +54,15 @@ func (s *Stage) Close() {
 	defer s.life.Unlock()
 	if s.weights != nil {
 		s.weights.free()
-		s.pages.close()
+		for _, store := range s.pages {
+			store.close()
+		}
 		s.weights = nil
 	}
 }
 
 // Forward runs the stage's layers over x in place. The rows of x are the spans' tokens, in order.
-// After an error, x and the caches are as they were, except that a failed product leaves each cache
+// After an error, x and the caches are as they were, except that a cache may be
 // rolled back to its span's position. So the same call can be made again.
 func (s *Stage) Forward(batch []Span, x []float32) error {
 	s.life.RLock()

@@ -144,7 +144,7 @@ func TestCacheBytesPerTokenIsWhatACacheTakes(t *testing.T) {
 		s := randomStage(t, c, quant, newPool(t, 1))
 		cache := s.NewCache()
 		must(t, s.Forward([]Span{{cache, 0, 2 * PageTokens}}, make([]float32, 2*PageTokens*c.Width)))
-		if got := len(slices.Concat(cache.(*pagedCache).table.pages...)); got != 2*PageTokens*want {
+		if got := len(slices.Concat(cache.(*pagedCache).tables[fullPages].pages...)); got != 2*PageTokens*want {
 			t.Errorf("%s: two pages take %d bytes, want %d", quant, got, 2*PageTokens*want)
 		}
 	}

@@ -27,6 +27,7 @@ type Tape struct {
 
 	attention attentionBackward
 	expert    expertWork
+	deltaNet  deltaNetBackward
 	loss      crossEntropy
 	// Gradients on their way back: of the normalised stream, and of the input of a site that writes it.
 	dNormed, dMixed []float32
@@ -36,7 +37,7 @@ type Tape struct {
 type record struct {
 	stream    []float32   // as the sublayer found it
 	projected [][]float32 // before any norm or RoPE
-	attended  []float32   // attention's result, which would be dear to compute again
+	attended  []float32   // the result of attention or a DeltaNet, which would be dear to compute again
 	// Between the adapter's factors, at each site.
 	reducedIn, reducedOut []float32
 }
@@ -71,7 +72,7 @@ func TapeBytes(c model.Config, layers model.Range) int64 {
 		}
 		all, largest = all+values, max(largest, values)
 	}
-	return 4 * (all + 2*largest + routed)
+	return 4*(all+2*largest+routed) + int64(newPageLayout(c, layers, model.F32).kinds[recurrentPages].bytes/PageTokens)
 }
 
 // use runs a call's work while the weights cannot change, unless grads does not fit them.
@@ -127,7 +128,7 @@ func (t *Tape) forward(s *sublayer, r *record, x []float32) error {
 		return err
 	}
 	r.reducedIn = append(r.reducedIn[:0], p.lora.reduced...)
-	if s.kind == model.Attention {
+	if s.kind == model.Attention || s.kind == model.DeltaNet {
 		p.projected = xslices.Resize(p.projected, len(r.projected))
 		for i, values := range r.projected {
 			p.projected[i] = append(p.projected[i][:0], values...)
@@ -141,7 +142,7 @@ func (t *Tape) forward(s *sublayer, r *record, x []float32) error {
 
 // mixed returns the input of a recorded sublayer's second site.
 func (t *Tape) mixed(s *sublayer, r *record) []float32 {
-	if s.kind == model.Attention {
+	if s.kind == model.Attention || s.kind == model.DeltaNet {
 		return r.attended
 	}
 	return t.pass.mix(s, r.projected)
@@ -211,7 +212,9 @@ func (t *Tape) backwardDense(s *sublayer, r *record, dx []float32, grads Tensors
 	}
 	switch s.kind {
 	case model.Attention:
-		t.attention.compute(s.in, r.projected, t.dMixed, grads)
+		t.attention.compute(s, r.projected, r.attended, t.dMixed, grads)
+	case model.DeltaNet:
+		t.deltaNet.compute(&t.pass.deltaNet, s, r.projected, t.dMixed, grads)
 	case model.SwiGLU:
 		t.pass.swiGLU.backward(t.stage.pool, r.projected, t.dMixed)
 	}

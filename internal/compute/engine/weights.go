@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/edsrzf/mmap-go"
 
 	"github.com/gimbal/gimbal/internal/compute/kernel"
@@ -16,15 +18,37 @@ type weights struct {
 	vectors  map[string][]float32
 
 	// The same weights, arranged as the model describes them.
-	sites     [][]site   // of each layer
-	sublayers []sublayer // of all the layers, in order
-	head      []site     // in the entry: its own matrix, or the mix and then the embedding
+	sites     [][]site       // of each layer
+	sublayers []sublayer     // of all the layers, in order
+	cached    [pageKinds]int // counts the sublayers that have each kind of page
+	head      []site         // in the entry: its own matrix, or the mix and then the embedding
 }
 
 type sublayer struct {
 	kind    model.Kind
 	in, out *site
 	routed  *routed // of a mixture
+	mixing
+}
+
+// mixing is what attention or a DeltaNet has besides its sites.
+type mixing struct {
+	pages  pageKind
+	cached int // its index among the layers in such a page
+	window int
+	noRope bool
+	// parameters are by their names in the layer, whose index in the shard is inShard.
+	parameters map[string][]float32
+	inShard    int
+}
+
+// addGradient adds shares of a parameter's gradient, which lie end to end, to grads if that names it.
+func (m *mixing) addGradient(grads Tensors, name string, shares []float32) {
+	if sum, wanted := grads[model.LayerTensor(m.inShard, name)]; wanted {
+		for share := range slices.Chunk(shares, len(sum.Values)) {
+			addTo(sum.Values, share)
+		}
+	}
 }
 
 type site struct {
@@ -81,7 +105,7 @@ func loadWeights(spec model.ShardSpec, keep part, file map[string]gguf.Tensor) (
 
 // floats decodes a vector, which is zeros if it has no data.
 func floats(t gguf.Tensor) []float32 {
-	values := make([]float32, t.Cols)
+	values := make([]float32, t.Rows*t.Cols)
 	gguf.F32.Decode(values[:len(t.Data)/4], t.Data)
 	return values
 }
@@ -126,8 +150,20 @@ func (w *weights) addLayer(layer model.Layer, index int) {
 	}
 	w.sites = append(w.sites, sites)
 	for i, s := range layer {
-		w.sublayers = append(w.sublayers, sublayer{s.Kind, &sites[2*i], &sites[2*i+1], w.newRouted(s.Routed, index)})
+		w.sublayers = append(w.sublayers, sublayer{s.Kind, &sites[2*i], &sites[2*i+1], w.newRouted(s.Routed, index), w.newMixing(s, index)})
 	}
+}
+
+func (w *weights) newMixing(s model.Sublayer, index int) mixing {
+	m := mixing{window: s.Window, noRope: s.NoRope, parameters: map[string][]float32{}, inShard: index}
+	for _, p := range s.Parameters {
+		m.parameters[p.Name] = w.vectors[model.LayerTensor(index, p.Name)]
+	}
+	if pages, has := pagesOf(s); has {
+		m.pages, m.cached = pages, w.cached[pages]
+		w.cached[pages]++
+	}
+	return m
 }
 
 func (w *weights) addHead(c model.Config) {

@@ -27,7 +27,8 @@ func memoryCosts(shard model.ShardSpec) (fixed, perToken, leastCache int64) {
 	width := int64(shard.Config.Width)
 	fixed = shard.Bytes + portBytesPerCell*width*width + overheadBytes
 	perToken = engine.CacheBytesPerToken(shard.Config, shard.Layers, shard.Quant)
-	return fixed, perToken, int64(min(minCacheTokens, shard.Config.Context)+engine.PageTokens) * perToken
+	session := engine.CacheBytes(shard.Config, shard.Layers, shard.Quant, min(minCacheTokens, shard.Config.Context))
+	return fixed, perToken, session + engine.PageTokens*perToken
 }
 
 // CacheTokens is how many tokens a stage's caches may hold under a memory limit, 0 being none. It fails if the stage does not fit.

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 // KeepFor is how long the cache of a finished session waits to be resumed.
@@ -21,6 +23,7 @@ type Slot struct {
 	cache    engine.Cache
 	adapter  *Adapter // or nil
 	tokens   int
+	charge   int
 	job      job
 	embedded Scratch
 	decoding bool
@@ -32,7 +35,7 @@ type kept struct {
 	key     string
 	cache   engine.Cache
 	adapter *Adapter
-	tokens  int // whole pages
+	charge  int
 	expiry  *time.Timer
 }
 
@@ -40,12 +43,26 @@ type kept struct {
 // If a cache is still kept under the key resume, and was made with the same adapter or none, the slot begins with it.
 // Any error but ErrFull means that the session can never fit.
 func (s *Stage) Reserve(tokens int, resume string, adapter *Adapter) (*Slot, error) {
-	slot, need := &Slot{stage: s, adapter: adapter, tokens: tokens}, engine.WholePages(tokens)
+	return s.reserve(tokens, s.engine.Charge(tokens), resume, adapter)
+}
+
+// SetAside is Reserve for something that is no session, and takes so many tokens' worth of the room.
+func (s *Stage) SetAside(tokens int) (*Slot, error) {
+	return s.reserve(tokens, engine.WholePages(tokens), "", nil)
+}
+
+// longest is the most tokens that a session can have within the room.
+func (s *Stage) longest(tooMany int) int {
+	return sort.Search(tooMany, func(tokens int) bool { return s.engine.Charge(tokens+1) > s.room })
+}
+
+func (s *Stage) reserve(tokens, need int, resume string, adapter *Adapter) (*Slot, error) {
+	slot := &Slot{stage: s, adapter: adapter, tokens: tokens, charge: need}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case need > s.room:
-		return nil, fmt.Errorf("a holder of stage %d has memory for %d tokens, and the prompt and answer need %d; shorten one, or raise its --memory", s.number, s.room, tokens)
+		return nil, fmt.Errorf("a holder of stage %d has memory for %d tokens, and the prompt and answer need %d; shorten one, or raise its --memory", s.number, s.longest(tokens), tokens)
 	case s.sessions == MaxSessions || s.reserved+need > s.room:
 		return nil, fmt.Errorf("stage %d is %w", s.number, ErrFull)
 	}
@@ -89,10 +106,10 @@ func (s *Stage) take(at int) engine.Cache {
 func (s *Stage) evict() {
 	used := s.reserved
 	for _, k := range s.kept {
-		used += k.tokens
+		used += k.charge
 	}
 	for len(s.kept) > 0 && (used > s.room || s.sessions+len(s.kept) > MaxSessions) {
-		used -= s.kept[0].tokens
+		used -= s.kept[0].charge
 		s.take(0).Free()
 	}
 }
@@ -104,6 +121,12 @@ func (t *Slot) Convoy(wait time.Duration) { t.convoy = wait }
 // Len is the number of tokens in the slot's cache.
 func (t *Slot) Len() int { return t.cache.Len() }
 
+// Expect says, before Len and the first Forward, how long the prompt is.
+func (t *Slot) Expect(prompt int) { t.cache.Expect(prompt) }
+
+// Gaps lists the positions below Len from which the slot cannot go on.
+func (t *Slot) Gaps() []model.Range { return t.cache.Gaps() }
+
 // Release ends the slot and frees its cache.
 func (t *Slot) Release() {
 	t.cache.Free()
@@ -114,7 +137,7 @@ func (t *Slot) Release() {
 
 // Keep ends the slot, and leaves its cache to a later Reserve with the same key, for as long as no session needs the room.
 func (t *Slot) Keep(key string) {
-	s, k := t.stage, &kept{key: key, cache: t.cache, adapter: t.adapter, tokens: engine.WholePages(t.cache.Len())}
+	s, k := t.stage, &kept{key: key, cache: t.cache, adapter: t.adapter, charge: t.stage.engine.Charge(t.cache.Len())}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.vacate()
@@ -125,7 +148,7 @@ func (t *Slot) Keep(key string) {
 
 func (t *Slot) vacate() {
 	t.stage.sessions--
-	t.stage.reserved -= engine.WholePages(t.tokens)
+	t.stage.reserved -= t.charge
 	t.setDecoding(false)
 }
 
@@ -150,7 +173,7 @@ func (t *Slot) Fits(position, tokens int) error {
 	if position < 0 || position > t.cache.Len() || tokens < 1 || position+tokens > t.tokens {
 		return fmt.Errorf("%d tokens at position %d do not follow the %d cached, within the %d reserved", tokens, position, t.cache.Len(), t.tokens)
 	}
-	return nil
+	return engine.CheckPosition(t.cache, position)
 }
 
 // Forward runs the layers over x in place, together with whatever other sessions are waiting.

@@ -28,6 +28,11 @@ type sums struct {
 func (c *sums) Len() int { return len(c.values) }
 func (c *sums) Free()    { c.owner.live.Add(-1) }
 
+func (*sums) Expect(int)          {}
+func (*sums) Gaps() []model.Range { return nil }
+
+func (*summer) Charge(tokens int) int { return engine.WholePages(tokens) }
+
 func (e *summer) NewCache() engine.Cache {
 	e.live.Add(1)
 	return &sums{owner: e, values: make([]float32, 0, 4096)}

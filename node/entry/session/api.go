@@ -69,6 +69,7 @@ const (
 	Open                  // Reserve every stage of Route, and call Opened.
 	Send                  // Send Tokens round as Frame, and call Sent.
 	Receive               // When states are wanted, await a frame and call Received. After Duration, fail with ErrSilent.
+	Close                 // End the open route, which has not failed.
 )
 
 // A Step is an action and its arguments.
@@ -79,6 +80,8 @@ type Step struct {
 	Route    routing.Route
 	// Resume says that Open should take over the caches of the request's prefix.
 	Resume bool
+	// Prompt is how many tokens Open should have the stages expect at the start.
+	Prompt int
 	Frame  Frame
 	Tokens []int32
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -20,8 +21,11 @@ const (
 // A Request describes one answer.
 type Request struct {
 	Need Need
-	// Capacity is the length of the prompt and the longest answer, in tokens.
-	Capacity int
+	// Prompt is the prompt's length in tokens, and Capacity adds the longest answer's.
+	Prompt, Capacity int
+	// Switch, unless 0, is a length past which the model computes all of a text in another way, as LongRoPE does.
+	// An answer that passes it starts again on a new route, with the text so far as its prompt.
+	Switch int
 	// NoWait gives up at once where a stage is missing. It still waits for room on a full one.
 	NoWait bool
 	// Prefix is the start of the prompt that some holders have cached, or nil.
@@ -44,6 +48,8 @@ type Session struct {
 	// text is the tokens so far, guesses included, and wanted is the position of the next state to give out.
 	text   []int32
 	wanted int
+	// prompt is what the stages expect. While that is short of a switch, no more than the first limit tokens go round.
+	prompt, limit int
 
 	route  routing.Route // open, or being opened
 	window *Window       // nil unless the route is open
@@ -62,7 +68,10 @@ func New(c *Config, r Request) *Session { return newSession(c, r, c.Router.Faste
 
 func newSession(c *Config, r Request, choose func(Need, Filter) (routing.Route, error)) *Session {
 	s := &Session{config: c, search: NewSearch(c, r.Need), prefix: r.Prefix, text: make([]int32, 0, r.Capacity), failedRoutes: map[peer.ID]int{}}
-	s.search.noWait = r.NoWait
+	s.search.noWait, s.prompt, s.limit = r.NoWait, r.Prompt, math.MaxInt
+	if r.Switch > 0 && r.Prompt <= r.Switch {
+		s.limit = r.Switch
+	}
 	s.search.choose = func(need Need, hasRoom Filter) (routing.Route, error) {
 		return choose(need, func(h *routing.Holder) bool {
 			h.Penalty += s.penalty(h)
@@ -98,9 +107,15 @@ func (s *Session) Put(position int, tokens []int32) {
 
 // Next returns the step to take. Receive means that a route is open, and that nothing more can be sent on it now.
 func (s *Session) Next() Step {
+	if s.wanted >= s.limit && len(s.text) > s.limit {
+		if s.prompt, s.limit = s.wanted+1, math.MaxInt; s.window != nil {
+			s.window = nil
+			return Step{Action: Close}
+		}
+	}
 	switch {
 	case s.window != nil:
-		return s.window.Next(s.text, s.wanted)
+		return s.window.Next(s.text[:min(len(s.text), s.limit)], s.wanted)
 	case s.pending != nil:
 		step := *s.pending
 		if step.Action == Pause {
@@ -109,7 +124,7 @@ func (s *Session) Next() Step {
 		return step
 	}
 	step := s.search.Next()
-	s.route, step.Resume = step.Route, s.prefix != nil
+	s.route, step.Resume, step.Prompt = step.Route, s.prefix != nil, s.prompt
 	return step
 }
 
