@@ -11,16 +11,19 @@ import (
 type cache struct {
 	stage        *Stage
 	host         engine.Cache // for the layers in the Go engine, if there are any
+	adapter      *store       // or nil
 	pages        []int
 	length       atomic.Int64
 	finiteTokens int // how many tokens come before the first that gave NaN
 }
 
 // NewCache returns an empty cache, which takes pages only as it fills.
-func (s *Stage) NewCache() engine.Cache {
-	c := &cache{stage: s}
+func (s *Stage) NewCache() engine.Cache { return s.newCache(nil, s.host.NewCache) }
+
+func (s *Stage) newCache(adapter *store, onHost func() engine.Cache) engine.Cache {
+	c := &cache{stage: s, adapter: adapter}
 	if s.hostLayers > 0 {
-		c.host = s.host.NewCache()
+		c.host = onHost()
 	}
 	return c
 }

@@ -24,13 +24,27 @@ const installAdvice = "install llama.cpp b9222 (`micromamba create -p FOLDER -c 
 // ggml's objects, which are never looked into.
 type (
 	arena     uintptr // a ggml_context
-	tensor    uintptr
 	graph     uintptr
 	device    uintptr
 	backend   uintptr
 	buffer    uintptr
 	scheduler uintptr
 )
+
+// A tensor points into an arena.
+type tensor *tensorHeader
+
+// tensorHeader is the start of a ggml_tensor. No function gives a tensor's shape or its operands.
+type tensorHeader struct {
+	Type    gguf.Type
+	_       uintptr
+	Size    [4]int
+	Strides [4]int // in bytes
+	Op      int32
+	Params  [16]int32
+	_       int32
+	Sources [10]tensor
+}
 
 // ggml's constants.
 const (
@@ -42,7 +56,7 @@ const (
 	ropeHalves             = 2
 )
 
-// initParams is the only struct that crosses to C.
+// initParams is ggml_init's argument.
 type initParams struct {
 	Size    uintptr
 	Memory  uintptr
@@ -53,6 +67,7 @@ type initParams struct {
 // ggml holds the C functions. Each one's name is ggml_ and its tag, which lists two if it has been renamed.
 var ggml struct {
 	Init           func(initParams) arena           `c:"init"`
+	Free           func(arena)                      `c:"free"`
 	Reset          func(arena)                      `c:"reset"`
 	TensorOverhead func() uintptr                   `c:"tensor_overhead"`
 	GraphOverhead  func(uintptr, bool) uintptr      `c:"graph_overhead_custom"`
@@ -61,11 +76,24 @@ var ggml struct {
 	Nodes          func(graph) int32                `c:"graph_n_nodes"`
 	Node           func(graph, int32) tensor        `c:"graph_node"`
 	Operation      func(tensor) string              `c:"op_desc"`
+	Contiguous     func(tensor) bool                `c:"is_contiguous"`
+
+	SetParameter   func(tensor)                               `c:"set_param"`
+	SetLoss        func(tensor)                               `c:"set_loss"`
+	ExpandBackward func(a arena, g graph, gradients []tensor) `c:"build_backward_expand"`
+	Gradient       func(graph, tensor) tensor                 `c:"graph_get_grad"`
 
 	NewTensor       func(a arena, t gguf.Type, cols, rows int) tensor                        `c:"new_tensor_2d"`
 	SetInput        func(tensor)                                                             `c:"set_input"`
 	SetOutput       func(tensor)                                                             `c:"set_output"`
 	Add             func(arena, tensor, tensor) tensor                                       `c:"add"`
+	AddInPlace      func(a arena, sum, term tensor) tensor                                   `c:"add_inplace"`
+	Scale           func(a arena, t tensor, factor, offset float32) tensor                   `c:"scale_bias"`
+	Softmax         func(a arena, t, mask tensor, scale, bias float32) tensor                `c:"soft_max_ext"`
+	Cast            func(arena, tensor, gguf.Type) tensor                                    `c:"cast"`
+	Copy            func(arena, tensor) tensor                                               `c:"cont"`
+	Transpose       func(arena, tensor) tensor                                               `c:"transpose"`
+	GetRows         func(a arena, t, indices tensor) tensor                                  `c:"get_rows"`
 	Mul             func(arena, tensor, tensor) tensor                                       `c:"mul"`
 	MulMat          func(a arena, weights, x tensor) tensor                                  `c:"mul_mat"`
 	MulMatPrecision func(tensor, int32)                                                      `c:"mul_mat_set_prec prec_set_acc"`
@@ -99,13 +127,16 @@ var ggml struct {
 
 	Allocate func(arena, backend) buffer                   `c:"backend_alloc_ctx_tensors"`
 	SetUsage func(buffer, int32)                           `c:"backend_buffer_set_usage"`
+	Release  func(buffer)                                  `c:"backend_buffer_free"`
 	Fill     func(buffer, uint8)                           `c:"backend_buffer_clear"`
+	Set      func(t tensor, value uint8, offset, size int) `c:"backend_tensor_memset"`
 	Write    func(t tensor, data []byte, offset, size int) `c:"backend_tensor_set"`
 	Read     func(t tensor, data []byte, offset, size int) `c:"backend_tensor_get"`
 
 	NewScheduler func(backends []backend, buffers uintptr, count int32, nodes int, parallel, offload bool) scheduler `c:"backend_sched_new"`
 
 	Reserve func(scheduler, graph) bool  `c:"backend_sched_reserve"`
+	Dismiss func(scheduler)              `c:"backend_sched_free"`
 	Forget  func(scheduler)              `c:"backend_sched_reset"`
 	Prepare func(scheduler, graph) bool  `c:"backend_sched_alloc_graph"`
 	Compute func(scheduler, graph) int32 `c:"backend_sched_graph_compute"`

@@ -3,85 +3,130 @@
 package llamacpp
 
 import (
-	"math"
-
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
-// The operations and their order are those that llama.cpp uses for these models, since its back ends look for them
-// to fuse. The norms' scales are left out: in a shard they are 1.
+// The names of the inputs that every graph may have.
+const (
+	statesInput    = "states"
+	positionsInput = "positions"
+)
 
-func (p *part) buildLayers(g *program, x tensor) tensor {
-	a, rows, epsilon := g.arena, g.shape.rows, float32(p.config.NormEps)
-	p.positions, p.cells, p.mask = g.input(typeI32, rows, 1), g.input(typeI64, rows, 1), g.input(gguf.F16, g.shape.cells, rows)
-	for _, l := range p.layers {
-		for _, s := range l.sublayers {
-			normalised, in := ggml.RMSNorm(a, x, epsilon), s.In.Projections
-			var mixed tensor
-			switch s.Kind {
-			case model.Attention:
-				mixed = p.attend(g, l, in, normalised)
-			case model.SwiGLU:
-				mixed = ggml.SwiGLU(a, l.linear(a, in[0], normalised), l.linear(a, in[1], normalised))
-			}
-			x = ggml.Add(a, l.linear(a, s.Out.Projections[0], mixed), x)
-		}
+// A builder adds layers to a graph. The operations and their order are those that llama.cpp uses for these models,
+// since its back ends look for them to fuse.
+type builder struct {
+	*program
+	part     *part
+	rows     int
+	adapters []appliedAdapter
+	// attend takes [head size, heads, rows], and gives the heads' results side by side.
+	attend func(s model.Sublayer, queries, keys, values tensor) tensor
+
+	layer int // the one being built
+	// used has each weight and factor that the graph reads, by name.
+	used map[string]tensor
+}
+
+type appliedAdapter struct {
+	factors *tensors
+	// rows is 1 for each row that has the adapter and 0 for the others, or nil for all.
+	rows tensor
+}
+
+func (p *part) build(g *program, rows int) *builder {
+	g.begin()
+	return &builder{program: g, part: p, rows: rows, used: map[string]tensor{}}
+}
+
+func (b *builder) states() tensor { return b.input(statesInput, gguf.F32, b.part.config.Width, b.rows) }
+
+// from returns nil if the store has no such tensor.
+func (b *builder) from(store *tensors, name string) tensor {
+	t := store.named[name]
+	if t != nil {
+		b.used[name] = t
+	}
+	return t
+}
+
+func (b *builder) weight(name string) tensor {
+	return b.from(b.part.stores[0], model.LayerTensor(b.layer, name))
+}
+
+func (b *builder) norm(x tensor) tensor {
+	return ggml.RMSNorm(b.arena, x, float32(b.part.config.NormEps))
+}
+
+func (b *builder) addLayer(layer int, x tensor) tensor {
+	b.layer = layer
+	for _, s := range b.part.describe(layer) {
+		x = ggml.Add(b.arena, b.sublayer(s, b.norm(x)), x)
 	}
 	return x
 }
 
-func (p *part) attend(g *program, l layer, in []model.Projection, x tensor) tensor {
-	a, c, rows := g.arena, p.config, g.shape.rows
-	queries, keys, values := p.rotated(g, l, in[0], x), p.rotated(g, l, in[1], x), l.linear(a, in[2], x)
-	width := c.KVHeads * c.HeadDim
-	// Attention reads the cache, and not these results. Only the graph's order makes it wait for them.
-	for _, t := range []tensor{
-		queries, values, keys,
-		ggml.SetRows(a, l.keys, ggml.View2(a, keys, width, rows, gguf.F32.RowBytes(width), 0), p.cells),
-		ggml.SetRows(a, l.values, values, p.cells),
-	} {
-		ggml.Expand(g.graph, t)
+func (b *builder) sublayer(s model.Sublayer, x tensor) tensor {
+	in := s.In.Projections
+	switch s.Kind {
+	case model.Attention:
+		x = b.attention(s, x)
+	case model.SwiGLU:
+		x = ggml.SwiGLU(b.arena, b.linear(in[0], x), b.linear(in[1], x))
 	}
-	window := func(cache tensor) tensor {
-		cell := p.cacheType.RowBytes(width)
-		return ggml.View3(a, cache, c.HeadDim, g.shape.cells, c.KVHeads, cell, p.cacheType.RowBytes(c.HeadDim), g.shape.first*cell)
-	}
-	scale := float32(1 / math.Sqrt(float64(c.HeadDim)))
-	attended := ggml.Attention(a, ggml.Permute(a, queries, 0, 2, 1, 3), window(l.keys), window(l.values), p.mask, scale, 0, 0)
-	ggml.AttentionPrecision(attended, precisionF32)
-	return ggml.Reshape2(a, attended, c.Heads*c.HeadDim, rows)
+	return b.linear(s.Out.Projections[0], x)
 }
 
-// rotated gives the queries or the keys, a head at a time, after RoPE.
-func (p *part) rotated(g *program, l layer, projection model.Projection, x tensor) tensor {
-	a, c := g.arena, p.config
-	x = ggml.Reshape3(a, l.linear(a, projection, x), c.HeadDim, projection.Outputs/c.HeadDim, g.shape.rows)
+func (b *builder) attention(s model.Sublayer, x tensor) tensor {
+	a, c, in := b.arena, b.part.config, s.In.Projections
+	queries := ggml.Reshape3(a, b.linear(in[0], x), in[0].Outputs/c.Heads, c.Heads, b.rows)
+	keys := ggml.Reshape3(a, b.linear(in[1], x), c.HeadDim, c.KVHeads, b.rows)
+	values := ggml.Reshape3(a, b.linear(in[2], x), c.HeadDim, c.KVHeads, b.rows)
+	return b.attend(s, b.rotated(s, in[0], queries), b.rotated(s, in[1], keys), values)
+}
+
+// rotated gives the queries or the keys after their norm and RoPE.
+func (b *builder) rotated(s model.Sublayer, projection model.Projection, x tensor) tensor {
+	a, c := b.arena, b.part.config
 	if projection.HeadNorm != "" {
-		x = ggml.Mul(a, ggml.RMSNorm(a, x, float32(c.NormEps)), l.weights[projection.HeadNorm+".weight"])
+		x = ggml.Mul(a, b.norm(x), b.weight(projection.HeadNorm+".weight"))
+	}
+	if s.NoRope {
+		return x
 	}
 	mode := int32(ropeAdjacent)
 	if c.RopeHalves() {
 		mode = ropeHalves
 	}
-	// The last five turn YaRN off.
-	return ggml.Rope(a, x, p.positions, p.divisors, int32(c.HeadDim), mode, int32(c.Context), float32(c.RopeTheta), 1, 0, 1, 32, 1)
+	// The periods have all of the scaling, so ggml's own is off.
+	const base, scale, yarn, fast, slow = 1, 1, 0, 32, 1
+	positions := b.input(positionsInput, typeI32, b.rows, 1)
+	return ggml.Rope(a, x, positions, b.part.periods, int32(c.RopeDims()), mode, int32(c.Context), base, scale, yarn, c.RopeMagnitude(), fast, slow)
 }
 
-func (p *part) buildHead(g *program, x tensor) tensor {
-	x = ggml.RMSNorm(g.arena, x, float32(p.config.NormEps))
-	for _, weights := range p.head {
-		x = product(g.arena, weights, x)
+func (b *builder) head(x tensor) tensor {
+	x = b.norm(x)
+	for _, name := range b.part.config.HeadMatrices() {
+		x = product(b.arena, b.from(b.part.stores[0], name), x)
 	}
 	return x
 }
 
-func (l layer) linear(a arena, p model.Projection, x tensor) tensor {
-	x = product(a, l.weights[p.Name+".weight"], x)
-	if bias := l.weights[p.Name+".bias"]; bias != 0 {
-		x = ggml.Add(a, x, bias)
+func (b *builder) linear(p model.Projection, x tensor) tensor {
+	a := b.arena
+	y := product(a, b.weight(p.Name+".weight"), x)
+	if p.Bias {
+		y = ggml.Add(a, y, b.weight(p.Name+".bias"))
 	}
-	return x
+	for _, adapter := range b.adapters {
+		down, up := factorNames(b.layer, p)
+		reduced := product(a, b.from(adapter.factors, down), x)
+		if adapter.rows != nil {
+			reduced = ggml.Mul(a, reduced, adapter.rows)
+		}
+		y = ggml.Add(a, y, product(a, b.from(adapter.factors, up), reduced))
+	}
+	return y
 }
 
 // product sums in f32. GPUs would sum in f16, which a first token can overflow, and whose error an audit would notice.

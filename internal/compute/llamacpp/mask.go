@@ -27,6 +27,9 @@ func (a *attentionInputs) plan(spans []span) shape {
 	window.cells = wholeWindows((high+1)*engine.PageTokens) - window.first
 	a.positions, a.cells, a.mask = a.positions[:0], a.cells[:0], a.mask[:0]
 	for _, s := range spans {
+		if at := slices.Index(window.adapters[:], 0); s.Adapter != 0 && !slices.Contains(window.adapters[:], s.Adapter) {
+			window.adapters[at] = s.Adapter
+		}
 		row := slices.Repeat([]uint16{hidden}, window.cells)
 		for position := range s.Position + s.Count {
 			cell := s.Pages[position/engine.PageTokens]*engine.PageTokens + position%engine.PageTokens

@@ -60,15 +60,18 @@ func open(ctx context.Context, shard Shard, o Options, placed placement) (*Stage
 	}
 	defer context.AfterFunc(ctx, func() { worker.kill(context.Cause(ctx)) })()
 	s := &Stage{
-		config: shard.Config, entry: shard.Layers.Entry(), device: o.Device, placed: placed, passRows: min(cmp.Or(o.PassTokens, passRows), passRows),
+		shard: shard, options: o, config: shard.Config, entry: shard.Layers.Entry(), placed: placed, passRows: min(cmp.Or(o.PassTokens, passRows), passRows),
 		hostLayers: shard.Layers.Len() - placed.Layers, worker: worker, pages: newFreePages(placed.Room),
 	}
-	_, err = worker.call(loadTimeout, &request{Load: &load{Shard: shard, Device: o.Device.Name, Threads: o.Threads, Placed: placed}}, nil, nil)
+	loaded, err := worker.call(loadTimeout, &request{Load: &load{Shard: shard, Device: o.Device.Name, Threads: o.Threads, Placed: placed}}, nil, nil)
+	if loaded.CannotLearn != "" {
+		s.refuseTraining(errors.New(loaded.CannotLearn))
+	}
 	if err == nil && (s.entry || s.hostLayers > 0) {
 		s.host, err = shard.file().OpenFirst(s.hostLayers, o.Pool)
 	}
 	if err == nil {
-		err = s.try(shard, o.Pool, o.Tolerance)
+		err = s.try()
 	}
 	if err != nil {
 		s.Close()

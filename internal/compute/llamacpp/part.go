@@ -4,9 +4,7 @@ package llamacpp
 
 import (
 	"errors"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/ebitengine/purego"
 
@@ -16,23 +14,15 @@ import (
 
 // A part is what the device holds of a stage.
 type part struct {
-	config    model.Config
-	cacheType gguf.Type
-	layers    []layer
-	divisors  tensor // of RoPE's frequencies; 0 without scaling
-	head      []tensor
+	load
+	config   model.Config
+	layers   model.Range // counted from the shard's first
+	backends []backend
+	stores   map[storeID]*tensors
+	periods  tensor // RoPE's, in positions for each radian
 
-	layersProgram, headProgram *program
-	attention                  attentionInputs
-	positions, cells, mask     tensor // of the present graph
-}
-
-type layer struct {
-	sublayers model.Layer
-	// weights are named as in the shard, less blk.N. One that the model lacks is 0.
-	weights map[string]tensor
-	// The cache has a row for each cell.
-	keys, values tensor
+	serving
+	training
 }
 
 func loadPart(l load) (*part, error) {
@@ -40,26 +30,17 @@ func loadPart(l load) (*part, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, cells := l.Shard.Config, wholeWindows(l.Placed.Room)
-	p := &part{config: c, cacheType: cacheType(l.Shard.Quant), layers: make([]layer, l.Placed.Layers)}
-	for i := range p.layers {
-		p.layers[i].sublayers = c.Layer(l.Shard.Layers.End - len(p.layers) + i)
-	}
-	err = l.Shard.file().Read(func(tensors map[string]gguf.Tensor) error {
-		return p.loadWeights(backends[0], tensors, l.Shard.Layers.Len()-l.Placed.Layers, l.Placed.Head)
-	})
-	if err != nil {
+	p := &part{load: l, config: l.Shard.Config, layers: l.Placed.layers(l.Shard), backends: backends, stores: map[storeID]*tensors{}}
+	if err := p.loadPeriods(); err != nil {
 		return nil, err
 	}
-	if err := p.allocateCache(backends[0], cells); err != nil {
+	if l.Shard.Path == "" {
+		return p, p.loadWeights(nil)
+	}
+	if err := l.Shard.file().Read(p.loadWeights); err != nil {
 		return nil, err
 	}
-	const spareNodes, nodesInLayer = 64, 64
-	p.layersProgram, err = newProgram(backends, spareNodes+nodesInLayer*len(p.layers), c.Width, shape{rows: passRows, cells: cells}, p.buildLayers)
-	if err == nil && l.Placed.Head {
-		p.headProgram, err = newProgram(backends, spareNodes, c.Width, shape{rows: headRows}, p.buildHead)
-	}
-	return p, err
+	return p, p.startServing()
 }
 
 // startBackends returns the named device's back end. The scheduler wants the CPU's last, to hold the inputs.
@@ -79,70 +60,40 @@ func startBackends(name string, threads int) (backends []backend, err error) {
 	return backends, nil
 }
 
-func (p *part) loadWeights(on backend, tensors map[string]gguf.Tensor, firstLayer int, head bool) error {
-	a, contents := newArena(len(tensors)), map[tensor][]byte{}
-	add := func(name string) tensor {
-		from := tensors[name]
-		t := ggml.NewTensor(a, from.Type, from.Cols, from.Rows)
-		contents[t] = from.Data
-		return t
+// loadPeriods makes every kind of scaling one: ggml gets a base of 1, and divides each pair's angle by its period.
+func (p *part) loadPeriods() error {
+	periods := p.config.RopeFrequencies()
+	for i, frequency := range periods {
+		periods[i] = 1 / max(frequency, 1e-30)
 	}
-	names := slices.Sorted(maps.Keys(tensors))
-	for i := range p.layers {
-		p.layers[i].weights = map[string]tensor{}
-		prefix := model.LayerTensor(firstLayer+i, "")
-		for _, name := range names {
-			if short, ok := strings.CutPrefix(name, prefix); ok {
-				p.layers[i].weights[short] = add(name)
-			}
-		}
-	}
-	if p.config.RopeScaling != nil {
-		p.divisors = add(model.RopeDivisors)
-	}
-	if head {
-		for _, name := range p.config.HeadMatrices() {
-			p.head = append(p.head, add(name))
-		}
-	}
-	memory := ggml.Allocate(a, on)
-	if memory == 0 {
+	s := allocateWeights(p.backends[0], []gguf.Info{{Name: model.RopeDivisors, Type: gguf.F32, Rows: 1, Cols: len(periods)}}, false)
+	if s == nil {
 		return errOutOfMemory
 	}
-	ggml.SetUsage(memory, usageWeights) // Each operation then runs where its weights are.
-	for t, data := range contents {
-		write(t, data)
+	p.periods = s.named[model.RopeDivisors]
+	write(p.periods, bytesOf(periods))
+	return nil
+}
+
+// loadWeights makes zeros that learn if there is no file.
+func (p *part) loadWeights(file map[string]gguf.Tensor) error {
+	infos := p.Placed.weights(p.Shard)
+	for i, info := range infos {
+		if file != nil {
+			infos[i].Type = file[info.Name].Type
+		}
+	}
+	s := allocateWeights(p.backends[0], infos, file == nil)
+	if s == nil {
+		return errOutOfMemory
+	}
+	p.stores[0] = s
+	for name, t := range s.named {
+		if file != nil {
+			write(t, file[name].Data)
+		}
 	}
 	return nil
 }
 
-func (p *part) allocateCache(on backend, cells int) error {
-	a, width := newArena(2*len(p.layers)), p.config.KVHeads*p.config.HeadDim
-	for i := range p.layers {
-		p.layers[i].keys, p.layers[i].values = ggml.NewTensor(a, p.cacheType, width, cells), ggml.NewTensor(a, p.cacheType, width, cells)
-	}
-	memory := ggml.Allocate(a, on)
-	if memory == 0 {
-		return errOutOfMemory
-	}
-	ggml.Fill(memory, 0) // Unused cells must be finite too.
-	return nil
-}
-
-func (p *part) forward(spans []span, states, results []float32) error {
-	a := &p.attention
-	if err := p.layersProgram.prepare(a.plan(spans)); err != nil {
-		return err
-	}
-	write(p.positions, bytesOf(a.positions))
-	write(p.cells, bytesOf(a.cells))
-	write(p.mask, bytesOf(a.mask))
-	return p.layersProgram.run(states, results)
-}
-
-func (p *part) logits(states, results []float32) error {
-	if err := p.headProgram.prepare(shape{rows: len(states) / p.config.Width}); err != nil {
-		return err
-	}
-	return p.headProgram.run(states, results)
-}
+func (p *part) describe(layer int) model.Layer { return p.config.Layer(p.Shard.Layers.First + layer) }

@@ -16,6 +16,8 @@ const (
 	mostRoom  = 1 << 17
 	// driverBytes is left for what a back end allocates by itself, such as its programs and scratch space.
 	driverBytes = 384 << 20
+	// Of the memory that the layers and the head leave, half is kept for adapters and training, up to tuningBytes.
+	tuningBytes = 2 << 30
 )
 
 // A placement is what a device holds of a stage. The Go engine runs the rest.
@@ -99,7 +101,23 @@ func (c costs) place(free int64, layers, room int) (placement, error) {
 		return p, fmt.Errorf("%d layers need %s, and %s is free; pass --gpu-layers %d, or leave it out", asked.Layers, printable.Size(c.of(asked)), printable.Size(free), p.Layers)
 	}
 	p.Head = c.head > 0 && p.Layers == c.layers && c.of(p)+c.head <= free
-	spare := (free - c.of(p)) / c.perToken(p.Layers) / windowStep * windowStep
+	left := free - c.of(p)
+	spare := (left - min(left/2, tuningBytes)) / c.perToken(p.Layers) / windowStep * windowStep
 	p.Room = int(min(int64(room), int64(p.Room)+spare))
 	return p, nil
+}
+
+// layers counts from the shard's first.
+func (p placement) layers(s Shard) model.Range {
+	return model.Range{First: s.Layers.Len() - p.Layers, End: s.Layers.Len()}
+}
+
+// weights lists the tensors that the device computes with. The norms on the stream are left out: in a shard their scales are 1.
+func (p placement) weights(s Shard) (infos []gguf.Info) {
+	for _, t := range s.Config.ShardTensors(s.Layers) {
+		if p.layers(s).Contains(t.Layer) && t.Role != model.FoldedNorm || p.Head && slices.Contains(s.Config.HeadMatrices(), t.Name) {
+			infos = append(infos, t.Info(s.Quant))
+		}
+	}
+	return infos
 }

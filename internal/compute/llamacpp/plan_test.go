@@ -30,12 +30,13 @@ func TestAPlacementFitsAndWastesNothing(t *testing.T) {
 			}
 			continue
 		}
+		kept := min((free-c.of(placement{Layers: p.Layers, Head: p.Head, Room: least}))/2, tuningBytes)
 		switch {
-		case c.of(p) > free, p.Room > min(room, mostRoom), p.Room < least, p.Room%engine.PageTokens != 0, p.Head && p.Layers < c.layers:
+		case c.of(p) > free-kept, p.Room > min(room, mostRoom), p.Room < least, p.Room%engine.PageTokens != 0, p.Head && p.Layers < c.layers:
 			t.Fatalf("%+v in %d: %+v is too much", c, free, p)
 		case p.Layers < c.layers && c.of(placement{Layers: p.Layers + 1, Room: least}) <= free,
 			p.Layers == c.layers && c.head > 0 && !p.Head && c.of(placement{Layers: p.Layers, Head: true, Room: least}) <= free,
-			p.Room+windowStep <= min(room, mostRoom) && c.of(placement{Layers: p.Layers, Head: p.Head, Room: p.Room + windowStep}) <= free:
+			p.Room+windowStep <= min(room, mostRoom) && c.of(placement{Layers: p.Layers, Head: p.Head, Room: p.Room + windowStep}) <= free-kept:
 			t.Fatalf("%+v in %d: %+v is too little", c, free, p)
 		case p.Head:
 			kinds["all"]++

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
@@ -23,7 +24,10 @@ const (
 
 const driverAdvice = "update the GPU's driver, or pass --device cpu"
 
-var errOutOfMemory = errors.New("the device is out of memory")
+var (
+	errOutOfMemory = errors.New("the device is out of memory")
+	errNoRoom      = errors.New("the GPU has too little memory left for adapters and training; lower its holder's --gpu-layers or --memory")
+)
 
 // A process is a worker: this program again, with the libraries loaded. They abort, throw and print as they please,
 // and none of that may reach the peer.
@@ -33,6 +37,12 @@ type process struct {
 	// ended is closed when the worker has gone, and err then says why.
 	ended chan struct{}
 	err   error
+
+	callMu sync.Mutex
+
+	storesMu sync.Mutex
+	stores   storeID   // the latest
+	dropped  []storeID // which the worker has yet to hear of
 }
 
 // startProcess returns a worker that has found its libraries. ctx bounds only the start.
@@ -74,10 +84,13 @@ func startProcess(ctx context.Context) (*process, Library, error) {
 	return p, *hello.Library, nil
 }
 
-// call sends a request, unless it is nil, and fills results. After an error the worker has ended.
+// call sends a request, unless it is nil, and fills results. After any error but errNoRoom, the worker has ended.
 func (p *process) call(timeout time.Duration, r *request, states, results []float32) (answer reply, err error) {
+	p.callMu.Lock()
+	defer p.callMu.Unlock()
 	defer time.AfterFunc(timeout, func() { p.kill(fmt.Errorf("llama.cpp has not answered for %s; %s", timeout, driverAdvice)) }).Stop()
 	if r != nil {
+		r.Values, r.Drop = len(states), p.takeDropped()
 		err = p.pipe.send(r, states)
 	}
 	if err == nil {
@@ -85,6 +98,8 @@ func (p *process) call(timeout time.Duration, r *request, states, results []floa
 	}
 	switch {
 	case err != nil: // The pipe breaks only as the worker ends.
+	case answer.Refused:
+		return answer, errNoRoom
 	case answer.OutOfMemory:
 		p.kill(errOutOfMemory)
 	case answer.Err != "":
@@ -94,6 +109,16 @@ func (p *process) call(timeout time.Duration, r *request, states, results []floa
 	}
 	<-p.ended
 	return answer, p.err
+}
+
+// failure is nil until the worker has ended.
+func (p *process) failure() error {
+	select {
+	case <-p.ended:
+		return p.err
+	default:
+		return nil
+	}
 }
 
 func (p *process) end(cause error) {

@@ -4,89 +4,119 @@ package llamacpp
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
-// A shape is all that differs between two graphs of one program.
-type shape struct {
-	rows int
-	// Attention looks at so many cells, from the first.
-	first, cells int
-}
-
-// A program is a graph from states to results, which is built again only when its shape changes.
+// A program is one graph at a time, with the memory in which it runs.
 type program struct {
 	arena     arena
 	nodes     int
-	device    backend
+	backends  []backend
 	scheduler scheduler
-	build     func(p *program, states tensor) (results tensor)
-	width     int
 
-	shape           shape
-	graph           graph
-	states, results tensor
+	graph   graph
+	inputs  map[string]tensor
+	outputs []tensor
 }
 
 func newArena(tensors int) arena {
-	return ggml.Init(initParams{Size: uintptr(tensors)*ggml.TensorOverhead() + ggml.GraphOverhead(uintptr(tensors), false), NoAlloc: true})
+	// A backward pass needs a second graph, with room for gradients.
+	graphs := ggml.GraphOverhead(uintptr(tensors), false) + ggml.GraphOverhead(uintptr(tensors), true)
+	return ggml.Init(initParams{Size: uintptr(tensors)*ggml.TensorOverhead() + graphs, NoAlloc: true})
 }
 
-// newProgram takes at once the memory for the largest shape, so that none is needed in mid-answer. The first back end
-// must be able to do all of it, or the scheduler would quietly hand parts to the CPU.
-func newProgram(backends []backend, nodes, width int, largest shape, build func(*program, tensor) tensor) (*program, error) {
-	p := &program{arena: newArena(nodes), nodes: nodes, device: backends[0], build: build, width: width}
-	p.scheduler = ggml.NewScheduler(backends, 0, int32(len(backends)), nodes, false, false)
-	p.rebuild(largest)
-	for i := range ggml.Nodes(p.graph) {
-		if node := ggml.Node(p.graph, i); !ggml.Supports(p.device, node) {
-			return nil, fmt.Errorf("it cannot do %s at this model's sizes; try another of llama.cpp's back ends, or pass --device cpu", ggml.Operation(node))
-		}
+func newProgram(backends []backend, nodes int) *program {
+	return &program{
+		arena: newArena(nodes), nodes: nodes, backends: backends, inputs: map[string]tensor{},
+		scheduler: ggml.NewScheduler(backends, 0, int32(len(backends)), nodes, false, false),
 	}
-	if !ggml.Reserve(p.scheduler, p.graph) {
-		return nil, errOutOfMemory
-	}
-	p.shape = shape{}
-	return p, nil
 }
 
-func (p *program) rebuild(s shape) {
+func (p *program) free() {
+	ggml.Dismiss(p.scheduler)
+	ggml.Free(p.arena)
+}
+
+// begin starts a new graph.
+func (p *program) begin() {
 	ggml.Forget(p.scheduler)
 	ggml.Reset(p.arena)
-	p.shape, p.graph = s, ggml.NewGraph(p.arena, uintptr(p.nodes), false)
-	p.states = p.input(gguf.F32, p.width, s.rows)
-	p.results = p.build(p, p.states)
-	ggml.SetOutput(p.results)
-	ggml.Expand(p.graph, p.results)
+	clear(p.inputs)
+	p.graph, p.outputs = ggml.NewGraph(p.arena, uintptr(p.nodes), false), nil
 }
 
-func (p *program) input(t gguf.Type, cols, rows int) tensor {
-	input := ggml.NewTensor(p.arena, t, cols, rows)
-	ggml.SetInput(input)
-	return input
-}
-
-// prepare readies the inputs for writing.
-func (p *program) prepare(s shape) error {
-	if s == p.shape {
-		return nil
+// input makes a tensor when it is first asked for, since one that no operation reads would get no memory.
+func (p *program) input(name string, t gguf.Type, cols, rows int) tensor {
+	if p.inputs[name] == nil {
+		p.inputs[name] = ggml.NewTensor(p.arena, t, cols, rows)
+		ggml.SetInput(p.inputs[name])
 	}
-	p.rebuild(s)
+	return p.inputs[name]
+}
+
+func (p *program) output(t tensor) {
+	ggml.SetOutput(t)
+	ggml.Expand(p.graph, t)
+	p.outputs = append(p.outputs, t)
+}
+
+// lacking names an operation of the graph that the device cannot do, and that the scheduler would quietly hand to the CPU.
+func (p *program) lacking() string {
+	for i := range ggml.Nodes(p.graph) {
+		if node := ggml.Node(p.graph, i); !ggml.Supports(p.backends[0], node) {
+			return ggml.Operation(node)
+		}
+	}
+	return ""
+}
+
+// reserve takes at once the memory for the largest graph, so that none is needed in mid-answer. That graph cannot then run.
+func (p *program) reserve() error {
+	if operation := p.lacking(); operation != "" {
+		return fmt.Errorf("it cannot do %s at this model's sizes; try another of llama.cpp's back ends, or pass --device cpu", operation)
+	}
+	if !ggml.Reserve(p.scheduler, p.graph) {
+		return errOutOfMemory
+	}
+	return nil
+}
+
+// prepare readies a new graph's inputs for writing.
+func (p *program) prepare() error {
 	if !ggml.Prepare(p.scheduler, p.graph) {
 		return errOutOfMemory
 	}
 	return nil
 }
 
-func (p *program) run(states, results []float32) error {
-	write(p.states, bytesOf(states))
-	if status := ggml.Compute(p.scheduler, p.graph); status != 0 {
-		return fmt.Errorf("llama.cpp failed with status %d; %s", status, driverAdvice)
+// write fills an input, if the graph has it.
+func (p *program) write(name string, data []byte) {
+	if input := p.inputs[name]; input != nil {
+		write(input, data)
 	}
-	data := bytesOf(results)
-	ggml.Read(p.results, data, 0, len(data))
-	return nil
 }
 
+// run appends the outputs to results.
+func (p *program) run(results []float32) ([]float32, error) {
+	if status := ggml.Compute(p.scheduler, p.graph); status != 0 {
+		return nil, fmt.Errorf("llama.cpp failed with status %d; %s", status, driverAdvice)
+	}
+	for _, t := range p.outputs {
+		results = appendValues(results, t)
+	}
+	return results, nil
+}
+
+func elements(t tensor) int { return t.Size[0] * t.Size[1] * t.Size[2] * t.Size[3] }
+
 func write(t tensor, data []byte) { ggml.Write(t, data, 0, len(data)) }
+
+func appendValues(values []float32, t tensor) []float32 {
+	held := len(values)
+	values = slices.Grow(values, elements(t))[:held+elements(t)]
+	data := bytesOf(values[held:])
+	ggml.Read(t, data, 0, len(data))
+	return values
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
 // workerVariable, set in the environment, turns this program into a worker before main begins.
@@ -19,13 +20,56 @@ const (
 	headRows = 32
 	// Attention covers a multiple of this many cells. GPU kernels want that, and it lets one graph serve many tokens.
 	windowStep = 256
+	// passAdapters is the most adapters in a pass. Each one's thin products cover all its rows.
+	passAdapters = 4
 )
 
-// A request asks the worker for one thing. Spans and HeadRows are followed by their states.
+// A request asks the worker for one thing, and is followed by so many Values.
 type request struct {
+	Values int
+	// Drop lists stores to free first.
+	Drop []storeID
+
 	Load     *load
 	Spans    []span
 	HeadRows int
+	Create   *creation
+	// Put fills tensors. Take returns their values, and leaves zeros.
+	Put, Take *transfer
+	Learn     *lesson
+	Loss      *headLoss
+}
+
+// A storeID names a set of tensors on the device. The zero one is the stage's weights.
+type storeID int
+
+// A creation makes a store of zeros.
+type creation struct {
+	Store   storeID
+	Tensors []gguf.Info
+	// Learns says that backward passes find the tensors' gradients.
+	Learns bool
+}
+
+type transfer struct {
+	Store storeID
+	Names []string
+}
+
+// A lesson takes sequences through one layer. If it goes Back, their states are followed by the gradient of the layer's output.
+type lesson struct {
+	Layer   int // in the shard
+	Lengths []int
+	Back    bool
+	// Either may be zero, for none. The gradient of each tensor that Sums names is added to it.
+	Adapter, Sums storeID
+}
+
+// A headLoss returns each target's probability and, if it goes Back, then the gradient of the states.
+type headLoss struct {
+	Targets []int32
+	Back    bool
+	Sums    storeID
 }
 
 // A reply answers a request, and is followed by the results. The worker's first one is unasked, and has Library.
@@ -33,9 +77,13 @@ type reply struct {
 	Library     *Library
 	Err         string
 	OutOfMemory bool
+	// Refused says that the error did no harm, so that the worker can go on.
+	Refused bool
+	// CannotLearn answers a load with why the device cannot take the stage backwards.
+	CannotLearn string
 }
 
-// A load gives the worker its part of a shard.
+// A load gives the worker its part of a shard. Without a path, the weights are zeros that learn, and nothing is served.
 type load struct {
 	Shard   Shard
 	Device  string
@@ -59,6 +107,7 @@ func (s Shard) file() engine.Shard {
 type span struct {
 	Position, Count int
 	Pages           []int
+	Adapter         storeID // or zero
 }
 
 // A pipe carries messages, with bare numbers after them. Both ends are the same program on the same machine.

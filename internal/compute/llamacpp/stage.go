@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/engine"
@@ -18,14 +19,17 @@ import (
 // Stage is an engine.Runner. Unlike the Go engine's, its results depend on batching by rounding, and its caches
 // share a fixed room. If the device fails, so does every later call that needs it.
 type Stage struct {
+	shard    Shard
+	options  Options
 	config   model.Config
 	entry    bool
-	device   Device
 	placed   placement
 	passRows int
 
 	host       *engine.Stage // nil if it would hold nothing
 	hostLayers int
+
+	cannotLearn atomic.Pointer[error]
 
 	freedMu sync.Mutex
 	freed   []*cache // whose pages are yet to be given back
@@ -45,21 +49,14 @@ func (s *Stage) String() string {
 	if s.placed.Head {
 		head = " and the head"
 	}
-	return fmt.Sprintf("%s: %d of %d layers%s, with cache for %d tokens", s.device, s.placed.Layers, s.hostLayers+s.placed.Layers, head, s.placed.Room)
+	return fmt.Sprintf("%s: %d of %d layers%s, with cache for %d tokens", s.options.Device, s.placed.Layers, s.hostLayers+s.placed.Layers, head, s.placed.Room)
 }
 
 // Done is closed when the device has failed or the stage has been closed.
 func (s *Stage) Done() <-chan struct{} { return s.worker.ended }
 
 // Err says why Done is closed, and is nil before.
-func (s *Stage) Err() error {
-	select {
-	case <-s.worker.ended:
-		return s.worker.err
-	default:
-		return nil
-	}
-}
+func (s *Stage) Err() error { return s.worker.failure() }
 
 // Close frees the device. Calls in progress fail with engine.ErrClosed.
 func (s *Stage) Close() {
@@ -131,17 +128,22 @@ func (s *Stage) forwardOnHost(batch []engine.Span, x []float32) error {
 	return s.host.Forward(batch, x)
 }
 
-// passes cuts a batch into runs of at most so many tokens.
+// passes cuts a batch into runs of at most so many tokens, and of at most passAdapters adapters.
 func passes(batch []engine.Span, rows int) (all [][]span) {
-	left := 0
+	left, adapters := 0, map[storeID]bool{}
 	for _, b := range batch {
+		c := b.Cache.(*cache)
+		adapter := c.adapter.ID()
 		for position, end := b.Position, b.Position+b.Count; position < end; {
-			if left == 0 {
+			if left == 0 || adapter != 0 && !adapters[adapter] && len(adapters) == passAdapters {
 				all, left = append(all, nil), rows
+				clear(adapters)
+			}
+			if adapter != 0 {
+				adapters[adapter] = true
 			}
 			count := min(left, end-position)
-			pages := b.Cache.(*cache).pages[:pagesFor(position+count)]
-			all[len(all)-1] = append(all[len(all)-1], span{Position: position, Count: count, Pages: pages})
+			all[len(all)-1] = append(all[len(all)-1], span{Position: position, Count: count, Pages: c.pages[:pagesFor(position+count)], Adapter: adapter})
 			position, left = position+count, left-count
 		}
 	}

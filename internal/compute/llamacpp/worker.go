@@ -36,7 +36,8 @@ func work() error {
 	answer.Library, err = loadLibrary()
 	for {
 		if err != nil {
-			answer.Err, answer.OutOfMemory, w.results = err.Error(), errors.Is(err, errOutOfMemory), nil
+			answer.Err, answer.OutOfMemory, answer.Refused = err.Error(), errors.Is(err, errOutOfMemory), errors.Is(err, errNoRoom)
+			w.results = nil
 		}
 		if err := w.pipe.send(answer, w.results); err != nil {
 			return err
@@ -45,37 +46,45 @@ func work() error {
 		if err := w.pipe.decoder.Decode(&r); err != nil {
 			return err
 		}
-		answer, err = reply{}, w.do(r)
+		w.values, w.results, answer = xslices.Resize(w.values, r.Values), w.results[:0], reply{}
+		if err := w.pipe.readValues(w.values); err != nil {
+			return err
+		}
+		err = w.do(r, &answer)
 	}
 }
 
-// A worker trusts its requests, and frees nothing: the peer ends it after any error.
+// A worker trusts its requests, and cleans up only after a refusal: the peer ends it after any other error.
 type worker struct {
 	pipe            *pipe
 	part            *part
-	states, results []float32
+	values, results []float32
 }
 
-func (w *worker) do(r request) (err error) {
-	if r.Load != nil {
-		w.part, err = loadPart(*r.Load)
-		return err
+func (w *worker) do(r request, answer *reply) (err error) {
+	p := w.part
+	for _, id := range r.Drop {
+		p.drop(id)
 	}
-	c := w.part.config
-	if r.HeadRows > 0 {
-		if err := w.receive(r.HeadRows*c.Width, r.HeadRows*c.Vocab); err != nil {
-			return err
+	switch {
+	case r.Load != nil:
+		if w.part, err = loadPart(*r.Load); err == nil {
+			answer.CannotLearn = w.part.cannotLearn()
 		}
-		return w.part.logits(w.states, w.results)
+	case r.Spans != nil:
+		w.results, err = p.forward(r.Spans, w.values, w.results)
+	case r.HeadRows > 0:
+		w.results, err = p.logits(w.values, w.results)
+	case r.Create != nil:
+		err = p.create(*r.Create)
+	case r.Put != nil:
+		p.put(*r.Put, w.values)
+	case r.Take != nil:
+		w.results = p.take(*r.Take, w.results)
+	case r.Learn != nil:
+		w.results, err = p.learn(*r.Learn, w.values, w.results)
+	case r.Loss != nil:
+		w.results, err = p.loss(*r.Loss, w.values, w.results)
 	}
-	values := rowsOf(r.Spans) * c.Width
-	if err := w.receive(values, values); err != nil {
-		return err
-	}
-	return w.part.forward(r.Spans, w.states, w.results)
-}
-
-func (w *worker) receive(states, results int) error {
-	w.states, w.results = xslices.Resize(w.states, states), xslices.Resize(w.results, results)
-	return w.pipe.readValues(w.states)
+	return err
 }

@@ -59,19 +59,26 @@ func eachSubject(t *testing.T, test func(*testing.T, subject)) {
 	}
 }
 
+func (s subject) options(tb testing.TB, of llamacpp.Shard) llamacpp.Options {
+	o := llamacpp.Options{Layers: s.layers, Room: room, Pool: engine.NewPool(1), Threads: 1, Tolerance: audit.ToleranceFor(of.Quant)}
+	tb.Cleanup(o.Pool.Close)
+	if s.device != nil {
+		o.Device = *s.device
+	}
+	if testing.Short() && s.onGPU() {
+		o.PassTokens = 2
+	}
+	return o
+}
+
 func (s subject) open(tb testing.TB, from llamacpp.Shard) engine.Runner {
 	tb.Helper()
-	pool := engine.NewPool(1)
-	tb.Cleanup(pool.Close)
+	o := s.options(tb, from)
 	var runner engine.Runner
 	var err error
 	if s.device == nil {
-		runner, err = engine.Open(from.Path, from.Config, from.Layers, from.Quant, pool)
+		runner, err = engine.Open(from.Path, from.Config, from.Layers, from.Quant, o.Pool)
 	} else {
-		o := llamacpp.Options{Device: *s.device, Layers: s.layers, Room: room, Pool: pool, Threads: 1, Tolerance: audit.ToleranceFor(from.Quant)}
-		if testing.Short() && s.onGPU() {
-			o.PassTokens = 2
-		}
 		runner, err = llamacpp.Open(tb.Context(), from, o)
 	}
 	must(tb, err)
