@@ -1,7 +1,6 @@
 package node_test
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -43,21 +42,8 @@ func TestDeviceAutoSaysWhyItChoseTheCPU(t *testing.T) {
 
 // Each stage has a founder on llama.cpp, and a replica on the Go engine. Every link has passed the canary when the ring starts.
 func TestDevicesMixInOneRing(t *testing.T) {
-	devices := strings.Fields(os.Getenv("GIMBAL_TEST_DEVICES"))
-	if len(devices) == 0 {
-		t.Skip("tools/llamacpp/check runs this")
-	}
-	r := startRing(t, 2, func(o *swarm.Options) {
-		prepare := o.Prepare
-		o.Prepare = func(name string, config *node.Config) {
-			prepare(name, config)
-			config.Hooks.ManualAudits = true
-			if layers, founder := map[string]int{"stage-0": 0, "stage-1": 1, "stage-2": 0}[name]; founder {
-				config.Device, config.GPULayers, config.Hooks.GPU = "gpu", layers, devices[0]
-			}
-		}
-	})
-	for name, want := range map[string]string{"stage-0": "and the head", "stage-1": ": 1 of 2 layers", "stage-2": devices[0] + " ("} {
+	r := startRing(t, 2, onDevice(t, map[string]int{"stage-0": 0, "stage-1": 1, "stage-2": 0}))
+	for name, want := range map[string]string{"stage-0": "and the head", "stage-1": ": 1 of 2 layers", "stage-2": ": 2 of 2 layers"} {
 		if s := r.Peer(name).Status(); !strings.Contains(s.Device, want) || s.CacheTokens != 1<<17 {
 			t.Errorf("%s has room for %d tokens on %q", name, s.CacheTokens, s.Device)
 		}

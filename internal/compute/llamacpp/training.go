@@ -30,7 +30,7 @@ type graphKind struct {
 const gradientInput, targetsInput = "gradient", "targets"
 
 // withoutBackward names the kinds of sublayer that have an operation which ggml cannot take back.
-var withoutBackward = map[model.Kind]string{model.DeltaNet: "gated DeltaNet"}
+var withoutBackward = map[model.Kind]string{model.DeltaNet: "gated DeltaNet", model.Mixture: "mixtures of experts"}
 
 func (p *part) trainingProgram() *program {
 	if p.lessons == nil {
