@@ -125,7 +125,9 @@ func (h *Holder) Open(training string) error {
 	return h.Reserve(0)
 }
 
-func (c Config) disk(training string) disk { return disk(filepath.Join(c.Dir.Path(folder.Rounds), training)) }
+func (c Config) disk(training string) disk {
+	return disk(filepath.Join(c.Dir.Path(folder.Rounds), training))
+}
 
 func (h *Holder) first() ([]float32, error) {
 	values, err := h.First(h.place)
