@@ -8,6 +8,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/attest"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/node/holder"
+	"github.com/gimbal/gimbal/node/rounds"
 	"github.com/gimbal/gimbal/node/seat"
 )
 
@@ -29,6 +30,8 @@ type Hooks struct {
 	WrapProduct seat.Wrapper
 	// WrapTraining surrounds a stage's work on each batch of training.
 	WrapTraining train.Wrapper
+	// Rounds reaches into the averaging of pretraining.
+	Rounds rounds.Hooks
 	// SkipRefresh plants a bug: a seat's holder goes from epoch to epoch with its share unchanged.
 	SkipRefresh bool
 	// ManualAudits makes an entry audit only when its Audit method is called.

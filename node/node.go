@@ -42,6 +42,7 @@ import (
 	"github.com/gimbal/gimbal/node/entry"
 	"github.com/gimbal/gimbal/node/holder"
 	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/node/rounds"
 	"github.com/gimbal/gimbal/routing/dht"
 )
 
@@ -68,6 +69,10 @@ type Node struct {
 	pool      *engine.Pool
 	holder    *holder.Holder   // nil in an entry
 	register  *census.Register // nil in the others
+
+	rounds      *rounds.Holder      // nil in a seat's holder
+	coordinator *rounds.Coordinator // nil but in an entry
+	training    trainingRoom
 
 	ctx     context.Context
 	stop    context.CancelCauseFunc
@@ -242,6 +247,7 @@ func (n *Node) serveProtocols() (err error) {
 	n.approvals.Serve()
 	n.revisions.Host, n.revisions.Members = n.host, n.members
 	n.revisions.Serve()
+	n.startRounds()
 	if n.self.IsEntry() {
 		if err := n.openRegister(); err != nil {
 			return err

@@ -127,7 +127,7 @@ func (n *Node) followRevisions() {
 				return
 			}
 		}
-		if err := n.takeShare(); err != nil {
+		if err := errors.Join(n.takeShare(), n.followTraining()); err != nil {
 			n.stop(err)
 		}
 		// After a restart, an entry may yet say that it needs the revision before.

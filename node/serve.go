@@ -25,6 +25,10 @@ func (n *Node) load(h *held) (err error) {
 	n.mu.Lock()
 	h.weights = w
 	n.mu.Unlock()
+	n.keepTrainingRoom()
+	if err := n.followTraining(); err != nil {
+		return err
+	}
 	if err := n.serve(h.Revision, w); err != nil {
 		return err // It fails only with the first, and the peer then stops.
 	}

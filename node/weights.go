@@ -105,9 +105,11 @@ func (n *Node) makeRoom(r *revision.Revision) (share int, err error) {
 	if len(others) > 1 {
 		return 0, errors.New("--memory leaves no room for a third shard, until an older one is dropped")
 	}
-	if share, err = stage.SharedCacheTokens(spec, n.config.Memory); err != nil {
+	training := n.trainingBytes() // Both stages set it aside, and it is counted once.
+	if share, err = stage.SharedCacheTokens(spec, n.config.Memory-training); err != nil {
 		return 0, err
 	}
+	share += n.cacheTokensIn(training)
 	if err := others[0].limit(share); err != nil {
 		return 0, errors.New("its sessions fill the memory that the new shard needs, until some end")
 	}

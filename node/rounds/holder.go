@@ -101,6 +101,15 @@ func (h *Holder) Open(training string) error {
 	if h.core != nil && h.core.Training == training {
 		return nil
 	}
+	h.needs = needs{}
+	if err := h.Reserve(0); err != nil {
+		return err
+	}
+	if h.Dir.Has(folder.Name(filepath.Join(string(folder.Rounds), training))) {
+		if err := h.need(needs{holders: 1}); err != nil {
+			return err
+		}
+	}
 	others, _ := os.ReadDir(h.Dir.Path(folder.Rounds)) // It is made with the first checkpoint.
 	for _, other := range others {
 		if other.Name() != training {
@@ -118,11 +127,7 @@ func (h *Holder) Open(training string) error {
 		h.Log.Warn("the checkpoint cannot be read, and will be fetched from the stage's other holders", "error", h.core.Damage)
 	}
 	h.proceed()
-	h.needs = needs{}
-	if _, has := h.core.Mark(); has {
-		return h.need(needs{holders: 1})
-	}
-	return h.Reserve(0)
+	return nil
 }
 
 func (c Config) disk(training string) disk {

@@ -28,6 +28,8 @@ func (Cut) Domain() string { return "gimbal/cut/1" }
 type Release struct {
 	Round int                 `json:"round"`
 	Cuts  []signed.Value[Cut] `json:"cuts"`
+	// From is the published weights that the training began from.
+	From Weights `json:"from,omitempty"`
 }
 
 // IsDraft reports whether the revision is only for taking a release's canary. It is never put in force: the release takes its number.

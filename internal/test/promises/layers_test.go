@@ -49,13 +49,13 @@ func TestImportsGoOneWay(t *testing.T) {
 // The cores hold a protocol's rules. transform has a stricter test of its own, which follows its imports.
 var cores = []string{
 	"transform", "routing", "transform/mesh", "transform/refresh", "node/audit", "internal/member/custody", "internal/member/revision", "internal/member/approval", "internal/base/signed",
-	"ledger/book", "ledger/record", "node/entry/session",
+	"ledger/book", "ledger/record", "node/entry/session", "internal/train/diloco",
 }
 
 var (
 	// Of this module's other packages, manifest and model are imported only for their types.
 	mayImport = regexp.MustCompile(`^(` +
-		`bytes|cmp|errors|fmt|io|maps|regexp|slices|strings|sync|time|compress/flate|hash/crc32|(encoding|math|unicode)(/.*)?|` +
+		`bytes|cmp|errors|fmt|io|iter|maps|regexp|slices|strings|sync|time|compress/flate|hash/crc32|(encoding|math|unicode)(/.*)?|` +
 		`crypto/(ecdh|ecdsa|ed25519|hkdf|hmac|sha256)|` +
 		`github.com/ipfs/go-cid|github.com/libp2p/go-libp2p/core/(peer|crypto)|github.com/ethereum/go-ethereum/(common|common/hexutil|crypto)|` +
 		module + `(transform|routing|ledger/record|node/audit|internal/(base/(haar|memo|printable|signed)|member/manifest|model)))$`)
