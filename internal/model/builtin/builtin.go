@@ -68,12 +68,16 @@ func (f Folder) Write(dir string) error {
 }
 
 func configJSON(c model.Config, end int) object {
-	return object{
+	config := object{
 		"model_type": c.Architecture, "architectures": []string{"LlamaForCausalLM"},
 		"hidden_size": c.Width, "num_hidden_layers": c.Layers, "intermediate_size": c.FFN,
-		"num_attention_heads": c.Heads, "num_key_value_heads": c.KVHeads, "head_dim": c.HeadDim,
+		"num_attention_heads": c.Heads, "num_key_value_heads": c.KVHeads,
 		"vocab_size": c.Vocab, "max_position_embeddings": c.Context,
 		"rms_norm_eps": c.NormEps, "rope_theta": c.RopeTheta, "tie_word_embeddings": c.TiedHead,
 		"bos_token_id": nil, "eos_token_id": end,
 	}
+	if c.Heads*c.HeadDim != c.Width {
+		config["head_dim"] = c.HeadDim
+	}
+	return config
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/model/builtin"
 )
 
 type object = map[string]any
@@ -26,35 +27,10 @@ func Config() model.Config {
 // Write makes dir a random Llama model in Hugging Face's layout, with a ChatML template and a token
 // for each byte. Its greedy answers are printable ASCII, and do not end before the token limit.
 func Write(dir string, seed uint64) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := (builtin.Folder{Config: Config(), Specials: specials, ChatTemplate: chatTemplate}).Write(dir); err != nil {
 		return err
 	}
-	for name, content := range map[string]object{
-		"config.json":            configJSON(Config()),
-		"generation_config.json": {"eos_token_id": EndOfTurn},
-		"tokenizer.json":         tokenizerJSON(),
-		"tokenizer_config.json":  tokenizerConfigJSON(),
-	} {
-		data, err := json.MarshalIndent(content, "", " ")
-		if err != nil {
-			return err
-		}
-		if err := os.WriteFile(filepath.Join(dir, name), data, 0o644); err != nil {
-			return err
-		}
-	}
 	return WriteSafetensors(filepath.Join(dir, "model.safetensors"), Tensors(seed))
-}
-
-func configJSON(c model.Config) object {
-	return object{
-		"model_type": c.Architecture, "architectures": []string{"LlamaForCausalLM"},
-		"hidden_size": c.Width, "num_hidden_layers": c.Layers, "intermediate_size": c.FFN,
-		"num_attention_heads": c.Heads, "num_key_value_heads": c.KVHeads,
-		"vocab_size": c.Vocab, "max_position_embeddings": c.Context,
-		"rms_norm_eps": c.NormEps, "rope_theta": c.RopeTheta, "tie_word_embeddings": c.TiedHead,
-		"bos_token_id": nil, "eos_token_id": EndOfTurn,
-	}
 }
 
 // Tensor is a weight and its values.

@@ -1,6 +1,8 @@
 package backprop
 
-import "math"
+import "github.com/gimbal/gimbal/internal/compute/optimise"
+
+var adam = optimise.AdamW{Beta1: 0.9, Beta2: 0.99}
 
 // An Adam trains some values in place (Kingma and Ba, 2015).
 type Adam struct {
@@ -20,15 +22,6 @@ func NewAdam(values []float32) *Adam {
 // Step moves each value by about the rate, and clears Gradient.
 func (a *Adam) Step(rate float64) {
 	a.steps++
-	adamStep(a.Values, a.Gradient, a.momentum, a.variance, rate, a.steps)
+	adam.Apply(optimise.Step{Number: a.steps, Rate: rate, Scale: 1}, a.Values, a.Gradient, a.momentum, a.variance)
 	clear(a.Gradient)
-}
-
-func adamStep(w, gradient, m, v []float32, rate, steps float64) {
-	step := float32(rate * math.Sqrt(1-math.Pow(varianceDecay, steps)) / (1 - math.Pow(momentumDecay, steps)))
-	for i, g := range gradient {
-		m[i] = momentumDecay*m[i] + (1-momentumDecay)*g
-		v[i] = varianceDecay*v[i] + (1-varianceDecay)*g*g
-		w[i] -= step * m[i] / (float32(math.Sqrt(float64(v[i]))) + 1e-8)
-	}
 }

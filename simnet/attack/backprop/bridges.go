@@ -1,6 +1,8 @@
 package backprop
 
 import (
+	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/optimise"
 	"github.com/gimbal/gimbal/simnet/attack/attacker"
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
@@ -10,12 +12,13 @@ type BridgeOptimiser struct {
 	ring     *Ring
 	bases    bool
 	momentum []dense.Matrix
+	muon     optimise.Muon
 }
 
 // NewBridgeOptimiser trains so many of the first bridges. With bases, it turns the stage after each instead. That moves the
 // bridges on both sides of the stage, so their product round the ring stays as it is.
 func NewBridgeOptimiser(r *Ring, unknowns int, bases bool) *BridgeOptimiser {
-	o, d := &BridgeOptimiser{ring: r, bases: bases}, r.Bridges[0].Rows
+	o, d := &BridgeOptimiser{ring: r, bases: bases, muon: newMuon()}, r.Bridges[0].Rows
 	for range unknowns {
 		o.momentum = append(o.momentum, dense.New(d, d))
 	}
@@ -30,7 +33,9 @@ func (o *BridgeOptimiser) Step(angle float64) {
 		if o.bases {
 			gradient.Add(-1, rotationGradient(r.Leaving[i+1]))
 		}
-		turn := rotation(orthogonalStep(momentum, gradient).Scale(-angle))
+		small := engine.NewDense(gradient.Rows, gradient.Cols)
+		o.muon.Apply(evenStep(angle, gradient.Data), 1, small, gradient.Data, momentum.Data)
+		turn := rotation(dense.Of(small.Cols, small.Values))
 		r.Bridges[i] = reorthogonalise(dense.Mul(r.Bridges[i], turn))
 		if o.bases {
 			r.Bridges[i+1] = dense.TMul(turn, r.Bridges[i+1])

@@ -5,16 +5,14 @@ import (
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/optimise"
 	"github.com/gimbal/gimbal/internal/model"
+	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 )
 
-const (
-	momentumDecay = 0.9
-	varianceDecay = 0.99
-	// muonWidth is the widest matrix that Muon trains. Beyond it a step would cost more than its batch.
-	muonWidth = 256
-)
+// muonWidth is the widest matrix that Muon trains. Beyond it a step would cost more than its batch.
+const muonWidth = 256
 
 // An Optimiser trains every weight of one stage: the layers' matrices by Muon, as in the paper, and the rest by Adam.
 type Optimiser struct {
@@ -24,12 +22,13 @@ type Optimiser struct {
 	stage              *engine.Stage
 	momentum, variance engine.Tensors
 	steps              float64
+	muon               optimise.Muon
 }
 
 // NewOptimiser starts from the stage's weights, and will change them.
 func NewOptimiser(stage *engine.Stage) (*Optimiser, error) {
 	weights, err := stage.Tensors()
-	return &Optimiser{Weights: weights, Grads: weights.Zeros(), stage: stage, momentum: weights.Zeros(), variance: weights.Zeros()}, err
+	return &Optimiser{Weights: weights, Grads: weights.Zeros(), stage: stage, momentum: weights.Zeros(), variance: weights.Zeros(), muon: newMuon()}, err
 }
 
 // Step moves each tensor that Grads names, and clears Grads. The rate is about how far a matrix's output moves, for an input of size 1.
@@ -40,8 +39,7 @@ func (o *Optimiser) Step(rate float64) error {
 		w := o.Weights[name]
 		switch {
 		case strings.HasPrefix(name, "blk.") && w.Rows > 1 && min(w.Rows, w.Cols) <= muonWidth:
-			direction := orthogonalStep(dense.Of(w.Cols, o.momentum[name].Values), dense.Of(w.Cols, g.Values))
-			dense.Of(w.Cols, w.Values).Add(-rate*math.Sqrt(max(1, float64(w.Rows)/float64(w.Cols))), direction)
+			o.muon.Apply(evenStep(rate, g.Values), math.Sqrt(max(1, float64(w.Rows)/float64(w.Cols))), w, g.Values, o.momentum[name].Values)
 		case name == model.Embedding: // a token reads one row, where a matrix's input adds up a whole one
 			o.adam(name, 4*rate)
 		case name == model.Head:
@@ -56,32 +54,14 @@ func (o *Optimiser) Step(rate float64) error {
 }
 
 func (o *Optimiser) adam(name string, rate float64) {
-	adamStep(o.Weights[name].Values, o.Grads[name].Values, o.momentum[name].Values, o.variance[name].Values, rate, o.steps)
+	adam.Apply(optimise.Step{Number: o.steps, Rate: rate, Scale: 1}, o.Weights[name].Values, o.Grads[name].Values, o.momentum[name].Values, o.variance[name].Values)
 }
 
-// orthogonalStep is Muon's direction (Jordan et al., 2024): the momentum, with every singular value
-// brought near 1. It updates the momentum. Each gradient counts the same, however large.
-func orthogonalStep(momentum, gradient dense.Matrix) dense.Matrix {
-	x := unit(gradient.Clone())
-	momentum.Scale(momentumDecay).Add(1, x)
-	x = unit(x.Add(momentumDecay, momentum))
-	tall := x.Rows > x.Cols
-	if tall {
-		x = x.T()
-	}
-	for range 5 {
-		gram := dense.MulT(x, x)
-		x = dense.Mul(dense.MulT(gram, gram).Scale(2.0315).Add(-4.775, gram), x).Add(3.4445, x)
-	}
-	if tall {
-		return x.T()
-	}
-	return x
-}
+func newMuon() optimise.Muon { return optimise.Muon{Momentum: 0.9, Pool: dense.Pool()} }
 
-func unit(m dense.Matrix) dense.Matrix {
-	dense.Of(len(m.Data), m.Data).UnitRows()
-	return m
+// evenStep makes each gradient count the same, however large.
+func evenStep(rate float64, gradient []float32) optimise.Step {
+	return optimise.Step{Rate: rate, Scale: 1 / max(math.Sqrt(train.Squares(gradient)), 1e-20)}
 }
 
 // Decay is the share of the rate to use when so much of a run is done: all of it at first, and none at the end.

@@ -160,7 +160,7 @@ func TMul(a, b Matrix) Matrix {
 	sum := New(a.Cols, b.Cols)
 	for first := 0; first < a.Rows; first += chunk {
 		end := min(first+chunk, a.Rows)
-		pool().MultiplyAdd(sum.view(), a.Slice(first, end).view().T(), b.Slice(first, end).view())
+		Pool().MultiplyAdd(sum.view(), a.Slice(first, end).view().T(), b.Slice(first, end).view())
 	}
 	return sum
 }
@@ -168,8 +168,8 @@ func TMul(a, b Matrix) Matrix {
 // MulT returns a b'.
 func MulT(a, b Matrix) Matrix { return multiply(a.view(), b.view().T()) }
 
-// pool lasts as long as the process. Its workers sleep while it is idle.
-var pool = sync.OnceValue(func() *engine.Pool { return engine.NewPool(0) })
+// Pool runs every product, and lasts as long as the process. Its workers sleep while it is idle.
+var Pool = sync.OnceValue(func() *engine.Pool { return engine.NewPool(0) })
 
 func (m Matrix) vector() blas32.Vector { return blas32.Vector{N: len(m.Data), Inc: 1, Data: m.Data} }
 
@@ -177,7 +177,7 @@ func (m Matrix) view() engine.Dense { return engine.AsRows(m.Data, m.Cols) }
 
 func multiply(a, b engine.Dense) Matrix {
 	product := New(a.Rows, b.Cols)
-	pool().Multiply(product.view(), a, b)
+	Pool().Multiply(product.view(), a, b)
 	return product
 }
 
