@@ -1,9 +1,6 @@
 package bench
 
 import (
-	"bytes"
-	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -110,41 +107,6 @@ func TestEveryBlindRowIsMeasured(t *testing.T) {
 	}
 	if f := figures["the entry's part of the resident memory"]; f.Gimbal.Median <= 0 || f.Gimbal.Median >= 100 {
 		t.Errorf("got %+v", f)
-	}
-}
-
-func TestALineDelaysBothWaysAndLosesNothing(t *testing.T) {
-	const delay = 20 * time.Millisecond
-	echo, target, err := listenOnFreePort()
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = echo.Close() }()
-	sent := bytes.Repeat([]byte("gimbal"), 100_000)
-	go func() {
-		if conn, err := echo.Accept(); err == nil {
-			_, _ = io.CopyN(conn, conn, int64(len(sent)))
-			_ = conn.Close()
-		}
-	}()
-	l := newDelayProxy(delay)
-	defer l.close()
-	port, err := l.listen(0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	var conn net.Conn
-	if conn, err = proxyDialer(port).DialContext(t.Context(), "tcp", loopback(target)); err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = conn.Close() }()
-	began := time.Now()
-	if _, err := conn.Write(sent); err != nil {
-		t.Fatal(err)
-	}
-	got, err := io.ReadAll(conn)
-	if took := time.Since(began); err != nil || !bytes.Equal(got, sent) || took < 2*delay || l.carried.Load() != 2*int64(len(sent)) {
-		t.Errorf("%d of %d bytes came back after %s, with %d counted: %v", len(got), len(sent), took, l.carried.Load(), err)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/compute/blind"
+	"github.com/gimbal/gimbal/simnet/bench/proxy"
 )
 
 const ordinaryName = "ordinary"
@@ -30,7 +31,7 @@ func (r *ring) crossings() (count int) {
 }
 
 // blindPair starts a ring with blind layers, and an ordinary one.
-func (b *bench) blindPair(ctx context.Context, through *delayProxy) (seated, ordinary *ring, err error) {
+func (b *bench) blindPair(ctx context.Context, through *proxy.Proxy) (seated, ordinary *ring, err error) {
 	if ordinary, err = b.startRing(ctx, setup{through: through}); err == nil {
 		seated, err = b.startRing(ctx, setup{blind: true, through: through})
 	}
@@ -136,17 +137,17 @@ func (b *bench) blindPrefill(ctx context.Context) ([]Figure, error) {
 
 // blindDelay takes one short answer at each distance, since a token crosses it hundreds of times.
 func (b *bench) blindDelay(ctx context.Context) (figures []Figure, err error) {
-	through := newDelayProxy(0)
-	b.opened.PushFunc(through.close)
+	through := proxy.New(0)
+	b.opened.PushFunc(through.Close)
 	r, ordinary, err := b.blindPair(ctx, through)
 	if err != nil {
 		return nil, err
 	}
 	carrying := func(r *ring) side {
 		return func(ctx context.Context) (float64, error) {
-			tokens, before := b.tokens(shortAnswer/2), through.carried.Load()
+			tokens, before := b.tokens(shortAnswer/2), through.Carried()
 			_, err := r.ask(ctx, b.request(1, tokens))
-			return float64(through.carried.Load()-before) / float64(1000*tokens), err
+			return float64(through.Carried()-before) / float64(1000*tokens), err
 		}
 	}
 	samples, err := b.inTurns(ctx, 1, carrying(r), carrying(ordinary))
@@ -158,7 +159,7 @@ func (b *bench) blindDelay(ctx context.Context) (figures []Figure, err error) {
 	}.against(ordinaryName, samples[1])}
 	for _, fraction := range []int{25, 5, 1} {
 		delay, tokens := b.Delay/time.Duration(fraction), max(b.tokens(fraction)/2, 2)
-		through.delay.Store(int64(delay))
+		through.SetDelay(delay)
 		if samples, err = b.inTurns(ctx, 1, b.decoding(r, tokens), b.decoding(ordinary, b.tokens(shortAnswer/4))); err != nil {
 			return figures, err
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/simnet/bench/proxy"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
 
@@ -44,15 +45,15 @@ func (r *ring) usage(ctx context.Context, since time.Time) (u usage, err error) 
 		}
 		u.cpuSeconds += stat.CPUTime()
 	}
-	u.seconds, u.bytes = time.Since(since).Seconds(), float64(r.through.carried.Load())
+	u.seconds, u.bytes = time.Since(since).Seconds(), float64(r.through.Carried())
 	return u, nil
 }
 
 // idle starts a ring with that period, and returns what it spends without clients until it has had enough.
 func (b *bench) idle(ctx context.Context, period time.Duration, enough func(usage) bool) (spent usage, err error) {
 	defer func() { err = errors.Join(err, b.opened.Unwind()) }()
-	through := newDelayProxy(0)
-	b.opened.PushFunc(through.close)
+	through := proxy.New(0)
+	b.opened.PushFunc(through.Close)
 	r, err := b.startRing(ctx, setup{through: through, flags: []string{"--rotate", period.String()}})
 	if err != nil {
 		return spent, err

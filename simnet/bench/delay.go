@@ -10,6 +10,7 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/simnet/bench/proxy"
 )
 
 // A workload is prompts of one kind. Each round takes the next few.
@@ -54,8 +55,8 @@ func (b *bench) delay(ctx context.Context) (figures []Figure, err error) {
 	if err != nil {
 		return nil, err
 	}
-	through := newDelayProxy(b.Delay)
-	b.opened.PushFunc(through.close)
+	through := proxy.New(b.Delay)
+	b.opened.PushFunc(through.Close)
 	setups := []setup{{through: through}}
 	if b.Draft != "" {
 		setups = append(setups, setup{through: through, entryFlags: []string{"--draft", b.Draft}})

@@ -23,6 +23,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/node"
+	"github.com/gimbal/gimbal/simnet/bench/proxy"
 )
 
 const startPatience = 5 * time.Minute
@@ -35,7 +36,7 @@ type setup struct {
 	// flags are for every peer, and entryFlags for the entry besides.
 	flags, entryFlags []string
 	// through, unless nil, carries every connection between two peers.
-	through *delayProxy
+	through *proxy.Proxy
 }
 
 // A ring is a fresh copy of a publication, with each peer in a process of its own on loopback, and a client in this one.
@@ -102,7 +103,7 @@ func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
 		r.flags = append(r.flags, "--wire", b.Wire)
 	}
 	if s.through != nil {
-		port, err := s.through.listen(0)
+		port, err := s.through.Listen(0)
 		if err != nil {
 			return nil, err
 		}

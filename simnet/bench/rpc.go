@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/simnet/bench/proxy"
 )
 
 // An rpcSetting is a way to run llama.cpp on three processes: its own and two servers, with a third of the layers in each.
@@ -55,13 +56,13 @@ func (b *bench) bestRPC(ctx context.Context, l llama, tokens int, delay time.Dur
 	}, best.String(), nil
 }
 
-// overRPC returns the speed of decoding. With a delay, the servers are behind a delayProxy.
+// overRPC returns the speed of decoding. With a delay, the servers are behind a proxy.
 func (l llama) overRPC(ctx context.Context, s rpcSetting, layers, tokens int, delay time.Duration) (float64, error) {
 	if s.passive {
 		l.env = []string{"OMP_WAIT_POLICY=PASSIVE"}
 	}
-	through := newDelayProxy(0)
-	defer through.close()
+	through := proxy.New(0)
+	defer through.Close()
 	var servers []string
 	for range stages - 1 {
 		server, port, err := l.startServer(ctx)
@@ -70,11 +71,11 @@ func (l llama) overRPC(ctx context.Context, s rpcSetting, layers, tokens int, de
 		}
 		defer server.kill()
 		if delay > 0 {
-			if port, err = through.listen(port); err != nil {
+			if port, err = through.Listen(port); err != nil {
 				return 0, err
 			}
 		}
-		servers = append(servers, loopback(port))
+		servers = append(servers, proxy.Loopback(port))
 	}
 	remote := (layers + 1) * (stages - 1) / stages // -ngl counts the head as a layer.
 	args := []string{"--progress", "-rpc", strings.Join(servers, ",")}
@@ -84,8 +85,8 @@ func (l llama) overRPC(ctx context.Context, s rpcSetting, layers, tokens int, de
 	// Loading takes hundreds of round trips and is not timed, so the delay starts with the warm-up.
 	var loaded int64
 	l.watcher = &trigger{text: "warmup generation run", action: func() {
-		through.delay.Store(int64(delay))
-		loaded = through.carried.Load()
+		through.SetDelay(delay)
+		loaded = through.Carried()
 	}}
 	speeds, err := l.speeds(ctx, job{decode: tokens}, 1, append(args, "-ngl", strconv.Itoa(remote))...)
 	if err != nil {
@@ -98,7 +99,7 @@ func (l llama) overRPC(ctx context.Context, s rpcSetting, layers, tokens int, de
 }
 
 func (l llama) startServer(ctx context.Context) (*process, uint16, error) {
-	listener, port, err := listenOnFreePort()
+	listener, port, err := proxy.ListenOnFreePort()
 	if err != nil {
 		return nil, 0, err
 	}
@@ -113,7 +114,7 @@ func (l llama) startServer(ctx context.Context) (*process, uint16, error) {
 	waiting, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
 	for !server.hasEnded() && backoff.Sleep(waiting, 20*time.Millisecond, nil) {
-		if conn, err := net.Dial("tcp", loopback(port)); err == nil {
+		if conn, err := net.Dial("tcp", proxy.Loopback(port)); err == nil {
 			_ = conn.Close()
 			return server, port, nil
 		}
