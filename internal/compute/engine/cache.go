@@ -62,7 +62,7 @@ func (c *pagedCache) Free() {
 	}
 }
 
-func (c *pagedCache) trim() { c.tables.trim(c.length, c.prompt-markTokens) }
+func (c *pagedCache) trim() { c.tables.trim(c.length, c.prompt-MarkTokens) }
 
 func (c *pagedCache) Expect(prompt int) {
 	c.mu.Lock()

@@ -66,7 +66,7 @@ func newPageLayout(c model.Config, layers model.Range, quant model.Quant) pageLa
 	}
 	l.kinds = [pageKinds]paging{
 		fullPages:      {back: c.Context},
-		slidingPages:   {back: c.Window - 1, marks: c.Window <= maxMarkedWindow},
+		slidingPages:   {back: c.Window - 1, marks: c.Window <= MaxMarkedWindow},
 		recurrentPages: {ahead: 1, marks: true},
 	}
 	for index := layers.First; index < layers.End; index++ {

@@ -9,11 +9,11 @@ import (
 const (
 	// RollbackTokens is how far any cache can roll back from the furthest that it has been.
 	RollbackTokens = 48
-	// The next turn of a chat repeats this one's prompt, but seldom its answer or its very end, since templates drop reasoning.
-	// So a cache keeps a way back to its mark, this far before the prompt's end.
-	markTokens = 16
-	// A longer window keeps no mark, which would double a large cache.
-	maxMarkedWindow = 512
+	// MarkTokens is how far before the prompt's end a cache has its mark, to which it keeps a way back. The next turn of a chat
+	// repeats this one's prompt, but seldom its answer or its very end, since templates drop reasoning.
+	MarkTokens = 16
+	// MaxMarkedWindow is the longest window that keeps a mark, which would double a large cache.
+	MaxMarkedWindow = 512
 	// stepTokens is room for a step of decoding, during which a cache has both its old pages and its new ones.
 	stepTokens = 16
 )

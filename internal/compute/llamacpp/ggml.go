@@ -19,6 +19,8 @@ import (
 // The versions of ggml whose headers this file agrees with: those of llama.cpp b9222 and 1.0.
 var oldestVersion, newestVersion = []int{0, 12}, []int{1, 0}
 
+var loadedVersion = make([]int, 2)
+
 const installAdvice = "install llama.cpp b9222 (`micromamba create -p FOLDER -c conda-forge llama.cpp=9222`), and set " + FolderVariable + " to that folder"
 
 // ggml's objects, which are never looked into.
@@ -84,6 +86,7 @@ var ggml struct {
 	Gradient       func(graph, tensor) tensor                 `c:"graph_get_grad"`
 
 	NewTensor       func(a arena, t gguf.Type, cols, rows int) tensor                        `c:"new_tensor_2d"`
+	NewStack        func(a arena, t gguf.Type, cols, rows, count int) tensor                 `c:"new_tensor_3d"`
 	SetInput        func(tensor)                                                             `c:"set_input"`
 	SetOutput       func(tensor)                                                             `c:"set_output"`
 	Add             func(arena, tensor, tensor) tensor                                       `c:"add"`
@@ -101,6 +104,13 @@ var ggml struct {
 	SwiGLU          func(a arena, gate, up tensor) tensor                                    `c:"swiglu_split"`
 	Reshape2        func(a arena, t tensor, n0, n1 int) tensor                               `c:"reshape_2d"`
 	Reshape3        func(a arena, t tensor, n0, n1, n2 int) tensor                           `c:"reshape_3d"`
+	Reshape4        func(a arena, t tensor, n0, n1, n2, n3 int) tensor                       `c:"reshape_4d"`
+	Repeat          func(a arena, t tensor, n0, n1, n2, n3 int) tensor                       `c:"repeat_4d"`
+	Pad             func(a arena, t tensor, more0, more1, more2, more3 int32) tensor         `c:"pad"`
+	Concat          func(a arena, first, second tensor, axis int32) tensor                   `c:"concat"`
+	Sigmoid         func(arena, tensor) tensor                                               `c:"sigmoid"`
+	SiLU            func(arena, tensor) tensor                                               `c:"silu"`
+	Softplus        func(arena, tensor) tensor                                               `c:"softplus"`
 	View2           func(a arena, t tensor, n0, n1, stride1, offset int) tensor              `c:"view_2d"`
 	View3           func(a arena, t tensor, n0, n1, n2, stride1, stride2, offset int) tensor `c:"view_3d"`
 	Permute         func(a arena, t tensor, a0, a1, a2, a3 int32) tensor                     `c:"permute"`
@@ -110,6 +120,16 @@ var ggml struct {
 
 	Attention          func(a arena, q, k, v, mask tensor, scale, bias, softcap float32) tensor `c:"flash_attn_ext"`
 	AttentionPrecision func(tensor, int32)                                                      `c:"flash_attn_ext_set_prec prec_set_acc"`
+	AttentionSinks     func(attention, sinks tensor)                                            `c:"flash_attn_ext_add_sinks"`
+
+	Largest       func(a arena, t tensor, count int32) tensor                 `c:"argsort_top_k"`
+	MulMatChosen  func(a arena, stack, x, chosen tensor) tensor               `c:"mul_mat_id"`
+	AddChosen     func(a arena, x, biases, chosen tensor) tensor              `c:"add_id"`
+	ClampedSwiGLU func(a arena, gate, up tensor, alpha, limit float32) tensor `c:"swiglu_oai"`
+
+	Convolve func(a arena, x, taps tensor) tensor `c:"ssm_conv"`
+	// b9222's takes no count of snapshots, and ignores it.
+	DeltaRule func(a arena, q, k, v, decay, beta, state tensor, snapshots int) tensor `c:"gated_delta_net"`
 
 	LoadBackends func(folder string)                    `c:"backend_load_all_from_path"`
 	Devices      func() int                             `c:"backend_dev_count"`
@@ -172,7 +192,8 @@ func loadLibrary() (*Library, error) {
 		return nil, err
 	}
 	found := &Library{Folder: folder, Version: version()}
-	if !supported(found.Version) {
+	_, err = fmt.Sscanf(found.Version, "%d.%d", &loadedVersion[0], &loadedVersion[1])
+	if err != nil || slices.Compare(loadedVersion, oldestVersion) < 0 || slices.Compare(loadedVersion, newestVersion) > 0 {
 		return nil, fmt.Errorf("llama.cpp in %s has ggml %.20q, and only %d.%d to %d.%d will do; %s",
 			folder, found.Version, oldestVersion[0], oldestVersion[1], newestVersion[0], newestVersion[1], installAdvice)
 	}
@@ -192,12 +213,6 @@ func loadLibrary() (*Library, error) {
 		found.Devices = append(found.Devices, described)
 	}
 	return found, nil
-}
-
-func supported(version string) bool {
-	v := make([]int, 2)
-	_, err := fmt.Sscanf(version, "%d.%d", &v[0], &v[1])
-	return err == nil && slices.Compare(v, oldestVersion) >= 0 && slices.Compare(v, newestVersion) <= 0
 }
 
 // findFolder never looks in the working directory, where anyone may have left a library.

@@ -7,11 +7,7 @@ import (
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
-// The names of the inputs that every graph may have.
-const (
-	statesInput    = "states"
-	positionsInput = "positions"
-)
+const statesInput = "states"
 
 // A builder adds layers to a graph. The operations and their order are those that llama.cpp uses for these models,
 // since its back ends look for them to fuse.
@@ -19,6 +15,7 @@ type builder struct {
 	*program
 	part     *part
 	rows     int
+	shape    shape // of a pass for sessions
 	adapters []appliedAdapter
 	// attend takes [head size, heads, rows], and gives the heads' results side by side.
 	attend func(s model.Sublayer, queries, keys, values tensor) tensor
@@ -67,41 +64,47 @@ func (b *builder) addLayer(layer int, x tensor) tensor {
 }
 
 func (b *builder) sublayer(s model.Sublayer, x tensor) tensor {
-	in := s.In.Projections
 	switch s.Kind {
 	case model.Attention:
 		x = b.attention(s, x)
 	case model.SwiGLU:
-		x = ggml.SwiGLU(b.arena, b.linear(in[0], x), b.linear(in[1], x))
+		x = b.swiGLU(s, x)
+	case model.DeltaNet:
+		x = b.deltaNet(s, x)
+	case model.Mixture:
+		return b.mixture(s, x)
 	}
 	return b.linear(s.Out.Projections[0], x)
+}
+
+func (b *builder) swiGLU(s model.Sublayer, x tensor) tensor {
+	return ggml.SwiGLU(b.arena, b.linear(s.In.Projections[0], x), b.linear(s.In.Projections[1], x))
 }
 
 func (b *builder) attention(s model.Sublayer, x tensor) tensor {
 	a, c, in := b.arena, b.part.config, s.In.Projections
 	queries := ggml.Reshape3(a, b.linear(in[0], x), in[0].Outputs/c.Heads, c.Heads, b.rows)
-	keys := ggml.Reshape3(a, b.linear(in[1], x), c.HeadDim, c.KVHeads, b.rows)
+	keys := b.rotated(s, in[1], ggml.Reshape3(a, b.linear(in[1], x), c.HeadDim, c.KVHeads, b.rows))
 	values := ggml.Reshape3(a, b.linear(in[2], x), c.HeadDim, c.KVHeads, b.rows)
-	return b.attend(s, b.rotated(s, in[0], queries), b.rotated(s, in[1], keys), values)
+	if !c.GatedAttention {
+		return b.attend(s, b.rotated(s, in[0], queries), keys, values)
+	}
+	half := func(i int) tensor {
+		return ggml.Copy(a, ggml.View3(a, queries, c.HeadDim, c.Heads, b.rows, queries.Strides[1], queries.Strides[2], i*queries.Strides[1]/2))
+	}
+	gates := ggml.Sigmoid(a, ggml.Reshape2(a, half(1), c.Heads*c.HeadDim, b.rows))
+	return ggml.Mul(a, b.attend(s, b.rotated(s, in[0], half(0)), keys, values), gates)
 }
 
 // rotated gives the queries or the keys after their norm and RoPE.
 func (b *builder) rotated(s model.Sublayer, projection model.Projection, x tensor) tensor {
-	a, c := b.arena, b.part.config
 	if projection.HeadNorm != "" {
-		x = ggml.Mul(a, b.norm(x), b.weight(projection.HeadNorm+".weight"))
+		x = ggml.Mul(b.arena, b.norm(x), b.weight(projection.HeadNorm+".weight"))
 	}
 	if s.NoRope {
 		return x
 	}
-	mode := int32(ropeAdjacent)
-	if c.RopeHalves() {
-		mode = ropeHalves
-	}
-	// The periods have all of the scaling, so ggml's own is off.
-	const base, scale, yarn, fast, slow = 1, 1, 0, 32, 1
-	positions := b.input(positionsInput, typeI32, b.rows, 1)
-	return ggml.Rope(a, x, positions, b.part.periods, int32(c.RopeDims()), mode, int32(c.Context), base, scale, yarn, c.RopeMagnitude(), fast, slow)
+	return b.rope(x)
 }
 
 func (b *builder) head(x tensor) tensor {
@@ -112,12 +115,17 @@ func (b *builder) head(x tensor) tensor {
 	return x
 }
 
-func (b *builder) linear(p model.Projection, x tensor) tensor {
-	a := b.arena
-	y := product(a, b.weight(p.Name+".weight"), x)
+func (b *builder) affine(p model.Projection, x tensor) tensor {
+	x = product(b.arena, b.weight(p.Name+".weight"), x)
 	if p.Bias {
-		y = ggml.Add(a, y, b.weight(p.Name+".bias"))
+		x = ggml.Add(b.arena, x, b.weight(p.Name+".bias"))
 	}
+	return x
+}
+
+// linear is affine for a matrix that adapters change.
+func (b *builder) linear(p model.Projection, x tensor) tensor {
+	a, y := b.arena, b.affine(p, x)
 	for _, adapter := range b.adapters {
 		down, up := factorNames(b.layer, p)
 		reduced := product(a, b.from(adapter.factors, down), x)

@@ -61,8 +61,9 @@ func open(ctx context.Context, shard Shard, o Options, placed placement) (*Stage
 	defer context.AfterFunc(ctx, func() { worker.kill(context.Cause(ctx)) })()
 	s := &Stage{
 		shard: shard, options: o, config: shard.Config, entry: shard.Layers.Entry(), placed: placed, passRows: min(cmp.Or(o.PassTokens, passRows), passRows),
-		hostLayers: shard.Layers.Len() - placed.Layers, worker: worker, pages: newFreePages(placed.Room),
+		hostLayers: shard.Layers.Len() - placed.Layers, worker: worker, layout: newLayout(shard, placed),
 	}
+	s.pools = s.layout.newPools()
 	loaded, err := worker.call(loadTimeout, &request{Load: &load{Shard: shard, Device: o.Device.Name, Threads: o.Threads, Placed: placed}}, nil, nil)
 	if loaded.CannotLearn != "" {
 		s.refuseTraining(errors.New(loaded.CannotLearn))

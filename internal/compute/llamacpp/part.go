@@ -19,7 +19,7 @@ type part struct {
 	layers   model.Range // counted from the shard's first
 	backends []backend
 	stores   map[storeID]*tensors
-	periods  tensor // RoPE's, in positions for each radian
+	periods  *tensors // RoPE's
 
 	serving
 	training
@@ -58,21 +58,6 @@ func startBackends(name string, threads int) (backends []backend, err error) {
 	}
 	purego.SyscallN(ggml.Extension(ggml.Registry(cpu), "ggml_backend_set_n_threads"), uintptr(backends[len(backends)-1]), uintptr(max(threads, 1)))
 	return backends, nil
-}
-
-// loadPeriods makes every kind of scaling one: ggml gets a base of 1, and divides each pair's angle by its period.
-func (p *part) loadPeriods() error {
-	periods := p.config.RopeFrequencies()
-	for i, frequency := range periods {
-		periods[i] = 1 / max(frequency, 1e-30)
-	}
-	s := allocateWeights(p.backends[0], []gguf.Info{{Name: model.RopeDivisors, Type: gguf.F32, Rows: 1, Cols: len(periods)}}, false)
-	if s == nil {
-		return errOutOfMemory
-	}
-	p.periods = s.named[model.RopeDivisors]
-	write(p.periods, bytesOf(periods))
-	return nil
 }
 
 // loadWeights makes zeros that learn if there is no file.

@@ -1,8 +1,10 @@
 package llamacpp
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/compute/engine"
@@ -33,15 +35,18 @@ type placement struct {
 type costs struct {
 	layers             int
 	layer, head, fixed int64 // head is 0 outside the entry
-	tokenInLayer       int64
+	cache              func(placement) int64
 }
 
 func costsOf(shard Shard) (costs, error) {
-	c := shard.Config
+	c, e := shard.Config, shard.Config.Experts
+	if c.Recurrent != "" && (c.Sliding != "" || c.DeltaNet.Taps < 2) {
+		return costs{}, errors.New("a GPU takes a DeltaNet only with a convolution, and without sliding windows; pass --device cpu")
+	}
+	inRow := 3*max(c.FFN, e.Used*e.FFN+e.Shared) + (4+2*e.Used)*c.Width + 4*max(c.Heads*c.HeadDim, c.DeltaNet.Channels())
 	bytes := costs{
-		layers:       shard.Layers.Len(),
-		fixed:        driverBytes + 4*passRows*int64(3*c.FFN+4*c.Width+4*c.Heads*c.HeadDim),
-		tokenInLayer: 2 * int64(cacheType(shard.Quant).RowBytes(c.KVHeads*c.HeadDim)),
+		layers: shard.Layers.Len(), fixed: driverBytes + 4*passRows*int64(inRow),
+		cache: func(p placement) int64 { return newLayout(shard, p).bytes() },
 	}
 	err := shard.file().Read(func(tensors map[string]gguf.Tensor) error {
 		sizes := make([]int64, bytes.layers)
@@ -62,20 +67,8 @@ func costsOf(shard Shard) (costs, error) {
 	return bytes, err
 }
 
-func cacheType(quant model.Quant) gguf.Type {
-	if quant == model.F32 {
-		return gguf.F32
-	}
-	return gguf.F16
-}
-
-func (c costs) perToken(layers int) int64 {
-	const mask = 2 * passRows
-	return int64(layers)*c.tokenInLayer + mask
-}
-
 func (c costs) of(p placement) int64 {
-	bytes := c.fixed + int64(p.Layers)*c.layer + int64(wholeWindows(p.Room))*c.perToken(p.Layers)
+	bytes := c.fixed + int64(p.Layers)*c.layer + c.cache(p)
 	if p.Head {
 		bytes += c.head
 	}
@@ -101,9 +94,10 @@ func (c costs) place(free int64, layers, room int) (placement, error) {
 		return p, fmt.Errorf("%d layers need %s, and %s is free; pass --gpu-layers %d, or leave it out", asked.Layers, printable.Size(c.of(asked)), printable.Size(free), p.Layers)
 	}
 	p.Head = c.head > 0 && p.Layers == c.layers && c.of(p)+c.head <= free
-	left := free - c.of(p)
-	spare := (left - min(left/2, tuningBytes)) / c.perToken(p.Layers) / windowStep * windowStep
-	p.Room = int(min(int64(room), int64(p.Room)+spare))
+	free -= min((free-c.of(p))/2, tuningBytes)
+	p.Room += engine.PageTokens * sort.Search(pagesFor(room-p.Room), func(pages int) bool {
+		return c.of(placement{p.Layers, p.Head, p.Room + (pages+1)*engine.PageTokens}) > free
+	})
 	return p, nil
 }
 

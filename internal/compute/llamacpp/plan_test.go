@@ -17,10 +17,14 @@ func wantError(t *testing.T, err error, words ...string) {
 	}
 }
 
+func perTokenInLayer(bytes int64) func(placement) int64 {
+	return func(p placement) int64 { return bytes * int64(p.Layers) * int64(wholeWindows(p.Room)) }
+}
+
 func TestAPlacementFitsAndWastesNothing(t *testing.T) {
 	random, kinds := rand.New(rand.NewPCG(1, 2)), map[string]int{}
 	for range 5000 {
-		c := costs{layers: 1 + random.IntN(40), layer: random.Int64N(1 << 29), head: random.Int64N(2) << 29, fixed: driverBytes, tokenInLayer: 4096}
+		c := costs{layers: 1 + random.IntN(40), layer: random.Int64N(1 << 29), head: random.Int64N(2) << 29, fixed: driverBytes, cache: perTokenInLayer(4096)}
 		free, room := random.Int64N(16<<30), 2048+random.IntN(1<<18)
 		p, err := c.place(free, 0, room)
 		least := min(room/engine.PageTokens*engine.PageTokens, leastRoom)
@@ -50,7 +54,7 @@ func TestAPlacementFitsAndWastesNothing(t *testing.T) {
 }
 
 func TestACountOfLayersIsKeptOrRefused(t *testing.T) {
-	c := costs{layers: 10, layer: 1e9, tokenInLayer: 2}
+	c := costs{layers: 10, layer: 1e9, cache: perTokenInLayer(2)}
 	for asked, want := range map[int]int{3: 3, 99: 10} {
 		if p, err := c.place(20e9, asked, 4096); err != nil || p.Layers != want {
 			t.Errorf("asked for %d, and got %+v (%v)", asked, p, err)

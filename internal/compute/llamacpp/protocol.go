@@ -22,6 +22,8 @@ const (
 	windowStep = 256
 	// passAdapters is the most adapters in a pass. Each one's thin products cover all its rows.
 	passAdapters = 4
+	// passCounts is the most lengths that the spans of a pass have, if it has recurrent layers.
+	passCounts = 4
 )
 
 // A request asks the worker for one thing, and is followed by so many Values.
@@ -103,10 +105,12 @@ func (s Shard) file() engine.Shard {
 	return engine.Shard{Path: s.Path, ShardSpec: model.ShardSpec{Config: s.Config, Layers: s.Layers, Quant: s.Quant}}
 }
 
-// A span is a run of one session's tokens. Its cache is these pages of the device's cells.
+// A span is a run of one session's tokens. Its cache is these pages of attention's pools, and its recurrent layers go From one snapshot To another.
 type span struct {
 	Position, Count int
-	Pages           []int
+	Pages           [statePool][]int
+	From, To        int
+	Long            bool    // for RoPE
 	Adapter         storeID // or zero
 }
 

@@ -12,41 +12,47 @@ import (
 
 // A shape is all that differs between two graphs of the layers, which are built again only when it changes.
 type shape struct {
-	rows int
-	// Attention looks at so many cells, from the first.
-	first, cells int
-	adapters     [passAdapters]storeID
+	rows     int
+	extents  [statePool]extent
+	adapters [passAdapters]storeID
+	groups   [passCounts]group
 }
+
+// A group is neighbouring spans of one length, for recurrent layers.
+type group struct{ spans, count int }
 
 // serving is what a part has for sessions.
 type serving struct {
-	// caches has each layer's keys and values, with a row for each cell.
+	layout                     layout
 	caches                     *tensors
 	layersProgram, headProgram *program
 	layersShape                shape
 	headRows                   int
-	attention                  attentionInputs
+	attention                  [statePool]attentionInputs
 }
 
-const (
-	keysCache, valuesCache = "keys", "values"
-	cellsInput, maskInput  = "cells", "mask"
-)
+// The names of inputs of which a graph has one for each pool, adapter or group.
+const cellsInput, maskInput, rowsInput, fromInput, toInput = "cells", "mask", "rows", "from", "to"
+
+func numbered[T ~int](name string, number T) string { return name + strconv.Itoa(int(number)) }
 
 func (p *part) startServing() error {
-	c, cells := p.config, wholeWindows(p.Placed.Room)
-	var caches []gguf.Info
-	for layer := p.layers.First; layer < p.layers.End; layer++ {
-		for _, name := range []string{keysCache, valuesCache} {
-			caches = append(caches, gguf.Info{Name: model.LayerTensor(layer, name), Type: cacheType(p.Shard.Quant), Rows: cells, Cols: c.KVHeads * c.HeadDim})
-		}
-	}
-	if p.caches = allocate(p.backends[0], caches, false); p.caches == nil { // Unused cells must be finite too.
+	p.layout = newLayout(p.Shard, p.Placed)
+	if p.caches = allocate(p.backends[0], p.layout.tensors, false); p.caches == nil { // Unused cells must be finite too.
 		return errOutOfMemory
 	}
-	const spareNodes, nodesInLayer = 64, 64 + 64*passAdapters
+	const spareNodes = 128
+	nodesInLayer := 96 + 64*passAdapters + 2*p.config.Experts.Used
+	largest := shape{rows: passRows}
+	for kind := range statePool {
+		largest.extents[kind].cells = p.layout.rows(kind)
+	}
+	if snapshots := p.layout.sizes[statePool]; snapshots > 0 {
+		decoding := min(snapshots/mostSnapshots, passRows/2)
+		largest.groups, nodesInLayer = [passCounts]group{{decoding, 1}, {1, passRows - decoding}}, nodesInLayer+64*passCounts
+	}
 	p.layersProgram = newProgram(p.backends, spareNodes+nodesInLayer*p.layers.Len())
-	p.buildLayers(shape{rows: passRows, cells: cells})
+	p.buildLayers(largest)
 	if err := p.layersProgram.reserve(); err != nil || !p.Placed.Head {
 		return err
 	}
@@ -55,14 +61,12 @@ func (p *part) startServing() error {
 	return p.headProgram.reserve()
 }
 
-func (p *part) buildLayers(window shape) {
-	b := p.build(p.layersProgram, window.rows)
-	b.attend = func(s model.Sublayer, queries, keys, values tensor) tensor {
-		return b.attendToCache(window, s, queries, keys, values)
-	}
-	for i, id := range window.adapters {
+func (p *part) buildLayers(of shape) {
+	b := p.build(p.layersProgram, of.rows)
+	b.shape, b.attend = of, b.attendToCache
+	for i, id := range of.adapters {
 		if id != 0 {
-			b.adapters = append(b.adapters, appliedAdapter{p.stores[id], b.input(strconv.Itoa(i), gguf.F32, 1, b.rows)})
+			b.adapters = append(b.adapters, appliedAdapter{p.stores[id], b.input(numbered(rowsInput, i), gguf.F32, 1, b.rows)})
 		}
 	}
 	x := b.states()
@@ -72,47 +76,78 @@ func (p *part) buildLayers(window shape) {
 	b.output(x)
 }
 
-func (b *builder) attendToCache(window shape, s model.Sublayer, queries, keys, values tensor) tensor {
-	a, c, cells := b.arena, b.part.config, b.input(cellsInput, typeI64, b.rows, 1)
+func (b *builder) cache(name string) tensor {
+	return b.part.caches.named[model.LayerTensor(b.layer, name)]
+}
+
+func (b *builder) attendToCache(s model.Sublayer, queries, keys, values tensor) tensor {
+	kind, _ := poolOf(s)
+	a, c, seen := b.arena, b.part.config, b.shape.extents[kind]
 	// Attention reads the cache, and not these results. Only the graph's order makes it wait for them.
 	for _, t := range []tensor{queries, values, keys} {
 		ggml.Expand(b.graph, t)
 	}
-	store := func(name string, x tensor) tensor {
-		cache, width := b.part.caches.named[model.LayerTensor(b.layer, name)], c.KVHeads*c.HeadDim
-		ggml.Expand(b.graph, ggml.SetRows(a, cache, ggml.View2(a, x, width, b.rows, x.Strides[2], 0), cells))
-		return ggml.View3(a, cache, c.HeadDim, window.cells, c.KVHeads, cache.Strides[1], cache.Type.RowBytes(c.HeadDim), window.first*cache.Strides[1])
+	store := func(cache, x tensor) tensor {
+		x = ggml.View2(a, x, c.KVHeads*c.HeadDim, b.rows, x.Strides[2], 0)
+		ggml.Expand(b.graph, ggml.SetRows(a, cache, x, b.input(numbered(cellsInput, kind), typeI64, b.rows, 1)))
+		return ggml.View3(a, cache, c.HeadDim, seen.cells, c.KVHeads, cache.Strides[1], cache.Type.RowBytes(c.HeadDim), seen.first*cache.Strides[1])
 	}
-	mask := b.input(maskInput, gguf.F16, window.cells, b.rows)
-	attended := ggml.Attention(a, ggml.Permute(a, queries, 0, 2, 1, 3), store(keysCache, keys), store(valuesCache, values), mask, c.AttentionScale(), 0, 0)
+	keys, values = store(b.cache(keysCache), keys), store(b.cache(valuesCache), values)
+	mask := b.input(numbered(maskInput, kind), gguf.F16, seen.cells, b.rows)
+	attended := ggml.Attention(a, ggml.Permute(a, queries, 0, 2, 1, 3), keys, values, mask, c.AttentionScale(), 0, 0)
 	ggml.AttentionPrecision(attended, precisionF32)
+	ggml.AttentionSinks(attended, b.weight(model.Sinks))
 	return ggml.Reshape2(a, attended, c.Heads*c.HeadDim, b.rows)
 }
 
+func (p *part) shapeOf(spans []span) (of shape) {
+	for kind, window := range [statePool]int{fullPool: p.config.Context, slidingPool: p.config.Window} {
+		if p.layout.sizes[kind] > 0 {
+			of.extents[kind] = p.attention[kind].plan(spans, poolKind(kind), window)
+		}
+	}
+	groups := 0
+	for i, s := range spans {
+		if of.rows += s.Count; s.Adapter != 0 && !slices.Contains(of.adapters[:], s.Adapter) {
+			of.adapters[slices.Index(of.adapters[:], 0)] = s.Adapter
+		}
+		if p.layout.sizes[statePool] > 0 {
+			if i == 0 || s.Count != spans[i-1].Count {
+				groups++
+			}
+			of.groups[groups-1] = group{of.groups[groups-1].spans + 1, s.Count}
+		}
+	}
+	return of
+}
+
 func (p *part) forward(spans []span, states, results []float32) ([]float32, error) {
-	a, g := &p.attention, p.layersProgram
-	if window := a.plan(spans); window != p.layersShape {
-		p.layersShape = window
-		p.buildLayers(window)
+	g, of := p.layersProgram, p.shapeOf(spans)
+	if of != p.layersShape {
+		p.layersShape = of
+		p.buildLayers(of)
 		if err := g.prepare(); err != nil {
 			return nil, err
 		}
 	}
-	for i, id := range p.layersShape.adapters {
-		var rows []float32
-		for _, s := range spans {
-			var has float32
-			if s.Adapter == id {
-				has = 1
-			}
-			rows = append(rows, slices.Repeat([]float32{has}, s.Count)...)
-		}
-		g.write(strconv.Itoa(i), bytesOf(rows))
-	}
 	g.write(statesInput, bytesOf(states))
-	g.write(positionsInput, bytesOf(a.positions))
-	g.write(cellsInput, bytesOf(a.cells))
-	g.write(maskInput, bytesOf(a.mask))
+	writePositions(g, spans)
+	for kind, a := range p.attention {
+		g.write(numbered(cellsInput, kind), bytesOf(a.cells))
+		g.write(numbered(maskInput, kind), bytesOf(a.mask))
+	}
+	for i, id := range of.adapters {
+		g.write(numbered(rowsInput, i), bytesOf(forRows(spans, func(s span, _ int) (float32, bool) { return 1, s.Adapter == id })))
+	}
+	for i, group := range of.groups {
+		var from, to []int32
+		for _, s := range spans[:group.spans] {
+			from, to = append(from, int32(s.From)), append(to, int32(s.To))
+		}
+		g.write(numbered(fromInput, i), bytesOf(from))
+		g.write(numbered(toInput, i), bytesOf(to))
+		spans = spans[group.spans:]
+	}
 	return g.run(results)
 }
 

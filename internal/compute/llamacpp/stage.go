@@ -6,12 +6,10 @@ package llamacpp
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/model"
 )
@@ -24,6 +22,7 @@ type Stage struct {
 	config   model.Config
 	entry    bool
 	placed   placement
+	layout   layout
 	passRows int
 
 	host       *engine.Stage // nil if it would hold nothing
@@ -34,13 +33,13 @@ type Stage struct {
 	freedMu sync.Mutex
 	freed   []*cache // whose pages are yet to be given back
 
-	turn    sync.Mutex // guards the rest, and the caches' pages
-	worker  *process
-	pages   freePages
-	results []float32
+	turn            sync.Mutex // guards the rest, and the caches' pages
+	worker          *process
+	pools           [poolKinds]pool
+	states, results []float32
 }
 
-// Room is how many tokens the caches can hold together, each rounded up to engine.PageTokens.
+// Room is how many tokens the caches can hold together, as Charge counts them.
 func (s *Stage) Room() int { return s.placed.Room }
 
 // String names the device, and what is on it.
@@ -78,22 +77,13 @@ func (s *Stage) Forward(batch []engine.Span, x []float32) error {
 	if err := s.forwardOnHost(batch, x); err != nil {
 		return err
 	}
-	for _, b := range batch {
-		b.Cache.(*cache).shrink(b.Position)
+	if err := s.forwardOnDevice(batch, x); err != nil {
+		return err
 	}
-	for _, b := range batch {
-		b.Cache.(*cache).grow(b.Position + b.Count)
-	}
-	rest, width := x, s.config.Width
-	for _, spans := range passes(batch, s.passRows) {
-		n := rowsOf(spans) * width
-		if err := s.pass(spans, rest[:n]); err != nil {
-			return err
-		}
-		rest = rest[n:]
-	}
+	width := s.config.Width
 	for _, b := range batch {
 		b.Cache.(*cache).carryNaN(b.Position, x[:b.Count*width], width)
+		b.Cache.(*cache).settle(b.Position + b.Count)
 		x = x[b.Count*width:]
 	}
 	return nil
@@ -107,15 +97,22 @@ func (s *Stage) check(batch []engine.Span, x []float32) error {
 	if err := engine.CheckBatch(s.config, batch, x, owns); err != nil {
 		return err
 	}
-	more := 0
-	for _, b := range batch {
-		more += pagesFor(b.Position+b.Count) - len(b.Cache.(*cache).pages)
-	}
-	if more > len(s.pages) {
-		return fmt.Errorf("the device's cache of %d tokens is full: free a session first", s.placed.Room)
+	for kind := range poolKinds {
+		free := len(s.pools[kind])
+		if kind == slidingPool {
+			free -= spare(kind)
+		}
+		for _, b := range batch {
+			free -= s.layout.most(kind, b.Position+b.Count) - b.Cache.(*cache).held(kind)
+		}
+		if free < 0 {
+			return fmt.Errorf("the device's cache of %d tokens is full: free a session first", s.placed.Room)
+		}
 	}
 	return nil
 }
+
+func (s *Stage) recurrent() bool { return s.layout.sizes[statePool] > 0 }
 
 func (s *Stage) forwardOnHost(batch []engine.Span, x []float32) error {
 	if s.hostLayers == 0 {
@@ -126,75 +123,6 @@ func (s *Stage) forwardOnHost(batch []engine.Span, x []float32) error {
 		batch[i].Cache = batch[i].Cache.(*cache).host
 	}
 	return s.host.Forward(batch, x)
-}
-
-// passes cuts a batch into runs of at most so many tokens, and of at most passAdapters adapters.
-func passes(batch []engine.Span, rows int) (all [][]span) {
-	left, adapters := 0, map[storeID]bool{}
-	for _, b := range batch {
-		c := b.Cache.(*cache)
-		adapter := c.adapter.ID()
-		for position, end := b.Position, b.Position+b.Count; position < end; {
-			if left == 0 || adapter != 0 && !adapters[adapter] && len(adapters) == passAdapters {
-				all, left = append(all, nil), rows
-				clear(adapters)
-			}
-			if adapter != 0 {
-				adapters[adapter] = true
-			}
-			count := min(left, end-position)
-			all[len(all)-1] = append(all[len(all)-1], span{Position: position, Count: count, Pages: c.pages[:pagesFor(position+count)], Adapter: adapter})
-			position, left = position+count, left-count
-		}
-	}
-	return all
-}
-
-func rowsOf(spans []span) (rows int) {
-	for _, s := range spans {
-		rows += s.Count
-	}
-	return rows
-}
-
-// pass keeps every cell finite. Sessions share the cells, and a mask does not hide a NaN: one would spoil them all, for good.
-// So a pass that gives one is overwritten by a pass of zeros, and its sessions are run apart to find the culprit.
-func (s *Stage) pass(spans []span, x []float32) error {
-	s.results = xslices.Resize(s.results, len(x))
-	r := &request{Spans: spans}
-	if _, err := s.worker.call(passTimeout, r, x, s.results); err != nil {
-		return err
-	}
-	if finite(s.results) {
-		copy(x, s.results)
-		return nil
-	}
-	if _, err := s.worker.call(passTimeout, r, make([]float32, len(x)), s.results); err != nil {
-		return err
-	}
-	if len(spans) == 1 {
-		fillNaN(x)
-		return nil
-	}
-	for i, span := range spans {
-		n := span.Count * s.config.Width
-		if err := s.pass(spans[i:i+1], x[:n]); err != nil {
-			return err
-		}
-		x = x[n:]
-	}
-	return nil
-}
-
-func fillNaN(values []float32) {
-	for i := range values {
-		values[i] = float32(math.NaN())
-	}
-}
-
-func finite(values []float32) bool {
-	const exponent = 0xff << 23
-	return !slices.ContainsFunc(values, func(v float32) bool { return math.Float32bits(v)&exponent == exponent })
 }
 
 // Embed writes each token's embedding to a row of x. Only the entry has it.

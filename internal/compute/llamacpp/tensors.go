@@ -16,7 +16,7 @@ type tensors struct {
 func allocate(on backend, infos []gguf.Info, learns bool) *tensors {
 	s := &tensors{named: map[string]tensor{}, arena: newArena(len(infos)), learns: learns}
 	for _, info := range infos {
-		s.named[info.Name] = ggml.NewTensor(s.arena, info.Type, info.Cols, info.Rows)
+		s.named[info.Name] = ggml.NewStack(s.arena, info.Type, info.Cols, info.Rows/max(info.Stacked, 1), max(info.Stacked, 1))
 		if learns {
 			ggml.SetParameter(s.named[info.Name])
 		}

@@ -29,8 +29,20 @@ type graphKind struct {
 
 const gradientInput, targetsInput = "gradient", "targets"
 
-// withoutBackward names the kinds of sublayer that have an operation which ggml cannot take back.
-var withoutBackward = map[model.Kind]string{model.DeltaNet: "gated DeltaNet", model.Mixture: "mixtures of experts"}
+// withoutBackward names what a layer has that ggml cannot take back, if anything.
+func withoutBackward(c model.Config, layer model.Layer) string {
+	for _, s := range slices.Backward(layer) {
+		switch {
+		case s.Kind == model.Mixture:
+			return "mixtures of experts"
+		case s.Kind == model.DeltaNet:
+			return "gated DeltaNet"
+		case s.Kind == model.Attention && (c.GatedAttention || c.Sinks):
+			return "attention with gates or sinks"
+		}
+	}
+	return ""
+}
 
 func (p *part) trainingProgram() *program {
 	if p.lessons == nil {
@@ -48,15 +60,10 @@ func (p *part) stopTraining() {
 }
 
 func (p *part) cannotLearn() string {
-	for layer := range p.Shard.Layers.Len() {
-		for _, s := range p.describe(layer) {
-			if name := withoutBackward[s.Kind]; name != "" {
-				return fmt.Sprintf("ggml has no backward pass for %s's %s", p.config.Architecture, name)
-			}
+	for layer := p.layers.First; layer < p.layers.End; layer++ {
+		if name := withoutBackward(p.config, p.describe(layer)); name != "" {
+			return fmt.Sprintf("ggml has no backward pass for the %s of a %s model", name, p.config.Architecture)
 		}
-	}
-	if p.config.GatedAttention {
-		return fmt.Sprintf("ggml has no backward pass for %s's gated attention", p.config.Architecture)
 	}
 	defer p.stopTraining()
 	lacking := ""
@@ -91,12 +98,11 @@ func (p *part) prepareTraining(kind graphKind, rows int, build func()) error {
 }
 
 func (p *part) learn(l lesson, values, results []float32) ([]float32, error) {
-	var positions []int32
+	var spans []span
 	for _, length := range l.Lengths {
-		for position := range int32(length) {
-			positions = append(positions, position)
-		}
+		spans = append(spans, span{Count: length, Long: p.config.IsLong(length)})
 	}
+	positions := forRows(spans, func(_ span, position int) (int, bool) { return position, true })
 	rows := len(positions)
 	states, gradient := values[:rows*p.config.Width], values[rows*p.config.Width:]
 	unit := rescale(gradient)
@@ -106,7 +112,7 @@ func (p *part) learn(l lesson, values, results []float32) ([]float32, error) {
 	g := p.lessons
 	g.write(statesInput, bytesOf(states))
 	g.write(gradientInput, bytesOf(gradient))
-	g.write(positionsInput, bytesOf(positions))
+	writePositions(g, spans)
 	g.write(maskInput, bytesOf(causalMask(positions, p.describe(l.Layer)[0].Window)))
 	return g.run(results)
 }
@@ -127,11 +133,11 @@ func rescale(gradient []float32) (unit float32) {
 }
 
 // causalMask lets each row see those before it in its own sequence and window.
-func causalMask(positions []int32, window int) []float32 {
+func causalMask(positions []int, window int) []float32 {
 	rows := len(positions)
 	mask := slices.Repeat([]float32{float32(math.Inf(-1))}, rows*rows)
 	for row, position := range positions {
-		seen := min(int(position)+1, cmp.Or(window, rows))
+		seen := min(position+1, cmp.Or(window, rows))
 		clear(mask[row*rows:][row+1-seen : row+1])
 	}
 	return mask

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"bufio"
+	"cmp"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -26,6 +27,7 @@ type subject struct {
 	name   string
 	device *llamacpp.Device // nil for the Go engine
 	layers int              // on the device; 0 is all
+	room   int              // 0 is the usual
 }
 
 var goEngine = subject{name: "go"}
@@ -60,7 +62,7 @@ func eachSubject(t *testing.T, test func(*testing.T, subject)) {
 }
 
 func (s subject) options(tb testing.TB, of llamacpp.Shard) llamacpp.Options {
-	o := llamacpp.Options{Layers: s.layers, Room: room, Pool: engine.NewPool(1), Threads: 1, Tolerance: audit.ToleranceFor(of.Quant)}
+	o := llamacpp.Options{Layers: s.layers, Room: cmp.Or(s.room, room), Pool: engine.NewPool(1), Threads: 1, Tolerance: audit.ToleranceFor(of.Quant)}
 	tb.Cleanup(o.Pool.Close)
 	if s.device != nil {
 		o.Device = *s.device
@@ -91,17 +93,17 @@ func publish(tb testing.TB, dir string, quant model.Quant, entryLayers int) (ent
 	checkpoint, err := model.Open(dir)
 	must(tb, err)
 	defer func() { must(tb, checkpoint.Close()) }()
-	c := checkpoint.Config
-	write := func(layers model.Range) llamacpp.Shard {
-		file, err := os.Create(filepath.Join(tb.TempDir(), "shard.gguf"))
-		must(tb, err)
-		w := bufio.NewWriter(file)
-		must(tb, shard.Write(tb.Context(), w, checkpoint, layers, haar.New([32]byte{1}, c.Width), quant, nil))
-		must(tb, w.Flush())
-		must(tb, file.Close())
-		return llamacpp.Shard{Path: file.Name(), Config: c, Layers: layers, Quant: quant}
-	}
-	return write(model.Range{End: entryLayers}), write(model.Range{First: entryLayers, End: c.Layers})
+	return writeShard(tb, checkpoint, model.Range{End: entryLayers}, quant), writeShard(tb, checkpoint, model.Range{First: entryLayers, End: checkpoint.Config.Layers}, quant)
+}
+
+func writeShard(tb testing.TB, from *model.Checkpoint, layers model.Range, quant model.Quant) llamacpp.Shard {
+	file, err := os.Create(filepath.Join(tb.TempDir(), "shard.gguf"))
+	must(tb, err)
+	w := bufio.NewWriter(file)
+	must(tb, shard.Write(tb.Context(), w, from, layers, haar.New([32]byte{1}, from.Config.Width), quant, nil))
+	must(tb, w.Flush())
+	must(tb, file.Close())
+	return llamacpp.Shard{Path: file.Name(), Config: from.Config, Layers: layers, Quant: quant}
 }
 
 func tiny(tb testing.TB, name string, quant model.Quant) (entry, rest llamacpp.Shard) {
@@ -156,12 +158,13 @@ func onePass(tb testing.TB, r engine.Runner, input []float32, width int) []float
 	return x
 }
 
-// statesOf sends tokens through an entry and a second stage: the first prefill together, and the others one by one.
-func statesOf(tb testing.TB, entry, rest engine.Runner, tokens []int32, prefill, width int) []float32 {
+// statesOf sends tokens through an entry and the stages after it: the first prefill together, and the others one by one.
+func statesOf(tb testing.TB, tokens []int32, prefill, width int, stages ...engine.Runner) []float32 {
 	x := make([]float32, len(tokens)*width)
-	must(tb, entry.Embed(tokens, x))
-	for _, r := range []engine.Runner{entry, rest} {
+	must(tb, stages[0].Embed(tokens, x))
+	for _, r := range stages {
 		cache := r.NewCache()
+		cache.Expect(len(tokens))
 		for position, count := 0, prefill; position < len(tokens); position, count = position+count, 1 {
 			must(tb, r.Forward([]engine.Span{{Cache: cache, Position: position, Count: count}}, x[position*width:][:count*width]))
 		}

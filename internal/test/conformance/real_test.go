@@ -10,8 +10,10 @@ import (
 	"github.com/gimbal/gimbal/node/audit"
 )
 
+func thorough() bool { return os.Getenv("GIMBAL_TEST_REAL") == "1" }
+
 func realModel(tb testing.TB) (dir string, reference testmodel.Real) {
-	if os.Getenv("GIMBAL_TEST_REAL") != "1" || os.Getenv("GIMBAL_TEST_DEVICES") == "" {
+	if !thorough() || os.Getenv("GIMBAL_TEST_DEVICES") == "" {
 		tb.Skip("set GIMBAL_TEST_REAL=1 and GIMBAL_TEST_DEVICES to run a real model on both engines")
 	}
 	reference, err := testmodel.LoadReal()
@@ -31,8 +33,8 @@ func TestEnginesPassEachOthersAuditsOnTheRealModel(t *testing.T) {
 			run := func(t *testing.T, s subject) (states, canary []float32) {
 				entry, rest, prompt := s.open(t, first), s.open(t, second), manifest.CanaryPrompt(c)
 				canary = make([]float32, c.Vocab)
-				must(t, entry.Logits(statesOf(t, entry, rest, prompt, len(prompt), c.Width)[(len(prompt)-1)*c.Width:], canary))
-				return statesOf(t, entry, rest, tokens, 32, c.Width), canary
+				must(t, entry.Logits(statesOf(t, prompt, len(prompt), c.Width, entry, rest)[(len(prompt)-1)*c.Width:], canary))
+				return statesOf(t, tokens, 32, c.Width, entry, rest), canary
 			}
 			want, canary := run(t, goEngine)
 			for _, s := range subjects(t)[1:] {

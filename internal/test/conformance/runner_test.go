@@ -3,7 +3,6 @@ package conformance
 import (
 	"errors"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
@@ -42,7 +41,7 @@ func TestLogitsAreTransformers(t *testing.T) {
 					c, tokens := first.Config, reference.IDs
 					logitsOn := func(s subject) []float32 {
 						entry, logits := s.open(t, first), make([]float32, len(tokens)*c.Vocab)
-						must(t, entry.Logits(statesOf(t, entry, s.open(t, second), tokens, len(tokens)-4, c.Width), logits))
+						must(t, entry.Logits(statesOf(t, tokens, len(tokens)-4, c.Width, entry, s.open(t, second)), logits))
 						return logits
 					}
 					got, limit := logitsOn(s), s.limit(quant)
@@ -52,60 +51,6 @@ func TestLogitsAreTransformers(t *testing.T) {
 					}
 					t.Logf("from transformers: %.2g", wantClose(t, "against transformers", got, reference.Logits, c.Vocab, limit))
 				})
-			}
-		}
-	})
-}
-
-// Sessions advance by random amounts in shared batches. Between them come drafts that are rolled back, some of NaN, long
-// rollbacks as the prefix cache makes, and caches that are freed and begin again.
-func TestBatchingAndRollbackEqualOnePass(t *testing.T) {
-	shard, _ := tiny(t, "llama", model.F32)
-	width, lengths := shard.Config.Width, []int{330, 2*engine.PageTokens + 1, engine.PageTokens, 200, 3}
-	var inputs, wants [][]float32
-	for i, reference := 0, goEngine.open(t, shard); i < len(lengths); i++ {
-		inputs = append(inputs, randomValues(uint64(i), lengths[i]*width))
-		wants = append(wants, onePass(t, reference, inputs[i], width))
-	}
-	eachSubject(t, func(t *testing.T, s subject) {
-		r, random, limit := s.open(t, shard), rand.New(rand.NewPCG(5, 6)), s.limit(shard.Quant)
-		wantClose(t, "one pass", onePass(t, r, inputs[0], width), wants[0], width, limit)
-		spans := make([]engine.Span, len(lengths))
-		for i := range spans {
-			spans[i].Cache = r.NewCache()
-		}
-		steps := 80
-		if testing.Short() {
-			steps = 20
-		}
-		for range steps {
-			var batch []engine.Span
-			var x, want []float32
-			for _, i := range random.Perm(len(spans))[random.IntN(len(spans)):] {
-				span := &spans[i]
-				span.Count = min([]int{1, 1, 5, 70, 150}[random.IntN(5)], lengths[i]-span.Position)
-				x = append(x, inputs[i][span.Position*width:][:span.Count*width]...)
-				want = append(want, wants[i][span.Position*width:][:span.Count*width]...)
-				batch = append(batch, *span)
-				span.Position += span.Count
-			}
-			must(t, r.Forward(batch, x))
-			wantClose(t, "a batch", x, want, width, limit)
-			for _, span := range batch {
-				if got := span.Cache.Len(); got != span.Position+span.Count {
-					t.Fatalf("the cache holds %d tokens, want %d", got, span.Position+span.Count)
-				}
-			}
-			switch span := &spans[random.IntN(len(spans))]; random.IntN(5) {
-			case 0:
-				span.Cache.Free()
-				span.Position = span.Cache.Len()
-			case 1:
-				span.Position = random.IntN(span.Position + 1)
-			default:
-				draft := randomValues(random.Uint64(), 5*width)
-				draft[random.IntN(len(draft))] = []float32{0, float32(math.NaN())}[random.IntN(2)]
-				must(t, r.Forward([]engine.Span{{Cache: span.Cache, Position: span.Position, Count: 5}}, draft))
 			}
 		}
 	})
