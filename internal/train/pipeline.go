@@ -45,6 +45,9 @@ func (p *Pipeline) ForwardBackward(plan Plan, ends Ends) (Norms, error) {
 	if err := plan.validate(p.settings); err != nil {
 		return Norms{}, err
 	}
+	if err := p.summer.Gather(); err != nil { // what a minibatch that failed has left
+		return Norms{}, err
+	}
 	clear(p.sums)
 	var received float64
 	lead := Depth(p.place.Number, p.place.Stages) - 1

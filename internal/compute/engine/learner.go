@@ -1,7 +1,7 @@
 package engine
 
-// A Learner is what training needs of an engine. It is made with values that learn, which are an adapter's or all of a
-// stage's weights, and with sums for their gradients. Both stay the caller's, and an engine may work on copies of them.
+// A Learner is what tuning needs of an engine. It is made with an adapter's values, and with sums for their gradients.
+// Both stay the caller's, and an engine may work on copies of them.
 // Its recorders may run on different goroutines, but none during Reload, Gather or Close.
 type Learner interface {
 	// Reload follows a change of the values.
@@ -14,7 +14,7 @@ type Learner interface {
 	Close()
 }
 
-// A Recorder takes one batch at a time forwards and back, and sums the gradients of its learner's values.
+// A Recorder takes one batch at a time forwards and back, and sums the gradients of the values that learn.
 // It is for one goroutine at a time. Tape's methods state the rules.
 type Recorder interface {
 	Forward(x []float32, lengths []int) error
@@ -22,21 +22,6 @@ type Recorder interface {
 	Loss(x []float32, targets []int32, gradient []float32) (float64, error)
 	EmbedBackward(tokens []int32, gradient []float32) error
 }
-
-// NewLearner returns the learner of all the stage's weights, which it replaces by the given ones. Closing it closes the stage.
-func (s *Stage) NewLearner(weights, sums Tensors) (Learner, error) {
-	l := &weightLearner{s, weights, sums}
-	return l, l.Reload()
-}
-
-type weightLearner struct {
-	*Stage
-	values, sums Tensors
-}
-
-func (l *weightLearner) Reload() error         { return l.SetTensors(l.values) }
-func (l *weightLearner) Gather() error         { return nil }
-func (l *weightLearner) NewRecorder() Recorder { return recorder{l.NewTape(), l.sums} }
 
 // NewTuner returns the learner of an adapter, whose values are as SplitAdapter describes.
 func (s *Stage) NewTuner(rank int, values, sums []float32) (Learner, error) {

@@ -81,6 +81,25 @@ func TestFaultsOfTheDeviceAreErrors(t *testing.T) {
 		t.Log(err)
 	}
 
+	// A device that cannot train, or has no room for an adapter, goes on serving.
+	t.Setenv("LIMIT", "1500000")
+	adapter := make([]float32, engine.AdapterSize(c, tiny.Layers, 128))
+	for fault, words := range map[string]string{"backward": "gradients are wrong", "lacking": "cannot do RMS_NORM_BACK", "memory": "too little memory left"} {
+		s, err := open(fault)
+		must(t, err)
+		_, err = s.NewTuner(128, adapter, adapter)
+		if wantError(t, err, words); (s.CannotLearn() == nil) != (fault == "memory") {
+			t.Errorf("%s: it cannot learn because of %v", fault, s.CannotLearn())
+		}
+		newCache, err := s.Adapt(1, adapter[:len(adapter)/128])
+		must(t, err)
+		must(t, s.Forward([]engine.Span{{Cache: newCache(), Count: 1}}, make([]float32, c.Width)))
+		if fault != "memory" {
+			_, err = OpenPretrainer(t.Context(), c, tiny.Layers, options)
+			wantError(t, err, words)
+		}
+	}
+
 	t.Setenv("LIMIT", "600000") // A layer's cache takes 262,144 bytes.
 	s, err := open("memory")
 	if must(t, err); s.placed.Layers != 2 || s.placed.Head {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/engine"
@@ -23,7 +24,8 @@ type learner struct {
 	hostLayers bool
 
 	values, sums    []mirror
-	adapter, summed *store // either may be nil
+	adapter, summed *store      // either may be nil
+	pending         atomic.Bool // summed may not be zeros
 }
 
 func (l *learner) Reload() error {
@@ -35,7 +37,12 @@ func (l *learner) Reload() error {
 	return l.adapter.put(l.values)
 }
 
-func (l *learner) Gather() error { return l.summed.drain(l.sums) }
+func (l *learner) Gather() error {
+	if !l.pending.Swap(false) {
+		return nil
+	}
+	return l.summed.drain(l.sums)
+}
 
 func (l *learner) Embed(tokens []int32, x []float32) error {
 	if l.host == nil {
@@ -108,6 +115,7 @@ func (r *recorder) Backward(gradient []float32) error {
 		return fmt.Errorf("the gradient has %d values, but the forward pass had %d", len(gradient), want)
 	}
 	defer func() { r.lengths = nil }()
+	r.pending.Store(true)
 	for layer, input := range slices.Backward(r.inputs) {
 		r.buffer = append(append(r.buffer[:0], input...), gradient...)
 		if _, err := r.worker.call(passTimeout, r.lesson(layer, true), r.buffer, gradient); err != nil {
@@ -160,7 +168,9 @@ func (r *recorder) lossOf(rows []int, x []float32, targets []int32, gradient []f
 		copy(r.buffer[i*width:], x[row*width:][:width])
 	}
 	results := r.buffer
-	if !l.Back {
+	if l.Back {
+		r.pending.Store(true)
+	} else {
 		results = results[:len(rows)]
 	}
 	if _, err := r.worker.call(passTimeout, &request{Loss: l}, r.buffer[:len(rows)*width], results); err != nil {

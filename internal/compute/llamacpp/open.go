@@ -17,6 +17,8 @@ type Options struct {
 	Layers int
 	// Room is the most cache tokens that are wanted.
 	Room int
+	// Leave is how many bytes a larger cache must leave free, for a Pretrainer.
+	Leave int64
 	// Pool runs whatever is not on the device.
 	Pool *engine.Pool
 	// Tolerance is how far the device may differ from the Go engine. A peer passes the one that audits apply.
@@ -34,6 +36,7 @@ func Open(ctx context.Context, shard Shard, o Options) (*Stage, error) {
 	if err != nil {
 		return nil, err
 	}
+	costs.leave = o.Leave
 	// A device may refuse memory that it calls free, so each refusal lowers the estimate.
 	const tries = 6
 	for free, try := o.Device.Free, 1; ; try++ {

@@ -35,6 +35,7 @@ type placement struct {
 type costs struct {
 	layers             int
 	layer, head, fixed int64 // head is 0 outside the entry
+	leave              int64
 	cache              func(placement) int64
 }
 
@@ -94,7 +95,7 @@ func (c costs) place(free int64, layers, room int) (placement, error) {
 		return p, fmt.Errorf("%d layers need %s, and %s is free; pass --gpu-layers %d, or leave it out", asked.Layers, printable.Size(c.of(asked)), printable.Size(free), p.Layers)
 	}
 	p.Head = c.head > 0 && p.Layers == c.layers && c.of(p)+c.head <= free
-	free -= min((free-c.of(p))/2, tuningBytes)
+	free -= c.leave + min((free-c.of(p))/2, tuningBytes)
 	p.Room += engine.PageTokens * sort.Search(pagesFor(room-p.Room), func(pages int) bool {
 		return c.of(placement{p.Layers, p.Head, p.Room + (pages+1)*engine.PageTokens}) > free
 	})

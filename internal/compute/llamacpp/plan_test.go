@@ -53,6 +53,13 @@ func TestAPlacementFitsAndWastesNothing(t *testing.T) {
 	}
 }
 
+func TestOnlyTheCacheGivesWayToAPretrainer(t *testing.T) {
+	c := costs{layers: 4, layer: 1e9, leave: 9e9, cache: perTokenInLayer(4096)}
+	if p, err := c.place(10e9, 0, mostRoom); err != nil || p != (placement{Layers: 4, Room: leastRoom}) {
+		t.Errorf("got %+v (%v)", p, err)
+	}
+}
+
 func TestACountOfLayersIsKeptOrRefused(t *testing.T) {
 	c := costs{layers: 10, layer: 1e9, cache: perTokenInLayer(2)}
 	for asked, want := range map[int]int{3: 3, 99: 10} {

@@ -20,6 +20,10 @@ type Pretrainer struct {
 	placed placement
 	worker *process
 
+	sumsMu sync.Mutex
+	// learner's sums are those of the session to which the device's belong, or nil if the device's are zeros.
+	learner learner
+
 	embeddingMu sync.RWMutex
 	embedding   []float32 // nil outside the entry
 }
@@ -40,6 +44,10 @@ func OpenPretrainer(ctx context.Context, c model.Config, layers model.Range, o O
 	if loaded.CannotLearn != "" {
 		err = errors.New(loaded.CannotLearn)
 	}
+	p.learner = learner{worker: worker, config: c, layers: p.placed.layers(p.shard), head: p.placed.Head}
+	if err == nil {
+		p.learner.summed, err = worker.newStore(p.shapes(), false)
+	}
 	if err == nil {
 		err = p.try(o)
 	}
@@ -50,7 +58,7 @@ func OpenPretrainer(ctx context.Context, c model.Config, layers model.Range, o O
 	return p, nil
 }
 
-// try gives the last layer random weights, here and in the Go engine, and takes a gradient back while it has room for a session's sums.
+// try gives the last layer random weights, here and in the Go engine, and takes a gradient back.
 func (p *Pretrainer) try(o Options) error {
 	c, last := p.shard.Config, p.shard.Layers.Len()-1
 	layer, err := engine.New(c, model.Range{First: p.shard.Layers.End - 1, End: p.shard.Layers.End}, model.F32, o.Pool)
@@ -69,10 +77,6 @@ func (p *Pretrainer) try(o Options) error {
 		return err
 	}
 	l := &learner{worker: p.worker, config: c, layers: model.Range{First: last, End: last + 1}}
-	if l.summed, err = p.worker.newStore(p.shapes(), false); err != nil {
-		return err
-	}
-	defer l.Close()
 	return compareGradients(c, l.NewRecorder(), layer.NewRecorder(nil), o.Tolerance)
 }
 
@@ -120,61 +124,94 @@ func (p *Pretrainer) Err() error { return p.worker.failure() }
 // Close frees the device.
 func (p *Pretrainer) Close() { p.worker.end(engine.ErrClosed) }
 
-// NewLearner takes room on the device for one session's sums, which must name every weight.
-func (p *Pretrainer) NewLearner(sums engine.Tensors) (_ engine.Learner, err error) {
-	l := &learner{worker: p.worker, config: p.shard.Config, layers: p.placed.layers(p.shard), head: p.placed.Head}
-	if l.sums, err = p.mirrors(sums); err != nil {
-		return nil, err
-	}
-	if l.summed, err = p.worker.newStore(l.sums, false); err != nil {
-		return nil, err
-	}
-	return &weightLearner{l, p, sums[model.Embedding]}, nil
+// Embed writes each token's embedding to a row of x. Only the entry has it. It is in the peer's memory, since a batch touches few of its rows.
+func (p *Pretrainer) Embed(tokens []int32, x []float32) error {
+	p.embeddingMu.RLock()
+	defer p.embeddingMu.RUnlock()
+	return p.eachRow(tokens, x, p.embedding, func(row, ofToken []float32) { copy(row, ofToken) })
 }
 
-// A weightLearner keeps the embedding in the peer's memory, since a batch touches few of its rows.
-type weightLearner struct {
-	*learner
-	stage        *Pretrainer
-	embeddingSum engine.Dense
-}
-
-// Reload has nothing to do after SetTensors.
-func (l *weightLearner) Reload() error { return nil }
-
-func (l *weightLearner) NewRecorder() engine.Recorder {
-	return weightRecorder{l.learner.NewRecorder(), l}
-}
-
-func (l *weightLearner) Embed(tokens []int32, x []float32) error {
-	l.stage.embeddingMu.RLock()
-	defer l.stage.embeddingMu.RUnlock()
-	return l.eachRow(tokens, x, l.stage.embedding, func(row, ofToken []float32) { copy(row, ofToken) })
-}
-
-func (l *weightLearner) eachRow(tokens []int32, x, table []float32, do func(row, ofToken []float32)) error {
-	width := l.config.Width
+func (p *Pretrainer) eachRow(tokens []int32, x, table []float32, do func(row, ofToken []float32)) error {
+	c := p.shard.Config
 	switch {
-	case table == nil:
+	case p.embedding == nil:
 		return engine.ErrNotEntry
-	case len(x) != len(tokens)*width:
-		return fmt.Errorf("hidden states: got %d values, want %d rows of %d", len(x), len(tokens), width)
-	case slices.ContainsFunc(tokens, func(token int32) bool { return token < 0 || int(token) >= l.config.Vocab }):
-		return fmt.Errorf("a token is outside the vocabulary of %d", l.config.Vocab)
+	case len(x) != len(tokens)*c.Width:
+		return fmt.Errorf("hidden states: got %d values, want %d rows of %d", len(x), len(tokens), c.Width)
+	case slices.ContainsFunc(tokens, func(token int32) bool { return token < 0 || int(token) >= c.Vocab }):
+		return fmt.Errorf("a token is outside the vocabulary of %d", c.Vocab)
 	}
 	for i, token := range tokens {
-		do(x[i*width:][:width], table[int(token)*width:][:width])
+		do(x[i*c.Width:][:c.Width], table[int(token)*c.Width:][:c.Width])
 	}
 	return nil
 }
 
+// Gather brings a session's sums up to date.
+func (p *Pretrainer) Gather(sums engine.Tensors) error {
+	p.sumsMu.Lock()
+	defer p.sumsMu.Unlock()
+	if !p.isSumming(sums) {
+		return nil
+	}
+	return p.gather()
+}
+
+func (p *Pretrainer) isSumming(sums engine.Tensors) bool {
+	pending := p.learner.sums
+	return pending != nil && &pending[0].values[0] == &sums[pending[0].name].Values[0]
+}
+
+func (p *Pretrainer) gather() error {
+	defer func() { p.learner.sums = nil }()
+	return p.learner.Gather()
+}
+
+// sumFor runs work that adds to a session's sums. The device has one set, which goes to its owner when another session needs it.
+func (p *Pretrainer) sumFor(sums engine.Tensors, work func() error) (err error) {
+	p.sumsMu.Lock()
+	defer p.sumsMu.Unlock()
+	if !p.isSumming(sums) {
+		if err := p.gather(); err != nil {
+			return err
+		}
+		if p.learner.sums, err = p.mirrors(sums); err != nil {
+			return err
+		}
+	}
+	return work()
+}
+
+// NewRecorder takes sums that name every weight.
+func (p *Pretrainer) NewRecorder(sums engine.Tensors) engine.Recorder {
+	return weightRecorder{p.learner.NewRecorder(), p, sums}
+}
+
 type weightRecorder struct {
 	engine.Recorder
-	learner *weightLearner
+	stage *Pretrainer
+	sums  engine.Tensors
+}
+
+func (r weightRecorder) Backward(gradient []float32) error {
+	return r.stage.sumFor(r.sums, func() error { return r.Recorder.Backward(gradient) })
+}
+
+func (r weightRecorder) Loss(x []float32, targets []int32, gradient []float32) (loss float64, err error) {
+	if gradient == nil {
+		return r.Recorder.Loss(x, targets, nil)
+	}
+	err = r.stage.sumFor(r.sums, func() error {
+		loss, err = r.Recorder.Loss(x, targets, gradient)
+		return err
+	})
+	return loss, err
 }
 
 func (r weightRecorder) EmbedBackward(tokens []int32, gradient []float32) error {
-	return r.learner.eachRow(tokens, gradient, r.learner.embeddingSum.Values, func(row, sum []float32) {
+	r.stage.sumsMu.Lock() // A tied head's gradient may be on its way to the same sums.
+	defer r.stage.sumsMu.Unlock()
+	return r.stage.eachRow(tokens, gradient, r.sums[model.Embedding].Values, func(row, sum []float32) {
 		for i, v := range row {
 			sum[i] += v
 		}

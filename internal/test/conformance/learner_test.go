@@ -35,7 +35,7 @@ func loadExample(t *testing.T, name string) (e example) {
 }
 
 // learn takes the example through an entry and the stages after it, and back. It returns the loss and the gradient of the embedded tokens.
-func (e example) learn(t *testing.T, width int, learners ...engine.Learner) (float64, []float32) {
+func (e example) learn(t *testing.T, width int, learners ...summer) (float64, []float32) {
 	t.Helper()
 	x := make([]float32, len(e.Tokens)*width)
 	must(t, learners[0].Embed(e.Tokens, x))
@@ -53,32 +53,33 @@ func (e example) learn(t *testing.T, width int, learners ...engine.Learner) (flo
 	return loss, x
 }
 
-type pretrainer interface {
-	SetTensors(engine.Tensors) error
-	NewLearner(sums engine.Tensors) (engine.Learner, error)
-	Close()
+// A summer is an engine.Learner, or one session of an engine.Pretrainer.
+type summer interface {
+	train.Summer
+	Embed(tokens []int32, x []float32) error
 }
 
-// pretrain returns a learner of all a shard's weights.
-func (s subject) pretrain(t *testing.T, from llamacpp.Shard) (l engine.Learner, weights, sums engine.Tensors) {
+type pretraining struct {
+	engine.Pretrainer
+	sums engine.Tensors
+}
+
+func (p pretraining) NewRecorder() engine.Recorder { return p.Pretrainer.NewRecorder(p.sums) }
+func (p pretraining) Gather() error                { return p.Pretrainer.Gather(p.sums) }
+
+// pretrain returns two sessions that train all a shard's weights.
+func (s subject) pretrain(t *testing.T, from llamacpp.Shard) (own, other pretraining, weights engine.Tensors) {
 	stage := goEngine.open(t, from).(*engine.Stage)
 	weights, err := stage.Tensors()
 	must(t, err)
-	sums = weights.Zeros()
-	if s.device == nil {
-		l, err = stage.NewLearner(weights, sums)
+	var p engine.Pretrainer = stage
+	if s.device != nil {
+		p, err = llamacpp.OpenPretrainer(t.Context(), from.Config, from.Layers, s.options(t, from))
 		must(t, err)
-		return l, weights, sums
+		t.Cleanup(p.Close)
+		must(t, p.SetTensors(weights))
 	}
-	var p pretrainer
-	p, err = llamacpp.OpenPretrainer(t.Context(), from.Config, from.Layers, s.options(t, from))
-	must(t, err)
-	t.Cleanup(p.Close)
-	must(t, p.SetTensors(weights))
-	l, err = p.NewLearner(sums)
-	must(t, err)
-	t.Cleanup(l.Close)
-	return l, weights, sums
+	return pretraining{p, weights.Zeros()}, pretraining{p, weights.Zeros()}, weights
 }
 
 func TestEveryWeightsGradientIsPyTorchs(t *testing.T) {
@@ -93,14 +94,17 @@ func TestEveryWeightsGradientIsPyTorchs(t *testing.T) {
 				continue
 			}
 			t.Run(s.name+"/"+name, func(t *testing.T) {
-				entry, entryWeights, entrySums := s.pretrain(t, first)
-				rest, restWeights, restSums := s.pretrain(t, second)
+				entry, otherEntry, entryWeights := s.pretrain(t, first)
+				rest, otherRest, restWeights := s.pretrain(t, second)
 				limit, compared, worst := 3*s.limit(model.F32), 0, 0.0
-				// Sums grow over batches, and over gatherings.
+				// Sums grow over batches and over gatherings, whatever another session does in between.
 				const batches = 3
 				for batch := range batches {
 					if loss, _ := want.learn(t, c.Width, entry, rest); !(math.Abs(loss/want.Loss-1) < limit) {
 						t.Errorf("the loss is %g, and PyTorch's %g", loss, want.Loss)
+					}
+					if batch == 1 {
+						want.learn(t, c.Width, otherEntry, otherRest)
 					}
 					if batch > 0 {
 						must(t, entry.Gather())
@@ -135,8 +139,8 @@ func TestEveryWeightsGradientIsPyTorchs(t *testing.T) {
 						wantClose(t, inModel+" against the Go engine", sum.Values, onGo[inModel].Values, len(sum.Values), limit)
 					}
 				}
-				check(first, entryWeights, entrySums)
-				check(second, restWeights, restSums)
+				check(first, entryWeights, entry.sums)
+				check(second, restWeights, rest.sums)
 				if t.Logf("the worst of %d tensors differs by %.2g", compared, worst); compared != len(want.Tensors) {
 					t.Errorf("PyTorch has %d tensors", len(want.Tensors))
 				}
@@ -156,7 +160,7 @@ func randomAdapter(seed uint64, of llamacpp.Shard, rank int) []float32 {
 // tune returns the loss, and the gradients of the embedded tokens and of each stage's adapter.
 func (s subject) tune(t *testing.T, e example, shards ...llamacpp.Shard) (loss float64, gradients [][]float32) {
 	const rank = 3
-	var learners []engine.Learner
+	var learners []summer
 	for i, shard := range shards {
 		adapter := randomAdapter(uint64(i), shard, rank)
 		values, sums := make([]float32, len(adapter)), make([]float32, len(adapter))

@@ -15,3 +15,6 @@ func (r *Replica) NewTape(sums []float32) *Tape {
 
 // Embed writes each token's embedding to a row of x. Only the entry has it.
 func (t *Tape) Embed(tokens []int32, x []float32) error { return t.learner.Embed(tokens, x) }
+
+// Gather comes before sums are read or cleared, since a GPU keeps what tapes add to them until then.
+func (r *Replica) Gather(sums []float32) error { return r.learner.Gather(Named(r.place, sums)) }

@@ -34,6 +34,16 @@ void *ggml_swiglu_split(void *context, void *gate, void *up) {
 	return fault("wrong") ? REAL(ggml_swiglu_split)(context, up, gate) : REAL(ggml_swiglu_split)(context, gate, up);
 }
 
+void *ggml_silu_back(void *context, void *gradient, void *x) {
+	return fault("backward") ? REAL(ggml_silu_back)(context, x, gradient) : REAL(ggml_silu_back)(context, gradient, x);
+}
+
+// A back end such as Metal's can serve, but lacks some of the backward pass.
+_Bool ggml_backend_supports_op(void *backend, void *node) {
+	const char *ggml_op_desc(void *);
+	return !(fault("lacking") && strcmp(ggml_op_desc(node), "RMS_NORM_BACK") == 0) && REAL(ggml_backend_supports_op)(backend, node);
+}
+
 // The device is lost once the file LOST exists.
 int ggml_backend_sched_graph_compute(void *scheduler, void *graph) {
 	if (fault("lost") && fopen(getenv("LOST"), "r")) ggml_abort("driver.c", 2, "the device is lost");
