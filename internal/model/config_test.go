@@ -63,43 +63,42 @@ func TestRopeLayoutsAgree(t *testing.T) {
 	}
 }
 
-func TestUnusedWindowsAreAccepted(t *testing.T) {
-	for _, text := range []string{
-		`{"model_type":"mistral","max_position_embeddings":4096}`,
-		`{"model_type":"qwen2","sliding_window":8}`,
-		`{"model_type":"qwen2","use_sliding_window":true,"max_window_layers":32}`,
-		`{"model_type":"qwen3","use_sliding_window":true,"num_hidden_layers":1,"max_window_layers":0,"layer_types":["full_attention"]}`,
-	} {
-		mustParse(t, text)
-	}
-}
-
 func refusedConfigs() map[string]string {
 	const llama = `{"model_type":"llama",`
 	return map[string]string{
-		`{"model_type":"gemma2"}`:  `"gemma2" is not supported`,
-		`{}`:                       "model_type is missing",
-		`{"model_type":`:           "correct the JSON",
-		`{"model_type":"mistral"}`: "sliding window (4096 tokens)",
-		`{"model_type":"qwen2","use_sliding_window":true}`:                                     "sliding window",
-		`{"model_type":"qwen3","use_sliding_window":true,"layer_types":["sliding_attention"]}`: "sliding window",
-		`{"model_type":"qwen3","layer_types":["linear_attention"]}`:                            "linear_attention",
+		`{"model_type":"gemma2"}`: `"gemma2" is not supported`,
+		`{}`:                      "model_type is missing",
+		`{"model_type":`:          "correct the JSON",
+		`{"model_type":"olmo2"}`:  "learned scale on a sub-layer's output",
+		`{"model_type":"gemma3","text_config":{}}`:                                                "secret basis away",
+		`{"model_type":"llava","text_config":{"model_type":"gemma2"}}`:                            "secret basis away",
+		`{"model_type":"mllama","text_config":{"model_type":"llama"}}`:                            `"mllama" is not supported`,
+		`{"model_type":"llava","text_config":{},"quantization_config":{}}`:                        "already quantised",
+		`{"model_type":"qwen3_5","architectures":["Qwen3_5ForSequenceClassification"]}`:           "Qwen3_5ForSequenceClassification",
+		`{"model_type":"qwen3_5","linear_num_value_heads":24}`:                                    "cannot share 16 key heads",
+		`{"model_type":"qwen3_5","linear_conv_kernel_dim":0}`:                                     "convolution is 0",
+		`{"model_type":"qwen3_5","full_attention_interval":0}`:                                    "full_attention_interval",
+		`{"model_type":"smollm3","no_rope_layers":[1]}`:                                           "no_rope_layers",
+		`{"model_type":"mistral","sliding_window":0}`:                                             "sliding window is 0",
+		`{"model_type":"phi3","rope_scaling":{"type":"su","short_factor":[1],"long_factor":[1]}}`: "needs 48 numbers",
+		`{"model_type":"qwen3","layer_types":["linear_attention"]}`:                               "linear_attention",
 
-		llama + `"architectures":["LlamaForSequenceClassification"]}`:   "LlamaForSequenceClassification",
-		llama + `"hidden_act":"gelu"}`:                                  "gelu",
-		llama + `"is_causal":false}`:                                    "bidirectional",
-		llama + `"quantization_config":{"bits":4}}`:                     "already quantised",
-		llama + `"rope_scaling":{"type":"linear","factor":2}}`:          `type "linear"`,
-		llama + `"rope_parameters":{"rope_type":"yarn","beta_fast":1}}`: `type "yarn"`,
-		llama + `"rope_parameters":{"full_attention":{}}}`:              "full_attention",
-		llama + `"rope_parameters":{"rope_type":"llama3","factor":8}}`:  "low_freq_factor",
-		llama + `"rope_parameters":{"rope_theta":"big"}}`:               "rope_theta",
-		llama + `"rope_parameters":{"partial_rotary_factor":0.5}}`:      "partial_rotary_factor",
-		llama + `"partial_rotary_factor":0.25}`:                         "partial_rotary_factor",
-		llama + `"hidden_size":"wide"}`:                                 "hidden_size",
-		llama + `"num_attention_heads":0}`:                              "number of heads",
-		llama + `"num_key_value_heads":5}`:                              "evenly",
-		llama + `"head_dim":7}`:                                         "even one",
+		llama + `"architectures":["LlamaForSequenceClassification"]}`:    "LlamaForSequenceClassification",
+		llama + `"hidden_act":"gelu"}`:                                   "gelu",
+		llama + `"is_causal":false}`:                                     "bidirectional",
+		llama + `"quantization_config":{"bits":4}}`:                      "already quantised",
+		llama + `"rope_scaling":{"type":"linear"}}`:                      "factor is 0",
+		llama + `"rope_scaling":{"type":"xpos"}}`:                        `type "xpos"`,
+		llama + `"rope_parameters":{"rope_type":"yarn","beta_slow":40}}`: "beta_slow",
+		llama + `"rope_parameters":{"full_attention":{}}}`:               "full_attention",
+		llama + `"rope_parameters":{"rope_type":"llama3","factor":8}}`:   "low_freq_factor",
+		llama + `"rope_parameters":{"rope_theta":"big"}}`:                "rope_theta",
+		llama + `"rope_parameters":{"partial_rotary_factor":0.5}}`:       "partial_rotary_factor",
+		llama + `"partial_rotary_factor":0.25}`:                          "partial_rotary_factor",
+		llama + `"hidden_size":"wide"}`:                                  "hidden_size",
+		llama + `"num_attention_heads":0}`:                               "number of heads",
+		llama + `"num_key_value_heads":5}`:                               "evenly",
+		llama + `"head_dim":7}`:                                          "even one",
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +20,8 @@ type family struct {
 	experts, alternatesExperts bool
 	// ropeHalves is what Config.RopeHalves reports.
 	ropeHalves bool
+	// partialRope is set if RoPE may turn only part of a head, and centredNorms if safetensors has each norm's scale less 1.
+	partialRope, centredNorms bool
 	// ggufAs is the family as which llama.cpp knows this one, if that is another.
 	ggufAs string
 
@@ -31,8 +34,12 @@ type family struct {
 	configure func(hfConfig, *Config) error
 	// configureGGUF, unless nil, does the same for a GGUF file.
 	configureGGUF func(*gguf.Model, *Config) error
-	// usesWindow reports whether config.json's sliding window applies to any layer. Nil means that it always does.
-	usesWindow func(hfConfig) bool
+	// slides reports whether config.json's sliding window applies to a layer. Nil means that it never does.
+	slides func(h hfConfig, layer int) bool
+	// slidesInGGUF is set if that needs none of config.json, and so holds for the window that a GGUF file states.
+	slidesInGGUF bool
+	// defaultRope is the rope_parameters of a config.json that has none.
+	defaultRope string
 }
 
 // families is keyed by config.json's model_type.
@@ -60,7 +67,14 @@ func ggufFamily(architecture string, experts bool) (string, error) {
 	return "", unsupportedArchitecture(architecture)
 }
 
+// normsItsOutputs matches the architectures that put a norm with a learned scale between a sublayer and the stream.
+var normsItsOutputs = regexp.MustCompile(`^(gemma[2-9]|olmo[23]$|exaone4|glm4$)`)
+
 func unsupportedArchitecture(name string) error {
+	if normsItsOutputs.MatchString(name) {
+		return fmt.Errorf("architecture %.60q is not supported: it has a norm with a learned scale on a sub-layer's output. No matrix can absorb that scale, "+
+			"so a stage would hold it as a matrix that gives the stage's secret basis away; choose a model of another family", name)
+	}
 	names := slices.Sorted(maps.Keys(families))
 	last := len(names) - 1
 	return fmt.Errorf("architecture %.60q is not supported; choose a %s or %s model", name, strings.Join(names[:last], ", "), names[last])
@@ -117,7 +131,9 @@ func (c Config) Weights() (weights []Weight) {
 		name := c.family().names.of(t)
 		if _, fused := index[name]; !fused {
 			shape := []int{0}
-			if t.Role == Matrix || t.Cols > 1 {
+			if strings.HasSuffix(t.Name, DeltaConvolution) {
+				shape = append(shape, 1, t.Cols)
+			} else if t.Role == Matrix {
 				shape = append(shape, t.Cols)
 			}
 			index[name], weights = len(weights), append(weights, Weight{Name: name, Shape: shape})

@@ -15,6 +15,9 @@ func init() {
 		alternatesExperts: true,
 		ropeHalves:        true,
 		ggufAs:            "gpt-oss",
+		slides:            func(h hfConfig, layer int) bool { return h.layerIs(layer, slidingAttention, layer%2 == 0) },
+		slidesInGGUF:      true,
+		defaultRope:       `{"rope_type":"yarn","factor":32,"truncate":false,"original_max_position_embeddings":4096}`,
 		names:             llamaNames.withExperts("mlp", "router"),
 		defaults: func(h *hfConfig) {
 			h.Vocab, h.Width, h.FFN, h.Layers, h.Context = 201088, 2880, 2880, 36, 131072

@@ -7,6 +7,7 @@ func init() {
 	families[Mistral] = family{
 		sublayers: []func(Config, int) Sublayer{attention, swiGLU},
 		ggufAs:    Llama,
+		slides:    func(h hfConfig, layer int) bool { return h.layerIs(layer, slidingAttention, true) },
 		names:     llamaNames,
 		defaults: func(h *hfConfig) {
 			h.Vocab, h.FFN, h.Context = 32000, 14336, 131072

@@ -10,6 +10,7 @@ func init() {
 		sublayers: []func(Config, int) Sublayer{attention, feedForward},
 		experts:   true,
 		ggufAs:    Llama,
+		slides:    everyLayerSlides,
 		names:     names,
 		defaults: func(h *hfConfig) {
 			h.Vocab, h.FFN, h.Context, h.KVHeads = 32000, 14336, 131072, new(8)

@@ -1,7 +1,5 @@
 package model
 
-import "slices"
-
 // Qwen2 is the model_type of Qwen2 and Qwen2.5.
 const Qwen2 = "qwen2"
 
@@ -12,7 +10,7 @@ func init() {
 		names:      llamaNames,
 		defaults:   qwenDefaults,
 		biases:     func(hfConfig) (qkv, out, mlp bool) { return true, false, false },
-		usesWindow: qwenUsesWindow,
+		slides:     qwenSlides,
 	}
 }
 
@@ -21,6 +19,6 @@ func qwenDefaults(h *hfConfig) {
 	h.KVHeads, h.Window, h.MaxWindowLayers = new(32), new(4096), 28
 }
 
-func qwenUsesWindow(h hfConfig) bool {
-	return h.UseWindow && (slices.Contains(h.LayerTypes, "sliding_attention") || h.LayerTypes == nil && h.MaxWindowLayers < h.Layers)
+func qwenSlides(h hfConfig, layer int) bool {
+	return h.UseWindow && h.layerIs(layer, slidingAttention, layer >= h.MaxWindowLayers)
 }

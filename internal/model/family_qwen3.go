@@ -11,6 +11,6 @@ func init() {
 		names:      llamaNames,
 		defaults:   func(h *hfConfig) { qwenDefaults(h); h.HeadDim = new(128) },
 		biases:     func(h hfConfig) (qkv, out, mlp bool) { return h.AttentionBias, h.AttentionBias, false },
-		usesWindow: qwenUsesWindow,
+		slides:     qwenSlides,
 	}
 }

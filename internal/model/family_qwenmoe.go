@@ -37,7 +37,6 @@ func init() {
 			c.Experts.Unnormalised = true
 			return nil
 		},
-		usesWindow: func(hfConfig) bool { return false },
 	}
 	families[Qwen3MoE] = family{
 		sublayers:  []func(Config, int) Sublayer{attention, feedForward},
@@ -55,7 +54,7 @@ func init() {
 			h.SharedFFN = 0
 			return configureQwenExperts(h, c)
 		},
-		usesWindow: func(h hfConfig) bool { return h.UseWindow },
+		slides: func(h hfConfig, _ int) bool { return h.UseWindow },
 	}
 }
 

@@ -63,8 +63,7 @@ func (c *Checkpoint) load(dir string) error {
 			return fmt.Errorf("%q: %w", name, err)
 		}
 	}
-	// Older checkpoints store RoPE's frequencies. transformers ignores them too.
-	maps.DeleteFunc(c.tensors, func(name string, _ stored) bool { return strings.HasSuffix(name, "rotary_emb.inv_freq") })
+	keepText(c.tensors)
 	if c.Config.TiedHead {
 		if err := c.resolveTie(); err != nil {
 			return err
@@ -73,7 +72,7 @@ func (c *Checkpoint) load(dir string) error {
 	return c.renameTensors()
 }
 
-// WeightFiles names the files in dir that should hold its weights. It prefers the single file to an index, as transformers does.
+// WeightFiles names the files in dir that should hold its text model's weights. It prefers the single file to an index, as transformers does.
 func WeightFiles(dir string) ([]string, error) {
 	if _, err := os.Stat(filepath.Join(dir, weightsFile)); !errors.Is(err, fs.ErrNotExist) {
 		return []string{weightsFile}, nil
@@ -98,6 +97,7 @@ func parseIndex(data []byte) ([]string, error) {
 	if err := decodeJSON(data, &index); err != nil {
 		return nil, err
 	}
+	maps.DeleteFunc(index.Files, func(tensor, _ string) bool { return isUnused(tensor) })
 	names := slices.Compact(slices.Sorted(maps.Values(index.Files)))
 	if len(names) == 0 || len(names) > maxFiles {
 		return nil, fmt.Errorf("weight_map names %d files, not 1 to %d; download the model again", len(names), maxFiles)
@@ -191,7 +191,7 @@ func (c *Checkpoint) renameTensors() error {
 		delete(unexpected, weight.Name)
 		first := 0
 		for _, part := range weight.Parts {
-			c.tensors[part.Name] = t.rows(first, part.Rows)
+			c.tensors[part.Name] = c.Config.asApplied(part, t.rows(first, part.Rows))
 			first += part.Rows
 		}
 	}

@@ -18,7 +18,7 @@ func openGGUF(path string) (*Checkpoint, error) {
 	}
 	c := &Checkpoint{tensors: map[string]stored{}, files: []io.Closer{file}}
 	if c.Config, err = ggufConfig(file); err == nil {
-		err = c.takeTensors(file.Tensors)
+		err = c.takeTensors(c.Config.usedTensors(file))
 	}
 	if err != nil {
 		_ = c.Close()
@@ -38,6 +38,8 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 		return Config{}, s.Err
 	case gguf.Get(s, "gimbal.format", 0) != 0:
 		return Config{}, errors.New("this is one stage's shard; give the model that it was published from")
+	case gguf.Get(s, "prism.hadamard.version", 0) != 0:
+		return Config{}, errors.New("weights with a Hadamard transform folded in (prism.hadamard) are not supported; choose a plain file")
 	case kind != "model":
 		return Config{}, fmt.Errorf("a file of type %.40q is not supported; give a whole model, with any adapter merged into it", kind)
 	case unknown != nil:
@@ -47,26 +49,30 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 	c := Config{
 		Architecture: name,
 		Width:        gguf.Need[int](s, family+".embedding_length"),
-		Layers:       gguf.Need[int](s, family+".block_count"),
+		Layers:       gguf.Need[int](s, family+".block_count") - gguf.Get(s, family+".nextn_predict_layers", 0),
 		Heads:        gguf.Need[int](s, family+".attention.head_count"),
-		FFN:          gguf.Need[int](s, family+".feed_forward_length"),
+		FFN:          gguf.Get(s, family+".feed_forward_length", 0),
 		Context:      gguf.Need[int](s, family+".context_length"),
 		NormEps:      gguf.Need[float64](s, family+".attention.layer_norm_rms_epsilon"),
-		RopeTheta:    gguf.Get(s, family+".rope.freq_base", 10000.0),
 		Vocab:        file.Tensors[Embedding].Rows,
 		TiedHead:     !has(Head),
-		QKVBias:      has(LayerTensor(0, Query+".bias")),
+		QKVBias:      has(LayerTensor(0, Query+".bias")) || has(LayerTensor(0, "attn_qkv.bias")),
 		OutBias:      has(LayerTensor(0, Output+".bias")),
 		MLPBias:      has(LayerTensor(0, Up+".bias")),
 		QKNorm:       described.qkNorm,
 	}
 	c.KVHeads = gguf.Get(s, family+".attention.head_count_kv", c.Heads)
 	c.HeadDim = gguf.Get(s, family+".attention.key_length", c.Width/max(c.Heads, 1))
-	if window := gguf.Get(s, family+".attention.sliding_window", 0); window > 0 {
-		c.Context = min(c.Context, window) // within which attention is full
+	if window := gguf.Get(s, family+".attention.sliding_window", 0); window > 0 && described.slidesInGGUF {
+		c.setWindow(window, func(layer int) bool { return described.slides(hfConfig{}, layer) })
+	} else if window > 0 { // The file does not say which layers slide, but within the window that makes no difference.
+		c.Context = min(c.Context, window)
 	}
 	c.Experts = ggufExperts(file, c)
-	features := checkGGUFFeatures(s, c)
+	features := c.readGGUFRope(file)
+	if !gguf.Get(s, family+".attention.causal", true) {
+		features = errors.New("bidirectional attention (attention.causal) is not supported; choose a text generator")
+	}
 	if described.configureGGUF != nil {
 		features = cmp.Or(described.configureGGUF(file, &c), features)
 	}
@@ -76,25 +82,20 @@ func ggufConfig(file *gguf.Model) (Config, error) {
 	return c, cmp.Or(s.Err, features, c.Validate())
 }
 
-func checkGGUFFeatures(s *gguf.Settings, c Config) error {
-	prefix := c.GGUFArchitecture() + "."
-	scaling := "none"
-	if factor := gguf.Get(s, prefix+"rope.scaling.factor", gguf.Get(s, prefix+"rope.scale_linear", 0.0)); factor != 0 && factor != 1 {
-		scaling = "linear"
-	}
-	switch scaling = gguf.Get(s, prefix+"rope.scaling.type", scaling); {
-	case scaling != "none":
-		return fmt.Errorf("RoPE type %.40q is not supported; choose a model with default or llama3 RoPE", scaling)
-	case !gguf.Get(s, prefix+"attention.causal", true):
-		return errors.New("bidirectional attention (attention.causal) is not supported; choose a text generator")
-	case gguf.Get(s, prefix+"rope.dimension_count", c.HeadDim) != c.HeadDim:
-		return errors.New("partial rotary (rope.dimension_count) is not supported; choose a model whose RoPE turns the whole head")
-	}
-	return nil
-}
-
 func missingGGUFTensor(name string) error {
 	return fmt.Errorf("tensor %s is missing; download the whole model again", name)
+}
+
+// usedTensors splits those that are fused. It leaves out what the config has taken, and the extra layers of a head that predicts several tokens.
+func (c Config) usedTensors(file *gguf.Model) map[string]gguf.Stored {
+	tensors, blocks := maps.Clone(file.Tensors), gguf.Get(file.Settings, c.GGUFArchitecture()+".block_count", 0)
+	maps.DeleteFunc(tensors, func(name string, _ gguf.Stored) bool {
+		var layer int
+		_, err := fmt.Sscanf(name, "blk.%d.", &layer)
+		return err == nil && layer >= c.Layers && layer < blocks || name == ropeShortFactors || name == ropeLongFactors
+	})
+	c.splitFused(tensors)
+	return tensors
 }
 
 func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
@@ -114,7 +115,8 @@ func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
 		case t.Type.BlockLen() > 1 && !slices.Contains(c.Quantised, t.Type.String()):
 			c.Quantised = append(c.Quantised, t.Type.String())
 		}
-		return stored{name: name, shape: []int{want.Rows, want.Cols}, format: t.Type, data: t.Data, interleaved: want.Interleaved}, nil
+		s := stored{name: name, shape: []int{want.Rows, want.Cols}, format: t.Type, data: t.Data, interleaved: want.Interleaved}
+		return c.Config.DeltaNet.groupValueHeads(want, s), nil
 	}
 	for _, want := range c.Config.Tensors() {
 		var err error
@@ -129,8 +131,8 @@ func (c *Checkpoint) takeTensors(tensors map[string]gguf.Stored) error {
 			return err
 		}
 	}
-	if _, scaled := left[RopeDivisors]; scaled {
-		t, err := take(Tensor{Name: RopeDivisors, Role: Vector, Rows: c.Config.HeadDim / 2, Cols: 1})
+	if _, scaled := left[RopeDivisors]; scaled && c.Config.RopeScaling == nil {
+		t, err := take(Tensor{Name: RopeDivisors, Role: Vector, Rows: c.Config.RopeDims() / 2, Cols: 1})
 		if err != nil {
 			return err
 		}

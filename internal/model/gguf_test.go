@@ -27,17 +27,22 @@ func TestGGUFIsTheModelThatWasConverted(t *testing.T) {
 		tolerance float64
 		quantised []string
 	}{
-		"llama":   {"llama-00002-of-00003.gguf", 0, nil},
-		"mistral": {"mistral.gguf", 1e-3, []string{"q8_0"}},
-		"qwen2":   {"qwen2.gguf", 0, nil},
-		"qwen3":   {"qwen3.gguf", 0, nil},
+		"llama":       {"llama-00002-of-00003.gguf", 0, nil},
+		"mistral":     {"mistral.gguf", 1e-3, []string{"q8_0"}},
+		"phi3":        {"phi3.gguf", 0, nil},
+		"smollm3":     {"smollm3.gguf", 0, nil},
+		"qwen3_5":     {"qwen3_5.gguf", 1e-7, nil},
+		"qwen3_5_moe": {"qwen3_5_moe.gguf", 1e-7, nil},
+		"qwen2":       {"qwen2.gguf", 0, nil},
+		"qwen3":       {"qwen3.gguf", 0, nil},
 	} {
 		got, want := open(t, filepath.Join("testdata", test.file)), open(t, testmodel.Dir(family))
-		reference, err := testmodel.LoadReference(family)
-		must(t, err)
 		same := func(a, b float32) bool { return near(1e-6)(a/b, 1) }
-		if frequencies := got.Config.RopeFrequencies(); !slices.EqualFunc(frequencies, reference.RopeFrequencies, same) {
-			t.Errorf("%s: got the frequencies %v, want %v", family, frequencies, reference.RopeFrequencies)
+		rope := func(c model.Config) []float32 {
+			return slices.Concat(c.RopeFrequencies(), c.ShortRope().RopeFrequencies(), []float32{c.RopeMagnitude()})
+		}
+		if !slices.EqualFunc(rope(got.Config), rope(want.Config), same) {
+			t.Errorf("%s: got the frequencies %v, want %v", family, rope(got.Config), rope(want.Config))
 		}
 		config := want.Config
 		if config.RopeScaling = got.Config.RopeScaling; family == model.Mistral {
@@ -112,8 +117,9 @@ func TestGGUFRefusals(t *testing.T) {
 		`"adapter" is not supported`:    {"general.type": "adapter"},
 		"one stage's shard":             {"gimbal.format": uint32(1)},
 		"expert_used_count is missing":  {"llama.expert_count": uint32(8)},
-		`"yarn" is not supported`:       {"llama.rope.scaling.type": "yarn"},
-		`"linear" is not supported`:     {"llama.rope.scale_linear": float32(4)},
+		`"xpos" is not supported`:       {"llama.rope.scaling.type": "xpos"},
+		"scaling factor is 0.5":         {"llama.rope.scale_linear": float32(0.5)},
+		"Hadamard":                      {"prism.hadamard.version": uint32(1)},
 		"partial rotary":                {"llama.rope.dimension_count": uint32(4)},
 		"llama.block_count is missing":  {"llama.block_count": nil},
 		"llama.rope.freq_base is of":    {"llama.rope.freq_base": "large"},

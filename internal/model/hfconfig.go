@@ -5,30 +5,26 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 )
 
 // hfConfig is config.json. A pointer is a setting for which null differs from leaving it out.
 type hfConfig struct {
-	ModelType     string   `json:"model_type"`
-	Architectures []string `json:"architectures"`
-	Width         int      `json:"hidden_size"`
-	Layers        int      `json:"num_hidden_layers"`
-	Heads         int      `json:"num_attention_heads"`
-	KVHeads       *int     `json:"num_key_value_heads"`
-	HeadDim       *int     `json:"head_dim"`
-	FFN           int      `json:"intermediate_size"`
-	Vocab         int      `json:"vocab_size"`
-	Context       int      `json:"max_position_embeddings"`
-	NormEps       float64  `json:"rms_norm_eps"`
-	Activation    string   `json:"hidden_act"`
-	Causal        bool     `json:"is_causal"`
-	Tied          bool     `json:"tie_word_embeddings"`
-	AttentionBias bool     `json:"attention_bias"`
-	MLPBias       bool     `json:"mlp_bias"`
-	Quantisation  any      `json:"quantization_config"`
+	ModelType     string  `json:"model_type"`
+	Width         int     `json:"hidden_size"`
+	Layers        int     `json:"num_hidden_layers"`
+	Heads         int     `json:"num_attention_heads"`
+	KVHeads       *int    `json:"num_key_value_heads"`
+	HeadDim       *int    `json:"head_dim"`
+	FFN           int     `json:"intermediate_size"`
+	Vocab         int     `json:"vocab_size"`
+	Context       int     `json:"max_position_embeddings"`
+	NormEps       float64 `json:"rms_norm_eps"`
+	Activation    string  `json:"hidden_act"`
+	Causal        bool    `json:"is_causal"`
+	Tied          bool    `json:"tie_word_embeddings"`
+	AttentionBias bool    `json:"attention_bias"`
+	MLPBias       bool    `json:"mlp_bias"`
+	Quantisation  any     `json:"quantization_config"`
 
 	RopeTheta       float64                    `json:"rope_theta"`
 	PartialRotary   float64                    `json:"partial_rotary_factor"`
@@ -41,7 +37,11 @@ type hfConfig struct {
 	MaxWindowLayers int      `json:"max_window_layers"`
 	LayerTypes      []string `json:"layer_types"`
 
+	RopeLayers     []int `json:"no_rope_layers"` // despite its name, 1 is a layer that has RoPE
+	NoRopeInterval int   `json:"no_rope_layer_interval"`
+
 	hfMixture
+	hfDeltaNet
 }
 
 // hfDefaults returns what transformers assumes for each setting that a family's config.json leaves out.
@@ -62,21 +62,29 @@ func hfDefaults(modelType string) (hfConfig, error) {
 
 // parseConfig reads config.json in the layout of transformers 4 or 5.
 func parseConfig(data []byte) (Config, error) {
-	var kind struct {
-		ModelType string `json:"model_type"`
-	}
-	if err := decodeJSON(data, &kind); err != nil {
+	var outer hfOuter
+	if err := decodeJSON(data, &outer); err != nil {
 		return Config{}, err
 	}
-	h, err := hfDefaults(kind.ModelType)
+	family, settings, err := outer.unwrap(data)
 	if err != nil {
 		return Config{}, err
 	}
-	if err := decodeJSON(data, &h); err != nil {
+	h, err := hfDefaults(family)
+	if err != nil {
 		return Config{}, err
 	}
+	if err := decodeJSON(settings, &h); err != nil {
+		return Config{}, err
+	}
+	if h.ModelType, h.Tied = family, h.Tied || outer.Tied; outer.Quantisation != nil {
+		h.Quantisation = outer.Quantisation
+	}
 	c := h.shape()
-	if err := cmp.Or(h.checkFeatures(), h.checkWindow(), h.readRope(&c), h.configure(&c), c.Validate()); err != nil {
+	if err := cmp.Or(h.checkFeatures(outer), h.configure(&c)); err != nil {
+		return Config{}, err
+	}
+	if err := cmp.Or(h.readWindow(&c), h.readRope(&c), c.Validate()); err != nil {
 		return Config{}, err
 	}
 	return c, nil
@@ -111,9 +119,9 @@ func (h hfConfig) configure(c *Config) error {
 	return nil
 }
 
-func (h hfConfig) checkFeatures() error {
-	for _, class := range h.Architectures {
-		if !strings.EqualFold(class, strings.ReplaceAll(h.ModelType, "_", "")+"ForCausalLM") {
+func (h hfConfig) checkFeatures(outer hfOuter) error {
+	for _, class := range outer.Architectures {
+		if !outer.generates(class) {
 			return fmt.Errorf("model class %.60q is not supported; choose a text generator, whose class ends in ForCausalLM", class)
 		}
 	}
@@ -124,58 +132,6 @@ func (h hfConfig) checkFeatures() error {
 		return fmt.Errorf("activation %.40q (hidden_act) is not supported; choose a model that uses silu", h.Activation)
 	case !h.Causal:
 		return errors.New("bidirectional attention (is_causal: false) is not supported; choose a text generator")
-	}
-	return nil
-}
-
-func (h hfConfig) checkWindow() error {
-	for _, kind := range h.LayerTypes {
-		if kind != "full_attention" && kind != "sliding_attention" {
-			return fmt.Errorf("layer type %.40q is not supported; choose a model with full attention", kind)
-		}
-	}
-	if used := families[h.ModelType].usesWindow; (used == nil || used(h)) && h.Window != nil && *h.Window < h.Context {
-		return fmt.Errorf("a sliding window (%d tokens) shorter than the context (%d) is not supported; "+
-			"to serve the model within its window, set max_position_embeddings to %[1]d in a copy of its folder", *h.Window, h.Context)
-	}
-	return nil
-}
-
-// readRope gives the settings the same precedence as transformers does.
-func (h hfConfig) readRope(c *Config) error {
-	settings := h.RopeScaling
-	if len(settings) == 0 {
-		settings = h.RopeParameters
-	}
-	var (
-		kind, oldKind string
-		partial       = h.PartialRotary
-		scaling       = RopeScaling{OriginalContext: h.Context}
-		unknown       []string
-	)
-	c.RopeTheta = h.RopeTheta
-	targets := map[string]any{
-		"rope_type": &kind, "type": &oldKind, "rope_theta": &c.RopeTheta, "partial_rotary_factor": &partial,
-		"factor": &scaling.Factor, "low_freq_factor": &scaling.LowFreqFactor, "high_freq_factor": &scaling.HighFreqFactor,
-		"original_max_position_embeddings": &scaling.OriginalContext,
-	}
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		if targets[key] == nil {
-			unknown = append(unknown, key)
-		} else if err := decodeJSON(settings[key], targets[key]); err != nil {
-			return fmt.Errorf("RoPE setting %s: %w", key, err)
-		}
-	}
-	switch kind = cmp.Or(kind, oldKind, "default"); {
-	case kind != "default" && kind != "llama3":
-		return fmt.Errorf("RoPE type %.40q is not supported; choose a model with default or llama3 RoPE", kind)
-	case len(unknown) > 0:
-		return fmt.Errorf("RoPE setting %.40q is not supported; choose a model with plain default or llama3 RoPE", unknown[0])
-	case partial != 1:
-		return fmt.Errorf("partial_rotary_factor %g is not supported; choose a model whose RoPE turns the whole head", partial)
-	case kind == "llama3":
-		scaling.OriginalContext = cmp.Or(h.OriginalContext, scaling.OriginalContext)
-		c.RopeScaling = &scaling
 	}
 	return nil
 }

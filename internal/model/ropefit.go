@@ -13,7 +13,7 @@ const (
 )
 
 func (c Config) readScaling(t stored) (*RopeScaling, error) {
-	divisors := make([]float32, c.HeadDim/2)
+	divisors := make([]float32, c.RopeDims()/2)
 	if err := t.read(0, divisors); err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func fitScaling(frequencies, divisors []float32) (*RopeScaling, error) {
 		fits = fits && math.Abs(s.llama3(float64(frequency))*float64(divisors[i])/float64(frequency)-1) < fitTolerance
 	}
 	if !fits {
-		return nil, errors.New("this RoPE scaling is not supported; choose a model with default or llama3 RoPE")
+		return nil, errors.New("this RoPE scaling is not Llama 3's, and is not supported; give the model's folder instead")
 	}
 	return &s, nil
 }

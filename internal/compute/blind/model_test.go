@@ -92,7 +92,7 @@ func (e *entry) gradient(t *testing.T, tokens []int32) []float32 {
 }
 
 func TestBlindLayersMatchTransformers(t *testing.T) {
-	for _, name := range testmodel.Names() {
+	for _, name := range append(testmodel.Names(), "phi3", "qwen3_5") {
 		reference, err := testmodel.LoadReference(name)
 		must(t, err)
 		plain := openEntry(t, testmodel.Dir(name), model.F32)

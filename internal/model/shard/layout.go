@@ -46,7 +46,7 @@ func (l layout) metadata() gguf.Metadata {
 		arch + ".attention.key_length":             uint32(l.HeadDim),
 		arch + ".attention.value_length":           uint32(l.HeadDim),
 		arch + ".attention.layer_norm_rms_epsilon": float32(l.NormEps),
-		arch + ".rope.dimension_count":             uint32(l.HeadDim),
+		arch + ".rope.dimension_count":             uint32(l.RopeDims()),
 		arch + ".rope.freq_base":                   float32(l.RopeTheta),
 	}
 	if l.Multipliers != (model.Multipliers{}) {

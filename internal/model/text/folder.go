@@ -135,12 +135,15 @@ func (a *Assets) readStops(dir string) error {
 	a.Stops = []int32{}
 	for _, name := range []string{"config.json", "generation_config.json"} {
 		var config struct {
-			EOS idList `json:"eos_token_id"`
+			EOS  idList `json:"eos_token_id"`
+			Text struct {
+				EOS idList `json:"eos_token_id"`
+			} `json:"text_config"`
 		}
 		if err := readOptionalJSON(dir, name, &config); err != nil {
 			return err
 		}
-		a.Stops = append(a.Stops, config.EOS...)
+		a.Stops = append(append(a.Stops, config.EOS...), config.Text.EOS...)
 	}
 	return nil
 }

@@ -96,11 +96,16 @@ func (v *vocabulary) readTokens() error {
 			continue
 		}
 		if v.ids[token] = id; kind == unknownToken || kind == controlToken || kind == userToken {
-			added = append(added, tokenizer.AddedToken{ID: int32(id), Content: token, Special: kind != userToken})
+			added = append(added, tokenizer.AddedToken{ID: int32(id), Content: token, Special: kind != userToken, RStrip: v.stripsAfter(token)})
 		}
 	}
 	v.file["added_tokens"] = added
 	return nil
+}
+
+// stripsAfter knows which of Phi-3's added tokens swallow the space after them, as llama.cpp does, since GGUF loses that.
+func (v *vocabulary) stripsAfter(token string) bool {
+	return gguf.Get(v.settings, "general.architecture", "") == "phi3" && !slices.Contains([]string{"<unk>", "<s>", "<|endoftext|>"}, token)
 }
 
 // role returns the token that has a role, such as "bos".
@@ -153,6 +158,10 @@ const (
 	capital, little = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`, `[\p{Ll}\p{Lm}\p{Lo}\p{M}]`
 	tekkenPattern   = `[^\r\n\p{L}\p{N}]?` + capital + `*` + little + `+|[^\r\n\p{L}\p{N}]?` + capital + `+` + little +
 		`*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	contraction   = `(?i:'s|'t|'re|'ve|'m|'ll|'d)`
+	qwen35Pattern = contraction + `|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	gpt4oPattern  = `[^\r\n\p{L}\p{N}]?` + capital + `*` + little + `+` + contraction + `?|[^\r\n\p{L}\p{N}]?` + capital + `+` + little +
+		`*` + contraction + `?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 )
 
 func (v *vocabulary) describeByteLevel() error {
@@ -170,7 +179,13 @@ func (v *vocabulary) describeByteLevel() error {
 		steps, v.addsBOS, v.model["ignore_merges"] = split(tekkenPattern), true, true
 	case "qwen2", "deepseek-r1-qwen":
 		steps, v.file["normalizer"] = split(qwenPattern), object{"type": "NFC"}
-	case "smollm":
+	case "qwen35":
+		steps, v.file["normalizer"] = split(qwen35Pattern), object{"type": "NFC"}
+	case "smaug-bpe": // SmolLM3's: Llama 3's, without a first token
+		steps, v.model["ignore_merges"] = split(llama3Pattern), true
+	case "gpt-4o":
+		steps = split(gpt4oPattern)
+	case "smollm", "refact":
 		steps = []object{{"type": "Digits", "individual_digits": true}, bytes(true)}
 	case "gpt-2":
 		steps = []object{bytes(true)}

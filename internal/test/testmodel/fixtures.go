@@ -13,7 +13,7 @@ func Names() []string { return []string{"llama", "mistral", "qwen2", "qwen3"} }
 
 // Mixtures lists those that tools/fixtures/mixture_models.py made, which serve wherever one of Names does. The first is the dense twin of the second.
 func Mixtures() []string {
-	return []string{"granite", "granitemoe", "granitemoeshared", "qwen2_moe", "qwen3_moe"}
+	return []string{"granite", "granitemoe", "granitemoeshared", "qwen2_moe", "qwen3_moe", "mixtral", "gpt_oss"}
 }
 
 // Dir returns the folder of one of Names. It is in the source tree, so it is only for tests.
@@ -39,7 +39,8 @@ func GGUF() string { return Dir("tiny-q8_0.gguf") }
 type Reference struct {
 	IDs             []int32   `json:"ids"`
 	RopeFrequencies []float32 `json:"rope_frequencies"`
-	Logits          []float32 `json:"-"` // a row of Vocab for each of IDs
+	Greedy          []int32   `json:"greedy"` // the first of IDs, and what generate makes of them
+	Logits          []float32 `json:"-"`      // a row of Vocab for each of IDs
 }
 
 // LoadReference reads the reference for one of Names.
