@@ -1,7 +1,9 @@
 package diloco
 
 import (
+	"encoding/json"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -264,4 +266,50 @@ func TestRoundsLengthenOnceTheDisksBudgetIsSpent(t *testing.T) {
 	if w.entry.Due(1000, w.now.Add(wait*9/10)) || !w.entry.Due(20, w.now.Add(wait)) {
 		t.Errorf("the next round is not due after %s", wait)
 	}
+}
+
+func TestWhatRoundingLeavesOutGoesIntoTheNextChange(t *testing.T) {
+	w := settled(t, newWorld(11, 2))
+	m := w.holders[0]
+	must(t, w, w.runRounds(1, time.Minute))
+	var sent []float32
+	must(t, w, w.runUntil(time.Minute, func() bool { return m.core.ballot != nil }))
+	for _, piece := range m.core.ballot.own.pieces {
+		values := make([]float32, w.shape.Piece)
+		addScaled(values, piece, 1)
+		sent = append(sent, values...)
+	}
+	before := m.core.Weights(nil)
+	must(t, w, w.runUntil(time.Minute, func() bool { return m.core.ballot == nil }))
+	after, next := m.core.Weights(nil), m.core.Rebase(m.start)
+	for i := range next {
+		if off := (next[i] - after[i]) - (m.live[i] - before[i] - sent[i]); off > 1e-6 || off < -1e-6 {
+			t.Fatalf("weight %d has lost %g", i, off)
+		}
+	}
+}
+
+func FuzzAnOrder(f *testing.F) {
+	w := newWorld(12, 2).boot()
+	w.runRounds(3, time.Minute)
+	m := w.holders[0]
+	w.runUntil(time.Minute, func() bool { return m.core.ballot != nil && m.core.ballot.list != nil })
+	attempt, list := m.core.ballot.Ballot, []Listed{{Pledge: m.core.ballot.own.pledge}}
+	for _, order := range []Order{{Step: Settle, Record: m.core.record}, {Step: Average, Ballot: attempt, List: list}, {Step: Commit, Ballot: attempt, Tokens: -1}} {
+		data, _ := json.Marshal(order)
+		f.Add(data, 0)
+	}
+	f.Fuzz(func(t *testing.T, data []byte, piece int) {
+		var order Order
+		h := NewHolder(m.config(memoryDisk{files: maps.Clone(m.files)}))
+		before := h.Start().Mark
+		if json.Unmarshal(data, &order) == nil && h.Obey(Order{Step: Commit, Ballot: attempt, Tokens: 1}, w.noise(1)) == nil && h.Obey(order, nil) == nil {
+			_, _ = h.Answer(order)
+			h.Requests()
+		}
+		_, _ = h.Give(m.id, Want{before.Root, piece})
+		if after := NewHolder(m.config(h.Disk)).Start().Mark; after != before {
+			t.Errorf("the holder went from %v to %v", before, after)
+		}
+	})
 }
