@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train/diloco"
 )
 
@@ -192,6 +193,16 @@ func (c *Coordinator) Ready(stage int) (ids []peer.ID) {
 func (c *Coordinator) Current(stage int) (ids []peer.ID) {
 	c.with(func(e *diloco.Entry) { ids = e.Current(stage) })
 	return ids
+}
+
+// CheckWithout refuses if a stage's checkpoint would be lost when only some of its holders stayed.
+func (c *Coordinator) CheckWithout(stage int, stays func(peer.ID) bool) (err error) {
+	c.with(func(e *diloco.Entry) {
+		if stage < len(e.Shapes) && !e.Keeps(stage, stays) {
+			err = wire.Refuse(wire.Unavailable, "no other holder of stage %d has its training's last checkpoint; try again when `peernode status` on one shows that round", stage)
+		}
+	})
+	return err
 }
 
 // Lost is for a holder at which a session has failed. It is ready again once it has answered.

@@ -10,7 +10,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # The tag leaves out the tests that download a model, whose imports take longer to compile than all the rest.
-CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o "$work" ./internal/compute/kernel ./internal/compute/engine ./internal/base/haar
+CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go test -c -vet=asmdecl -tags emulated -o "$work" ./internal/compute/kernel ./internal/compute/engine ./internal/base/haar ./internal/train/diloco
 
 # run CPU PACKAGE [TEST-FLAGS]
 run() {
@@ -26,6 +26,7 @@ GIMBAL_TEST_TIERS="generic neon dotprod" run neoverse-n1 kernel
 run neoverse-n1 engine -test.run "($engine|RingMatches)/dotprod"
 
 run neoverse-n1 haar -test.run 'Golden|KernelsAgree|F32Is'
+run neoverse-n1 diloco -test.run EveryCPU
 
 GIMBAL_TEST_TIERS="generic neon" run cortex-a53 kernel -test.skip /generic
 GIMBAL_CPU=neon run cortex-a53 engine -test.run "($engine)/neon"

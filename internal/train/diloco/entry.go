@@ -72,9 +72,10 @@ type attendee struct {
 	trouble error
 	next    time.Time
 	waiting bool
+	delay   time.Duration // for which the last round waited for it to settle
 }
 
-// A bench keeps a holder that missed a round out of the next ones, for twice as many each time. So a slow or silent one
+// A bench keeps a holder that missed or delayed a round out of the next ones, for twice as many each time. So a slow or silent one
 // seldom costs the others their grace.
 type bench struct{ rounds, until int }
 
@@ -105,6 +106,7 @@ type Entry struct {
 	holders map[peer.ID]*attendee
 	benches map[peer.ID]bench
 	job     *job
+	ended   time.Time // the last job
 	// spent is when the disks' budget will have made up for the rounds so far.
 	spent time.Time
 }
@@ -149,6 +151,12 @@ func (e *Entry) attending(stage int, match func(*attendee) bool) (ids []peer.ID)
 // Current lists a stage's holders that have the last checkpoint.
 func (e *Entry) Current(stage int) []peer.ID {
 	return e.attending(stage, func(a *attendee) bool { return a.ready })
+}
+
+// Keeps reports whether some other holder of a stage would have its checkpoint, if only those stayed.
+// A published model's shards stand in for round 0.
+func (e *Entry) Keeps(stage int, stays func(peer.ID) bool) bool {
+	return e.signed == nil || e.record.Round == 0 && e.Founder == nil || slices.ContainsFunc(e.Current(stage), stays)
 }
 
 // Ready lists those of them that may train.
@@ -210,7 +218,8 @@ func (e *Entry) Close(attempt uint64, tokens map[peer.ID]int, progress json.RawM
 		}
 		t := &tally{stage: stage, shape: shape, ballot: Ballot{e.record.Mark(stage), attempt}}
 		for _, id := range ids[:min(len(ids), MaxHolders)] {
-			t.voters = append(t.voters, &voter{id: id, tokens: tokens[id]})
+			t.voters = append(t.voters, &voter{id: id, tokens: tokens[id], delay: e.holders[id].delay})
+			e.holders[id].delay = 0
 		}
 		t.enter(Commit, now)
 		e.job.tallies = append(e.job.tallies, t)
@@ -353,8 +362,9 @@ func (e *Entry) count(now time.Time) (orders []Addressed) {
 	for _, t := range j.tallies {
 		record.Roots, writes = append(record.Roots, t.result.Root), max(writes, t.shape.roundWrites())
 		t.report(&j.outcome)
+		tolerable := max(t.shape.grace()/2, j.began.Sub(e.ended)/4)
 		for _, v := range t.voters {
-			if j.awaited[v.id] = v.out == ""; v.out != "" || v.pledge != nil && !slices.Contains(t.list, v) {
+			if j.awaited[v.id] = v.out == "" && v.delay <= tolerable; !j.awaited[v.id] || v.pledge != nil && !slices.Contains(t.list, v) {
 				rounds := min(2*e.benches[v.id].rounds+1, maxBench)
 				e.benches[v.id] = bench{rounds, record.Round + rounds}
 			} else if b := e.benches[v.id]; b.rounds > 0 && record.Round%window == 0 {
@@ -390,7 +400,12 @@ func (e *Entry) await(now time.Time) {
 	if enough && j.quorum.IsZero() {
 		j.quorum = now
 	}
-	j.outcome.Record = e.record
+	j.outcome.Record, e.ended = e.record, now
+	for id, awaited := range j.awaited {
+		if a := e.holders[id]; enough && awaited && a != nil && !a.heard {
+			a.delay = now.Sub(j.quorum)
+		}
+	}
 	switch timedOut := now.Sub(j.began) >= limit; {
 	case enough && (all || now.Sub(j.quorum) >= grace), j.closed && (all || timedOut):
 		e.end(nil)

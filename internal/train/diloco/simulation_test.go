@@ -128,6 +128,21 @@ func TestASilentHolderSeldomCostsItsGrace(t *testing.T) {
 	}
 }
 
+func TestAHolderThatIsAlwaysJustInTimeIsBenchedAndNoOther(t *testing.T) {
+	w := settled(t, newWorld(3, 1, 3))
+	slow, began, before := w.holders[2], w.now, len(w.closed)
+	slow.lag, w.loss = 400*time.Millisecond, 1e-9
+	must(t, w, w.runRounds(30, 2*time.Minute) && len(w.failures) == 0)
+	if took := w.now.Sub(began); took > 36*time.Second {
+		t.Errorf("30 rounds took %s", took)
+	}
+	for _, outcome := range w.closed[before:] {
+		if count(outcome.Verdicts, func(v Verdict) bool { return v.Accepted && v.Holder != slow.id }) != 3 {
+			t.Errorf("round %d has %+v", outcome.Round, outcome.Verdicts)
+		}
+	}
+}
+
 func TestAJoinerCatchesUpThoughItsDownloadOutlastsEveryUpdateThatIsKept(t *testing.T) {
 	for _, sponsors := range []int{1, 2} {
 		w := newWorld(4, sponsors)

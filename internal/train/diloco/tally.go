@@ -42,6 +42,8 @@ type voter struct {
 	asked   time.Time
 	waiting bool // for its answer
 	done    bool // with this step
+	// delay is how long the others have waited for it in this round.
+	delay time.Duration
 }
 
 // A tally closes one stage's round.
@@ -54,6 +56,7 @@ type tally struct {
 	step          Step
 	turn          int
 	began, quorum time.Time
+	ticked        time.Time
 	list          []*voter // fixed for Average
 
 	result *Result
@@ -169,7 +172,27 @@ func (t *tally) outwaited(enough bool, now time.Time) bool {
 	return enough && now.Sub(t.quorum) >= max(t.shape.grace(), t.quorum.Sub(t.began))
 }
 
+// delays reports whether a step waits for a voter. In Gather, that is one which is behind most in giving or in taking.
+func (t *tally) delays(v *voter) bool {
+	if t.step != Gather {
+		return !v.done
+	}
+	return slices.ContainsFunc(t.pledged(), func(owner *voter) bool {
+		stores := t.storing(owner)
+		if 2*len(stores) <= len(t.present()) {
+			return v == owner
+		}
+		return !slices.Contains(stores, v)
+	})
+}
+
 func (t *tally) tick(now time.Time) {
+	if !t.quorum.IsZero() && !t.over() {
+		for _, v := range t.where(t.delays) {
+			v.delay += now.Sub(t.ticked)
+		}
+	}
+	t.ticked = now
 	for turn := -1; turn != t.turn && !t.over(); {
 		turn = t.turn
 		switch {

@@ -59,7 +59,7 @@ type machine struct {
 
 	cheat            string
 	stranger, silent bool
-	bulkDelay        time.Duration
+	lag, bulkDelay   time.Duration
 	gave             int // pieces of checkpoints
 }
 
@@ -299,7 +299,7 @@ func call[T any](from, to *machine, serve func(reply func(T, error)), hear func(
 		}
 	}
 	w.after(300*time.Millisecond, watch)
-	delay := w.upTo(60 * time.Millisecond)
+	delay := w.upTo(60*time.Millisecond) + from.lag + to.lag
 	if w.rng.Float64() < w.loss {
 		delay = w.upTo(4 * time.Second) // It comes after later ones.
 	}
