@@ -29,7 +29,7 @@ type Record struct {
 }
 
 // Domain implements signed.Statement.
-func (Record) Domain() string { return "gimbal round 1" }
+func (Record) Domain() string { return "gimbal/round/1" }
 
 // Mark names a stage's checkpoint.
 func (r Record) Mark(stage int) Mark { return Mark{r.Round, r.Roots[stage]} }
@@ -58,7 +58,7 @@ type Commitment struct {
 }
 
 // Domain implements signed.Statement.
-func (Commitment) Domain() string { return "gimbal change 1" }
+func (Commitment) Domain() string { return "gimbal/change/1" }
 
 // A Pledge is a commitment as its holder signed it.
 type Pledge = signed.Value[Commitment]
