@@ -10,6 +10,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
@@ -34,7 +35,7 @@ func (c *Client) follow(ctx context.Context) error {
 	_, err := c.follows.do(ctx, func(ctx context.Context) (none struct{}, err error) {
 		asking, cancel := context.WithTimeout(ctx, revisionPatience)
 		defer cancel()
-		if err := c.askAnEntry(asking, func(ctx context.Context, entry peer.ID) error { return c.revisions.Pull(ctx, c.host, entry) }); err != nil {
+		if err := c.askAnEntry(asking, c.pull); err != nil {
 			return none, err
 		}
 		before, r := c.newest.Load(), c.revisions.State().InForce()
@@ -55,6 +56,11 @@ func (c *Client) follow(ctx context.Context) error {
 		return none, nil
 	})
 	return err
+}
+
+func (c *Client) pull(ctx context.Context, entry peer.ID) error {
+	_ = approvals.LearnFounders(ctx, c.host, c.Dir, c.Manifest, entry) // They are only for `peernode ledger` to show.
+	return c.revisions.Pull(ctx, c.host, entry)
 }
 
 func (c *Client) pin(r *revision.Revision) { c.revision, c.Manifest = r, r.Manifest }

@@ -13,7 +13,9 @@ import (
 func (n *Node) Approvals() *approvals.Service { return n.approvals }
 
 func (n *Node) openApprovals() (err error) {
-	n.approvals, err = approvals.Open(approvals.Config{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Log: n.config.Log, Absence: n.config.Hooks.Absence})
+	n.approvals, err = approvals.Open(approvals.Config{
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Log: n.config.Log, Absence: n.config.Hooks.Absence, Forge: n.config.Hooks.Forge,
+	})
 	if err == nil {
 		n.approvals.Watch(n.nudgeDownloads)
 	}

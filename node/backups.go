@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/revisions"
@@ -30,4 +31,16 @@ func (n *Node) backupKey(r *revision.Revision) ([]byte, error) {
 	}
 	key, err := backup.Key(shard)
 	return key, errors.Join(err, shard.Close())
+}
+
+// saveBackupKey comes before an entry's first shard is replaced by a release, which the publisher brings no files for.
+func (n *Node) saveBackupKey() error {
+	if !n.self.IsEntry() || n.dir.Has(folder.BackupKey) {
+		return nil
+	}
+	key, err := n.backupKey(n.inForce())
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.MkdirAll(n.dir.Path(folder.Revised), 0o700), atomicfile.Write(n.dir.Path(folder.BackupKey), key, 0o600))
 }

@@ -57,6 +57,8 @@ func (n *Node) Status() Status {
 		s.Why, s.Passing = n.describeEntry(&s, parts)
 	}
 	n.describeRevisions(&s)
+	n.describeRoll(&s)
+	n.warnOfLoneHolders(&s)
 	s.Warnings = append(s.Warnings, n.dir.Lapses()...)
 	if n.holder != nil && n.dir.IsFull() { // An entry stops serving, and says so.
 		s.Warnings = append(s.Warnings, "it saves no receipts and its links may not rotate, since "+diskFull)
@@ -119,7 +121,7 @@ func (n *Node) describeEntry(s *Status, parts serving) (why string, passing bool
 	}
 	if why == "" && gap != nil {
 		why = gap.Error()
-		if broken, ok := errors.AsType[*routing.Gap](gap); ok && !n.self.IsOwn() {
+		if broken, ok := errors.AsType[*routing.Gap](gap); ok && (!n.self.IsOwn() || n.self.Manifest.Untrained && !broken.Unlinked) {
 			why = n.explainGap(broken)
 		}
 	}
@@ -140,6 +142,8 @@ func (n *Node) describeHolder(s *Status, parts serving) (why string, passing boo
 	gap, inForce := standing.Gap, n.inForce()
 	shard := folder.ShardOf(inForce)
 	switch {
+	case len(standing.Entries) > 0 && !n.approvals.IsSettled():
+		return n.whyUnapproved()
 	case parts.links == nil && s.Seat == "" && passing && gap != nil && *gap == routing.Gap{Stage: s.Stage} && !n.dir.Has(shard) && !n.isReceiving():
 		why = fmt.Sprintf("it is waiting for another holder of stage %d to give it %s, and none is available; %s", s.Stage, shard, n.lastResort(inForce, shard))
 	case own != "" && (parts.links != nil || parts.seat != nil || len(standing.Entries) > 0):

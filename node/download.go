@@ -115,6 +115,9 @@ func (n *Node) fetch(ctx context.Context, h *held) {
 	defer close(h.fetching)
 	defer n.revised.Send()
 	for ok := n.awaitApproval(ctx, h); ok; ok = backoff.Sleep(ctx, loadRetry, nil) {
+		if err := n.takeCut(h.Revision); err != nil {
+			n.config.Log.Warn("cannot use the shard that this peer wrote for a release, so it asks the other holders", "error", err)
+		}
 		missing, err := n.checkFiles(h.Revision)
 		for i := 0; i < len(missing) && err == nil; i++ {
 			if err = n.download(ctx, h, missing[i]); err == nil {

@@ -6,6 +6,7 @@ import (
 	"github.com/libp2p/go-libp2p"
 
 	"github.com/gimbal/gimbal/internal/member/attest"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/node/holder"
 	"github.com/gimbal/gimbal/node/rounds"
@@ -24,6 +25,8 @@ type Hooks struct {
 	Linger time.Duration
 	// Absence is how long a holder must have been away before a minority of its stage can drop it.
 	Absence time.Duration
+	// Forge has an entry lie about who is approved.
+	Forge approvals.Forger
 	// WrapForward surrounds a holder's work on each frame of a session.
 	WrapForward holder.Wrapper
 	// WrapProduct surrounds the work of a seat's holder on each product.

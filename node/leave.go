@@ -17,6 +17,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
@@ -105,7 +106,9 @@ func askAsStopped(ctx context.Context, d folder.Dir, self folder.Membership) err
 	}
 	members, err := roster.Open(d, self, host, nil)
 	if err == nil {
-		err = mayLeave(ctx, d, self, host, members)
+		if err = mayLeave(ctx, d, self, host, members); err == nil {
+			resign(ctx, self, host, members)
+		}
 	} else if errors.Is(err, custody.ErrRevoked) {
 		err = nil
 	}
@@ -183,7 +186,17 @@ func (n *Node) retire(force bool) (err error) {
 	if !n.dir.Has(folder.LeaveRequest) {
 		return context.Canceled // The command was interrupted meanwhile.
 	}
-	return n.dir.Retire()
+	if err = n.dir.Retire(); err == nil {
+		resign(n.ctx, n.self, n.host, n.members)
+	}
+	return err
+}
+
+// resign gives up a vote. If no entry hears of it, the stage's other holders are told how to drop this one.
+func resign(ctx context.Context, self folder.Membership, host *p2p.Host, members *roster.Roster) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	_ = approvals.Resign(ctx, host, self, members.Connected(custody.Member.IsEntry))
 }
 
 func (n *Node) eraseIfRetired() error {

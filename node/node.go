@@ -80,6 +80,7 @@ type Node struct {
 	opened  undo.Stack
 	watched atomic.Bool
 	revised backoff.Nudge
+	cutting sync.Mutex // guards the shard of a release
 
 	mu       sync.Mutex
 	serving  serving
@@ -248,6 +249,7 @@ func (n *Node) serveProtocols() (err error) {
 	n.revisions.Host, n.revisions.Members = n.host, n.members
 	n.revisions.Serve()
 	n.startRounds()
+	n.serveReleases()
 	if n.self.IsEntry() {
 		if err := n.openRegister(); err != nil {
 			return err

@@ -15,13 +15,17 @@ const tellPublisher = "this peer goes on by itself once that is mended, so if it
 // explainGap words a break in the ring for this peer's operator.
 func (n *Node) explainGap(gap *routing.Gap) string {
 	if n.self.IsOwn() {
-		return printable.Line(gap.Error()) // An entry names the seat.
+		return printable.Line(gap.Cause() + "; " + gap.Remedy(n.self.Manifest.Untrained)) // An entry names the seat.
 	}
 	return printable.Line(gap.Cause()) + "; " + tellPublisher
 }
 
 func (n *Node) lastResort(r *revision.Revision, name folder.Name) string {
 	switch {
+	case r.Release != nil && name == folder.ShardOf(r):
+		return "it was trained in the ring, so only they have it"
+	case n.self.Manifest.Untrained && name != folder.TextOf(r):
+		return fmt.Sprintf("if none is left, copy %s into %s from the publisher's folder", name, n.dir)
 	case r.After(n.inForce()) && n.self.IsOwn():
 		return "if none has it, run `peernode update` again"
 	case r.After(n.inForce()):

@@ -69,13 +69,9 @@ func (n *Node) firstWeights(place train.Place) ([]float32, error) {
 	return replica.Draw(place, seed), nil
 }
 
-// trainingOf names the training that goes on under a revision. A release keeps it, and other weights begin another.
+// trainingOf names the training that goes on under a revision. A release keeps it, and an update of the weights begins another.
 func trainingOf(r *revision.Revision) string {
-	from := r.Weights
-	if r.Release != nil {
-		from = r.Release.From
-	}
-	name := sha256.Sum256([]byte(r.Manifest.CID.String() + string(from)))
+	name := sha256.Sum256(fmt.Append(nil, r.Manifest.CID, r.TrainedFrom(), r.Era))
 	return hex.EncodeToString(name[:16])
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
 
@@ -27,6 +28,11 @@ type Status struct {
 	Revision int             `json:"revision"`
 	Prices   manifest.Prices `json:"prices"`
 	Pending  *PendingStatus  `json:"pending,omitempty"`
+	// Unreleased says that the model was born untrained and has no weights to serve yet. Serving then means ready to train.
+	Unreleased bool `json:"unreleased,omitempty"`
+	// Founders are those of such a model's stages, and Roll the keys that this peer's stage has approved or is asked to.
+	Founders []approvals.Founder `json:"founders,omitempty"`
+	Roll     []RollStatus        `json:"roll,omitempty"`
 	// Seat is set, as in "a1", if Stage is the number of a seat. Such a peer has no shard, links, sessions or cache.
 	Seat string `json:"seat,omitempty"`
 	// Seats names all that the model has. Their numbers follow those of its Stages.
@@ -120,7 +126,7 @@ type AuditStatus struct {
 func stoppedStatus(self folder.Membership, r *revision.Revision) Status {
 	m, held := r.Manifest, r.Manifest.Held(self.Stage)
 	s := Status{
-		Peer: self.ID.String(), Model: m.Name, ModelCID: m.CID.String(), Operator: self.Operator, Revision: r.Number, Prices: r.Prices,
+		Peer: self.ID.String(), Model: m.Name, ModelCID: m.CID.String(), Operator: self.Operator, Revision: r.Number, Prices: r.Prices, Unreleased: !m.Serves(),
 		Stage: self.Stage, Stages: len(m.Stages), Seat: seatName(m, self.Stage), Layers: [2]int{held.Layers.First, held.Layers.End - 1},
 		Why: "it is not running; start it with `peernode serve`", Warnings: []string{}, Addrs: []string{}, Links: []LinkStatus{}, Entries: []string{},
 	}

@@ -67,7 +67,7 @@ type Gap struct {
 	Seat string `json:",omitempty"`
 }
 
-func (g *Gap) Error() string { return g.Cause() + "; " + g.Remedy() }
+func (g *Gap) Error() string { return g.Cause() + "; " + g.Remedy(false) }
 
 // Cause is for every reader.
 func (g *Gap) Cause() string {
@@ -80,14 +80,16 @@ func (g *Gap) Cause() string {
 	return fmt.Sprintf("no holder of stage %d is available", g.Stage)
 }
 
-// Remedy is for the publisher.
-func (g *Gap) Remedy() string {
+// Remedy is for the publisher. untrained says that the model was born so, and has no recovery file.
+func (g *Gap) Remedy(untrained bool) string {
 	const restart = "start one with `peernode serve`, or, if all are lost for good, "
 	switch {
 	case g.Seat != "":
 		return restart + fmt.Sprintf("invite another with `peernode invite --seat %s --operator NAME`", g.Seat)
 	case g.Unlinked:
 		return "`peernode status` on the holders of that stage and the one before says why"
+	case untrained:
+		return fmt.Sprintf("start one with `peernode serve`, or, if it has never had one, invite its founder with `peernode invite --stage %d --operator NAME`", g.Stage)
 	}
 	return restart + fmt.Sprintf("make one with `peernode recover --stage %d --recovery FILE --out NEW`", g.Stage)
 }

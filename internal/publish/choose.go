@@ -31,14 +31,15 @@ func (p *Publisher) chooseStage(ctx context.Context, wanted *int, operator strin
 	if err != nil {
 		return 0, fmt.Errorf("cannot ask the network which stage is weakest (%w); start the entry, or choose one with %s", err, p.placeFlags())
 	}
-	// A stage with no holder left has nobody to sponsor a joiner, so it is left out. The entry repairs a seat from the other two.
+	// A stage with no holder left has nobody to sponsor a joiner, so it is left out. The entry repairs a seat from the other two,
+	// and an untrained stage's first holder founds it.
 	held := func(stage int) bool {
 		return slices.ContainsFunc(holders, func(h dht.Holder) bool { return h.Stage == stage })
 	}
 	var candidates []int
 	for stage := 1; p.Manifest.HasStage(stage); stage++ {
 		others := otherSeats(p.Manifest.Description, stage)
-		if !p.Manifest.IsAttested(stage) && (held(stage) || others != nil && held(others[0]) && held(others[1])) {
+		if !p.Manifest.IsAttested(stage) && (held(stage) || p.Manifest.Untrained || others != nil && held(others[0]) && held(others[1])) {
 			candidates = append(candidates, stage)
 		}
 	}

@@ -37,6 +37,9 @@ type Exported struct {
 // Export writes a tuned version as a PEFT adapter of the original model. It opens the pieces' sealed copies, and needs the bases
 // too, so only the recovery file can do it. It needs no peer if the folder has kept the copies.
 func (p *Publisher) Export(ctx context.Context, e Export) (result Exported, err error) {
+	if p.Manifest.Untrained {
+		return result, fmt.Errorf("%w. Its versions fit no model outside the ring, so ask them there, with `peernode chat --model NAME`", errBorn)
+	}
 	if err := mustBeNew([]string{filepath.Join(e.Out, peft.ConfigFile)}, "--out"); err != nil {
 		return result, err
 	}

@@ -74,6 +74,8 @@ func (p *Publisher) Invite(ctx context.Context, offer Offer) (Invitation, error)
 			invite.Role, invite.Expires = custody.AttestedHolder, time.Time{}
 		} else if invite.Stage == 0 && p.Manifest.Shielded {
 			result.Notes = append(result.Notes, "This invite gives out the shielded entry, which sees prompts and admits peers. Use it only on your own machines.")
+		} else if p.Manifest.NeedsApproval(invite.Stage) {
+			result.Notes = append(result.Notes, fmt.Sprintf("The first to join stage %d founds it. Any other waits until most of its holders have run `peernode approve`.", invite.Stage))
 		}
 	}
 	if invite.Tune {

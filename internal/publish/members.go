@@ -15,6 +15,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/custody"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/census"
@@ -27,6 +28,8 @@ type Census struct {
 	census.Report
 	// Entries counts those that answered. With none, the figures are those of the last time that one did.
 	Entries int `json:"entries_answering"`
+	// Founders are set for a model that was born untrained.
+	Founders []approvals.Founder `json:"founders,omitempty"`
 
 	entries []peer.ID
 }
@@ -53,8 +56,10 @@ func (p *Publisher) Members(ctx context.Context) (Census, error) {
 		// These only spare a later command its wait, and keep an entry's page current.
 		_, _ = eachEntry(answered, func(entry peer.ID) error { return census.Tell(ctx, p.host, entry, page) })
 		_ = roll.Save(p.dir)
+		_ = approvals.LearnFounders(ctx, p.host, p.dir, p.founding, answered[0]) // The next command asks again.
 	}
-	return Census{Report: roll.Report(time.Now(), p.TokenPrice(), p.revoked.Has), Entries: len(answered), entries: answered}, ctx.Err()
+	report := roll.Report(time.Now(), p.TokenPrice(), p.revoked.Has)
+	return Census{Report: report, Founders: approvals.Founders(p.dir, p.founding), Entries: len(answered), entries: answered}, ctx.Err()
 }
 
 // TokenPrice is what a client pays for a token now.

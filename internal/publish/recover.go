@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/routing/dht"
@@ -60,6 +62,9 @@ func (r Recovery) Refounded(d manifest.Description) []int {
 }
 
 func (r Recovery) check(m *manifest.Manifest) error {
+	if m.Untrained {
+		return fmt.Errorf("%w. While a stage has a holder, invite another; if it has lost them all, or a boundary every link, the model is lost", errBorn)
+	}
 	for _, stage := range slices.Concat(r.Stages, r.Boundaries) {
 		if err := CheckInRing(m, stage); err != nil {
 			return err
@@ -270,14 +275,33 @@ func (p *Publisher) refound(ctx context.Context, r Recovery, site *site, seed *t
 			return err
 		}
 	}
-	recipe, err := p.recipeOf(p.InForce().Weights)
+	rebuilt, err := p.Recoverable()
+	if err != nil {
+		return err
+	}
+	recipe, err := p.recipeOf(rebuilt.Weights)
 	if err == nil {
 		err = recipe.rebuild(ctx, r, site, founders, seed)
 	}
 	for _, f := range founders {
 		if err == nil {
-			err = p.revise(f)
+			err = p.revise(f, rebuilt)
 		}
 	}
 	return err
+}
+
+// Recoverable is the revision whose shards Recover makes: the one in force or, if the ring trained that, the one that it began from.
+func (p *Publisher) Recoverable() (*revision.Revision, error) {
+	inForce := p.InForce()
+	if inForce.Release == nil {
+		return inForce, nil
+	}
+	all, err := p.history()
+	for _, made := range slices.Backward(all) {
+		if made.Weights == inForce.Release.From && made.Release == nil {
+			return made.Revision, nil
+		}
+	}
+	return nil, cmp.Or(err, fmt.Errorf("%s lacks the revision from which the training began; restore it from the newest backup", p.dir.Path(folder.Updates)))
 }

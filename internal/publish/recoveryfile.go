@@ -42,6 +42,9 @@ func asWritten(typed string) string { return strings.ToLower(strings.Join(string
 
 // loadSeed reads the given recovery file, or else the one that publish left beside the publisher's folder.
 func (p *Publisher) loadSeed(path string) (*transform.Secret, error) {
+	if p.Manifest.Untrained {
+		return nil, errBorn
+	}
 	if path == "" {
 		path = RecoveryPath(filepath.Join(string(p.dir), ".."))
 		if _, err := os.Stat(path); err != nil {

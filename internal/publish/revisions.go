@@ -103,6 +103,9 @@ func (p *Publisher) recipeOf(weights revision.Weights) (recipe, error) {
 		if made.Weights != weights {
 			continue
 		}
+		if made.Release != nil {
+			return found, fmt.Errorf("revision %d was trained in the ring, so only its holders have ever had its weights", made.Number)
+		}
 		if found.Manifest = made.Manifest; made.source != "" {
 			found.source = made.source
 		}
@@ -206,10 +209,9 @@ func writeFile(dir folder.Dir, name folder.Name, data []byte) error {
 	return errors.Join(atomicfile.Write(dir.Path(name), data, 0o600), atomicfile.SyncDir(string(dir)))
 }
 
-// revise turns a recovered founder's folder, which has the shard or share of the revision in force, into one of that revision.
-func (p *Publisher) revise(f *founder) error {
-	state := p.revisions.State().Clone()
-	r := state.InForce()
+// revise turns a recovered founder's folder, which has the shard or share of a revision, into one of that revision.
+func (p *Publisher) revise(f *founder, r *revision.Revision) error {
+	state := p.revisions.State()
 	if state.Latest().Number == 0 {
 		return nil
 	}
@@ -235,6 +237,11 @@ func (p *Publisher) revise(f *founder) error {
 		}
 	}
 	saved := state.Saved()
+	if r.ID != saved.InForce { // It starts on an earlier one, until a rollback brings the ring back to that.
+		if saved = (revision.Saved{Revisions: []revision.Proof{}, InForce: r.ID}); r.Number > 0 {
+			saved.Revisions = append(saved.Revisions, r.Proof)
+		}
+	}
 	saved.Floor, saved.Agreed = new(r.Pay(f.stage)), nil
 	return f.dir.Write(folder.Revisions, saved)
 }

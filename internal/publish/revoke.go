@@ -124,6 +124,9 @@ func (p *Publisher) Revoke(ctx context.Context, ids []peer.ID, force bool) (Deli
 
 func (p *Publisher) lastHolderError(ctx context.Context, remaining []dht.Holder, stage int) error {
 	outcome := "only `peernode recover` can mend the ring"
+	if p.Manifest.Untrained {
+		outcome = "the model is lost for good"
+	}
 	if others := otherSeats(p.Manifest.Description, stage); others != nil && p.anyAnswers(ctx, remaining, others[0]) && p.anyAnswers(ctx, remaining, others[1]) {
 		outcome = "nothing is answered until the seat has a new one"
 	}

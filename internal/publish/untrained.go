@@ -17,6 +17,9 @@ import (
 	"github.com/gimbal/gimbal/internal/train/replica"
 )
 
+// errBorn is why nothing that needs a recovery file can be done.
+var errBorn = errors.New("this model was born untrained, so only each stage's holders have its weights and its basis, and there is no recovery file")
+
 // checkUntrained refuses the options that need a publisher who has the weights.
 func (o Options) checkUntrained() error {
 	switch {

@@ -118,6 +118,9 @@ func (u *updating) run(ctx context.Context) (outcome Outcome, advertised []dht.H
 			u.site.abandon()
 		}
 	}()
+	if u.Model != "" && u.Manifest.Untrained {
+		return outcome, nil, fmt.Errorf("%w. It gets new weights from `peernode train`; leave out --model, or publish that model anew", errBorn)
+	}
 	if err := cmp.Or(u.check(), u.checkDerived(ctx)); err != nil {
 		return outcome, nil, err
 	}
@@ -150,7 +153,7 @@ func (u *updating) meetRing(ctx context.Context) (advertised []dht.Holder, err e
 
 // draft works out the next revision, and makes whatever files the ring lacks for it.
 func (u *updating) draft(ctx context.Context) (err error) {
-	base := u.Latest()
+	base := u.settled()
 	if u.Rollback != nil {
 		if base, err = u.numbered(*u.Rollback); err != nil {
 			return err
@@ -161,8 +164,14 @@ func (u *updating) draft(ctx context.Context) (err error) {
 	switch {
 	case u.Model != "" && u.Rollback == nil:
 		err = u.withSeed(ctx, u.makeNew)
-	case u.ringLacks(base.Weights):
+	case base.Release != nil && (u.Rollback == nil || base.Weights == u.InForce().Weights): // Only the holders can have those files.
+	case base.Release != nil || u.Manifest.Untrained && base.Weights != u.InForce().Weights:
+		err = fmt.Errorf("nothing was changed, since revision %d cannot be made again: holders keep only the weights that they trained last", base.Number)
+	case u.ringLacks(base.Weights) && !u.Manifest.Untrained:
 		err = u.withSeed(ctx, func(ctx context.Context, seed *transform.Secret) error { return u.makeAgain(ctx, base.Weights, seed) })
+	}
+	if trained := u.InForce(); err == nil && trained.Release != nil && u.next.Release == nil && u.Warn != nil {
+		u.Warn(fmt.Sprintf("revision %d was trained in the ring, so no rollback can bring it back once it is replaced", trained.Number))
 	}
 	if err == nil && revision.WeightsOf(u.founding, u.next) != "" {
 		err = u.keepBackupKey(ctx)
@@ -304,8 +313,9 @@ func (u *updating) keepBackupKey(ctx context.Context) error {
 func (u *updating) sign(ctx context.Context) (*revision.Revision, error) {
 	r := u.Latest()
 	next := u.next
-	isNew := revision.WeightsOf(u.founding, next) != r.Weights || next.Name != r.Name || !next.Text.CID.Equals(r.Text.CID) || next.Prices != r.Prices
+	isNew := revision.WeightsOf(u.founding, next) != r.Weights || next.Name != r.Name || !next.Text.CID.Equals(r.Text.CID) || next.Prices != r.Prices || r.IsDraft()
 	if isNew {
+		next.Era = u.eraOf(next)
 		next.Number, next.Made = r.Number+1, time.Now().UTC()
 		proof, err := signed.Sign(u.key, next)
 		if err == nil {
@@ -335,7 +345,7 @@ func (u *updating) sign(ctx context.Context) (*revision.Revision, error) {
 }
 
 func (u *updating) save(r *revision.Revision, isNew bool) error {
-	if r.Number > 0 && (isNew || u.source != "") { // The same weights may have come from another place.
+	if r.Number > 0 && !r.IsDraft() && (isNew || u.source != "") { // The same weights may have come from another place.
 		var updates []pastUpdate
 		if err := u.dir.ReadIfPresent(folder.Updates, &updates); err != nil {
 			return err
@@ -345,4 +355,15 @@ func (u *updating) save(r *revision.Revision, isNew bool) error {
 		}
 	}
 	return u.revisions.Change(func(s *revision.State) { s.Learn(r, time.Now()) })
+}
+
+// eraOf keeps the training that goes on under the weights in force, as when an update is called off, and begins another for any others.
+func (u *updating) eraOf(next revision.Description) int {
+	weights := revision.WeightsOf(u.founding, next)
+	for _, r := range []*revision.Revision{u.InForce(), u.settled()} {
+		if r.Weights == weights && (r.Release == nil) == (next.Release == nil) {
+			return r.Era
+		}
+	}
+	return u.settled().Era + 1
 }

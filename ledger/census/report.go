@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -189,6 +190,12 @@ func help(m *manifest.Manifest, row StageRow) string {
 	switch {
 	case row.Ready == 0 && isSeat:
 		return fmt.Sprintf("no holder is ready, so nothing is served; start one, or invite one with `peernode invite %s --operator NAME`", flag)
+	case row.Ready == 0 && m.Untrained && row.Holders == 0 && row.Stage > 0:
+		return fmt.Sprintf("it has no holder; invite its founder with `peernode invite %s --operator NAME`", flag)
+	case row.Ready == 0 && m.Untrained:
+		return "no holder is ready, so nothing is served; start one, since only they have its weights"
+	case row.Ready == 1 && m.Untrained:
+		return fmt.Sprintf("the model is lost if this one is; invite another with `peernode invite %s%s`", flag, strings.Repeat(" --operator NAME", min(row.Stage, 1)))
 	case row.Ready == 0:
 		return fmt.Sprintf("no holder is ready, so nothing is served; start one, or if all are lost, run `peernode recover %s --recovery FILE --out NEW`", flag)
 	case row.Ready == 1 && row.Stage == 0 && m.Shielded:

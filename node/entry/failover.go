@@ -66,7 +66,7 @@ func (f *failover) refusal(need session.Need, err error) error {
 		return err
 	case noRoute.UnmetAt < 0:
 		if gap := gapOf(noRoute.Cause); gap != nil {
-			return wire.Refuse(wire.Unavailable, "%s%s; try again later, and if it lasts, tell the publisher (for them: %s)", gap.Cause(), f.canaries.lastFailure(gap), gap.Remedy())
+			return wire.Refuse(wire.Unavailable, "%s%s; try again later, and if it lasts, tell the publisher (for them: %s)", gap.Cause(), f.canaries.lastFailure(gap), gap.Remedy(f.adapters.Pieces.Self.Manifest.Untrained))
 		}
 		return wire.Refuse(wire.Unavailable, "%v", f.canaries.annotate(noRoute.Cause))
 	case need.Trains:

@@ -58,22 +58,25 @@ func (p *prober) runCanary(ctx context.Context, route routing.Route) (passed boo
 	if len(p.canary.Prompt) == 0 { // With no weights, any link is as good as another.
 		return true, nil
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &session.Fault{Suspects: route.Holders(), Cause: errors.New("nothing came back in time")})
-	defer cancel()
-	probe, err := p.open(ctx, route, cid.Undef, len(p.canary.Prompt), len(p.canary.Prompt))
-	if err != nil {
-		return false, err
-	}
-	defer probe.close(false)
-	state, err := probe.await(p.canary.Prompt, len(p.canary.Prompt)-1)
+	logits, err := p.logits(ctx, route, p.canary.Prompt)
 	if errors.Is(err, links.ErrNotFinite) {
 		return false, nil
-	} else if err != nil {
-		return false, err
 	}
-	logits, err := p.stage.NewHead().Logits(state)
+	return err == nil && p.canary.Matches(logits), err
+}
+
+// logits returns those that follow a prompt on a route.
+func (p *prober) logits(ctx context.Context, route routing.Route, prompt []int32) ([]float32, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, canaryTimeout, &session.Fault{Suspects: route.Holders(), Cause: errors.New("nothing came back in time")})
+	defer cancel()
+	probe, err := p.open(ctx, route, cid.Undef, len(prompt), len(prompt))
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	return p.canary.Matches(logits), nil
+	defer probe.close(false)
+	state, err := probe.await(prompt, len(prompt)-1)
+	if err != nil {
+		return nil, err
+	}
+	return p.stage.NewHead().Logits(state)
 }

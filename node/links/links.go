@@ -137,7 +137,7 @@ func Start(c Config) (*Links, error) {
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	l.mesh, err = mesh.New(mesh.Config{
 		Self: c.Self.ID, Run: c.Members.RunKey().String(), Secret: secret, Stage: c.Self.Stage, Stages: len(m.Stages), Width: l.width,
-		Rotate: c.Rotate, LinkExpiry: m.LinkExpiry, Volunteer: !c.Self.IsOwn(), Silent: l.isSilent,
+		Rotate: c.Rotate, LinkExpiry: m.LinkExpiry, Volunteer: !c.Self.IsOwn(), Untrained: m.Untrained, Silent: l.isSilent,
 		Records: contents.Records, Store: store, Host: meshHost{l}, Now: time.Now, Rand: rand.Reader,
 	})
 	if err != nil {

@@ -42,6 +42,8 @@ type Config struct {
 	Patience time.Duration
 	// Volunteer says that the peer's operator is not the publisher, and so can neither invite nor recover.
 	Volunteer bool
+	// Untrained says that the model was born so, and that nobody can issue a link.
+	Untrained bool
 	// Silent, unless nil, reports whether a stream that is still open has stopped answering. It changes only the warnings.
 	Silent func(Conn) bool
 

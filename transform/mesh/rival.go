@@ -119,8 +119,10 @@ func (m *Mesh) weighDoubt(now time.Time) {
 	}
 	sound := func(l *link) bool { return !l.erased && l.verdict != Stale }
 	if !slices.ContainsFunc(m.links, sound) || m.due(now, m.doubted.Add(hearingTime)) {
-		m.displaced = fmt.Errorf("%w: its neighbours have rotated past it; run the newest copy. If that is lost, join with a new invite "+
-			"and a new --dir, or, if stage %d has no other holder, have the publisher run `peernode recover --stage %[2]d`", ErrStale, m.config.Stage)
+		m.displaced = fmt.Errorf("%w: its neighbours have rotated past it; run the newest copy. If that is lost, join with a new invite and a new --dir", ErrStale)
+		if !m.config.Untrained {
+			m.displaced = fmt.Errorf("%w, or, if stage %d has no other holder, have the publisher run `peernode recover --stage %[2]d`", m.displaced, m.config.Stage)
+		}
 	}
 }
 

@@ -147,6 +147,9 @@ func (m *Mesh) warnOfSide(s *search) string {
 	if m.config.Volunteer {
 		issue = "ask the publisher for a new link"
 	}
+	if m.config.Untrained {
+		issue = "that bridge is lost, since only the two stages' founders ever make one"
+	}
 	invite := fmt.Sprintf("--stage %d", m.stageOn(s.side))
 	if m.stageOn(s.side) > 0 {
 		invite += " --operator NAME"
@@ -158,6 +161,8 @@ func (m *Mesh) warnOfSide(s *search) string {
 		return "only one live link " + place + "; to be safe from its loss, invite another holder with `peernode invite " + invite + "`"
 	case frozen > 0:
 		return fmt.Sprintf("no live link %s: its neighbours there are offline, and the %d kept link(s) resume when they return", place, frozen)
+	case len(m.sponsors) == 0 && m.config.Untrained && m.active.IsZero():
+		return "no link " + place + " yet; it waits for that stage's founder"
 	case len(m.sponsors) == 0:
 		return "no link " + place + ", and no other holder of this stage to ask for one: if none comes back, " + issue
 	case s.refusal == ReasonNoLink:

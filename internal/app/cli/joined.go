@@ -7,6 +7,7 @@ import (
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/member/folder"
 )
 
@@ -33,7 +34,7 @@ func joinedFlags(cmd *cobra.Command) (with func(args, dirs []string, run func(*c
 			return err
 		}
 		if first := joined.Models()[0]; config.Invite != "" && first.IsFurther() {
-			console.Printf(cmd.ErrOrStderr(), "This folder has joined several models. Without --join, choose this one with --model %s.\n", shellWord(first.Name()))
+			console.Printf(cmd.ErrOrStderr(), "This folder has joined several models. Without --join, choose this one with --model %s.\n", printable.ShellWord(first.Name()))
 		}
 		return errors.Join(run(joined), joined.Close())
 	}

@@ -23,10 +23,10 @@ func newLeaveCommand() *cobra.Command {
 	}
 	var dir string
 	dirFlag(cmd, &dir, peerDir())
-	force := cmd.Flags().Bool("force", false, "leave without asking the entries, even if only the publisher's recovery file can then mend the ring")
+	force := cmd.Flags().Bool("force", false, "leave without asking the entries, even if that leaves the stage with no holder")
 	model := cmd.Flags().String("model", "", "which model to leave, by its `NAME` or CID, if the folder hosts several")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		dir, err := leaverDir(dir, *model)
+		dir, err := hostedDir(dir, *model)
 		if err != nil {
 			return err
 		}
@@ -42,11 +42,11 @@ func newLeaveCommand() *cobra.Command {
 	return cmd
 }
 
-// leaverDir returns the folder of the model that is named, or of the only one.
-func leaverDir(dir, name string) (string, error) {
+// hostedDir returns the folder of the model that is named, or of the only one.
+func hostedDir(dir, name string) (string, error) {
 	dirs := peerDirs(dir)
 	if len(founderDirs(dir)) > 0 {
-		return dir, nil // Leave says to name one of them.
+		return dir, nil // The command says to name one of them.
 	} else if len(dirs) == 1 && name == "" {
 		return dirs[0], nil
 	}
@@ -62,7 +62,7 @@ func leaverDir(dir, name string) (string, error) {
 		}
 	}
 	if len(named) != 1 {
-		return "", fmt.Errorf("%s hosts %s; give --model the one to leave, by its CID if two have one name", dir, english.WordSeries(hosted, "and"))
+		return "", fmt.Errorf("%s hosts %s; give --model the one that you mean, by its CID if two have one name", dir, english.WordSeries(hosted, "and"))
 	}
 	return named[0], nil
 }

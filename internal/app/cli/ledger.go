@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/record"
@@ -31,7 +32,8 @@ type ledgerView struct {
 	Chain    *manifest.Chain `json:"chain,omitempty"`
 	Operator string          `json:"operator,omitempty"`
 	ledger.Report
-	Training []record.Share `json:"training,omitempty"`
+	Training []record.Share      `json:"training,omitempty"`
+	Founders []approvals.Founder `json:"founders,omitempty"`
 
 	name string
 }

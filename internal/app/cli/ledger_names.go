@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/census"
 	"github.com/gimbal/gimbal/ledger/record"
@@ -17,7 +18,7 @@ func (v *ledgerView) annotate(dir folder.Dir, self folder.Membership, tokenPrice
 	for i, c := range v.Contributions {
 		v.Contributions[i].Operator = names[c.Peer.String()]
 	}
-	v.Training = record.Shares(v.Contributions)
+	v.Training, v.Founders = record.Shares(v.Contributions), approvals.Founders(dir, self.Manifest)
 	for _, lines := range [][]ledger.Line{v.Balance.Payers, v.Balance.Payees} {
 		for i, line := range lines {
 			lines[i].Operator = names[cmp.Or(line.Earner, line.Peer).String()]

@@ -32,7 +32,7 @@ func writeLedgerTables(w io.Writer, v ledgerView) error {
 		}
 	}
 	rows = append(rows, contributionRows(v.Contributions)...)
-	rows = append(rows, shareRows(v.Training)...)
+	rows = slices.Concat(rows, shareRows(v.Training), founderRows(v.Founders))
 	rows = append(rows, balanceRows("PAYER", v.Balance.Payers)...)
 	return writeLedgerRows(w, append(rows, balanceRows("PAYEE", v.Balance.Payees)...))
 }

@@ -74,7 +74,7 @@ func writeMembers(out io.Writer, c publish.Census) error {
 		}
 		console.Printf(w, "%s\t%s\t%s\n", s.Name, ready, help)
 	}
-	for _, row := range shareRows(c.Training) {
+	for _, row := range append(founderRows(c.Founders), shareRows(c.Training)...) {
 		console.Printf(w, "%s\n", row)
 	}
 	return w.Flush()

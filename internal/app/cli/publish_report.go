@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/base/printable"
@@ -16,6 +15,10 @@ import (
 
 func writePublication(out io.Writer, o publish.Options, m *manifest.Manifest) error {
 	w := console.NewTable(out)
+	if m.Untrained {
+		writeBirth(w, o, m)
+		return w.Flush()
+	}
 	console.Printf(w, "Published %s in %s as %s\n\nSTAGE\tLAYERS\tSIZE\tCUSTODY\tFOLDER\n", m.Name, m.Quant, m.CID)
 	for i := range m.StagesAndSeats() {
 		custody := string(m.Held(i).Custody)
@@ -38,7 +41,7 @@ func writePublication(out io.Writer, o publish.Options, m *manifest.Manifest) er
 		seat = " --seat a1"
 	}
 	console.Printf(w, "\nNext:\n  peernode serve --dir %s\n  peernode invite --dir %[2]s --operator NAME%[3]s\n  peernode invite --dir %[2]s --client\n",
-		shellWord(o.Out), shellWord(publish.Dir(o.Out)), seat)
+		printable.ShellWord(o.Out), printable.ShellWord(publish.Dir(o.Out)), seat)
 	return w.Flush()
 }
 
@@ -68,14 +71,4 @@ func layerSpan(layers model.Range) string {
 		return "none"
 	}
 	return fmt.Sprintf("%d-%d", layers.First, layers.End-1)
-}
-
-// shellWord quotes a path for a command that the user may paste.
-func shellWord(path string) string {
-	if strings.ContainsFunc(path, func(r rune) bool {
-		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("/._-+:,@", r)
-	}) {
-		return fmt.Sprintf("'%s'", strings.ReplaceAll(path, "'", `'\''`))
-	}
-	return path
 }

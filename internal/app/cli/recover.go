@@ -57,6 +57,10 @@ func newRecoverCommand() *cobra.Command {
 			return err
 		}
 		writeRefounded(cmd.OutOrStdout(), p.Manifest.Description, r)
+		if rebuilt, err := p.Recoverable(); err == nil && rebuilt.ID != p.InForce().ID && len(r.Stages) > 0 {
+			console.Printf(cmd.OutOrStdout(), "Revision %d was trained in the ring, and no file has its weights, so the new folder has revision %d's. Once it runs, give up the training with:\n"+
+				"  peernode update --rollback %[2]d\n", p.InForce().Number, rebuilt.Number)
+		}
 		for _, stage := range r.Boundaries {
 			console.Printf(cmd.OutOrStdout(), "Stage %d has a new link to stage %d.\n", stage, (stage+1)%len(p.Manifest.Stages))
 		}
@@ -76,7 +80,7 @@ func writeRefounded(w io.Writer, d manifest.Description, r publish.Recovery) {
 		if i := slices.Index(r.Named(d), stage); i >= 0 && len(r.Operators) > 0 && !strings.EqualFold(strings.TrimSpace(r.Operators[i]), publish.OwnOperator) {
 			whose = printable.Line(r.Operators[i]) + ". Move its folder there, and leave no copy"
 		}
-		console.Printf(w, "S%s is ready for %s:\n  peernode serve --dir %s\n", d.StageName(stage)[1:], whose, shellWord(publish.FounderDir(r.Out, d, stage)))
+		console.Printf(w, "S%s is ready for %s:\n  peernode serve --dir %s\n", d.StageName(stage)[1:], whose, printable.ShellWord(publish.FounderDir(r.Out, d, stage)))
 	}
 	if len(r.Seats) > 0 {
 		console.Printf(w, "The new shares fit no old one, so run all three folders. Any other holder of these seats then fetches a new share by itself.\n")

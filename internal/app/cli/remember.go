@@ -51,7 +51,7 @@ func recall(flags *pflag.FlagSet, dir folder.Dir, forget bool) (*settings, error
 				if flags.Set(name, value) != nil {
 					return nil, dir.Damaged(folder.Settings, fmt.Errorf("--%s cannot be %q", name, value))
 				}
-				s.recalled = append(s.recalled, "--"+name+"="+shellWord(printable.Line(value)))
+				s.recalled = append(s.recalled, "--"+name+"="+printable.ShellWord(printable.Line(value)))
 			}
 		}
 	}

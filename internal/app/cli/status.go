@@ -56,7 +56,9 @@ func writeStatus(out io.Writer, s node.Status) error {
 	if s.Stage == 0 && len(s.Seats) > 0 {
 		console.Printf(w, "Seats\t%s have the matrices of its blind layers\n", strings.Join(s.Seats, ", "))
 	}
-	if s.Serving && s.Seat != "" && s.Speed == 0 {
+	if s.Serving && s.Unreleased {
+		console.Printf(w, "Serving\tready to train; nothing is released yet\n")
+	} else if s.Serving && s.Seat != "" && s.Speed == 0 {
 		console.Printf(w, "Serving\tyes, but no token has come its way yet\n")
 	} else if s.Serving && s.Seat != "" {
 		console.Printf(w, "Serving\tyes: %.0f tokens a second through this share, when last used\n", s.Speed)
@@ -89,6 +91,10 @@ func writeStatus(out io.Writer, s node.Status) error {
 	for _, addr := range s.Addrs {
 		console.Printf(w, "Address\t%s\n", addr)
 	}
+	for _, row := range founderRows(s.Founders) {
+		console.Printf(w, "%s\n", row)
+	}
+	writeRoll(w, s.Roll)
 	if len(s.Links) > 0 {
 		console.Printf(w, "\nLINK\tDIRECTION\tPEER\tSTATE\tVERIFIED\tROTATIONS\tEVERY\tROUND TRIP\n")
 	}

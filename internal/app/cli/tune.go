@@ -127,7 +127,7 @@ func writeTuned(out io.Writer, t tuneJSON) error {
 	console.Printf(out, "Published %s (%s). The held-out loss went from %.3f to %.3f.\nAsk it with `peernode chat --model %[1]s`, or by that name in the API.\n",
 		t.Name, t.CID, t.HeldOutBefore, t.HeldOutAfter)
 	if !t.Sealed {
-		console.Printf(out, "It has no sealed copies, since the ring has no recovery key. If the publisher has a recovery file, `peernode recover --versions` makes them.\n")
+		console.Printf(out, "It has no sealed copies, since the ring has no recovery key, so only each stage's holders have its piece. If the model has a recovery file, `peernode recover --versions` makes them.\n")
 	}
 	return nil
 }

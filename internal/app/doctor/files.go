@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 )
@@ -31,6 +32,8 @@ func checkLists(dir folder.Dir, self folder.Membership, about *Folder) (err erro
 	note(checkRevocations(dir, self))
 	_, revisionsErr := revisions.Read(dir, self.Manifest)
 	note(revisionsErr)
+	_, approvalsErr := approvals.Read(dir, self.Manifest)
+	note(approvalsErr)
 	about.Lapses = dir.Lapses()
 	return cmp.Or(err, dir.ReadIfPresent(folder.Settings, new(map[string][]string)), dir.ReadIfPresent(folder.Tuning, new(map[string]json.RawMessage)))
 }

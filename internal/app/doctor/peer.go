@@ -59,6 +59,8 @@ func judgePeer(f Facts) (findings []Finding) {
 		return explained(Problem, s.Why, "mend that, and start it again with `peernode serve --dir "+f.Folder.Path+"`")
 	case !s.Running:
 		return found(Warning, "start it with `peernode serve --dir "+f.Folder.Path+"`", "it is not running")
+	case s.Serving && s.Unreleased:
+		findings = found(OK, "", "it is ready to train, and nothing is released yet")
 	case s.Serving:
 		findings = found(OK, "", "it is serving, with %s, at %.0f tokens a second", english.Plural(s.Sessions, "session", ""), s.Speed)
 	case s.Passing:

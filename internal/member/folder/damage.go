@@ -31,7 +31,7 @@ func remedy(name Name) string {
 		return "run the command with --join and your invite, or a new one for the same role"
 	case Book:
 		return "restore it from the newest backup. Revocations stay in force, but of later invites it learns only those of running holders"
-	case Peers, Neighbours, Revocations, Isolated, Revisions:
+	case Peers, Neighbours, Revocations, Isolated, Revisions, Approvals:
 		return "nothing need be done, since it is mended when the folder is next used"
 	case Updates:
 		return "restore it from a backup, or delete it: `recover` then needs --model, and `update --rollback` knows only later revisions"

@@ -55,3 +55,11 @@ func (d Description) checkRelease() error {
 	}
 	return nil
 }
+
+// TrainedFrom names the published weights from which training under this revision began, or would begin.
+func (r *Revision) TrainedFrom() Weights {
+	if r.Release != nil {
+		return r.Release.From
+	}
+	return r.Weights
+}

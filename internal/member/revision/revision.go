@@ -46,6 +46,8 @@ type Description struct {
 	Prices manifest.Prices    `json:"prices"`
 	// BackupKey is the secret that entries derived from the manifest's first shard. It is required with any other weights.
 	BackupKey manifest.Content `json:"backup_key,omitzero"`
+	// Era counts the times that the publisher has replaced the weights, so that training begins afresh even after a rollback.
+	Era int `json:"era,omitempty"`
 	// Release is nil unless the ring has trained these weights.
 	Release *Release `json:"release,omitempty"`
 }
@@ -116,6 +118,8 @@ func (r *Revision) apply(m *manifest.Manifest) error {
 	}
 	r.Manifest = &revised
 	switch {
+	case m.Untrained && (r.Era != 0 || r.Release != nil && r.Release.From != ""): // Holders would erase their checkpoints.
+		return errors.New("the model was born untrained, so its training cannot begin again")
 	case r.Release != nil:
 		if err := r.checkRelease(); err != nil {
 			return err

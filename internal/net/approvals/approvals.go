@@ -5,7 +5,6 @@ package approvals
 
 import (
 	"cmp"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -24,7 +23,7 @@ import (
 // DefaultAbsence is how long a holder must have been away before a minority can drop it, so that no restart costs it its place.
 const DefaultAbsence = 5 * time.Minute
 
-// Config describes a peer. Every field but Absence is required.
+// Config describes a peer. Every field but the last two is required.
 type Config struct {
 	Dir     folder.Dir
 	Self    folder.Membership
@@ -32,7 +31,11 @@ type Config struct {
 	Members *roster.Roster
 	Log     *slog.Logger
 	Absence time.Duration
+	Forge   Forger
 }
+
+// A Forger makes a simulated entry lie. Unless it returns nil, the entry tells a holder that those steps are its stage's whole chain.
+type Forger func(to peer.ID) []approval.Step
 
 // A Service says who may have a stage's weights. It is safe for concurrent use.
 type Service struct {
@@ -45,6 +48,7 @@ type Service struct {
 	votes    map[peer.ID]vote
 	heard    map[peer.ID]time.Time // from the holders on a roll
 	parted   map[peer.ID]bool      // entries whose chain for this stage is not ours
+	absent   map[int][]peer.ID     // by stage
 	version  int64
 	changed  chan struct{} // closed and replaced with each version
 	watchers []func()
@@ -55,19 +59,15 @@ type vote struct {
 	stage int
 }
 
-// Open reads the folder's chains. It sets a damaged file aside, since the entries can tell them again.
+// Open reads the folder's chains.
 func Open(c Config) (*Service, error) {
 	c.Absence = cmp.Or(c.Absence, DefaultAbsence)
 	s := &Service{
 		Config: c, started: time.Now(), version: time.Now().UnixNano(), changed: make(chan struct{}),
-		votes: map[peer.ID]vote{}, heard: map[peer.ID]time.Time{}, parted: map[peer.ID]bool{},
+		votes: map[peer.ID]vote{}, heard: map[peer.ID]time.Time{}, parted: map[peer.ID]bool{}, absent: map[int][]peer.ID{},
 	}
 	var err error
-	if s.chains, err = Read(c.Dir, c.Self.Manifest); errors.Is(err, folder.ErrDamaged) {
-		if err = c.Dir.SetAside(folder.Approvals); err == nil {
-			s.chains, err = Read(c.Dir, c.Self.Manifest)
-		}
-	}
+	s.chains, err = mend(c.Dir, c.Self.Manifest)
 	return s, err
 }
 
@@ -153,6 +153,13 @@ func (s *Service) Poll(stage int) approval.Poll {
 	return chain.Count(votes)
 }
 
+// Absent lists those on this peer's roll whom an entry last said that it had no connection to.
+func (s *Service) Absent() []peer.ID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.absent[s.Self.Stage]
+}
+
 // HasParted reports whether some entry has taken steps in this peer's stage that do not follow from those taken here.
 func (s *Service) HasParted() bool {
 	s.mu.Lock()
@@ -185,11 +192,7 @@ func (s *Service) update(change func(chains []approval.Chain) (isNews bool)) err
 	stepped := !slices.EqualFunc(chains, s.chains, func(a, b approval.Chain) bool { return a.Head() == b.Head() })
 	var err error
 	if stepped {
-		saved := map[int][]approval.Step{}
-		for stage, chain := range chains {
-			saved[stage] = chain.Steps()
-		}
-		if err = s.Dir.Write(folder.Approvals, saved); err == nil {
+		if err = save(s.Dir, chains); err == nil {
 			s.chains = chains
 		}
 	}

@@ -3,6 +3,8 @@ package approvals
 import (
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/gimbal/gimbal/internal/member/approval"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
@@ -31,6 +33,8 @@ type news struct {
 	Marks []mark `json:"marks"` // by stage
 	// Votes has the caller's own, or in a reply those of its stage.
 	Votes []approval.Vote `json:"votes,omitempty"`
+	// Absent, in a reply, are those on that stage's roll who are not connected to the entry.
+	Absent []peer.ID `json:"absent,omitempty"`
 	// Version is the entry's, which the caller repeats to wait for the next.
 	Version int64 `json:"version,omitempty"`
 }
@@ -79,7 +83,7 @@ func (n news) check(stages int) error {
 	for _, m := range n.Marks {
 		steps += len(m.Steps)
 	}
-	if len(n.Marks) != stages || steps > maxSteps || len(n.Votes) > maxVotes {
+	if len(n.Marks) != stages || steps > maxSteps || len(n.Votes) > maxVotes || len(n.Absent) > approval.MaxRoll {
 		return wire.Refuse(wire.Invalid, "news of approvals has a mark for each stage, and at most %d steps and %d votes", maxSteps, maxVotes)
 	}
 	return nil

@@ -19,6 +19,7 @@ import (
 func (s *Service) Serve() {
 	if s.Self.Manifest.Untrained && s.Self.IsEntry() {
 		call.Serve(s.Host, s.Members.Guard("holders", func(m custody.Member) bool { return !m.IsClient() }), s.answer)
+		foundersCall.Serve(s.Host, nil, s.answerFounders)
 	}
 }
 
@@ -34,13 +35,27 @@ func (s *Service) answer(ctx context.Context, from peer.ID, request news) (news,
 	s.mu.Lock()
 	isCurrent, changed := request.Version == s.version, s.changed
 	s.mu.Unlock()
-	if isCurrent {
-		backoff.Sleep(ctx, newsPatience, changed)
+	patience := newsPatience
+	if s.Forge != nil {
+		patience = lookPeriod
 	}
+	if isCurrent {
+		backoff.Sleep(ctx, patience, changed)
+	}
+	reply := s.newsFor(sender.Stage, request)
+	if s.Forge != nil {
+		if steps := s.Forge(from); steps != nil {
+			reply.Marks[sender.Stage] = mark{Length: len(steps), Steps: steps}
+		}
+	}
+	return reply, nil
+}
+
+func (s *Service) newsFor(stage int, request news) news {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	votes := s.votesOf(sender.Stage)
-	return news{Marks: marksFor(s.chains, request.Marks), Votes: votes[:min(len(votes), maxVotes)], Version: s.version}, nil
+	votes := s.votesOf(stage)
+	return news{Marks: marksFor(s.chains, request.Marks), Votes: votes[:min(len(votes), maxVotes)], Absent: s.absent[stage], Version: s.version}
 }
 
 // hear runs under mu. A holder may tell only of its own stage, or it could found another's.
@@ -97,16 +112,24 @@ func (s *Service) order(chains []approval.Chain, stage int) {
 	}
 }
 
-// review forgets those who have gone without a place, and takes the steps that have waited only for time to pass.
+// review forgets those who have gone without a place, notes who is absent, and takes the steps that have waited only for time to pass.
 func (s *Service) review() error {
 	return s.update(func(chains []approval.Chain) bool {
 		before := len(s.votes)
 		maps.DeleteFunc(s.votes, func(id peer.ID, v vote) bool {
 			return !chains[v.stage].Has(id) && (!s.Host.IsConnected(id) || s.Members.IsRevoked(id))
 		})
+		isNews := len(s.votes) != before
 		for stage := 1; stage < len(chains); stage++ {
 			s.order(chains, stage)
+			var absent []peer.ID
+			for _, h := range chains[stage].Roll() {
+				if !s.Host.IsConnected(h.ID) {
+					absent = append(absent, h.ID)
+				}
+			}
+			isNews, s.absent[stage] = isNews || !slices.Equal(absent, s.absent[stage]), absent
 		}
-		return len(s.votes) != before
+		return isNews
 	})
 }

@@ -137,6 +137,7 @@ func (s *Service) take(entry peer.ID, reply news) error {
 		}
 		if !s.Self.IsEntry() {
 			clear(s.votes)
+			s.absent[s.Self.Stage] = reply.Absent
 			for _, v := range reply.Votes {
 				s.votes[v.Signer] = vote{v, s.Self.Stage}
 			}

@@ -138,12 +138,7 @@ var backupKeyCall = wire.Call[struct{}, []byte]{
 
 // ServeBackupKey gives the publisher an entry's key to the ledger's backups, which it could otherwise make only from the first model.
 func ServeBackupKey(h host.Host, m *manifest.Manifest, key []byte) {
-	backupKeyCall.Serve(h, nil, func(_ context.Context, from peer.ID, _ struct{}) ([]byte, error) {
-		if from != m.Publisher {
-			return nil, wire.Refuse(wire.Denied, "this is only for the publisher")
-		}
-		return key, nil
-	})
+	backupKeyCall.Serve(h, OnlyPublisher(m), func(context.Context, peer.ID, struct{}) ([]byte, error) { return key, nil })
 }
 
 // AskBackupKey is the publisher's side of ServeBackupKey.
