@@ -179,8 +179,10 @@ func TestAStageAdmitsAndDropsItsOwnHolders(t *testing.T) {
 func TestATrainedReleaseOfAPublishedModelIsRecoveredAsItBegan(t *testing.T) {
 	r := startRing(t, 1, func(o *swarm.Options) { o.Publish.Stages, o.Publish.Recovery = 2, publish.RecoveryPath(o.Publish.Out) })
 	ctx, published := t.Context(), alone(t, r.model("model"), 8)
-	r.releaseScaled(-1)
-	if answer, err := r.chat(8, "", nil); err != nil || answer.Revision != 1 || answer.Text == published {
+	r.releaseScaled(-1) // A Llama with every weight negated is the same function.
+	r.wantChat(8, 1, published)
+	r.releaseScaled(0.25)
+	if answer, err := r.chat(8, "", nil); err != nil || answer.Revision != 2 || answer.Text == published {
 		t.Fatalf("the release answers %+v: %v", answer, err)
 	}
 	r.warns("stage-1", "the training is lost")
@@ -190,9 +192,9 @@ func TestATrainedReleaseOfAPublishedModelIsRecoveredAsItBegan(t *testing.T) {
 	}))
 	r.rerun("new/stage-1")
 	r.update(publish.Update{Rollback: new(0)})
-	r.wantChat(8, 2, published)
-	r.settled(2)
-	if again := r.releaseScaled(-1); again.Number != 3 || again.Release.Round != 1 {
+	r.wantChat(8, 3, published)
+	r.settled(3)
+	if again := r.releaseScaled(-1); again.Number != 4 || again.Release.Round != 1 {
 		t.Errorf("training began again with round %d, as revision %d", again.Release.Round, again.Number)
 	}
 }
