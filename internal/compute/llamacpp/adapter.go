@@ -57,15 +57,10 @@ func (s *Stage) Adapt(rank int, values []float32) (func() engine.Cache, error) {
 
 // CannotLearn says why the device cannot train this stage, and is nil if it can.
 func (s *Stage) CannotLearn() error {
-	if err := s.cannotLearn.Load(); err != nil {
-		return *err
+	if reason := s.cannotLearn.Load(); reason != nil {
+		return fmt.Errorf("on %s, %s; run a holder with --device cpu", s.options.Device, *reason)
 	}
 	return nil
-}
-
-func (s *Stage) refuseTraining(cause error) {
-	err := fmt.Errorf("%s cannot train: %w; a holder with --device cpu can", s.options.Device, cause)
-	s.cannotLearn.Store(&err)
 }
 
 // NewTuner returns the learner of an adapter. It first tries the device's gradients, and if they are wrong, no more training is taken.
@@ -74,7 +69,7 @@ func (s *Stage) NewTuner(rank int, values, sums []float32) (engine.Learner, erro
 		return nil, err
 	}
 	if err := s.tryGradients(); errors.Is(err, errWrong) {
-		s.refuseTraining(errors.New("its gradients are wrong"))
+		s.cannotLearn.Store(new("the gradients are wrong"))
 		return nil, err
 	} else if err != nil {
 		return nil, err

@@ -69,7 +69,7 @@ func open(ctx context.Context, shard Shard, o Options, placed placement) (*Stage
 	s.pools = s.layout.newPools()
 	loaded, err := worker.call(loadTimeout, &request{Load: &load{Shard: shard, Device: o.Device.Name, Threads: o.Threads, Placed: placed}}, nil, nil)
 	if loaded.CannotLearn != "" {
-		s.refuseTraining(errors.New(loaded.CannotLearn))
+		s.cannotLearn.Store(&loaded.CannotLearn)
 	}
 	if err == nil && (s.entry || s.hostLayers > 0) {
 		s.host, err = shard.file().OpenFirst(s.hostLayers, o.Pool)

@@ -28,7 +28,7 @@ type Stage struct {
 	host       *engine.Stage // nil if it would hold nothing
 	hostLayers int
 
-	cannotLearn atomic.Pointer[error]
+	cannotLearn atomic.Pointer[string] // the reason
 
 	freedMu sync.Mutex
 	freed   []*cache // whose pages are yet to be given back
@@ -44,11 +44,14 @@ func (s *Stage) Room() int { return s.placed.Room }
 
 // String names the device, and what is on it.
 func (s *Stage) String() string {
-	head := ""
+	head, training := "", ""
+	if reason := s.cannotLearn.Load(); reason != nil {
+		training = "; it takes no training, since " + *reason
+	}
 	if s.placed.Head {
 		head = " and the head"
 	}
-	return fmt.Sprintf("%s: %d of %d layers%s, with cache for %d tokens", s.options.Device, s.placed.Layers, s.hostLayers+s.placed.Layers, head, s.placed.Room)
+	return fmt.Sprintf("%s: %d of %d layers%s, with cache for %d tokens%s", s.options.Device, s.placed.Layers, s.hostLayers+s.placed.Layers, head, s.placed.Room, training)
 }
 
 // Done is closed when the device has failed or the stage has been closed.

@@ -76,7 +76,7 @@ func (p *part) cannotLearn() string {
 		lacking = cmp.Or(lacking, p.lessons.lacking())
 	}
 	if lacking != "" {
-		return fmt.Sprintf("its back end cannot do %s, which the backward pass needs", lacking)
+		return fmt.Sprintf("the back end cannot do %s, which the backward pass needs", lacking)
 	}
 	return ""
 }

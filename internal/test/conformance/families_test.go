@@ -14,7 +14,7 @@ import (
 )
 
 // families has the tiny models that have more than full attention and a SwiGLU.
-func families() []string { return testmodel.Mixtures() }
+func families() []string { return append(testmodel.Mixtures(), testmodel.Variants()...) }
 
 // inOneStage publishes a whole model as an entry.
 func inOneStage(t *testing.T, name string, quant model.Quant) llamacpp.Shard {
@@ -73,15 +73,15 @@ type session struct {
 // Sessions advance by random amounts in shared batches, half of them with an adapter. Between them come drafts that are rolled
 // back, some of NaN, long rollbacks as the prefix cache makes, and caches that are freed and begin again.
 func TestBatchingAndRollbackEqualOnePass(t *testing.T) {
-	for _, name := range []string{"llama"} {
+	for _, name := range []string{"llama", "gpt_oss", "phi3", "qwen3_5"} {
+		if testing.Short() && name != "llama" {
+			continue
+		}
 		shard := inOneStage(t, name, model.F32)
-		eachSubject(t, func(t *testing.T, s subject) {
-			if testing.Short() && name != "llama" {
-				t.Skip("lavapipe is too slow")
-			}
-			s.room = 8 * engine.WholePages(shard.Config.Context)
-			t.Run(name, func(t *testing.T) { batchAndRollBack(t, s, shard) })
-		})
+		for _, s := range subjects(t) {
+			s.room = 8 * shard.Config.Context
+			t.Run(s.name+"/"+name, func(t *testing.T) { batchAndRollBack(t, s, shard) })
+		}
 	}
 }
 
@@ -148,6 +148,48 @@ func batchAndRollBack(t *testing.T, s subject, shard llamacpp.Shard) {
 	}
 }
 
+// As many sessions as Charge admits go to the end of the context together, which they can only if their caches forget.
+// Each then goes back to near its prompt's end, as the next turn of a chat does.
+func TestCachesThatForgetFitTheirChargeAndKeepTheirMark(t *testing.T) {
+	if testing.Short() {
+		t.Skip("lavapipe would need a thousand passes")
+	}
+	for _, name := range []string{"gpt_oss", "mixtral", "qwen3_5"} {
+		shard := inOneStage(t, name, model.F32)
+		const prompt, mark = 100, 100 - engine.MarkTokens
+		c := shard.Config
+		input := randomValues(1, c.Context*c.Width)
+		want := onePass(t, goEngine.open(t, shard), input, c.Width)
+		for _, s := range subjects(t)[1:] {
+			t.Run(s.name+"/"+name, func(t *testing.T) {
+				s.room = 4 * c.Context
+				r := s.open(t, shard)
+				batch := make([]engine.Span, s.room/r.Charge(c.Context))
+				for i := range batch {
+					batch[i].Cache = r.NewCache()
+					batch[i].Cache.Expect(prompt)
+				}
+				run := func(position, end int) {
+					for i := range batch {
+						batch[i].Position, batch[i].Count = position, end-position
+					}
+					x := slices.Repeat(input[position*c.Width:end*c.Width], len(batch))
+					must(t, r.Forward(batch, x))
+					wantClose(t, "a full room", x, slices.Repeat(want[position*c.Width:end*c.Width], len(batch)), c.Width, 3*s.limit(model.F32))
+				}
+				run(0, prompt)
+				for position := prompt; position < c.Context; position += 100 {
+					run(position, min(position+100, c.Context))
+				}
+				wantError(t, r.Forward([]engine.Span{{Cache: batch[0].Cache, Position: c.Context / 2, Count: 1}}, input[:c.Width]), "has let go")
+				if run(mark, c.Context); len(batch) < 4 && s.layers == 0 {
+					t.Errorf("only %d sessions fit", len(batch))
+				}
+			})
+		}
+	}
+}
+
 // A family trains on a device, or is refused by name.
 func TestEveryFamilyTunesOrIsRefusedByName(t *testing.T) {
 	for _, s := range subjects(t)[1:] {
@@ -162,7 +204,7 @@ func TestEveryFamilyTunesOrIsRefusedByName(t *testing.T) {
 					reference, err := testmodel.LoadReference(name)
 					must(t, err)
 					ids := reference.IDs
-					s.wantTheGoEnginesGradients(t, example{Tokens: ids[1:], Targets: ids[:len(ids)-1], Lengths: []int{5, len(ids) - 6}}, shard)
+					s.wantTheGoEnginesGradients(t, example{Tokens: ids[1:], Targets: ids[:len(ids)-1], Lengths: []int{5, len(ids) - 6}}, 3*s.limit(model.F32), shard)
 					return
 				}
 				r, values := s.open(t, shard), randomAdapter(1, shard, 1)

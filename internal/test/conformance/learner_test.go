@@ -152,7 +152,7 @@ func TestEveryWeightsGradientIsPyTorchs(t *testing.T) {
 func randomAdapter(seed uint64, of llamacpp.Shard, rank int) []float32 {
 	values := randomValues(seed, engine.AdapterSize(of.Config, of.Layers, rank))
 	for i := range values {
-		values[i] *= 0.05
+		values[i] *= 0.4 / float32(math.Sqrt(float64(of.Config.Width)))
 	}
 	return values
 }
@@ -178,10 +178,9 @@ func (s subject) tune(t *testing.T, e example, shards ...llamacpp.Shard) (loss f
 	return loss, append(gradients, input)
 }
 
-func (s subject) wantTheGoEnginesGradients(t *testing.T, e example, shards ...llamacpp.Shard) {
+func (s subject) wantTheGoEnginesGradients(t *testing.T, e example, limit float64, shards ...llamacpp.Shard) {
 	wantLoss, want := goEngine.tune(t, e, shards...)
 	loss, got := s.tune(t, e, shards...)
-	limit := 3 * s.limit(shards[0].Quant)
 	if !(math.Abs(loss/wantLoss-1) < limit/10) {
 		t.Errorf("the loss is %g, and the Go engine's %g", loss, wantLoss)
 	}
@@ -200,7 +199,7 @@ func TestAdaptersGradientsAreTheGoEngines(t *testing.T) {
 			}
 			t.Run(s.name+"/"+name+"/"+string(quant), func(t *testing.T) {
 				first, second := tiny(t, name, quant)
-				s.wantTheGoEnginesGradients(t, loadExample(t, name), first, second)
+				s.wantTheGoEnginesGradients(t, loadExample(t, name), 3*s.limit(quant), first, second)
 			})
 		}
 	}

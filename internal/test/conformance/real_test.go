@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/hub"
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/node/audit"
@@ -55,5 +56,21 @@ func TestEnginesPassEachOthersAuditsOnTheRealModel(t *testing.T) {
 				})
 			}
 		})
+	}
+}
+
+// Its head is large enough to go back in slices.
+func TestEnginesAgreeOnGradientsOfTheRealModel(t *testing.T) {
+	dir, reference := realModel(t)
+	ids := reference.Passage.IDs[:33]
+	for _, quant := range []model.Quant{model.F32, model.Q8_0} {
+		first, second := publish(t, dir, quant, 10)
+		for _, s := range subjects(t)[1:] {
+			if s.layers == 0 {
+				t.Run(s.name+"/"+string(quant), func(t *testing.T) {
+					s.wantTheGoEnginesGradients(t, example{Tokens: ids[:32], Targets: ids[1:], Lengths: []int{32}}, max(3*s.limit(quant), 1e-3), first, second)
+				})
+			}
+		}
 	}
 }
