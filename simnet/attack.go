@@ -34,7 +34,7 @@ func newAttackCommand(own []attacker.Method, others ...*cobra.Command) *cobra.Co
 // subjectFlags adds the flags that say which model is measured on which text.
 func subjectFlags(cmd *cobra.Command, o *attack.Options) {
 	flags := cmd.Flags()
-	flags.StringVar(&o.Model, "model", publish.DefaultModel, "a Hugging Face `NAME`, a folder, or small:TOKENS for a small model that is first trained on so many bytes of the text")
+	flags.StringVar(&o.Model, "model", publish.DefaultModel, "a Hugging Face `NAME`, a folder, what simnet train saved, or small:TOKENS for a small model that is first trained on so many bytes of the text")
 	flags.StringVar(&o.Text, "text", "", "a text `FILE`: its start is scored, and the attacker may use the rest (default: text that the model writes)")
 	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the text and the attacker's choices")
 	flags.IntVar(&o.Windows, "windows", 2, "how many windows of the text to score")
@@ -64,6 +64,9 @@ func newOneAttackCommand(method attacker.Method) *cobra.Command {
 	printReport(cmd, func(_ []string, p progress) (*attack.Result, error) {
 		if !flags.Changed("stages") {
 			o.Stages = 0 // The default depends on --blind.
+		}
+		if !flags.Changed("window") {
+			o.Window = 0 // A model that was trained in the ring has its own.
 		}
 		o.Settings, o.Progress = map[string]string{}, p
 		for _, setting := range info.Settings {

@@ -24,6 +24,7 @@ import (
 // Options describes what is attacked. Every field has a default.
 type Options struct {
 	// Model is a Hugging Face name or a folder, or small:TOKENS for a small model that is first trained on the text.
+	// It may also be what `simnet train --save` left, whose text's last tenth is scored.
 	Model string
 	// Text is a file, whose start is scored and whose rest the attacker may use. Without one, the model writes the text.
 	Text string
@@ -92,6 +93,8 @@ type Result struct {
 	Tokens int `json:"tokens"`
 	// Gain is nil unless there is a base, and the attack makes a model.
 	Gain *Gain `json:"gain,omitempty"`
+	// Cost is nil unless the model was trained in the ring.
+	Cost *Cost `json:"cost,omitempty"`
 	// Seconds and CPUSeconds are the attacker's, for the whole sweep. They leave out publishing and scoring.
 	Seconds    float64 `json:"seconds"`
 	CPUSeconds float64 `json:"cpu_seconds"`
@@ -168,6 +171,9 @@ func RunMethod(ctx context.Context, a attacker.Method, o Options) (_ *Result, er
 	r.Model, r.Text = o.Names()
 	best := attacker.Best(outcome.Points)
 	r.AttackedPerplexity, r.Tokens = best.Perplexity, best.Tokens
+	if s.born != nil {
+		s.born.addCost(r)
+	}
 	if a.Name != methods.Yardstick {
 		if err := s.measureGain(ctx, r); err != nil {
 			return nil, err

@@ -34,17 +34,10 @@ type corpus struct {
 	given int
 }
 
-func openCorpus(o scenarioOptions, modelDir string, config model.Config, window int, pool *engine.Pool) (*corpus, error) {
-	assets, err := text.ReadAssets(modelDir)
-	if err != nil {
-		return nil, err
-	}
-	codec, err := text.New(assets)
-	if err != nil {
-		return nil, err
-	}
+func (s *Scenario) openCorpus(config model.Config, codec *text.Codec, window int, pool *engine.Pool) (_ *corpus, err error) {
+	o := s.options
 	c := &corpus{scenarioOptions: o, window: window, codec: codec}
-	c.author = &textSampler{scenarioOptions: o, dir: modelDir, config: config, window: window, pool: pool}
+	c.author = &textSampler{scenarioOptions: o, dir: s.dir, config: config, window: window, pool: pool}
 	if o.TextFile == "" {
 		c.sampler = c.author
 		c.sampler.opening, err = codec.Encode("The")
@@ -53,6 +46,9 @@ func openCorpus(o scenarioOptions, modelDir string, config model.Config, window 
 	tokens, err := readTokens(o.TextFile, codec)
 	if err != nil {
 		return nil, fmt.Errorf("--text: %w", err)
+	}
+	if s.born != nil {
+		return c, c.splitAsTrained(tokens)
 	}
 	scored := o.Windows * window
 	if len(tokens) < scored+window {

@@ -55,7 +55,7 @@ type network struct {
 
 func (s *Scenario) start(ctx context.Context, layout attacker.Layout) (attacker.Network, error) {
 	defer s.pauseClocks()()
-	root, err := os.MkdirTemp("", "simnet-attack-")
+	root, err := os.MkdirTemp(s.born.parent(), "simnet-attack-")
 	if err != nil {
 		return nil, err
 	}
@@ -65,10 +65,14 @@ func (s *Scenario) start(ctx context.Context, layout attacker.Layout) (attacker.
 	if layout.Stages == 0 {
 		layout.Stages, layout.EntryLayers = asked.Stages, cmp.Or(layout.EntryLayers, asked.EntryLayers)
 	}
-	n.manifest, err = publish.Publish(ctx, publish.Options{
-		Model: s.dir, Out: n.out(), Stages: layout.Stages, EntryLayers: layout.EntryLayers, Blind: s.options.Blind,
-		Quant: cmp.Or(layout.Quant, asked.Quant), Progress: s.options.Progress,
-	})
+	if s.born != nil {
+		n.manifest, err = s.born.copyTo(n.out(), layout)
+	} else {
+		n.manifest, err = publish.Publish(ctx, publish.Options{
+			Model: s.dir, Out: n.out(), Stages: layout.Stages, EntryLayers: layout.EntryLayers, Blind: s.options.Blind,
+			Quant: cmp.Or(layout.Quant, asked.Quant), Progress: s.options.Progress,
+		})
+	}
 	if err != nil {
 		return nil, err
 	}

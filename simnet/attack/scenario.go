@@ -13,6 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/hub"
+	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/attack/attacker"
 )
@@ -49,6 +50,7 @@ type Scenario struct {
 
 	options  scenarioOptions
 	dir      string
+	born     *born // or nil
 	corpus   *corpus
 	networks []*network
 	base     publicBase
@@ -64,6 +66,10 @@ type Scenario struct {
 // openScenario fetches the model and reads the text. It starts no node.
 func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	o.Model, o.Windows = cmp.Or(o.Model, publish.DefaultModel), cmp.Or(o.Windows, DefaultWindows)
+	b, err := openBorn(&o)
+	if err != nil {
+		return nil, err
+	}
 	if o.Layout.Quant = cmp.Or(o.Layout.Quant, model.Q8_0); o.Blind == "" {
 		o.Layout.Stages = cmp.Or(o.Layout.Stages, publish.DefaultStages)
 	}
@@ -78,25 +84,14 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	} else if tokens > 0 {
 		return openSmall(ctx, o, tokens)
 	}
-	dir, err := hub.Fetch(ctx, o.Model, o.Progress, func(_ string, config model.Config) error { return o.checkCut(config) })
+	s := &Scenario{options: o, born: b}
+	config, codec, err := s.openModel(ctx)
 	if err != nil {
 		return nil, err
 	}
-	checkpoint, err := model.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	config := checkpoint.Config
-	if err := checkpoint.Close(); err != nil {
-		return nil, err
-	}
-	if err := o.checkCut(config); err != nil {
-		return nil, err
-	}
-	s := &Scenario{options: o, dir: dir}
 	window := min(o.Window, config.Context-1) // A prompt must leave room for an answer.
 	pool := engine.NewPool(0)
-	if s.corpus, err = openCorpus(o, dir, config, window, pool); err != nil {
+	if s.corpus, err = s.openCorpus(config, codec, window, pool); err != nil {
 		pool.Close()
 		return nil, err
 	}
@@ -104,8 +99,30 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 		Config: config, Window: window, Stages: o.Layout.Stages, Quant: o.Layout.Quant, Pool: pool,
 		Rand: rand.New(rand.NewPCG(o.Seed, 1)), Progress: o.Progress, Start: s.start, Public: s.public, Answers: s.answers,
 	}
+	if b != nil {
+		s.Lab.Born = &attacker.Birth{EntryLayers: b.manifest.Stages[0].Layers.Len(), Batch: b.Batch}
+	}
 	s.began, s.beganCPU = clocks()
 	return s, nil
+}
+
+func (s *Scenario) openModel(ctx context.Context) (config model.Config, _ *text.Codec, err error) {
+	if s.born != nil {
+		return s.born.manifest.Config, s.born.codec, nil
+	}
+	o := s.options
+	if s.dir, err = hub.Fetch(ctx, o.Model, o.Progress, func(_ string, config model.Config) error { return o.checkCut(config) }); err != nil {
+		return config, nil, err
+	}
+	checkpoint, err := model.Open(s.dir)
+	if err != nil {
+		return config, nil, err
+	}
+	if err := cmp.Or(checkpoint.Close(), o.checkCut(checkpoint.Config)); err != nil {
+		return config, nil, err
+	}
+	codec, err := text.Open(s.dir)
+	return checkpoint.Config, codec, err
 }
 
 // checkCut refuses a ring that the model cannot make, before any long work. Publishing checks a layout with blind layers.

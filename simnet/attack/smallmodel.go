@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -60,20 +59,5 @@ func trainSmallModel(ctx context.Context, dir string, text []int32, tokens int, 
 	if err != nil {
 		return err
 	}
-	return testmodel.WriteSafetensors(filepath.Join(dir, "model.safetensors"), checkpointTensors(c, weights))
-}
-
-// checkpointTensors gives a whole model's weights the names and order of rows that transformers uses.
-func checkpointTensors(c model.Config, weights engine.Tensors) (tensors []testmodel.Tensor) {
-	for _, weight := range c.Weights() {
-		t := weight.Parts[0]
-		values := slices.Repeat([]float32{1}, int(t.Len())) // A stage has no scales for its norms.
-		if t.Role == model.Matrix {
-			for row := range t.Rows {
-				copy(values[row*t.Cols:], weights[t.Name].Row(t.GGUFRow(row)))
-			}
-		}
-		tensors = append(tensors, testmodel.Tensor{Weight: weight, Values: values})
-	}
-	return tensors
+	return testmodel.WriteSafetensors(filepath.Join(dir, "model.safetensors"), testmodel.Unfolded(c, func(name string) []float32 { return weights[name].Values }))
 }

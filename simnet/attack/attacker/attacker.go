@@ -76,6 +76,8 @@ type Lab struct {
 	// Answers returns the model's answers to questions that are never scored, so many tokens of them in all.
 	// It stands in for asking them as a client, at a temperature of 1.
 	Answers func(ctx context.Context, tokens int) ([]Chat, error)
+	// Born is nil unless the model was trained in the ring. Its layout is then fixed, and its bridges do not multiply to the identity.
+	Born *Birth
 	// Stages and Quant are what the user asked for.
 	Stages int
 	Quant  Quant
@@ -87,6 +89,9 @@ type Lab struct {
 	// It is closed when the attack ends, if not before.
 	Start func(ctx context.Context, layout Layout) (Network, error)
 }
+
+// A Birth is what every holder knows of a model's training: the entry's depth, and the tokens of a step.
+type Birth struct{ EntryLayers, Batch int }
 
 // A Chat is a prompt, and the tokens that the model drew after it.
 type Chat struct{ Question, Answer []int32 }

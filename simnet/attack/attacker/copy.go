@@ -6,6 +6,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/simnet/attack/dense"
 	"github.com/gimbal/gimbal/transform"
 	"github.com/gimbal/gimbal/transform/portstore"
@@ -30,7 +31,7 @@ func ReadCopy(path string, open func(shard string) (*engine.Stage, error)) (*Cop
 		return nil, err
 	}
 	c := &Copy{
-		Shard: &Shard{Config: member.Manifest.Config, Layers: member.Manifest.Stages[member.Stage].Layers, path: dir.Path(folder.Shard)},
+		Shard: &Shard{Config: member.Manifest.Config, Layers: member.Manifest.Stages[member.Stage].Layers, path: dir.Path(folder.ShardOf(revisions.InForce(dir, member.Manifest)))},
 		Ends:  map[transform.Side]transform.End{},
 	}
 	for _, record := range links.Records {

@@ -44,7 +44,7 @@ func fineTune(flags *pflag.FlagSet) attacker.Run {
 			return none, err
 		}
 		var layout attacker.Layout
-		if *everyLayer {
+		if *everyLayer && lab.Born == nil {
 			layout.Stages = lab.Config.Layers
 		}
 		network, err := lab.Start(ctx, layout)
@@ -140,9 +140,13 @@ func (f *fineTuner) train(ctx context.Context, a arm) error {
 	if err := score(0); err != nil {
 		return err
 	}
+	batch := f.lab.Window
+	if f.lab.Born != nil {
+		batch = f.lab.Born.Batch
+	}
 	return backprop.Run{
 		Name: "training " + a.series, Progress: f.lab.Progress, Checks: f.Checks, Check: score,
-		Batches: backprop.NewBatches(f.text, f.lab.Window, rand.New(rand.NewPCG(f.seed, 0))), Tokens: f.Tokens, BatchTokens: f.lab.Window,
+		Batches: backprop.NewBatches(f.text, f.lab.Window, rand.New(rand.NewPCG(f.seed, 0))), Tokens: f.Tokens, BatchTokens: batch,
 		Step: func(b backprop.Batch, _ float64) error {
 			steps++
 			rate := f.Rate * min(1, math.Sqrt(steadySteps/steps))

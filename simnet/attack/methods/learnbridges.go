@@ -46,6 +46,8 @@ func (b *bridgeLearner) check(lab *attacker.Lab) error {
 		return fmt.Errorf("--unknowns must be bases or bridges, not %q", b.unknowns)
 	case b.stages != "together" && b.stages != "singly":
 		return fmt.Errorf("--add-stages must be together or singly, not %q", b.stages)
+	case b.unknowns == "bases" && lab.Born != nil:
+		return errors.New("the bridges of a model that was trained in the ring are independent, so leave out --unknowns bases")
 	case b.chain && b.stages == "singly":
 		return errors.New("--chain keeps the way to the head fixed, so leave out --add-stages")
 	case b.chain && b.unknowns == "bases" && (!lab.Config.TiedHead || lab.Stages < 3):
@@ -70,7 +72,11 @@ func (b *bridgeLearner) run(ctx context.Context, lab *attacker.Lab) (none attack
 	if err != nil {
 		return none, err
 	}
-	b.lab, b.results, b.batches = lab, &attacker.Results{Scorer: network}, backprop.NewBatches(text, runTokens, lab.Rand)
+	run := runTokens
+	if lab.Born != nil { // It has seen nothing longer.
+		run = min(run, lab.Window)
+	}
+	b.lab, b.results, b.batches = lab, &attacker.Results{Scorer: network}, backprop.NewBatches(text, run, lab.Rand)
 	guesses, err := b.guess(ctx, shards)
 	if err != nil {
 		return none, err

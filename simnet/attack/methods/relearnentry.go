@@ -37,7 +37,12 @@ func relearnEntry(flags *pflag.FlagSet) attacker.Run {
 	flags.IntVar(&e.queries, "queries", 0, "how many `TOKENS` of text to send as prompts, besides each token once; 0 fits the whole attack into a minute or two")
 	flags.IntVar(&e.sampled, "sampled", 64, "how many more `TOKENS` to have the entry write, for the head to learn from")
 	flags.IntVar(&e.layers, "layers", 2, "the most `LAYERS` that the stand-in has")
-	return e.run
+	return func(ctx context.Context, lab *attacker.Lab) (attacker.Outcome, error) {
+		if lab.Born != nil && !flags.Changed("depths") {
+			e.depths = []int{lab.Born.EntryLayers}
+		}
+		return e.run(ctx, lab)
+	}
 }
 
 func (e *entryLearner) check(lab *attacker.Lab) error {
