@@ -48,10 +48,6 @@ func (n *Node) startRounds() {
 	n.opened.PushFunc(n.coordinator.Stop)
 }
 
-func (n *Node) newReplica(place train.Place, values []float32, optimiser replica.Optimiser) (*replica.Replica, error) {
-	return replica.New(place, values, optimiser, n.pool)
-}
-
 // firstWeights are a founder's own, or those of the published shard in force.
 func (n *Node) firstWeights(place train.Place) ([]float32, error) {
 	r := n.inForce()

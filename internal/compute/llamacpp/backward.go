@@ -32,7 +32,7 @@ func (p *program) differentiate(y, dy tensor) (gradientOf func(tensor) tensor) {
 }
 
 // outerProduct gives what OUT_PROD does, through ordinary products. ggml takes every product back by that operation,
-// which Vulkan and Metal lack, and which CUDA has only for f32.
+// which Metal and b9222's Vulkan lack, and which CUDA has only for f32.
 func outerProduct(a arena, left, right tensor) (sum tensor) {
 	right = contiguous(a, ggml.Transpose(a, right))
 	term := func(left, right tensor) tensor {

@@ -189,7 +189,7 @@ func (p *part) loss(l headLoss, states, results []float32) ([]float32, error) {
 	return p.lessons.run(results)
 }
 
-// buildLoss leaves out ggml's cross-entropy, which Vulkan lacks, and which needs a whole row of labels for each target.
+// buildLoss leaves out ggml's cross-entropy, which b9222's Vulkan lacks, and which needs a whole row of labels for each target.
 func (p *part) buildLoss(l headLoss, rows int) {
 	b := p.build(p.trainingProgram(), rows)
 	a, vocab, targets := b.arena, p.config.Vocab, b.input(targetsInput, typeI32, 1, rows)
