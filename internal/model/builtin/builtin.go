@@ -24,7 +24,7 @@ type object = map[string]any
 func Config() model.Config {
 	return model.Config{
 		Architecture: model.Llama, Width: 128, Layers: 4, Heads: 4, KVHeads: 4, HeadDim: 32, FFN: 352,
-		Vocab: EndOfText + 1, Context: 256, NormEps: 1e-5, RopeTheta: 10000,
+		Vocab: EndOfText + 1, Context: 128, NormEps: 1e-5, RopeTheta: 10000,
 	}
 }
 
