@@ -36,6 +36,9 @@ func (n *Node) Status() Status {
 		}
 	}
 	n.describeRefreshes(&s, parts)
+	if n.rounds != nil {
+		s.Rounds = n.rounds.Status()
+	}
 	totals := n.ledger.Totals()
 	s.Tokens, s.Earned, s.Spent = totals.Served, totals.Earned, totals.Spent
 	if n.ctx.Err() != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/approvals"
+	"github.com/gimbal/gimbal/node/rounds"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
 
@@ -72,6 +73,8 @@ type Status struct {
 	Tokens uint64 `json:"tokens"`
 	Earned uint64 `json:"earned"`
 	Spent  uint64 `json:"spent"`
+	// Rounds is set once the peer has a checkpoint of pretraining, or is fetching one.
+	Rounds rounds.Status `json:"rounds,omitzero"`
 	// Versions names the tuned versions that it can serve.
 	Versions []string `json:"versions,omitempty"`
 }

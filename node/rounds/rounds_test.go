@@ -153,6 +153,9 @@ func TestHoldersJoinAverageAndComeBackAfterAllHaveStopped(t *testing.T) {
 	if accepted := slices.DeleteFunc(outcome.Verdicts, func(v diloco.Verdict) bool { return !v.Accepted }); len(accepted) != 4 || outcome.Bytes < int64(6*len(alone)) {
 		t.Errorf("%d bytes moved, and it accepted %v", outcome.Bytes, accepted)
 	}
+	if s := r.Peer("second").Status().Rounds; s.Round != 10 || s.Sent == 0 || s.Received < int64(8*len(alone)) {
+		t.Errorf("a joiner's status is %+v", s)
+	}
 	cheats.Store(true)
 	outcome = r.close(r.train())
 	if len(outcome.Evidence) != 1 || outcome.Evidence[0].Holder.String() != r.Peer("third").ID {
@@ -235,7 +238,10 @@ func TestTrainingCountsAgainstMemory(t *testing.T) {
 	r := startRing(t, false, func(_ string, config *node.Config) { config.Memory = 130 << 20 })
 	holder := r.Peer("stage-1")
 	r.resume()
-	if _, err := holder.Rounds().Borrow(t.Context(), 1, replica.AdamW, 1<<16); err == nil || !strings.Contains(err.Error(), "--memory") {
+	if loan, err := holder.Rounds().Borrow(t.Context(), 1, replica.AdamW, 1<<16); err == nil {
+		loan.Return()
+		t.Error("it took on batches that cannot fit")
+	} else if !strings.Contains(err.Error(), "--memory") {
 		t.Errorf("batches that cannot fit met %v", err)
 	}
 	before := holder.Status().CacheTokensUsed

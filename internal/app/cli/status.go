@@ -70,6 +70,9 @@ func writeStatus(out io.Writer, s node.Status) error {
 	for _, r := range s.Refreshes {
 		console.Printf(w, "Refreshes\t%s\n", describeRefreshes(r))
 	}
+	if s.Rounds.Has || s.Rounds.CatchingUp {
+		console.Printf(w, "Training\t%s\n", s.Rounds)
+	}
 	if s.Device != "" {
 		console.Printf(w, "Device\t%s\n", s.Device)
 	}

@@ -103,6 +103,12 @@ func (w series) peer(s node.Status) {
 	w.gauge("cache_used_tokens", "Tokens of cache that sessions have reserved.", float64(s.CacheTokensUsed))
 	w.counter("tokens", "Tokens served to those who pay this peer, in the life of its folder.", float64(s.Tokens))
 	w.counter("earned_credits", "Credits in the receipts that others have signed for this peer.", float64(s.Earned))
+	if r := s.Rounds; r.Has || r.CatchingUp {
+		const help = "Bytes of changes and checkpoints that have passed between this peer and its stage's other holders."
+		w.gauge("training_round", "The round of this peer's checkpoint.", float64(r.Round))
+		w.counter("training_bytes", help, float64(r.Sent), "direction", "sent")
+		w.counter("training_bytes", help, float64(r.Received), "direction", "received")
+	}
 	if !s.LeaseEnds.IsZero() {
 		w.gauge("lease_end_timestamp_seconds", "When the peer's lease ends, unless an entry renews it.", float64(s.LeaseEnds.Unix()))
 	}
