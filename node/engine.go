@@ -88,7 +88,7 @@ func (n *Node) openStage(r *revision.Revision, seats *entry.Seats) (_ *stage.Sta
 	shard := llamacpp.Shard{Path: n.dir.Path(folder.ShardOf(r)), Config: m.Config, Layers: n.self.Held().Layers, Quant: m.Quant}
 	device = "CPU"
 	if n.config.Device != deviceCPU {
-		gpu, err := n.openOnGPU(shard, room, pool)
+		gpu, err := n.openOnGPU(shard, room, pool, audit.ToleranceOf(m.Description))
 		if err == nil {
 			s, err := stage.New(gpu, m.Config, number, gpu.Room())
 			return s, gpu.String(), err
@@ -107,14 +107,14 @@ func (n *Node) openStage(r *revision.Revision, seats *entry.Seats) (_ *stage.Sta
 }
 
 // openOnGPU also stops the peer if the GPU fails later: its caches are gone, and other holders can do better.
-func (n *Node) openOnGPU(shard llamacpp.Shard, room int, pool *engine.Pool) (*llamacpp.Stage, error) {
+func (n *Node) openOnGPU(shard llamacpp.Shard, room int, pool *engine.Pool, tolerance audit.Tolerance) (*llamacpp.Stage, error) {
 	device, err := n.config.findGPU(n.ctx)
 	if err != nil {
 		return nil, err
 	}
 	// A GPU's cache is taken whole at the start, so it is no larger than sessions can fill.
 	room = min(room, stage.MaxSessions*(shard.Config.Context+engine.PageTokens-1))
-	gpu, err := llamacpp.Open(n.ctx, shard, llamacpp.Options{Device: device, Layers: n.config.GPULayers, Room: room, Pool: pool, Tolerance: audit.ToleranceFor(shard.Quant)})
+	gpu, err := llamacpp.Open(n.ctx, shard, llamacpp.Options{Device: device, Layers: n.config.GPULayers, Room: room, Pool: pool, Tolerance: tolerance})
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -21,9 +22,19 @@ func TestTheRealModelsGreedyTokensAreTransformersWhileLinksRotate(t *testing.T) 
 	}
 	reference, err := testmodel.LoadReal()
 	must(t, err)
+	checkGreedyTokens(t, reference, t.TempDir(), 100*time.Millisecond)
+}
+
+func TestTheRealMixturesGreedyTokensAreTransformersWhileLinksRotate(t *testing.T) {
+	reference, err := testmodel.LoadRealMixture()
+	must(t, err)
+	checkGreedyTokens(t, reference, filepath.Join(testmodel.MixtureFolder(t), string(model.F32)), 5*time.Second)
+}
+
+func checkGreedyTokens(t *testing.T, reference testmodel.Real, out string, rotate time.Duration) {
 	s, err := swarm.Start(t.Context(), swarm.Options{
-		Publish: publish.Options{Model: reference.Model, Out: t.TempDir(), Quant: model.F32},
-		Peer:    node.Config{Rotate: 100 * time.Millisecond},
+		Publish: publish.Options{Model: reference.Model, Out: out, Quant: model.F32, Recovery: filepath.Join(out, "recovery.json")},
+		Peer:    node.Config{Rotate: rotate},
 	})
 	must(t, err)
 	defer func() { must(t, s.Close()) }()

@@ -3,6 +3,7 @@ package publish
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/member/folder"
@@ -31,14 +32,20 @@ func (s *source) finishShards(ctx context.Context, d *manifest.Description, foun
 	if err := s.narrow(ctx, r, d.Stages, progress); err != nil {
 		return err
 	}
-	prompt := manifest.CanaryPrompt(d.Config)
+	return s.makeCanary(r, &d.Canary)
+}
+
+func (s *source) makeCanary(r ring, canary *manifest.Canary) error {
+	prompt := manifest.CanaryPrompt(r.Config)
 	x, err := r.states(prompt)
 	if err != nil {
 		return err
 	}
-	logits, err := r.logits(x[len(x)-d.Config.Width:])
-	d.Canary = manifest.NewCanary(prompt, logits)
-	return err
+	logits, err := r.logits(x[len(x)-r.Config.Width:])
+	if *canary = manifest.NewCanary(prompt, logits); err != nil || !r.Config.IsMixture() {
+		return err
+	}
+	return s.measureDrift(r, canary)
 }
 
 func (r ring) shard(stage int) engine.Shard {
@@ -46,18 +53,28 @@ func (r ring) shard(stage int) engine.Shard {
 }
 
 // states sends tokens once round, and returns what comes back to the entry.
-func (r ring) states(tokens []int32) ([]float32, error) {
+func (r ring) states(tokens []int32) ([]float32, error) { return r.run([][]int32{tokens}, nil) }
+
+// run is states for several texts. Unless it is nil, disturb may change their states before each stage.
+func (r ring) run(texts [][]int32, disturb func(x []float32)) ([]float32, error) {
+	tokens, batch := slices.Concat(texts...), make([]engine.Span, len(texts))
 	x := make([]float32, len(tokens)*r.Config.Width)
 	if err := r.withEnds(func(ends *engine.Stage) error { return ends.Embed(tokens, x) }); err != nil {
 		return nil, err
 	}
 	for stage := range r.Stages {
+		if disturb != nil {
+			disturb(x)
+		}
 		for index := range r.Stages[stage].Layers.Len() {
 			layer, err := r.shard(stage).OpenLayer(index, r.pool)
 			if err != nil {
 				return nil, err
 			}
-			err = layer.Forward([]engine.Span{{Cache: layer.NewCache(), Count: len(tokens)}}, x)
+			for i, text := range texts {
+				batch[i] = engine.Span{Cache: layer.NewCache(), Count: len(text)}
+			}
+			err = layer.Forward(batch, x)
 			if layer.Close(); err != nil {
 				return nil, err
 			}

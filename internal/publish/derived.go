@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/hub"
 	"github.com/gimbal/gimbal/internal/model/lineage"
 )
@@ -14,11 +15,28 @@ import (
 var ErrDerived = errors.New("with the base model, the holder of an ordinary stage can undo its secret basis, keep that stage's part of the fine-tune, and read most of every prompt")
 
 // CheckDerived returns ErrDerived for a model that is not public and names a base model, or may. It fetches no weights.
+// If blind stages are no remedy, the error is also a model.ErrBlindMixture.
 func CheckDerived(ctx context.Context, nameOrFolder string) error {
 	origin, err := hub.Inspect(ctx, nameOrFolder, lineage.ConfigFile, lineage.CardFile, lineage.AdapterFile)
 	if err != nil || origin.Access == hub.Public {
 		return err
 	}
+	if err = checkLineage(origin); errors.Is(err, ErrDerived) && isMixture(origin.Path) {
+		return fmt.Errorf("%w. And %w", err, model.ErrBlindMixture)
+	}
+	return err
+}
+
+// isMixture takes a folder, which may lack the weights, or a GGUF file. Publishing will report a model that cannot be read.
+func isMixture(path string) bool {
+	config, _ := model.ReadConfig(path)
+	if checkpoint, err := model.Open(path); err == nil {
+		config, _ = checkpoint.Config, checkpoint.Close()
+	}
+	return config.IsMixture()
+}
+
+func checkLineage(origin hub.Origin) error {
 	base, err := lineage.Read(origin.Path, origin.Name)
 	switch {
 	case errors.Is(err, lineage.ErrUnreadable):

@@ -72,6 +72,9 @@ func (o Options) plan(c model.Config) (ring []model.Range, shared []manifest.Bli
 		ring, err = model.Cut(c, cmp.Or(o.Stages, DefaultStages), o.EntryLayers)
 		return ring, nil, err
 	}
+	if c.IsMixture() {
+		return nil, nil, fmt.Errorf("%w; use --blind none, with --attested and --policy to keep stages in confidential VMs", model.ErrBlindMixture)
+	}
 	layers, err := choice.layers(c.Layers, o.EntryLayers)
 	if err != nil {
 		return nil, nil, err

@@ -29,8 +29,12 @@ func (u *updating) checkDerived(ctx context.Context) error {
 		err = u.checkBasesAreSecret(ctx)
 	}
 	if errors.Is(err, ErrDerived) || errors.Is(err, errBasesKnown) {
+		safe := "--blind all"
+		if u.Manifest.Config.IsMixture() {
+			safe = "--blind none, and every stage after the entry --attested"
+		}
 		return fmt.Errorf("%w.\nAn update keeps the stages as they are. Add --allow-derived if the model is public anyway or you trust every operator, "+
-			"or else publish it anew with --blind all", err)
+			"or else publish it anew with %s", err, safe)
 	}
 	return err
 }

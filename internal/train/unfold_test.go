@@ -57,7 +57,7 @@ func farthest(a, b []float32) (most float64) {
 }
 
 func TestAnUnfoldedAdapterMergedIntoTheOriginalGivesTheShardsLogits(t *testing.T) {
-	for _, family := range testmodel.Names() {
+	for _, family := range append(testmodel.Names(), "granite", "qwen2_moe", "qwen3_moe") {
 		t.Run(family, func(t *testing.T) {
 			root := t.TempDir()
 			base, exported, merged := filepath.Join(root, "base"), filepath.Join(root, "adapter"), filepath.Join(root, "merged")

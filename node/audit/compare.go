@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -16,13 +17,25 @@ type Tolerance struct {
 	Typical, Worst float64
 }
 
-// ToleranceFor returns the tolerance of a shard format. Quantised shards round their activations, which amplifies the last bits.
+// ToleranceFor returns the tolerance of a dense model in a shard format. Quantised shards round their activations, which amplifies the last bits.
 func ToleranceFor(quant model.Quant) Tolerance {
 	if quant == model.F32 || quant == model.F16 {
 		return Tolerance{Typical: 0.01, Worst: 0.1}
 	}
 	return Tolerance{Typical: 0.09, Worst: 0.5}
 }
+
+// ToleranceOf returns any model's. In a mixture of experts, rounding may change a token's experts, and so move that one token far.
+// Its publisher has measured how far the median token moves. The limits stay under what noise gives, which is 1.4.
+func ToleranceOf(d manifest.Description) Tolerance {
+	t := ToleranceFor(d.Quant)
+	if d.Config.IsMixture() {
+		t = Tolerance{Typical: min(max(t.Typical, driftMargin*d.Canary.Drift), 0.7), Worst: 1.2}
+	}
+	return t
+}
+
+const driftMargin = 2
 
 // Distance is the length of the difference of two states, over that of the shorter.
 func Distance(a, b []float32) float64 {

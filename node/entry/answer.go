@@ -116,7 +116,7 @@ func (a *answers) newSingleRoute(request session.Request, earlier *prefix, meter
 }
 
 func (a *answers) newVote(request session.Request, meter *meter) *vote {
-	v := &vote{rules: session.NewVote(a.sessions, request, meter.Routes, audit.ToleranceFor(a.manifest.Quant)), disagreed: a.audits.noteDisagreement}
+	v := &vote{rules: session.NewVote(a.sessions, request, meter.Routes, audit.ToleranceOf(a.manifest.Description)), disagreed: a.audits.noteDisagreement}
 	for i := range meter.Routes {
 		v.routes = append(v.routes, &singleRoute{session: v.rules.Session(i), request: request, opener: a.opener, failover: a.failover, meter: meter})
 	}

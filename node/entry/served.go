@@ -61,7 +61,7 @@ func (e *Entry) Serve(l Loaded) {
 	sessions := &session.Config{Router: s.router, Host: s.failover, Limits: limits, Started: time.Now(), Random: rand.Float64}
 	s.audits = &audits{
 		auditCounts: &e.auditCounts, router: s.router, prober: s.prober, isolation: e.isolation, disk: disk, log: c.Log, wake: backoff.NewNudge(),
-		auditor: audit.New(audit.ToleranceFor(m.Quant)), prompts: auditPrompts{codec: codec, config: m.Config},
+		auditor: audit.New(audit.ToleranceOf(m.Description)), prompts: auditPrompts{codec: codec, config: m.Config},
 		isInForce: func() bool { return e.lineup.isInForce(l.Revision) },
 	}
 

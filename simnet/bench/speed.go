@@ -41,7 +41,11 @@ func (b *bench) pair(ctx context.Context, quant model.Quant) (*ring, llama, erro
 func (b *bench) limit(r *ring, depth int) float64 {
 	var bytes int64
 	for _, stage := range r.manifest.Stages {
-		bytes += stage.Shard.Bytes + int64(depth)*engine.CacheBytesPerToken(b.config, stage.Layers, r.manifest.Quant)
+		read := float64(stage.Shard.Bytes)
+		if b.config.IsMixture() {
+			read *= float64(stage.Layers.Cost(b.config)) / float64(stage.Layers.Stored(b.config))
+		}
+		bytes += int64(read) + int64(depth)*engine.CacheBytesPerToken(b.config, stage.Layers, r.manifest.Quant)
 	}
 	return b.bandwidth / float64(bytes)
 }

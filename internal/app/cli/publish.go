@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -44,6 +46,15 @@ func checkChosen(ctx context.Context, o publish.Options) error {
 		return nil
 	}
 	err := publish.CheckDerived(ctx, o.Model)
+	if errors.Is(err, model.ErrBlindMixture) {
+		var later []string
+		for stage := 1; stage < min(cmp.Or(o.Stages, publish.DefaultStages), 1000); stage++ {
+			later = append(later, strconv.Itoa(stage))
+		}
+		return fmt.Errorf("%w.\nRun the command again with one of these:\n"+
+			"  --blind none --attested %s --policy FILE\n                 Only confidential VMs get the stages after the entry\n"+
+			"  --blind none   Ordinary stages, if the model is public anyway or you trust every operator", err, strings.Join(later, ","))
+	}
 	if errors.Is(err, publish.ErrDerived) {
 		return fmt.Errorf("%w.\nRun the command again with one of these:\n"+
 			"  --blind all    Holders see only random numbers, but a token takes four round trips a layer, so they must be near the entry\n"+

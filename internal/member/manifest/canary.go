@@ -14,6 +14,8 @@ const (
 
 	// Squared error over variance. Rounding gives under 0.01; a wrong port gives about 1 or more.
 	canaryTolerance = 0.1
+	// A mixture of experts may need more.
+	canaryMargin, maxCanaryTolerance = 4, 0.5
 )
 
 // CanaryPrompt returns the tokens from which NewCanary's logits must come.
@@ -42,6 +44,11 @@ func NewCanary(prompt []int32, logits []float32) Canary {
 
 // Matches reports whether a whole row of logits is the canary's, up to rounding.
 func (c Canary) Matches(logits []float32) bool {
+	return c.Miss(logits) <= min(max(canaryTolerance, canaryMargin*c.HonestMiss), maxCanaryTolerance)
+}
+
+// Miss is the squared error of a whole row of logits, over the variance of the canary's.
+func (c Canary) Miss(logits []float32) float64 {
 	var mean, variance, squaredError float64
 	for _, want := range c.Logits {
 		mean += float64(want) / float64(len(c.Logits))
@@ -52,13 +59,13 @@ func (c Canary) Matches(logits []float32) bool {
 		variance += (want - mean) * (want - mean)
 		squaredError += miss * miss
 	}
-	return squaredError <= canaryTolerance*variance
+	return squaredError / max(variance, 1e-30)
 }
 
 func (c Canary) validate(config model.Config) error {
 	outside := func(id int32) bool { return id < 0 || int(id) >= config.Vocab }
 	if len(c.Prompt) == 0 || len(c.Prompt) > min(maxCanary, config.Context) || len(c.IDs) == 0 || len(c.IDs) != len(c.Logits) ||
-		slices.ContainsFunc(c.Prompt, outside) || slices.ContainsFunc(c.IDs, outside) {
+		slices.ContainsFunc(c.Prompt, outside) || slices.ContainsFunc(c.IDs, outside) || !(c.Drift >= 0 && c.HonestMiss >= 0) {
 		return errors.New("its canary is malformed")
 	}
 	return nil

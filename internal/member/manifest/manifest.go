@@ -65,6 +65,10 @@ type Canary struct {
 	Prompt []int32   `json:"prompt"`
 	IDs    []int32   `json:"ids"`
 	Logits []float32 `json:"logits"`
+	// For a mixture of experts, the publisher measures what rounding can do. Drift is the most that it moved the median state
+	// of a text, as a relative error, and HonestMiss the most that it made Miss.
+	Drift      float64 `json:"drift,omitempty"`
+	HonestMiss float64 `json:"honest_miss,omitempty"`
 }
 
 // Description is what the publisher signs.

@@ -99,6 +99,8 @@ func (d Description) validateBlind() error {
 	switch {
 	case len(d.Blind) == 0:
 		return nil
+	case d.Config.IsMixture():
+		return model.ErrBlindMixture
 	case len(d.Blind) > MaxBlindStages:
 		return fmt.Errorf("it has more than %d blind stages", MaxBlindStages)
 	case !d.Shielded:

@@ -76,7 +76,10 @@ func (a Adapter) Write(dir string) error {
 		}
 		file.add(prefix+module+".lora_A.weight", f.A, a.Rank, t.Cols)
 		file.add(prefix+module+".lora_B.weight", f.B, t.Rows, a.Rank)
-		targets[module[strings.LastIndex(module, ".")+1:]] = true
+		if !a.Config.IsMixture() { // There the short name would match the experts' matrices too.
+			module = module[strings.LastIndex(module, ".")+1:]
+		}
+		targets[module] = true
 	}
 	c.Targets = slices.Sorted(maps.Keys(targets))
 	data, err := file.encode()

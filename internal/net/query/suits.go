@@ -8,6 +8,8 @@ import (
 // Suits refuses a request that the model's layout cannot honour.
 func (r Request) Suits(m *manifest.Manifest) error {
 	switch alone := len(m.Stages) == 1; { // Such an entry has blind stages, and so is shielded.
+	case r.Private && m.Config.IsMixture():
+		return wire.Refuse(wire.Invalid, "this model's holders can read much of your text, and a mixture of experts cannot be blind; if you accept that, leave out --private")
 	case r.Private && !alone:
 		return wire.Refuse(wire.Invalid, "the holders of this model's layers %d to %d can read much of your text, since those layers are not blind; "+
 			"ask its publisher for a ring made with `publish --blind all`, or, if you accept that, leave out --private", m.Stages[1].Layers.First, m.Config.Layers-1)

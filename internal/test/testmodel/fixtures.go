@@ -89,6 +89,15 @@ func LoadReal() (Real, error) { return loadReal("reference.json") }
 // LoadRealMixture reads the reference for granite-3.1-1b-a400m-instruct.
 func LoadRealMixture() (Real, error) { return loadReal("mixture.json") }
 
+// MixtureFolder is where tests keep their publications of that model, a folder for each format. Without one they are skipped.
+func MixtureFolder(tb interface{ Skip(...any) }) string {
+	dir := os.Getenv("GIMBAL_TEST_MIXTURE")
+	if dir == "" {
+		tb.Skip("set GIMBAL_TEST_MIXTURE to a folder with 7 GB of room, to download and publish a real mixture of experts")
+	}
+	return dir
+}
+
 func loadReal(file string) (Real, error) {
 	var r Real
 	err := readJSON(filepath.Join(Dir("real"), file), &r)

@@ -28,6 +28,14 @@ func Copy(from, to string, change func(Tensor)) error {
 		change(t)
 		tensors = append(tensors, t)
 	}
+	for i, weight := range expertWeights(checkpoint.Config) {
+		t := Tensor{weight, make([]float32, weight.Len())}
+		if err := checkpoint.Read(weight.Parts[0].Name, int64(i%checkpoint.Config.Experts.Count)*weight.Len(), t.Values); err != nil {
+			return err
+		}
+		change(t)
+		tensors = append(tensors, t)
+	}
 	if err := os.CopyFS(to, os.DirFS(from)); err != nil {
 		return err
 	}
@@ -58,7 +66,7 @@ func Merge(base, adapter, to string) error {
 		if slices.Contains(config.Replaced, module) {
 			copy(t.Values, take(t.Name))
 		}
-		if !slices.Contains(config.Targets, module[strings.LastIndex(module, ".")+1:]) {
+		if !slices.Contains(config.Targets, module) && !slices.Contains(config.Targets, module[strings.LastIndex(module, ".")+1:]) {
 			return
 		}
 		a, b, cols := take(module+".lora_A.weight"), take(module+".lora_B.weight"), t.Shape[1]

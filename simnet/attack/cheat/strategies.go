@@ -142,7 +142,7 @@ func (w *cheater) altered(change func(gguf.Tensor)) (func(frame) error, error) {
 // skipLayer zeroes what one layer writes to the stream.
 func (w *cheater) skipLayer(t gguf.Tensor) {
 	layer := fmt.Sprintf("blk.%d.", w.manifest.Stages[w.stage].Layers.Len()/2)
-	if strings.HasPrefix(t.Name, layer+"attn_output.") || strings.HasPrefix(t.Name, layer+"ffn_down.") {
+	if strings.HasPrefix(t.Name, layer+"attn_output.") || strings.HasPrefix(t.Name, layer+"ffn_down") {
 		clear(t.Data)
 	}
 }

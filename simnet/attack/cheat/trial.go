@@ -69,7 +69,7 @@ func (t *trial) Close() error {
 }
 
 // tolerance is the one that the entry applies.
-func (t *trial) tolerance() audit.Tolerance { return audit.ToleranceFor(t.swarm.Manifest.Quant) }
+func (t *trial) tolerance() audit.Tolerance { return audit.ToleranceOf(t.swarm.Manifest.Description) }
 
 func (t *trial) prepare(name string, config *node.Config) {
 	config.Hooks.ManualAudits = true
