@@ -139,7 +139,7 @@ func (n *Node) setAside(bytes int64) (fits bool) {
 	}
 	t.slots = map[*weights]*stage.Slot{}
 	for _, w := range loaded {
-		slot, err := w.stage.Reserve(n.cacheTokensIn(bytes), "", nil)
+		slot, err := w.stage.SetAside(n.cacheTokensIn(bytes))
 		if err != nil {
 			return false
 		}
