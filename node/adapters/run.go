@@ -56,9 +56,9 @@ func (l *Loader) reserve(place train.Place, settings train.Settings) (*stage.Slo
 			need += train.TransposeBytes(m.Stages[place.Number].Shard.Bytes, m.Quant)
 		}
 		perToken := engine.CacheBytesPerToken(m.Config, place.Layers, m.Quant)
-		if tokens = int(need / perToken); engine.WholePages(tokens) > l.stage.Room() {
+		if tokens = int(need / perToken); engine.WholePages(tokens) > l.stage.Memory() {
 			return nil, wire.Refuse(wire.Invalid, "tuning needs about %s at stage %d, and its holder's --memory leaves %s; lower --window or --rank",
-				humanize.Bytes(uint64(need)), place.Number, humanize.Bytes(uint64(int64(l.stage.Room())*perToken)))
+				humanize.Bytes(uint64(need)), place.Number, humanize.Bytes(uint64(int64(l.stage.Memory())*perToken)))
 		}
 	}
 	slot, err := l.stage.SetAside(tokens)

@@ -24,6 +24,7 @@ type Slot struct {
 	adapter  *Adapter // or nil
 	tokens   int
 	charge   int
+	spare    int // what it has of the stage's
 	job      job
 	embedded Scratch
 	decoding bool
@@ -43,12 +44,21 @@ type kept struct {
 // If a cache is still kept under the key resume, and was made with the same adapter or none, the slot begins with it.
 // Any error but ErrFull means that the session can never fit.
 func (s *Stage) Reserve(tokens int, resume string, adapter *Adapter) (*Slot, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.reserve(tokens, s.engine.Charge(tokens), resume, adapter)
 }
 
-// SetAside is Reserve for something that is no session, and takes so many tokens' worth of the room.
+// SetAside is Reserve for something that is no session, and takes so many tokens' worth of the memory: first of what caches cannot use.
 func (s *Stage) SetAside(tokens int) (*Slot, error) {
-	return s.reserve(tokens, engine.WholePages(tokens), "", nil)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	spare := min(engine.WholePages(tokens), s.memory-s.room-s.spareTaken)
+	slot, err := s.reserve(tokens, engine.WholePages(tokens)-spare, "", nil)
+	if err == nil {
+		slot.spare, s.spareTaken = spare, s.spareTaken+spare
+	}
+	return slot, err
 }
 
 // longest is the most tokens that a session can have within the room.
@@ -58,8 +68,6 @@ func (s *Stage) longest(tooMany int) int {
 
 func (s *Stage) reserve(tokens, need int, resume string, adapter *Adapter) (*Slot, error) {
 	slot := &Slot{stage: s, adapter: adapter, tokens: tokens, charge: need}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	switch {
 	case need > s.room:
 		return nil, fmt.Errorf("a holder of stage %d has memory for %d tokens, and the prompt and answer need %d; shorten one, or raise its --memory", s.number, s.longest(tokens), tokens)
@@ -149,6 +157,7 @@ func (t *Slot) Keep(key string) {
 func (t *Slot) vacate() {
 	t.stage.sessions--
 	t.stage.reserved -= t.charge
+	t.stage.spareTaken -= t.spare
 	t.setDecoding(false)
 }
 

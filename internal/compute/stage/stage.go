@@ -31,7 +31,9 @@ type Stage struct {
 	sessions int
 	room     int // cache tokens
 	reserved int
-	kept     []*kept // oldest first
+	// memory is room, unless a GPU's caches are smaller than the limit allows. SetAside has taken so much of the rest.
+	memory, spareTaken int
+	kept               []*kept // oldest first
 }
 
 // New takes over an engine, even if it fails, and measures its speed. room is how many tokens its caches may hold.
@@ -47,7 +49,7 @@ func New(inner engine.Runner, c model.Config, number, room int) (*Stage, error) 
 // NewUnmeasured is New for an engine that cannot run yet. Its speed is zero, and it should get no session, until Measure succeeds.
 func NewUnmeasured(inner engine.Runner, c model.Config, number, room int) *Stage {
 	return &Stage{
-		engine: inner, number: number, width: c.Width, vocab: c.Vocab, room: room,
+		engine: inner, number: number, width: c.Width, vocab: c.Vocab, room: room, memory: room,
 		turn: make(chan struct{}, 1), changed: backoff.NewNudge(),
 	}
 }
@@ -98,6 +100,12 @@ func (s *Stage) NewAdapter(rank int, values []float32) (*Adapter, error) {
 
 // Room is how many tokens the caches may hold together.
 func (s *Stage) Room() int { return s.room }
+
+// Memory is how many tokens' worth the caches and SetAside may take together.
+func (s *Stage) Memory() int { return s.memory }
+
+// LimitRoom lowers Room and not Memory, for an engine whose caches have a fixed size. It comes before any session.
+func (s *Stage) LimitRoom(tokens int) { s.room = min(s.room, tokens) }
 
 // Capacity is what a stage can take on now.
 type Capacity struct {

@@ -229,3 +229,19 @@ func TestAStepAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations", n)
 	}
 }
+
+func TestTrainingTakesFirstTheMemoryThatCachesCannotUse(t *testing.T) {
+	const page = engine.PageTokens
+	s, _ := newSummer(t, 10*page)
+	s.LimitRoom(4 * page)
+	for range 2 {
+		aside, err := s.SetAside(7 * page)
+		if err != nil || s.Capacity().FreeTokens != 3*page {
+			t.Fatalf("%d tokens are free (%v)", s.Capacity().FreeTokens, err)
+		}
+		if _, err := s.SetAside(4 * page); !errors.Is(err, ErrFull) {
+			t.Errorf("got %v", err)
+		}
+		aside.Release()
+	}
+}
