@@ -35,6 +35,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/transfer"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/census"
@@ -42,6 +43,7 @@ import (
 	"github.com/gimbal/gimbal/node/entry"
 	"github.com/gimbal/gimbal/node/holder"
 	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/node/pretraining"
 	"github.com/gimbal/gimbal/node/rounds"
 	"github.com/gimbal/gimbal/routing/dht"
 )
@@ -72,6 +74,7 @@ type Node struct {
 
 	rounds      *rounds.Holder      // nil in a seat's holder
 	coordinator *rounds.Coordinator // nil but in an entry
+	pretraining *pretraining.Runs   // nil in a seat's holder
 	training    trainingRoom
 
 	ctx     context.Context
@@ -248,7 +251,9 @@ func (n *Node) serveProtocols() (err error) {
 	n.approvals.Serve()
 	n.revisions.Host, n.revisions.Members = n.host, n.members
 	n.revisions.Serve()
-	n.startRounds()
+	if n.startRounds(); n.rounds != nil {
+		n.pretraining = &pretraining.Runs{Rounds: n.rounds, Place: pretrain.PlaceOf(n.self.Manifest, n.self.Stage), Wrap: n.config.Hooks.WrapTraining}
+	}
 	n.serveReleases()
 	if n.self.IsEntry() {
 		if err := n.openRegister(); err != nil {
@@ -258,7 +263,7 @@ func (n *Node) serveProtocols() (err error) {
 	}
 	n.holder = holder.Start(holder.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Revisions: n.revisions.Store,
-		Reconnected: n.directory.Refresh, Displaced: n.stop, Log: n.config.Log, WrapForward: n.config.Hooks.WrapForward,
+		Reconnected: n.directory.Refresh, Displaced: n.stop, Log: n.config.Log, WrapForward: n.config.Hooks.WrapForward, Pretraining: n.pretraining,
 	})
 	return nil
 }

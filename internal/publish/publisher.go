@@ -55,6 +55,8 @@ type issued struct {
 type Publisher struct {
 	// Manifest is as the revision in force has it.
 	Manifest *manifest.Manifest
+	// Relearn, if set, gives Learn fresh addresses whenever Train looks for an entry.
+	Relearn func() []string
 
 	founding  *manifest.Manifest
 	revisions *revisions.Store

@@ -13,6 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/node/ratchet"
 	"github.com/gimbal/gimbal/routing"
@@ -120,6 +121,8 @@ type Open struct {
 	Version cid.Cid `json:"version,omitzero"`
 	// Training makes it a session of orders, which has no cache or seals.
 	Training *train.Settings `json:"training,omitempty"`
+	// Pretraining makes it such a session for one minibatch, in which every weight learns. It is paid when its round is accepted.
+	Pretraining *pretrain.Terms `json:"pretraining,omitempty"`
 }
 
 // Close ends a session, or frees the cache that one left.

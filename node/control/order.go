@@ -14,7 +14,9 @@ type Order struct {
 	Session links.Session `json:"session"`
 	Plan    *train.Plan   `json:"plan,omitempty"`
 	Step    *train.Step   `json:"step,omitempty"`
-	Save    *Save         `json:"save,omitempty"`
+	// Gather goes with a step of pretraining, which a holder of several routes takes once it has summed so many minibatches.
+	Gather int   `json:"gather,omitempty"`
+	Save   *Save `json:"save,omitempty"`
 	// Load names a checkpoint's piece, which the holder has.
 	Load cid.Cid `json:"load,omitzero"`
 }

@@ -24,7 +24,9 @@ import (
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/draft"
 	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/node/pretraining"
 	"github.com/gimbal/gimbal/node/ratchet"
+	"github.com/gimbal/gimbal/node/rounds"
 )
 
 // Config describes an entry. Every field is required, but for the last two.
@@ -40,6 +42,9 @@ type Config struct {
 	Pieces    *versions.PieceStore
 	Escrow    *versions.Escrow
 	Log       *slog.Logger
+
+	Pretraining *pretraining.Runs
+	Coordinator *rounds.Coordinator
 
 	Draft         *draft.Model
 	NoSpeculation bool
@@ -99,6 +104,8 @@ func Start(c Config, first Loaded) (*Entry, error) {
 		})
 	query.Line(c.Self.Manifest.Config).Serve(c.Host, clients, tasks.handler(lineup.answer))
 	protocol.Line().Serve(c.Host, clients, tasks.handler(lineup.train))
+	pretrainer := newPretrainer(e)
+	protocol.PretrainingLine().Serve(c.Host, pretrainer.guardPublisher, tasks.handler(pretrainer.serve))
 	return e, nil
 }
 

@@ -18,9 +18,10 @@ import (
 
 // The evidence is approximate and a faulty machine can be mended, so isolation ends. Only the publisher revokes.
 const (
-	isolationTerm      = 24 * time.Hour
-	isolatedReason     = "audits have isolated it: it returned wrong activations"
-	isolatedSeatReason = "the entry's check has isolated it: it returned a wrong product"
+	isolationTerm        = 24 * time.Hour
+	isolatedReason       = "audits have isolated it: it returned wrong activations"
+	wrongGradientsReason = "audits have isolated it: it returned wrong gradients"
+	isolatedSeatReason   = "the entry's check has isolated it: it returned a wrong product"
 )
 
 // isolated holds when each isolation ends. Holders are keyed by peer ID, as text.

@@ -19,6 +19,7 @@ type passage interface {
 // A duplex does that for training, and brings gradients back: a *links.Duplex, or a duplexLoop.
 type duplex interface {
 	ExpectGradients(expect bool)
+	KeepPrecision()
 	SendStates(x []float32) error
 	ReceiveStates(ctx context.Context, x []float32) error
 	SendGradient(x []float32) error
@@ -76,6 +77,7 @@ func newDuplexLoop(batches int) *duplexLoop {
 }
 
 func (*duplexLoop) ExpectGradients(bool) {}
+func (*duplexLoop) KeepPrecision()       {}
 
 func (d *duplexLoop) SendStates(x []float32) error {
 	d.states <- slices.Clone(x)

@@ -57,6 +57,8 @@ type reservation struct {
 	cancel   context.CancelCauseFunc
 	cleanup  []func()
 	payments *payments
+	// unbilled is set in pretraining, which is paid by the round.
+	unbilled bool
 
 	// table.mu guards these. opened closes when none is left unopened, and every stage then has the first cached tokens.
 	unopened []*holder
@@ -93,6 +95,9 @@ func (r *reservation) newTimer(cause error) *time.Timer {
 
 // countSent records tokens that have gone through the entry's own layers, and left for the holders.
 func (r *reservation) countSent(tokens int) {
+	if r.unbilled {
+		return
+	}
 	r.payments.sent(tokens)
 	r.ledger.At(r.manifest.Prices).OwnWork(tokens, r.layers(0)-r.manifest.BlindLayers().Len())
 }

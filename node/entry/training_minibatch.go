@@ -15,7 +15,7 @@ import (
 func (r *trainingRoute) runMinibatch(minibatch train.Minibatch) (outcome train.Outcome, err error) {
 	plan, batches := minibatch.Pack(len(r.route))
 	r.duplex.ExpectGradients(plan.Learn)
-	ends := &entryEnds{trainingRoute: r, unsent: batches, room: make(chan struct{}, train.Depth(0, len(r.route)))}
+	ends := &entryEnds{trainingRoute: r, unsent: batches, unlearnt: batches, room: make(chan struct{}, train.Depth(0, len(r.route)))}
 	var scoring sync.WaitGroup
 	scoring.Go(func() {
 		if err := ends.score(batches, plan.Learn, &outcome); err != nil {
@@ -39,7 +39,7 @@ func (r *trainingRoute) runMinibatch(minibatch train.Minibatch) (outcome train.O
 // entryEnds is both ends of a minibatch's pipeline: stage 0 draws its rows from it, while score takes those of the last stage.
 type entryEnds struct {
 	*trainingRoute
-	unsent []train.Sequence
+	unsent, unlearnt []train.Sequence
 	// room has a place for each batch that the holders must be able to queue.
 	room chan struct{}
 }
@@ -58,6 +58,9 @@ func (e *entryEnds) ReceiveStates(x []float32) error {
 }
 
 func (e *entryEnds) SendStates(x []float32) error {
+	if e.onStates != nil {
+		e.onStates(x)
+	}
 	e.countSent(e.tokens(x))
 	return e.duplex.SendStates(x)
 }
@@ -70,13 +73,20 @@ func (e *entryEnds) ReceiveGradient(x []float32) error {
 	return err
 }
 
-// SendGradient drops it, since the embedding is not trained.
-func (*entryEnds) SendGradient([]float32) error { return nil }
+func (e *entryEnds) SendGradient(x []float32) error {
+	tokens := e.unlearnt[0].Tokens
+	if e.unlearnt = e.unlearnt[1:]; e.onEmbedding == nil {
+		return nil
+	}
+	return e.onEmbedding(tokens, x)
+}
 
 // returned counts a batch that has come round, in either direction.
 func (e *entryEnds) returned(x []float32, err error) error {
 	if err == nil {
-		e.payments.returned(e.tokens(x))
+		if !e.unbilled {
+			e.payments.returned(e.tokens(x))
+		}
 		e.silence.Reset(e.timeout)
 	}
 	return err

@@ -10,27 +10,35 @@ import (
 
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/node/adapters"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/entry/session"
+	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing"
 )
 
 // So many routes may fail to open before the tuner is told.
 const maxTrainingAttempts = 4
 
+// A stageRun is the entry's own *adapters.Run or *pretraining.Run.
+type stageRun interface {
+	Embed(tokens []int32, x []float32) error
+	Obey(context.Context, control.Order, train.Ends) (control.Result, error)
+}
+
 // A trainingRoute is a training session on one route. One goroutine uses it, and after an error only closes it.
 type trainingRoute struct {
 	*reservation
-	run     *adapters.Run
+	run     stageRun
 	head    *train.Head
 	duplex  duplex
 	timeout time.Duration
 	silence *time.Timer
 	// rotations is by stage.
 	rotations []int
-	// onGradient, unless nil, sees each that comes back to the entry.
-	onGradient func(x []float32)
+	// Any of these may be nil. onStates may change those that leave the entry, onGradient sees each that comes back to it,
+	// and onEmbedding takes what is left after its own layers.
+	onStates, onGradient func(x []float32)
+	onEmbedding          func(tokens []int32, x []float32) error
 }
 
 // result is a holder's answer to an order.
@@ -84,23 +92,18 @@ func (t *trainer) abandon(err error) error {
 }
 
 func (o *opener) openTraining(ctx context.Context, route routing.Route, settings train.Settings) (_ *trainingRoute, err error) {
-	r := &trainingRoute{reservation: o.newReservation(ctx, route), rotations: make([]int, len(route))}
+	r := &trainingRoute{reservation: o.newReservation(ctx, route)}
 	defer func() {
 		if err != nil {
 			r.close()
 		}
 	}()
-	if r.run, err = o.adapters.Train(settings); err != nil {
+	run, err := o.adapters.Train(settings)
+	if err != nil {
 		return nil, err
 	}
-	r.cleanup, r.head, r.results = append(r.cleanup, r.run.Close), r.run.NewHead(), make(chan result, len(route))
-	if in, out := r.ends(); len(route) == 1 {
-		r.duplex = newDuplexLoop(train.Depth(0, 1))
-	} else if r.duplex, err = o.links.OpenDuplex(r.id, in, out, train.Depth(0, len(route)), settings.BatchTokens()); err != nil {
-		return nil, &session.Fault{Cause: err}
-	}
-	r.cleanup = append(r.cleanup, r.duplex.Close)
-	if err := r.open(func(_ *holder, open *control.Open) { open.Training = &settings }); err != nil {
+	r.run, r.head, r.cleanup = run, run.NewHead(), append(r.cleanup, run.Close)
+	if err := r.connect(o.links, settings, func(open *control.Open) { open.Training = &settings }); err != nil {
 		return nil, err
 	}
 	r.timeout = limits.Timeout(r.pace, 3*settings.BatchTokens()) // The backward pass costs twice the forward pass.
@@ -110,6 +113,19 @@ func (o *opener) openTraining(ctx context.Context, route routing.Route, settings
 	}
 	r.silence = r.newTimer(session.Silence(route, r.timeout))
 	return r, nil
+}
+
+// connect opens the session at the entry's links, and then at every holder.
+func (r *trainingRoute) connect(own *links.Links, settings train.Settings, describe func(*control.Open)) (err error) {
+	stages := len(r.route)
+	r.rotations, r.results = make([]int, stages), make(chan result, stages)
+	if in, out := r.ends(); stages == 1 {
+		r.duplex = newDuplexLoop(train.Depth(0, 1))
+	} else if r.duplex, err = own.OpenDuplex(r.id, in, out, train.Depth(0, stages), settings.BatchTokens()); err != nil {
+		return &session.Fault{Cause: err}
+	}
+	r.cleanup = append(r.cleanup, r.duplex.Close)
+	return r.open(func(_ *holder, open *control.Open) { describe(open) })
 }
 
 // close ends the session on every stage. Call it once.

@@ -18,6 +18,7 @@ import (
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/links"
+	"github.com/gimbal/gimbal/node/pretraining"
 	"github.com/gimbal/gimbal/node/ratchet"
 	"github.com/gimbal/gimbal/routing"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	Members   *roster.Roster
 	Ledger    *ledger.Service
 	Revisions *revisions.Store
+	// Pretraining is nil for a seat.
+	Pretraining *pretraining.Runs
 	// Reconnected is called when the holder reaches an entry after having none.
 	Reconnected func()
 	// Displaced is called when the holder must stop for another copy of its folder.

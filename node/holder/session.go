@@ -44,7 +44,7 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	s, earlier, serve := &session{end: end, ended: make(chan struct{})}, u.sessions[open.Resume], h.serve
-	if open.Training != nil {
+	if open.Training != nil || open.Pretraining != nil {
 		s.orders = make(chan control.Order, 1)
 		serve = func(ctx context.Context, channel *wire.Channel, l *Loaded, open control.Open) (wire.Kind, error) {
 			return h.train(ctx, channel, l, open, s.orders)

@@ -10,7 +10,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/node/adapters"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/links"
 )
@@ -28,17 +27,34 @@ func (h *Holder) order(u *uplink, order control.Order) error {
 	return nil
 }
 
+// A stageRun is an *adapters.Run or a *pretraining.Run.
+type stageRun interface {
+	Obey(context.Context, control.Order, train.Ends) (control.Result, error)
+	Close()
+}
+
 // train is serve for a training session.
 func (h *Holder) train(ctx context.Context, channel *wire.Channel, l *Loaded, open control.Open, orders <-chan control.Order) (wire.Kind, error) {
 	if err := h.mayOpen(channel.Peer(), l); err != nil {
 		return control.KindOpened, err
 	}
-	run, err := l.Adapters.Train(*open.Training)
-	if err != nil {
-		return control.KindOpened, err
+	var run stageRun
+	var settings train.Settings
+	if terms := open.Pretraining; terms != nil {
+		replica, err := h.Pretraining.Begin(ctx, *terms)
+		if err != nil {
+			return control.KindOpened, err
+		}
+		run, settings, ctx = replica, terms.Settings(), replica.Context()
+	} else {
+		adapter, err := l.Adapters.Train(*open.Training)
+		if err != nil {
+			return control.KindOpened, err
+		}
+		run, settings = adapter, *open.Training
 	}
 	defer run.Close()
-	duplex, err := h.links.OpenDuplex(open.Session, open.In, open.Out, train.Depth(0, len(h.Self.Manifest.Stages)), open.Training.BatchTokens())
+	duplex, err := h.links.OpenDuplex(open.Session, open.In, open.Out, train.Depth(0, len(h.Self.Manifest.Stages)), settings.BatchTokens())
 	if err != nil {
 		return control.KindOpened, err
 	}
@@ -50,6 +66,9 @@ func (h *Holder) train(ctx context.Context, channel *wire.Channel, l *Loaded, op
 	defer cancel(nil)
 	ends := &paidEnds{Duplex: duplex, ctx: ctx, holder: h, prices: l.Prices, entry: channel.Peer(), idle: time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })}
 	defer ends.idle.Stop()
+	if ends.unbilled = open.Pretraining != nil; ends.unbilled {
+		duplex.KeepPrecision()
+	}
 	return control.KindLost, ends.follow(run, orders, func(result control.Result) { channel.Send(control.KindResult, result) })
 }
 
@@ -61,9 +80,11 @@ type paidEnds struct {
 	prices manifest.Prices
 	entry  peer.ID
 	idle   *time.Timer
+	// unbilled is set in pretraining, which is paid by the round.
+	unbilled bool
 }
 
-func (e *paidEnds) follow(run *adapters.Run, orders <-chan control.Order, report func(control.Result)) error {
+func (e *paidEnds) follow(run stageRun, orders <-chan control.Order, report func(control.Result)) error {
 	for {
 		select {
 		case order := <-orders:
@@ -93,6 +114,8 @@ func (e *paidEnds) bill(x []float32, err error) error {
 	if err != nil {
 		return err
 	}
-	e.idle.Reset(control.SessionIdle)
+	if e.idle.Reset(control.SessionIdle); e.unbilled {
+		return e.holder.mayServe(e.entry)
+	}
 	return e.holder.earn(e.entry, e.prices, len(x)/e.holder.Self.Manifest.Config.Width)
 }

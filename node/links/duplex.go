@@ -31,6 +31,9 @@ func (l *Links) OpenDuplex(session Session, in, out transform.LinkID, batches, r
 // ExpectGradients says whether the states about to cross will have gradients. Call it between minibatches.
 func (d *Duplex) ExpectGradients(expect bool) { d.returns = expect }
 
+// KeepPrecision sends states in at least 16 bits, whatever --wire says, so that audits can compare their gradients.
+func (d *Duplex) KeepPrecision() { d.format = min(d.format, rowsScaledF16) }
+
 func (d *Duplex) eachFrame(x []float32, do func(frame Frame, rows []float32) error) error {
 	for rows := range slices.Chunk(x, maxFrameTokens*d.path.width) {
 		if err := do(Frame{Run: Run{Tokens: uint32(len(rows) / d.path.width)}}, rows); err != nil {

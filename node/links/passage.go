@@ -43,6 +43,7 @@ type side struct {
 type Passage struct {
 	path     *dataPath
 	session  Session
+	format   rowFormat
 	in, out  side
 	servedAt uint32
 	arrivals chan arrival
@@ -60,7 +61,7 @@ func (l *Links) Open(session Session, in, out transform.LinkID) (*Passage, error
 
 func (l *Links) open(p *Passage, in, out transform.LinkID) (*Passage, error) {
 	live := l.View().live
-	p.path, p.faults = l.path, make(chan error, 1)
+	p.path, p.format, p.faults = l.path, l.path.format, make(chan error, 1)
 	p.in, p.out = side{id: in, channel: live[in]}, side{id: out, channel: live[out]}
 	if !l.path.add(p) {
 		return nil, wire.Refuse(wire.Unavailable, "a link of the route is not live")
@@ -155,7 +156,7 @@ func (p *Passage) send(frame Frame, x []float32, use func(*port)) error {
 		port.Apply(p.path.pool, x, x)
 	}
 	frame.Rotations += p.out.served - p.servedAt
-	p.write(p.out, kindFrame, frameHeader{Epoch: port.epoch, Frame: frame, Format: p.path.format}, x)
+	p.write(p.out, kindFrame, frameHeader{Epoch: port.epoch, Frame: frame, Format: p.format}, x)
 	return nil
 }
 

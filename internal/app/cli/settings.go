@@ -48,7 +48,7 @@ func eachFlag(root *cobra.Command, visit func(*cobra.Command, *pflag.Flag)) {
 func variable(cmd *cobra.Command, flag *pflag.Flag) string {
 	words := strings.Fields(cmd.CommandPath())
 	words[0] = "gimbal"
-	scoped := len(words) > 1 && (slices.Contains([]string{"revoke", "recover", "update", "agree", "approve", "credit", "leave", "ledger", "tune", "models", "export"}, words[1]) || (words[1] == "chat" || words[1] == "eval") && flag.Name == "model")
+	scoped := len(words) > 1 && (slices.Contains([]string{"revoke", "recover", "update", "agree", "approve", "credit", "leave", "ledger", "tune", "train", "models", "export"}, words[1]) || (words[1] == "chat" || words[1] == "eval") && flag.Name == "model")
 	if !scoped || slices.Contains([]string{"dir", "peer", "rpc", "json", "join", "attested-entry"}, flag.Name) {
 		words = words[:1]
 	}

@@ -1,4 +1,6 @@
-// Package protocol is the protocol between a tuner and an entry: one channel for each session, which is the part of a run that uses one route.
+// Package protocol is what tuners and trainers say to entries.
+//
+// A tuner has one channel for each session, which is the part of a run that uses one route.
 // The tuner sends a request and waits for its reply. Any failure ends the channel, and the tuner begins again from its last checkpoint.
 package protocol
 

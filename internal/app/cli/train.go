@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
+)
+
+func newTrainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "train --data FILE --tokens N",
+		Short: "Train every weight of the model through the ring, and release revisions as it learns",
+		Long: "Train a model that was published with --untrained, or go on training a published one. " + dataHelp + "\n" +
+			"A folder of such files, compressed or not, is read as a stream. Ctrl-C saves the work, and the same command goes on with the same settings.",
+		Args: cobra.NoArgs,
+	}
+	var job pretrain.Job
+	flags := cmd.Flags()
+	flags.StringVar(&job.Data, "data", "", "the `FILE` or folder to train on")
+	flags.Var((*tokenCount)(&job.Tokens), "tokens", "train until the run has had `N` tokens, such as 1500000 or 1.5M")
+	flags.StringVar(&job.Optimiser, "optimiser", "", "`NAME` is adamw or muon (default: adamw)")
+	flags.Float64Var(&job.Rate, "rate", 0, "the highest learning rate (default: by the model's width, and a tenth of that for a trained model)")
+	flags.IntVar(&job.Window, "window", 0, "the most `TOKENS` in an example (default: by the model's size and context)")
+	flags.IntVar(&job.Batch, "batch", 0, "the `TOKENS` in a step, on all routes together (default: enough to keep the ring busy)")
+	flags.IntVar(&job.AverageEvery, "average-every", 0, "the `STEPS` between rounds, which average the holders' work and save it (default: chosen by the entry)")
+	flags.Var((*tokenCount)(&job.ReleaseEvery), "release-every", "release a revision after each `N` tokens, or with 0 only at the end (default: each tenth of the run, or each hour)")
+	flags.Uint64Var(&job.Seed, "seed", 0, "fixes the order of the data (default: 1)")
+	flags.BoolVar(&job.Restart, "restart", false, "begin a new run, from the weights as they are")
+	show, preview := jsonFlag(cmd, writeTrained), dryRunFlag(cmd)
+	return withPublisher(cmd, func(p *publish.Publisher, _ []string) error {
+		for name, isZero := range map[string]bool{"tokens": job.Tokens == 0, "rate": job.Rate == 0, "window": job.Window == 0, "batch": job.Batch == 0, "average-every": job.AverageEvery == 0, "seed": job.Seed == 0} {
+			if isZero && flags.Changed(name) {
+				return fmt.Errorf("--%s must be above 0; leave it out for the default", name)
+			}
+		}
+		if flags.Changed("release-every") && job.ReleaseEvery == 0 {
+			job.ReleaseEvery = -1
+		}
+		if isDry, _ := flags.GetBool("dry-run"); isDry {
+			plan, answered, err := p.PlanTraining(cmd.Context(), job)
+			if err != nil {
+				return err
+			}
+			if !answered {
+				console.Printf(cmd.ErrOrStderr(), "No entry answers, so this is the plan of a new run.\n")
+			}
+			_, err = preview(plan.Data, plan.Example, describePlan(plan))
+			return err
+		}
+		dir, _ := flags.GetString("dir")
+		p.Relearn = func() []string { return foundingEntryAddrs(cmd.Context(), dir) }
+		progress := newTrainProgress(cmd.ErrOrStderr())
+		result, err := p.Train(cmd.Context(), job, progress.show)
+		if progress.clear(); err != nil {
+			if cmd.Context().Err() != nil && result.Tokens > 0 {
+				console.Printf(cmd.ErrOrStderr(), "Stopped, with %s tokens saved. The same command goes on from there.\n", humanize.Comma(result.Tokens))
+			}
+			return err
+		}
+		return show(progress.sumUp(result))
+	})
+}
+
+// A tokenCount is a flag's value, as people write a large number: 1500000, 1,500,000, 1_500_000, 1.5e6 or 1.5M.
+type tokenCount int64
+
+func (c *tokenCount) String() string { return strconv.FormatInt(int64(*c), 10) }
+func (c *tokenCount) Type() string   { return "int" }
+
+func (c *tokenCount) Set(text string) error {
+	text, scale := strings.ToLower(strings.TrimSpace(text)), 1.0
+	for suffix, factor := range map[string]float64{"k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12} {
+		if strings.HasSuffix(text, suffix) {
+			scale = factor
+		}
+	}
+	if scale > 1 {
+		text = text[:len(text)-1]
+	}
+	// A comma that does not set off thousands may be meant as a decimal point.
+	groups := strings.Split(strings.ReplaceAll(text, "_", ","), ",")
+	n, err := strconv.ParseFloat(strings.Join(groups, ""), 64)
+	if n *= scale; err != nil || !(n >= 0 && n <= pretrain.MaxTokens) || math.Abs(n-math.Round(n)) > 1e-3 || scale == 1 && strings.Contains(text, ".") && !strings.Contains(text, "e") ||
+		slices.ContainsFunc(groups[1:], func(group string) bool { return len(group) != 3 }) {
+		return errors.New("give a whole number of tokens, such as 1500000, 1,500,000 or 1.5M")
+	}
+	*c = tokenCount(math.Round(n))
+	return nil
+}
+
+func describePlan(p pretrain.Plan) string {
+	left := p.Tokens - p.Done
+	if left <= 0 {
+		return fmt.Sprintf("This run has had its %s tokens. Give more with --tokens to train further.", humanize.Comma(p.Tokens))
+	}
+	length := humanize.Comma(p.Tokens) + " tokens"
+	if p.Done > 0 {
+		length = fmt.Sprintf("the last %s of %s", humanize.Comma(left), length)
+	}
+	if !p.Data.Partial {
+		length += fmt.Sprintf(" (%.2g times the data)", float64(p.Tokens)/float64(p.Data.Tokens))
+	}
+	return fmt.Sprintf("Training %s weights on %s, in steps of %s tokens and examples of up to %d, with %s at a rate of up to %.3g.\n"+
+		"The holders earn up to %s credits, and each needs up to %s of memory for it.",
+		humanize.Comma(p.Weights), length, humanize.Comma(int64(p.Batch)), p.Window, p.Optimiser, p.Rate, humanize.Commaf(p.Credits), printable.Size(slices.Max(p.Memory)))
+}
+
+// trainJSON is what --json prints.
+type trainJSON struct {
+	Revision int   `json:"revision"`
+	Tokens   int64 `json:"tokens"`
+	Steps    int   `json:"steps"`
+	// The rest covers this command, and not the run that it went on from.
+	HeldOutLoss     float64     `json:"held_out_loss"`
+	HeldOut         []lossPoint `json:"held_out"`
+	Losses          []lossPoint `json:"losses"`
+	Releases        []int       `json:"releases"`
+	Trained         int64       `json:"trained_tokens"`
+	Rejected        int64       `json:"rejected_tokens"`
+	Rounds          int         `json:"rounds"`
+	Retried         int         `json:"retried"`
+	Rotations       int         `json:"rotations"`
+	TokensPerSecond float64     `json:"tokens_per_second"`
+	Seconds         float64     `json:"seconds"`
+}
+
+func writeTrained(out io.Writer, t trainJSON) error {
+	console.Printf(out, "Revision %d has had %s tokens, and its held-out loss is %.3f.\nAsk it with `peernode chat`. `peernode members` shows each operator's share of the work.\n",
+		t.Revision, humanize.Comma(t.Tokens), t.HeldOutLoss)
+	return nil
+}
