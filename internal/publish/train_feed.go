@@ -215,11 +215,14 @@ func (f *feeder) close() (err error) {
 	return err
 }
 
+// LastSample is about how many tokens the last held-out loss of a run is taken on.
+func LastSample(tokens int64) int { return int(min(max(tokens/lastShare, leastSample), mostLast)) }
+
 // end takes the last held-out loss, and releases the last round unless that is out already.
 func (f *feeder) end() (done bool, err error) {
 	if !f.isEnding {
 		f.isEnding = true
-		f.schedule.Measure(f.data.HeldOut(int(min(max(f.from.Tokens/lastShare, leastSample), mostLast))))
+		f.schedule.Measure(f.data.HeldOut(LastSample(f.from.Tokens)))
 	}
 	switch r := f.releases; {
 	case r.isRunning():
