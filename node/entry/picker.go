@@ -8,12 +8,16 @@ import (
 	"github.com/gimbal/gimbal/internal/net/query"
 )
 
+// lastResort is the logit of a token that is drawn only if no other is allowed.
+const lastResort = -1e30
+
 // A picker chooses the tokens of one answer. It is asked once for each, in order, and every token that it gives is sent.
 type picker struct {
 	query.Shaping
 	sampler *sample.Sampler
 	stops   []int32
 	text    []int32          // the prompt, and the answer so far
+	start   int              // of the answer in text
 	counts  map[int32]int    // of the answer's tokens
 	matcher *grammar.Matcher // nil without a grammar
 	raw     []float32        // the logits as they came, for odds
@@ -21,7 +25,8 @@ type picker struct {
 
 func newPicker(request query.Request, grammars *grammars) (_ *picker, err error) {
 	p := &picker{Shaping: request.Shaping, sampler: sample.New(request.Sampling), stops: request.Stops, text: slices.Clone(request.Prompt), counts: map[int32]int{}}
-	answered := request.Prompt[len(request.Prompt)-request.Answered:]
+	p.start = len(request.Prompt) - request.Answered
+	answered := request.Prompt[p.start:]
 	for _, id := range answered {
 		p.counts[id]++
 	}
@@ -39,6 +44,11 @@ func (p *picker) pick(logits []float32, position int) (token query.Token, last b
 	p.Penalties.Apply(logits, p.text, p.counts)
 	for id, amount := range p.Bias {
 		logits[id] += amount
+	}
+	for _, id := range p.stops {
+		if len(p.text)-p.start < p.MinTokens && id >= 0 && int(id) < len(logits) {
+			logits[id] = lastResort
+		}
 	}
 	if p.matcher == nil {
 		token.ID, err = p.sampler.Pick(logits, position)

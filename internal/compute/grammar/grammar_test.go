@@ -209,7 +209,7 @@ func TestAmbiguityCostsBoundedWork(t *testing.T) {
 
 func TestFreeTextAndSpecialTokens(t *testing.T) {
 	value := Step{Schema: []byte(`{"type":"string"}`), Next: []int{End}}
-	until := start(t, &Spec{First: []int{0}, Steps: []Step{{Until: "[CALL]", Next: []int{1}}, value}})
+	until := start(t, &Spec{First: []int{0}, Steps: []Step{{Until: []string{"[CALL]"}, Next: []int{1}}, value}})
 	unless := start(t, &Spec{First: []int{0}, Steps: []Step{{Unless: []string{"no", "never"}}}})
 	for text, want := range map[string]bool{"": true, "a [CAL": true, `[C[CALL]"a"`: true, "[[CALL]": false, "[CALL]a": false} {
 		if accepts(until, text) != want {
@@ -230,14 +230,19 @@ func FuzzSpec(f *testing.F) {
 	for _, c := range cases {
 		f.Add(`{"first":[0],"steps":[{"schema":`+c[0]+`,"next":[-1]}]}`, uint64(1))
 	}
-	f.Add(`{"first":[0,1],"steps":[{"unless":["a"]},{"until":"<c","next":[2]},{"text":"x","next":[1,-1]}]}`, uint64(1))
+	f.Add(`{"first":[0,1],"steps":[{"unless":["a"]},{"until":["<c"],"deadline":9,"next":[2]},{"text":["x"],"next":[1,-1]}]}`, uint64(1))
+	f.Add(`{"first":[0],"markers":[257],"steps":[{"until":["[CALL]"],"closed":true,"next":[1]},{"schema":`+taggedSchema+`,"tags":{"open":"<","opened":">","close":"\n</>","end":"."},"next":[-1]}]}`, uint64(1))
 	f.Fuzz(func(t *testing.T, written string, seed uint64) {
 		var spec Spec
 		if json.Unmarshal([]byte(written), &spec) != nil || spec.Check() != nil {
 			return
 		}
-		text, _, err := wander(t, start(t, &spec), rand.New(rand.NewPCG(seed, 0)), 30)
-		if step := spec.Steps; err == nil && text != "" && len(step) == 1 && step[0].Schema != nil && len(step[0].Next) == 1 && !json.Valid([]byte(text)) {
+		m, err := NewMatcher(&spec, words, []int32{stop}, nil)
+		if err != nil {
+			return
+		}
+		text, _, err := wander(t, m, rand.New(rand.NewPCG(seed, 0)), 30)
+		if step := spec.Steps; err == nil && text != "" && len(step) == 1 && step[0].Tags == nil && step[0].Schema != nil && len(step[0].Next) == 1 && !json.Valid([]byte(text)) {
 			t.Errorf("%q is not JSON", text)
 		}
 	})

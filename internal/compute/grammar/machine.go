@@ -62,8 +62,9 @@ type thread struct {
 
 // A machine steps threads over bytes.
 type machine struct {
-	work *budget
-	out  []thread
+	work  *budget
+	out   []thread
+	taken int32 // tokens
 }
 
 // advance appends to out the threads that b leads to.
@@ -89,7 +90,7 @@ func holds(n *node, word string, work *budget) bool {
 
 func mayEnd(threads []thread) bool {
 	for _, t := range threads {
-		if t.node.kind == end || t.node.kind == until || t.node.kind == unless {
+		if t.node.kind == end || t.node.kind == until && !t.node.closed && !t.inMarker() || t.node.kind == unless {
 			return true
 		}
 	}
@@ -155,6 +156,10 @@ func (m *machine) step(t thread, b byte) {
 		m.until(t, b)
 	case unless:
 		m.unless(t, b)
+	case tagged:
+		m.tagged(t, b)
+	case bare:
+		m.bare(t, b)
 	}
 }
 
@@ -184,6 +189,9 @@ func (m *machine) literal(t thread, b byte) {
 }
 
 func (m *machine) unless(t thread, b byte) {
+	if b == flag[0] {
+		return
+	}
 	if t.phase == opening {
 		m.work.spend(int(t.offset) / 64)
 		found, whole := t.follow(b)
@@ -197,17 +205,22 @@ func (m *machine) unless(t thread, b byte) {
 	m.emit(t)
 }
 
+// inMarker reports whether the part of a mark that t has read has a marker in it. There is then no way back.
+func (t thread) inMarker() bool { return strings.Contains(t.node.words[t.index][:t.offset], flag) }
+
 func (m *machine) until(t thread, b byte) {
-	mark := t.node.words[0]
-	if mark[t.offset] != b {
-		t.offset = 0
+	m.work.spend(int(t.offset) / 64)
+	late := m.taken >= t.node.most
+	found, whole := t.follow(b)
+	if !found && !late && !t.inMarker() {
+		t.index, t.offset = 0, 0
+		if found, whole = t.follow(b); !found && b != flag[0] {
+			m.emit(t)
+		}
 	}
-	if mark[t.offset] == b {
-		t.offset++
-	}
-	if int(t.offset) == len(mark) {
+	if whole {
 		m.finish(t)
-	} else {
+	} else if found {
 		m.emit(t)
 	}
 }
@@ -269,8 +282,11 @@ func (m *machine) key(t thread, b byte) {
 		m.work.spend(1 + at/64)
 		switch matches := len(p.key) > at && p.key[at] == b && strings.HasPrefix(p.key, start); {
 		case matches && len(p.key) == at+1:
-			t.index++
-			m.descend(t, thread{node: p.value, space: true}, between)
+			if t.index++; t.node.kind == tagged {
+				m.beginValue(t, p.value)
+			} else {
+				m.descend(t, thread{node: p.value, space: true}, between)
+			}
 		case matches:
 			t.offset++
 			m.emit(t)

@@ -14,6 +14,7 @@ type Matcher struct {
 	machine
 	vocabulary *Vocabulary
 	stops      []int32
+	markers    []int32
 	threads    []thread
 	// path holds the threads after each byte of the token being tried.
 	path [][]thread
@@ -21,8 +22,15 @@ type Matcher struct {
 
 // NewMatcher starts after the tokens that the answer already has. Only stops can end it, and only where the spec may end.
 func NewMatcher(spec *Spec, v *Vocabulary, stops, answered []int32) (*Matcher, error) {
-	m := &Matcher{machine: machine{work: new(budget)}, vocabulary: v, stops: stops, path: make([][]thread, v.longest+1)}
-	first, err := spec.compile(m.work)
+	m := &Matcher{machine: machine{work: new(budget)}, vocabulary: v, stops: stops, markers: spec.Markers, path: make([][]thread, v.longest+1)}
+	var markers []string
+	for _, id := range spec.Markers[:min(len(spec.Markers), maxMarkers)] {
+		if id < 0 || int(id) >= len(v.pieces) || v.pieces[id] == "" {
+			return nil, errors.New("a marker of the grammar is not a token")
+		}
+		markers = append(markers, v.pieces[id], flag+v.pieces[id])
+	}
+	first, err := spec.compile(m.work, markers)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +49,11 @@ func (m *Matcher) after(id int32) []thread {
 	if id < 0 || int(id) >= len(v.pieces) || v.pieces[id] == "" {
 		return nil
 	}
-	if v.special[id] {
+	piece, isMarker := v.pieces[id], slices.Contains(m.markers, id)
+	if isMarker {
+		piece = flag + piece
+	}
+	if v.special[id] || isMarker {
 		threads = nil
 		m.work.spend(len(m.threads))
 		for _, t := range m.threads {
@@ -50,7 +62,7 @@ func (m *Matcher) after(id int32) []thread {
 			}
 		}
 	}
-	return m.read(threads, v.pieces[id])
+	return m.read(threads, piece)
 }
 
 // Allows reports whether a token may come next.
@@ -72,16 +84,17 @@ func (m *Matcher) take(id int32) error {
 	if m.threads = m.after(id); len(m.threads) == 0 {
 		return cmp.Or(m.work.err(), errBroken)
 	}
+	m.taken++
 	return m.work.err()
 }
 
 // Mask sets the logit of every token that may not come next to minus infinity.
 func (m *Matcher) Mask(logits []float32) error {
 	ruledOut := float32(math.Inf(-1))
-	stops := map[int32]float32{}
-	for _, id := range m.stops {
+	apart := map[int32]float32{} // the tokens that are not judged by their text
+	for _, id := range slices.Concat(m.stops, m.markers) {
 		if id >= 0 && int(id) < len(logits) {
-			stops[id] = logits[id]
+			apart[id] = logits[id]
 		}
 	}
 	m.path[0] = m.threads
@@ -102,8 +115,8 @@ func (m *Matcher) Mask(logits []float32) error {
 			logits[id] = ruledOut
 		}
 	}
-	for id, logit := range stops {
-		if logits[id] = logit; !mayEnd(m.threads) {
+	for id, logit := range apart {
+		if logits[id] = logit; !m.Allows(id) {
 			logits[id] = ruledOut
 		}
 	}
@@ -114,11 +127,13 @@ func (m *Matcher) Mask(logits []float32) error {
 func (m *Matcher) plainRoom() (room int) {
 	for _, t := range m.threads {
 		switch n := t.node; {
-		case n.kind == text && t.phase == inside && t.place == nil:
+		case n.kind == text && t.phase == inside && t.place == nil, n.kind == bare && t.phase == inside && t.place == nil && t.offset == 0 && !startsPlainly(n.words[0]):
 			room = max(room, int(n.most-t.index))
-		case n.kind == unless && t.phase == inside, n.kind == until && t.offset == 0 && isMeaningful(rune(n.words[0][0])):
+		case n.kind == unless && t.phase == inside, n.kind == until && t.offset == 0 && m.taken < n.most && !slices.ContainsFunc(n.words, startsPlainly):
 			return unlimited
 		}
 	}
 	return room
 }
+
+func startsPlainly(mark string) bool { return mark[0] != flag[0] && !isMeaningful(rune(mark[0])) }

@@ -17,6 +17,8 @@ const (
 	table                // an object with any keys
 	until                // free text up to a mark
 	unless               // free text that starts with none of words
+	tagged               // a record in tags
+	bare                 // a string with no quotes or escapes, which the first of words ends
 	junction             // what follows a step
 	end                  // where the answer may end
 )
@@ -34,14 +36,17 @@ type node struct {
 	verbatim bool
 	// untyped says that its schema names no type, and so also allows values that the node leaves out.
 	untyped bool
+	// closed says that the answer cannot end in it.
+	closed bool
 
 	choices, flat []*node
 	words         []string // sorted
-	least, most   int32    // characters or items
+	least, most   int32    // characters, items, or the tokens before a mark
 	pattern       *pattern
 	bounds        bounds
 	prefix        []*node // an array's first items
-	keys, rest    *node   // rest is an array's other items, or a table's values
+	keys, rest    *node   // rest is an array's other items, a table's values, or the last tag
+	closer        *node   // what follows each value in tags
 	properties    []property
 	// needed counts the properties up to the last required one.
 	needed int32

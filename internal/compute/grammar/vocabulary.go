@@ -31,6 +31,9 @@ type token struct {
 	plain bool
 }
 
+// flag comes before the text of a marker, which other tokens therefore cannot spell. It is not UTF-8.
+const flag = "\xff"
+
 func isMeaningful(r rune) bool { return r < ' ' || r == '"' || r == '\\' || r == '<' || r == '[' }
 
 // NewVocabulary arranges the tokens of a model with so many logits.
@@ -38,6 +41,9 @@ func NewVocabulary(tokens Tokens, size int) *Vocabulary {
 	v := &Vocabulary{pieces: make([]string, size), special: make([]bool, size)}
 	for id := range int32(size) {
 		piece := tokens.Piece(id)
+		if strings.Contains(piece, flag) {
+			piece = ""
+		}
 		if v.pieces[id], v.special[id] = piece, tokens.IsSpecial(id); v.special[id] || piece == "" {
 			v.others = append(v.others, id)
 			continue

@@ -11,7 +11,7 @@ import (
 )
 
 // Params says how tokens are drawn. The zero value is greedy. As in
-// transformers, the temperature applies first, then TopK, TopP and MinP.
+// transformers, the temperature applies first, then TopK, TopP, MinP and TypicalP.
 type Params struct {
 	// Temperature divides the logits; 0 always takes the likeliest token.
 	Temperature float64 `json:"temperature"`
@@ -21,6 +21,8 @@ type Params struct {
 	TopK int `json:"top_k"`
 	// MinP keeps the tokens that have at least this share of the likeliest one's probability.
 	MinP float64 `json:"min_p,omitempty"`
+	// TypicalP keeps the tokens whose surprise is nearest the entropy, until they reach this probability; 0 and 1 keep all.
+	TypicalP float64 `json:"typical_p,omitempty"`
 	// Seed fixes the draws.
 	Seed uint64 `json:"seed"`
 }
@@ -42,6 +44,8 @@ func (p Params) Validate() error {
 		return fmt.Errorf("top-p is %v: use a number from 0 to 1", p.TopP)
 	case !(p.MinP >= 0 && p.MinP <= 1):
 		return fmt.Errorf("min-p is %v: use a number from 0 to 1", p.MinP)
+	case !(p.TypicalP >= 0 && p.TypicalP <= 1):
+		return fmt.Errorf("typical-p is %v: use a number from 0 to 1", p.TypicalP)
 	case p.TopK < 0:
 		return fmt.Errorf("top-k is %d: use a positive number, or 0 for no limit", p.TopK)
 	}
@@ -87,8 +91,8 @@ func (s *Sampler) PickAmong(logits []float32, position int, filter Filter) (int3
 		return 0, err
 	}
 	// A token that wins the race of all would win that of the allowed, which usually spares the mask.
-	// That fails if top-k, top-p or min-p would count tokens that are not allowed.
-	if p := s.params; p.Temperature == 0 || p.TopK == 0 && p.MinP == 0 && (p.TopP == 0 || p.TopP == 1) {
+	// That fails if a cut such as top-k would count tokens that are not allowed.
+	if p := s.params; p.Temperature == 0 || p.TopK == 0 && p.MinP == 0 && !cuts(p.TopP) && !cuts(p.TypicalP) {
 		if id := s.draw(logits, best, position); filter.Allows(id) {
 			return id, nil
 		}
@@ -124,11 +128,16 @@ func (s *Sampler) draw(logits []float32, best int32, position int) int32 {
 	} else {
 		total = s.weighAll(logits)
 	}
-	if p := s.params.TopP; p > 0 && p < 1 {
+	if cuts(s.params.TopP) {
 		s.nucleus(logits, total)
+	}
+	if cuts(s.params.TypicalP) {
+		s.typical()
 	}
 	return s.race(position)
 }
+
+func cuts(probability float64) bool { return probability > 0 && probability < 1 }
 
 // race is the Gumbel-max draw: the highest weight over an exponential variate wins. A token's variate depends on the seed,
 // the position and its id alone, so a draft model, or another route's rounding, seldom changes the winner.

@@ -41,6 +41,23 @@ func (s *Sampler) nucleus(logits []float32, total float64) {
 	s.weighOnly(leading(kept, s.params.TopP*total, s.mass))
 }
 
+// typical zeroes the weights that typical-p leaves out. Surprise and entropy differ by a constant from the logarithms here.
+func (s *Sampler) typical() {
+	kept, total, mean := s.candidates[:0], 0.0, 0.0
+	for id, weight := range s.weights {
+		if weight > 0 && weight >= float32(s.params.MinP) {
+			log := math.Log(float64(weight))
+			kept, total, mean = append(kept, candidate{float32(log), int32(id)}), total+float64(weight), mean+float64(weight)*log
+		}
+	}
+	for i, c := range kept {
+		kept[i].logit = float32(-math.Abs(float64(c.logit) - mean/total))
+	}
+	for _, c := range kept[len(leading(kept, s.params.TypicalP*total, s.mass)):] {
+		s.weights[c.id] = 0
+	}
+}
+
 func (s *Sampler) mass(c []candidate) (total float64) {
 	for _, one := range c {
 		total += float64(s.weights[one.id])

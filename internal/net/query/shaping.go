@@ -22,6 +22,8 @@ type Shaping struct {
 	// Bias is added to these tokens' logits.
 	Bias    map[int32]float32 `json:"bias,omitempty"`
 	Grammar *grammar.Spec     `json:"grammar,omitempty"`
+	// MinTokens keeps the stop tokens out until the answer has so many others, unless a grammar leaves no choice.
+	MinTokens int `json:"min_tokens,omitempty"`
 	// Logprobs has each token come with its odds, and with those of the TopLogprobs likeliest.
 	Logprobs    bool `json:"logprobs,omitempty"`
 	TopLogprobs int  `json:"top_logprobs,omitempty"`
