@@ -58,11 +58,14 @@ type Request struct {
 	Schema json.RawMessage
 	// Model, unless empty, names a tuned version.
 	Model string
+	// OnReasoning, unless nil, is called with each piece of what the model thinks before it answers.
+	OnReasoning func(string)
 }
 
 // An Answer is the assistant's turn.
 type Answer struct {
-	Text                       string
+	// Reasoning is what the model thought first, if it is one that does.
+	Text, Reasoning            string
 	PromptTokens, AnswerTokens int
 	// Revision is the number of the model's revision that answered, and Price what it charges for a token, in credits.
 	Revision int
@@ -85,12 +88,15 @@ func (c *Client) Chat(ctx context.Context, request Request, onText func(string))
 	}
 	q.Version = version.CID
 	reply, err := c.Complete(ctx, q, func(piece Piece) error {
+		if request.OnReasoning != nil && piece.Reasoning != "" {
+			request.OnReasoning(piece.Reasoning)
+		}
 		if onText != nil && piece.Text != "" {
 			onText(piece.Text)
 		}
 		return nil
 	})
-	return Answer{Text: reply.Text, PromptTokens: len(q.Prompt), AnswerTokens: len(reply.Tokens), Revision: reply.Revision.Number, Price: reply.Revision.Prices.Token, Complete: reply.Stopped}, err
+	return Answer{Text: reply.Text, Reasoning: reply.Reasoning, PromptTokens: len(q.Prompt), AnswerTokens: len(reply.Tokens), Revision: reply.Revision.Number, Price: reply.Revision.Prices.Token, Complete: reply.Stopped}, err
 }
 
 func (c *Client) question(r Request) (q Question, err error) {
@@ -105,16 +111,15 @@ func (c *Client) question(r Request) (q Question, err error) {
 	}
 	q.Sampling.Seed = cmp.Or(r.Seed, rand.Uint64())
 	q.StopTexts = slices.DeleteFunc(slices.Clone(r.Stop), func(s string) bool { return s == "" })
-	if len(r.Schema) > 0 {
-		q.Grammar = grammar.JSON(r.Schema)
-		if err := q.Grammar.Check(); err != nil {
-			return q, err
-		}
-	}
 	messages := make([]text.Message, len(r.Messages))
 	for i, m := range r.Messages {
 		messages[i] = text.Message{Role: m.Role, Content: m.Content}
 	}
-	q.Prompt, err = c.Codec.EncodeChat(messages)
-	return q, err
+	if q.Prompt, err = c.Codec.EncodeChat(messages); err != nil || len(r.Schema) == 0 {
+		return q, err
+	}
+	q.Grammar = grammar.JSON(r.Schema)
+	q.Grammar.First = LeadToAnswer(c.Codec, q.Grammar, q.Grammar.First)
+	AllowThought(c.Codec, q.Grammar, c.Codec.PhaseAfter(q.Prompt), 0)
+	return q, q.Grammar.Check()
 }

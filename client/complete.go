@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
@@ -18,22 +19,31 @@ type Question struct {
 	query.Request
 	// Raw says that the answer continues plain text, and is not a turn of a chat.
 	Raw bool
-	// StopTexts end the answer, and are left out of it. None is empty.
-	StopTexts []string
+	// Phase is that of a message which the prompt leaves open. For a new turn it is zero.
+	Phase text.Phase
+	// Flagged has text.Flag come before each of the grammar's markers in a piece's Text.
+	Flagged bool
+	// StopTexts end the answer, and are left out of it unless KeepStopText. None is empty.
+	StopTexts    []string
+	KeepStopText bool
 	// OnAccept, unless nil, is called from another goroutine whenever an entry takes the request.
 	OnAccept func()
 }
 
 // A Piece is the whole characters that a token adds, which may be none. Text that was held back to the end has no token.
 type Piece struct {
-	Text  string
-	Token *query.Token
+	// Reasoning is what the model thinks before it answers, without its tags. It comes before Text.
+	Reasoning, Text string
+	Token           *query.Token
 }
 
 // A Reply is an answer as text. If a stop text ended it, Stopped is set, Tokens end where it does, and Done may be empty.
 type Reply struct {
 	Generation
-	Text string
+	Reasoning, Text string
+	// StopText is the one that ended it, if one did.
+	StopText        string
+	ReasoningTokens int
 }
 
 // FinishReason is "stop" or "length".
@@ -50,24 +60,19 @@ var errStopText = errors.New("the answer reached a stop text")
 func (c *Client) Complete(ctx context.Context, q Question, onPiece func(Piece) error) (Reply, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stream, stops := c.Codec.NewStream(), Cutter{Marks: q.StopTexts}
-	if q.Raw {
-		stream = c.Codec.NewContinuation()
-	}
+	reading := NewReading(c.Codec, q)
 	if q.OnAccept == nil {
 		q.OnAccept = func() {}
 	}
-	var text strings.Builder
+	var thought, said strings.Builder
 	var ended error
-	emit := func(decoded string, token *query.Token) {
-		piece, mark, _ := stops.Push(decoded)
-		if token == nil {
-			piece += stops.Flush()
+	emit := func(piece Piece, token *query.Token) {
+		thought.WriteString(piece.Reasoning)
+		said.WriteString(piece.Text)
+		if piece.Token = token; piece != (Piece{}) {
+			ended = onPiece(piece)
 		}
-		if text.WriteString(piece); piece != "" || token != nil {
-			ended = onPiece(Piece{piece, token})
-		}
-		if ended == nil && mark >= 0 {
+		if ended == nil && reading.Stop != "" {
 			ended = errStopText
 		}
 		if ended != nil {
@@ -80,18 +85,18 @@ func (c *Client) Complete(ctx context.Context, q Question, onPiece func(Piece) e
 			return
 		}
 		if used++; !slices.Contains(q.Stops, token.ID) {
-			emit(stream.Push(token.ID), &token)
+			emit(reading.Push(token.ID), &token)
 		}
 	})
 	if ended == nil {
-		emit(stream.Flush(), nil)
+		emit(reading.Flush(), nil)
 	}
 	if errors.Is(ended, errStopText) {
 		answer.Tokens, answer.Stopped, err = answer.Tokens[:used], true, nil
 	} else if ended != nil {
 		err = ended
 	}
-	return Reply{answer, text.String()}, err
+	return Reply{answer, thought.String(), text.Unflag(said.String()), reading.Stop, reading.ReasoningTokens}, err
 }
 
 // IsOutOfCredit reports whether an entry refused because the client's credit is spent.

@@ -59,6 +59,10 @@ func open(path string) (Assets, *Codec, error) {
 	if id, ok := codec.endOfTurn(); ok {
 		a.Stops = append(a.Stops, id)
 	}
+	if codec.form == channelForm { // A call ends the answer, and the end of a thought does not, whatever a GGUF file says.
+		between := codec.Markers(channelForm.End)
+		a.Stops = slices.DeleteFunc(append(a.Stops, codec.Markers("<|call|>")...), func(id int32) bool { return slices.Contains(between, id) })
+	}
 	slices.Sort(a.Stops)
 	a.Stops = slices.DeleteFunc(slices.Compact(a.Stops), func(id int32) bool { return id < 0 })
 	codec.stops = a.Stops

@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/gimbal/gimbal/internal/model/text/origin"
 	"github.com/gimbal/gimbal/internal/model/text/template"
@@ -23,6 +25,8 @@ type Chat struct {
 	Tools []json.RawMessage `json:"tools,omitempty"`
 	// Variables are further names for the template, such as enable_thinking.
 	Variables map[string]json.RawMessage `json:"variables,omitempty"`
+	// Continue leaves the last message open, for the model to go on with.
+	Continue bool `json:"continue,omitempty"`
 }
 
 // Message is one turn of a chat. The template sees only the optional fields that are set.
@@ -33,6 +37,10 @@ type Message struct {
 	Name       string     `json:"name,omitempty"`
 	ToolCalls  []ToolCall `json:"tool_calls,omitempty"`
 	ToolCallID string     `json:"tool_call_id,omitempty"`
+	// Suffix follows the content, and may have markers. It holds the calls that a template has no place for.
+	Suffix origin.Text `json:"-"`
+	// Tools is the JSON that Phi-4-mini's template looks for in a system message.
+	Tools string `json:"-"`
 }
 
 // ToolCall is a call that the assistant made earlier.
@@ -77,7 +85,33 @@ func (c *Codec) Layout(chat Chat, now time.Time) (origin.Text, error) {
 			style = c.callStyle()
 		}
 	}
+	if chat.Continue && len(chat.Messages) > 0 {
+		return c.renderOpen(chat, style, now)
+	}
 	return c.render(chat, style, now)
+}
+
+// renderOpen cuts the prompt where the last message ends, as transformers' continue_final_message does.
+func (c *Codec) renderOpen(chat Chat, style callStyle, now time.Time) (origin.Text, error) {
+	const tag = "GO_ON_FROM_HERE"
+	variables := map[string]json.RawMessage{}
+	maps.Copy(variables, chat.Variables)
+	variables["add_generation_prompt"] = []byte("false")
+	chat.Messages, chat.Variables = slices.Clone(chat.Messages), variables
+	chat.Messages[len(chat.Messages)-1].Content += tag + " "
+	prompt, err := c.render(chat, style, now)
+	if err != nil {
+		return prompt, err
+	}
+	at := strings.LastIndex(prompt.String(), tag)
+	if at < 0 {
+		return origin.Text{}, errors.New("the model's chat template leaves out the last message, so it cannot be continued")
+	}
+	before := prompt.String()[:at]
+	if !strings.HasPrefix(prompt.String()[at:], tag+" ") { // The template trims its messages.
+		before = strings.TrimRightFunc(before, unicode.IsSpace)
+	}
+	return prompt.Slice(0, len(before)), nil
 }
 
 func (c *Codec) render(chat Chat, style callStyle, now time.Time) (origin.Text, error) {
@@ -159,7 +193,7 @@ func (s callStyle) turn(m Message, content any) (*template.Dict, error) {
 	}
 	fields := []any{"role", role, "content", content}
 	for _, optional := range [][2]string{
-		{"reasoning_content", m.Reasoning}, {"thinking", m.Reasoning}, {"name", m.Name}, {"tool_call_id", m.ToolCallID},
+		{"reasoning_content", m.Reasoning}, {"thinking", m.Reasoning}, {"name", m.Name}, {"tool_call_id", m.ToolCallID}, {"tools", m.Tools},
 	} {
 		if optional[1] != "" {
 			fields = append(fields, optional[0], optional[1])

@@ -37,6 +37,8 @@ func TestFamiliesRenderAsInTransformers(t *testing.T) {
 		"llama2": false, "llama3": false, "llama3.1": true, "llama3.2": true, "hermes3": true,
 		"mistral-old": false, "mistral-v1": false, "mistral-v3": true, "mistral-nemo": true,
 		"qwen2.5": true, "qwen3": true, "r1-llama": false, "r1-qwen": false,
+		"qwen3-coder": true, "qwen3.5": true, "gpt-oss": true, "granite3.1": true, "granite3.3": true, "granite4": true,
+		"phi3": false, "phi3.5": false, "smollm3": true,
 	} {
 		codec := withTemplate(t, "mistral", family(t, name))
 		if codec.UsesTools() != usesTools {

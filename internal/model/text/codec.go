@@ -22,6 +22,7 @@ type Codec struct {
 	stops    []int32
 	sampling model.Sampling
 	thinks   bool
+	form     Form
 
 	// Each of these is worked out once, when first needed.
 	chatTemplate, toolTemplate func() (*template.Template, error)
@@ -61,6 +62,9 @@ func New(a Assets) (*Codec, error) {
 	c.chatTemplate, c.toolTemplate = lazily(a.ChatTemplate), lazily(cmp.Or(a.ToolTemplate, a.ChatTemplate))
 	c.usesTools = sync.OnceValue(func() bool { return c.probe(probeTool, probeChat(), callStyle{}) != "" })
 	c.thinks = strings.Contains(a.ChatTemplate, ThoughtStart) || strings.Contains(a.ChatTemplate, ThoughtEnd)
+	if c.form = tagForm; strings.Contains(a.ChatTemplate, channelForm.Lead) {
+		c.form = channelForm
+	}
 	c.opensThought = sync.OnceValue(c.findOpenThought)
 	c.callStyle = sync.OnceValue(c.findCallStyle)
 	return c, nil

@@ -33,7 +33,11 @@ func TestDefaultsDrawAsTransformersDoes(t *testing.T) {
 	const draws = 20_000
 	for _, c := range golden.Cases {
 		defaults := load(t, folder(t, map[string]string{"generation_config.json": string(c.Config)})).Sampling()
-		logits, sampler := slices.Clone(golden.Logits), sample.New(sample.Defaults(defaults, 0.3))
+		params := sample.Defaults(defaults, 0.3)
+		check(t, json.Unmarshal(c.Config, &struct { // Only a request sets this one.
+			TypicalP *float64 `json:"typical_p"`
+		}{&params.TypicalP}))
+		logits, sampler := slices.Clone(golden.Logits), sample.New(params)
 		defaults.Penalties.Apply(logits, golden.Prompt, nil)
 		counts := make([]float64, len(logits))
 		for position := range draws {

@@ -48,10 +48,10 @@ func MarkThought(thought string) origin.Text {
 // content is all the caller's, but for the tags of a thought: the model wrote those as tokens, and they come back as history.
 func (c *Codec) content(m Message) origin.Text {
 	thought, answer := c.CutThought(m)
-	if thought == "" {
+	if thought == "" && m.Suffix.Len() == 0 {
 		return origin.Given(answer)
 	}
-	return origin.Concat(MarkThought(thought), origin.Given(answer))
+	return origin.Concat(MarkThought(thought), origin.Given(answer), m.Suffix)
 }
 
 // isMarker includes a thought's tags, which templates look for even where they are not tokens.

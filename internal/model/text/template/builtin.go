@@ -79,7 +79,7 @@ func methodOf(value any, name string) function {
 	case origin.Text:
 		if slices.Contains([]string{
 			"strip", "lstrip", "rstrip", "upper", "lower", "capitalize", "startswith", "endswith",
-			"split", "replace", "join", "find", "count",
+			"split", "replace", "join", "find", "count", "format", "title",
 		}, name) {
 			return func(r *run, a arguments) any { return r.stringMethod(v, name, a) }
 		}

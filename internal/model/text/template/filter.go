@@ -1,7 +1,7 @@
 package template
 
 import (
-	"slices"
+	"math"
 	"strconv"
 	"strings"
 
@@ -29,6 +29,19 @@ func (r *run) filter(name string, value any, a arguments) any {
 		return r.toJSON(value, a)
 	case "int":
 		return r.toInt(value, a.get(0, "default", 0))
+	case "float":
+		return r.toFloat(value, a.get(0, "default", 0.0))
+	case "abs":
+		if r.order(value, 0) < 0 {
+			return r.arithmetic("-", 0, value)
+		}
+		return value
+	case "round":
+		return round(value, a)
+	case "title":
+		return title(r.spent(r.str(value)), func(c rune) bool { return isSpace(c) || strings.ContainsRune("-({[<", c) })
+	case "format":
+		return r.printf(r.str(value), a)
 	case "length", "count":
 		return r.length(value)
 	case "items":
@@ -53,16 +66,18 @@ func (r *run) listFilter(name string, value any, a arguments) any {
 	case "join":
 		items := mapped(r.items(value), func(item any) any { return r.path(item, a.get(1, "attribute", nil)) })
 		return r.join(items, r.str(a.get(0, "d", origin.Text{})))
+	case "min", "max", "sort", "unique", "dictsort":
+		return r.rank(name, value, a)
+	case "sum":
+		total := a.get(1, "start", 0)
+		for _, item := range r.items(value) {
+			total = r.arithmetic("+", total, r.path(item, a.get(0, "attribute", nil)))
+		}
+		return total
 	case "map":
 		return mapped(r.items(value), func(item any) any { return r.mapItem(item, a) })
 	case "select", "reject", "selectattr", "rejectattr":
 		return r.choose(name, value, a.list)
-	case "dictsort":
-		if len(a.list) > 0 || a.named != nil && len(a.named.keys) > 0 {
-			fail("dictsort with arguments is not supported")
-		}
-		key := func(pair any) any { return r.filter("lower", r.item(pair, 0), arguments{}) }
-		return slices.SortedStableFunc(slices.Values(r.pairs(as[*Dict](value))), func(x, y any) int { return r.order(key(x), key(y)) })
 	}
 	panic(failed("the filter %.40q is not supported", name))
 }
@@ -128,16 +143,40 @@ func (r *run) indent(text origin.Text, a arguments) origin.Text {
 }
 
 func (r *run) toInt(value, fallback any) any {
-	if n, ok := number(value); ok {
+	if n, ok := r.toFloat(value, nil).(float64); ok {
 		return int(n)
 	}
+	return fallback
+}
+
+func (r *run) toFloat(value, fallback any) any {
+	if n, ok := number(value); ok {
+		return n
+	}
 	if text, ok := value.(origin.Text); ok {
-		r.spend(text.Len())
-		if n, err := strconv.ParseFloat(strings.TrimSpace(text.String()), 64); err == nil {
-			return int(n)
+		if n, err := strconv.ParseFloat(strings.TrimSpace(r.spent(text).String()), 64); err == nil {
+			return n
 		}
 	}
 	return fallback
+}
+
+func round(value any, a arguments) any {
+	digits, method := min(max(as[int](a.get(0, "precision", 0)), 0), maxPrecision), plain(a.get(1, "method", origin.Own("common")))
+	if is[int](value) && method == "common" {
+		return value
+	}
+	n, isNumber := number(value)
+	switch scale := math.Pow10(digits); {
+	case !isNumber:
+		fail("cannot round %s", describe(value))
+	case method == "ceil":
+		return math.Ceil(n*scale) / scale
+	case method == "floor":
+		return math.Floor(n*scale) / scale
+	}
+	n, _ = strconv.ParseFloat(strconv.FormatFloat(n, 'f', digits, 64), 64) // It is a number.
+	return n
 }
 
 func (r *run) test(name string, value any, a arguments) bool {
@@ -150,15 +189,21 @@ func (r *run) test(name string, value any, a arguments) bool {
 		return value == nil
 	case "true", "false":
 		return is[bool](value) && truthy(value) == (name == "true")
+	case "sameas": // Templates ask this only of true, false and none.
+		other := a.get(0, "other", nil)
+		if other != nil && !is[bool](other) {
+			fail("sameas is supported only with true, false and none")
+		}
+		return is[bool](value) == is[bool](other) && r.equal(value, other)
 	case "boolean":
 		return is[bool](value)
 	case "integer":
-		return is[int](value)
+		return is[int](value) || is[longInteger](value)
 	case "float":
 		return is[float64](value)
 	case "number":
 		_, ok := number(value)
-		return ok
+		return ok || is[longInteger](value)
 	case "string":
 		return is[origin.Text](value)
 	case "mapping":

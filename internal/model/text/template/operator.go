@@ -28,6 +28,13 @@ func (r *run) arithmetic(symbol string, left, right any) any {
 	switch {
 	case symbol == "~", symbol == "+" && is[origin.Text](left) && is[origin.Text](right):
 		return r.join([]any{left, right}, origin.Text{})
+	case symbol == "%" && is[origin.Text](left):
+		a := arguments{list: []any{right}}
+		if values, isTuple := right.([]any); isTuple {
+			a.list = values
+		}
+		a.named, _ = right.(*Dict)
+		return r.printf(as[origin.Text](left), a)
 	case symbol == "+" && is[[]any](left) && is[[]any](right):
 		return slices.Concat(r.items(left), r.items(right))
 	case symbol == "*" && is[int](left) && is[origin.Text](right):

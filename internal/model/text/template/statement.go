@@ -125,6 +125,9 @@ func (p *parser) statement() statement {
 		return p.assignment()
 	case "macro":
 		return p.macro()
+	case "filter":
+		value := p.filteredBlock(true, "endfilter")
+		return func(r *run) jump { r.write(r.str(r.eval(value))); return onward }
 	case "break":
 		return func(*run) jump { return breakLoop }
 	case "continue":
@@ -191,11 +194,7 @@ func (p *parser) assignment() statement {
 	if p.accept("=") {
 		value = p.tuple(p.expression)
 	} else {
-		body, _ := p.block("endset")
-		value = func(r *run) (text any) {
-			r.within(r.scope, func() { text = r.capture(body) })
-			return text
-		}
+		value = p.filteredBlock(p.accept("|"), "endset")
 	}
 	return func(r *run) jump {
 		if field == "" {
@@ -207,6 +206,21 @@ func (p *parser) assignment() statement {
 		}
 		return onward
 	}
+}
+
+// filteredBlock parses a chain of filters, if there is one, and the body whose text they take.
+func (p *parser) filteredBlock(hasFilter bool, closer string) expression {
+	var body statement
+	value := func(r *run) (text any) {
+		r.within(r.scope, func() { text = r.capture(body) })
+		return text
+	}
+	for ; hasFilter; hasFilter = p.accept("|") {
+		subject, name, args := value, p.name(), p.arguments()
+		value = func(r *run) any { return r.filter(name, r.eval(subject), args(r)) }
+	}
+	body, _ = p.block(closer)
+	return value
 }
 
 func (p *parser) loop() statement {

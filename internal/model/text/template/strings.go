@@ -3,6 +3,7 @@ package template
 import (
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/gimbal/gimbal/internal/model/text/origin"
@@ -11,8 +12,17 @@ import (
 // plain returns a value that must be a string, without its origin.
 func plain(value any) string { return as[origin.Text](value).String() }
 
+// spent pays for reading a text.
+func (r *run) spent(text origin.Text) origin.Text {
+	r.spend(text.Len())
+	return text
+}
+
 func (r *run) stringMethod(text origin.Text, name string, a arguments) any {
 	r.spend(text.Len())
+	if name == "format" {
+		return r.format(text, a)
+	}
 	first := a.get(0, "", nil)
 	if len(a.list) > 1 && name != "split" && name != "replace" {
 		fail("%s with more than one argument is not supported", name)
@@ -24,6 +34,8 @@ func (r *run) stringMethod(text origin.Text, name string, a arguments) any {
 		return text.Map(strings.ToUpper)
 	case "lower":
 		return text.Map(strings.ToLower)
+	case "title":
+		return title(text, func(c rune) bool { return !unicode.IsUpper(c) && !unicode.IsLower(c) })
 	case "capitalize":
 		_, size := utf8.DecodeRuneInString(text.String())
 		return origin.Concat(text.Slice(0, size).Map(strings.ToTitle), text.From(size).Map(strings.ToLower))

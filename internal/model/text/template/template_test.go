@@ -39,15 +39,16 @@ func isMarker(word string) bool { return word == "<m>" }
 func TestOriginsSurviveEveryOperation(t *testing.T) {
 	variables := map[string]any{"x": " a<m>b ", "d": NewDict("<m>", "<m>")}
 	for source, want := range map[string]string{ // The template's own text is in « and ».
-		"<m>{{ x }}{{ '<' ~ 7 }}":                                              "«<m>» a<m>b «<7»",
-		"{{ ('<m>' + x) | trim | upper }}":                                     "«<M>» A<M>B",
-		"{{ ('é' ~ x ~ 'z')[::-2] }}{{ ('é' ~ x)[0] }}{{ x[2] }}":              "«z»bma«éé»<",
-		"{{ (x ~ '!') | replace('a', '<') | capitalize }}":                     " «<»<m>b «!»",
-		"{{ '-'.join(x.split('m')) }}{{ (x[1] ~ '.') * 2 }}":                   " a<«-»>b a«.»a«.»",
-		"{% for k, v in d.items() %}{{ k }}:{{ v }}{% endfor %}{{ d['<m>'] }}": "<m>«:»<m><m>",
-		"{% macro f(s) %}[{{ s }}]{% endmacro %}{{ f(x.strip()) }}":            "«[»a<m>b«]»",
-		"{% set s %}{{ x[1] }}\n<{% endset %}{{ s | indent(1) }}":              "a«\n <»",
-		"{{ [x, '<m>'] | tojson }}{{ d }}":                                     `[" a<m>b ", "<m>"]{'<m>': '<m>'}`,
+		"<m>{{ x }}{{ '<' ~ 7 }}":                                                                       "«<m>» a<m>b «<7»",
+		"{{ ('<m>' + x) | trim | upper }}":                                                              "«<M>» A<M>B",
+		"{{ ('é' ~ x ~ 'z')[::-2] }}{{ ('é' ~ x)[0] }}{{ x[2] }}":                                       "«z»bma«éé»<",
+		"{{ (x ~ '!') | replace('a', '<') | capitalize }}":                                              " «<»<m>b «!»",
+		"{{ '-'.join(x.split('m')) }}{{ (x[1] ~ '.') * 2 }}":                                            " a<«-»>b a«.»a«.»",
+		"{% for k, v in d.items() %}{{ k }}:{{ v }}{% endfor %}{{ d['<m>'] }}":                          "<m>«:»<m><m>",
+		"{% macro f(s) %}[{{ s }}]{% endmacro %}{{ f(x.strip()) }}":                                     "«[»a<m>b«]»",
+		"{% set s %}{{ x[1] }}\n<{% endset %}{{ s | indent(1) }}":                                       "a«\n <»",
+		"{{ [x, '<m>'] | tojson }}{{ d }}":                                                              `[" a<m>b ", "<m>"]{'<m>': '<m>'}`,
+		"{{ '<{}>'.format(x[2:5]) }}{{ '<%s' % x[1] }}{% filter trim | title %} {{ x }}{% endfilter %}": "«<»<m>«><»aA<M>b",
 
 		"{{ '<m>' in x }}{{ '<m>b' in x }}{{ x[2:].startswith('<m>') }}{{ x[:5].endswith('<m>') }}": "FalseTrueFalseFalse",
 		"{{ (x ~ '<m>c').split('<m>')[0] }}{{ x.find('<m>') }}{{ x.count('<m>') }}":                 " a<m>b «-10»",

@@ -202,6 +202,9 @@ func (r *run) item(value, key any) any {
 	case loopState:
 		return v.field(name)
 	case *Dict:
+		if is[[]any](key) || is[*Dict](key) { // Hermes's template looks up a list of types.
+			break
+		}
 		if found, ok := v.get(r.key(key)); ok {
 			return found
 		}
