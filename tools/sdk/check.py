@@ -1,15 +1,20 @@
-"""Uses a gateway through OpenAI's Python SDK, as set by OPENAI_BASE_URL and OPENAI_API_KEY.
+"""Uses a gateway through OpenAI's and Anthropic's Python SDKs, as set by their usual variables.
 
 Every check holds for any model, even a random one, if its publisher allows logprobs.
+With the argument "thinking", it checks a model whose template opens a thought.
 """
 
 import datetime
 import enum
+import sys
 import uuid
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import anthropic
 import openai
+from anthropic.types import MessageParam, ThinkingConfigParam, ToolParam
 from openai.types.chat import ChatCompletionMessageParam
+from openai.types.responses import FunctionToolParam
 from pydantic import BaseModel, Field
 
 MODEL = "gpt-4o"  # The server needs --alias gpt-4o.
@@ -146,9 +151,191 @@ def check_refusal(client: openai.OpenAI) -> None:
         raise AssertionError("an option was ignored")
 
 
-if __name__ == "__main__":
-    # Strict validation has the SDK check every reply against its own types.
-    with openai.OpenAI(max_retries=0, _strict_response_validation=True) as sdk:
+DOG: FunctionToolParam = {
+    "type": "function",
+    "name": "Dog",
+    "parameters": Dog.model_json_schema(),
+    "strict": True,
+}
+
+
+def check_responses(client: openai.OpenAI) -> None:
+    create = client.responses.create
+    plain = create(model=MODEL, input="Hi", temperature=0, max_output_tokens=6)
+    assert plain.status == "incomplete" and len(plain.output_text) > 0
+    with client.responses.stream(model=MODEL, input="Hi", text_format=Pet) as stream:
+        events = list(stream)
+        final = stream.get_final_response()
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    deltas = [e.delta for e in events if e.type == "response.output_text.delta"]
+    assert "".join(deltas) == final.output_text
+    assert isinstance(final.output_parsed, Pet)
+    count = client.responses.input_tokens.count(model=MODEL, input="Hi")
+    assert plain.usage and count.input_tokens == plain.usage.input_tokens
+
+
+def check_response_calls(client: openai.OpenAI) -> None:
+    with client.responses.stream(
+        model=MODEL,
+        input="Hi",
+        tools=[
+            {"type": "namespace", "name": "pets", "description": "", "tools": [DOG]}
+        ],  # type: ignore[list-item]
+        tool_choice="required",
+        parallel_tool_calls=False,
+    ) as stream:
+        first = stream.get_final_response()
+    (call,) = first.output
+    assert call.type == "function_call" and (call.namespace, call.name) == (
+        "pets",
+        "Dog",
+    )
+    Dog.model_validate_json(call.arguments)
+    result: Any = {
+        "type": "function_call_output",
+        "call_id": call.call_id,
+        "output": "Saved.",
+    }
+    whole: Any = [{"role": "user", "content": "Hi"}, call.to_dict(), result]
+    create = client.responses.create
+    named = create(
+        model=MODEL, input=[result], previous_response_id=first.id, max_output_tokens=1
+    )
+    sent = create(model=MODEL, input=whole, store=False, max_output_tokens=1)
+    assert named.usage and sent.usage
+    assert named.usage.input_tokens == sent.usage.input_tokens
+    try:
+        create(model=MODEL, input="Hi", previous_response_id=sent.id)
+    except openai.BadRequestError as error:
+        assert error.code == "previous_response_not_found"
+    else:
+        raise AssertionError("a response was stored against its caller's wish")
+    events = create(
+        model=MODEL,
+        input="Hi",
+        tools=[{"type": "custom", "name": "patch"}],
+        tool_choice={"type": "custom", "name": "patch"},
+        extra_body={"logit_bias": {str(ord('"')): 100}},
+        stream=True,
+    )
+    (item,) = [e.item for e in events if e.type == "response.output_item.done"]
+    assert item.type == "custom_tool_call" and (item.name, item.input) == ("patch", "")
+
+
+ASK: list[MessageParam] = [{"role": "user", "content": "Invent a pet."}]
+CAT: ToolParam = {"name": "Cat", "input_schema": Cat.model_json_schema()}
+GREEDY = {"temperature": 0}
+
+
+def check_messages(client: anthropic.Anthropic) -> None:
+    create = client.messages.create
+    plain = create(model=MODEL, messages=ASK, max_tokens=9, extra_body=GREEDY)
+    (block,) = plain.content
+    assert block.type == "text" and plain.stop_reason == "max_tokens"
+    count = client.messages.count_tokens(model=MODEL, messages=ASK).input_tokens
+    assert count == plain.usage.input_tokens + (
+        plain.usage.cache_read_input_tokens or 0
+    )
+    with client.messages.stream(
+        model=MODEL,
+        messages=[*ASK, {"role": "assistant", "content": block.text[:3]}],
+        max_tokens=9,
+        stop_sequences=[block.text[6:]],
+        extra_body=GREEDY,
+    ) as stream:
+        assert "".join(stream.text_stream) == block.text[3:].split(block.text[6:])[0]
+        final = stream.get_final_message()
+    assert (final.stop_reason, final.stop_sequence) == ("stop_sequence", block.text[6:])
+    assert MODEL in [model.id for model in client.models.list()]
+
+
+def check_message_errors(client: anthropic.Anthropic) -> None:
+    long: list[MessageParam] = [{"role": "user", "content": "a b " * 30_000}]
+    assert (
+        client.messages.count_tokens(model=MODEL, messages=long).input_tokens > 30_000
+    )
+    for asker, model, kind, words in (
+        (client, MODEL, "invalid_request_error", "prompt is too long"),
+        (
+            client,
+            MODEL,
+            "invalid_request_error",
+            "This model's maximum context length is",
+        ),
+        (client, "claude", "not_found_error", "--alias"),
+        (client.with_options(api_key="wrong"), MODEL, "authentication_error", "key"),
+    ):
+        try:
+            messages = long if kind == "invalid_request_error" else ASK
+            asker.messages.create(model=model, messages=messages, max_tokens=1)
+        except anthropic.APIStatusError as error:
+            body = anthropic.types.ErrorResponse.model_validate(error.body)
+            assert body.error.type == kind and words in body.error.message
+        else:
+            raise AssertionError(f"there was no {kind}")
+
+
+def check_message_calls(
+    client: anthropic.Anthropic, thinking: ThinkingConfigParam
+) -> None:
+    with client.messages.stream(
+        model=MODEL,
+        messages=ASK,
+        max_tokens=300,
+        thinking=thinking,
+        tools=[CAT],
+        tool_choice={"type": "tool", "name": "Cat"},
+    ) as stream:
+        reply = stream.get_final_message()
+    *thoughts, call = reply.content
+    assert [b.type for b in thoughts] == ["thinking"] * (thinking["type"] == "enabled")
+    assert call.type == "tool_use" and reply.stop_reason == "tool_use"
+    Cat.model_validate(call.input)
+    client.messages.create(
+        model=MODEL,
+        max_tokens=1,
+        messages=[
+            *ASK,
+            {"role": "assistant", "content": reply.content},
+            {
+                "role": "user",
+                "content": [{"type": "tool_result", "tool_use_id": call.id}],
+            },
+        ],
+    )
+
+
+def check_reasoning(client: openai.OpenAI) -> None:
+    with client.responses.stream(
+        model=MODEL,
+        input="Hi",
+        text_format=Cat,
+        reasoning={"effort": "low"},
+        extra_body={"thinking_token_budget": 8},
+    ) as stream:
+        deltas = [
+            e.delta for e in stream if e.type == "response.reasoning_summary_text.delta"
+        ]
+        final = stream.get_final_response()
+    thought = final.output[0]
+    assert thought.type == "reasoning" and thought.summary[0].text == "".join(deltas)
+    assert isinstance(final.output_parsed, Cat)
+    assert final.usage and final.usage.output_tokens_details.reasoning_tokens >= 8
+
+
+def main() -> None:
+    # Strict validation has each SDK check every reply against its own types.
+    with (
+        openai.OpenAI(max_retries=0, _strict_response_validation=True) as sdk,
+        anthropic.Anthropic(max_retries=0, _strict_response_validation=True) as other,
+    ):
+        check_message_calls(other, {"type": "disabled"})
+        if sys.argv[1:] == ["thinking"]:
+            check_message_calls(other, {"type": "enabled", "budget_tokens": 8})
+            check_reasoning(sdk)
+            return
+        check_messages(other)
+        check_message_errors(other)
         for check in (
             check_names,
             check_text,
@@ -158,5 +345,11 @@ if __name__ == "__main__":
             check_logprobs,
             check_key,
             check_refusal,
+            check_responses,
+            check_response_calls,
         ):
             check(sdk)
+
+
+if __name__ == "__main__":
+    main()

@@ -59,15 +59,30 @@ func joinFlag(cmd *cobra.Command) func(args []string) (string, error) {
 	}
 }
 
-// httpFlags adds --http and --api-key. listen takes the address, and returns nil if it is empty.
+// httpFlags adds --http, --api-key and those of TLS. listen takes the address, and returns nil if it is empty.
 func httpFlags(cmd *cobra.Command, fallback, usage string) (listen func() (*httpserver.Server, error)) {
 	address := cmd.Flags().String("http", fallback, usage)
 	key := cmd.Flags().String("api-key", "", "the `KEY` that HTTP requests must carry, needed on any address but loopback; the variable keeps it out of the process list")
+	certificate := cmd.Flags().String("tls-cert", "", "serve HTTPS with the certificate chain in this PEM `FILE`")
+	private := cmd.Flags().String("tls-key", "", "the PEM `FILE` with that certificate's private key")
 	return func() (*httpserver.Server, error) {
-		if *address == "" {
+		switch secure := *certificate+*private != "" || strings.HasPrefix(*address, "https://"); {
+		case *address == "":
 			return nil, nil
+		case !secure:
+			return httpserver.Listen(*address, *key)
+		case *certificate == "" || *private == "":
+			return nil, errors.New("HTTPS needs both --tls-cert and --tls-key")
 		}
-		return httpserver.Listen(*address, *key)
+		server, err := httpserver.Listen(*address, *key)
+		if err != nil {
+			return nil, err
+		}
+		if err := server.UseTLS(*certificate, *private); err != nil {
+			server.Close()
+			return nil, err
+		}
+		return server, nil
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/model/text"
 )
 
 // A call is a tool call or, without an id and a name, more of one's arguments.
@@ -13,32 +14,69 @@ type call struct {
 	id, name, arguments string
 }
 
-// A callReader splits an answer that follows a dialect's grammar into words and calls, as it arrives.
+// An argumentsReader turns one call's arguments into JSON, as they arrive.
+type argumentsReader interface {
+	read(piece string) (written, rest string, ended bool)
+}
+
+// A callReader splits an answer that follows a dialect's grammar into words and calls, as it arrives. Markers come flagged.
 type callReader struct {
 	dialect *dialect
 	tools   []tool
-	heads   client.Cutter
+	flag    func(string) string
+	// heads finds the next call. named has the tool of each of its marks, or nil where the name comes last.
+	heads client.Cutter
+	named []*tool
 	// atStart says that a call comes first or not at all, and onlyWords that it did not.
 	atStart, onlyWords bool
-	calls              int
+	space              string // at the end of the words, which is dropped if a call follows
+	begun, calls       int
 
-	inArguments       bool
-	depth             int
-	inString, escaped bool
+	arguments argumentsReader // nil between calls
+	// unnamed holds the arguments of a call whose name has yet to come.
+	unnamed *strings.Builder
 }
 
 // reader takes isJSON for an answer whose strings may hold anything.
-func (d *dialect) reader(tools []tool, isJSON bool) *callReader {
-	return &callReader{dialect: d, tools: tools, heads: client.Cutter{Marks: d.heads(tools, d.mark, d.openers...)}, atStart: isJSON || d.mark == ""}
+func (d *dialect) reader(tools []tool, isJSON bool, flag func(string) string) *callReader {
+	r := &callReader{dialect: d, tools: tools, flag: flag, atStart: isJSON || d.atStart}
+	r.awaitHead(product(d.marks, d.openers))
+	return r
 }
+
+func (r *callReader) await(t *tool, marks ...string) {
+	for _, mark := range marks {
+		r.heads.Marks, r.named = append(r.heads.Marks, r.flag(mark)), append(r.named, t)
+	}
+}
+
+func (r *callReader) awaitHead(leads []string) {
+	r.heads.Marks, r.named = nil, nil
+	for i, t := range r.tools {
+		r.await(&r.tools[i], product(leads, r.dialect.headsOf(t.Function.Name))...)
+	}
+	if r.dialect.nameLast {
+		r.await(nil, product(leads, []string{argumentsFirst})...)
+	}
+}
+
+func (r *callReader) awaitName() {
+	r.heads.Marks, r.named = nil, nil
+	for i, t := range r.tools {
+		r.await(&r.tools[i], trailingName.before+t.Function.Name+trailingName.after)
+	}
+}
+
+// madeCalls reports whether the answer has calls, all of them whole.
+func (r *callReader) madeCalls() bool { return r.calls > 0 && r.calls == r.begun && r.arguments == nil }
 
 func (r *callReader) push(piece string) (d delta) {
 	for piece != "" {
 		var more delta
 		switch {
 		case r.onlyWords:
-			more.text, piece = []byte(piece), ""
-		case r.inArguments:
+			more.text, piece = []byte(text.Unflag(piece)), ""
+		case r.arguments != nil:
 			more, piece = r.readArguments(piece)
 		default:
 			more, piece = r.findCall(piece)
@@ -50,53 +88,59 @@ func (r *callReader) push(piece string) (d delta) {
 
 func (r *callReader) findCall(piece string) (d delta, rest string) {
 	before, head, rest := r.heads.Push(piece)
-	if r.calls == 0 && before != "" {
-		if d.text = []byte(before); r.atStart {
-			if r.onlyWords = true; head >= 0 {
-				rest = r.heads.Marks[head] + rest
-			}
-			return d, r.heads.Flush() + rest
+	switch {
+	case r.begun > 0 || before == "":
+	case r.atStart:
+		if r.onlyWords = true; head >= 0 {
+			rest = r.heads.Marks[head] + rest
 		}
+		return d, before + r.heads.Flush() + rest
+	default:
+		words := r.space + text.Unflag(before)
+		d.text = []byte(strings.TrimRight(words, " \n"))
+		r.space = words[len(d.text):]
 	}
-	if head >= 0 {
-		d.calls = []call{{index: r.calls, id: rand.Text()[:callIDLength], name: r.tools[head%len(r.tools)].Function.Name}}
-		r.calls, r.inArguments = r.calls+1, true
-		r.heads.Marks = r.dialect.heads(r.tools, "", r.dialect.between)
+	if head < 0 {
+		return d, rest
+	}
+	t := r.named[head]
+	if t == nil {
+		r.begun, r.arguments, r.unnamed = r.begun+1, &jsonReader{}, &strings.Builder{}
+		r.awaitName()
+		return d, rest
+	}
+	c := call{index: r.calls, id: rand.Text()[:callIDLength], name: t.Function.Name}
+	switch {
+	case r.unnamed != nil:
+		c.arguments, r.unnamed = r.unnamed.String(), nil
+	case r.dialect.tags != nil:
+		r.arguments = newTagReader(r.dialect.tags, t.Function.Parameters)
+	default:
+		r.arguments = &jsonReader{}
+	}
+	r.calls++
+	r.begun, d.calls = r.calls, []call{c}
+	r.awaitHead([]string{r.dialect.between})
+	return d, rest
+}
+
+func (r *callReader) readArguments(piece string) (d delta, rest string) {
+	written, rest, ended := r.arguments.read(piece)
+	if written = text.Unflag(written); r.unnamed != nil {
+		r.unnamed.WriteString(written)
+	} else if written != "" {
+		d.calls = []call{{index: r.calls - 1, arguments: written}}
+	}
+	if ended {
+		r.arguments = nil
 	}
 	return d, rest
 }
 
-// readArguments reads to the end of a JSON object.
-func (r *callReader) readArguments(piece string) (d delta, rest string) {
-	if r.depth == 0 {
-		piece = strings.TrimLeft(piece, " ")
-	}
-	end := 0
-	for ; end < len(piece) && r.inArguments; end++ {
-		switch b := piece[end]; {
-		case r.escaped:
-			r.escaped = false
-		case b == '"':
-			r.inString = !r.inString
-		case r.inString:
-			r.escaped = b == '\\'
-		case b == '{':
-			r.depth++
-		case b == '}':
-			r.depth--
-			r.inArguments = r.depth > 0
-		}
-	}
-	if end > 0 {
-		d.calls = []call{{index: r.calls - 1, arguments: piece[:end]}}
-	}
-	return d, piece[end:]
-}
-
-// flush returns words that were held back because a call might have followed.
+// flush returns words that were held back because a call might have followed. After a marker, one had begun.
 func (r *callReader) flush() (d delta) {
-	if r.calls == 0 {
-		d.text = []byte(r.heads.Flush())
+	if held := r.heads.Flush(); r.begun == 0 && !strings.Contains(held, text.Flag) {
+		d.text = []byte(r.space + held)
 	}
 	return d
 }

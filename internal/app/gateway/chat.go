@@ -1,68 +1,54 @@
 package gateway
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/gimbal/gimbal/client"
-	"github.com/gimbal/gimbal/internal/compute/grammar"
 	"github.com/gimbal/gimbal/internal/model/text"
 	"github.com/gimbal/gimbal/internal/net/query"
 )
 
-var anyObject = json.RawMessage(`{"type":"object"}`)
-
 func (g *gateway) readChat(f *fields) *job {
-	j := g.readOptions(f, client.DefaultMaxTokens)
+	j, t := g.readOptions(f, client.DefaultMaxTokens), newTurn(f, "messages")
 	j.shape = chatShape{}
 	q := &j.question
-	q.MaxTokens = within(f, "max_completion_tokens", q.MaxTokens, 1, math.MaxInt32)
+	q.MaxTokens = readMaxTokens(f, "max_completion_tokens", q.MaxTokens)
 	f.take("logprobs", &q.Logprobs)
 	if q.TopLogprobs = within(f, "top_logprobs", 0, 0, query.MaxTopLogprobs); q.TopLogprobs > 0 && !q.Logprobs {
 		f.invalid("top_logprobs", "top_logprobs needs logprobs to be true")
 	}
 	g.permit(f, "logprobs", q.Shaping)
 	refuseServices(f)
+	f.refuse("best_of", "ask for n choices and pick one", 1.0, float64(j.n))
 
-	chat := text.Chat{Messages: readMessages(f), Variables: map[string]json.RawMessage{}}
-	_, noReasoning := f.left["reasoning_effort"]
-	f.refuse("reasoning_effort", `the only setting is "none"`, "none")
-	f.take("chat_template_kwargs", &chat.Variables)
-	schema, tools := readFormat(f, &chat), readTools(f)
-	if f.err != nil {
-		return j
+	t.readMessages(f)
+	f.take("continue_final_message", &t.chat.Continue)
+	if opens := true; f.take("add_generation_prompt", &opens) {
+		t.chat.Variables["add_generation_prompt"] = marshal(opens)
 	}
-	if schema != nil {
-		q.Grammar = grammar.JSON(schema)
-	}
-	g.offerTools(f, j, &chat, tools, schema)
-	// A grammar that starts at once leaves no place to think.
-	if chat.Variables["enable_thinking"] == nil && (noReasoning || schema != nil || tools.forced) {
-		chat.Variables["enable_thinking"] = json.RawMessage("false")
-	}
-	ids, err := g.encodeChat(chat)
-	if errors.Is(err, text.ErrNoTemplate) {
-		err = errors.New("this model has no chat template, so it is probably a base model: use /v1/completions")
-	}
-	g.addPrompt(f, j, "messages", prompt{ids: ids}, err)
-	return j
+	var reasoning struct{ Effort string } // as OpenRouter and Ollama take it
+	f.take("reasoning", &reasoning)
+	f.take("reasoning_effort", &reasoning.Effort)
+	t.setEffort(f, "reasoning_effort", reasoning.Effort)
+	t.readFormat(f)
+	t.readTools(f)
+	return g.prepare(f, j, t)
 }
 
 func refuseServices(f *fields) {
 	f.refuse("store", "nothing is stored; set it to false", false)
-	f.refuse("modalities", "the model writes only text", []any{"text"})
+	f.refuse("modalities", "the model writes only text", []any{"text"}, []any{})
 	f.refuse("audio", "the model writes only text")
 	f.refuse("functions", "use tools", []any{})
-	f.refuse("function_call", "use tool_choice", "none")
+	f.refuse("function_call", "use tool_choice", "none", "auto")
 	f.refuse("prediction", "the entry makes its own guesses; remove it")
-	f.refuse("verbosity", "ask for a length in the prompt", "medium")
 	f.refuse("web_search_options", "the model cannot search; give it a tool that does")
 	f.refuse("moderation", "there is no moderation model; remove it")
+	f.refuse("echo", "a reply has only what the model adds", false)
 }
 
 // A message's other fields are ignored, since programs send back whatever their SDK added to a reply.
@@ -71,58 +57,73 @@ type message struct {
 	Content    json.RawMessage `json:"content"`
 	Refusal    string          `json:"refusal"`
 	Reasoning  string          `json:"reasoning_content"`
+	Thought    any             `json:"reasoning"` // vLLM's name
+	Prefix     bool            `json:"prefix"`    // how DeepSeek and Mistral are asked to continue it
 	Name       string          `json:"name"`
 	ToolCallID string          `json:"tool_call_id"`
 	ToolCalls  []struct {
 		ID       string `json:"id"`
 		Function struct {
-			Name      string `json:"name"`
-			Arguments string `json:"arguments"`
+			Name      string          `json:"name"`
+			Arguments json.RawMessage `json:"arguments"`
 		} `json:"function"`
 	} `json:"tool_calls"`
 	Audio        any `json:"audio"`
 	FunctionCall any `json:"function_call"`
 }
 
-func readMessages(f *fields) (messages []text.Message) {
+func (t *turn) readMessages(f *fields) {
 	var list []json.RawMessage
 	f.require("messages", &list)
 	for i, written := range list {
 		var m message
 		param := fmt.Sprintf("messages[%d]", i)
-		f.decode(param, written, &m)
-		switch {
-		case m.Role == "developer":
-			m.Role = "system"
+		switch f.decode(param, written, &m); {
 		case m.Role == "function" || m.FunctionCall != nil:
 			f.unsupported(param+".function_call", "use tool_calls, and the role tool")
 		case m.Audio != nil:
 			f.unsupported(param+".audio", "the model reads only text")
-		case !slices.Contains([]string{"system", "user", "assistant", "tool"}, m.Role):
-			f.invalid(param+".role", "the role %.40q is not one of developer, system, user, assistant and tool", m.Role)
 		}
-		turn := text.Message{Role: m.Role, Content: m.Refusal, Reasoning: m.Reasoning, Name: m.Name, ToolCallID: m.ToolCallID}
+		thought, _ := m.Thought.(string)
+		said := text.Message{Role: readRole(f, param, m.Role), Content: m.Refusal, Reasoning: cmp.Or(m.Reasoning, thought), Name: m.Name, ToolCallID: m.ToolCallID}
 		if !isAbsent(m.Content) {
-			turn.Content = readContent(f, param+".content", m.Content)
+			said.Content = readContent(f, param+".content", m.Content, m.Role == "tool")
 		} else if m.Role != "assistant" && m.Role != "tool" {
 			f.fail("missing_required_parameter", param+".content", "%s.content is required", param)
 		}
 		for _, call := range m.ToolCalls {
-			if call.Function.Name == "" {
-				f.invalid(param+".tool_calls", "each of %s.tool_calls must name a function", param)
-			}
-			_, values := countValues(call.Function.Arguments) // The template gets them decoded.
-			f.spend("messages", values)
-			turn.ToolCalls = append(turn.ToolCalls, text.ToolCall{ID: call.ID, Name: call.Function.Name, Arguments: call.Function.Arguments})
+			said.ToolCalls = append(said.ToolCalls, text.ToolCall{ID: call.ID, Name: call.Function.Name, Arguments: readArguments(call.Function.Arguments)})
 		}
-		if messages = append(messages, turn); f.err != nil {
-			return nil
+		if t.add(f, said); f.err != nil {
+			return
 		}
+		t.chat.Continue = m.Prefix
 	}
-	return messages
 }
 
-func readContent(f *fields, param string, written json.RawMessage) (content string) {
+func readRole(f *fields, param, role string) string {
+	if role == "developer" {
+		return "system"
+	}
+	if !slices.Contains([]string{"system", "user", "assistant", "tool"}, role) {
+		f.invalid(param+".role", "the role %.40q is not one of developer, system, user, assistant and tool", role)
+	}
+	return role
+}
+
+// readArguments takes a string of JSON or, as llama.cpp does, the object itself.
+func readArguments(written json.RawMessage) (arguments string) {
+	if json.Unmarshal(written, &arguments) != nil {
+		return string(written)
+	}
+	return arguments
+}
+
+// readContent takes a string, or the parts of any of the APIs. A tool's result is never refused, since the model asked for it.
+func readContent(f *fields, param string, written json.RawMessage, isResult bool) (content string) {
+	if isAbsent(written) {
+		return ""
+	}
 	if written[0] != '[' {
 		f.decode(param, written, &content)
 		return content
@@ -135,55 +136,87 @@ func readContent(f *fields, param string, written json.RawMessage) (content stri
 	f.decode(param, written, &parts)
 	lines := make([]string, len(parts))
 	for i, part := range parts {
-		if lines[i] = part.Text + part.Refusal; part.Type != "text" && part.Type != "refusal" {
+		switch lines[i] = part.Text + part.Refusal; {
+		case part.Type == "text" || part.Type == "refusal" || strings.HasSuffix(part.Type, "_text"):
+		case isResult:
+			lines[i] = "[This part is not text, and cannot be shown.]"
+		default:
 			f.unsupported(fmt.Sprintf("%s[%d].type", param, i), fmt.Sprintf("it is %.40q, and the model reads only text", part.Type))
 		}
 	}
 	return strings.Join(lines, "\n")
 }
 
-// readFormat returns the schema of the answer, if it has one. The model is shown it, since its descriptions are instructions.
-func readFormat(f *fields, chat *text.Chat) json.RawMessage {
+// readFormat takes OpenAI's option, and those of vLLM and llama.cpp.
+func (t *turn) readFormat(f *fields) {
 	var format struct {
-		Type string `json:"type"`
-		JSON struct {
+		Type   string          `json:"type"`
+		Schema json.RawMessage `json:"schema"`
+		JSON   struct {
 			Description string          `json:"description"`
 			Schema      json.RawMessage `json:"schema"`
 		} `json:"json_schema"`
 	}
-	switch schema := &format.JSON.Schema; {
-	case !f.take("response_format", &format) || format.Type == "text":
-	case format.Type == "json_object":
-		return anyObject
-	case format.Type != "json_schema":
-		f.unsupported("response_format.type", "use text, json_object or json_schema")
-	case isAbsent(*schema):
-		f.fail("missing_required_parameter", "response_format.json_schema.schema", "response_format.json_schema.schema is required")
-	default:
-		*schema = compact(*schema)
-		if err := grammar.JSON(*schema).Check(); err != nil {
-			f.fail("invalid_json_schema", "response_format", "response_format: %v", err)
+	if f.take("response_format", &format) {
+		if isAbsent(format.Schema) {
+			format.Schema = format.JSON.Schema
 		}
-		instruct(chat, strings.TrimSpace(fmt.Sprintf("Answer with JSON that follows this schema: %s\n%s", *schema, format.JSON.Description)))
-		return *schema
+		t.setFormat(f, "response_format", format.Type, format.JSON.Description, format.Schema)
 	}
-	return nil
+	var structured map[string]json.RawMessage
+	f.take("structured_outputs", &structured)
+	for name, value := range structured {
+		if !isAbsent(value) && string(value) != "false" {
+			f.left["guided_"+name] = value
+		}
+	}
+	for _, name := range []string{"guided_json", "json_schema"} {
+		if schema := json.RawMessage(nil); f.take(name, &schema) {
+			if schema = []byte(readArguments(schema)); !json.Valid(schema) {
+				f.invalid(name, "%s is not valid JSON", name)
+			}
+			t.setFormat(f, name, "json_schema", "", schema)
+		}
+	}
+	if f.take("guided_choice", &t.choices); slices.Contains(t.choices, "") {
+		f.invalid("guided_choice", "a choice cannot be empty")
+	} else if len(t.choices) == 0 {
+		t.choices = nil
+	}
 }
 
-func compact(parsed json.RawMessage) json.RawMessage {
-	var out bytes.Buffer
-	_ = json.Compact(&out, parsed) // It is valid.
-	return out.Bytes()
-}
-
-// instruct adds to the system message.
-func instruct(chat *text.Chat, instruction string) {
-	switch {
-	case len(chat.Messages) == 0: // The codec refuses that.
-	case chat.Messages[0].Role == "system":
-		chat.Messages[0].Content += "\n\n" + instruction
+func (t *turn) readTools(f *fields) {
+	var list []json.RawMessage
+	f.take("tools", &list)
+	f.take("parallel_tool_calls", &t.box.several)
+	for i, written := range list {
+		var given tool
+		param := fmt.Sprintf("tools[%d]", i)
+		if f.decode(param, written, &given); given.Type != "function" {
+			f.unsupported(param+".type", "only tools of type function can be called")
+		}
+		t.box.add(f, param+".function", given, written)
+	}
+	var choice struct {
+		tool
+		Allowed struct {
+			Mode  string `json:"mode"`
+			Tools []tool `json:"tools"`
+		} `json:"allowed_tools"`
+	}
+	switch mode := readMode(f, &choice); {
+	case mode != "":
+		t.box.choose(f, mode, nil)
+	case choice.Type == "function":
+		t.box.force(f, choice.Function.Name)
+	case choice.Type == "allowed_tools":
+		names := []string{}
+		for _, allowed := range choice.Allowed.Tools {
+			names = append(names, allowed.Function.Name)
+		}
+		t.box.choose(f, choice.Allowed.Mode, names)
 	default:
-		chat.Messages = slices.Insert(chat.Messages, 0, text.Message{Role: "system", Content: instruction})
+		f.unsupported("tool_choice.type", "use function or allowed_tools")
 	}
 }
 
@@ -219,6 +252,9 @@ func (chatShape) choice(d delta, streamed bool) object {
 	}
 	if len(d.text) > 0 {
 		message["content"] = string(d.text)
+	}
+	if len(d.reasoning) > 0 {
+		message["reasoning_content"] = string(d.reasoning)
 	}
 	choice := object{"message": message, "logprobs": nil}
 	if streamed {

@@ -18,6 +18,9 @@ func (g *gateway) readCompletion(f *fields) *job {
 	j.shape, j.question.Raw = textShape{}, true
 	f.refuse("suffix", "the model only continues text", "")
 	f.refuse("best_of", "ask for n choices and pick one", 1.0, float64(j.n))
+	if string(f.left["logprobs"]) == "false" {
+		f.ignore("logprobs")
+	}
 	if top := within(f, "logprobs", -1, 0, query.MaxTopLogprobs); top >= 0 {
 		j.question.Logprobs, j.question.TopLogprobs = true, top
 		g.permit(f, "logprobs", j.question.Shaping)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -146,4 +147,19 @@ func (list *oneOrMany[T]) UnmarshalJSON(data []byte) error {
 	}
 	*list = make([]T, 1)
 	return json.Unmarshal(data, &(*list)[0])
+}
+
+func compact(parsed json.RawMessage) json.RawMessage {
+	var out bytes.Buffer
+	_ = json.Compact(&out, parsed) // It is valid.
+	return out.Bytes()
+}
+
+// marshal leaves angle brackets as they are, since a model may read the result.
+func marshal(value any) json.RawMessage {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // Every value here encodes.
+	return bytes.TrimSpace(out.Bytes())
 }

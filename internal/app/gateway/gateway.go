@@ -1,7 +1,8 @@
-// Package gateway serves OpenAI's HTTP API from a client of the ring.
+// Package gateway serves OpenAI's and Anthropic's HTTP APIs from a client of the ring.
 package gateway
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -19,6 +20,7 @@ type server struct {
 	joined    *client.Joined
 	aliases   Aliases
 	lanes     lanes
+	memory    *memory
 	started   time.Time
 	keepAlive time.Duration
 	gateways  sync.Map // from *client.Model to *gateway
@@ -28,8 +30,9 @@ type server struct {
 type gateway struct {
 	*client.Client
 	keepAlive time.Duration
-	// dialect is nil if the model's template writes tool calls in no form that is known here.
-	dialect func() *dialect
+	memory    *memory
+	habits    func() habits
+	warning   sync.Once
 }
 
 // New returns the handler of every path under /v1/, for one model. Only an httpserver.Server may serve it, since it checks no key.
@@ -41,22 +44,29 @@ func ForAll(joined *client.Joined, aliases Aliases) http.Handler {
 }
 
 func newHandler(joined *client.Joined, aliases Aliases, keepAlive time.Duration) http.Handler {
-	s := &server{joined: joined, aliases: aliases, lanes: newLanes(), started: time.Now(), keepAlive: keepAlive}
+	s := &server{joined: joined, aliases: aliases, lanes: newLanes(), memory: newMemory(memoryBytes), started: time.Now(), keepAlive: keepAlive}
 	mux := http.NewServeMux()
 	route := func(method, path string, handler http.HandlerFunc) {
 		mux.HandleFunc(method+" "+path, handler)
-		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Allow", method)
-			httpserver.WriteError(w, httpserver.NewError(http.StatusMethodNotAllowed, "method_not_allowed", "", "this path takes only %s", method))
+			httpserver.Refuse(w, r, httpserver.NewError(http.StatusMethodNotAllowed, "method_not_allowed", "", "this path takes only %s", method))
 		})
 	}
 	route(http.MethodGet, "/v1/models", s.listModels)
 	route(http.MethodGet, "/v1/models/{name...}", s.showModel)
 	route(http.MethodPost, "/v1/chat/completions", s.answer((*gateway).readChat))
 	route(http.MethodPost, "/v1/completions", s.answer((*gateway).readCompletion))
+	for path, counting := range map[string]bool{"/v1/responses": false, "/v1/responses/input_tokens": true} {
+		route(http.MethodPost, path, s.answer(func(g *gateway, f *fields) *job { return g.readResponse(f, counting) }))
+	}
+	for path, counting := range map[string]bool{"/v1/messages": false, "/v1/messages/count_tokens": true} {
+		route(http.MethodPost, path, s.answer(func(g *gateway, f *fields) *job { return g.readMessagesRequest(f, counting) }))
+	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		httpserver.WriteError(w, httpserver.NewError(http.StatusNotFound, "unknown_url", "",
-			"%.100q is not served: there are /v1/models, /v1/chat/completions and /v1/completions, so the base URL ends in /v1", r.URL.Path))
+		httpserver.Refuse(w, r, httpserver.NewError(http.StatusNotFound, "unknown_url", "",
+			"%.100q is not served: there are /v1/models, /v1/chat/completions, /v1/completions, /v1/responses and /v1/messages, "+
+				"so the base URL ends in /v1 for OpenAI's SDKs, and before it for Anthropic's", r.URL.Path))
 	})
 	return mux
 }
@@ -67,7 +77,7 @@ func (s *server) gatewayOf(chosen selection) *gateway {
 	if kept, ok := s.gateways.Load(chosen.Model); ok && kept.(*gateway).Client == c {
 		return kept.(*gateway)
 	}
-	g := &gateway{Client: c, keepAlive: s.keepAlive, dialect: sync.OnceValue(func() *dialect { return findDialect(c.Codec) })}
+	g := &gateway{Client: c, keepAlive: s.keepAlive, memory: s.memory, habits: sync.OnceValue(func() habits { return findHabits(c.Codec) })}
 	s.gateways.Store(chosen.Model, g)
 	return g
 }
@@ -106,13 +116,35 @@ func (s *server) readJob(r *http.Request, read func(*gateway, *fields) *job) (g 
 
 func (s *server) answer(read func(*gateway, *fields) *job) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		switch g, j, err := s.readJob(r, read); {
-		case err != nil:
-			httpserver.WriteError(w, err)
-		case j.stream:
-			g.stream(r.Context(), w, j)
-		default:
-			g.collect(r.Context(), w, j)
+		g, j, err := s.readJob(r, read)
+		if err == nil {
+			g.warnOfFormat(r, j)
+			err = g.reply(r.Context(), w, j)
 		}
+		if err != nil {
+			httpserver.Refuse(w, r, err)
+		}
+	}
+}
+
+// reply returns a refusal only if it has written nothing.
+func (g *gateway) reply(ctx context.Context, w http.ResponseWriter, j *job) *httpserver.Error {
+	switch {
+	case j.counting:
+		httpserver.WriteJSON(w, http.StatusOK, object{"object": "response.input_tokens", "input_tokens": len(j.prompts[0].ids)})
+		return nil
+	case j.reply != nil:
+		return j.reply(ctx, w)
+	case j.stream:
+		return g.stream(ctx, w, j)
+	}
+	return g.collect(ctx, w, j)
+}
+
+func (g *gateway) warnOfFormat(r *http.Request, j *job) {
+	if j.toolFormat == generic.name && g.Codec.UsesTools() {
+		g.warning.Do(func() {
+			httpserver.Log(r).Warn("the model's template has a form of tool calls that Gimbal cannot read back, so the model is shown a generic one, and may choose its tools less well", "model", g.Manifest.Name)
+		})
 	}
 }

@@ -32,7 +32,8 @@ func TestAPI(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *ring){
 		"stop strings": testStopStrings, "split characters": testSplitCharacters, "messages": testMessages, "usage chunk": testUsageChunk,
 		"keep-alive": testKeepAlive, "hang-up": testHangUp, "sampling": testSampling, "prompts": testPrompts, "refusals": testRefusals,
-		"chat logprobs": testChatLogprobs, "completion logprobs": testCompletionLogprobs, "Python SDK": testPythonSDK,
+		"chat logprobs": testChatLogprobs, "completion logprobs": testCompletionLogprobs, "SDKs": testSDKs,
+		"other servers' options": testOtherServersOptions, "continuing": testContinuing,
 		"names": testNames,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, r) })
@@ -184,9 +185,10 @@ func testRefusals(t *testing.T, r *ring) {
 		{chatPath, hello + `,"max_tokens":0`, "max_tokens", "invalid_value"},
 		{chatPath, hello + `,"stop":[1]`, "stop", "invalid_type"},
 		{chatPath, hello + `,"logit_bias":{"999":100}`, "logit_bias", "invalid_value"},
-		{chatPath, hello + `,"mirostat":2`, "mirostat", "unknown_parameter"},
+		{chatPath, hello + `,"mirostat":2`, "mirostat", "unsupported_parameter"},
+		{chatPath, hello + `,"temprature":0`, "temprature", "unknown_parameter"},
 		{chatPath, hello + `,"store":true`, "store", "unsupported_parameter"},
-		{chatPath, hello + `,"reasoning_effort":"high"`, "reasoning_effort", "unsupported_parameter"},
+		{chatPath, hello + `,"reasoning_effort":"hard"`, "reasoning_effort", "invalid_value"},
 		{chatPath, hello + `,"response_format":{"type":"json_schema","json_schema":{"schema":{"not":{}}}}`, "response_format", "invalid_json_schema"},
 		{chatPath, hello + `,"tool_choice":"required"`, "tool_choice", "invalid_value"},
 		{chatPath, hello + `,"tools":[` + tool + `],"tool_choice":{"type":"function","function":{"name":"g"}}`, "tool_choice", "invalid_value"},
@@ -283,9 +285,12 @@ func FuzzRequest(f *testing.F) {
 	f.Add(hello + `,"tools":[{"type":"function","function":{"name":"f","parameters":{"properties":{}}}}],"tool_choice":"required"`)
 	f.Add(`"messages":[{"role":"assistant","tool_calls":[{"function":{"name":"f"}}]},{"role":"tool"},{"role":"tool"}]`)
 	f.Add(`"prompt":[[1],"a"],"stop":["a"],"logit_bias":{"1":100},"n":2,"logprobs":1`)
-	g := offlineGateway(f, "")
+	f.Add(`"input":[{"type":"reasoning","summary":[]},{"type":"custom_tool_call","name":"f","input":"a"},{"type":"item_reference","id":"a"}],"tools":[{"type":"custom","name":"f"}]`)
+	f.Add(`"messages":[{"role":"user","content":[{"type":"tool_result"}]},{"role":"assistant","content":"<think>"}],"tools":[{"name":"f"}],"thinking":{"type":"enabled"}`)
+	f.Add(`"messages":[{"role":"assistant","content":"{"}],"continue_final_message":true,"structured_outputs":{"json":"{}"}`)
+	g := offlineGateway(f, "qwen3.5")
 	f.Fuzz(func(t *testing.T, options string) {
-		for _, read := range []func(*fields) *job{g.readChat, g.readCompletion} {
+		for _, read := range []func(*fields) *job{g.readChat, g.readCompletion, g.responses, g.messages} {
 			j, refusal := readOffline(t, read, options)
 			if refusal != nil {
 				continue

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -48,9 +49,17 @@ func must(t testing.TB, err error) {
 }
 
 func startRing(t *testing.T, replicas int, allowLogprobs bool) *ring {
+	return startFamily(t, "", replicas, allowLogprobs)
+}
+
+// startFamily gives the model a family's template, unless that is empty.
+func startFamily(t *testing.T, family string, replicas int, allowLogprobs bool) *ring {
 	t.Parallel()
 	r, dir := &ring{}, t.TempDir()
 	must(t, testmodel.Write(filepath.Join(dir, "tiny"), 1))
+	if family != "" {
+		must(t, os.WriteFile(filepath.Join(dir, "tiny", "chat_template.jinja"), []byte(templateOf(t, family)), 0o600))
+	}
 	var err error
 	r.Swarm, err = swarm.Start(t.Context(), swarm.Options{
 		Publish:  publish.Options{Model: filepath.Join(dir, "tiny"), Out: filepath.Join(dir, "out"), Quant: model.F32, AllowLogprobs: allowLogprobs},
@@ -149,8 +158,11 @@ type reply struct {
 	Choices []struct {
 		Index          int
 		Text           string
-		Message, Delta struct{ Content string }
-		Finish         string `json:"finish_reason"`
+		Message, Delta struct {
+			Content   string
+			Reasoning string `json:"reasoning_content"`
+		}
+		Finish string `json:"finish_reason"`
 	}
 	Usage *struct {
 		Prompt     int `json:"prompt_tokens"`
@@ -160,8 +172,8 @@ type reply struct {
 	Error  *struct{ Message, Type, Param, Code string }
 
 	// texts and finishes are by choice, summed over a stream's chunks, and lines are the stream's own.
-	texts, finishes map[int]string
-	lines           []string
+	texts, thoughts, finishes map[int]string
+	lines                     []string
 }
 
 func (sum *reply) read(t *testing.T, data string) {
@@ -170,13 +182,14 @@ func (sum *reply) read(t *testing.T, data string) {
 	must(t, json.Unmarshal([]byte(data), sum))
 	for _, c := range sum.Choices {
 		sum.texts[c.Index] += c.Text + c.Message.Content + c.Delta.Content
+		sum.thoughts[c.Index] += c.Message.Reasoning + c.Delta.Reasoning
 		sum.finishes[c.Index] += c.Finish
 	}
 }
 
 func readReply(t *testing.T, response *http.Response) reply {
 	t.Helper()
-	sum := reply{texts: map[int]string{}, finishes: map[int]string{}}
+	sum := reply{texts: map[int]string{}, thoughts: map[int]string{}, finishes: map[int]string{}}
 	if response.Header.Get("Content-Type") != "text/event-stream" {
 		body, err := io.ReadAll(response.Body)
 		must(t, err)
@@ -209,7 +222,7 @@ func (r *ring) askBothWays(t *testing.T, path, options string) reply {
 	t.Helper()
 	plain, streamed := r.ask(t, path, options), r.ask(t, path, options+`,"stream":true,"stream_options":{"include_usage":true}`)
 	for i, text := range plain.texts {
-		if streamed.texts[i] != text || streamed.finishes[i] != plain.finishes[i] || *streamed.Usage != *plain.Usage {
+		if streamed.texts[i] != text || streamed.thoughts[i] != plain.thoughts[i] || streamed.finishes[i] != plain.finishes[i] || *streamed.Usage != *plain.Usage {
 			t.Errorf("%s: the reply is %q (%s, %v), and the stream %q (%s, %v)", options, text, plain.finishes[i], *plain.Usage, streamed.texts[i], streamed.finishes[i], *streamed.Usage)
 		}
 	}

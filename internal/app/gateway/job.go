@@ -22,14 +22,19 @@ const choicesAtOnce = 4
 
 // A job is a checked request: n choices for each prompt.
 type job struct {
+	// shape is for an endpoint with choices, and reply for any other.
 	shape               shape
+	reply               func(context.Context, http.ResponseWriter) *httpserver.Error
 	model               versions.Version
 	question            client.Question // without its prompt
 	prompts             []prompt
 	n                   int
 	stream, streamUsage bool
 	echo                bool
-	newCallReader       func() *callReader // nil without tools
+	// numbered has a stream count its events, and counting asks only for the length of the prompt.
+	numbered, counting bool
+	toolFormat         string
+	newCallReader      func() *callReader // nil without tools
 }
 
 type prompt struct {
@@ -46,12 +51,13 @@ type shape interface {
 
 // A delta is part of a choice. A reply that is not streamed is the sum of those that a stream would have had.
 type delta struct {
-	first  bool
-	text   []byte
-	calls  []call
-	odds   []odds
-	finish string
-	trip   *trip
+	first           bool
+	reasoning, text []byte
+	calls           []call
+	odds            []odds
+	// stop is the stop text that ended the answer, if one did.
+	finish, stop string
+	trip         *trip
 }
 
 type odds struct {
@@ -63,18 +69,30 @@ type odds struct {
 
 // A trip is what the ring says of an answer. It is not part of OpenAI's API.
 type trip struct {
-	Route     []peer.ID `json:"route"`
-	Seats     []peer.ID `json:"seats,omitempty"`
-	Rotations int       `json:"rotations"`
-	Failovers int       `json:"failovers"`
-	Cached    int       `json:"cached"`
-	Drafted   int       `json:"drafted"`
-	Guessed   int       `json:"guessed"`
+	Route      []peer.ID `json:"route"`
+	Seats      []peer.ID `json:"seats,omitempty"`
+	Rotations  int       `json:"rotations"`
+	Failovers  int       `json:"failovers"`
+	Cached     int       `json:"cached"`
+	Drafted    int       `json:"drafted"`
+	Guessed    int       `json:"guessed"`
+	ToolFormat string    `json:"tool_format,omitempty"`
+}
+
+// usage counts tokens.
+type usage struct{ prompt, cached, written, reasoning, drafted, guessed int }
+
+func (u usage) ofChoices() object {
+	return object{
+		"prompt_tokens": u.prompt, "completion_tokens": u.written, "total_tokens": u.prompt + u.written,
+		"prompt_tokens_details":     object{"cached_tokens": u.cached},
+		"completion_tokens_details": object{"reasoning_tokens": u.reasoning, "accepted_prediction_tokens": u.guessed, "rejected_prediction_tokens": u.drafted - u.guessed},
+	}
 }
 
 func (d *delta) add(more delta) {
 	d.first, d.finish, d.trip = d.first || more.first, more.finish, more.trip
-	d.text, d.odds = append(d.text, more.text...), append(d.odds, more.odds...)
+	d.reasoning, d.text, d.odds = append(d.reasoning, more.reasoning...), append(d.text, more.text...), append(d.odds, more.odds...)
 	for _, c := range more.calls {
 		if last := len(d.calls) - 1; last >= 0 && d.calls[last].index == c.index {
 			d.calls[last].arguments += c.arguments
@@ -85,7 +103,7 @@ func (d *delta) add(more delta) {
 }
 
 // run calls emit, from several goroutines, with each choice's deltas in order. The first comes when an entry has taken the choice.
-func (g *gateway) run(ctx context.Context, j *job, emit func(index int, d delta) error) (usage object, err error) {
+func (g *gateway) run(ctx context.Context, j *job, emit func(index int, d delta) error) (used usage, err error) {
 	replies := make([]client.Reply, len(j.prompts)*j.n)
 	choices, ctx := errgroup.WithContext(ctx)
 	choices.SetLimit(choicesAtOnce)
@@ -96,20 +114,16 @@ func (g *gateway) run(ctx context.Context, j *job, emit func(index int, d delta)
 		})
 	}
 	if err := choices.Wait(); err != nil {
-		return nil, err
+		return used, err
 	}
-	var prompted, cached, written, guessed, drafted int
 	for i, reply := range replies {
 		if size := len(j.prompts[i/j.n].ids); i%j.n == 0 {
-			prompted, cached = prompted+size, cached+min(reply.Cached, size)
+			used.prompt, used.cached = used.prompt+size, used.cached+min(reply.Cached, size)
 		}
-		written, guessed, drafted = written+len(reply.Tokens), guessed+reply.Guessed, drafted+reply.Drafted
+		used.written, used.reasoning = used.written+len(reply.Tokens), used.reasoning+reply.ReasoningTokens
+		used.guessed, used.drafted = used.guessed+reply.Guessed, used.drafted+reply.Drafted
 	}
-	return object{
-		"prompt_tokens": prompted, "completion_tokens": written, "total_tokens": prompted + written,
-		"prompt_tokens_details":     object{"cached_tokens": cached},
-		"completion_tokens_details": object{"accepted_prediction_tokens": guessed, "rejected_prediction_tokens": drafted - guessed},
-	}, nil
+	return used, nil
 }
 
 func (g *gateway) runChoice(ctx context.Context, j *job, index int, emit func(delta) error) (client.Reply, error) {
@@ -132,7 +146,7 @@ func (g *gateway) runChoice(ctx context.Context, j *job, index int, emit func(de
 		calls = j.newCallReader()
 	}
 	send := func(d delta) error {
-		if len(d.text)+len(d.calls)+len(d.odds) == 0 {
+		if len(d.reasoning)+len(d.text)+len(d.calls)+len(d.odds) == 0 {
 			return nil
 		}
 		return emit(d)
@@ -140,7 +154,7 @@ func (g *gateway) runChoice(ctx context.Context, j *job, index int, emit func(de
 	offset := characters(prompted)
 	reply, err := g.Complete(ctx, q, func(piece client.Piece) error {
 		d := calls.push(piece.Text)
-		if piece.Token != nil && piece.Token.Odds != nil {
+		if d.reasoning = []byte(piece.Reasoning); piece.Token != nil && piece.Token.Odds != nil {
 			d.odds = []odds{g.odds(*piece.Token, offset)}
 			offset += characters(d.odds[0].piece)
 		}
@@ -152,12 +166,12 @@ func (g *gateway) runChoice(ctx context.Context, j *job, index int, emit func(de
 	if err != nil {
 		return reply, err
 	}
-	last := delta{finish: reply.FinishReason()}
-	if reply.Stopped && calls.calls > 0 && !calls.inArguments {
+	last := delta{finish: reply.FinishReason(), stop: reply.StopText}
+	if reply.Stopped && calls.madeCalls() {
 		last.finish = "tool_calls"
 	}
 	if reply.Route != nil {
-		last.trip = &trip{reply.Route, reply.Seats, reply.Rotations, reply.Failovers, reply.Cached, reply.Drafted, reply.Guessed}
+		last.trip = &trip{reply.Route, reply.Seats, reply.Rotations, reply.Failovers, reply.Cached, reply.Drafted, reply.Guessed, j.toolFormat}
 	}
 	return reply, emit(last)
 }
@@ -189,21 +203,21 @@ func (j *job) choice(index int, d delta) object {
 	return choice
 }
 
-func (g *gateway) collect(ctx context.Context, w http.ResponseWriter, j *job) {
+func (g *gateway) collect(ctx context.Context, w http.ResponseWriter, j *job) *httpserver.Error {
 	sums := make([]delta, len(j.prompts)*j.n)
-	usage, err := g.run(ctx, j, func(index int, d delta) error {
+	used, err := g.run(ctx, j, func(index int, d delta) error {
 		sums[index].add(d)
 		return nil
 	})
 	if err != nil {
-		httpserver.WriteError(w, ringError(err))
-		return
+		return ringError(err)
 	}
 	choices := make([]object, len(sums))
 	for i, sum := range sums {
 		choices[i] = j.choice(i, sum)
 	}
 	body := g.envelope(j)(choices, sums[0].trip)
-	body["usage"] = usage
+	body["usage"] = used.ofChoices()
 	httpserver.WriteJSON(w, http.StatusOK, body)
+	return nil
 }

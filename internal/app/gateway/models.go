@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/httpserver"
@@ -57,6 +58,9 @@ func (s *server) describe(name string, c selection, v versions.Version) object {
 	if a, ok := s.aliases.find(name); ok {
 		model["id"], model["alias_of"] = a.name, v.Name
 	}
+	// These are Anthropic's fields.
+	model["type"], model["display_name"], model["lifecycle"], model["max_input_tokens"] = "model", model["id"], "active", m.Config.Context
+	model["created_at"] = time.Unix(model["created"].(int64), 0).UTC()
 	return model
 }
 
@@ -64,7 +68,7 @@ func (s *server) describe(name string, c selection, v versions.Version) object {
 func (s *server) listModels(w http.ResponseWriter, r *http.Request) {
 	listings, err := s.joined.List(r.Context())
 	if err != nil {
-		httpserver.WriteError(w, ringError(err))
+		httpserver.Refuse(w, r, ringError(err))
 		return
 	}
 	var models []object
@@ -73,7 +77,7 @@ func (s *server) listModels(w http.ResponseWriter, r *http.Request) {
 			models = append(models, s.list(r.Context(), l)...)
 		}
 	}
-	httpserver.WriteJSON(w, http.StatusOK, object{"object": "list", "data": models})
+	httpserver.WriteJSON(w, http.StatusOK, object{"object": "list", "data": models, "has_more": false})
 }
 
 func (s *server) list(ctx context.Context, l client.Listing) []object {
@@ -104,7 +108,7 @@ func (s *server) showModel(w http.ResponseWriter, r *http.Request) {
 		v, err = s.resolve(r.Context(), c)
 	}
 	if err != nil {
-		httpserver.WriteError(w, err)
+		httpserver.Refuse(w, r, err)
 	} else {
 		httpserver.WriteJSON(w, http.StatusOK, s.describe(r.PathValue("name"), c, v))
 	}

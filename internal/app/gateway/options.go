@@ -22,32 +22,41 @@ const (
 	maxStopBytes = 1024
 )
 
-// readOptions takes the options that both kinds of completion have.
+// readOptions takes the options that every endpoint has.
 func (g *gateway) readOptions(f *fields, maxTokens int) *job {
-	// These label a request or tune OpenAI's own service, and cannot change the answer.
-	f.ignore("safety_identifier", "metadata", "service_tier", "prompt_cache_retention", "prompt_cache_options")
-
+	takeNeutral(f)
 	j := &job{n: within(f, "n", 1, 1, maxChoices)}
 	f.take("stream", &j.stream)
 	var stream struct {
-		Usage       bool `json:"include_usage"`
-		Obfuscation bool `json:"include_obfuscation"`
+		Usage bool `json:"include_usage"`
 	}
-	if f.take("stream_options", &stream) && stream.Obfuscation {
-		f.unsupported("stream_options.include_obfuscation", "chunks are not padded; set it to false")
-	}
+	f.take("stream_options", &stream)
 	j.streamUsage = stream.Usage
 
 	q := &j.question
 	q.CacheScope = readScope(f)
-	q.MaxTokens = within(f, "max_tokens", maxTokens, 1, math.MaxInt32)
+	q.MaxTokens = readMaxTokens(f, "max_tokens", readMaxTokens(f, "n_predict", maxTokens))
+	q.MinTokens = within(f, "min_tokens", 0, 0, math.MaxInt32)
 	g.readSampling(f, &q.Request)
-	q.Bias, q.StopTexts = g.readBias(f), readStops(f)
+	q.Bias, q.StopTexts = g.readBias(f), readStops(f, "stop")
+	f.take("include_stop_str_in_output", &q.KeepStopText)
 	var ignoreEOS bool
 	if f.take("ignore_eos", &ignoreEOS); !ignoreEOS {
 		q.Stops = g.Stops
 	}
+	var stops []int32
+	f.take("stop_token_ids", &stops)
+	q.Stops = slices.Concat(q.Stops, stops)
 	return j
+}
+
+// readMaxTokens takes llama.cpp's -1, for an answer that only the context limits.
+func readMaxTokens(f *fields, name string, fallback int) int {
+	if string(f.left[name]) == "-1" {
+		f.ignore(name)
+		return math.MaxInt32
+	}
+	return within(f, name, fallback, 1, math.MaxInt32)
 }
 
 // readSampling starts from the model's own defaults, and for a model with none from OpenAI's.
@@ -59,36 +68,59 @@ func (g *gateway) readSampling(f *fields, r *query.Request) {
 	if s.TopP = within(f, "top_p", cmp.Or(s.TopP, 1), 0, 1); s.TopP == 0 {
 		s.TopK = 1 // To the sampler, 0 means no limit.
 	}
+	s.MinP, s.TypicalP = within(f, "min_p", s.MinP, 0, 1), within(f, "typical_p", 1.0, 0, 1)
 	seed := rand.Int64()
 	f.take("seed", &seed)
 	s.Seed = uint64(seed)
 	p.Presence = within(f, "presence_penalty", p.Presence, -model.MaxPenalty, model.MaxPenalty)
 	p.Frequency = within(f, "frequency_penalty", p.Frequency, -model.MaxPenalty, model.MaxPenalty)
+	readRepetition(f, &p)
 	r.Sampling, r.Penalties = s, p
+}
+
+// readRepetition takes transformers' penalty, which counts every token, and llama.cpp's, which counts the last few.
+func readRepetition(f *fields, p *model.Penalties) {
+	const llamaCppWindow = 64
+	for _, option := range []struct {
+		name   string
+		window int
+	}{{"repeat_penalty", llamaCppWindow}, {"repetition_penalty", 0}} {
+		if factor := within(f, option.name, 0, 1.0/model.MaxRepetition, model.MaxRepetition); factor != 0 {
+			p.Repetition, p.Window = factor, option.window
+		}
+	}
+	window := within(f, "repeat_last_n", cmp.Or(p.Window, -1), -1, math.MaxInt32)
+	if p.Window = max(window, 0); window == 0 || p.Repetition == 1 {
+		p.Repetition = 0
+	}
 }
 
 // readScope is a hash, since the entry need not know the users' names.
 func readScope(f *fields) string {
-	var user, key string
+	var user, key, salt string
 	f.take("user", &user)
 	f.take("prompt_cache_key", &key)
-	if user+key == "" {
+	f.take("cache_salt", &salt)
+	if user+key+salt == "" {
 		return ""
 	}
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q%q", user, key)))
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q%q%q", user, key, salt)))
 }
 
-func readStops(f *fields) []string {
+func readStops(f *fields, name string) []string {
 	var stops oneOrMany[string]
-	f.take("stop", &stops)
+	f.take(name, &stops)
 	if len(stops) > maxStopTexts || slices.ContainsFunc(stops, func(s string) bool { return len(s) > maxStopBytes }) {
-		f.invalid("stop", "stop has at most %d strings of %d bytes", maxStopTexts, maxStopBytes)
+		f.invalid(name, "%s has at most %d strings of %d bytes", name, maxStopTexts, maxStopBytes)
 	}
 	return slices.DeleteFunc(stops, func(s string) bool { return s == "" })
 }
 
 func (g *gateway) readBias(f *fields) map[int32]float32 {
 	var written map[string]float32
+	if string(compact(f.left["logit_bias"])) == "[]" { // llama.cpp's is a list.
+		f.ignore("logit_bias")
+	}
 	f.take("logit_bias", &written)
 	bias := map[int32]float32{}
 	for key, amount := range written {
@@ -113,17 +145,21 @@ func (g *gateway) permit(f *fields, param string, s query.Shaping) {
 
 // addPrompt checks what the entry would, so that the error can name its cause.
 func (g *gateway) addPrompt(f *fields, j *job, param string, p prompt, err error) {
-	request := j.question.Request
-	if request.Prompt = p.ids; err == nil {
+	request, context := j.question.Request, g.Manifest.Config.Context
+	if request.Prompt = p.ids; err == nil && !j.counting {
 		err = request.Validate(g.Manifest.Config)
 	}
 	switch {
 	case err == nil:
 		j.prompts = append(j.prompts, p)
-	case errors.Is(err, text.ErrTooLong):
-		f.fail("context_length_exceeded", param, "the prompt is too long: it has more than the %d tokens that the model's context holds with the answer; shorten it", g.Manifest.Config.Context)
-	case len(p.ids) >= g.Manifest.Config.Context:
-		f.fail("context_length_exceeded", param, "%v", err)
+	case errors.Is(err, text.ErrTooLong) || len(p.ids) >= context:
+		count, over := len(p.ids), ""
+		if count < context { // It was not worth counting.
+			count, over = j.tokenLimit(context), "over "
+		}
+		// Programs match OpenAI's wording, or in the brackets Anthropic's.
+		f.fail("context_length_exceeded", param, "This model's maximum context length is %d tokens. However, your messages resulted in %s%d tokens. "+
+			"Please reduce the length of the messages (prompt is too long: %[3]d tokens > %d maximum).", context, over, count, context-1)
 	default:
 		f.invalid(param, "%v", err)
 	}

@@ -7,14 +7,22 @@ import (
 	"testing"
 )
 
-func testPythonSDK(t *testing.T, r *ring) {
-	python := os.Getenv("GIMBAL_TEST_PYTHON")
-	if python == "" {
-		t.Skip("set GIMBAL_TEST_PYTHON to a Python that has tools/sdk/requirements.txt")
-	}
-	script := exec.CommandContext(t.Context(), python, filepath.Join("..", "..", "..", "tools", "sdk", "check.py"))
-	script.Env = append(os.Environ(), "OPENAI_BASE_URL="+r.url+"/v1", "OPENAI_API_KEY="+testKey, "NO_PROXY=127.0.0.1")
-	if output, err := script.CombinedOutput(); err != nil {
-		t.Errorf("%v\n%s", err, output)
+// testSDKs runs each client's checks, or with the argument "thinking" those for a model that thinks.
+func testSDKs(t *testing.T, r *ring) {
+	for variable, script := range map[string]string{"GIMBAL_TEST_PYTHON": "check.py", "GIMBAL_TEST_NODE": "check.js"} {
+		t.Run(script, func(t *testing.T) {
+			program := os.Getenv(variable)
+			if program == "" {
+				t.Skipf("set %s to the program that runs tools/sdk/%s", variable, script)
+			}
+			run := exec.CommandContext(t.Context(), program, filepath.Join("..", "..", "..", "tools", "sdk", script))
+			if r.client.Codec.Thinks() {
+				run.Args = append(run.Args, "thinking")
+			}
+			run.Env = append(os.Environ(), "OPENAI_BASE_URL="+r.url+"/v1", "OPENAI_API_KEY="+testKey, "ANTHROPIC_BASE_URL="+r.url, "ANTHROPIC_API_KEY="+testKey, "NO_PROXY=127.0.0.1")
+			if output, err := run.CombinedOutput(); err != nil {
+				t.Errorf("%v\n%s", err, output)
+			}
+		})
 	}
 }

@@ -16,7 +16,8 @@ import (
 const (
 	maxOptions = 256
 	// A JSON value can take two bytes to write and hundreds to decode. A prompt's token ids are not counted.
-	maxValues = 1 << 18
+	maxValues  = 1 << 18
+	maxCounted = 1 << 18 // tokens
 )
 
 // A lane lets a few bodies of up to some size be parsed at once.
@@ -80,8 +81,8 @@ func (f *fields) spend(param string, values int) {
 	if f.values += values; f.values <= maxValues || f.err != nil {
 		return
 	}
-	if param == "messages" { // Programs shorten their history at this code.
-		f.fail("context_length_exceeded", param, "the chat is too long: a request has at most %d JSON values; shorten it", maxValues)
+	if param == "messages" || param == "input" { // Programs shorten their history at this code.
+		f.fail("context_length_exceeded", param, "the prompt is too long: a chat has at most %d JSON values and %d MiB; shorten it", maxValues, httpserver.MaxBodyBytes>>20)
 		return
 	}
 	f.err = httpserver.NewError(http.StatusRequestEntityTooLarge, "request_too_large", param, "a request has at most %d JSON values; send less in %s", maxValues, param)
@@ -94,25 +95,18 @@ func (g *gateway) encodeText(prompt string) ([]int32, error) {
 	return g.Codec.Encode(prompt)
 }
 
-func (g *gateway) encodeChat(chat text.Chat) ([]int32, error) {
-	prompt, err := g.Codec.Layout(chat, time.Now())
-	if err != nil && !errors.Is(err, text.ErrNoTemplate) && g.saysTooMuch(chat) { // A template has limits of its own.
-		return nil, text.ErrTooLong
+// tokenLimit is the length past which a prompt is not worth tokenizing. One that is only counted may be too long to answer.
+func (j *job) tokenLimit(context int) int {
+	if j.counting {
+		return max(context, maxCounted)
 	}
-	if err == nil {
-		err = g.Codec.CheckLength(prompt, g.Manifest.Config.Context)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return g.Codec.EncodeLayout(prompt)
+	return context
 }
 
-func (g *gateway) saysTooMuch(chat text.Chat) bool {
+func (g *gateway) saysTooMuch(chat text.Chat, context int) bool {
 	contents := make([]string, len(chat.Messages))
 	for i, m := range chat.Messages {
 		contents[i] = m.Content
 	}
-	context := g.Manifest.Config.Context
 	return len(contents) >= context || errors.Is(g.Codec.CheckLength(origin.Given(strings.Join(contents, "")), context), text.ErrTooLong)
 }

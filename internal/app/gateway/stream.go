@@ -27,6 +27,10 @@ func (e *events) send(event object) error {
 	return e.write("data: "+string(data)+"\n\n", true)
 }
 
+func (e *events) sendNamed(name string, event object) error {
+	return e.write("event: "+name+"\ndata: "+string(marshal(event))+"\n\n", true)
+}
+
 func (e *events) write(lines string, begin bool) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -56,10 +60,10 @@ func (e *events) keepAlive(ctx context.Context, period time.Duration) (stop func
 	return func() { cancel(); running.Wait() }
 }
 
-func (g *gateway) stream(ctx context.Context, w http.ResponseWriter, j *job) {
+func (g *gateway) stream(ctx context.Context, w http.ResponseWriter, j *job) *httpserver.Error {
 	out, wrap := &events{w: w}, g.envelope(j)
 	stop := out.keepAlive(ctx, g.keepAlive)
-	usage, err := g.run(ctx, j, func(index int, d delta) error {
+	used, err := g.run(ctx, j, func(index int, d delta) error {
 		chunk := wrap([]object{j.choice(index, d)}, d.trip)
 		if j.streamUsage {
 			chunk["usage"] = nil
@@ -69,15 +73,16 @@ func (g *gateway) stream(ctx context.Context, w http.ResponseWriter, j *job) {
 	// From here on, a write that fails changes nothing.
 	switch stop(); {
 	case err != nil && !out.begun:
-		httpserver.WriteError(w, ringError(err))
+		return ringError(err)
 	case err != nil:
 		_ = out.send(object{"error": ringError(err)})
 	default:
 		if j.streamUsage {
 			chunk := wrap([]object{}, nil)
-			chunk["usage"] = usage
+			chunk["usage"] = used.ofChoices()
 			_ = out.send(chunk)
 		}
 		_ = out.write("data: [DONE]\n\n", true)
 	}
+	return nil
 }

@@ -1,29 +1,31 @@
 package gateway
 
 import (
-	"cmp"
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/gimbal/gimbal/internal/compute/grammar"
-	"github.com/gimbal/gimbal/internal/model/text"
 )
 
 const maxTools = 128
 
 var toolName = regexp.MustCompile(`^[\w.:-]{1,128}$`)
 
+// A tool has the form of /v1/chat/completions, which is what templates take.
 type tool struct {
-	Type     string `json:"type"`
-	Function struct {
-		Name       string          `json:"name"`
-		Parameters json.RawMessage `json:"parameters"`
-		Strict     bool            `json:"strict"`
-	} `json:"function"`
+	Type     string   `json:"type"`
+	Function function `json:"function"`
+	// enforced is the schema that its arguments are kept to.
+	enforced json.RawMessage
+}
+
+type function struct {
+	Name        string          `json:"name"`
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters,omitempty"`
+	Strict      bool            `json:"strict,omitempty"`
 }
 
 // A toolbox is the tools that the model is shown, and what it may do with them.
@@ -33,39 +35,43 @@ type toolbox struct {
 	forced, several bool
 }
 
-func readTools(f *fields) toolbox {
-	box := toolbox{several: true}
-	f.take("parallel_tool_calls", &box.several)
-	if f.take("tools", &box.shown); len(box.shown) > maxTools {
-		f.invalid("tools", "a request has at most %d tools", maxTools)
-		return toolbox{}
+// isWebSearch names the one kind of hosted tool that is left out, and not refused, since Codex offers it unasked.
+func isWebSearch(kind string) bool { return strings.HasPrefix(kind, "web_search") }
+
+func (box *toolbox) addFunction(f *fields, param string, given function) {
+	if isAbsent(given.Parameters) {
+		given.Parameters = noParameters
 	}
-	for i, written := range box.shown {
-		var t tool
-		param := fmt.Sprintf("tools[%d]", i)
-		switch f.decode(param, written, &t); {
-		case t.Type != "function":
-			f.unsupported(param+".type", "only tools of type function can be called")
-		case !toolName.MatchString(t.Function.Name) || hasTool(box.callable, t):
-			f.invalid(param+".function.name", "each tool needs a name of its own, of up to 128 letters, digits, underscores, dots and dashes")
-		}
-		t.Function.Parameters = readParameters(f, param+".function.parameters", t)
-		box.callable = append(box.callable, t)
-	}
-	box.choose(f)
-	return box
+	t := tool{Type: "function", Function: given}
+	given.Strict = false // That is not for the model.
+	box.add(f, param, t, marshal(tool{Type: t.Type, Function: given}))
 }
 
-func hasTool(tools []tool, t tool) bool {
-	return slices.ContainsFunc(tools, func(other tool) bool { return other.Function.Name == t.Function.Name })
+func (box *toolbox) add(f *fields, param string, t tool, shown json.RawMessage) {
+	switch {
+	case f.err != nil:
+	case len(box.shown) == maxTools:
+		f.invalid("tools", "a request has at most %d tools", maxTools)
+	case !toolName.MatchString(t.Function.Name) || box.has(t.Function.Name):
+		f.invalid(param+".name", "each tool needs a name of its own, of up to 128 letters, digits, underscores, dots and dashes")
+	default:
+		t.enforced = readParameters(f, param+".parameters", t)
+		box.shown, box.callable = append(box.shown, shown), append(box.callable, t)
+	}
 }
+
+func (box *toolbox) has(name string) bool {
+	return slices.ContainsFunc(box.callable, func(t tool) bool { return t.Function.Name == name })
+}
+
+var noParameters = json.RawMessage(`{"type":"object","properties":{}}`)
 
 // readParameters returns a schema of an object that can be enforced. Only a strict tool is promised all of its own.
 func readParameters(f *fields, param string, t tool) json.RawMessage {
 	var keywords map[string]any
 	schema := t.Function.Parameters
 	if isAbsent(schema) || !f.decode(param, schema, &keywords) || len(keywords) == 0 {
-		return json.RawMessage(`{"type":"object","properties":{}}`)
+		return noParameters
 	}
 	if schema = compact(schema); keywords["type"] == nil {
 		schema = append([]byte(`{"type":"object",`), schema[1:]...)
@@ -81,34 +87,34 @@ func readParameters(f *fields, param string, t tool) json.RawMessage {
 	return schema
 }
 
-func (box *toolbox) choose(f *fields) {
+// readMode returns tool_choice if it is a word, and otherwise decodes it.
+func readMode(f *fields, choice any) (mode string) {
 	var written json.RawMessage
-	var choice struct {
-		tool
-		Allowed struct {
-			Mode  string `json:"mode"`
-			Tools []tool `json:"tools"`
-		} `json:"allowed_tools"`
-	}
-	mode, named := "auto", box.callable
 	switch {
 	case !f.take("tool_choice", &written):
+		return "auto"
 	case written[0] == '"':
 		f.decode("tool_choice", written, &mode)
-	case !f.decode("tool_choice", written, &choice):
-	case choice.Type == "function":
-		mode, named, box.several = "required", []tool{choice.tool}, false
-	case choice.Type == "allowed_tools":
-		mode, named = choice.Allowed.Mode, choice.Allowed.Tools
 	default:
-		f.unsupported("tool_choice.type", "use function or allowed_tools")
+		f.decode("tool_choice", written, choice)
 	}
-	for _, t := range named {
-		if !hasTool(box.callable, t) {
-			f.invalid("tool_choice", "tool_choice names %.128q, which is not in tools", t.Function.Name)
+	return mode
+}
+
+func (box *toolbox) force(f *fields, name string) {
+	box.several = false
+	box.choose(f, "required", []string{name})
+}
+
+// choose leaves only the named tools callable, unless names is nil.
+func (box *toolbox) choose(f *fields, mode string, names []string) {
+	for _, name := range names {
+		if !box.has(name) {
+			f.invalid("tool_choice", "tool_choice names %.128q, which is not in tools", name)
+			return
 		}
 	}
-	box.callable = slices.DeleteFunc(slices.Clone(box.callable), func(t tool) bool { return !hasTool(named, t) })
+	box.callable = slices.DeleteFunc(box.callable, func(t tool) bool { return names != nil && !slices.Contains(names, t.Function.Name) })
 	switch box.forced = mode == "required"; {
 	case mode == "none":
 		*box = toolbox{}
@@ -116,86 +122,5 @@ func (box *toolbox) choose(f *fields) {
 		f.invalid("tool_choice", "tool_choice is %.40q, and must be none, auto, required or an object", mode)
 	case box.forced && len(box.callable) == 0:
 		f.invalid("tool_choice", "tool_choice requires a call, and there is no tool to call")
-	}
-}
-
-// offerTools shows the model its tools, and keeps its calls to a form that can be read back. schema is that of an answer in words.
-func (g *gateway) offerTools(f *fields, j *job, chat *text.Chat, box toolbox, schema json.RawMessage) {
-	native, last := g.dialect(), len(chat.Messages)-1
-	if !g.Codec.UsesTools() && !box.forced && last >= 0 && chat.Messages[last].Role == "tool" {
-		box = toolbox{} // An untrained model would copy its earlier call, and an agent would loop for ever.
-	}
-	if native == nil {
-		explainTools(chat, box.shown)
-	} else if chat.Tools = box.shown; native.shortIDs {
-		shortenIDs(chat.Messages)
-	}
-	if len(box.callable) == 0 {
-		return
-	}
-	for i, t := range box.callable {
-		// A schema fixes the order of arguments, which can cost an optional one. A model that knows tools is better without.
-		if native != nil && !box.forced && !t.Function.Strict {
-			box.callable[i].Function.Parameters = anyObject
-		}
-	}
-	d := cmp.Or(native, hermes)
-	j.question.Grammar = d.grammar(box, schema)
-	if err := j.question.Grammar.Check(); err != nil {
-		f.invalid("tools", "tools: %v", err)
-	}
-	j.newCallReader = func() *callReader { return d.reader(box.callable, schema != nil) }
-}
-
-// explainTools does in plain messages what a template that knows tools would do.
-func explainTools(chat *text.Chat, tools []json.RawMessage) {
-	var messages []text.Message
-	var lines [][]string // of each message
-	for i, m := range chat.Messages {
-		written := []string{m.Content}
-		if m.Role == "tool" {
-			m, written[0] = text.Message{Role: "user"}, "The tool returned: "+m.Content
-			if i > 0 && chat.Messages[i-1].Role == "tool" { // Many templates insist that turns alternate.
-				lines[len(lines)-1] = append(lines[len(lines)-1], written[0])
-				continue
-			}
-		}
-		if len(m.ToolCalls) > 0 {
-			written = slices.DeleteFunc([]string{strings.TrimSpace(m.Content)}, func(s string) bool { return s == "" })
-		}
-		for _, call := range m.ToolCalls {
-			if len(tools) > 0 {
-				written = append(written, hermes.spell(call.Name, cmp.Or(call.Arguments, "{}")))
-			} else { // A copy of that form would not be read as a call.
-				written = append(written, fmt.Sprintf("I will ask %s about %s.", call.Name, cmp.Or(call.Arguments, "it")))
-			}
-		}
-		m.ToolCalls = nil
-		messages, lines = append(messages, m), append(lines, written)
-	}
-	for i := range messages {
-		messages[i].Content = strings.Join(lines[i], "\n")
-	}
-	if chat.Messages = messages; len(tools) > 0 {
-		list := "You can use these tools:\n"
-		for _, t := range tools {
-			list += string(compact(t)) + "\n"
-		}
-		instruct(chat, list+"To use one, answer in this form:\n"+hermes.spell("TOOL", `{"ARGUMENT": "VALUE"}`))
-	}
-}
-
-// shortenIDs keeps a chat that began with another model acceptable.
-func shortenIDs(messages []text.Message) {
-	shorten := func(id *string) {
-		if *id != "" && len(*id) != callIDLength {
-			*id = fmt.Sprintf("%x", sha256.Sum256([]byte(*id)))[:callIDLength]
-		}
-	}
-	for i, m := range messages {
-		shorten(&messages[i].ToolCallID)
-		for k := range m.ToolCalls {
-			shorten(&m.ToolCalls[k].ID)
-		}
 	}
 }

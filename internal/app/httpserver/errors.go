@@ -2,11 +2,13 @@ package httpserver
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -43,6 +45,28 @@ func OrNull(s string) *string {
 	return &s
 }
 
+// ForAnthropic returns the error with the type that Anthropic's API has for its status.
+func (e *Error) ForAnthropic() *Error {
+	renamed := *e
+	renamed.Type = cmp.Or(map[int]string{
+		http.StatusUnauthorized: "authentication_error", http.StatusForbidden: "permission_error", http.StatusNotFound: "not_found_error",
+		http.StatusRequestEntityTooLarge: "request_too_large", http.StatusTooManyRequests: "rate_limit_error",
+		http.StatusBadGateway: "api_error", http.StatusServiceUnavailable: "api_error",
+	}[e.Status], "invalid_request_error")
+	if e.Final {
+		renamed.Type = "billing_error"
+	}
+	return &renamed
+}
+
+// Refuse is WriteError in the form of the API that a request speaks.
+func Refuse(w http.ResponseWriter, r *http.Request, e *Error) {
+	if strings.HasPrefix(r.URL.Path, "/v1/messages") || r.Header.Get("Anthropic-Version") != "" {
+		e = e.ForAnthropic()
+	}
+	WriteError(w, e)
+}
+
 // WriteError is the whole response.
 func WriteError(w http.ResponseWriter, e *Error) {
 	if e.Retry > 0 {
@@ -51,7 +75,7 @@ func WriteError(w http.ResponseWriter, e *Error) {
 	if e.Final {
 		w.Header().Set("X-Should-Retry", "false") // The SDKs otherwise repeat every 429.
 	}
-	WriteJSON(w, e.Status, map[string]*Error{"error": e})
+	WriteJSON(w, e.Status, map[string]any{"type": "error", "error": e})
 }
 
 // WriteJSON is the whole response.

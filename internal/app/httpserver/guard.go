@@ -17,14 +17,14 @@ func guard(next http.Handler, key string) http.Handler {
 		w.Header().Set("X-Frame-Options", "DENY")
 		switch {
 		case key == "" && !namesLoopback(r.Host): // A page that rebinds its own name to this address has no key.
-			WriteError(w, NewError(http.StatusForbidden, "host_not_allowed", "",
+			Refuse(w, r, NewError(http.StatusForbidden, "host_not_allowed", "",
 				"the Host header does not name this machine: use localhost or 127.0.0.1, or set an API key to allow other names"))
 		case crossOrigin(r):
-			WriteError(w, NewError(http.StatusForbidden, "origin_not_allowed", "", "web pages from other origins may not use this server"))
+			Refuse(w, r, NewError(http.StatusForbidden, "origin_not_allowed", "", "web pages from other origins may not use this server"))
 		case key != "" && r.URL.Path != "/healthz" && !hasKey(r, key):
 			w.Header().Set("WWW-Authenticate", `Basic realm="Gimbal: any name, and the API key as the password"`)
-			WriteError(w, NewError(http.StatusUnauthorized, "invalid_api_key", "",
-				"the API key is missing or wrong: send the server's key as `Authorization: Bearer KEY`"))
+			Refuse(w, r, NewError(http.StatusUnauthorized, "invalid_api_key", "",
+				"the API key is missing or wrong: send the server's key as `Authorization: Bearer KEY` or `X-Api-Key: KEY`"))
 		default:
 			next.ServeHTTP(w, r)
 		}
@@ -50,6 +50,10 @@ func hasKey(r *http.Request, key string) bool {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		given = token
 	}
+	return isKey(given, key) || isKey(r.Header.Get("X-Api-Key"), key)
+}
+
+func isKey(given, key string) bool {
 	got, want := sha256.Sum256([]byte(strings.TrimSpace(given))), sha256.Sum256([]byte(key))
 	return subtle.ConstantTimeCompare(got[:], want[:]) == 1
 }

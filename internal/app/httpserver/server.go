@@ -3,6 +3,7 @@ package httpserver
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -28,14 +29,14 @@ const (
 
 // A Server is an HTTP server that only its user can use. See guard.
 type Server struct {
-	listener net.Listener
-	key      string
+	listener    net.Listener
+	key, scheme string
 }
 
 // Listen takes an address: HOST:PORT, or PORT or :PORT for loopback. Any but loopback needs a key.
 func Listen(address, key string) (*Server, error) {
 	address, key = strings.TrimSpace(address), strings.TrimSpace(key)
-	if address = strings.TrimSuffix(strings.TrimPrefix(address, "http://"), "/"); !strings.Contains(address, ":") {
+	if address = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(address, "http://"), "https://"), "/"); !strings.Contains(address, ":") {
 		address = ":" + address
 	}
 	if strings.HasPrefix(address, ":") {
@@ -52,8 +53,24 @@ func Listen(address, key string) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --http", err)
 	}
-	return &Server{listener: netutil.LimitListener(impatientListener{listener}, maxConnections), key: key}, nil
+	return &Server{listener: netutil.LimitListener(impatientListener{listener}, maxConnections), key: key, scheme: "http"}, nil
 }
+
+// UseTLS has the server speak only TLS, with a certificate chain and its private key from PEM files.
+// It offers only HTTP/1.1, since the limits count connections.
+func (s *Server) UseTLS(certificateFile, keyFile string) error {
+	certificate, err := tls.LoadX509KeyPair(certificateFile, keyFile)
+	if err != nil {
+		return fmt.Errorf("%w; --tls-cert takes a certificate chain in a PEM file, and --tls-key its private key, with no password", err)
+	}
+	s.listener, s.scheme = tls.NewListener(s.listener, &tls.Config{Certificates: []tls.Certificate{certificate}}), "https"
+	return nil
+}
+
+type logKey struct{}
+
+// Log returns the log of the Server that took a request.
+func Log(r *http.Request) *slog.Logger { return r.Context().Value(logKey{}).(*slog.Logger) }
 
 // URL is where this machine reaches the server, without a final slash.
 func (s *Server) URL() string {
@@ -61,7 +78,7 @@ func (s *Server) URL() string {
 	if net.ParseIP(host).IsUnspecified() {
 		host = "localhost"
 	}
-	return "http://" + net.JoinHostPort(host, port)
+	return s.scheme + "://" + net.JoinHostPort(host, port)
 }
 
 // Serve serves until ctx ends. Requests in progress then have a few seconds to finish.
@@ -75,6 +92,7 @@ func (s *Server) Serve(ctx context.Context, handler http.Handler, log *slog.Logg
 			}
 			handler.ServeHTTP(w, r)
 		}),
+		BaseContext: func(net.Listener) context.Context { return context.WithValue(context.Background(), logKey{}, log) },
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
