@@ -52,6 +52,7 @@ type pretrainer struct {
 }
 
 func newPretrainer(e *Entry) *pretrainer {
+	e.config.Coordinator.Shun(e.isolation.hasHolder)
 	return &pretrainer{
 		config: e.config, lineup: e.lineup, gate: e.gate, disk: e.disk, isolation: e.isolation, counts: &e.auditCounts, turn: make(chan struct{}, 1),
 		auditor: audit.New(gradientTolerance), dispatcher: pretrain.NewDispatcher(rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))),

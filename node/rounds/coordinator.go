@@ -13,7 +13,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
-	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train/diloco"
 )
 
@@ -28,9 +27,10 @@ type Coordinator struct {
 	running sync.WaitGroup
 	nudge   backoff.Nudge
 
-	mu    sync.Mutex
-	core  *diloco.Entry // nil until Open
-	ended chan struct{} // of the call of Resume or Close in progress
+	mu       sync.Mutex
+	core     *diloco.Entry // nil until Open
+	isolated func(peer.ID) bool
+	ended    chan struct{} // of the call of Resume or Close in progress
 }
 
 // StartCoordinator takes the entry's own Holder. founder is nil unless the model was born untrained.
@@ -58,6 +58,7 @@ func (c *Coordinator) Open(training string) {
 	own := c.own
 	config := diloco.EntryConfig{
 		Training: training, Key: own.Self.Key, Disk: own.disk(training), Steps: cmp.Or(own.Hooks.Steps, defaultSteps), Founder: c.founder,
+		Isolated: func(id peer.ID) bool { return c.isolated != nil && c.isolated(id) },
 		// Revocation does not undo the rounds that an entry closed, but its key must close no more.
 		IsEntry: func(id peer.ID) bool {
 			return own.Approvals.Approved(0, id) || slices.Contains(own.Host.Book.Entries(), id) && !own.Members.IsRevoked(id)
@@ -68,6 +69,13 @@ func (c *Coordinator) Open(training string) {
 	}
 	c.core = diloco.NewEntry(config)
 	c.nudge.Send()
+}
+
+// Shun keeps the holders that the entry has isolated from voting on a round's result.
+func (c *Coordinator) Shun(isolated func(peer.ID) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.isolated = isolated
 }
 
 // tend returns how long it may sleep.
@@ -193,16 +201,6 @@ func (c *Coordinator) Ready(stage int) (ids []peer.ID) {
 func (c *Coordinator) Current(stage int) (ids []peer.ID) {
 	c.with(func(e *diloco.Entry) { ids = e.Current(stage) })
 	return ids
-}
-
-// CheckWithout refuses if a stage's checkpoint would be lost when only some of its holders stayed.
-func (c *Coordinator) CheckWithout(stage int, stays func(peer.ID) bool) (err error) {
-	c.with(func(e *diloco.Entry) {
-		if stage < len(e.Shapes) && !e.Keeps(stage, stays) {
-			err = wire.Refuse(wire.Unavailable, "no other holder of stage %d has its training's last checkpoint; try again when `peernode status` on one shows that round", stage)
-		}
-	})
-	return err
 }
 
 // Lost is for a holder at which a session has failed. It is ready again once it has answered.

@@ -24,6 +24,8 @@ type EntryConfig struct {
 	Steps int
 	// IsEntry says whose records count.
 	IsEntry func(peer.ID) bool
+	// Isolated says whom the entry has found to cheat.
+	Isolated func(peer.ID) bool
 	// Founder, unless nil, names the holder that draws a stage's weights. Otherwise every holder has them.
 	Founder func(stage int) peer.ID
 }
@@ -153,17 +155,13 @@ func (e *Entry) Current(stage int) []peer.ID {
 	return e.attending(stage, func(a *attendee) bool { return a.ready })
 }
 
-// Keeps reports whether some other holder of a stage would have its checkpoint, if only those stayed.
-// A published model's shards stand in for round 0.
-func (e *Entry) Keeps(stage int, stays func(peer.ID) bool) bool {
-	return e.signed == nil || e.record.Round == 0 && e.Founder == nil || slices.ContainsFunc(e.Current(stage), stays)
-}
-
-// Ready lists those of them that may train.
+// Ready lists those that may train and vote. It takes benched or isolated ones only if there is no other.
 func (e *Entry) Ready(stage int) []peer.ID {
-	ids := e.attending(stage, func(a *attendee) bool { return a.ready && e.benches[a.id].until <= e.record.Round })
-	if len(ids) == 0 {
-		ids = e.Current(stage)
+	ids := e.Current(stage)
+	for _, unfit := range []func(peer.ID) bool{e.Isolated, func(id peer.ID) bool { return e.benches[id].until > e.record.Round }} {
+		if count(ids, unfit) < len(ids) {
+			ids = slices.DeleteFunc(ids, unfit)
+		}
 	}
 	return ids[:min(len(ids), MaxHolders)]
 }

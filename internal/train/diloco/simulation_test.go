@@ -143,6 +143,18 @@ func TestAHolderThatIsAlwaysJustInTimeIsBenchedAndNoOther(t *testing.T) {
 	}
 }
 
+func TestOneLiarOfTwoStopsTheRoundsUntilItIsIsolated(t *testing.T) {
+	w := settled(t, newWorld(3, 2))
+	liar, before := w.holders[1], len(w.closed)
+	liar.cheat = "false result"
+	must(t, w, w.runUntil(time.Minute, func() bool { return len(w.failures) == 3 }))
+	if len(w.closed) != before || !strings.Contains(w.failures[2].Error(), "disagree") {
+		t.Fatalf("%d rounds closed, and others failed with %v", len(w.closed)-before, w.failures)
+	}
+	liar.isolated = true
+	must(t, w, w.runRounds(2, time.Minute))
+}
+
 func TestAJoinerCatchesUpThoughItsDownloadOutlastsEveryUpdateThatIsKept(t *testing.T) {
 	for _, sponsors := range []int{1, 2} {
 		w := newWorld(4, sponsors)

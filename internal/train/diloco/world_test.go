@@ -59,6 +59,7 @@ type machine struct {
 
 	cheat            string
 	stranger, silent bool
+	isolated         bool
 	lag, bulkDelay   time.Duration
 	gave             int // pieces of checkpoints
 }
@@ -231,6 +232,7 @@ func (m *machine) boot() {
 	m.entry = NewEntry(EntryConfig{
 		Training: testTraining, Shapes: slices.Repeat([]Shape{m.shape}, m.stages()), Key: m.key, Disk: memoryDisk{m.files, m}, Steps: 10,
 		IsEntry: func(id peer.ID) bool { return id == m.id }, Founder: m.founder,
+		Isolated: func(id peer.ID) bool { return m.find(id).isolated },
 	})
 	m.resumed, m.working = false, false
 	m.tick()
