@@ -29,8 +29,8 @@ func wantRefusal(t *testing.T, what string, err error, words string) {
 	}
 }
 
-// releaseScaled closes a round in which every holder has scaled its weights, and releases it.
-func (r *ring) releaseScaled(factor float32) *revision.Revision {
+// scale closes a round in which every holder has scaled its weights.
+func (r *ring) scale(factor float32) (round int) {
 	t, coordinator := r.t, r.Peer("stage-0").Coordinator()
 	t.Helper()
 	record, err := coordinator.Resume(t.Context())
@@ -51,9 +51,14 @@ func (r *ring) releaseScaled(factor float32) *revision.Revision {
 	}
 	outcome, err := coordinator.Close(t.Context(), tokens, nil)
 	must(t, err)
-	var released *revision.Revision
+	return outcome.Round
+}
+
+func (r *ring) releaseScaled(factor float32) (released *revision.Revision) {
+	t, round := r.t, r.scale(factor)
+	t.Helper()
 	must(t, r.WithPublisher(t.Context(), func(p *publish.Publisher) (err error) {
-		released, err = p.Release(t.Context(), publish.Release{Round: outcome.Round, Patience: time.Minute})
+		released, err = p.Release(t.Context(), publish.Release{Round: round, Patience: time.Minute})
 		return err
 	}))
 	return released
@@ -179,7 +184,8 @@ func TestAStageAdmitsAndDropsItsOwnHolders(t *testing.T) {
 func TestATrainedReleaseOfAPublishedModelIsRecoveredAsItBegan(t *testing.T) {
 	r := startRing(t, 1, func(o *swarm.Options) { o.Publish.Stages, o.Publish.Recovery = 2, publish.RecoveryPath(o.Publish.Out) })
 	ctx, published := t.Context(), alone(t, r.model("model"), 8)
-	r.releaseScaled(-1) // A Llama with every weight negated is the same function.
+	r.scale(-1)        // A Llama with every weight negated is the same function.
+	r.releaseScaled(1) // This round makes up for the rounding in that change.
 	r.wantChat(8, 1, published)
 	r.releaseScaled(0.25)
 	if answer, err := r.chat(8, "", nil); err != nil || answer.Revision != 2 || answer.Text == published {

@@ -62,7 +62,13 @@ func openUntrained(ctx context.Context, nameOrFolder string, progress Progress) 
 	if _, ok := hub.Local(nameOrFolder); ok {
 		s.name = filepath.Base(dir)
 	}
-	return s, s.readText(dir)
+	if err := s.readText(dir); err != nil {
+		return nil, err
+	}
+	if s.codec.Size() > config.Vocab {
+		return nil, fmt.Errorf("the tokenizer of %s has %d tokens, and its config.json has room for %d; raise vocab_size", nameOrFolder, s.codec.Size(), config.Vocab)
+	}
+	return s, nil
 }
 
 // publishUntrained writes the publisher's folder and the entry's. Every other stage is founded by its first holder.

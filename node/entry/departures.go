@@ -11,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/node/rounds"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -19,8 +20,9 @@ const departureHold = 30 * time.Second
 
 // departures lets holders leave one at a time, so that two cannot each count on the other to stay.
 type departures struct {
-	members *roster.Roster
-	lineup  *lineup
+	members     *roster.Roster
+	lineup      *lineup
+	coordinator *rounds.Coordinator
 
 	mu      sync.Mutex
 	allowed map[peer.ID]time.Time
@@ -42,7 +44,11 @@ func (d *departures) allow(from peer.ID) error {
 	}
 	maps.DeleteFunc(d.allowed, func(_ peer.ID, at time.Time) bool { return time.Since(at) > departureHold })
 	leaver, _ := d.members.Member(from)
-	err := d.lineup.current().checkWithout(leaver.Stage, func(id peer.ID) bool { return id != from && d.allowed[id].IsZero() })
+	s, stays := d.lineup.current(), func(id peer.ID) bool { return id != from && d.allowed[id].IsZero() }
+	err := s.checkWithout(leaver.Stage, stays)
+	if _, trained := d.coordinator.Last(); err == nil && (trained || s.Manifest.Untrained) && !slices.ContainsFunc(d.coordinator.Current(leaver.Stage), stays) {
+		err = wire.Refuse(wire.Unavailable, "no other holder of stage %d has the training's last checkpoint yet; try again when `peernode status` on one says that it has", leaver.Stage)
+	}
 	if err == nil {
 		d.allowed[from] = time.Now()
 	}

@@ -83,7 +83,7 @@ func Start(c Config, first Loaded) (*Entry, error) {
 		self: c.Self, members: c.Members, links: c.Links, ledger: c.Ledger, log: c.Log, holders: holders, arrived: leases.wake.Send,
 		ratchets: ratchet.New(c.Dir), stepRate: wire.NewLimiter(stepRate), soundings: soundings,
 	}
-	departures := &departures{members: c.Members, lineup: lineup, allowed: map[peer.ID]time.Time{}}
+	departures := &departures{members: c.Members, lineup: lineup, coordinator: c.Coordinator, allowed: map[peer.ID]time.Time{}}
 	e := &Entry{
 		config: c, tasks: tasks, gate: newGate(maxActive, maxQueued, maxPerClient), disk: disk,
 		holders: holders, isolation: isolation, lineup: lineup, departures: departures, soundings: soundings,

@@ -185,7 +185,7 @@ func TestHoldersReadATunersTextAndSolveForTheBridges(t *testing.T) {
 func TestSybilsGetWhatCustodyAllows(t *testing.T) {
 	t.Parallel()
 	const trials = 150
-	r := runAttack(t, "sybil", writeTinyModel(t), settings{"share": "0.1", "replicas": "2", "steps": "6", "trials": fmt.Sprint(trials)})
+	r := runAttack(t, "sybil", writeTinyModel(t), settings{"share": "0.1", "replicas": "2", "steps": "6", "trials": fmt.Sprint(trials), "organiser": "false"})
 	oneStage := 1 - math.Pow(0.9, 2*6)
 	want := map[string][2]float64{
 		"invited, false names work, entry unshielded":             {oneStage * oneStage * oneStage, oneStage * oneStage},
@@ -209,10 +209,15 @@ func TestSybilsGetWhatCustodyAllows(t *testing.T) {
 	}
 }
 
-func TestASybilWhoLacksAStageHasNoModel(t *testing.T) {
+func TestASybilWhoLacksAStageHasNoModelAndAnOrganiserGetsNone(t *testing.T) {
 	t.Parallel()
 	r := runAttack(t, "sybil", writeTinyModel(t), settings{"share": "0", "trials": "1"})
 	wantRuined(t, "lacking a stage", r.AttackedPerplexity, r.IntactPerplexity)
+	for i, p := range r.Points[len(r.Points)-5:] {
+		if taken, tried := p.Values[attacker.StagesTaken]; !tried || p.Control != (i == 4) || taken > 0 != p.Control {
+			t.Errorf("the organiser %s, and takes %v stages", p.Label, taken)
+		}
+	}
 }
 
 func TestOneSeedGivesOneText(t *testing.T) {

@@ -97,7 +97,7 @@ func openScenario(ctx context.Context, o scenarioOptions) (*Scenario, error) {
 	}
 	s.Lab = &attacker.Lab{
 		Config: config, Window: window, Stages: o.Layout.Stages, Quant: o.Layout.Quant, Pool: pool,
-		Rand: rand.New(rand.NewPCG(o.Seed, 1)), Progress: o.Progress, Start: s.start, Public: s.public, Answers: s.answers,
+		Rand: rand.New(rand.NewPCG(o.Seed, 1)), Progress: o.Progress, Start: s.start, Public: s.public, Answers: s.answers, Organise: s.organise,
 	}
 	if b != nil {
 		s.Lab.Born = &attacker.Birth{EntryLayers: b.manifest.Stages[0].Layers.Len(), Batch: b.Batch}

@@ -42,7 +42,7 @@ func layoutFlags(cmd *cobra.Command, o *publish.Options) func() error {
 
 // checkChosen stops a model that ordinary stages would give away, until the publisher has chosen a layout.
 func checkChosen(ctx context.Context, o publish.Options) error {
-	if strings.TrimSpace(o.Blind) != "" {
+	if strings.TrimSpace(o.Blind) != "" || o.Untrained {
 		return nil
 	}
 	err := publish.CheckDerived(ctx, o.Model)
@@ -75,6 +75,7 @@ func newPublishCommand() *cobra.Command {
 	var chain manifest.Chain
 	flags := cmd.Flags()
 	checkLayout := layoutFlags(cmd, &o)
+	flags.BoolVar(&o.Untrained, "untrained", false, "take only MODEL's config and tokenizer, for a model that its holders found and train, and that nobody ever has whole")
 	flags.StringVar(&o.Out, "out", publishedDir(), "the `FOLDER` in which to write publisher, stage-0 and so on")
 	peerFlag(cmd, &o.Peers, "the `ADDRESS` at which the entry will listen")
 	flags.StringVar(&o.Recovery, "recovery", "", "the `FILE` for the secret that can replace a lost stage, to keep offline (default: recovery.json in --out)")
@@ -105,7 +106,7 @@ func newPublishCommand() *cobra.Command {
 		if o.Model = publish.DefaultModel; len(args) == 1 {
 			o.Model = args[0]
 		}
-		if o.Recovery == "" && !*noRecovery {
+		if o.Recovery == "" && !*noRecovery && !o.Untrained {
 			o.Recovery = publish.RecoveryPath(o.Out)
 		}
 		if flags.Changed("token-price") {

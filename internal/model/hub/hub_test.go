@@ -332,3 +332,18 @@ func TestAnUnsupportedConfigIsRefusedBeforeAnythingElseIsFetched(t *testing.T) {
 		}
 	})
 }
+
+func TestAnUntrainedModelIsFetchedWithoutWeights(t *testing.T) {
+	h := newHub(t)
+	h.intercept = func(_ http.ResponseWriter, r *http.Request) bool {
+		if strings.Contains(r.URL.Path, "safetensors") {
+			t.Errorf("it asked for %s", r.URL.Path)
+		}
+		return false
+	}
+	dir, err := fetchUntrained(t.Context(), h.settings, testModel, nil)
+	check(t, err)
+	if !exists(filepath.Join(dir, configFile)) || !exists(filepath.Join(dir, tokenizerFile)) {
+		t.Errorf("%s lacks the config or the tokenizer", dir)
+	}
+}

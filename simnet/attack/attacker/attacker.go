@@ -88,7 +88,13 @@ type Lab struct {
 	// Start publishes the model and lets its founders meet. That is slow, so reuse the network.
 	// It is closed when the attack ends, if not before.
 	Start func(ctx context.Context, layout Layout) (Network, error)
+	// Organise has the publisher of an untrained model try for a stage that another has founded, in a ring of its own.
+	// It returns a point for each attempt, whose StagesTaken is 0 or 1.
+	Organise func(ctx context.Context) ([]Point, error)
 }
+
+// StagesTaken names one of a Point's Values.
+const StagesTaken = "stages_taken"
 
 // A Birth is what every holder knows of a model's training: the entry's depth, and the tokens of a step.
 type Birth struct{ EntryLayers, Batch int }

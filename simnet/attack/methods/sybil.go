@@ -35,6 +35,7 @@ func sybil(flags *pflag.FlagSet) attacker.Run {
 	flags.IntVar(&p.replicas, "replicas", 3, "`SEATS` in each stage, R")
 	flags.IntSliceVar(&p.steps, "steps", []int{10, 30, 100}, "after how many `STEPS` to count successes, T")
 	flags.IntVar(&p.trials, "trials", 500, "how many `TRIALS` to run for each kind of custody")
+	organiser := flags.Bool("organiser", true, "also have the organiser of an untrained model try for a stage that another has founded")
 	return func(ctx context.Context, lab *attacker.Lab) (attacker.Outcome, error) {
 		p.stages = lab.Stages
 		if !(p.share >= 0 && p.share <= 1) || len(p.steps) == 0 || min(p.replicas, p.trials, slices.Min(p.steps)) < 1 {
@@ -58,8 +59,26 @@ func sybil(flags *pflag.FlagSet) attacker.Run {
 			outcome.Finding += fmt.Sprintf(" It does in %.0f%% of trials (%s).", 100*last["every_stage"], kind.name)
 			succeeded = succeeded || last["every_stage"] > 0
 		}
-		return scoreSybil(ctx, lab, outcome, succeeded)
+		outcome, err := scoreSybil(ctx, lab, outcome, succeeded)
+		if err != nil || !*organiser {
+			return outcome, err
+		}
+		return organise(ctx, lab, outcome)
 	}
+}
+
+func organise(ctx context.Context, lab *attacker.Lab, outcome attacker.Outcome) (attacker.Outcome, error) {
+	points, err := lab.Organise(ctx)
+	outcome.Points = append(outcome.Points, points...)
+	outcome.Finding += " The organiser of an untrained model has fooled one of a stage's three operators."
+	for _, p := range points {
+		result := "is refused"
+		if p.Values[attacker.StagesTaken] > 0 {
+			result = "gets the stage"
+		}
+		outcome.Finding += fmt.Sprintf(" When it %s, it %s.", p.Label, result)
+	}
+	return outcome, err
 }
 
 // scoreSybil scores the best model that the trials allow, on a real swarm. An attacker who has held every stage solves for
