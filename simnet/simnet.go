@@ -1,4 +1,4 @@
-// Package simnet is the simnet command: its flags and its printing. The packages attack, faults and bench do the work.
+// Package simnet is the simnet command: its flags and its printing. The packages attack, faults, bench and training do the work.
 package simnet
 
 import (
@@ -12,7 +12,7 @@ func NewCommand(own ...attacker.Method) *cobra.Command {
 	root := &cobra.Command{Use: "simnet", Short: "Run Gimbal swarms on one machine, to break them, attack them and time them"}
 	root.AddCommand(newAttackCommand(own, newCheatCommand()))
 	root.AddCommand(newFaultsCommand())
-	root.AddCommand(newBenchCommand(), newPeernodeCommand())
+	root.AddCommand(newBenchCommand(), newTrainCommand(), newPeernodeCommand())
 	root.AddCommand(newPaperCommand(), newReportCommand())
 	return root
 }
