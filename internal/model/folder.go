@@ -25,8 +25,10 @@ const (
 )
 
 // ReadConfig reads a folder's config.json, and checks that the model is supported. It needs no weights.
-func ReadConfig(dir string) (Config, error) {
-	path := filepath.Join(dir, configFile)
+func ReadConfig(dir string) (Config, error) { return ReadConfigFile(filepath.Join(dir, configFile)) }
+
+// ReadConfigFile is ReadConfig for the file itself.
+func ReadConfigFile(path string) (Config, error) {
 	data, err := modelfile.Read(path, maxJSON)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Config{}, fmt.Errorf("%w; name a folder that holds a model's config.json and safetensors files", err)

@@ -45,6 +45,10 @@ type Options struct {
 	Untrained bool
 	// Stages counts the ring's, with the entry. By default there are DefaultStages, or as many as the blind layers leave room for.
 	Stages int
+	// Memory, in bytes, has one size for every holder, and the stages are then as many as it takes, or one for each stage.
+	Memory []int64
+	// Layers, if it is given, counts each stage's.
+	Layers []int
 	// Blind is BlindAll, BlindNone, a number of layers after the entry's own, or a range such as "2-9". Empty is none.
 	Blind string
 	// BlindStages cuts the blind layers evenly, by default into one.
@@ -87,7 +91,7 @@ func (o Options) check() error {
 	if o.Prices != nil && max(o.Prices.Token, o.Prices.LayerToken) > manifest.MaxPrice {
 		return fmt.Errorf("--token-price and --layer-price must each be at most %d", uint64(manifest.MaxPrice))
 	}
-	return cmp.Or(o.checkBlind(), o.checkUntrained(), mustBeNew([]string{Dir(o.Out)}, "--out"), checkEntryAddrs(o.Peers))
+	return cmp.Or(o.checkBlind(), o.checkCut(), o.checkUntrained(), mustBeNew([]string{Dir(o.Out)}, "--out"), checkEntryAddrs(o.Peers))
 }
 
 // checkFits finds the faults that depend on how the model is cut.

@@ -69,7 +69,7 @@ func (o Options) plan(c model.Config) (ring []model.Range, shared []manifest.Bli
 		return nil, nil, err
 	}
 	if choice.isNone() {
-		ring, err = model.Cut(c, cmp.Or(o.Stages, DefaultStages), o.EntryLayers)
+		ring, err = o.cut(c)
 		return ring, nil, err
 	}
 	if c.IsMixture() {

@@ -57,10 +57,15 @@ const (
 )
 
 // linkBudget is the share of time that one link takes up: n links may each rotate every n times this.
-func (m *Mesh) linkBudget() time.Duration {
-	width := int64(m.config.Width)
-	disk := time.Duration(4*width*width+recordBytes) * (time.Second / diskBytesPerSecond)
-	return max(disk, m.cost*cpuShare)
+func (m *Mesh) linkBudget() time.Duration { return max(diskBudget(m.config.Width), m.cost*cpuShare) }
+
+func diskBudget(width int) time.Duration {
+	return time.Duration(4*int64(width)*int64(width)+recordBytes) * (time.Second / diskBytesPerSecond)
+}
+
+// Periods gives the default period of a holder with one link a side, and with all that it seeks, if its processor keeps up with its disk's budget.
+func Periods(width int) (sparse, full time.Duration) {
+	return max(DefaultRotate, 2*diskBudget(width)), max(DefaultRotate, 2*targetLinks*diskBudget(width))
 }
 
 func (m *Mesh) wish() time.Duration { return cmp.Or(m.config.Rotate, DefaultRotate) }

@@ -74,7 +74,7 @@ func newPublishCommand() *cobra.Command {
 	var prices manifest.Prices
 	var chain manifest.Chain
 	flags := cmd.Flags()
-	checkLayout := layoutFlags(cmd, &o)
+	checkLayout, readCut := layoutFlags(cmd, &o), cutFlags(cmd, &o)
 	flags.BoolVar(&o.Untrained, "untrained", false, "take only MODEL's config and tokenizer, for a model that its holders found and train, and that nobody ever has whole")
 	flags.StringVar(&o.Out, "out", publishedDir(), "the `FOLDER` in which to write publisher, stage-0 and so on")
 	peerFlag(cmd, &o.Peers, "the `ADDRESS` at which the entry will listen")
@@ -119,7 +119,7 @@ func newPublishCommand() *cobra.Command {
 			}
 			o.Chain = &manifest.Chain{ID: chain.ID, Contract: contract.Hex()}
 		}
-		if err := checkLayout(); err != nil {
+		if err := errors.Join(checkLayout(), readCut()); err != nil {
 			return err
 		}
 		if err := checkChosen(cmd.Context(), o); err != nil {

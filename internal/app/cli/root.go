@@ -17,7 +17,7 @@ func NewCommandWithHooks(hooks *node.Hooks) *cobra.Command {
 		Short: "Serve a language model from a ring of peers that cannot take it home",
 		Long:  "Serve a language model from a ring of peers that cannot take it home.\nStart with `peernode demo`.",
 	}
-	root.AddCommand(newDemoCommand(), newPublishCommand(), newInviteCommand(), newMembersCommand(), newCreditCommand(), newRevokeCommand(), newRecoverCommand(), newUpdateCommand(), newTrainCommand(),
+	root.AddCommand(newDemoCommand(), newPlanCommand(), newPublishCommand(), newInviteCommand(), newMembersCommand(), newCreditCommand(), newRevokeCommand(), newRecoverCommand(), newUpdateCommand(), newTrainCommand(),
 		newServeCommand(hooks), newAgreeCommand(), newApproveCommand(), newLeaveCommand(), newStatusCommand(), newChatCommand(), newAPICommand(), newTuneCommand(), newEvalCommand(), newExportCommand(), newModelsCommand(), newLedgerCommand())
 	root.AddCommand(newDoctorCommand(), newVersionCommand())
 	addSettings(root)

@@ -49,6 +49,9 @@ func variable(cmd *cobra.Command, flag *pflag.Flag) string {
 	words := strings.Fields(cmd.CommandPath())
 	words[0] = "gimbal"
 	scoped := len(words) > 1 && (slices.Contains([]string{"revoke", "recover", "update", "agree", "approve", "credit", "leave", "ledger", "tune", "train", "models", "export"}, words[1]) || (words[1] == "chat" || words[1] == "eval") && flag.Name == "model")
+	if len(words) > 1 && (words[1] == "publish" || words[1] == "plan") && flag.Name == "memory" { // GIMBAL_MEMORY is this machine's, and not the holders'.
+		scoped = true
+	}
 	if !scoped || slices.Contains([]string{"dir", "peer", "rpc", "json", "join", "attested-entry"}, flag.Name) {
 		words = words[:1]
 	}

@@ -26,8 +26,8 @@ type job struct {
 	store cache
 }
 
-// rejection is a model's own fault, found before its weights were fetched.
-type rejection struct{ error }
+// A Rejection is a model's own fault, found before its weights were fetched.
+type Rejection struct{ error }
 
 func (j job) report(file remoteFile, done, total int64) {
 	j.progress("downloading "+file.name, done, total)
@@ -52,7 +52,7 @@ func withJob(ctx context.Context, s settings, m repo, progress Progress, work fu
 	}
 	defer client.http.CloseIdleConnections()
 	err = work(job{&remote{client: client, repo: m}, newCache(s.cache, m)})
-	if rejected, ok := errors.AsType[rejection](err); ok {
+	if rejected, ok := errors.AsType[Rejection](err); ok {
 		return rejected.error
 	}
 	switch {
@@ -91,7 +91,7 @@ func (j job) run(ctx context.Context, checks []Check) error {
 	}
 	config, err := model.ReadConfig(j.snapshot())
 	if err != nil {
-		return rejection{err}
+		return Rejection{err}
 	}
 	for _, name := range optionalFiles() {
 		err := j.get(ctx, name)
@@ -107,7 +107,7 @@ func (j job) run(ctx context.Context, checks []Check) error {
 	}
 	for _, check := range checks {
 		if err := check(j.snapshot(), config); err != nil {
-			return rejection{err}
+			return Rejection{err}
 		}
 	}
 	if err := j.getWeights(ctx); err != nil || j.store.revision == j.commit {
