@@ -21,6 +21,9 @@ const revisionPatience = 30 * time.Second
 // Revision is the number of the revision that this Client asks under. The model as it was published has 0.
 func (c *Client) Revision() int { return c.revision.Number }
 
+// InForce is that revision.
+func (c *Client) InForce() *revision.Revision { return c.revision }
+
 // Current returns the Client for the revision that is in force, whose tokenizer, name and prices may be other than this one's.
 // They share everything else, so only one of them is closed. If no entry says, it returns the newest that is known.
 func (c *Client) Current(ctx context.Context) *Client {

@@ -138,6 +138,25 @@ test("an answer streams, goes on when a peer of its route stops, and ends at Sto
   await shows("#activity", `Peer ${stopped} started`);
 });
 
+test("a double click counts as one, and a space does not stop an answer", async () => {
+  await button("New chat").click();
+  await page.locator("#suggestions button").first().click();
+  await answerGrows();
+  await page.keyboard.type(" more");
+  await answerGrows();
+  await button("Stop").click();
+  await shows(".answer .note", "Stopped");
+  await button("Send").dblclick({ delay: 100 });
+  await page.keyboard.press("Space");
+  await answerGrows();
+  await button("Stop a peer").click({ clickCount: 2, delay: 500 });
+  await answerGrows();
+  assert.equal((await ring()).peers.filter((peer) => peer.state === "stopped").length, 1);
+  await button("Stop").click();
+  await button("Start all").click();
+  await until("every peer serves", async () => (await ring()).peers.every((peer) => peer.state === "serving"));
+});
+
 test("a broken ring says what is missing, loses no prompt, and mends", async () => {
   await button("Stop stage-2").click();
   await button("Stop stage-2-2").click();
@@ -147,11 +166,16 @@ test("a broken ring says what is missing, loses no prompt, and mends", async () 
   await button("Steal the shards").click();
   await shows("#theft-problem", "The ring is broken");
   await ask("Anyone there?", "8");
-  await shows(".answer .problem", /stage 2/);
+  await shows(".answer .problem", /^No peer is serving stage 2 .* Press Start all/);
   assert.equal(await page.getByLabel("Message", { exact: true }).inputValue(), "Anyone there?");
 
-  await button("Start all").click();
+  await button("Stop stage-1").click();
+  await button("Stop stage-1-2").click();
+  await shows("#gap", /serving stage 1 .* or stage 2 /);
+
+  await button("Start all the stopped peers").click();
   await shows("#status", "The ring is whole");
+  assert.equal(await page.locator(".problem:visible").count(), 0);
   await button("Send").click();
   await shows(".answer .note", "8 tokens");
 });
@@ -166,6 +190,28 @@ test("copies from different epochs give another answer than the ring's, and copi
   assert.ok(apart && apart !== fromRing, apart);
   assert.equal(await page.locator('[data-model="apart"] li', { hasText: "≠" }).count(), 3);
   assert.equal(await page.locator('[data-model="together"] li', { hasText: " = " }).count(), 3);
+  await shows('[data-model="apart"] .verdict', "This thief failed");
+  await shows("#theft-spoken", "only “Neighbours copied in one epoch” got a working model");
+});
+
+test("a theft that loses a peer takes another route or ends, and can be cancelled", async () => {
+  const stop = (name) => fetch(`${demo.url}/ui/v1/demo/peers/${name}/stop`, { method: "POST" });
+  const stealThen = async (act) => {
+    await button("Steal the shards").click();
+    await shows(".loot.pending", "Waiting for a rotation");
+    await act();
+    await page.locator("#steal:not([aria-disabled])").waitFor({ timeout: patience / 2 });
+  };
+  await stealThen(() => button("Cancel").click());
+  await shows("#theft-spoken", "Cancelled");
+  await stealThen(() => stop("stage-1"));
+  await shows('[data-model="together"] .verdict', "This thief succeeded");
+  await stealThen(() => stop("stage-1-2"));
+  await shows("#theft-problem", "The ring is broken");
+  await shows("#status", "The ring is broken");
+  await button("Start all").click();
+  await page.locator("#theft-problem").waitFor({ state: "hidden" });
+  await until("every peer serves", async () => (await ring()).peers.every((peer) => peer.state === "serving"));
 });
 
 test("a tuned version appears and answers, and a removed one is not replaced in silence", async () => {
@@ -224,6 +270,8 @@ test("hostile Markdown stays text", async () => {
 test("a stream that fails or breaks off keeps its text, and says so", async () => {
   await withStream([chunk("So far"), { error: { message: hostile } }], () => shows(".answer .problem", hostile));
   assert.equal(await answerText(), "So far");
+  await withStream([{ choices: [{ delta: { reasoning_content: hostile } }] }, { error: { message: "run `peernode doctor`" } }], () => shows(".problem code", /^peernode doctor$/));
+  assert.equal(await page.locator(".thought p").textContent(), hostile);
   await withStream([chunk("So far")], () => shows(".answer .problem", "in mid-answer"));
 });
 
@@ -285,6 +333,19 @@ test("a phone in the dark needs no sideways scrolling", async () => {
   assert.equal(await phone.evaluate(() => innerWidth), 360);
   assert.equal(await phone.evaluate(() => getComputedStyle(document.body).backgroundColor), "rgb(14, 16, 24)");
   await assertAccessible(phone);
+});
+
+test("the smallest phone shows the ring, the answer and the message box at once", async () => {
+  await phone.setViewportSize({ width: 320, height: 568 });
+  await phone.reload();
+  await phone.locator("#suggestions button").first().click();
+  await answer(phone).locator(".markdown p").first().waitFor();
+  for (const part of ["#diagram", "#stop-one", "#conversation", "#prompt", "#send"]) {
+    const { x, y, width, height } = await phone.locator(part).boundingBox();
+    assert.ok(x >= 0 && y >= 0 && x + width <= 320 && y + height <= 568 && height >= (part === "#conversation" ? 120 : 30), `${part} is ${height} high at ${x}, ${y}`);
+  }
+  await phone.keyboard.press("Escape");
+  await phone.setViewportSize({ width: 360, height: 700 });
 });
 
 test("peernode api shows the chat to whoever has its key", async () => {
@@ -355,4 +416,19 @@ test("a blind demo shows its seats and refreshes, outlives a holder, and gives a
   await button("Stop seat-a2-2").click();
   await shows("#gap", "No peer is serving seat a2 (layers 0–5)");
   await shows(".seat.missing", "Seat a2");
+  await blind.stop();
+});
+
+test("a demo that trains from nothing draws its curve, shows a sample, and then answers", async () => {
+  const data = join(scratch, "plays.txt");
+  writeFileSync(data, `${hostile}\n`.repeat(300));
+  const born = await start("demo", "--dir", join(scratch, "born"), "--untrained", "--data", data, "--tokens", "12k", "--replicas", "1");
+  await visit(page, born.url);
+  await shows("#training-progress", /^Trained on [\d,]+ tokens .* held-out loss/);
+  const heights = (await page.locator("#curve .loss").getAttribute("points")).split(" ").map((point) => Number(point.split(",")[1]));
+  assert.ok(heights.length > 5 && heights.at(-1) > heights[0], String(heights));
+  await shows("#samples li", /^Revision \d+, after/);
+  await ask("<", "8");
+  await shows(".answer .note", "8 tokens");
+  await assertAccessible(page);
 });

@@ -33,6 +33,8 @@ type asker struct {
 	sampling               sample.Params
 	piped                  bool
 
+	// heldOutLoss is that of a model which the demo has trained.
+	heldOutLoss *float64
 	// joined has the models that /model offers. It is nil in the demo, which has one.
 	joined *client.Joined
 	// commands are what else may be typed, such as /ring, and after is called with each whole answer.
@@ -155,6 +157,7 @@ type answerJSON struct {
 	Guessed           int       `json:"guessed"`
 	FirstTokenSeconds float64   `json:"first_token_seconds"`
 	Seconds           float64   `json:"seconds"`
+	HeldOutLoss       *float64  `json:"held_out_loss,omitempty"`
 }
 
 func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Message, prompt string) (string, error) {
@@ -189,7 +192,7 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 			Text: reply.Text, Model: version.Name, Revision: reply.Revision.Number, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route, Seats: reply.Seats,
 			Rotations: reply.Rotations, Failovers: reply.Failovers, Outvoted: reply.Outvoted,
 			Cached: reply.Cached, Drafted: reply.Drafted, Guessed: reply.Guessed,
-			FirstTokenSeconds: reply.FirstToken.Seconds(), Seconds: reply.Total.Seconds(),
+			FirstTokenSeconds: reply.FirstToken.Seconds(), Seconds: reply.Total.Seconds(), HeldOutLoss: a.heldOutLoss,
 		})
 	}
 	if err == nil {

@@ -104,7 +104,7 @@ func TestEveryWayOfAskingTakesTheModelsDefaults(t *testing.T) {
 		}
 	}
 
-	routes := demoRoutes(ring, c, gateway.New(c, nil))
+	routes := demoRoutes(ring, c, gateway.New(c, nil), new(demoTraining).snapshot)
 	fetch := func(method, path, body string, into any) {
 		response := httptest.NewRecorder()
 		routes.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), method, path, strings.NewReader(body)))

@@ -27,7 +27,7 @@ func newDemoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Publish a small model, run its ring on this machine, and chat with it",
-		Long:  "The peers are real, and listen only on loopback. A second run reuses the download and the publication.\nWith --http, a web page shows the ring while it answers.",
+		Long:  "The peers are real, and listen only on loopback. A second run reuses the download and the publication.\nWith --http, a web page shows the ring while it answers. With --untrained, the ring first trains the model from nothing.",
 		Args:  cobra.NoArgs,
 	}
 	var o swarm.Options
@@ -44,7 +44,7 @@ func newDemoCommand() *cobra.Command {
 		}
 	}
 	listen := httpFlags(cmd, "", "serve a web page and OpenAI's API on this `ADDRESS`, such as 127.0.0.1:8080, until stopped")
-	readAliases := aliasFlag(cmd)
+	readAliases, training := aliasFlag(cmd), newDemoTraining(cmd, &o.Publish)
 	asker, givenAskFlag := newDemoAsker(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if o.Replicas < 1 || o.Replicas > maxReplicas {
@@ -54,7 +54,11 @@ func newDemoCommand() *cobra.Command {
 		if err := errors.Join(err, checkLayout(), asker.check()); err != nil {
 			return err
 		}
-		o.Publish.Out = filepath.Join(dir, swarm.PublicationName(o.Publish))
+		suffix, err := training.prepare(&o.Publish, dir)
+		if err != nil {
+			return err
+		}
+		o.Publish.Out = filepath.Join(dir, swarm.PublicationName(o.Publish)+suffix)
 		o.Peer.Log = newLogger(cmd, slog.LevelError)
 		server, err := listen()
 		if err != nil {
@@ -66,7 +70,7 @@ func newDemoCommand() *cobra.Command {
 			if err := asker.readPiped(cmd.Context()); err != nil {
 				return err
 			}
-			return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, chatInDemo(cmd, asker))
+			return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, chatInDemo(cmd, asker, training))
 		}
 		defer server.Close()
 		if name := givenAskFlag(); name != "" {
@@ -77,7 +81,8 @@ func newDemoCommand() *cobra.Command {
 				return err
 			}
 			console.Printf(cmd.OutOrStdout(), "Open %[1]s in a browser. OpenAI's API is at %[1]s/v1. Ctrl-C stops.\n", server.URL())
-			return server.Serve(cmd.Context(), demoRoutes(s, c, gateway.New(c, aliases)), o.Peer.Log)
+			defer training.start(cmd.Context(), s, c)()
+			return server.Serve(cmd.Context(), demoRoutes(s, c, gateway.New(c, aliases), training.snapshot), o.Peer.Log)
 		})
 	}
 	return cmd
@@ -102,7 +107,7 @@ func newDemoAsker(cmd *cobra.Command) (a *asker, given func() string) {
 	}
 }
 
-func chatInDemo(cmd *cobra.Command, asker *asker) func(*swarm.Swarm, *client.Client) error {
+func chatInDemo(cmd *cobra.Command, asker *asker, training *demoTraining) func(*swarm.Swarm, *client.Client) error {
 	return func(s *swarm.Swarm, c *client.Client) error {
 		w := cmd.ErrOrStderr()
 		asker.commands = []chatCommand{
@@ -110,7 +115,16 @@ func chatInDemo(cmd *cobra.Command, asker *asker) func(*swarm.Swarm, *client.Cli
 			{"/ledger", "", "show what each has earned", func(string) error { writeContributions(w, s, s.Peers()); return nil }},
 		}
 		asker.after = func(answer client.Generation) { writeTrip(w, s, answer) }
-		return asker.run(cmd.Context(), c)
+		if s.Manifest.Untrained {
+			loss, err := training.run(cmd.Context(), s, nil)
+			if err != nil {
+				return err
+			}
+			if asker.heldOutLoss = &loss; asker.asJSON && asker.piped && asker.prompt == "" {
+				return console.JSON(cmd.OutOrStdout(), map[string]float64{"held_out_loss": loss})
+			}
+		}
+		return asker.run(cmd.Context(), c.Current(cmd.Context()))
 	}
 }
 

@@ -34,7 +34,7 @@ func clientRoutes(joined *client.Joined, shown *client.Client, api http.Handler)
 	return routes(web.ForClient(shown), metrics.New(metrics.Config{Health: joined.Reachable}), api)
 }
 
-func demoRoutes(s *swarm.Swarm, c *client.Client, api http.Handler) http.Handler {
+func demoRoutes(s *swarm.Swarm, c *client.Client, api http.Handler, training func() *web.Training) http.Handler {
 	monitor := metrics.New(metrics.Config{Peers: func() map[string]node.Status {
 		statuses := map[string]node.Status{}
 		for _, peer := range s.Peers() {
@@ -42,7 +42,7 @@ func demoRoutes(s *swarm.Swarm, c *client.Client, api http.Handler) http.Handler
 		}
 		return statuses
 	}})
-	return routes(web.ForDemo(s, c), monitor, api)
+	return routes(web.ForDemo(s, c, training), monitor, api)
 }
 
 // A peerPage is an operator's page, with /metrics and /healthz. Until it has a peer, it says that one is starting.

@@ -10,6 +10,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/query"
 )
 
@@ -22,10 +23,11 @@ type Shards struct {
 }
 
 // Load reads each victim's shard into memory.
-func Load(m *manifest.Manifest, route []Victim) (*Shards, error) {
+func Load(r *revision.Revision, route []Victim) (*Shards, error) {
+	m := r.Manifest
 	s := &Shards{manifest: m, pool: engine.NewPool(runtime.GOMAXPROCS(0))}
 	for i, victim := range route {
-		stage, err := s.open(engine.Shard{Path: victim.Dir.Path(folder.Shard), ShardSpec: m.ShardSpec(i)})
+		stage, err := s.open(engine.Shard{Path: victim.Dir.Path(folder.ShardOf(r)), ShardSpec: m.ShardSpec(i)})
 		if err != nil {
 			s.Close()
 			return nil, err

@@ -17,12 +17,16 @@ type demo struct {
 	// everyone is the peers as the demo began. One that is started again is another Peer with the same name.
 	everyone []*swarm.Peer
 
-	switching, stealing sync.Mutex
+	training func() *Training
+
+	switching sync.Mutex
+	stealing  chan struct{}
 }
 
 // ForDemo shows a whole swarm, and lets the page stop its peers and copy their folders as a thief would. The caller serves /v1/.
-func ForDemo(s *swarm.Swarm, c *client.Client) http.Handler {
-	d := &demo{swarm: s, client: c, everyone: s.Peers()}
+// training returns nil unless the demo trains its model.
+func ForDemo(s *swarm.Swarm, c *client.Client, training func() *Training) http.Handler {
+	d := &demo{swarm: s, client: c, everyone: s.Peers(), training: training, stealing: make(chan struct{}, 1)}
 	site := newSite(d.describe, d.accounts)
 	site.HandleFunc("POST /ui/v1/demo/peers/{name}/stop", d.switchPeer(false))
 	site.HandleFunc("POST /ui/v1/demo/peers/{name}/start", d.switchPeer(true))
@@ -50,7 +54,7 @@ func (d *demo) describe() state {
 		}
 	}
 	m := d.swarm.Manifest
-	return state{Mode: "demo", Model: describeModel(m), Ring: describeRing(m, running, stopped), Temperature: d.client.Codec.Sampling().Temperature}
+	return state{Mode: "demo", Model: describeModel(m), Ring: describeRing(m, running, stopped), Training: d.training(), Temperature: d.client.Codec.Sampling().Temperature}
 }
 
 func (d *demo) accounts() (accounts, error) {

@@ -36,7 +36,7 @@ func TestDemoOfTwoStages(t *testing.T) {
 	c, err := s.Client(t.Context(), "client")
 	must(t, err)
 	defer func() { must(t, c.Close()) }()
-	site := ForDemo(s, c)
+	site := ForDemo(s, c, noTraining)
 	call := func(method, path, body string) *httptest.ResponseRecorder {
 		w := httptest.NewRecorder()
 		site.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), method, path, strings.NewReader(body)))
@@ -91,3 +91,5 @@ func TestDemoOfTwoStages(t *testing.T) {
 		}
 	})
 }
+
+func noTraining() *Training { return nil }

@@ -28,7 +28,7 @@ func TestOnlyTwoSeatsOfOneEpochGiveTheModel(t *testing.T) {
 	c, err := s.Client(t.Context(), "client")
 	must(t, err)
 	defer func() { must(t, c.Close()) }()
-	site, w := ForDemo(s, c), httptest.NewRecorder()
+	site, w := ForDemo(s, c, noTraining), httptest.NewRecorder()
 	site.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), "POST", "/ui/v1/demo/steal", strings.NewReader(`{"prompt": "Hello"}`)))
 
 	stream, finished := strings.CutSuffix(w.Body.String(), "data: [DONE]\n\n")

@@ -39,9 +39,9 @@ func (d *demo) blindVictims() []stitch.BlindVictim {
 }
 
 // robSeats gives the thief the ordinary stages as they are, so that only the shares differ from the ring's.
-func (t theft) robSeats(ctx context.Context) error {
+func (t *theft) robSeats(ctx context.Context) error {
 	t.send(theftEvent{Model: "one-seat", Step: "Copying"})
-	shards, err := stitch.Load(t.swarm.Manifest, t.route)
+	shards, err := stitch.Load(t.client.InForce(), t.route)
 	if err != nil {
 		return err
 	}
@@ -60,11 +60,11 @@ func (t theft) robSeats(ctx context.Context) error {
 		return err
 	}
 	run := func(name string, both bool) error {
-		event := theftEvent{Model: name}
+		event := theftEvent{Model: name, Fits: both}
 		for i := range victims {
 			used := []stitch.Share{first[i]}
 			if shards.UseShare(i, first[i]); both {
-				used = append(used, second[i])
+				used, event.Fits = append(used, second[i]), event.Fits && first[i].Epoch.Compare(second[i].Epoch) == 0
 				if err := shards.UseShares(i, first[i], second[i]); err != nil {
 					return err
 				}

@@ -23,10 +23,11 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 
 // state is what the page draws. Each command leaves out what it does not know.
 type state struct {
-	Mode  string       `json:"mode"` // "demo", "peer" or "client"
-	Model modelInfo    `json:"model"`
-	Ring  *ring        `json:"ring,omitempty"`
-	Self  *node.Status `json:"self,omitempty"`
+	Mode     string       `json:"mode"` // "demo", "peer" or "client"
+	Model    modelInfo    `json:"model"`
+	Ring     *ring        `json:"ring,omitempty"`
+	Self     *node.Status `json:"self,omitempty"`
+	Training *Training    `json:"training,omitempty"`
 	// Temperature is the model's own, if it has one.
 	Temperature *float64 `json:"temperature,omitempty"`
 }

@@ -2,12 +2,16 @@
 
 /** @import { State } from "./types.js" */
 import { Answer } from "./answer.js";
+import { startAll } from "./controls.js";
 import { find, html, say, setAttributes } from "./dom.js";
 import { labeller } from "./format.js";
 import { chosenVersion } from "./models.js";
+import { watchOutages } from "./problems.js";
+import { gapText } from "./ring.js";
 import { events, messageOf, post } from "./server.js";
 
 const drawPause = 50; // ms
+const touch = matchMedia("(pointer: coarse)");
 
 const conversation = find("#conversation");
 const turns = find("#turns");
@@ -67,6 +71,12 @@ function setAnswering(controller) {
   send.classList.toggle("busy", Boolean(controller));
 }
 
+function startButton() {
+  const button = html("button", { type: "button", "aria-label": "Start all the stopped peers" }, "Start all");
+  button.addEventListener("click", startAll);
+  return button;
+}
+
 /** @param {string} question */
 async function ask(question) {
   const [answer, controller, asked] = [new Answer(chosenVersion()), new AbortController(), history];
@@ -77,9 +87,10 @@ async function ask(question) {
   say("#spoken", "Answering");
   let drawn = "";
   const drawing = setInterval(() => {
-    if (drawn !== answer.text) following(() => answer.draw());
-    drawn = answer.text;
+    if (drawn !== answer.thought + answer.text) following(() => answer.draw());
+    drawn = answer.thought + answer.text;
   }, drawPause);
+  const afterOutage = watchOutages();
   let note;
   let failed = false;
   try {
@@ -90,10 +101,13 @@ async function ask(question) {
     note = failed ? messageOf(error) : "Stopped";
   }
   clearInterval(drawing);
-  following(() => answer.end(note, failed));
+  // The entry's own advice is for an operator at a terminal.
+  const gap = failed && state?.mode === "demo" && gapText(state);
+  following(() => (gap ? answer.end(gap, true, startButton()) : answer.end(note, failed)));
+  if (failed) afterOutage(() => answer.end("This answer was lost to an outage, which is over. Ask again.", false));
   setAnswering(undefined);
   if (asked !== history) return; // A new chat has begun.
-  say("#spoken", `${answer.body.innerText} ${note}`);
+  say("#spoken", `${answer.body.innerText} ${gap || note}`);
   if (answer.text) history.push({ role: "user", content: question }, { role: "assistant", content: answer.text });
   else prompt.value ||= question;
 }
@@ -103,11 +117,16 @@ composer.addEventListener("submit", (event) => {
   const question = prompt.value;
   if (answering || !question.trim()) return;
   prompt.value = "";
+  // Focus must not stay on what is now Stop. On a touch screen, the message box would bring up a keyboard over the answer.
+  if (document.activeElement !== prompt) (touch.matches ? conversation : prompt).focus({ preventScroll: true });
   void ask(question);
 });
 
 // A field that is folded away cannot show what is wrong with it.
 composer.addEventListener("invalid", () => find("#settings").setAttribute("open", ""), { capture: true });
+
+// A second click would otherwise take the focus back.
+send.addEventListener("mousedown", (event) => event.preventDefault());
 
 send.addEventListener("click", (event) => {
   if (!answering) return;
@@ -128,7 +147,6 @@ document.addEventListener("keydown", (event) => {
 for (const suggestion of find("#suggestions").children) {
   suggestion.addEventListener("click", () => {
     prompt.value = suggestion.textContent;
-    send.focus(); // The suggestion is about to be hidden.
     composer.requestSubmit();
   });
 }

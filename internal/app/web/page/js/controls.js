@@ -1,7 +1,8 @@
 // What the demo lets a visitor do to its peers.
 
 /** @import { Peer, Ring } from "./types.js" */
-import { find, say, setAttributes } from "./dom.js";
+import { find, setAttributes } from "./dom.js";
+import { problemAt } from "./problems.js";
 import { messageOf, post } from "./server.js";
 
 /** @type {Peer[]} */
@@ -11,11 +12,11 @@ let victim;
 
 /** @param {string[]} paths */
 async function command(...paths) {
-  say("#control-problem", "");
+  const report = problemAt("#control-problem");
   try {
     await Promise.all(paths.map((path) => post(`ui/v1/demo/${path}`)));
   } catch (error) {
-    say("#control-problem", messageOf(error));
+    report(messageOf(error));
   }
 }
 
@@ -27,6 +28,10 @@ function switchPath(peer) {
 /** @param {string} id A peer to stop if it runs, and otherwise to start. */
 export function switchPeer(id) {
   void command(...peers.filter((peer) => peer.id === id).map(switchPath));
+}
+
+export function startAll() {
+  void command(...peers.filter((peer) => peer.state === "stopped").map(switchPath));
 }
 
 /**
@@ -47,4 +52,4 @@ export function showControls(ring, routes) {
 find("#rotate").addEventListener("click", () => void command("rotate"));
 find("#refresh").addEventListener("click", () => void command("refresh"));
 find("#stop-one").addEventListener("click", () => victim && switchPeer(victim.id));
-find("#start-all").addEventListener("click", () => void command(...peers.filter((peer) => peer.state === "stopped").map(switchPath)));
+find("#start-all").addEventListener("click", startAll);

@@ -64,12 +64,17 @@ export function fill(parent, children) {
   for (const extra of present.slice(wanted.length)) extra.remove();
 }
 
+/** @param {string} text A message, which may have commands in backticks. */
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
+}
+
 /**
  * @param {string} selector
  * @param {string} text
  */
 export function say(selector, text) {
-  fill(find(selector), [text]);
+  fill(find(selector), prose(text));
 }
 
 /**

@@ -1,7 +1,7 @@
 // An operator's own peer.
 
 /** @import { State } from "./types.js" */
-import { fill, find, html, say } from "./dom.js";
+import { fill, find, html, prose, say } from "./dom.js";
 import { count, layers, plural, speed, stageName } from "./format.js";
 
 /** @type {Record<string, string>} */
@@ -17,7 +17,7 @@ export function showHealth({ model, self }) {
   find("#health").hidden = !self;
   if (!self) return;
   say("#why", self.serving ? "" : `Not serving: ${self.why}.`);
-  fill(find("#warnings"), self.warnings.map((warning) => html("li", {}, warning)));
+  fill(find("#warnings"), self.warnings.map((warning) => html("li", {}, ...prose(warning))));
   const { audits } = self;
   /** @type {[string, string | undefined][]} */
   const facts = [

@@ -10,9 +10,11 @@ import { showLinks } from "./links.js";
 import { showMembers } from "./members.js";
 import { listModels } from "./models.js";
 import { showPeers } from "./peers.js";
+import { noteOutage } from "./problems.js";
 import { showRing } from "./ring.js";
 import { get, messageOf } from "./server.js";
 import "./theft.js";
+import { showTraining } from "./training.js";
 
 // Polling, unlike a stream, takes none of the six connections that a browser shares among all its tabs.
 const pauses = { demo: 300, peer: 1000, client: 2000 };
@@ -44,7 +46,8 @@ function show(latest) {
   if (self) showStatus(self.serving ? "Serving" : "Not serving", self.serving ? "good" : "bad");
   else if (ring) showStatus(ring.gap ? "The ring is broken" : "The ring is whole", ring.gap ? "bad" : "good");
   else showStatus("Client", "quiet");
-  for (const part of [showChat, showHealth, showRing, showPeers, showLinks]) part(latest);
+  for (const part of [showChat, showHealth, showRing, showPeers, showLinks, showTraining]) part(latest);
+  noteOutage(Boolean(ring?.gap));
 }
 
 async function pollState() {
@@ -54,6 +57,7 @@ async function pollState() {
   } catch (error) {
     document.body.className = "offline";
     showStatus("Offline", "bad");
+    noteOutage(true);
     say("#offline", `${messageOf(error)} This page will reconnect by itself.`);
     return retryPause;
   }
@@ -90,6 +94,13 @@ function repeat(poll) {
   if (document.hidden) document.addEventListener("visibilitychange", () => repeat(poll), { once: true });
   else void poll().then((pause) => setTimeout(repeat, pause, poll));
 }
+
+// A button here often has another job once it has been pressed, so a double click counts as one.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("button, .switchable")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
 
 await pollState();
 repeat(pollState);

@@ -1,7 +1,7 @@
 // An entry's lists of members and invites, and the stages that need help.
 
 /** @import { Invite, Member, Members, Place } from "./types.js" */
-import { fill, find, html, say } from "./dom.js";
+import { fill, find, html, prose, say } from "./dom.js";
 import { count, plural, shortID } from "./format.js";
 import { showTraffic } from "./traffic.js";
 
@@ -67,17 +67,12 @@ function inviteRow(invite, now) {
     creditLeft(invite));
 }
 
-/** @param {string} text Commands are in backquotes. */
-function withCode(text) {
-  return text.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part));
-}
-
 /** @param {Members} all */
 export function showMembers({ stages, members, invites, omitted, traffic, now }) {
   find("#members").hidden = find("#traffic").hidden = false;
   fill(find("#help"), stages.filter((stage) => stage.help || stage.weakest).map(({ name, ready, holders, help, weakest }) =>
     html("li", {}, html("strong", { class: !ready ? "bad" : help ? "warn" : "" }, name), html("span", { class: "quiet" }, ` ${ready} of ${holders} ready. `),
-      ...(help ? [weakest ? "Needs help most: " : "Needs help: ", ...withCode(help), "."] : ["Another holder would do most here."]))));
+      ...(help ? [weakest ? "Needs help most: " : "Needs help: ", ...prose(help), "."] : ["Another holder would do most here."]))));
   fill(find("#member-rows"), members.map((member) => memberRow(member, now)));
   find("#invites").hidden = invites.length === 0;
   fill(find("#invite-rows"), invites.map((invite) => inviteRow(invite, now)));

@@ -10,6 +10,7 @@ import { drawSeats } from "./seats.js";
 
 /** @type {string[][]} */
 let routes = [];
+const anyOf = new Intl.ListFormat("en-GB", { type: "disjunction" });
 
 /** @param {State} state */
 export function showRing({ mode, model, ring }) {
@@ -20,7 +21,8 @@ export function showRing({ mode, model, ring }) {
   drawRing({ model, ring, routes, label, onClick: mode === "demo" ? switchPeer : undefined });
   drawSeats({ mode, model }, ring, label);
   showControls(ring, routes);
-  showHub(ring, stageName(model, ring.gap?.stage ?? 0), noteChanges(ring, label));
+  const [first = 0, ...more] = missingStages(ring);
+  showHub(ring, more.length ? `${more.length + 1} places` : stageName(model, first), noteChanges(ring, label));
   say("#gap", gapText({ mode, model, ring }));
 
   const [route] = routes;
@@ -51,13 +53,23 @@ function showHub(ring, missing, rotations) {
   say("#hub-note", ring.gap || next === Infinity ? "" : `next in ${Math.max(Math.ceil(next), 1)} s`);
 }
 
+/**
+ * Lists every stage and seat that breaks the ring. An entry names only the first.
+ * @param {Ring} ring
+ */
+function missingStages({ gap, holders }) {
+  const empty = holders.flatMap((running, stage) => (running ? [] : stage));
+  return !gap ? [] : empty.length ? empty : [gap.stage];
+}
+
 /** @param {State} state */
-function gapText({ mode, model, ring }) {
-  const held = ring?.gap && heldBy(model, ring.gap.stage);
-  if (!ring?.gap || !held) return "";
-  const stage = `${ring.gap.stage === 0 ? "the entry" : stageName(model, ring.gap.stage).toLowerCase()} (${layers(held.layers)})`;
-  const missing = ring.gap.unlinked ? `No working link leads to ${stage}` : `No peer is serving ${stage}`;
-  if (mode !== "demo") return `The ring is broken: ${ring.gap.advice ?? missing}.`;
+export function gapText({ mode, model, ring }) {
+  if (!ring?.gap) return "";
+  const missing = missingStages(ring);
+  const stages = anyOf.format(missing.map((stage) =>
+    `${stage === 0 ? "the entry" : stageName(model, stage).toLowerCase()} (${layers(heldBy(model, stage)?.layers ?? [0, 0])})`));
+  const cause = ring.gap.unlinked && ring.holders.every(Boolean) ? `No working link leads to ${stages}` : `No peer is serving ${stages}`;
+  if (mode !== "demo") return `The ring is broken: ${ring.gap.advice ?? cause}.${ring.gap.advice && missing.length > 1 ? ` ${cause}.` : ""}`;
   const stopped = ring.peers.some((peer) => peer.state === "stopped");
-  return `${missing}, so nothing can be answered. ${stopped ? "Start the stopped peers." : "The peers are reconnecting."}`;
+  return `${cause}, so nothing can be answered. ${stopped ? "Press Start all." : "The peers are reconnecting."}`;
 }

@@ -7,6 +7,19 @@
  * @property {number} [temperature] The model's own.
  * @property {Ring} [ring]
  * @property {Status} [self]
+ * @property {Training} [training]
+ */
+
+/**
+ * @typedef {object} Training
+ * @property {number} tokens
+ * @property {number} total
+ * @property {[number, number][]} losses Each is the tokens so far, and a loss.
+ * @property {[number, number][]} held_out
+ * @property {{tokens: number, revision: number, text: string}[]} samples
+ * @property {boolean} done
+ * @property {string} [waiting]
+ * @property {string} [error]
  */
 
 /**
@@ -96,6 +109,8 @@
  * @typedef {object} TheftEvent
  * @property {string} model
  * @property {string} [step]
+ * @property {boolean} [again] It starts over, on another route.
+ * @property {boolean} [fits]
  * @property {[string, string][]} [epochs]
  * @property {{seat: string, epoch: string}[]} [shares]
  * @property {{counts: number[], largest: number}} [spread]
