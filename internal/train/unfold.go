@@ -17,6 +17,9 @@ import (
 // and a power of two, which bf16 holds exactly.
 const leastScale = 0x1p-40
 
+// Where a norm is stored less 1, f32 has no smaller scale than this.
+const leastCentredScale = 0x1p-24
+
 // NormScales are the scales that a model's shards have folded into their matrices, by the names of model.Config.Tensors.
 type NormScales map[string][]float32
 
@@ -79,10 +82,10 @@ func Unfold(into *peft.Adapter, piece []byte, layers model.Range, basis *haar.Tr
 
 // nonZero returns a norm's scales with none under leastScale, and has the adapter replace the norm if that changes any.
 func nonZero(adapter *peft.Adapter, name string, scales []float32) []float32 {
-	scales = slices.Clone(scales)
+	scales, least := slices.Clone(scales), max(leastScale, leastCentredScale*adapter.Config.NormOffset(name))
 	for i, scale := range scales {
-		if math.Abs(float64(scale)) < leastScale {
-			scales[i], adapter.Norms[name] = leastScale, scales
+		if float32(math.Abs(float64(scale))) < least {
+			scales[i], adapter.Norms[name] = least, scales
 		}
 	}
 	return scales

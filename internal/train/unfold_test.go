@@ -57,13 +57,15 @@ func farthest(a, b []float32) (most float64) {
 }
 
 func TestAnUnfoldedAdapterMergedIntoTheOriginalGivesTheShardsLogits(t *testing.T) {
-	for _, family := range append(testmodel.Names(), "granite", "qwen2_moe", "qwen3_moe") {
+	for _, family := range append(testmodel.Names(), "granite", "qwen2_moe", "qwen3_moe", "phi3", "qwen3_5") {
 		t.Run(family, func(t *testing.T) {
 			root := t.TempDir()
 			base, exported, merged := filepath.Join(root, "base"), filepath.Join(root, "adapter"), filepath.Join(root, "merged")
 			check(t, testmodel.Copy(testmodel.Dir(family), base, func(w testmodel.Tensor) {
 				if part := w.Parts[0]; part.Role == model.FoldedNorm && part.Layer == 1 {
-					w.Values[0], w.Values[1], w.Values[2], w.Values[3] = 0, -1e-42, 1e-9, -0.5
+					if copy(w.Values, []float32{0, -1e-42, 1e-9, -0.5}); family == "qwen3_5" {
+						w.Values[0] = -1
+					}
 				}
 			}))
 			checkpoint, err := model.Open(base)

@@ -164,7 +164,7 @@ func TestCachesThatForgetKeepTheirBitsAndTheirBound(t *testing.T) {
 
 		// The prompt's end can be resumed, unless the window is long. What lies in a gap is refused.
 		resumed := Resumable(297, cache.Gaps())
-		if (resumed >= 300-markTokens) != (window <= maxMarkedWindow) || len(cache.Gaps()) > MaxGaps {
+		if (resumed >= 300-MarkTokens) != (window <= MaxMarkedWindow) || len(cache.Gaps()) > MaxGaps {
 			t.Errorf("window %d: it resumes at %d, with the gaps %v", window, resumed, cache.Gaps())
 		}
 		wantError(t, many.Forward([]Span{{cache, 500, 1}}, make([]float32, c.Width)), "let go of what position 500 needs")
@@ -193,7 +193,7 @@ func TestEveryPositionOutsideTheGapsResumesExactly(t *testing.T) {
 		wantSame(t, "resumed", x, want[position*c.Width:][:c.Width])
 		resumed++
 	}
-	if resumed <= RollbackTokens+markTokens || resumed > tokens/2 {
+	if resumed <= RollbackTokens+MarkTokens || resumed > tokens/2 {
 		t.Errorf("%d positions could be resumed", resumed)
 	}
 }

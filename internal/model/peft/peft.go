@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -55,27 +54,32 @@ type config struct {
 
 // Write makes dir if need be, and writes the config last, so that a folder which has one is whole.
 func (a Adapter) Write(dir string) error {
-	c := config{Type: "LORA", Task: "CAUSAL_LM", Base: a.Base, Rank: a.Rank, Alpha: a.Rank, Bias: "none", Frozen: true}
+	weights, rank := a.Config.Weights(), a.Rank
+	for _, weight := range weights {
+		rank = max(rank, a.Rank*len(weight.Parts))
+	}
+	c := config{Type: "LORA", Task: "CAUSAL_LM", Base: a.Base, Rank: rank, Alpha: rank, Bias: "none", Frozen: true}
 	if !filepath.IsAbs(a.Base) {
 		c.Base, c.Revision, _ = strings.Cut(a.Base, "@")
 	}
 	var file safetensors
 	targets := map[string]bool{}
-	for _, weight := range a.Config.Weights() {
+	for _, weight := range weights {
 		t, module := weight.Parts[0], strings.TrimSuffix(weight.Name, ".weight")
 		if scale, ok := a.Norms[t.Name]; ok {
-			file.add(prefix+weight.Name, scale, t.Rows)
+			stored := slices.Clone(scale)
+			for i := range stored {
+				stored[i] -= a.Config.NormOffset(t.Name)
+			}
+			file.add(prefix+weight.Name, stored, t.Rows)
 			c.Replaced = append(c.Replaced, module)
 		}
-		f, ok := a.Matrices[t.Name]
-		if !ok {
+		if _, ok := a.Matrices[t.Name]; !ok {
 			continue
 		}
-		if len(weight.Parts) > 1 {
-			return fmt.Errorf("%s is several matrices in one, and an adapter of it cannot be written", weight.Name)
-		}
-		file.add(prefix+module+".lora_A.weight", f.A, a.Rank, t.Cols)
-		file.add(prefix+module+".lora_B.weight", f.B, t.Rows, a.Rank)
+		f := a.join(weight, rank)
+		file.add(prefix+module+".lora_A.weight", f.A, rank, t.Cols)
+		file.add(prefix+module+".lora_B.weight", f.B, weight.Shape[0], rank)
 		if !a.Config.IsMixture() { // There the short name would match the experts' matrices too.
 			module = module[strings.LastIndex(module, ".")+1:]
 		}
@@ -90,6 +94,21 @@ func (a Adapter) Write(dir string) error {
 		return err
 	}
 	return atomicfile.WriteJSON(filepath.Join(dir, ConfigFile), c)
+}
+
+// join gives each matrix that a weight fuses its own part of a larger rank. The rest is zeros, since many programs take only one rank for all weights.
+func (a Adapter) join(weight model.Weight, rank int) Factors {
+	cols, row := weight.Shape[1], 0
+	joined := Factors{A: make([]float32, rank*cols), B: make([]float32, weight.Shape[0]*rank)}
+	for i, part := range weight.Parts {
+		f := a.Matrices[part.Name]
+		copy(joined.A[i*a.Rank*cols:], f.A)
+		for values := range slices.Chunk(f.B, a.Rank) {
+			copy(joined.B[row*rank+i*a.Rank:], values)
+			row++
+		}
+	}
+	return joined
 }
 
 // safetensors is a file of f32 tensors in the making.

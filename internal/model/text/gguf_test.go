@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 func TestGGUFMatchesTransformers(t *testing.T) {
@@ -58,7 +60,7 @@ func TestRealGGUFVocabularies(t *testing.T) {
 	if source == "" {
 		t.Skip("set GIMBAL_TEST_LLAMA_SOURCE to llama.cpp's source")
 	}
-	for _, name := range []string{"llama-spm", "llama-bpe", "qwen2", "gpt-2"} {
+	for _, name := range []string{"llama-spm", "llama-bpe", "qwen2", "gpt-2", "qwen35", "refact", "phi-3"} {
 		path := filepath.Join(source, "models", "ggml-vocab-"+name+".gguf")
 		codec := load(t, path)
 		in, err := os.ReadFile(path + ".inp")
@@ -67,8 +69,11 @@ func TestRealGGUFVocabularies(t *testing.T) {
 		check(t, err)
 		texts, wants := strings.Split(string(in), "\n__ggml_vocab_test__\n"), strings.Split(string(out), "\n")
 		for i, text := range texts {
-			if name == "llama-spm" && strings.HasPrefix(text, " ") {
+			if (name == "llama-spm" || name == "phi-3") && strings.HasPrefix(text, " ") {
 				text = " " + text // those ids are from transformers 4, which added a space even here
+			}
+			if !norm.NFC.IsNormalString(text) && name == "qwen35" {
+				continue // those ids skip the normaliser that transformers' tokenizer has
 			}
 			ids, err := codec.EncodeRendered(text)
 			check(t, err)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,9 +22,18 @@ func Copy(from, to string, change func(Tensor)) error {
 	defer func() { _ = checkpoint.Close() }()
 	var tensors []Tensor
 	for _, weight := range checkpoint.Config.Weights() {
-		t := Tensor{weight, make([]float32, weight.Len())}
-		if err := checkpoint.Read(weight.Parts[0].Name, 0, t.Values); err != nil {
-			return err
+		t := Tensor{Weight: weight}
+		for _, part := range weight.Parts {
+			values := make([]float32, part.Len())
+			if err := checkpoint.Read(part.Name, 0, values); err != nil {
+				return err
+			}
+			for _, v := range values { // as safetensors has it
+				if v -= checkpoint.Config.NormOffset(part.Name); strings.HasSuffix(part.Name, model.DeltaRate) {
+					v = float32(math.Log(float64(-v)))
+				}
+				t.Values = append(t.Values, v)
+			}
 		}
 		change(t)
 		tensors = append(tensors, t)
