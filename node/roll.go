@@ -103,7 +103,7 @@ func (n *Node) whyUnapproved() (why string, passing bool) {
 
 // warnOfLoneHolders is for weights that no recovery file can make again. An entry speaks for every stage.
 func (n *Node) warnOfLoneHolders(s *Status) {
-	if !n.self.Manifest.Untrained && n.inForce().Release == nil && n.rounds.Status().Round == 0 {
+	if !n.self.Manifest.Untrained && n.inForce().Release == nil && (n.rounds == nil || n.rounds.Status().Round == 0) {
 		return
 	}
 	loss := "the model"
