@@ -3,6 +3,7 @@ package node_test
 import (
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -128,7 +129,9 @@ func TestAHybridTunesAlikeInOrdinaryAndBlindStages(t *testing.T) {
 					allBlind(o)
 				}
 			})
-			if _, curves[i] = tune(t, r.client, newJob(t, r.client, "arr", 6), nil); !(curves[i][5] < 0.9*curves[i][0]) {
+			job := newJob(t, r.client, "arr", 6) // Its chats have markers, which this model has no embeddings for.
+			must(t, job.Load("data.txt", []byte(strings.Repeat("A ring of peers. ", 80)), r.client.Codec))
+			if _, curves[i] = tune(t, r.client, job, nil); !(curves[i][5] < 0.9*curves[i][0]) {
 				t.Errorf("the losses are %v", curves[i])
 			}
 		})
