@@ -11,7 +11,10 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/llamacpp"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/member/revision"
+	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/replica"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/entry"
 )
@@ -75,7 +78,7 @@ func (n *Node) openStage(r *revision.Revision, seats *entry.Seats) (_ *stage.Sta
 		return nil, "", err
 	}
 	if !m.HasWeights() {
-		return stage.NewUnmeasured(weightless{}, m.Config, number, room), "CPU", nil
+		return stage.NewUnmeasured(weightless{}, m.Config, number, room), n.likelyDevice(), nil
 	}
 	if own := n.shard(r); own.Blind.Len() > 0 {
 		own.Products = seats.Products()
@@ -88,15 +91,18 @@ func (n *Node) openStage(r *revision.Revision, seats *entry.Seats) (_ *stage.Sta
 	shard := llamacpp.Shard{Path: n.dir.Path(folder.ShardOf(r)), Config: m.Config, Layers: n.self.Held().Layers, Quant: m.Quant}
 	device = "CPU"
 	if n.config.Device != deviceCPU {
-		gpu, err := n.openOnGPU(shard, room, pool, audit.ToleranceOf(m.Description))
+		gpu, err := n.openOnGPU(shard, room, m)
 		if err == nil {
-			s, err := stage.New(gpu, m.Config, number, gpu.Room())
+			s, err := stage.New(gpu, m.Config, number, room)
+			if err == nil {
+				s.LimitRoom(gpu.Room())
+			}
 			return s, gpu.String(), err
 		}
 		if n.config.Device == deviceGPU || n.ctx.Err() != nil {
 			return nil, "", fmt.Errorf("--device %s: %w", n.config.Device, err)
 		}
-		device = "CPU (" + printable.Line(err.Error()) + ")"
+		device = cpuBecause(err)
 	}
 	runner, err := engine.Open(shard.Path, shard.Config, shard.Layers, shard.Quant, pool)
 	if err != nil {
@@ -106,27 +112,34 @@ func (n *Node) openStage(r *revision.Revision, seats *entry.Seats) (_ *stage.Sta
 	return s, device, err
 }
 
-// openOnGPU also stops the peer if the GPU fails later: its caches are gone, and other holders can do better.
-func (n *Node) openOnGPU(shard llamacpp.Shard, room int, pool *engine.Pool, tolerance audit.Tolerance) (*llamacpp.Stage, error) {
+func (n *Node) openOnGPU(shard llamacpp.Shard, room int, m *manifest.Manifest) (*llamacpp.Stage, error) {
 	device, err := n.config.findGPU(n.ctx)
 	if err != nil {
 		return nil, err
 	}
+	o := llamacpp.Options{Device: device, Layers: n.config.GPULayers, Pool: n.pool, Tolerance: audit.ToleranceOf(m.Description)}
 	// A GPU's cache is taken whole at the start, so it is no larger than sessions can fill.
-	room = min(room, stage.MaxSessions*(shard.Config.Context+engine.PageTokens-1))
-	gpu, err := llamacpp.Open(n.ctx, shard, llamacpp.Options{Device: device, Layers: n.config.GPULayers, Room: room, Pool: pool, Tolerance: tolerance})
-	if err != nil {
-		return nil, err
+	o.Room = min(room, stage.MaxSessions*(shard.Config.Context+engine.PageTokens-1))
+	if m.Untrained { // The replica's weights and sums, and the next release.
+		o.Leave = 8*int64(replica.Size(train.Place{Config: m.Config, Layers: shard.Layers})) + m.ShardSpec(n.self.Stage).Bytes
 	}
-	n.running.Go(func() {
-		select {
-		case <-gpu.Done():
-			if err := gpu.Err(); !errors.Is(err, engine.ErrClosed) {
-				n.stop(fmt.Errorf("%s: %w", device, err))
-			}
-		case <-n.ctx.Done():
-			gpu.Close() // Or a driver that hangs would hold up Close, which waits for sessions.
-		}
-	})
-	return gpu, nil
+	gpu, err := llamacpp.Open(n.ctx, shard, o)
+	if err == nil {
+		n.watch(device, gpu)
+	}
+	return gpu, err
 }
+
+// likelyDevice is for a peer that has nothing to compute with yet.
+func (n *Node) likelyDevice() string {
+	if n.config.Device == deviceCPU {
+		return "CPU"
+	}
+	gpu, err := n.config.findGPU(n.ctx)
+	if err != nil {
+		return cpuBecause(err)
+	}
+	return gpu.String()
+}
+
+func cpuBecause(err error) string { return "CPU (" + printable.Line(err.Error()) + ")" }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/llamacpp"
 	"github.com/gimbal/gimbal/internal/model"
@@ -27,7 +26,7 @@ func (n *Node) newReplica(place train.Place, values []float32, optimiser replica
 			n.config.Log.Info("training on " + gpu.String())
 			return replica.NewOn(pretrainer, place, values, optimiser, n.pool)
 		}
-		device = "CPU (" + printable.Line(err.Error()) + ")"
+		device = cpuBecause(err)
 	}
 	n.config.Log.Info("training on " + device)
 	return replica.New(place, values, optimiser, n.pool)

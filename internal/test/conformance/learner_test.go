@@ -18,6 +18,12 @@ import (
 // trainable has the families for which tools/fixtures/gradients.py recorded the gradient of every weight.
 var trainable = []string{"llama", "mistral", "qwen2", "qwen3"}
 
+func notOnLavapipe(t *testing.T) {
+	if testing.Short() {
+		t.Skip("lavapipe takes minutes to compile the programs for whole batches")
+	}
+}
+
 // An example is a batch, and what PyTorch made of it.
 type example struct {
 	Tokens, Targets []int32
@@ -83,10 +89,8 @@ func (s subject) pretrain(t *testing.T, from llamacpp.Shard) (own, other pretrai
 }
 
 func TestEveryWeightsGradientIsPyTorchs(t *testing.T) {
+	notOnLavapipe(t)
 	for _, name := range trainable {
-		if testing.Short() && name != "llama" {
-			continue
-		}
 		first, second := tiny(t, name, model.F32)
 		want, c, onGo := loadExample(t, name), first.Config, engine.Tensors{}
 		for _, s := range subjects(t) {
@@ -191,12 +195,10 @@ func (s subject) wantTheGoEnginesGradients(t *testing.T, e example, limit float6
 
 // The Go engine's own tests compare its adapters with PyTorch's. A ring of both engines does too, in package node.
 func TestAdaptersGradientsAreTheGoEngines(t *testing.T) {
+	notOnLavapipe(t)
 	for _, s := range subjects(t)[1:] {
 		for i, name := range trainable {
 			quant := quants[(i+s.layers)%len(quants)]
-			if testing.Short() && quant != model.Q8_0 {
-				continue
-			}
 			t.Run(s.name+"/"+name+"/"+string(quant), func(t *testing.T) {
 				first, second := tiny(t, name, quant)
 				s.wantTheGoEnginesGradients(t, loadExample(t, name), 3*s.limit(quant), first, second)
@@ -206,6 +208,7 @@ func TestAdaptersGradientsAreTheGoEngines(t *testing.T) {
 }
 
 func TestASmallGradientIsNotRoundedAway(t *testing.T) {
+	notOnLavapipe(t)
 	_, shard := tiny(t, "llama", model.F16)
 	width := shard.Config.Width
 	eachSubject(t, func(t *testing.T, s subject) {
@@ -238,6 +241,7 @@ func TestASmallGradientIsNotRoundedAway(t *testing.T) {
 
 // There are more versions than one pass takes, and one that is ruined.
 func TestSessionsOnDifferentVersionsShareABatch(t *testing.T) {
+	notOnLavapipe(t)
 	shard, _ := tiny(t, "qwen2", model.F32)
 	const versions, prompt = 7, 4
 	width := shard.Config.Width
