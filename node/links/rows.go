@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
-	"github.com/x448/float16"
-
+	"github.com/gimbal/gimbal/internal/compute/kernel"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -55,15 +55,16 @@ func (f rowFormat) rowBytes(width int) int {
 }
 
 // peak is the largest magnitude, or a NaN if there is one.
-func peak(x []float32) float32 {
-	bits := math.Float32bits(1e-30)
-	for _, v := range x {
-		bits = max(bits, math.Float32bits(v)&^(1<<31))
-	}
-	return math.Float32frombits(bits)
+func peak(x []float32) float32 { return max(tier().Peak(x), 1e-30) }
+
+// All tiers write the same bytes, and opening a stage reports the error.
+func tier() kernel.Tier {
+	chosen, _ := kernel.Chosen()
+	return chosen
 }
 
 func (f rowFormat) appendRows(body []byte, x []float32, width int) []byte {
+	body = slices.Grow(body, len(x)/width*f.rowBytes(width))
 	for ; len(x) > 0; x = x[width:] {
 		switch row := x[:width]; f {
 		case rowsF32:
@@ -73,10 +74,8 @@ func (f rowFormat) appendRows(body []byte, x []float32, width int) []byte {
 		case rowsScaledF16:
 			scale := peak(row)
 			body = binary.LittleEndian.AppendUint32(body, math.Float32bits(scale))
-			inverse := 1 / scale
-			for _, v := range row {
-				body = binary.LittleEndian.AppendUint16(body, float16.Fromfloat32(v*inverse).Bits())
-			}
+			body = body[:len(body)+2*width]
+			tier().EncodeHalves(body[len(body)-2*width:], row, 1/scale)
 		case rowsInt8:
 			for ; len(row) > 0; row = row[min(int8Block, len(row)):] {
 				body = appendBlock(body, row[:min(int8Block, len(row))])
@@ -113,10 +112,7 @@ func (f rowFormat) decode(x []float32, body []byte, width int) error {
 				row[i] = math.Float32frombits(binary.LittleEndian.Uint32(body[4*i:]))
 			}
 		case rowsScaledF16:
-			scale := math.Float32frombits(binary.LittleEndian.Uint32(body))
-			for i := range row {
-				row[i] = scale * float16.Frombits(binary.LittleEndian.Uint16(body[4+2*i:])).Float32()
-			}
+			tier().DecodeHalves(row, body[4:], math.Float32frombits(binary.LittleEndian.Uint32(body)))
 		case rowsInt8:
 			for i := range row {
 				block := body[i/int8Block*(2+int8Block):]

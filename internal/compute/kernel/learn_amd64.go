@@ -21,3 +21,12 @@ func transposeVector(dst *float32, dstStride int, src *float32, srcStride, n int
 
 //go:noescape
 func adamVector(f *AdamFactors, values, gradient, mean, square *float32, n int, least float32)
+
+//go:noescape
+func peakVector(values *float32, n int) uint32
+
+//go:noescape
+func encodeHalvesVector(dst *byte, src *float32, n int, scale float32)
+
+//go:noescape
+func decodeHalvesVector(dst *float32, src *byte, n int, scale float32)

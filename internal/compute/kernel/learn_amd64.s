@@ -171,3 +171,58 @@ loop:
 	NEXT(loop)
 	VZEROUPPER
 	RET
+
+// func peakVector(values *float32, n int) uint32
+TEXT ·peakVector(SB), NOSPLIT, $0-20
+	MOVQ  values+0(FP), SI
+	MOVQ  n+8(FP), CX
+	XORL  AX, AX
+	VPXOR Y0, Y0, Y0
+
+loop:
+	VMOVDQU      (SI)(AX*4), Y1
+	VPSLLD       $1, Y1, Y1     // drops the sign
+	VPMAXUD      Y1, Y0, Y0
+	NEXT(loop)
+	VEXTRACTI128 $1, Y0, X1
+	VPMAXUD      X1, X0, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPMAXUD      X1, X0, X0
+	VPSHUFD      $0xb1, X0, X1
+	VPMAXUD      X1, X0, X0
+	VMOVD        X0, AX
+	SHRL         $1, AX
+	MOVL         AX, ret+16(FP)
+	VZEROUPPER
+	RET
+
+// func encodeHalvesVector(dst *byte, src *float32, n int, scale float32)
+TEXT ·encodeHalvesVector(SB), NOSPLIT, $0-28
+	MOVQ         dst+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSS scale+24(FP), Y1
+	XORL         AX, AX
+
+loop:
+	VMULPS    (SI)(AX*4), Y1, Y0
+	VCVTPS2PH $0, Y0, (DI)(AX*2)
+	NEXT(loop)
+	VZEROUPPER
+	RET
+
+// func decodeHalvesVector(dst *float32, src *byte, n int, scale float32)
+TEXT ·decodeHalvesVector(SB), NOSPLIT, $0-28
+	MOVQ         dst+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSS scale+24(FP), Y1
+	XORL         AX, AX
+
+loop:
+	VCVTPH2PS (SI)(AX*2), Y0
+	VMULPS    Y1, Y0, Y0
+	VMOVUPS   Y0, (DI)(AX*4)
+	NEXT(loop)
+	VZEROUPPER
+	RET

@@ -11,6 +11,9 @@ func dotVector(*float32, *float32, int) float32                       { panic(no
 func pullVector(*float32, *float32, int, float32, float32)            { panic(noLearnAssembly) }
 func softmaxBackwardVector(*float32, *float32, int, float32, float32) { panic(noLearnAssembly) }
 func transposeVector(*float32, int, *float32, int, int)               { panic(noLearnAssembly) }
+func peakVector(*float32, int) uint32                                 { panic(noLearnAssembly) }
+func encodeHalvesVector(*byte, *float32, int, float32)                { panic(noLearnAssembly) }
+func decodeHalvesVector(*float32, *byte, int, float32)                { panic(noLearnAssembly) }
 
 func adamVector(*AdamFactors, *float32, *float32, *float32, *float32, int, float32) {
 	panic(noLearnAssembly)

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -57,6 +58,27 @@ func TestAdamsMeansDoNotBecomeDenormal(t *testing.T) {
 		}
 		if all := slices.Concat(mean, square); slices.Min(all) != 0 || slices.Max(all) != 0 {
 			t.Errorf("the means are %v", all)
+		}
+	})
+}
+
+func TestHalvesAndPeaksAreTheSameInEveryTier(t *testing.T) {
+	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
+		const n = 2*Lanes + 3
+		for at := range n {
+			values := randomValues(random, n)
+			values[at], values[(at+1)%n] = -1e4, 1e-2 // The small one becomes a denormal half.
+			got, want, decoded, twin := make([]byte, 1+2*n)[1:], make([]byte, 2*n), make([]float32, n), make([]float32, n)
+			tier.EncodeHalves(got, values, 1e-4)
+			Generic.EncodeHalves(want, values, 1e-4)
+			tier.DecodeHalves(decoded, got, 1e4)
+			Generic.DecodeHalves(twin, want, 1e4)
+			if tier.Peak(values) != 1e4 || !slices.Equal(got, want) || !slices.Equal(decoded, twin) {
+				t.Fatalf("%v, with a peak of %g, came back as %v", values, tier.Peak(values), decoded)
+			}
+			if values[at] = float32(math.NaN()); !math.IsNaN(float64(tier.Peak(values))) {
+				t.Fatalf("a NaN at %d was hidden", at)
+			}
 		}
 	})
 }
