@@ -1,6 +1,8 @@
 package model_test
 
 import (
+	"errors"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -77,5 +79,24 @@ func TestATokenReadsOnlyItsExperts(t *testing.T) {
 	const unusedExperts, embedding = 3 * 3 * (3 * 32 * 32), 131 * 32
 	if whole.Stored(c) != stored || whole.Cost(c) != stored-unusedExperts-embedding {
 		t.Errorf("of %d weights, it stores %d and reads %d", stored, whole.Stored(c), whole.Cost(c))
+	}
+}
+
+// The counts are those that the makers give, in billions. Some count the embedding among the weights that a token reads.
+func TestRealMixturesConfigs(t *testing.T) {
+	for name, want := range map[string]struct{ stored, read float64 }{
+		"granite-3.3-2b-instruct": {2.5, 2.5}, "granite-3.1-1b-a400m-instruct": {1.3, 0.4},
+		"Mixtral-8x7B-v0.1": {46.7, 12.9}, "Qwen3-30B-A3B": {30.5, 3.3}, "gpt-oss-20b": {20.9, 3.6},
+	} {
+		dir := t.TempDir()
+		config, err := os.ReadFile(filepath.Join("testdata", "configs", name+".json"))
+		must(t, errors.Join(err, os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600)))
+		c, err := model.ReadConfig(dir)
+		must(t, err)
+		whole := model.Range{End: c.Layers}
+		stored, read, embedding := float64(whole.Stored(c))/1e9, float64(whole.Cost(c))/1e9, float64(c.Vocab*c.Width)/1e9
+		if math.Abs(stored-want.stored) > 0.06 || want.read < read-0.06 || want.read > read+embedding+0.06 {
+			t.Errorf("%s stores %.2f billion weights, and reads %.2f", name, stored, read)
+		}
 	}
 }

@@ -79,7 +79,7 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 	if err := r.auditHonest(ctx, trial, o.Progress); err != nil {
 		return nil, err
 	}
-	for _, kind := range strategies() {
+	for _, kind := range strategies(trial.swarm.Manifest.Config) {
 		outcome, err := trial.run(ctx, kind, cmp.Or(o.MaxAudits, 150), func(audits, most int) { o.Progress("auditing "+kind.Name, int64(audits), int64(most)) })
 		if err != nil {
 			return nil, err

@@ -6,11 +6,13 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
 
@@ -34,12 +36,12 @@ type strategy struct {
 }
 
 // strategies lists the cheats.
-func strategies() []strategy {
-	return []strategy{
+func strategies(c model.Config) []strategy {
+	all := []strategy{
 		{"noise", "returns noise of the right length", true, func(w *cheater) (func(frame) error, error) { return w.noise, nil }},
 		{"nan", "returns NaN", true, func(*cheater) (func(frame) error, error) { return notANumber, nil }},
-		{"skip-layer", "skips the middle layer of its stage", true, func(w *cheater) (func(frame) error, error) { return w.altered(w.skipLayer) }},
-		{"4-bit", "rounds its weights to 4 bits", true, func(w *cheater) (func(frame) error, error) { return w.altered(fourBits) }},
+		{"skip-layer", "skips the middle layer of its stage", true, func(w *cheater) (func(frame) error, error) { return w.altered(c, w.skipLayer) }},
+		{"4-bit", "rounds its weights to 4 bits", true, func(w *cheater) (func(frame) error, error) { return w.altered(c, fourBits) }},
 		{"one-in-ten", "returns noise in one session of ten", false, func(w *cheater) (func(frame) error, error) {
 			return w.noiseIf(func(f frame) bool { return w.drawn(f.session, 10) }), nil
 		}},
@@ -47,6 +49,13 @@ func strategies() []strategy {
 			return w.noiseIf(func(f frame) bool { return f.toVictim }), nil
 		}},
 	}
+	if c.Experts.Used > 1 {
+		all = slices.Insert(all, 4, strategy{"few-experts", "computes half of each token's experts", true, func(w *cheater) (func(frame) error, error) {
+			c.Experts.Used /= 2
+			return w.altered(c, func(gguf.Tensor) {})
+		}})
+	}
+	return all
 }
 
 // A cheater is what a cheat has: its own shard.
@@ -105,8 +114,8 @@ func notANumber(f frame) error {
 	return err
 }
 
-// altered computes with a changed copy of the shard.
-func (w *cheater) altered(change func(gguf.Tensor)) (func(frame) error, error) {
+// altered computes with a changed copy of the shard, as a model of shape c.
+func (w *cheater) altered(c model.Config, change func(gguf.Tensor)) (func(frame) error, error) {
 	data, err := os.ReadFile(w.shard)
 	if err != nil {
 		return nil, err
@@ -123,7 +132,7 @@ func (w *cheater) altered(change func(gguf.Tensor)) (func(frame) error, error) {
 		return nil, err
 	}
 	m := w.manifest
-	if w.opened, err = engine.Open(path, m.Config, m.Stages[w.stage].Layers, m.Quant, w.pool); err != nil {
+	if w.opened, err = engine.Open(path, c, m.Stages[w.stage].Layers, m.Quant, w.pool); err != nil {
 		return nil, err
 	}
 	cache := w.opened.NewCache()
