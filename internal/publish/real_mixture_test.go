@@ -45,10 +45,10 @@ func realMixture(t *testing.T, quant model.Quant) published {
 }
 
 // readLlamaLogits reads what llama-perplexity's --save-all-logits wrote: windows, and the log-probabilities after each token of their second halves but the last.
-func readLlamaLogits(t *testing.T, path string) (windows [][]int32, logits []float32) {
+func readLlamaLogits(t *testing.T, path string) (windows [][]int32, logits func() []float32) {
 	file, err := os.Open(path)
 	must(t, err)
-	defer func() { _ = file.Close() }()
+	t.Cleanup(func() { _ = file.Close() })
 	buffered := bufio.NewReader(file)
 	read := func(v any) { must(t, binary.Read(buffered, binary.LittleEndian, v)) }
 	var header struct {
@@ -60,16 +60,18 @@ func readLlamaLogits(t *testing.T, path string) (windows [][]int32, logits []flo
 		windows = append(windows, make([]int32, header.Length))
 		read(windows[len(windows)-1])
 	}
-	var line struct{ Step, Least float32 }
-	levels := make([]uint16, (header.Vocab+1)&^1)
-	for range header.Windows * (header.Length - 1 - header.Length/2) {
-		read(&line)
-		read(levels)
-		for _, level := range levels[:header.Vocab] {
-			logits = append(logits, line.Least+line.Step*float32(level))
+	return windows, func() (logits []float32) {
+		var line struct{ Step, Least float32 }
+		levels := make([]uint16, (header.Vocab+1)&^1)
+		for range header.Windows * (header.Length - 1 - header.Length/2) {
+			read(&line)
+			read(levels)
+			for _, level := range levels[:header.Vocab] {
+				logits = append(logits, line.Least+line.Step*float32(level))
+			}
 		}
+		return logits
 	}
-	return windows, logits
 }
 
 // GIMBAL_TEST_LLAMA_LOGITS names what llama-perplexity saved for the model's q8_0 file.
@@ -103,7 +105,7 @@ func TestRealMixtureInQ8IsAsCloseToF32AsInLlamaCpp(t *testing.T) {
 		}
 		return mean
 	}
-	ours, baseline := kl(predict(rounded), false), kl(theirs, true)
+	ours, baseline := kl(predict(rounded), false), kl(theirs(), true)
 	if t.Logf("over %d predictions, KL %.5f, and %.5f in llama.cpp", len(want)/vocab, ours, baseline); !(ours <= baseline) {
 		t.Error("that is worse")
 	}
