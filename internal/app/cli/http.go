@@ -21,8 +21,8 @@ func routes(page http.Handler, monitor *metrics.Monitor, api http.Handler) http.
 	monitor.Mount(mux)
 	if api != nil {
 		api = monitor.Count("/v1/", api)
-		// At the last three, the gateway explains that a base URL ends in /v1.
-		for _, path := range []string{"/v1/", "/chat/completions", "/completions", "/models"} {
+		// At the others, the gateway explains that a base URL ends in /v1.
+		for _, path := range []string{"/v1/", "/chat/completions", "/completions", "/responses", "/messages", "/models"} {
 			mux.Handle(path, api)
 		}
 	}

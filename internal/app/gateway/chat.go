@@ -48,6 +48,7 @@ func refuseServices(f *fields) {
 	f.refuse("prediction", "the entry makes its own guesses; remove it")
 	f.refuse("web_search_options", "the model cannot search; give it a tool that does")
 	f.refuse("moderation", "there is no moderation model; remove it")
+	f.refuse("add_special_tokens", "the chat template writes them", false)
 	f.refuse("echo", "a reply has only what the model adds", false)
 }
 

@@ -29,6 +29,9 @@ func (g *gateway) readCompletion(f *fields) *job {
 		f.unsupported("echo", "the ring computes no log-probabilities for a prompt; leave out echo or logprobs")
 	}
 
+	opened := true
+	f.take("add_special_tokens", &opened)
+
 	for _, written := range splitPrompts(f, j.n) {
 		var p prompt
 		var err error
@@ -43,7 +46,7 @@ func (g *gateway) readCompletion(f *fields) *job {
 		default:
 			var prompt string
 			f.decode("prompt", written, &prompt)
-			p.ids, err = g.encodeText(prompt)
+			p.ids, err = g.encodeText(prompt, opened)
 			p.spell = func() string { return prompt }
 		}
 		g.addPrompt(f, j, "prompt", p, err)

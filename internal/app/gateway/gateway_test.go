@@ -33,7 +33,7 @@ func TestAPI(t *testing.T) {
 		"stop strings": testStopStrings, "split characters": testSplitCharacters, "messages": testMessages, "usage chunk": testUsageChunk,
 		"keep-alive": testKeepAlive, "hang-up": testHangUp, "sampling": testSampling, "prompts": testPrompts, "refusals": testRefusals,
 		"chat logprobs": testChatLogprobs, "completion logprobs": testCompletionLogprobs, "SDKs": testSDKs,
-		"other servers' options": testOtherServersOptions, "continuing": testContinuing,
+		"other servers' options": testOtherServersOptions, "continuing": testContinuing, "speculation": testSpeculation,
 		"names": testNames,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, r) })
@@ -265,6 +265,18 @@ func TestTheRingsRefusals(t *testing.T) {
 	expect(url, `,"stream":true`, http.StatusOK, "insufficient_quota", "credit") // The prompt is paid for, and half of the answer.
 	if expect(url, `,"stream":true`, http.StatusTooManyRequests, "insufficient_quota", "credit").Header.Get("X-Should-Retry") != "false" {
 		t.Error("an SDK would ask again")
+	}
+
+	for path, options := range map[string]string{"/v1/responses": `"input":"Hello"`, "/v1/messages": hello} {
+		invite, err := r.Invite(t.Context(), publish.Offer{Role: custody.Client, Credit: new(30 * r.Manifest.Prices.Token)})
+		must(t, err)
+		poor, err := client.Open(t.Context(), client.Config{Dir: r.Dir("poor-" + path[len("/v1/"):]), Invite: invite})
+		must(t, err)
+		t.Cleanup(func() { must(t, poor.Close()) })
+		got := readReply(t, post(t.Context(), t, serve(t, New(poor, nil), "")+path, "{"+options+brief+`,"stream":true}`))
+		if events := strings.Join(got.lines, "\n"); !strings.Contains(events, "event: error") || got.Error.Code != outOfCredit || strings.Contains(events, "_stop") || strings.Contains(events, "completed") {
+			t.Errorf("%s did not end with the error: %s", path, events)
+		}
 	}
 
 	must(t, r.Stop("stage-2"))

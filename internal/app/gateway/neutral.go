@@ -20,7 +20,7 @@ var lacking = map[string][]any{
 // These label a request, tune another server's own workings, or count only beside one of the above.
 var harmless = strings.Fields(`safety_identifier metadata service_tier prompt_cache_retention prompt_cache_options verbosity request_id priority
 	cache_prompt id_slot n_keep n_cache_reuse timings_per_token return_progress backend_sampling samplers guided_decoding_backend
-	skip_special_tokens spaces_between_special_tokens add_special_tokens
+	skip_special_tokens spaces_between_special_tokens
 	mirostat_tau mirostat_eta dry_base dry_allowed_length dry_penalty_last_n dry_sequence_breakers xtc_threshold dynatemp_exponent adaptive_decay`)
 
 func takeNeutral(f *fields) {

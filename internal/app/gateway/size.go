@@ -88,9 +88,13 @@ func (f *fields) spend(param string, values int) {
 	f.err = httpserver.NewError(http.StatusRequestEntityTooLarge, "request_too_large", param, "a request has at most %d JSON values; send less in %s", maxValues, param)
 }
 
-func (g *gateway) encodeText(prompt string) ([]int32, error) {
+// encodeText adds the tokenizer's BOS if opened.
+func (g *gateway) encodeText(prompt string, opened bool) ([]int32, error) {
 	if err := g.Codec.CheckLength(origin.Own(prompt), g.Manifest.Config.Context); err != nil {
 		return nil, err
+	}
+	if !opened {
+		return g.Codec.EncodeRendered(prompt)
 	}
 	return g.Codec.Encode(prompt)
 }

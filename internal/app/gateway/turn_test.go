@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -93,6 +94,21 @@ func testOtherServersOptions(t *testing.T, r *ring) {
 	const eager = `"temperature":0,"logit_bias":{"1":100},"stop_token_ids":[1]`
 	if a, b := ask(eager), ask(eager+`,"min_tokens":5`); a.Usage.Completion != 1 || b.Usage.Completion != 6 || b.finishes[0] != "stop" {
 		t.Errorf("the answers have %d and %d tokens", a.Usage.Completion, b.Usage.Completion)
+	}
+}
+
+func testSpeculation(t *testing.T, r *ring) {
+	g := &gateway{Client: r.client}
+	j := mustRead(t, g.readCompletion, `"prompt":"abcabcabcabcabc","max_tokens":60,"seed":3,"min_p":0.1,"typical_p":0.9,"repeat_penalty":1.01,"repeat_last_n":2,
+		"min_tokens":50,"stop_token_ids":[99],"logit_bias":{"97":90,"98":90,"99":90}`)
+	request := j.question.Request
+	request.Prompt = j.prompts[0].ids
+	guessed, err := r.client.Generate(t.Context(), request, func(int32) {})
+	must(t, err)
+	request.NoSpeculation = true
+	plain, err := r.client.Generate(t.Context(), request, func(int32) {})
+	if must(t, err); !slices.Equal(guessed.Tokens, plain.Tokens) || len(plain.Tokens) <= 50 {
+		t.Errorf("with %d guesses the tokens are %v, and with none %v", guessed.Drafted, guessed.Tokens, plain.Tokens)
 	}
 }
 

@@ -111,3 +111,16 @@ func TestAnswersStopWhereTheTemplateEndsThem(t *testing.T) {
 		t.Errorf("ordinary text after an answer: got %v, %v", assets.Stops, err)
 	}
 }
+
+// A GGUF file may name the end of gpt-oss's thought as a stop, and not the end of its call.
+func TestAnAnswerInChannelsStopsAtACall(t *testing.T) {
+	assets, err := ReadAssets(folder(t, map[string]string{
+		"chat_template.jinja":    family(t, "gpt-oss"),
+		"generation_config.json": `{"eos_token_id": 9000}`,
+		"tokenizer_config.json": `{"added_tokens_decoder": {"9000": {"content": "<|end|>", "special": true},
+			"9001": {"content": "<|call|>", "special": true}, "9002": {"content": "<|return|>", "special": true}}}`,
+	}))
+	if err != nil || !slices.Equal(assets.Stops, []int32{9001, 9002}) {
+		t.Errorf("got %v, %v", assets.Stops, err)
+	}
+}
