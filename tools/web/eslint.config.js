@@ -14,5 +14,5 @@ export default [
       "no-restricted-properties": ["error", ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property, message: "Text must stay text." }))],
     },
   },
-  { files: ["tools/web/**"], languageOptions: { globals: globals.node } },
+  { files: ["tools/web/**", "tools/sdk/**"], languageOptions: { globals: globals.node } },
 ];
