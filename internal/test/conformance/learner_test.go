@@ -13,6 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/llamacpp"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/replica"
 )
 
 // trainable has the families for which tools/fixtures/gradients.py recorded the gradient of every weight.
@@ -282,4 +283,35 @@ func TestSessionsOnDifferentVersionsShareABatch(t *testing.T) {
 		_, err := r.Adapt(2, make([]float32, 5))
 		wantError(t, err, "an adapter of rank 2 has")
 	})
+}
+
+func TestReplicasStepAlikeOnBothEngines(t *testing.T) {
+	notOnLavapipe(t)
+	shard, e := inOneStage(t, "llama", model.F32), loadExample(t, "llama")
+	place := train.Place{Config: shard.Config, Layers: shard.Layers, Stages: 1}
+	var want []float32
+	for _, s := range subjects(t) {
+		if s.layers > 0 {
+			continue
+		}
+		session, _, _ := s.pretrain(t, shard)
+		first, sums := replica.Draw(place, [32]byte{}), make([]float32, replica.Size(place))
+		r, err := replica.NewOn(session.Pretrainer, place, first, replica.AdamW, s.options(t, shard).Pool)
+		must(t, err)
+		session.sums = replica.Named(place, sums)
+		for range 4 {
+			clear(sums)
+			e.learn(t, shard.Config.Width, session)
+			must(t, r.Gather(sums))
+			must(t, r.Step(sums, train.Step{Rate: 3e-3, Scale: 1 / float64(len(e.Tokens))}))
+		}
+		change := r.Values(nil)
+		for i, v := range first {
+			change[i] -= v
+		}
+		if s.device == nil {
+			want = change
+		}
+		t.Logf("%s: %.2g", s.name, wantClose(t, s.name+"'s change", change, want, len(want), min(100*s.limit(model.F32), 0.1)))
+	}
 }
