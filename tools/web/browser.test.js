@@ -423,6 +423,8 @@ test("a demo that trains from nothing draws its curve, shows a sample, and then 
   const data = join(scratch, "plays.txt");
   writeFileSync(data, `${hostile}\n`.repeat(300));
   const born = await start("demo", "--dir", join(scratch, "born"), "--untrained", "--data", data, "--tokens", "12k", "--replicas", "1");
+  await page.close();
+  page = await newPage({ viewport: { width: 1200, height: 800 } });
   await visit(page, born.url);
   await shows("#training-progress", /^Trained on [\d,]+ tokens .* held-out loss/);
   const heights = (await page.locator("#curve .loss").getAttribute("points")).split(" ").map((point) => Number(point.split(",")[1]));

@@ -140,9 +140,10 @@ func (a *asker) request(c *client.Client, history []text.Message, prompt string)
 
 // answerJSON is what --json prints.
 type answerJSON struct {
-	Text     string `json:"text"`
-	Model    string `json:"model"`
-	Revision int    `json:"revision"`
+	Text      string `json:"text"`
+	Reasoning string `json:"reasoning,omitempty"`
+	Model     string `json:"model"`
+	Revision  int    `json:"revision"`
 	// TokenIDs ends with the stop token if there was one, as transformers' do. Text leaves it out.
 	TokenIDs          []int32   `json:"token_ids"`
 	PromptTokens      int       `json:"prompt_tokens"`
@@ -160,6 +161,32 @@ type answerJSON struct {
 	HeldOutLoss       *float64  `json:"held_out_loss,omitempty"`
 }
 
+// A thoughtPrinter shows a model's reasoning apart from its answer, so that a pipe gets only the answer.
+type thoughtPrinter struct {
+	w      io.Writer
+	isOpen bool
+}
+
+func (t *thoughtPrinter) show(piece client.Piece) {
+	if piece.Reasoning != "" {
+		if !t.isOpen {
+			console.Printf(t.w, "[reasoning]\n")
+		}
+		t.isOpen = true
+		console.Printf(t.w, "%s", printable.Text(piece.Reasoning))
+	}
+	if piece.Text != "" {
+		t.end()
+	}
+}
+
+func (t *thoughtPrinter) end() {
+	if t.isOpen {
+		console.Printf(t.w, "\n[end of reasoning]\n\n")
+	}
+	t.isOpen = false
+}
+
 func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Message, prompt string) (string, error) {
 	request, err := a.request(c, history, prompt)
 	if err != nil {
@@ -171,9 +198,12 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 	}
 	request.Version = version.CID
 	stdout := a.cmd.OutOrStdout()
-	terminal := console.IsTerminal(stdout)
+	terminal, thought := console.IsTerminal(stdout), thoughtPrinter{w: a.cmd.ErrOrStderr()}
 	reply, err := c.Complete(ctx, client.Question{Request: request, Raw: a.raw}, func(piece client.Piece) error {
-		if a.asJSON || piece.Text == "" {
+		if a.asJSON {
+			return nil
+		}
+		if thought.show(piece); piece.Text == "" {
 			return nil
 		}
 		if terminal {
@@ -184,12 +214,12 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 		}
 		return nil
 	})
-	if !a.asJSON && (err == nil || reply.Text != "") {
+	if thought.end(); !a.asJSON && (err == nil || reply.Text != "") {
 		console.Printf(stdout, "\n")
 	}
 	if err == nil && a.asJSON {
 		err = console.JSON(stdout, answerJSON{
-			Text: reply.Text, Model: version.Name, Revision: reply.Revision.Number, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route, Seats: reply.Seats,
+			Text: reply.Text, Reasoning: reply.Reasoning, Model: version.Name, Revision: reply.Revision.Number, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route, Seats: reply.Seats,
 			Rotations: reply.Rotations, Failovers: reply.Failovers, Outvoted: reply.Outvoted,
 			Cached: reply.Cached, Drafted: reply.Drafted, Guessed: reply.Guessed,
 			FirstTokenSeconds: reply.FirstToken.Seconds(), Seconds: reply.Total.Seconds(), HeldOutLoss: a.heldOutLoss,

@@ -3,6 +3,7 @@ package prompt
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -40,7 +41,7 @@ func Open(in *os.File, out io.Writer, commands []string) (_ *Prompt, err error) 
 		completer.Children = append(completer.Children, readline.PcItem(command))
 	}
 	config := &readline.Config{
-		Prompt: "> ", Stdin: keys, Stdout: out, Stderr: out, AutoComplete: completer, EOFPrompt: "\n",
+		Prompt: "> ", Stdin: keys, Stdout: rawLines{out}, Stderr: rawLines{out}, AutoComplete: completer, EOFPrompt: "\n",
 		FuncIsTerminal: func() bool { return p.screen != nil },
 		FuncGetWidth: func() int {
 			width, _, _ := term.GetSize(fd)
@@ -60,6 +61,14 @@ func Open(in *os.File, out io.Writer, commands []string) (_ *Prompt, err error) 
 	}
 	p.editor, err = readline.NewEx(config)
 	return p, err
+}
+
+// rawLines is for a terminal in raw mode, where a line feed does not go back to the margin.
+type rawLines struct{ io.Writer }
+
+func (w rawLines) Write(p []byte) (int, error) {
+	_, err := w.Writer.Write(bytes.ReplaceAll(p, []byte("\n"), []byte("\r\n")))
+	return len(p), err
 }
 
 // Read returns the next message, unless the input has ended. Ctrl-C drops what has been typed, or on an empty line ends it.
