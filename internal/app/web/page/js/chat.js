@@ -119,6 +119,7 @@ composer.addEventListener("submit", (event) => {
   prompt.value = "";
   // Focus must not stay on what is now Stop. On a touch screen, the message box would bring up a keyboard over the answer.
   if (document.activeElement !== prompt) (touch.matches ? conversation : prompt).focus({ preventScroll: true });
+  find("#live").scrollIntoView({ block: "nearest" }); // It has a box only on a narrow screen.
   void ask(question);
 });
 

@@ -24,7 +24,8 @@ function progressText({ tokens, total, losses, held_out: heldOut, done }) {
 
 /** @param {State} state */
 export function showTraining({ training }) {
-  find("#training").hidden = !training;
+  find("#training").hidden = find("#untaught").hidden = !training;
+  find("#suggestions").hidden = Boolean(training);
   if (!training) return;
   const top = Math.ceil(Math.max(1, ...[...training.losses, ...training.held_out].map(([, loss]) => loss)));
   const progress = progressText(training);
