@@ -2,18 +2,26 @@ package node_test
 
 import (
 	"crypto/rand"
+	"errors"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/approval"
+	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/p2p"
+	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/train/versions"
@@ -78,6 +86,48 @@ func TestThePublishersKeyOpensNoBornStage(t *testing.T) {
 	r.warns("sybil", "lease")
 	if links := r.Peer("sybil").Status().Links; len(links) > 0 || !r.Peer("sybil").Approvals().IsFounder() {
 		t.Errorf("a second founder has the links %v", links)
+	}
+
+	// The holder takes no link, piece or shard from a key that its stage has not approved, whoever names that as a source.
+	stranger := r.Peer("sybil").Approvals().Host
+	holder.Host.Learn(stranger.Contact())
+	_, err = holder.Members.Greet(ctx, self.ID)
+	must(t, err)
+	var asked atomic.Int32
+	count := func(s network.Stream) {
+		if s.Conn().RemotePeer() == holder.Self.ID {
+			asked.Add(1)
+		}
+		_ = s.Reset()
+	}
+	stranger.SetStreamHandler(wire.ID("chunk"), count)
+	host.SetStreamHandler(wire.ID("chunk"), count)
+	host.SetStreamHandler(wire.ID("hello"), count) // It comes before any request for a fork.
+	r.Peer("stage-1").Links().Advise([]peer.ID{m.Publisher}, false)
+	hold := wire.Call[versions.PieceRequest, struct{}]{Protocol: wire.ID("piece"), MaxReply: 4 << 10, Timeout: silent}
+	_, err = hold.Do(ctx, entry.Host, holder.Self.ID, versions.PieceRequest{Claim: versions.Claim{Run: versions.Run{Tuner: self.ID, ID: "run"}}, Piece: own.Shards[1], From: []p2p.Contact{stranger.Contact()}})
+	wantRefusal(t, "a piece from a stranger", err, "gave its piece")
+	own.Release = &revision.Release{}
+	for stage, shard := range own.Shards {
+		cut, err := signed.Sign(self.Key, revision.Cut{Model: m.CID, Stage: stage, Shard: shard.CID})
+		must(t, err)
+		own.Release.Cuts = append(own.Release.Cuts, cut)
+	}
+	proof, err = signed.Sign(key, own)
+	must(t, err)
+	planted, err := revision.Verify(m, proof)
+	must(t, err)
+	store, err := revisions.Open(folder.Dir(t.TempDir()), m, custody.Member{}, 0)
+	must(t, errors.Join(err, store.Change(func(s *revision.State) { s.Learn(planted, time.Now()) })))
+	for range 2 { // The second offer finds a holder that has been waiting, and has it try again.
+		r.eventually("the holder finds no source for the publisher's shard", func() bool {
+			progress, err := store.Exchange(ctx, host, holder.Self.ID, false, revisions.Note{Offer: &revisions.Offer{Revision: planted.ID}})
+			return err == nil && strings.Contains(progress.Why, "waiting for another holder")
+		})
+		time.Sleep(300 * time.Millisecond)
+	}
+	if asked.Load() > 0 {
+		t.Errorf("the holder has asked the publisher's keys for %d files or links", asked.Load())
 	}
 
 	// A holder that has lost its chain must not found or join another with the weights that it has.

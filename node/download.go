@@ -209,15 +209,17 @@ func (n *Node) download(ctx context.Context, h *held, f transfer.File) error {
 	}
 }
 
-// sources are the stage's other holders, and the publisher while it offers the revision.
+// sources are the stage's other holders, and the publisher while it offers the revision. In a model that was born untrained
+// they are only approved keys, or the publisher could have weights that it knows put beside those that it wants.
 func (n *Node) sources(ctx context.Context, id revision.ID) []peer.ID {
 	if !n.revisions.State().IsBound() {
 		n.askEntries(ctx)
 	}
+	sources := n.sponsors()
 	if n.offered(id) != nil {
-		return append([]peer.ID{n.self.Manifest.Publisher}, n.sponsors()...)
+		sources = slices.Insert(sources, 0, n.self.Manifest.Publisher)
 	}
-	return n.sponsors()
+	return slices.DeleteFunc(sources, func(source peer.ID) bool { return !n.approvals.Admits(n.self.Stage, source) })
 }
 
 // sponsors asks the DHT first, and adds what the entries say in case strangers have crowded it.

@@ -240,7 +240,9 @@ func (n *Node) serveProtocols() (err error) {
 	if n.versions, err = versions.Open(n.dir, n.self, n.host, n.members); err != nil {
 		return err
 	}
-	n.pieces, err = versions.OpenPieces(versions.StoreConfig{Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Versions: n.versions.Catalogue, Log: n.config.Log})
+	n.pieces, err = versions.OpenPieces(versions.StoreConfig{
+		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Admits: n.approvals.Admits, Versions: n.versions.Catalogue, Log: n.config.Log,
+	})
 	if err != nil {
 		return err
 	}

@@ -82,11 +82,12 @@ type Links struct {
 	running sync.WaitGroup
 
 	// Only the loop uses these.
-	mesh     *mesh.Mesh
-	channels map[mesh.Conn]*wire.Channel
-	lastConn mesh.Conn
-	dialers  map[peer.ID]*dialer
-	invites  savedInvites
+	mesh              *mesh.Mesh
+	channels          map[mesh.Conn]*wire.Channel
+	lastConn          mesh.Conn
+	dialers           map[peer.ID]*dialer
+	invites           savedInvites
+	advised, sponsors []peer.ID
 
 	mu   sync.Mutex
 	view View
@@ -211,6 +212,7 @@ func (l *Links) loop() {
 			return
 		}
 		l.dropRevoked()
+		l.tendSponsors()
 		l.tendDialers()
 		l.publish()
 		timer.Reset(min(time.Until(l.mesh.NextTick()), longestSleep))
@@ -278,9 +280,20 @@ func (l *Links) Judge(ids []transform.LinkID, passed bool) {
 // Advise says whom to ask for more links, and whether an entry can route through this peer.
 func (l *Links) Advise(sponsors []peer.ID, onCycle bool) {
 	l.do(func() {
-		l.mesh.SetSponsors(sponsors)
+		l.advised = sponsors
+		l.tendSponsors()
 		l.mesh.SetOnCycle(onCycle)
 	})
+}
+
+// tendSponsors leaves out those that the stage has not approved, or not yet. One could hand over a port that it knows,
+// with a neighbour of its own, and so see this stage alone and in its true basis.
+func (l *Links) tendSponsors() {
+	approved := slices.DeleteFunc(slices.Clone(l.advised), func(id peer.ID) bool { return !l.Approvals.Admits(l.Self.Stage, id) })
+	if !slices.Equal(approved, l.sponsors) {
+		l.sponsors = approved
+		l.mesh.SetSponsors(approved)
+	}
 }
 
 // Hurry rotates each outgoing link now, or as soon as its neighbour allows.

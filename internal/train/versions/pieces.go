@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,10 +26,12 @@ import (
 
 // StoreConfig describes a store. Every field is required.
 type StoreConfig struct {
-	Dir      folder.Dir
-	Self     folder.Membership
-	Host     *p2p.Host
-	Members  *roster.Roster
+	Dir     folder.Dir
+	Self    folder.Membership
+	Host    *p2p.Host
+	Members *roster.Roster
+	// Admits says whose pieces may be taken. An adapter of a stranger's choosing would let it look into the stage.
+	Admits   func(stage int, id peer.ID) bool
 	Versions *Catalogue
 	Log      *slog.Logger
 }
@@ -170,6 +173,7 @@ func (s *PieceStore) Restore(ctx context.Context, id cid.Cid) error {
 
 // fetch checks the whole as well as the chunks, since one stranger may have given both the CID and their hashes.
 func (s *PieceStore) fetch(ctx context.Context, piece manifest.Content, sponsors []peer.ID) error {
+	sponsors = slices.DeleteFunc(slices.Clone(sponsors), func(id peer.ID) bool { return !s.Admits(s.Self.Stage, id) })
 	return s.write(ctx, piece, func(path string) error {
 		download := transfer.Download{Host: s.Host, Path: path + ".new", Content: piece, Credential: s.Members.OwnCredential}
 		if err := download.Fetch(ctx, sponsors); err != nil {
