@@ -78,9 +78,17 @@ func TestThePublishersKeyOpensNoBornStage(t *testing.T) {
 	must(t, err)
 	self := sybil.Approvals().Self
 	must(t, r.Stop("sybil"))
-	application, err := signed.Sign(self.Key, approval.New(m.CID, 1).Application(approval.Holder{ID: self.ID}))
+	ballot := func(voter folder.Membership, chain approval.Chain, admit peer.ID) approval.Vote {
+		vote, err := signed.Sign(voter.Key, chain.Ballot(approval.Wishes{Admit: []peer.ID{admit}}))
+		must(t, err)
+		return vote
+	}
+	founding := approval.Step{Admit: self.ID, Votes: []approval.Vote{ballot(self, approval.New(m.CID, 1), self.ID)}}
+	chain, err := approval.New(m.CID, 1).Extend(founding)
 	must(t, err)
-	must(t, sybil.Dir().Write(folder.Approvals, map[int][]approval.Step{1: {{Admit: self.ID, Votes: []approval.Vote{application}}}}))
+	// Its honest code would ask only those on its own roll, so the test puts the true holder there.
+	second := approval.Step{Admit: holder.Self.ID, Votes: []approval.Vote{ballot(self, chain, holder.Self.ID), ballot(holder.Self, chain, holder.Self.ID)}}
+	must(t, sybil.Dir().Write(folder.Approvals, map[int][]approval.Step{1: {founding, second}}))
 	r.rerun("sybil")
 	r.warns("sybil", "other approved holders")
 	r.warns("sybil", "lease")
@@ -136,7 +144,7 @@ func TestThePublishersKeyOpensNoBornStage(t *testing.T) {
 		must(t, r.Stop(name))
 	}
 	must(t, os.Remove(folder.Dir(r.Dir("stage-1")).Path(folder.Approvals)))
-	must(t, os.Rename(sybil.Dir().Path(folder.Approvals), folder.Dir(r.Dir("stage-0")).Path(folder.Approvals)))
+	must(t, folder.Dir(r.Dir("stage-0")).Write(folder.Approvals, map[int][]approval.Step{1: {founding}}))
 	r.rerun("stage-0")
 	r.rerun("stage-1")
 	veteran := r.Peer("stage-1")

@@ -97,8 +97,8 @@ func (n *Node) whyUnapproved() (why string, passing bool) {
 			others = append(others, holderName(h))
 		}
 	}
-	return fmt.Sprintf("it needs the approval of %d of stage %d's %s, and has %d; ask %s yourself to run `peernode approve %s` with their holder's --dir",
-		chain.Majority(), stage, english.Plural(len(chain.Roll()), "holder", ""), len(has), english.WordSeries(others, "or"), n.self.ID), false
+	return fmt.Sprintf("it needs %s from the holders of stage %d, and has %d; ask %s yourself to run `peernode approve %s` with their holder's --dir",
+		english.Plural(chain.Majority(), "vote", ""), stage, len(has), english.WordSeries(others, "or"), n.self.ID), false
 }
 
 // warnOfLoneHolders is for weights that no recovery file can make again. An entry speaks for every stage.

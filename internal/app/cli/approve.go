@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/app/console"
@@ -43,8 +44,8 @@ func newApproveCommand() *cobra.Command {
 			when = "once it runs again"
 		}
 		out := cmd.OutOrStdout()
-		console.Printf(out, "Saved in %s. The holder casts your vote %s, and the stage needs %d of its %d holders' votes.\n",
-			folder.Dir(dir).Path(folder.Wishes), when, chain.Majority(), len(chain.Roll()))
+		console.Printf(out, "Saved in %s. The holder casts your vote %s, and a decision takes %s.\n",
+			folder.Dir(dir).Path(folder.Wishes), when, english.Plural(chain.Majority(), "vote", ""))
 		if a.Force && len(a.Lost) > 0 {
 			console.Printf(out, "The votes of all who would remain will also do, once the lost have been away for %s.\n", approvals.DefaultAbsence)
 		}
