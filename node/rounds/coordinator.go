@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
@@ -37,7 +38,11 @@ type Coordinator struct {
 func StartCoordinator(own *Holder, founder func(stage int) peer.ID) *Coordinator {
 	c := &Coordinator{own: own, founder: founder, nudge: backoff.NewNudge()}
 	c.ctx, c.stop = context.WithCancel(context.Background())
+	// A holder may restart between two looks, and come back without its checkpoint.
+	watcher := &network.NotifyBundle{DisconnectedF: func(_ network.Network, conn network.Conn) { c.Lost(conn.RemotePeer()) }}
+	own.Host.Network().Notify(watcher)
 	c.running.Go(func() {
+		defer own.Host.Network().StopNotify(watcher)
 		for backoff.Sleep(c.ctx, c.tend(), c.nudge) { //nolint:revive // tend is the loop's body.
 		}
 	})
