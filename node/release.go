@@ -95,7 +95,7 @@ func (n *Node) takeCut(r *revision.Revision) error {
 	n.cutting.Lock()
 	defer n.cutting.Unlock()
 	cut, path := n.dir.Path(folder.Release), n.dir.Path(folder.ShardOf(r))
-	if r.Release == nil || transfer.Check(cut, r.Shards[n.self.Stage]) != nil {
+	if r.Release == nil || !r.Manifest.InRing(n.self.Stage) || transfer.Check(cut, r.Shards[n.self.Stage]) != nil {
 		return nil
 	}
 	if _, err := os.Stat(path); err == nil { // An engine may have it mapped.
