@@ -82,8 +82,9 @@ type attendee struct {
 type bench struct{ rounds, until int }
 
 const (
-	maxBench   = 64
-	retryAfter = time.Second
+	maxBench    = 64
+	retryAfter  = time.Second
+	maxPatience = time.Minute
 )
 
 // A job is a call of Resume or Close.
@@ -91,10 +92,12 @@ type job struct {
 	tallies       []*tally // nil once the record is made
 	progress      json.RawMessage
 	began, quorum time.Time
-	awaited       map[peer.ID]bool // nil for all
-	outcome       Outcome
-	err           error
-	closed, over  bool
+	// patience is a quarter of the round. Machines that are slow to train are slow to average too.
+	patience     time.Duration
+	awaited      map[peer.ID]bool // nil for all
+	outcome      Outcome
+	err          error
+	closed, over bool
 }
 
 // An Entry closes rounds, and keeps the holders at the last one's checkpoints. One goroutine uses it at a time.
@@ -193,7 +196,7 @@ func (e *Entry) Resume(run uint64, now time.Time) {
 
 // Close begins to close the round in which holders have trained on so many tokens. attempt is random.
 func (e *Entry) Close(attempt uint64, tokens map[peer.ID]int, progress json.RawMessage, now time.Time) {
-	e.job = &job{began: now, progress: progress}
+	e.job = &job{began: now, progress: progress, patience: min(now.Sub(e.ended)/4, maxPatience)}
 	if e.signed == nil || len(progress) > MaxProgress {
 		e.end(fmt.Errorf("a round needs one before it, and at most %d bytes of progress", MaxProgress))
 		return
@@ -214,7 +217,7 @@ func (e *Entry) Close(attempt uint64, tokens map[peer.ID]int, progress json.RawM
 			e.end(fmt.Errorf("stage %d: %w", stage, ErrWorkLost))
 			return
 		}
-		t := &tally{stage: stage, shape: shape, ballot: Ballot{e.record.Mark(stage), attempt}}
+		t := &tally{stage: stage, shape: shape, grace: max(shape.grace(), e.job.patience), ballot: Ballot{e.record.Mark(stage), attempt}}
 		for _, id := range ids[:min(len(ids), MaxHolders)] {
 			t.voters = append(t.voters, &voter{id: id, tokens: tokens[id], delay: e.holders[id].delay})
 			e.holders[id].delay = 0
@@ -360,7 +363,7 @@ func (e *Entry) count(now time.Time) (orders []Addressed) {
 	for _, t := range j.tallies {
 		record.Roots, writes = append(record.Roots, t.result.Root), max(writes, t.shape.roundWrites())
 		t.report(&j.outcome)
-		tolerable := max(t.shape.grace()/2, j.began.Sub(e.ended)/4)
+		tolerable := max(t.shape.grace()/2, j.patience)
 		for _, v := range t.voters {
 			if j.awaited[v.id] = v.out == "" && v.delay <= tolerable; !j.awaited[v.id] || v.pledge != nil && !slices.Contains(t.list, v) {
 				rounds := min(2*e.benches[v.id].rounds+1, maxBench)
@@ -384,7 +387,7 @@ func (e *Entry) count(now time.Time) (orders []Addressed) {
 // await ends a job once each stage has a holder that is ready, and the others have had their grace.
 func (e *Entry) await(now time.Time) {
 	j, lacking, all := e.job, -1, true
-	var grace, limit time.Duration
+	grace, limit := j.patience, j.patience
 	for stage, shape := range e.Shapes {
 		grace, limit = max(grace, shape.grace()), max(limit, shape.limit())
 		if lacking < 0 && !slices.ContainsFunc(slices.Collect(maps.Values(e.holders)), func(a *attendee) bool {
@@ -408,7 +411,7 @@ func (e *Entry) await(now time.Time) {
 	case enough && (all || now.Sub(j.quorum) >= grace), j.closed && (all || timedOut):
 		e.end(nil)
 	case timedOut && lacking < 0:
-		e.end(errors.New("the holders of some stage disagree on its weights; add a holder, or revoke one"))
+		e.end(errors.New("the holders of some stage disagree on its weights; add a holder to decide between them, or stop the one that is wrong"))
 	case timedOut:
 		e.end(e.noHolder(lacking))
 	}

@@ -143,6 +143,17 @@ func TestAHolderThatIsAlwaysJustInTimeIsBenchedAndNoOther(t *testing.T) {
 	}
 }
 
+func TestLongRoundsAllowMoreTimeToAverage(t *testing.T) {
+	w := settled(t, newWorld(3, 1, 3))
+	w.longer = 2 * time.Minute
+	must(t, w, w.runRounds(2, time.Hour))
+	w.holders[2].lag = 2 * w.shape.grace()
+	must(t, w, w.runRounds(2, time.Hour)) // The world checks that every change is accepted.
+	if last := w.closed[len(w.closed)-1]; len(last.Verdicts) != 4 {
+		t.Errorf("the last round has %+v", last.Verdicts)
+	}
+}
+
 func TestOneLiarOfTwoStopsTheRoundsUntilItIsIsolated(t *testing.T) {
 	w := settled(t, newWorld(3, 2))
 	liar, before := w.holders[1], len(w.closed)

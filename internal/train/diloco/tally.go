@@ -50,6 +50,7 @@ type voter struct {
 type tally struct {
 	stage  int
 	shape  Shape
+	grace  time.Duration
 	ballot Ballot
 	voters []*voter
 
@@ -169,7 +170,7 @@ func (t *tally) outwaited(enough bool, now time.Time) bool {
 	} else if t.quorum.IsZero() {
 		t.quorum = now
 	}
-	return enough && now.Sub(t.quorum) >= max(t.shape.grace(), t.quorum.Sub(t.began))
+	return enough && now.Sub(t.quorum) >= max(t.grace, t.quorum.Sub(t.began))
 }
 
 // delays reports whether a step waits for a voter. In Gather, that is one which is behind most in giving or in taking.
@@ -211,7 +212,7 @@ func (t *tally) tick(now time.Time) {
 func (t *tally) tickCommit(now time.Time) {
 	all, done := t.present(), t.where(func(v *voter) bool { return v.done })
 	enough := 2*len(done) >= len(all) && len(t.pledged()) > 0
-	if len(done) == len(all) || t.outwaited(enough, now) || now.Sub(t.began) >= t.shape.limit() {
+	if len(done) == len(all) || t.outwaited(enough, now) || now.Sub(t.began) >= t.shape.limit()+2*t.grace {
 		t.drop(late, func(v *voter) bool { return !v.done })
 		t.enter(Gather, now)
 	}
@@ -219,7 +220,7 @@ func (t *tally) tickCommit(now time.Time) {
 
 func (t *tally) tickGather(now time.Time) {
 	for _, v := range t.present() { // Each answers within Poll, whatever it has.
-		if v.waiting && now.Sub(v.asked) >= t.shape.grace() && len(t.where(func(other *voter) bool { return !other.waiting || other.asked.After(v.asked.Add(Poll)) })) > 0 {
+		if v.waiting && now.Sub(v.asked) >= t.grace && len(t.where(func(other *voter) bool { return !other.waiting || other.asked.After(v.asked.Add(Poll)) })) > 0 {
 			v.out = late
 		}
 	}
@@ -232,7 +233,7 @@ func (t *tally) tickGather(now time.Time) {
 		}
 	}
 	if count(all, func(v *voter) bool { return v.done }) == len(all) || t.outwaited(2*stocked > len(all), now) ||
-		now.Sub(t.began) >= 2*t.shape.grace()+t.shape.transfer(len(owners)) {
+		now.Sub(t.began) >= 2*t.grace+t.shape.transfer(len(owners)) {
 		t.fix(now)
 	}
 }
@@ -268,7 +269,7 @@ func (t *tally) tickAverage(now time.Time) {
 	switch {
 	case len(done) == len(all) || t.outwaited(2*len(most) >= len(all), now):
 		if 2*len(most) <= len(done) {
-			t.err = fmt.Errorf("the holders of stage %d disagree on the round's result, and most do not side with either; add a holder, or revoke one", t.stage)
+			t.err = fmt.Errorf("the holders of stage %d disagree on the round's result, and none has a majority; add a holder to decide between them, or stop the one that is wrong", t.stage)
 			return
 		}
 		t.result = most[0].result
@@ -276,7 +277,7 @@ func (t *tally) tickAverage(now time.Time) {
 		t.drop("its result is not the others'", func(v *voter) bool { return !t.result.equal(v.result) })
 	case 2*len(most) < len(all) && slices.ContainsFunc(t.list, func(owner *voter) bool { return 2*len(t.storing(owner)) <= len(all) }):
 		t.enter(Gather, now) // A holder has gone, and perhaps a listed change with it.
-	case now.Sub(t.began) >= t.shape.limit()+t.shape.transfer(len(t.list)):
+	case now.Sub(t.began) >= t.shape.limit()+2*t.grace+t.shape.transfer(len(t.list)):
 		t.drop(late, func(v *voter) bool { return !v.done })
 		t.err = fmt.Errorf("too few holders of stage %d averaged in time", t.stage)
 	}

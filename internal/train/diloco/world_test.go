@@ -31,6 +31,8 @@ type world struct {
 	// The chances that a message is lost, and that a write fails or is the last thing that a machine does.
 	loss, diskFault float64
 	bug             string
+	// longer is added to each round's training.
+	longer time.Duration
 
 	closed   []Outcome
 	records  map[int]Record
@@ -422,7 +424,7 @@ func (w *world) tick() {
 		return
 	}
 	w.train()
-	w.office.later(300*time.Millisecond, func() {
+	w.office.later(300*time.Millisecond+w.longer, func() {
 		w.entry.Close(w.rng.Uint64(), w.tokens, fmt.Appendf(nil, "%d", w.entry.record.Round+1), w.now)
 		w.await(func(outcome Outcome, err error) {
 			if err != nil {
