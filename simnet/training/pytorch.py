@@ -115,7 +115,10 @@ def main() -> None:
     torch.set_num_threads(plan["threads"])
     steps = read(folder / "steps.i32", "<i4", -1, 2, plan["length"])
     steps = steps.split(plan["sequences"])
-    result: dict[str, Any] = {"version": torch.__version__, **speed(folder, plan, steps)}
+    result: dict[str, Any] = {
+        "version": torch.__version__,
+        **speed(folder, plan, steps),
+    }
     if (folder / "model.safetensors").exists():
         result |= curve(folder, plan, steps)
     print(json.dumps(result))
