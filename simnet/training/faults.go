@@ -18,13 +18,13 @@ import (
 
 const cheatedStage = 1
 
-// cheats alter what a holder commits to, when to is empty, and what it then shows each peer. Those of one kind collude.
+// cheats alter an honest change into what a holder commits to, when to is empty, and into what it shows each peer. Those of one kind collude.
 var cheats = map[string]func(round int, to peer.ID, change []float32){
-	"noise": committed(func(round int, change []float32) { replaceByNoise(change, fmt.Sprint(round)) }),
+	"noise": func(round int, _ peer.ID, change []float32) { replaceByNoise(change, fmt.Sprint(round)) },
 	// No longer than an honest change, so that only its direction gives it away.
-	"reversed": committed(func(_ int, change []float32) { scale(change, -1) }),
-	"huge":     committed(func(_ int, change []float32) { scale(change, 100) }),
-	"nan":      committed(func(_ int, change []float32) { change[len(change)/2] = float32(math.NaN()) }),
+	"reversed": func(_ int, _ peer.ID, change []float32) { scale(change, -1) },
+	"huge":     func(_ int, _ peer.ID, change []float32) { scale(change, 100) },
+	"nan":      func(_ int, _ peer.ID, change []float32) { change[len(change)/2] = float32(math.NaN()) },
 	"two-faced": func(round int, to peer.ID, change []float32) {
 		if to != "" {
 			replaceByNoise(change, fmt.Sprint(round, to))
@@ -34,14 +34,6 @@ var cheats = map[string]func(round int, to peer.ID, change []float32){
 
 // CheatKinds lists the values of Options.Cheat.
 func CheatKinds() []string { return slices.Sorted(maps.Keys(cheats)) }
-
-func committed(alter func(round int, change []float32)) func(int, peer.ID, []float32) {
-	return func(round int, to peer.ID, change []float32) {
-		if to == "" {
-			alter(round, change)
-		}
-	}
-}
 
 func scale(change []float32, factor float32) {
 	for i := range change {

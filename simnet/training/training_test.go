@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,6 +68,18 @@ func TestTheReportShowsWhoWasPaidAndNamed(t *testing.T) {
 	for _, w := range r.Workers {
 		if cheats := w.Name == "stage-1-3"; w.Cheats != cheats || w.Named != cheats || (w.Accepted == 0) != cheats || cheats && w.Credits > 0 {
 			t.Errorf("got %+v", w)
+		}
+	}
+}
+
+// A cheat that showed another change than it signed would be caught by its signatures, and its kind would go untested.
+func TestOnlyTheTwoFacedCheatShowsAnotherChangeThanItCommitsTo(t *testing.T) {
+	for kind, alter := range cheats {
+		honest, committed, shown := []float32{1, 2, 3}, []float32{1, 2, 3}, []float32{1, 2, 3}
+		alter(1, "", committed)
+		alter(1, "peer", shown)
+		if same := fmt.Sprint(committed) == fmt.Sprint(shown); same == (kind == "two-faced") || slices.Equal(shown, honest) {
+			t.Errorf("%s commits to %v, and shows %v", kind, committed, shown)
 		}
 	}
 }
