@@ -9,11 +9,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/internal/train/pretrain"
 )
@@ -32,6 +34,9 @@ func (r *ring) pretrainingJob(steps int64) pretrain.Job {
 // pretrain interrupts the run once watch, which may be nil, has seen enough.
 func (r *ring) pretrain(job pretrain.Job, watch func(pretrain.Event) (enough bool)) (result pretrain.Result, events []pretrain.Event) {
 	r.t.Helper()
+	defer func(began time.Time) {
+		r.t.Logf("%d rounds and %d retries in %s", result.Rounds, result.Retried, time.Since(began))
+	}(time.Now())
 	ctx, cancel := context.WithTimeout(r.t.Context(), 2*time.Minute)
 	defer cancel()
 	err := r.WithPublisher(ctx, func(p *publish.Publisher) (err error) {
@@ -99,4 +104,80 @@ func TestAnInterruptedRunGoesOnWithTheSameDataAndIsPaidOnce(t *testing.T) {
 		}
 		return len(rows) == len(r.Peers())
 	})
+}
+
+func TestEveryHolderTrainsAndABadOneSpoilsNobody(t *testing.T) {
+	r := startRing(t, 3, func(o *swarm.Options) { o.Publish.Untrained, o.Peer.Rotate = true, 5*time.Second })
+	job := r.pretrainingJob(1000)
+	forRounds := func(rounds int) func(pretrain.Event) bool {
+		return func(e pretrain.Event) bool {
+			if e.Kind == pretrain.Averaged {
+				rounds--
+			}
+			return rounds <= 0
+		}
+	}
+	_, events := r.pretrain(job, func(e pretrain.Event) bool { return e.Kind == pretrain.Averaged && e.Routes == 3 })
+	untaught := lossesOf(pretrain.Measured, events)[0]
+	result, _ := r.pretrain(job, forRounds(4))
+	for _, p := range r.Peers() {
+		if result.Accepted[r.idOf(p.Name)] == 0 {
+			t.Errorf("%s did no accepted work: %v", p.Name, result.Accepted)
+		}
+	}
+
+	// This holder ends no minibatch while the run lasts, so only a run that does not wait for it can close a round.
+	stalled, wake := swarm.Name(1, 2), make(chan struct{})
+	var stalls atomic.Int64
+	r.onMinibatch(func(name string, _ bool, _ []float32, run func() error) error {
+		if name == stalled {
+			stalls.Add(1)
+			select {
+			case <-wake:
+			case <-t.Context().Done():
+			}
+		}
+		return run()
+	})
+	result, _ = r.pretrain(job, forRounds(3))
+	if close(wake); stalls.Load() == 0 || result.Accepted[r.idOf(stalled)] > 0 {
+		t.Errorf("the holder stalled %d times, and the accepted work is %v", stalls.Load(), result.Accepted)
+	}
+
+	spoilWith := func(bad string, factor float32) {
+		r.onMinibatch(func(name string, back bool, x []float32, run func() error) error {
+			err := run()
+			for i := range x {
+				if name == bad && back {
+					x[i] *= factor
+				}
+			}
+			return err
+		})
+	}
+	// Each run's first round is audited. It returns the work that was accepted meanwhile.
+	untilNamed := func(name string) (accepted int64) {
+		r.eventually(name+" is named", func() bool {
+			result, events := r.pretrain(job, forRounds(1))
+			accepted += result.Accepted[r.idOf(name)]
+			return slices.ContainsFunc(events, func(e pretrain.Event) bool { return strings.Contains(e.Text, name+" gets no more work") })
+		})
+		return accepted
+	}
+	spoilWith(swarm.Name(2, 2), float32(math.NaN()))
+	if accepted := untilNamed(swarm.Name(2, 2)); accepted > 0 {
+		t.Errorf("%d tokens of NaN were paid for", accepted)
+	}
+	spoilWith(swarm.Name(1, 3), -1) // The guard sees only lengths, and two holders of stage 2 are too few to outvote it.
+	untilNamed(swarm.Name(1, 3))
+	r.eventually("the ledger has both", func() bool { return len(r.flagged()) >= 2 })
+	if named := slices.Sorted(slices.Values(r.flagged())); !slices.Equal(named, []string{swarm.Name(1, 3), swarm.Name(2, 2)}) {
+		t.Errorf("the holders that are named are %v", named)
+	}
+
+	must(t, r.Stop(swarm.Name(1, 1)))
+	_, events = r.pretrain(job, forRounds(1))
+	if loss := lossesOf(pretrain.Measured, events)[0]; !(loss < untaught/2) {
+		t.Errorf("the held-out loss went from %.2f to %.2f", untaught, loss)
+	}
 }

@@ -145,7 +145,7 @@ func (f *feeder) advance() (done bool, err error) {
 		return false, nil
 	}
 	interrupted := f.asked.Err() != nil
-	if interrupted && (f.from.Finished() || !f.failing.IsZero() && now.Sub(f.failing) > stopPatience || s.IsIdle() && !s.HasWork()) {
+	if interrupted && (f.from.Finished() || !f.failing.IsZero() && now.Sub(f.failing) > stopPatience) {
 		return true, f.asked.Err()
 	}
 	if f.from.Finished() {
@@ -156,11 +156,15 @@ func (f *feeder) advance() (done bool, err error) {
 		if interrupted || f.isRoundDue() {
 			s.BeginClosing()
 		}
-		if wait, ok := s.ClosesIn(now); ok && wait <= 0 && s.HasWork() {
-			return false, f.close()
-		} else if ok && s.IsIdle() && !s.HasWork() { // All of the round's minibatches failed.
-			s.Open(f.round)
+		if s.MayClose(now) {
+			if f.tellAll(protocol.KindGiveUp, struct{}{}, ""); s.HasWork() {
+				return false, f.close()
+			}
+			if s.Reopen(now); interrupted {
+				return true, f.asked.Err()
+			}
 			f.isDue = false
+			return false, nil
 		}
 	}
 	f.follow()
@@ -179,6 +183,14 @@ func (f *feeder) advance() (done bool, err error) {
 		}
 	}
 	return false, nil
+}
+
+func (f *feeder) tellAll(kind wire.Kind, message any, but peer.ID) {
+	for id, entry := range f.fed {
+		if entry.channel != nil && id != but {
+			entry.channel.Send(kind, message)
+		}
+	}
 }
 
 func (f *feeder) isRoundDue() bool {
@@ -305,6 +317,7 @@ func (f *feeder) hearClosed(round protocol.Round) error {
 	f.result.Trained += f.closing.Done - f.from.Done
 	f.stored, f.from, f.round, f.closing, f.isDue, f.job.Restart = *f.closing, *f.closing, round.Number, nil, false, false
 	f.schedule.Open(round.Number)
+	f.tellAll(protocol.KindClosed, protocol.Round{Number: round.Number, Work: round.Work}, f.leader)
 	f.schedule.Crew, f.result.Rounds, f.result.Averaged = round.Crew, f.result.Rounds+1, f.result.Averaged+round.Bytes
 	for _, work := range round.Work {
 		if work.Rejected == "" {

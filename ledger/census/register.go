@@ -147,8 +147,7 @@ func (r *Register) withStandings(p Page) Page {
 	c, now := r.config, time.Now().UTC()
 	holders, work := c.Holders(), map[peer.ID]Standing{}
 	for _, done := range c.Ledger.Contributions() {
-		w := work[done.Peer] // An entry has a second row if another has counted its training.
-		work[done.Peer] = Standing{Tokens: w.Tokens + done.Tokens, Earned: w.Earned + done.Amount, Trained: w.Trained.Plus(done.Trained)}
+		work[done.Peer] = Standing{Tokens: done.Tokens, Earned: done.Amount, Trained: done.Trained}
 	}
 	for i := range p.Members {
 		m := &p.Members[i]

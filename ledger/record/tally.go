@@ -40,6 +40,10 @@ func Tally(records []*Record) []Contribution {
 		}
 		return &rows[index[key]]
 	}
+	isEntry := map[peer.ID]bool{}
+	for _, r := range records {
+		isEntry[r.Entry.Peer] = true
+	}
 	for _, r := range records {
 		switch {
 		case r.Receipt != nil:
@@ -47,7 +51,7 @@ func Tally(records []*Record) []Contribution {
 			sum := Total(r.Receipt).Plus(Count{Amount: c.Amount, Tokens: c.Tokens})
 			c.Amount, c.Tokens = sum.Amount, sum.Tokens
 		case r.Training != nil:
-			c := row(rowKey{r.Training.Holder, r.Training.Holder == r.Entry.Peer})
+			c := row(rowKey{r.Training.Holder, isEntry[r.Training.Holder]})
 			c.Trained = c.Trained.Plus(r.Training.Trained)
 		case r.Flag.Reason != "":
 			c := row(rowKey{peer: r.Flag.Holder})

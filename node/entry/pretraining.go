@@ -84,7 +84,7 @@ func (p *pretrainer) takeTurn(ctx context.Context, channel *wire.Channel) error 
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.channel, p.guard = channel, train.GradientGuard{}
+	p.channel, p.guard, p.auditTook = channel, train.GradientGuard{}, 0
 	return nil
 }
 
@@ -190,6 +190,15 @@ func (s *pretrainingSession) handle(ctx context.Context, packet wire.Packet) err
 	switch {
 	case packet.Kind == protocol.KindTask:
 		return wire.On(packet, s.take)
+	case packet.Kind == protocol.KindGiveUp:
+		s.giveUp()
+		s.round, s.endRound = context.WithCancelCause(ctx)
+		return nil
+	case packet.Kind == protocol.KindClosed && !s.leads:
+		return wire.On(packet, func(closed protocol.Round) error {
+			s.countOwnWork(closed)
+			return nil
+		})
 	case packet.Kind == protocol.KindClose && s.leads:
 		return wire.On(packet, func(request protocol.Close) error { return s.close(ctx, request) })
 	}
@@ -212,8 +221,6 @@ func (s *pretrainingSession) take(task pretrain.Task) error {
 
 // close averages the round, pays for what it accepts, and audits while every replica is on the checkpoint.
 func (s *pretrainingSession) close(ctx context.Context, request protocol.Close) error {
-	s.giveUp()
-	s.round, s.endRound = context.WithCancelCause(ctx)
 	tokens := map[peer.ID]int{}
 	for _, work := range request.Work {
 		tokens[work.Holder] = max(work.Tokens, 0)
@@ -243,6 +250,7 @@ func (s *pretrainingSession) close(ctx context.Context, request protocol.Close) 
 		closed.Findings = append(closed.Findings, finding)
 	}
 	closed.Crew = s.crew()
+	s.countOwnWork(closed)
 	s.channel.Send(protocol.KindClosed, closed)
 	return nil
 }
@@ -252,42 +260,55 @@ func (p *pretrainer) describeIsolated(id peer.ID, reason string) string {
 	return fmt.Sprintf("holder %s of %s gets no more work, since %s; `peernode revoke` removes it for good", p2p.Short(id), cmp.Or(member.Operator, "an unnamed operator"), reason)
 }
 
+func (p *pretrainer) countOwnWork(closed protocol.Round) {
+	inForce := p.lineup.current()
+	for _, work := range closed.Work {
+		if work.Holder == p.config.Self.ID && work.Rejected == "" {
+			p.config.Ledger.At(inForce.Prices).OwnWork(pretrain.PaidPasses*work.Tokens, inForce.Manifest.Stages[0].Layers.Len())
+		}
+	}
+}
+
 func (p *pretrainer) pay(holder peer.ID, stage, tokens int) {
 	if tokens == 0 {
 		return
 	}
 	inForce := p.lineup.current()
-	tariff, layers := p.config.Ledger.At(inForce.Prices), inForce.Manifest.Stages[stage].Layers.Len()
+	layers := inForce.Manifest.Stages[stage].Layers.Len()
 	if stage > 0 {
-		tariff.Owe(holder, pretrain.PaidPasses*tokens, layers)
-	} else if holder == p.config.Self.ID {
-		tariff.OwnWork(pretrain.PaidPasses*tokens, layers)
+		p.config.Ledger.At(inForce.Prices).Owe(holder, pretrain.PaidPasses*tokens, layers)
 	}
 	if err := p.config.Ledger.CountTraining(holder, tokens, layers); err != nil {
 		p.config.Log.Warn("cannot record a holder's share of the training", "peer", p2p.Short(holder), "error", err)
 	}
 }
 
-// ready lists the holders that are on the last checkpoint, whatever their links.
-func (p *pretrainer) ready() pretrain.Crew {
-	crew := make(pretrain.Crew, len(p.config.Self.Manifest.Stages))
-	for stage := range crew {
-		crew[stage] = slices.DeleteFunc(slices.Clone(p.config.Coordinator.Ready(stage)), p.isolation.hasHolder)
+// crewOf lists the holders that some route passes through, of those that a method of the coordinator gives.
+func (p *pretrainer) crewOf(list func(stage int) []peer.ID) pretrain.Crew {
+	listed := make(pretrain.Crew, len(p.config.Self.Manifest.Stages))
+	for stage := range listed {
+		listed[stage] = list(stage)
 	}
-	return crew
-}
-
-// crew lists the ready holders that some route passes through. Only the leader knows it.
-func (s *pretrainingSession) crew() pretrain.Crew {
-	if !s.leads {
-		return nil
-	}
-	ready := s.ready()
-	crew := append(pretrain.Crew{ready[0]}, make(pretrain.Crew, len(ready)-1)...)
-	for _, c := range s.lineup.current().router.Ring(anyNeed, among(ready)).Crossings() {
+	crew := make(pretrain.Crew, len(listed))
+	crew[0] = slices.DeleteFunc(listed[0], p.isolation.hasHolder)
+	for _, c := range p.lineup.current().router.Ring(anyNeed, among(listed)).Crossings() {
 		if c.Stage > 0 && !slices.Contains(crew[c.Stage], c.From) {
 			crew[c.Stage] = append(crew[c.Stage], c.From)
 		}
 	}
+	for _, holders := range crew {
+		slices.Sort(holders)
+	}
 	return crew
+}
+
+// crew is known only to the leader. Holders that the rounds have benched work only if there is no route without them.
+func (s *pretrainingSession) crew() pretrain.Crew {
+	if !s.leads {
+		return nil
+	}
+	if crew := s.crewOf(s.config.Coordinator.Ready); crew.IsWhole() {
+		return crew
+	}
+	return s.crewOf(s.config.Coordinator.Current)
 }

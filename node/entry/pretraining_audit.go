@@ -55,7 +55,7 @@ func (p *pretrainer) auditIfDue(ctx context.Context, round int) string {
 	}
 	began, router := time.Now(), p.lineup.current().router
 	a.terms.Round, a.example = round, sample.Minibatch.Sequences[0]
-	self, holders := router.Candidates(anyNeed, among(p.ready()))
+	self, holders := router.Candidates(anyNeed, among(p.crewOf(p.config.Coordinator.Current)))
 	finding, err := p.auditor.Audit(audit.Ring{
 		Entry: self, Stages: router.Stages, Holders: holders, Operators: router.Topology.Operators(), Suspect: suspect, Run: a.trace, Canary: a.slopeHolds,
 	})

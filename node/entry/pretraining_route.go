@@ -37,16 +37,11 @@ func (p *pretrainer) explainGap(err error) error {
 		return err
 	}
 	for _, h := range inForce.topology.holders.snapshot() {
-		if why := inForce.topology.unusable(h); h.Stage == gap.Stage && why == "" {
-			return fmt.Errorf("the holders of stage %d do not have the last checkpoint yet", gap.Stage)
-		} else if h.Stage == gap.Stage {
-			err = fmt.Errorf("holder %s of stage %d cannot work: %s", p2p.Short(h.ID), gap.Stage, why)
+		if why := inForce.topology.unusable(h); h.Stage == gap.Stage && why != "" {
+			return fmt.Errorf("holder %s of stage %d cannot work: %s", p2p.Short(h.ID), gap.Stage, why)
 		}
 	}
-	if _, stillGap := errors.AsType[*routing.Gap](err); stillGap {
-		return fmt.Errorf("stage %d has no holder; start one with `peernode serve`, or invite one with `peernode invite --stage %[1]d --operator NAME`", gap.Stage)
-	}
-	return err
+	return fmt.Errorf("stage %d has no holder; start one with `peernode serve`, or invite one with `peernode invite --stage %[1]d --operator NAME`", gap.Stage)
 }
 
 // onRoute runs work in a session of its own, under the revision in force.
@@ -76,12 +71,17 @@ func (p *pretrainer) onRoute(ctx context.Context, route routing.Route, terms pre
 // runTask takes a minibatch round a route and, if its gradient passes the guard, has the route's holders step.
 func (p *pretrainer) runTask(ctx context.Context, task pretrain.Task) pretrain.Report {
 	report, began := pretrain.Report{ID: task.ID}, time.Now()
-	ring := p.lineup.current().router.Ring(anyNeed, among(task.Crew))
+	router := p.lineup.current().router
+	ring := router.Ring(anyNeed, among(task.Crew))
 	p.mu.Lock()
-	route, err := p.dispatcher.Take(ring, began)
+	route, err := p.dispatcher.Take(ring, began, func(stage int, id peer.ID) bool { return task.Crew.IsDealt(p.config.Self.ID, task.Round, stage, id) })
 	p.mu.Unlock()
 	if err != nil {
-		report.Failure = p.explainGap(err).Error()
+		if _, unlinked := router.Fastest(anyNeed, nil); unlinked != nil { // A crew has nobody at any stage while one lacks a holder.
+			report.Failure = p.explainGap(unlinked).Error()
+		} else {
+			report.Failure = "the holders of some stage do not have the last checkpoint yet; `peernode status` shows how far each is"
+		}
 		return report
 	}
 	err = p.onRoute(ctx, route, task.Terms, func(r *trainingRoute) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -62,6 +63,7 @@ func newTrainCommand() *cobra.Command {
 		dir, _ := flags.GetString("dir")
 		p.Relearn = func() []string { return foundingEntryAddrs(cmd.Context(), dir) }
 		progress := newTrainProgress(cmd.ErrOrStderr())
+		defer context.AfterFunc(cmd.Context(), func() { progress.say("Saving the work. A second Ctrl-C loses what is not saved.") })()
 		result, err := p.Train(cmd.Context(), job, progress.show)
 		if progress.clear(); err != nil {
 			if cmd.Context().Err() != nil && result.Tokens > 0 {

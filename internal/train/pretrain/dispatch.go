@@ -38,10 +38,14 @@ func NewDispatcher(random *rand.Rand) *Dispatcher {
 	return &Dispatcher{random: random, loads: map[peer.ID]load{}}
 }
 
-// Take returns a random route through idle holders, or else through those that should be free first. Its error is a *routing.Gap.
-func (d *Dispatcher) Take(ring *routing.Ring, now time.Time) (routing.Route, error) {
+// Take returns a random route through idle holders, or else through those that should be free first.
+// A holder that is not this entry's own counts as busy. The error is a *routing.Gap.
+func (d *Dispatcher) Take(ring *routing.Ring, now time.Time, isOwn func(stage int, id peer.ID) bool) (routing.Route, error) {
 	route, err := ring.Lightest(func(c routing.Crossing) (int64, bool) {
 		l := d.loads[c.To]
+		if !isOwn(c.Stage+1, c.To) {
+			l.minibatches++
+		}
 		weight := int64(float64(l.usual.Microseconds()+1000) * (0.5 + d.random.Float64()) * float64(1+busyWeight*l.minibatches))
 		if now.Before(l.shunnedAt.Add(l.shunnedTime)) {
 			weight += shunnedWeight

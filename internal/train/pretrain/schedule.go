@@ -20,6 +20,8 @@ const (
 	maxDrops, maxDropsInARow = 3, 48
 	// A round waits for a minibatch until that has taken so many times as long as the last few did.
 	patience, timed = 2, 15
+	// If every route is silent for twice that, and for this long, their minibatches are given up. Each wait doubles until one is done.
+	leastStall = 10 * time.Second
 	// A route has at least so many examples, unless the batch has fewer, or its stages would mostly wait for each other.
 	leastExamples = 2
 )
@@ -62,6 +64,9 @@ type Schedule struct {
 	lastID  int
 	times   []time.Duration
 	drops   int // in a row
+	// moved is when a task was last sent or done, and stalls counts the rounds in a row in which none was done.
+	moved  time.Time
+	stalls int
 
 	// These are of the round: each holder's tokens, and the minibatches that are done or out.
 	tokens    map[peer.ID]int
@@ -90,9 +95,6 @@ func (s *Schedule) Steps() int { return s.finishes / s.Crew.Routes() }
 
 // HasWork reports whether closing the round would save anything.
 func (s *Schedule) HasWork() bool { return len(s.tokens) > 0 }
-
-// IsIdle reports whether no task is out.
-func (s *Schedule) IsIdle() bool { return len(s.out) == 0 }
 
 // IsMeasuring reports whether a held-out loss is on its way.
 func (s *Schedule) IsMeasuring() bool {
@@ -161,7 +163,7 @@ func (s *Schedule) Next(entry peer.ID, now time.Time) (*Task, error) {
 		}
 	}
 	p := s.waiting[0]
-	s.waiting, s.lastID = s.waiting[1:], s.lastID+1
+	s.waiting, s.lastID, s.moved = s.waiting[1:], s.lastID+1, now
 	if s.out[s.lastID], p.entry, p.sent = p, entry, now; p.measurement == nil {
 		s.finishes++
 	}
@@ -177,6 +179,7 @@ func (s *Schedule) Finish(entry peer.ID, r Report, now time.Time) (e Event, err 
 	if delete(s.out, r.ID); r.Failure != "" {
 		return e, s.retry(p, r)
 	}
+	s.moved, s.stalls = now, 0
 	if m := p.measurement; m != nil {
 		if m.loss, m.targets, m.awaited = m.loss+r.Loss, m.targets+p.Targets(), m.awaited-1; m.awaited > 0 {
 			return e, nil
@@ -228,18 +231,24 @@ func (s *Schedule) Lose(entry peer.ID) {
 // BeginClosing gives out no more tasks in this round.
 func (s *Schedule) BeginClosing() { s.isClosing = true }
 
-// ClosesIn says how long the round will yet wait for what is out. It is not ok while the round goes on, or must wait however long it takes.
-func (s *Schedule) ClosesIn(now time.Time) (wait time.Duration, ok bool) {
-	if !s.isClosing && (s.drawn < s.progress.Tokens || len(s.waiting) > 0) {
-		return 0, false
+// MayClose reports whether the round is over, and has waited long enough for what is out. With one route it waits however long that takes.
+func (s *Schedule) MayClose(now time.Time) bool {
+	isOver := s.isClosing || s.drawn >= s.progress.Tokens && len(s.waiting) == 0
+	if len(s.out) == 0 || s.Crew.Routes() == 1 {
+		return isOver && len(s.out) == 0
 	}
-	if len(s.out) > 0 && (s.Crew.Routes() == 1 || len(s.times) == 0) {
-		return 0, false
+	var usual time.Duration
+	if len(s.times) > 0 {
+		usual = slices.Sorted(slices.Values(s.times))[len(s.times)/2]
 	}
-	for _, p := range s.out {
-		wait = max(wait, p.sent.Add(patience*slices.Sorted(slices.Values(s.times))[len(s.times)/2]).Sub(now))
-	}
-	return wait, true
+	isAwaited := func(p *pending) bool { return usual == 0 || now.Sub(p.sent) < patience*usual<<s.stalls }
+	return now.Sub(s.moved) > max(leastStall, 2*patience*usual)<<s.stalls || isOver && !slices.ContainsFunc(slices.Collect(maps.Values(s.out)), isAwaited)
+}
+
+// Reopen begins a round again, in which every minibatch has failed or been given up.
+func (s *Schedule) Reopen(now time.Time) {
+	s.Open(s.round - 1)
+	s.moved, s.stalls = now, min(s.stalls+min(len(s.out), 1), 10)
 }
 
 // Close returns each holder's tokens in the round. What is reported from now on counts in the next, which begins at Open.

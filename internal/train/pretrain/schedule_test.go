@@ -81,8 +81,40 @@ func TestARoundWaitsForAStragglerOnlyIfItIsTheOnlyRoute(t *testing.T) {
 		quick, _ := s.Next("e", now)
 		_, _ = s.Finish("e", Report{ID: quick.ID, Route: []peer.ID{"e", "a"}}, now.Add(time.Second))
 		s.BeginClosing()
-		if wait, ok := s.ClosesIn(now.Add(1500 * time.Millisecond)); ok != (len(holders) == 2) || ok && wait != 500*time.Millisecond {
-			t.Errorf("with %d holders the round waits %s, %v", len(holders), wait, ok)
+		if s.MayClose(now.Add(1900*time.Millisecond)) || s.MayClose(now.Add(2100*time.Millisecond)) != (len(holders) == 2) {
+			t.Errorf("with %d holders the round does not wait as long as it should", len(holders))
+		}
+	}
+}
+
+func TestMinibatchesAreGivenUpEverMoreSlowlyIfNoneEnds(t *testing.T) {
+	s, now := newSchedule(1e6, Crew{{"e"}, {"a", "b"}}), time.Unix(1, 0)
+	_, _ = s.Next("e", now)
+	for _, limit := range []time.Duration{leastStall, 2 * leastStall, 4 * leastStall} {
+		if now = now.Add(limit); s.MayClose(now) || !s.MayClose(now.Add(time.Second)) {
+			t.Fatalf("the limit is not %s", limit)
+		}
+		s.Reopen(now)
+	}
+}
+
+func TestEveryHolderIsDealtToSomeEntry(t *testing.T) {
+	entries := []peer.ID{"e1", "e2", "e3"}
+	for round := range 20 {
+		holders := []peer.ID{"a", "b", "c", "d", "e"}[:1+round%5]
+		crew, hands := Crew{entries, holders}, map[peer.ID]int{}
+		for _, holder := range holders {
+			for _, entry := range entries {
+				if crew.IsDealt(entry, round, 1, holder) {
+					hands[entry], hands[holder] = hands[entry]+1, hands[holder]+1
+				}
+			}
+			if len(holders) >= 3 && hands[holder] != 1 {
+				t.Errorf("%d entries have holder %s of %d", hands[holder], holder, len(holders))
+			}
+		}
+		if len(hands) != len(entries)+len(holders) {
+			t.Errorf("of %d holders, the deal is %v", len(holders), hands)
 		}
 	}
 }
@@ -123,7 +155,7 @@ func TestASlowHolderGetsFewerMinibatchesAndAShunnedOneNone(t *testing.T) {
 	var flights []flight
 	for range 600 {
 		for d.Shun("bad", now); len(flights) < 2; {
-			route, err := d.Take(ring, now)
+			route, err := d.Take(ring, now, func(int, peer.ID) bool { return true })
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -1,6 +1,7 @@
 package pretrain
 
 import (
+	"math/rand/v2"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -23,7 +24,7 @@ type Terms struct {
 // Settings are the terms as a train.Pipeline takes them.
 func (t Terms) Settings() train.Settings { return train.Settings{Window: t.Window} }
 
-// Crew lists, for each stage, the holders that can work.
+// Crew lists, for each stage, the holders that can work, in order.
 type Crew [][]peer.ID
 
 // Entries counts the holders of stage 0.
@@ -60,6 +61,17 @@ func (c Crew) Gathers(stage int) int {
 		return 1
 	}
 	return min(max(c.Routes()/len(c[stage]), 1), MaxRoutes)
+}
+
+// IsDealt reports whether a holder is an entry's to keep busy in a round. Entries do not see each other's minibatches,
+// so each stage's holders are dealt among them, anew in each round.
+func (c Crew) IsDealt(entry peer.ID, round, stage int, holder peer.ID) bool {
+	if stage == 0 || stage >= len(c) || len(c[stage]) == 0 {
+		return true
+	}
+	hands := min(c.Entries(), len(c[stage]))
+	shift := rand.New(rand.NewPCG(uint64(round), uint64(stage))).IntN(hands)
+	return (slices.Index(c[stage], holder)+shift)%hands == slices.Index(c[0], entry)%hands
 }
 
 // A Task is a minibatch on its way to an entry.

@@ -26,7 +26,8 @@ const (
 	KindReport                          // entry: pretrain.Report, for each task, in any order
 	KindDue                             // leader: the number of a round that has enough tasks
 	KindClose                           // trainer: Close
-	KindClosed                          // leader: Round
+	KindClosed                          // leader: Round, which the trainer passes on to the other entries
+	KindGiveUp                          // trainer: an empty object. The entry ends its tasks, and reports them as late.
 )
 
 // A Role is what an entry does for a trainer.
