@@ -175,12 +175,11 @@ def check_responses(client: openai.OpenAI) -> None:
 
 
 def check_response_calls(client: openai.OpenAI) -> None:
+    pets: Any = {"type": "namespace", "name": "pets", "description": "", "tools": [DOG]}
     with client.responses.stream(
         model=MODEL,
         input="Hi",
-        tools=[
-            {"type": "namespace", "name": "pets", "description": "", "tools": [DOG]}
-        ],  # type: ignore[list-item]
+        tools=[pets],
         tool_choice="required",
         parallel_tool_calls=False,
     ) as stream:
