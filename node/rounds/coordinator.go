@@ -173,6 +173,9 @@ func (c *Coordinator) run(ctx context.Context, begin func(*diloco.Entry)) (diloc
 // Resume begins a run: it makes round 0 if there is none, and puts every replica back on the last checkpoint.
 func (c *Coordinator) Resume(ctx context.Context) (diloco.Record, error) {
 	outcome, err := c.run(ctx, func(e *diloco.Entry) { e.Resume(rand.Uint64()|1, time.Now()) })
+	if outcome.SetBack != nil {
+		c.own.Log.Warn("no holder of the last checkpoint answers, so training goes on from a slightly older one", "stages", outcome.SetBack)
+	}
 	return outcome.Record, err
 }
 

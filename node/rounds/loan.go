@@ -83,51 +83,10 @@ func (l *lender) drop() {
 
 // Borrow lends the replica for the round after the holder's checkpoint. Many loans may be out at once.
 func (h *Holder) Borrow(ctx context.Context, round int, optimiser replica.Optimiser, batchTokens int) (*Loan, error) {
-	return h.lend(ctx, round, optimiser, batchTokens, 1)
-}
-
-// BorrowCheckpoint waits for the other loans, and lends the replica with exactly the last checkpoint's weights.
-// The borrower takes no step.
-func (h *Holder) BorrowCheckpoint(ctx context.Context, round int, optimiser replica.Optimiser, batchTokens int) (*Loan, error) {
-	loan, err := h.lend(ctx, round, optimiser, batchTokens, maxLoans)
-	if err != nil {
+	if err := h.desk.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	own, giveBack := loan.Replica.Values(nil), loan.Return
-	weights, err := h.Checkpoint(round - 1)
-	if err == nil {
-		err = loan.Replica.Set(weights)
-	}
-	loan.Return = sync.OnceFunc(func() {
-		_ = loan.Replica.Set(own) // It had these a moment ago.
-		giveBack()
-	})
-	if err != nil {
-		loan.Return()
-		return nil, err
-	}
-	return loan, nil
-}
-
-func (h *Holder) lend(ctx context.Context, round int, optimiser replica.Optimiser, batchTokens int, share int64) (*Loan, error) {
-	for {
-		if err := h.desk.Acquire(ctx, 1); err != nil {
-			return nil, err
-		}
-		loan, err := h.tryLend(ctx, round, optimiser, batchTokens, share)
-		h.desk.Release(1)
-		if loan != nil || err != nil {
-			return loan, err
-		}
-		// It waits away from the desk, so that a round can close meanwhile.
-		if err := h.loans.Acquire(ctx, share); err != nil {
-			return nil, err
-		}
-		h.loans.Release(share)
-	}
-}
-
-func (h *Holder) tryLend(ctx context.Context, round int, optimiser replica.Optimiser, batchTokens int, share int64) (*Loan, error) {
+	defer h.desk.Release(1)
 	h.mu.Lock()
 	err := h.check(round - 1)
 	if err == nil {
@@ -138,8 +97,11 @@ func (h *Holder) tryLend(ctx context.Context, round int, optimiser replica.Optim
 	if stale {
 		err = h.refresh(ctx, round, optimiser)
 	}
-	if err != nil || !h.loans.TryAcquire(share) {
+	if err != nil {
 		return nil, err
+	}
+	if !h.loans.TryAcquire(1) {
+		return nil, wire.RefuseBusy(time.Second, "this holder is already training %d minibatches", maxLoans)
 	}
 	h.out.Add(1)
 	h.lent = time.Now()
@@ -149,7 +111,7 @@ func (h *Holder) tryLend(ctx context.Context, round int, optimiser replica.Optim
 		forget()
 		cancel(nil)
 		h.out.Add(-1)
-		h.loans.Release(share)
+		h.loans.Release(1)
 	})}, nil
 }
 

@@ -208,13 +208,6 @@ func TestAPublishedModelGoesOnFromItsShardsAndLoansKeepToTheirRound(t *testing.T
 		t.Error("a new run kept the steps of the last")
 	}
 	tokens := r.train()
-	moved := r.live("stage-1")
-	audit, err := holder.BorrowCheckpoint(t.Context(), 1, replica.AdamW, 64)
-	must(t, err)
-	audited := audit.Replica.Values(nil)
-	if audit.Return(); !slices.Equal(audited, first) || !slices.Equal(r.live("stage-1"), moved) {
-		t.Error("an audit did not see the checkpoint, or did not put the replica back")
-	}
 
 	straggler := r.borrow("stage-1")
 	context.AfterFunc(straggler.Ctx, straggler.Return)
@@ -226,7 +219,7 @@ func TestAPublishedModelGoesOnFromItsShardsAndLoansKeepToTheirRound(t *testing.T
 	tokens = r.train()
 	must(t, r.Stop("stage-1"))
 	r.awaitReady(0)
-	_, err = r.Run(t.Context(), "stage-1", "")
+	_, err := r.Run(t.Context(), "stage-1", "")
 	must(t, err)
 	r.awaitReady(1)
 	if _, err := r.entry().Close(t.Context(), tokens, nil); !errors.Is(err, diloco.ErrWorkLost) {

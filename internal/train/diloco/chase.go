@@ -32,6 +32,7 @@ func (h *Holder) settle(order Order) error {
 		return err
 	}
 	target := record.Mark(h.Stage)
+	h.told = target.Round
 	// A holder never goes back, and gives up no checkpoint for another of its round. Round 0 has no work in it.
 	if own, has := h.Mark(); has && own != target && own.Round >= max(target.Round, 1) || target.Round < h.target.Round {
 		return nil
@@ -45,6 +46,14 @@ func (h *Holder) settle(order Order) error {
 	}
 	if h.pending != nil && h.pending.root() == target.Root {
 		h.advance()
+	}
+	if own, has := h.Mark(); has && own != target {
+		if same := h.state.renumbered(target.Round); same.root() == target.Root {
+			if err := h.writeCheckpoint(same); err != nil {
+				return err
+			}
+			h.state, h.pending, h.ballot, h.tried = same, nil, nil, nil
+		}
 	}
 	if own, has := h.Mark(); has && own == target {
 		return h.arrive()

@@ -44,10 +44,19 @@ func (c checkpoint) mark() Mark { return Mark{c.round(), c.root()} }
 // updateOf returns the hash of a recent round's update.
 func (c checkpoint) updateOf(round int) (_ Hash, known bool) {
 	age := c.round() - round
-	if age < 0 || age >= window || round < 1 {
+	if age < 0 || age >= window {
 		return Hash{}, false
 	}
-	return Hash(c.index[8+age*hashBytes:]), true
+	root := Hash(c.index[8+age*hashBytes:])
+	return root, root != Hash{}
+}
+
+// renumbered has the same pieces, as the checkpoint of a later round that no update leads to.
+func (c checkpoint) renumbered(round int) checkpoint {
+	index := slices.Clone(c.index)
+	clear(index[:8+window*hashBytes])
+	binary.LittleEndian.PutUint64(index, uint64(round))
+	return checkpoint{&blob{index, c.pieces}}
 }
 
 // addTo adds the weights, or their negatives, to values.

@@ -45,6 +45,8 @@ type Outcome struct {
 	Evidence []Evidence
 	// Bytes is the size of the changes that holders fetched from each other.
 	Bytes int64
+	// SetBack, from Resume, lists the stages that go on from an older checkpoint, since no holder of their last answers.
+	SetBack []int
 }
 
 // A Verdict says whether a holder's work in a round counts.
@@ -66,15 +68,18 @@ type Evidence struct {
 
 // attendee is a holder that the entry can reach.
 type attendee struct {
-	id      peer.ID
-	stage   int
-	at      *Mark // by its last answer
-	ready   bool
-	heard   bool // since the record last changed
-	trouble error
-	next    time.Time
-	waiting bool
-	delay   time.Duration // for which the last round waited for it to settle
+	id       peer.ID
+	stage    int
+	at       *Mark // by its last answer
+	fallback Hash
+	// confirmed is the last round in which its change was accepted on its merits.
+	confirmed int
+	ready     bool
+	heard     bool // since the record last changed
+	trouble   error
+	next      time.Time
+	waiting   bool
+	delay     time.Duration // for which the last round waited for it to settle
 }
 
 // A bench keeps a holder that missed or delayed a round out of the next ones, for twice as many each time. So a slow or silent one
@@ -232,8 +237,15 @@ func (e *Entry) Finished() (_ Outcome, over bool, _ error) {
 	return e.job.outcome, e.job.over, e.job.err
 }
 
-// Cancel gives up on it.
-func (e *Entry) Cancel() { e.end(errors.New("it was cancelled")) }
+// Cancel gives up on it. A round that has closed still has its outcome, by which holders are paid.
+func (e *Entry) Cancel() {
+	if e.job.closed {
+		e.job.outcome.Record = e.record
+		e.end(nil)
+	} else {
+		e.end(errors.New("it was cancelled"))
+	}
+}
 
 // Busy reports whether it goes on.
 func (e *Entry) Busy() bool { return e.job != nil && !e.job.over }
@@ -252,7 +264,7 @@ func (e *Entry) noHolder(stage int) error {
 
 func (e *Entry) unsettle() {
 	for _, a := range e.holders {
-		a.ready, a.heard, a.next = false, false, time.Time{}
+		a.ready, a.heard, a.fallback, a.next = false, false, Hash{}, time.Time{}
 	}
 }
 
@@ -373,6 +385,7 @@ func (e *Entry) count(now time.Time) (orders []Addressed) {
 			}
 		}
 	}
+	e.vouch(j.outcome.Verdicts, record.Round)
 	if e.spent.Before(now) {
 		e.spent = now
 	}
@@ -412,8 +425,51 @@ func (e *Entry) await(now time.Time) {
 		e.end(nil)
 	case timedOut && lacking < 0:
 		e.end(errors.New("the holders of some stage disagree on its weights; add a holder to decide between them, or stop the one that is wrong"))
-	case timedOut:
+	case timedOut && (j.outcome.SetBack != nil || !e.fallBack(now)):
 		e.end(e.noHolder(lacking))
+	}
+}
+
+// fallBack closes a round in which nothing changes, but that a stage whose checkpoint has gone takes a recent one in its place.
+func (e *Entry) fallBack(now time.Time) bool {
+	record := Record{Round: e.record.Round + 1, Progress: e.record.Progress}
+	var setBack []int
+	for stage := range e.Shapes {
+		ids := e.attending(stage, func(a *attendee) bool {
+			return a.fallback != Hash{} && a.at != nil && a.at.Round <= e.record.Round && a.at.Round >= e.record.Round-window
+		})
+		if len(ids) == 0 || e.signed == nil {
+			return false
+		}
+		rank := func(id peer.ID) []int {
+			a := e.holders[id]
+			return []int{count(ids, func(other peer.ID) bool { return e.holders[other].fallback == a.fallback }), a.at.Round}
+		}
+		if ready := e.Ready(stage); len(ready) > 0 {
+			ids = ready
+		} else {
+			setBack = append(setBack, stage)
+		}
+		best := slices.MaxFunc(ids, func(a, b peer.ID) int { return slices.Compare(rank(a), rank(b)) })
+		record.Roots = append(record.Roots, e.holders[best].fallback)
+	}
+	e.job.began, e.job.outcome.SetBack = now, setBack
+	_ = e.decide(record) // Orders tries to save again, and reports.
+	return true
+}
+
+// vouch accepts a change that nothing could confirm, as when steps have become tiny, if its holder's recent ones were good.
+func (e *Entry) vouch(verdicts []Verdict, round int) {
+	for i, v := range verdicts {
+		switch a := e.holders[v.Holder]; {
+		case a == nil:
+		case v.Accepted:
+			a.confirmed = round
+		case v.Why == string(Unconfirmed) && a.confirmed > 0 && round-a.confirmed <= window:
+			verdicts[i].Accepted, verdicts[i].Why = true, ""
+		default:
+			a.confirmed = 0
+		}
 	}
 }
 
@@ -435,7 +491,7 @@ func (e *Entry) Hear(sent Addressed, answer Answer, err error, now time.Time) {
 	if sent.Order.Record != e.signed || sent.Order.Step == Settle && sent.Order.Run != e.run {
 		return
 	}
-	a.heard = true
+	a.heard, a.fallback = true, answer.Fallback
 	a.ready = err == nil && e.signed != nil && a.at != nil && *a.at == e.record.Mark(a.stage)
 	if err != nil || e.signed == nil {
 		a.next = now.Add(retryAfter)

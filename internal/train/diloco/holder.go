@@ -45,6 +45,7 @@ type Holder struct {
 
 	record   *signedRecord
 	target   Mark // this stage's in record
+	told     int  // the round of the last Settle, even one that was not followed
 	reached  Hash // the last target whose record was written
 	sponsors []peer.ID
 	chase    *chase
@@ -136,7 +137,7 @@ func (h *Holder) Answer(order Order) (Answer, error) {
 	}
 	answer := Answer{Done: true}
 	if mark, has := h.Mark(); has {
-		answer.At = &mark
+		answer.At, answer.Fallback = &mark, h.state.renumbered(h.told+1).root()
 	}
 	if h.record != nil && (order.Record == nil || !slices.Equal(order.Record.Payload, h.record.Payload)) {
 		answer.Record = h.record

@@ -119,6 +119,8 @@ type Answer struct {
 	Done bool `json:"done,omitempty"`
 
 	At *Mark `json:"at,omitempty"`
+	// Fallback is the hash that its checkpoint would have as that of the round after the record's.
+	Fallback Hash `json:"fallback,omitzero"`
 	// Record is the holder's, if the entry's is older.
 	Record *signedRecord `json:"record,omitempty"`
 

@@ -154,6 +154,64 @@ func TestLongRoundsAllowMoreTimeToAverage(t *testing.T) {
 	}
 }
 
+func TestTheOnlyHolderWithWorkIsNotDroppedForOneWithout(t *testing.T) {
+	w := settled(t, newWorld(3, 2))
+	worker := w.holders[0]
+	w.idle = w.holders[1]
+	must(t, w, w.runRounds(2, time.Minute))
+	must(t, w, w.runUntil(time.Minute, func() bool { return worker.core.ballot != nil }))
+	worker.lag = w.shape.grace() * 5 / 4
+	must(t, w, w.runRounds(1, time.Minute) && len(w.failures) == 0)
+}
+
+func TestChangesThatNothingConfirmsArePaidOnlyToHoldersWithAGoodRecord(t *testing.T) {
+	w := newWorld(3, 3)
+	w.holders[2].cheat, w.loss = "noise", 1e-9
+	must(t, w, settled(t, w).runRounds(2, time.Minute))
+	w.converged, w.holders[2].cheat = true, "" // It is no worse than the others now.
+	paid := func(rounds int) int {
+		must(t, w, w.runRounds(rounds, time.Minute))
+		return count(w.closed[len(w.closed)-1].Verdicts, func(v Verdict) bool { return v.Accepted })
+	}
+	if soon, later := paid(2), paid(window); soon != 2 || later != 0 {
+		t.Errorf("%d were paid at first, and %d later", soon, later)
+	}
+}
+
+func TestAStageFallsBackWhenItsLastCheckpointIsLostForGood(t *testing.T) {
+	for _, behind := range []int{3, window + 2} {
+		w := settled(t, newWorld(3, 2, 2))
+		w.loss = 1e-9
+		lost, left := w.holders[2], w.holders[3]
+		left.kill()
+		must(t, w, w.runRounds(behind, time.Minute))
+		lost.kill()
+		left.boot()
+		older, other, last := left.core.Weights(nil), w.holders[0].core.Weights(nil), w.entry.record
+		went := w.runUntil(3*time.Minute, func() bool {
+			return w.entry.record.Round > last.Round && len(w.entry.Current(1)) == 1 && len(w.entry.Current(0)) == 2
+		})
+		if must(t, w, went == (behind <= window)); went {
+			if !slices.Equal(left.core.Weights(nil), older) || !slices.Equal(w.holders[0].core.Weights(nil), other) || string(w.entry.record.Progress) != string(last.Progress) {
+				t.Error("falling back changed weights or progress")
+			}
+			must(t, w, w.runRounds(2, time.Minute))
+		}
+		lost.boot()
+		must(t, w, w.runUntil(2*time.Minute, func() bool { return w.entry.record.Round > last.Round+3 && len(w.entry.Current(1)) == 2 }))
+	}
+}
+
+func TestARoundThatHasClosedKeepsItsOutcomeWhenCancelled(t *testing.T) {
+	w := settled(t, newWorld(3, 2))
+	last := w.entry.record.Round
+	must(t, w, w.runUntil(time.Minute, func() bool { return w.entry.record.Round > last }))
+	w.entry.Cancel()
+	if outcome, _, err := w.entry.Finished(); err != nil || outcome.Round != last+1 || len(outcome.Verdicts) != 2 {
+		t.Errorf("it gave %+v and %v", outcome, err)
+	}
+}
+
 func TestOneLiarOfTwoStopsTheRoundsUntilItIsIsolated(t *testing.T) {
 	w := settled(t, newWorld(3, 2))
 	liar, before := w.holders[1], len(w.closed)

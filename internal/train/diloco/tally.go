@@ -220,7 +220,8 @@ func (t *tally) tickCommit(now time.Time) {
 
 func (t *tally) tickGather(now time.Time) {
 	for _, v := range t.present() { // Each answers within Poll, whatever it has.
-		if v.waiting && now.Sub(v.asked) >= t.grace && len(t.where(func(other *voter) bool { return !other.waiting || other.asked.After(v.asked.Add(Poll)) })) > 0 {
+		answers := func(other *voter) bool { return !other.waiting || other.asked.After(v.asked.Add(Poll)) }
+		if v.waiting && now.Sub(v.asked) >= t.grace && slices.ContainsFunc(t.pledged(), answers) {
 			v.out = late
 		}
 	}
@@ -248,8 +249,8 @@ func (t *tally) fix(now time.Time) {
 		}
 		slices.MinFunc(all, func(a, b *voter) int { return cmp.Compare(a.tokens, b.tokens) }).out = late
 	}
-	if len(t.list) == 0 && slices.ContainsFunc(t.voters, func(v *voter) bool { return v.tokens > 0 }) {
-		t.err = fmt.Errorf("stage %d: %w", t.stage, ErrWorkLost)
+	if first := t.voters[0]; len(t.list) == 0 && first.tokens > 0 { // Those with tokens come first.
+		t.err = fmt.Errorf("stage %d: %w (of one holder: %s)", t.stage, ErrWorkLost, cmp.Or(first.out, "it has restarted"))
 	}
 	t.enter(Average, now)
 }

@@ -33,6 +33,9 @@ type world struct {
 	bug             string
 	// longer is added to each round's training.
 	longer time.Duration
+	// converged makes changes all noise. idle gets no tokens.
+	converged bool
+	idle      *machine
 
 	closed   []Outcome
 	records  map[int]Record
@@ -470,6 +473,9 @@ func (w *world) train() {
 				w.entry.Lost(id)
 				continue
 			}
+			if m == w.idle {
+				continue
+			}
 			if m.live == nil {
 				m.live = m.core.Weights(nil)
 			} else if m.start != m.core.Start() {
@@ -479,7 +485,10 @@ func (w *world) train() {
 			}
 			m.start, w.tokens[id] = m.core.Start(), 50+w.rng.IntN(100)
 			for i, noise := range w.noise(0.005) {
-				m.live[i] += (downhill(m.start.Round, i) + noise) * float32(w.tokens[id]) / 100
+				if !w.converged {
+					noise += downhill(m.start.Round, i)
+				}
+				m.live[i] += noise * float32(w.tokens[id]) / 100
 			}
 		}
 	}
@@ -492,7 +501,7 @@ func (w *world) keepers(mark Mark, stage int) int {
 			return false
 		}
 		h := NewHolder(m.config(memoryDisk{files: maps.Clone(m.files)}))
-		return h.Start().Mark == mark || h.pending != nil && h.pending.root() == mark.Root
+		return h.state.blob != nil && (h.state.mark() == mark || h.state.renumbered(mark.Round).mark() == mark) || h.pending != nil && h.pending.root() == mark.Root
 	})
 }
 
