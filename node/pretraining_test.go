@@ -34,9 +34,6 @@ func (r *ring) pretrainingJob(steps int64) pretrain.Job {
 // pretrain interrupts the run once watch, which may be nil, has seen enough.
 func (r *ring) pretrain(job pretrain.Job, watch func(pretrain.Event) (enough bool)) (result pretrain.Result, events []pretrain.Event) {
 	r.t.Helper()
-	defer func(began time.Time) {
-		r.t.Logf("%d rounds and %d retries in %s", result.Rounds, result.Retried, time.Since(began))
-	}(time.Now())
 	ctx, cancel := context.WithTimeout(r.t.Context(), 2*time.Minute)
 	defer cancel()
 	err := r.WithPublisher(ctx, func(p *publish.Publisher) (err error) {
@@ -168,15 +165,21 @@ func TestEveryHolderTrainsAndABadOneSpoilsNobody(t *testing.T) {
 	if accepted := untilNamed(swarm.Name(2, 2)); accepted > 0 {
 		t.Errorf("%d tokens of NaN were paid for", accepted)
 	}
-	spoilWith(swarm.Name(1, 3), -1) // The guard sees only lengths, and two holders of stage 2 are too few to outvote it.
-	untilNamed(swarm.Name(1, 3))
+	spoilWith(swarm.Name(2, 3), -1) // The guard sees only lengths, and the stage has only one other holder left to compare.
+	untilNamed(swarm.Name(2, 3))
 	r.eventually("the ledger has both", func() bool { return len(r.flagged()) >= 2 })
-	if named := slices.Sorted(slices.Values(r.flagged())); !slices.Equal(named, []string{swarm.Name(1, 3), swarm.Name(2, 2)}) {
+	if named := slices.Sorted(slices.Values(r.flagged())); !slices.Equal(named, []string{swarm.Name(2, 2), swarm.Name(2, 3)}) {
 		t.Errorf("the holders that are named are %v", named)
 	}
 
-	must(t, r.Stop(swarm.Name(1, 1)))
-	_, events = r.pretrain(job, forRounds(1))
+	job.Optimiser = "muon"
+	enough := forRounds(2)
+	_, events = r.pretrain(job, func(e pretrain.Event) bool {
+		if e.Kind == pretrain.Stepped && r.Peer(swarm.Name(1, 1)) != nil {
+			must(t, r.Stop(swarm.Name(1, 1)))
+		}
+		return enough(e)
+	})
 	if loss := lossesOf(pretrain.Measured, events)[0]; !(loss < untaught/2) {
 		t.Errorf("the held-out loss went from %.2f to %.2f", untaught, loss)
 	}

@@ -43,6 +43,8 @@ type training struct {
 	// failing is since when nothing has been trained, and told is the reason that has been reported.
 	failing time.Time
 	told    string
+	// rejections has the last reason that was reported for not paying each holder.
+	rejections map[peer.ID]string
 }
 
 // PlanTraining says what Train would do, and changes nothing. If no entry answers, it plans a new run and says so.
@@ -72,11 +74,18 @@ func (p *Publisher) Train(ctx context.Context, job pretrain.Job, report func(pre
 		return pretrain.Result{}, err
 	}
 	defer func() { t.data.Close() }()
-	if err := p.unlock(); err != nil {
+	if err := errors.Join(p.host.Book.Save(), p.unlock()); err != nil { // Other commands need the addresses that this one was given.
 		return t.result, err
 	}
 	t.tellPlan()
 	defer t.releases.wait()
+	defer func(leftOut int) {
+		if data := t.data.Summary(); countLeftOut(data) > leftOut {
+			for _, r := range data.LeftOut {
+				t.report(t.event(pretrain.Warned, fmt.Sprintf("the run left out %d examples %s, such as at %s", r.Rows, r.Reason, r.Places[0])))
+			}
+		}
+	}(countLeftOut(t.data.Summary()))
 	for pause := (backoff.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}); ; {
 		trained := t.result.Trained
 		err := t.resume(ctx)
@@ -92,6 +101,13 @@ func (p *Publisher) Train(ctx context.Context, job pretrain.Job, report func(pre
 			return t.result, ctx.Err()
 		}
 	}
+}
+
+func countLeftOut(s corpus.Summary) (rows int) {
+	for _, reason := range s.LeftOut {
+		rows += reason.Rows
+	}
+	return rows
 }
 
 // A final error is one that waiting would not mend.
@@ -112,7 +128,7 @@ func (p *Publisher) newTraining(ctx context.Context, job pretrain.Job, report fu
 	if err := pretrain.Supports(p.Manifest); err != nil {
 		return nil, false, err
 	}
-	t = &training{job: job, report: report, entries: p.newEntryFinder(), measured: -1}
+	t = &training{job: job, report: report, entries: p.newEntryFinder(), measured: -1, rejections: map[peer.ID]string{}}
 	t.result.Accepted, t.result.Rejected = map[peer.ID]int64{}, map[peer.ID]int64{}
 	var last protocol.Round
 	for _, id := range t.entries.find(ctx) {

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/internal/train/protocol"
@@ -322,8 +323,9 @@ func (f *feeder) hearClosed(round protocol.Round) error {
 	for _, work := range round.Work {
 		if work.Rejected == "" {
 			f.result.Accepted[work.Holder] += int64(work.Tokens)
-		} else {
-			f.result.Rejected[work.Holder] += int64(work.Tokens)
+		} else if f.result.Rejected[work.Holder] += int64(work.Tokens); work.Tokens > 0 && f.rejections[work.Holder] != work.Rejected {
+			f.rejections[work.Holder] = work.Rejected
+			f.report(f.event(pretrain.Warned, fmt.Sprintf("holder %s is not paid for round %d: %s", p2p.Short(work.Holder), round.Number, work.Rejected)))
 		}
 	}
 	e := f.event(pretrain.Averaged, "")

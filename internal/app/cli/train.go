@@ -112,7 +112,7 @@ func describePlan(p pretrain.Plan) string {
 		length = fmt.Sprintf("the last %s of %s", humanize.Comma(left), length)
 	}
 	if !p.Data.Partial {
-		length += fmt.Sprintf(" (%.2g times the data)", float64(p.Tokens)/float64(p.Data.Tokens))
+		length += fmt.Sprintf(" (%s times the data)", humanize.CommafWithDigits(max(float64(p.Tokens)/float64(p.Data.Tokens), 0.01), 2))
 	}
 	return fmt.Sprintf("Training %s weights on %s, in steps of %s tokens and examples of up to %d, with %s at a rate of up to %.3g.\n"+
 		"The holders earn up to %s credits, and each needs up to %s of memory for it.",
