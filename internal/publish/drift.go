@@ -1,6 +1,8 @@
 package publish
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -13,9 +15,17 @@ import (
 // The texts are about as long as an audit's.
 const driftTexts, driftTokens, driftCanaries = 8, 32, 16
 
+// maxDrift leaves a margin under the widest tolerance of audits.
+const maxDrift = 0.5
+
+var errUnsteady = errors.New("rounding changes this model's results so much that audits could not tell honest holders from cheats")
+
 // wireError is a little more than the relative error of the coarsest wire format that a shard format allows.
 func wireError(quant model.Quant) float64 {
-	if quant == model.F32 || quant == model.F16 {
+	switch quant {
+	case model.F32:
+		return 0.00001
+	case model.F16:
 		return 0.0005
 	}
 	return 0.007
@@ -40,6 +50,9 @@ func (s *source) measureDrift(r ring, canary *manifest.Canary) error {
 	}
 	for text := range driftTexts {
 		canary.Drift = max(canary.Drift, medianError(x[text*size:][:size], x[(driftTexts+text)*size:], width))
+	}
+	if !(canary.Drift <= maxDrift) {
+		return fmt.Errorf("in %s, %w (a state moves by %.2f of its length); publish it with a finer --quant, or choose another model", r.Quant, errUnsteady, canary.Drift)
 	}
 	var last []float32
 	for states := range slices.Chunk(x[2*driftTexts*size:], len(canary.Prompt)*width) {

@@ -3,6 +3,7 @@ package publish
 import (
 	"bufio"
 	"encoding/binary"
+	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -119,40 +120,42 @@ func logSumExp(logits []float32) float64 {
 	return peak + math.Log(sum)
 }
 
-// With two experts a token in place of eight, one that changes matters as much as it would in Mixtral.
 func TestRealMixturesHonestRoutesStayWithinTheirTolerance(t *testing.T) {
 	p := realMixture(t, model.Q8_0)
 	reference, err := testmodel.LoadRealMixture()
 	must(t, err)
-	for _, p.Config.Experts.Used = range []int{8, 2} {
-		must(t, p.source.makeCanary(p.ring, &p.Canary))
-		tolerance, width := audit.ToleranceOf(p.Description), p.Config.Width
-		texts := [][]int32{p.Canary.Prompt, reference.Passage.IDs[:128]}
-		for _, prompt := range reference.Prompts[:2] {
-			texts = append(texts, slices.Concat(prompt.IDs, prompt.Greedy))
+	must(t, p.source.makeCanary(p.ring, &p.Canary))
+	tolerance, width := audit.ToleranceOf(p.Description), p.Config.Width
+	texts := [][]int32{p.Canary.Prompt, reference.Passage.IDs[:128]}
+	for _, prompt := range reference.Prompts[:2] {
+		texts = append(texts, slices.Concat(prompt.IDs, prompt.Greedy))
+	}
+	var first []float32
+	var distances []float64
+	var miss float64
+	for range 4 {
+		p.relink(t)
+		x, err := p.run(texts, nil)
+		must(t, err)
+		logits, err := p.logits(x[(len(p.Canary.Prompt)-1)*width:][:width])
+		if must(t, err); !p.Canary.Matches(logits) {
+			t.Error("an honest route fails the canary")
 		}
-		var first []float32
-		var distances []float64
-		var miss float64
-		for range 4 {
-			p.relink(t)
-			x, err := p.run(texts, nil)
-			must(t, err)
-			logits, err := p.logits(x[(len(p.Canary.Prompt)-1)*width:][:width])
-			if must(t, err); !p.Canary.Matches(logits) {
-				t.Error("an honest route fails the canary")
-			}
-			for at := 0; at < len(first); at += width {
-				distances = append(distances, audit.Distance(first[at:][:width], x[at:][:width]))
-			}
-			first, miss = x, max(miss, p.Canary.Miss(logits))
+		for at := 0; at < len(first); at += width {
+			distances = append(distances, audit.Distance(first[at:][:width], x[at:][:width]))
 		}
-		slices.Sort(distances)
-		typical, worst := distances[len(distances)/2], slices.Max(distances)
-		t.Logf("%d experts: drift %.3f gives %+v; of %d tokens, the middle one differs by %.3f, the 99th percentile by %.3f and the worst by %.3f; the canary misses by %.4f, and did by %.4f",
-			p.Config.Experts.Used, p.Canary.Drift, tolerance, len(distances), typical, distances[len(distances)*99/100], worst, miss, p.Canary.HonestMiss)
-		if !(typical > 0 && typical < tolerance.Typical/2 && worst < tolerance.Worst) {
-			t.Error("that is too near the tolerance")
-		}
+		first, miss = x, max(miss, p.Canary.Miss(logits))
+	}
+	slices.Sort(distances)
+	typical, worst := distances[len(distances)/2], slices.Max(distances)
+	t.Logf("drift %.3f gives %+v; of %d tokens, the middle one differs by %.3f, the 99th percentile by %.3f and the worst by %.3f; the canary misses by %.4f, and did by %.4f",
+		p.Canary.Drift, tolerance, len(distances), typical, distances[len(distances)*99/100], worst, miss, p.Canary.HonestMiss)
+	if !(typical > 0 && typical < tolerance.Typical/2 && worst < tolerance.Worst) {
+		t.Error("that is too near the tolerance")
+	}
+
+	p.Config.Experts.Used = 2 // A quarter of its experts leaves the model chaotic.
+	if err := p.source.makeCanary(p.ring, &p.Canary); !errors.Is(err, errUnsteady) {
+		t.Errorf("a model that no audit could judge gave %v", err)
 	}
 }
