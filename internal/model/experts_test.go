@@ -100,3 +100,17 @@ func TestRealMixturesConfigs(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatChoosesExpertsIsStoredMoreFinely(t *testing.T) {
+	want := map[string]string{model.Router: "f32", model.Query: "f16", model.Output: "f16", model.ExpertUp: "q8_0", model.SharedDown: "q8_0"}
+	for _, tensor := range open(t, testmodel.Dir("qwen2_moe")).Config.Tensors() {
+		for part, format := range want {
+			if got := tensor.Info(model.Q8_0).Type.String(); tensor.Name == model.LayerTensor(0, part+".weight") && got == format {
+				delete(want, part)
+			}
+		}
+	}
+	if len(want) > 0 {
+		t.Errorf("these are missing, or in another format: %v", want)
+	}
+}

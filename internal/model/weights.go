@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/gimbal/gimbal/internal/model/gguf"
 )
@@ -55,6 +56,8 @@ type Tensor struct {
 	// Scale, unless 0, multiplies W.
 	Scale float64
 
+	// Delicate keeps a matrix in f16 in a q8_0 shard. A mixture's attention is: its errors would change many tokens' experts.
+	Delicate bool
 	// Routed is set for a mixture's router and experts, which go with a site but are not among its projections.
 	Routed bool
 	// Experts, unless 0, is how many matrices or biases the rows hold, one after another. Each is a W of its own.
@@ -90,7 +93,7 @@ func (t Tensor) Info(quant Quant) gguf.Info {
 		info.Type, info.Rows, info.Cols = gguf.F32, 1, t.Rows
 	case quant == F32, t.Routed && t.Experts == 0: // A small error in a router changes which experts it chooses.
 		info.Type = gguf.F32
-	case quant == F16 || t.Cols%gguf.Q8BlockLen != 0 || t.Name == HeadMix:
+	case quant == F16 || t.Cols%gguf.Q8BlockLen != 0 || t.Name == HeadMix || quant == Q8_0 && t.Delicate:
 		info.Type = gguf.F16
 	case quant == Q4_0 && t.Layer >= 0: // The embedding and the head suffer most from four bits.
 		info.Type = gguf.Q4_0
@@ -175,7 +178,7 @@ func (c Config) siteTensors(site Site, layer int) []Tensor {
 	}
 	for _, p := range site.Projections {
 		t := Tensor{Name: p.Name + ".weight", Rows: p.Outputs, Cols: site.Inputs, Norm: norm, Reads: site.Reads(), Writes: !site.Reads()}
-		t.Scale = c.projectionScale(site, p)
+		t.Scale, t.Delicate = c.projectionScale(site, p), c.IsMixture() && slices.Contains([]string{Query, Key, Value, Output}, p.Name)
 		if p.Rotary && !c.RopeHalves() {
 			t.Interleaved = c.HeadDim
 		}

@@ -18,12 +18,13 @@ type Q4Matrix struct {
 	// Expert says which matrix of a stack this is. Rows is that matrix's.
 	Expert int
 
-	q8, q4 []byte
+	format   gguf.Type // of wide
+	wide, q4 []byte
 }
 
-// Read fills dst with a row's q8_0 weights.
+// Read fills dst with a row's weights in the q8_0 shard.
 func (m *Q4Matrix) Read(row int, dst []float32) {
-	gguf.Q8_0.Decode(dst[:m.Cols], m.q8[row*gguf.Q8_0.RowBytes(m.Cols):])
+	m.format.Decode(dst[:m.Cols], m.wide[row*m.format.RowBytes(m.Cols):])
 }
 
 // Store sets one block of a row to scale times the levels, which are from -8 to 7.
@@ -41,10 +42,7 @@ func Requantise(w io.Writer, path string, spec model.ShardSpec, round func(*Q4Ma
 	defer func() { _ = source.Close() }()
 	var q4 []byte
 	return layout{spec.Config, spec.Layers, model.Q4_0, spec.Blind}.write(w, func(r recipe, file io.Writer) error {
-		want := r.info
-		if want.Type == gguf.Q4_0 {
-			want.Type = gguf.Q8_0
-		}
+		want := r.Info(model.Q8_0)
 		return withTensor(source, want, func(data []byte) error {
 			if r.info.Type != gguf.Q4_0 {
 				_, err := file.Write(data)
@@ -53,7 +51,7 @@ func Requantise(w io.Writer, path string, spec model.ShardSpec, round func(*Q4Ma
 			count := max(r.Experts, 1)
 			r.Rows, q4 = r.Rows/count, xslices.Resize(q4, int(r.info.Size())/count)
 			for expert := range count {
-				if err := round(&Q4Matrix{r.Tensor, expert, data[expert*(len(data)/count):], q4}); err != nil {
+				if err := round(&Q4Matrix{r.Tensor, expert, want.Type, data[expert*(len(data)/count):], q4}); err != nil {
 					return err
 				}
 				if _, err := file.Write(q4); err != nil {
