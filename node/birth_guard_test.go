@@ -71,6 +71,14 @@ func TestThePublishersKeyOpensNoBornStage(t *testing.T) {
 	_, err = revision.Verify(m, proof)
 	wantRefusal(t, "a revision with the publisher's shards", err, "have not released")
 
+	// With another config, even no shards would be other weights, whose training would replace the holders' checkpoints.
+	reborn := revision.Describe(m.CID, m.Description)
+	reborn.Number, reborn.Config.RopeTheta = 1, 2*m.Config.RopeTheta
+	proof, err = signed.Sign(key, reborn)
+	must(t, err)
+	_, err = revision.Verify(m, proof)
+	wantRefusal(t, "a revision with another config", err, "config cannot change")
+
 	// A joiner that takes itself for the founder asks for founding links and for forks, with a real lease.
 	invite, err := r.Invite(ctx, swarm.HolderOffer("stage-1", 1))
 	must(t, err)

@@ -5,15 +5,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"maps"
-	"slices"
-	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/base/printable"
-	"github.com/gimbal/gimbal/internal/compute/engine"
-	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/train"
@@ -66,8 +60,13 @@ func (n *Node) firstWeights(place train.Place) ([]float32, error) {
 }
 
 // trainingOf names the training that goes on under a revision. A release keeps it, and an update of the weights begins another.
+// A model that was born untrained has only one, whatever its publisher signs, since holders erase the checkpoints of any other.
 func trainingOf(r *revision.Revision) string {
-	name := sha256.Sum256(fmt.Append(nil, r.Manifest.CID, r.TrainedFrom(), r.Era))
+	from, era := r.TrainedFrom(), r.Era
+	if r.Manifest.Untrained {
+		from, era = "", 0
+	}
+	name := sha256.Sum256(fmt.Append(nil, r.Manifest.CID, from, era))
 	return hex.EncodeToString(name[:16])
 }
 
@@ -84,66 +83,4 @@ func (n *Node) followTraining() error {
 		n.coordinator.Open(trainingOf(r))
 	}
 	return nil
-}
-
-// trainingRoom is the part of --memory that pretraining takes. It is set aside from the caches of every shard that is loaded.
-type trainingRoom struct {
-	mu    sync.Mutex
-	bytes int64
-	slots map[*weights]*stage.Slot
-}
-
-func (n *Node) cacheTokensIn(bytes int64) int {
-	m := n.self.Manifest
-	perToken := max(engine.CacheBytesPerToken(m.Config, n.self.Held().Layers, m.Quant), 1)
-	return int((bytes + perToken - 1) / perToken)
-}
-
-func (n *Node) trainingBytes() int64 {
-	n.training.mu.Lock()
-	defer n.training.mu.Unlock()
-	return n.training.bytes
-}
-
-func (n *Node) reserveForTraining(bytes int64) error {
-	t := &n.training
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if n.config.Memory == 0 {
-		return nil
-	}
-	if !n.setAside(bytes) {
-		n.setAside(t.bytes)
-		return fmt.Errorf("training needs about %s at stage %d, besides its shard and sessions, and its holder's --memory of %s does not leave that; raise it",
-			printable.Size(bytes), n.self.Stage, printable.Size(n.config.Memory))
-	}
-	t.bytes = bytes
-	return nil
-}
-
-// keepTrainingRoom is for weights that have just been loaded, in the room that makeRoom left.
-func (n *Node) keepTrainingRoom() {
-	n.training.mu.Lock()
-	defer n.training.mu.Unlock()
-	n.setAside(n.training.bytes)
-}
-
-func (n *Node) setAside(bytes int64) (fits bool) {
-	t, loaded := &n.training, n.loadedWeights()
-	maps.DeleteFunc(t.slots, func(w *weights, _ *stage.Slot) bool { return !slices.Contains(loaded, w) })
-	for _, slot := range t.slots {
-		slot.Release()
-	}
-	if t.slots = nil; bytes == 0 {
-		return true
-	}
-	t.slots = map[*weights]*stage.Slot{}
-	for _, w := range loaded {
-		slot, err := w.stage.SetAside(n.cacheTokensIn(bytes))
-		if err != nil {
-			return false
-		}
-		t.slots[w] = slot
-	}
-	return true
 }

@@ -9,9 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -118,8 +116,8 @@ func (r *Revision) apply(m *manifest.Manifest) error {
 	}
 	r.Manifest = &revised
 	switch {
-	case m.Untrained && (r.Era != 0 || r.Release != nil && r.Release.From != ""): // Holders would erase their checkpoints.
-		return errors.New("the model was born untrained, so its training cannot begin again")
+	case m.Untrained && (r.Era != 0 || r.Release != nil && r.Release.From != "" || difference(m.Config, r.Config) != nil):
+		return errors.New("the model was born untrained, so its config cannot change, nor its training begin again")
 	case r.Release != nil:
 		if err := r.checkRelease(); err != nil {
 			return err
@@ -157,34 +155,6 @@ func (r *Revision) After(other *Revision) bool { return compare(r, other) > 0 }
 
 func compare(a, b *Revision) int {
 	return cmp.Or(cmp.Compare(a.Number, b.Number), a.Made.Compare(b.Made), cmp.Compare(a.ID, b.ID))
-}
-
-// CheckShape names what keeps a model from replacing the published one. Only the norm's epsilon, RoPE and a tied head may differ,
-// since no port, cache, limit or adapter depends on them.
-func CheckShape(published, newer model.Config) error {
-	newer.NormEps, newer.RopeTheta, newer.RopeScaling, newer.TiedHead = published.NormEps, published.RopeTheta, published.RopeScaling, published.TiedHead
-	was, next := reflect.ValueOf(published), reflect.ValueOf(newer)
-	for i := range was.NumField() {
-		if a, b := was.Field(i).Interface(), next.Field(i).Interface(); !reflect.DeepEqual(a, b) {
-			name, _, _ := strings.Cut(was.Type().Field(i).Tag.Get("json"), ",")
-			return fmt.Errorf("its %s is %s, and the published model's is %s", cmp.Or(settingNames[name], name), describe(b), describe(a))
-		}
-	}
-	return nil
-}
-
-// settingNames is for the settings whose names in JSON do not explain themselves.
-var settingNames = map[string]string{
-	"layers": "number of layers", "heads": "number of heads", "kv_heads": "number of key-value heads", "head_dim": "head size",
-	"ffn": "feed-forward size", "vocab": "vocabulary size", "context": "context length", "qkv_bias": "use of biases on q, k and v",
-	"out_bias": "use of a bias on attention's output", "mlp_bias": "use of feed-forward biases", "qk_norm": "use of norms on q and k",
-}
-
-func describe(setting any) string {
-	if value := reflect.Indirect(reflect.ValueOf(setting)); value.IsValid() && !value.Equal(reflect.ValueOf(model.LayerSet(""))) {
-		return fmt.Sprintf("%+v", value)
-	}
-	return "none"
 }
 
 // Pay is what a holder of a stage is left with for a token: the price of one layer or, in an entry, a token's price less its holders' pay.
