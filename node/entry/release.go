@@ -66,7 +66,8 @@ func checkCut(shard revisions.Shard, holder peer.ID, want revision.Cut) error {
 	return nil
 }
 
-// agreeOnShard returns as soon as most of the holders have signed one shard. Once all have answered, or time is up, most of the signers will do.
+// agreeOnShard returns as soon as most of the holders have signed one shard. Once all have answered, most of the signers will do.
+// So they will once time is up, unless those that are awaited outnumber them, or a lone cheat could choose the shard by being quick.
 func agreeOnShard(ctx context.Context, holders []peer.ID, ask func(context.Context, peer.ID) (revisions.Shard, error), timeUp <-chan time.Time) (revisions.Shard, error) {
 	type answer struct {
 		revisions.Shard
@@ -90,7 +91,7 @@ func agreeOnShard(ctx context.Context, holders []peer.ID, ask func(context.Conte
 	byContent, failure := map[string]revisions.Shard{}, errors.New("no approved holder is connected")
 	var best revisions.Shard
 	signers, late := 0, false
-	for waiting := len(holders); waiting > 0 && 2*len(best.Cuts) <= len(holders) && (!late || 2*len(best.Cuts) <= signers); {
+	for waiting := len(holders); waiting > 0 && 2*len(best.Cuts) <= len(holders) && (!late || 2*len(best.Cuts) <= signers || 2*len(best.Cuts) < signers+waiting); {
 		select {
 		case <-timeUp:
 			late = true

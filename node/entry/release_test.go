@@ -24,6 +24,7 @@ func TestAStagesShardIsTheOneThatMostOfItsSignersWrote(t *testing.T) {
 		"true silent":            "true",
 		"behind behind true":     "true",
 		"false true true silent": "true",
+		"false slow slow":        "true",
 		"false true":             "",
 		"behind":                 "",
 		"":                       "",
@@ -38,6 +39,9 @@ func TestAStagesShardIsTheOneThatMostOfItsSignersWrote(t *testing.T) {
 			case "silent":
 				<-ctx.Done()
 				return shard, ctx.Err()
+			case "slow":
+				time.Sleep(100 * time.Millisecond)
+				shard.Content = manifest.DescribeBytes([]byte("true"))
 			case "behind":
 				return shard, errors.New("it has another round")
 			case "twisted":
@@ -48,6 +52,8 @@ func TestAStagesShardIsTheOneThatMostOfItsSignersWrote(t *testing.T) {
 		var timeUp <-chan time.Time
 		if strings.Contains(holders, "silent") {
 			timeUp = time.After(time.Second)
+		} else if strings.Contains(holders, "slow") {
+			timeUp = time.After(0)
 		}
 		shard, err := agreeOnShard(t.Context(), ids, ask, timeUp)
 		if (err == nil) != (want != "") || err == nil && !shard.Content.Matches(0, []byte(want)) {
