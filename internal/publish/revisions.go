@@ -8,9 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/member/custody"
@@ -125,24 +122,15 @@ type Standing struct {
 // exchangeRevisions tells the holders of the latest revision, and returns those that answer, in order. Only with no entry among
 // them does it believe the others on what is in force.
 func (p *Publisher) exchangeRevisions(ctx context.Context, holders []custody.Member, note func(custody.Member) revisions.Note) []Standing {
-	answered := make([]Standing, len(holders))
-	var telling errgroup.Group
-	telling.SetLimit(32)
-	for i, holder := range holders {
-		telling.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, 2*entryPatience)
-			defer cancel()
-			if p.host.Dial(ctx, holder.ID) != nil {
-				return nil
-			}
-			if progress, err := p.revisions.Exchange(ctx, p.host, holder.ID, holder.IsEntry(), note(holder)); err == nil {
-				answered[i] = Standing{holder, progress}
-			}
-			return nil
-		})
-	}
-	_ = telling.Wait() // None fails.
-	answered = slices.DeleteFunc(answered, func(s Standing) bool { return s.ID == "" })
+	answered, _ := askEach(holders, func(holder custody.Member) (Standing, error) { // The rest hear of it from an entry.
+		ctx, cancel := context.WithTimeout(ctx, 2*entryPatience)
+		defer cancel()
+		if err := p.host.Dial(ctx, holder.ID); err != nil {
+			return Standing{}, err
+		}
+		progress, err := p.revisions.Exchange(ctx, p.host, holder.ID, holder.IsEntry(), note(holder))
+		return Standing{holder, progress}, err
+	})
 	if !slices.ContainsFunc(answered, Standing.IsEntry) {
 		for _, s := range answered {
 			_ = p.revisions.PutInForce(s.InForce) // It is heard again next time.
@@ -156,22 +144,13 @@ func noNote(custody.Member) revisions.Note { return revisions.Note{} }
 
 // genuine returns the holders that answer and, if they claim to be VMs, prove it.
 func (p *Publisher) genuine(ctx context.Context, holders []dht.Holder) (members []custody.Member) {
-	var mu sync.Mutex
-	var asking errgroup.Group
-	asking.SetLimit(32)
-	for _, holder := range holders {
-		asking.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, 2*entryPatience)
-			defer cancel()
-			if p.answers(ctx, holder.Member) {
-				mu.Lock()
-				defer mu.Unlock()
-				members = append(members, holder.Member)
-			}
-			return nil
-		})
+	for _, holder := range keepAnswering(holders, func(holder dht.Holder) bool {
+		ctx, cancel := context.WithTimeout(ctx, 2*entryPatience)
+		defer cancel()
+		return p.answers(ctx, holder.Member)
+	}) {
+		members = append(members, holder.Member)
 	}
-	_ = asking.Wait() // None fails.
 	slices.SortFunc(members, func(a, b custody.Member) int { return cmp.Or(a.Stage-b.Stage, cmp.Compare(a.ID, b.ID)) })
 	return members
 }

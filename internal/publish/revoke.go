@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/custody"
@@ -158,23 +156,14 @@ func (p *Publisher) saveRevocations(ids []peer.ID) error {
 
 // deliver returns how many of the holders have saved the revocations, and the first failure.
 func (p *Publisher) deliver(ctx context.Context, holders []dht.Holder) (int, error) {
-	var told atomic.Int32
-	var deliveries errgroup.Group
-	deliveries.SetLimit(32)
-	for _, holder := range holders {
-		deliveries.Go(func() error {
-			if err := p.host.Dial(ctx, holder.ID); err != nil {
-				return err
-			}
-			if err := roster.Deliver(ctx, p.host, holder.ID, p.book.Revocations); err != nil {
-				return err
-			}
-			if !holder.Attested || p.answers(ctx, holder.Member) { // Without a report, it may be only someone with a VM's invite.
-				told.Add(1)
-			}
-			return nil
-		})
-	}
-	err := deliveries.Wait()
-	return int(told.Load()), err
+	genuine, err := askEach(holders, func(holder dht.Holder) (bool, error) {
+		if err := p.host.Dial(ctx, holder.ID); err != nil {
+			return false, err
+		}
+		if err := roster.Deliver(ctx, p.host, holder.ID, p.book.Revocations); err != nil {
+			return false, err
+		}
+		return !holder.Attested || p.answers(ctx, holder.Member), nil // Without a report, it may be only someone with a VM's invite.
+	})
+	return len(slices.DeleteFunc(genuine, func(is bool) bool { return !is })), err
 }

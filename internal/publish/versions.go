@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/routing/dht"
@@ -95,20 +93,8 @@ func (p *Publisher) exchangeVersions(ctx context.Context, holders []dht.Holder, 
 }
 
 // tell returns the holders that have saved what the publisher has signed, and given what they know.
-func (p *Publisher) tell(ctx context.Context, catalogue *versions.Catalogue, holders []dht.Holder) (told []dht.Holder) {
-	var mu sync.Mutex
-	var telling errgroup.Group
-	telling.SetLimit(32)
-	for _, holder := range holders {
-		telling.Go(func() error {
-			if p.answers(ctx, holder.Member) && catalogue.Deliver(ctx, p.host, holder.ID) == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				told = append(told, holder)
-			}
-			return nil
-		})
-	}
-	_ = telling.Wait() // None fails.
-	return told
+func (p *Publisher) tell(ctx context.Context, catalogue *versions.Catalogue, holders []dht.Holder) []dht.Holder {
+	return keepAnswering(holders, func(holder dht.Holder) bool {
+		return p.answers(ctx, holder.Member) && catalogue.Deliver(ctx, p.host, holder.ID) == nil
+	})
 }
