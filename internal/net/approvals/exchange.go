@@ -1,6 +1,9 @@
 package approvals
 
 import (
+	"crypto/sha256"
+	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -16,8 +19,12 @@ const (
 	maxSteps = 16
 	maxVotes = 4 * approval.MaxRoll
 	// A vote is in base64, beside its key and signature.
-	maxVoteBytes = 2 * approval.MaxBallotBytes
-	maxNewsBytes = (maxSteps*(approval.MaxRoll+2) + maxVotes) * maxVoteBytes
+	maxVoteBytes = 3 * approval.MaxBallotBytes / 2
+	// A message's steps together take no more room than the largest one can.
+	maxStepBytes = (approval.MaxRoll + 2) * maxVoteBytes
+	// A request has room for the marks of any ring, and one vote.
+	maxRequestBytes = maxStepBytes + 256<<10
+	maxNewsBytes    = maxRequestBytes + maxVotes*maxVoteBytes
 )
 
 // A mark is how far one end has come in one stage's chain, with the steps that the other end lacks from From on.
@@ -40,20 +47,25 @@ type news struct {
 }
 
 var call = wire.Call[news, news]{
-	Protocol: wire.ID("approvals"), MaxRequest: maxNewsBytes, MaxReply: maxNewsBytes,
+	Protocol: wire.ID("approvals"), MaxRequest: maxRequestBytes, MaxReply: maxNewsBytes,
 	Timeout: newsPatience + time.Minute, Rate: wire.Rate{PerSecond: 50, Burst: 500}, MaxAtOnce: 4096,
 }
 
 // marksFor describes chains to a peer whose own marks are known, or nil.
 func marksFor(chains []approval.Chain, theirs []mark) []mark {
-	marks, room := make([]mark, len(chains)), maxSteps
+	marks, room, bytes := make([]mark, len(chains)), maxSteps, 0
 	for stage, chain := range chains {
-		steps := chain.Steps()
-		marks[stage] = mark{Length: len(steps), Head: chain.Head()}
-		if stage < len(theirs) && isPrefix(theirs[stage], chain) {
-			from := theirs[stage].Length
-			marks[stage].From, marks[stage].Steps = from, steps[from:min(from+room, len(steps))]
-			room -= len(marks[stage].Steps)
+		m := &marks[stage]
+		if *m = (mark{Length: len(chain.Steps()), Head: chain.Head()}); stage >= len(theirs) || !isPrefix(theirs[stage], chain) {
+			continue
+		}
+		m.From = theirs[stage].Length
+		for _, step := range chain.Steps()[m.From:min(m.From+room, m.Length)] {
+			encoded, _ := json.Marshal(step) // It came as JSON.
+			if bytes += len(encoded); bytes > maxStepBytes {
+				break
+			}
+			m.Steps, room = append(m.Steps, step), room-1
 		}
 	}
 	return marks
@@ -76,6 +88,11 @@ func follow(chain approval.Chain, m mark, allows func(approval.Chain, approval.S
 		chain = next
 	}
 	return chain
+}
+
+func (n news) isShort() bool {
+	return len(n.Votes) <= 1 && !slices.ContainsFunc(n.Votes, func(v approval.Vote) bool { return len(v.Payload)+len(v.Signature) > maxVoteBytes }) &&
+		!slices.ContainsFunc(n.Marks, func(m mark) bool { return len(m.Head) > 2*sha256.Size })
 }
 
 func (n news) check(stages int) error {

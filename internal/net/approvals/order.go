@@ -32,8 +32,12 @@ func (s *Service) answer(ctx context.Context, from peer.ID, request news) (news,
 		s.Log.Warn("cannot save a stage's approvals", "error", err)
 		return news{}, wire.Refuse(wire.Unavailable, "the entry cannot write to its disk")
 	}
+	for stage := range request.Marks {
+		request.Marks[stage].Steps = nil
+	}
 	s.mu.Lock()
-	isCurrent, changed := request.Version == s.version, s.changed
+	// Only a short request is kept waiting, so that no holder can fill this entry's memory with them.
+	isCurrent, changed := request.Version == s.version && request.isShort(), s.changed
 	s.mu.Unlock()
 	patience := newsPatience
 	if s.Forge != nil {
@@ -59,11 +63,12 @@ func (s *Service) newsFor(stage int, request news) news {
 }
 
 // hear runs under mu. A holder may tell only of its own stage, or it could found another's.
+// An entry that has just joined hears who founded it from the one that orders the steps, and not from whichever holder is quickest.
 func (s *Service) hear(chains []approval.Chain, sender custody.Member, request news) (isNews bool) {
 	for stage := 1; stage < len(chains); stage++ {
 		if sender.IsEntry() || sender.Stage == stage {
 			chains[stage] = follow(chains[stage], request.Marks[stage], func(c approval.Chain, step approval.Step) bool {
-				return sender.IsEntry() || !c.Ousts(step, s.isGone)
+				return sender.IsEntry() || !c.Ousts(step, s.isGone) && (len(c.Steps()) > 0 || s.orders())
 			})
 		}
 	}
@@ -92,11 +97,16 @@ func (s *Service) isGone(id peer.ID) bool {
 	return !s.Host.IsConnected(id) && time.Since(s.started) > s.Absence && time.Since(s.heard[id]) > s.Absence
 }
 
+// orders reports whether this is the founding entry or, in its absence, the one with the lowest ID.
+func (s *Service) orders() bool {
+	first, others := s.Self.Manifest.Entry, s.Members.Connected(custody.Member.IsEntry)
+	return s.Self.ID == first || !slices.Contains(others, first) && slices.Min(append(others, s.Self.ID)) == s.Self.ID
+}
+
 // order takes the steps that a stage's votes carry, if this is the entry that does so. It runs under mu.
 // Only the founding entry lets anyone found, since one that has just joined would take every stage for new.
 func (s *Service) order(chains []approval.Chain, stage int) {
-	first, others := s.Self.Manifest.Entry, s.Members.Connected(custody.Member.IsEntry)
-	if s.Self.ID != first && (len(chains[stage].Steps()) == 0 || slices.Contains(others, first) || slices.Min(append(others, s.Self.ID)) != s.Self.ID) {
+	if !s.orders() || s.Self.ID != s.Self.Manifest.Entry && len(chains[stage].Steps()) == 0 {
 		return
 	}
 	for {
