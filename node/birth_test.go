@@ -16,6 +16,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/approvals"
 	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -90,7 +91,7 @@ func TestABornModelIsReleasedAndServedLikeAnyOther(t *testing.T) {
 	r.update(publish.Update{TokenPrice: new(uint64(9))})
 
 	var answers []string
-	for _, factor := range []float32{8, -1} {
+	for _, factor := range []float32{8, 0.05} {
 		released := r.releaseScaled(factor)
 		answer, err := r.chat(12, "", nil)
 		if answers = append(answers, answer.Text); err != nil || answer.Revision != released.Number || answer.Revision != len(answers)+1 || answer.Price != 9 {
@@ -110,6 +111,9 @@ func TestABornModelIsReleasedAndServedLikeAnyOther(t *testing.T) {
 	r.update(publish.Update{TokenPrice: new(uint64(10))})
 	_, err = r.chat(4, "pirate", nil)
 	must(t, err)
+	if remedy := versions.NewCatalogue(r.Manifest).LostPieceRemedy(); strings.Contains(remedy, "recover") {
+		t.Errorf("with no sealed copies, the remedy for a lost piece is to %s", remedy)
+	}
 
 	_, err = r.tryUpdate(t.Context(), publish.Update{Model: r.model("model")})
 	wantRefusal(t, "update --model", err, "born untrained")

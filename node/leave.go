@@ -119,7 +119,10 @@ func askAsStopped(ctx context.Context, d folder.Dir, self folder.Membership) err
 // An entry needs only one other that can take its place.
 func mayLeave(ctx context.Context, d folder.Dir, self folder.Membership, host *p2p.Host, members *roster.Roster) error {
 	shares, _ := os.ReadDir(d.Path(folder.Shares))
-	if ports, _ := os.ReadDir(d.Path(folder.Links)); !d.Has(folder.Shard) && !d.Has(folder.Revised) && len(shares) == 0 && !slices.ContainsFunc(ports, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) == ".port" }) {
+	ports, _ := os.ReadDir(d.Path(folder.Links))
+	// A founder is needed before it has any links, since nobody else can found its stage.
+	if !slices.ContainsFunc([]folder.Name{folder.Shard, folder.Revised, folder.Rounds, folder.Founding}, d.Has) && len(shares) == 0 &&
+		!slices.ContainsFunc(ports, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) == ".port" }) {
 		return nil // It never finished joining.
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)

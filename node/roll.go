@@ -89,6 +89,8 @@ func (n *Node) whyUnapproved() (why string, passing bool) {
 		return fmt.Sprintf("it has lost %s, and no entry has yet told it of its approval again", folder.Approvals), false
 	case len(chain.Steps()) == 0:
 		return fmt.Sprintf("it is asking to found stage %d, which needs the first entry to be running", stage), true
+	case len(chain.Roll()) == 0:
+		return fmt.Sprintf("every holder of stage %d has left, and its weights with them, so the model must be published anew", stage), false
 	}
 	has := n.approvals.Poll(stage).Admitters(n.self.ID)
 	var others []string

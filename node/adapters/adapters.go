@@ -61,15 +61,14 @@ func (l *Loader) Check(id cid.Cid) (versions.Version, error) {
 		return v, wire.Refuse(wire.Unavailable, "version %s is paused: %v", v.Name, versions.ErrOtherWeights)
 	}
 	if !l.Pieces.Has(v) {
-		return v, RefuseMissing(l.Pieces.Self.Stage)
+		return v, l.RefuseMissing(l.Pieces.Self.Stage)
 	}
 	return v, nil
 }
 
 // RefuseMissing is the refusal for a version that a stage cannot serve.
-func RefuseMissing(stage int) error {
-	return wire.Refuse(wire.Unavailable, "no linked holder of stage %d has that version's piece; start one, "+
-		"or have the publisher restore the piece with `peernode recover --versions`", stage)
+func (l *Loader) RefuseMissing(stage int) error {
+	return wire.Refuse(wire.Unavailable, "no linked holder of stage %d has that version's piece; start one, or %s", stage, l.Pieces.Versions.LostPieceRemedy())
 }
 
 // Adapter returns a version's, or nil for the base model, whose CID is undefined.

@@ -73,7 +73,7 @@ func (f *failover) refusal(need session.Need, err error) error {
 		return wire.Refuse(wire.Unavailable, "no linked holder of stage %d can train: that needs --device cpu", noRoute.UnmetAt)
 	}
 	_, own := f.adapters.Check(need.Version)
-	return cmp.Or(own, adapters.RefuseMissing(noRoute.UnmetAt))
+	return cmp.Or(own, f.adapters.RefuseMissing(noRoute.UnmetAt))
 }
 
 func (f *failover) checkVersion(id cid.Cid) error {

@@ -137,7 +137,7 @@ func (s *PieceStore) Read(id cid.Cid) ([]byte, error) {
 	if err != nil {
 		s.Log.Warn("a piece is lost", "error", err)
 		s.wake.Send()
-		return nil, fmt.Errorf("the holder of stage %d has lost its piece; if no other holder of the stage has it, the publisher restores it with `peernode recover --versions`", s.Self.Stage)
+		return nil, fmt.Errorf("the holder of stage %d has lost its piece; if no other holder of the stage has it, %s", s.Self.Stage, s.Versions.LostPieceRemedy())
 	}
 	return data, nil
 }

@@ -24,6 +24,14 @@ func (c *Catalogue) RecoveryKey() []byte {
 	return c.key
 }
 
+// LostPieceRemedy is for a piece that no holder has. Without a recovery key, there are no sealed copies.
+func (c *Catalogue) LostPieceRemedy() string {
+	if c.RecoveryKey() == nil {
+		return "have the version tuned again with --replace"
+	}
+	return "have the publisher restore the piece with `peernode recover --versions`"
+}
+
 // SetRecoveryKey takes the publisher's statement. A model has only one, since its seed never changes.
 // One that was born untrained has none: whoever had it could have a shard passed off as a piece, and sealed to it.
 func (c *Catalogue) SetRecoveryKey(value signed.Value[RecoveryKey]) (changed bool, err error) {
