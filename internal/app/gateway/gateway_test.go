@@ -137,7 +137,7 @@ func testSampling(t *testing.T, r *ring) {
 		return r.ask(t, completionsPath, `"prompt":"Once","max_tokens":24,`+options).texts[0]
 	}
 	greedy := text(`"temperature":0`)
-	if a, b, c := text(`"seed":-1`), text(`"seed":-1`), text(`"seed":2`); a != b || a == c || a == greedy {
+	if a, b, c := text(`"seed":-2`), text(`"seed":-2`), text(`"seed":2`); a != b || a == c || a == greedy {
 		t.Errorf("one seed gave %q and %q, and another %q", a, b, c)
 	}
 	if got := text(`"top_p":0`); got != greedy {

@@ -15,12 +15,14 @@ var lacking = map[string][]any{
 	"return_tokens_as_token_ids": {false}, "prompt_logprobs": nil, "truncate_prompt_tokens": nil,
 	"grammar": {""}, "guided_grammar": {""}, "guided_regex": {""}, "bad_words": {[]any{}}, "allowed_token_ids": nil, "logits_processors": {[]any{}},
 	"lora": {[]any{}}, "documents": {[]any{}}, "chat_template": nil, "reasoning_format": {"auto", "deepseek", "parsed"}, "include_reasoning": {true},
+	"grammar_lazy": {false}, "grammar_triggers": {[]any{}}, "preserved_tokens": {[]any{}}, "response_fields": {[]any{}}, "n_cmpl": {1.0},
+	"t_max_prompt_ms": {-1.0, 0.0}, "reasoning_budget_message": {""}, "reasoning_control": {false},
 }
 
 // These label a request, tune another server's own workings, or count only beside one of the above.
 var harmless = strings.Fields(`safety_identifier metadata service_tier prompt_cache_retention prompt_cache_options verbosity request_id priority
-	cache_prompt id_slot n_keep n_cache_reuse timings_per_token return_progress backend_sampling samplers guided_decoding_backend
-	skip_special_tokens spaces_between_special_tokens
+	cache_prompt id_slot n_keep n_discard n_cache_reuse timings_per_token return_progress backend_sampling samplers guided_decoding_backend
+	skip_special_tokens spaces_between_special_tokens sse_ping_interval verbose
 	mirostat_tau mirostat_eta dry_base dry_allowed_length dry_penalty_last_n dry_sequence_breakers xtc_threshold dynatemp_exponent adaptive_decay`)
 
 func takeNeutral(f *fields) {

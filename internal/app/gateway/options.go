@@ -68,9 +68,11 @@ func (g *gateway) readSampling(f *fields, r *query.Request) {
 	if s.TopP = within(f, "top_p", cmp.Or(s.TopP, 1), 0, 1); s.TopP == 0 {
 		s.TopK = 1 // To the sampler, 0 means no limit.
 	}
-	s.MinP, s.TypicalP = within(f, "min_p", s.MinP, 0, 1), within(f, "typical_p", 1.0, 0, 1)
-	seed := rand.Int64()
-	f.take("seed", &seed)
+	s.MinP, s.TypicalP = within(f, "min_p", s.MinP, 0, 1), within(f, "typical_p", within(f, "typ_p", 1.0, 0, 1), 0, 1)
+	seed := int64(-1) // To vLLM and llama.cpp, that asks for a random one.
+	if f.take("seed", &seed); seed == -1 {
+		seed = rand.Int64()
+	}
 	s.Seed = uint64(seed)
 	p.Presence = within(f, "presence_penalty", p.Presence, -model.MaxPenalty, model.MaxPenalty)
 	p.Frequency = within(f, "frequency_penalty", p.Frequency, -model.MaxPenalty, model.MaxPenalty)
@@ -81,12 +83,13 @@ func (g *gateway) readSampling(f *fields, r *query.Request) {
 // readRepetition takes transformers' penalty, which counts every token, and llama.cpp's, which counts the last few.
 func readRepetition(f *fields, p *model.Penalties) {
 	const llamaCppWindow = 64
+	given := false // Clients that suit both servers send both, and one may be neutral.
 	for _, option := range []struct {
 		name   string
 		window int
 	}{{"repeat_penalty", llamaCppWindow}, {"repetition_penalty", 0}} {
-		if factor := within(f, option.name, 0, 1.0/model.MaxRepetition, model.MaxRepetition); factor != 0 {
-			p.Repetition, p.Window = factor, option.window
+		if factor := within(f, option.name, 0, 1.0/model.MaxRepetition, model.MaxRepetition); factor != 0 && (factor != 1 || !given) {
+			p.Repetition, p.Window, given = factor, option.window, true
 		}
 	}
 	window := within(f, "repeat_last_n", cmp.Or(p.Window, -1), -1, math.MaxInt32)

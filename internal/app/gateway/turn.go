@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/gimbal/gimbal/internal/compute/grammar"
 	"github.com/gimbal/gimbal/internal/model/text"
@@ -39,12 +41,19 @@ type turn struct {
 func newTurn(f *fields, param string) *turn {
 	t := &turn{param: param, chat: text.Chat{Variables: map[string]json.RawMessage{}}, box: toolbox{several: true}}
 	f.take("chat_template_kwargs", &t.chat.Variables)
-	t.budget = max(within(f, "thinking_token_budget", 0, -1, math.MaxInt32), 0)
+	budget := -1
+	for _, name := range []string{"thinking_budget_tokens", "reasoning_budget_tokens", "thinking_token_budget"} { // llama.cpp's two, and vLLM's
+		budget = within(f, name, budget, -1, math.MaxInt32)
+	}
+	if t.budget = max(budget, 0); budget == 0 {
+		t.effort = noEffort
+	}
 	return t
 }
 
+// setEffort yields to a budget of no tokens.
 func (t *turn) setEffort(f *fields, param, effort string) {
-	if t.effort = effort; effort != "" && !slices.Contains(efforts, effort) {
+	if t.effort = cmp.Or(t.effort, effort); effort != "" && !slices.Contains(efforts, effort) {
 		f.invalid(param, "%s is %.40q, and must be one of %s", param, effort, strings.Join(efforts, ", "))
 	}
 }
@@ -52,7 +61,7 @@ func (t *turn) setEffort(f *fields, param, effort string) {
 // setFormat takes a format of OpenAI's. The model is shown a schema, since its descriptions are instructions.
 func (t *turn) setFormat(f *fields, param, kind, description string, schema json.RawMessage) {
 	switch {
-	case kind == "text":
+	case kind == "text" || kind == "" && isAbsent(schema):
 	case kind != "json_object" && kind != "json_schema":
 		f.unsupported(param+".type", "use text, json_object or json_schema")
 	case !isAbsent(schema):
@@ -112,8 +121,12 @@ func (g *gateway) prepare(f *fields, j *job, t *turn) *job {
 	}
 	var begun string // the answer that is to be continued
 	if t.chat.Continue && last >= 0 {
-		if _, begun = g.Codec.CutThought(t.chat.Messages[last]); len(t.chat.Messages[last].ToolCalls) > 0 {
+		m := t.chat.Messages[last]
+		switch _, begun = g.Codec.CutThought(m); {
+		case len(m.ToolCalls) > 0:
 			f.invalid(t.param, "a message with calls cannot be continued; add their results")
+		case m.Role == "assistant" && m.Content+m.Reasoning == "": // It is a new turn, which may open with a thought.
+			t.chat.Messages, t.chat.Continue, t.chat.Variables["add_generation_prompt"] = t.chat.Messages[:last], false, marshal(true)
 		}
 	}
 	instruct(&t.chat, t.instruction)
@@ -131,12 +144,23 @@ func (g *gateway) prepare(f *fields, j *job, t *turn) *job {
 		g.shapeAnswer(f, j, t, phase)
 	}
 	if t.schema != nil || t.choices != nil { // The grammar goes on from what the answer already has.
-		for left := len(strings.TrimSpace(begun)); left > 0 && q.Answered < len(ids)-1; q.Answered++ {
-			left -= len(g.Codec.Piece(ids[len(ids)-1-q.Answered]))
-		}
+		q.Answered = g.tokensOfEnd(ids, begun)
 	}
 	g.addPrompt(f, j, t.param, prompt{ids: ids}, err)
 	return j
+}
+
+// tokensOfEnd counts the tokens that spell the end of a prompt. Its template may or may not have trimmed that.
+func (g *gateway) tokensOfEnd(ids []int32, end string) (count int) {
+	whole := len(strings.TrimSpace(end))
+	for left := whole; left > 0 && count < len(ids)-1; count++ {
+		piece := g.Codec.Piece(ids[len(ids)-1-count])
+		if left == whole {
+			piece = strings.TrimRightFunc(piece, unicode.IsSpace)
+		}
+		left -= len(piece)
+	}
+	return count
 }
 
 func (g *gateway) shapeAnswer(f *fields, j *job, t *turn, phase text.Phase) {
@@ -175,6 +199,19 @@ func (g *gateway) passEffort(t *turn) {
 	}
 }
 
+// layOutRefused rewrites a chat that the template has refused: its tools if they are a cause, and then its turns.
+func (g *gateway) layOutRefused(chat text.Chat) (origin.Text, error) {
+	greeting := text.Chat{Messages: []text.Message{{Role: "user", Content: "Hello"}}, Tools: chat.Tools}
+	if _, err := g.Codec.Layout(greeting, time.Now()); err != nil {
+		chat.Tools = plainTools(chat.Tools)
+		if prompt, err := g.Codec.Layout(chat, time.Now()); err == nil {
+			return prompt, nil
+		}
+	}
+	chat.Messages = alternate(chat.Messages)
+	return g.Codec.Layout(chat, time.Now())
+}
+
 // encodeTurn returns the phase of a message that is continued.
 func (g *gateway) encodeTurn(t *turn, limit int) (_ []int32, phase text.Phase, _ error) {
 	chat, form, thought := t.chat, g.Codec.Form(), ""
@@ -193,8 +230,7 @@ func (g *gateway) encodeTurn(t *turn, limit int) (_ []int32, phase text.Phase, _
 		if g.saysTooMuch(chat, limit) { // A template has limits of its own.
 			return nil, phase, text.ErrTooLong
 		}
-		chat.Messages = alternate(chat.Messages)
-		prompt, err = g.Codec.Layout(chat, time.Now())
+		prompt, err = g.layOutRefused(chat)
 	}
 	if err != nil {
 		return nil, phase, err

@@ -50,6 +50,14 @@ func TestEffortAndContinuingReachThePrompt(t *testing.T) {
 		{"qwen3.5", begun(`"reasoning_content":"First"`), "assistant\n‹<think>›\nFirst$", " this</think>So", "( this)So"},
 		{"qwen3", begun(`"content":"{\"a\":"`) + asJSON, `{"a":$`, "1}", "1}"},
 		{"qwen3", begun(`"content":"{\"a\":"`) + asJSON, `{"a":$`, "{}", ""},
+		{"qwen3", begun(`"content":"{\"a\": "`) + asJSON, `{"a": $`, "1}", "1}"},
+		{"llama3.1", begun(`"content":"{\"a\": "`) + asJSON, `{"a":$`, "1}", "1}"},
+		{"r1-llama", begun(`"content":""`), "‹<think>›\n$", "a</think>b", "(a)b"},
+		{"qwen3.5", hello + `,"thinking_token_budget":0,"reasoning_effort":"high"`, "‹</think>›\n\n$", "Hi", "Hi"},
+		{"qwen3.5", hello + `,"thinking_budget_tokens":-1`, "‹<think>›\n$", "a</think>b", "(a)b"},
+		{"qwen3.5", hello + `,"reasoning_budget_tokens":1`, "‹<think>›\n$", "ab</think>c", ""},
+		{"gpt-oss", `"messages":[{"role":"user","content":"Hello"},{"role":"assistant","reasoning":"<|channel|>analysis<|message|>","content":"Use <|channel|>final<|message|>."},
+			{"role":"user","content":"Why?"}]`, "›Use <|channel|>final<|message|>.‹", "", ""},
 		{"qwen3", `"messages":[{"role":"user","content":"Hello"},{"role":"assistant","content":"It is"}]`, "It is<|im_end|>\n<|im_start|>assistant\n$", "", ""},
 	} {
 		g := offlineGateway(t, c.family)
@@ -64,8 +72,9 @@ func TestNeutralOptionsChangeNothing(t *testing.T) {
 	g := offlineGateway(t, "")
 	const neutral = `,"min_p":0,"typical_p":1,"top_k":-1,"repetition_penalty":1,"repeat_penalty":1,"repeat_last_n":-1,"min_tokens":0,"stop_token_ids":[],"length_penalty":1,
 		"use_beam_search":false,"best_of":1,"echo":false,"logprobs":false,"mirostat":0,"mirostat_tau":5,"dry_multiplier":0,"dry_base":1.75,"xtc_probability":0,"top_n_sigma":-1,
-		"dynatemp_range":0,"n_probs":0,"grammar":"","cache_prompt":true,"logit_bias":[],"bad_words":[],"skip_special_tokens":true,"include_stop_str_in_output":false`
-	plain, got := mustRead(t, g.readChat, hello+`,"seed":1`), mustRead(t, g.readChat, hello+`,"seed":1,"add_generation_prompt":true,"continue_final_message":false`+neutral)
+		"dynatemp_range":0,"n_probs":0,"grammar":"","cache_prompt":true,"logit_bias":[],"bad_words":[],"skip_special_tokens":true,"include_stop_str_in_output":false,
+		"typ_p":1,"grammar_lazy":false,"grammar_triggers":[],"preserved_tokens":[],"n_cmpl":1,"n_discard":0`
+	plain, got := mustRead(t, g.readChat, hello+`,"seed":1`), mustRead(t, g.readChat, hello+`,"seed":1,"add_generation_prompt":true,"continue_final_message":false,"response_format":{}`+neutral)
 	if a, b := marshal(got.question.Request), marshal(plain.question.Request); string(a) != string(b) || !reflect.DeepEqual(got.prompts, plain.prompts) {
 		t.Errorf("got %s, want %s", a, b)
 	}
@@ -73,6 +82,7 @@ func TestNeutralOptionsChangeNothing(t *testing.T) {
 	for options, want := range map[string]model.Penalties{
 		`"repetition_penalty":1.1`: {Repetition: 1.1}, `"repeat_penalty":1.1`: {Repetition: 1.1, Window: 64},
 		`"repeat_penalty":1.1,"repeat_last_n":8`: {Repetition: 1.1, Window: 8}, `"repeat_penalty":1.1,"repeat_last_n":0`: {},
+		`"repeat_penalty":1.1,"repetition_penalty":1`: {Repetition: 1.1, Window: 64}, `"repeat_penalty":1,"repetition_penalty":1.1`: {Repetition: 1.1},
 	} {
 		if got := mustRead(t, g.readChat, hello+","+options).question.Penalties; got != want {
 			t.Errorf("%s gave %+v", options, got)

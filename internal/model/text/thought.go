@@ -54,9 +54,13 @@ func (c *Codec) content(m Message) origin.Text {
 	return origin.Concat(MarkThought(thought), origin.Given(answer), m.Suffix)
 }
 
-// isMarker includes a thought's tags, which templates look for even where they are not tokens.
+// isMarker includes a thought's tags and the headers of channels, which templates look for even where they are not one token.
 func (c *Codec) isMarker(word string) bool {
-	return word == ThoughtStart || word == ThoughtEnd || c.words.IsMarker(word)
+	switch word {
+	case ThoughtStart, ThoughtEnd, channelForm.Start, channelForm.Lead:
+		return true
+	}
+	return c.words.IsMarker(word)
 }
 
 // findOpenThought reports whether the model's answers begin inside a thought, as DeepSeek-R1's do.
