@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"path/filepath"
 
 	"github.com/gimbal/gimbal/internal/app/swarm"
@@ -115,7 +116,17 @@ func (b *born) copyTo(out string, layout attacker.Layout) (*manifest.Manifest, e
 	if layout.Stages != stages || cmp.Or(layout.EntryLayers, depth) != depth || cmp.Or(layout.Quant, b.manifest.Quant) != b.manifest.Quant {
 		return nil, fmt.Errorf("the attack asks for another layout, but this model was trained in %d stages of %s, with %d layers in the entry, and nobody can cut it again", stages, b.manifest.Quant, depth)
 	}
-	return b.manifest, swarm.CopyFolder(b.out, out)
+	err := swarm.CopyFolder(b.out, out)
+	// By the addresses that they remember, the peers would find those of another attack, which have the same keys.
+	peers, _ := os.ReadDir(b.out) // The copy has reported any failure.
+	for _, peer := range peers {
+		if !peer.IsDir() {
+			continue
+		}
+		dir := folder.Dir(filepath.Join(out, peer.Name()))
+		err = errors.Join(err, os.RemoveAll(dir.Path(folder.Peers)), os.RemoveAll(dir.Path(folder.Status)))
+	}
+	return b.manifest, err
 }
 
 // splitAsTrained scores windows from all over the last tenth of the text, which training held out. The attacker gets the rest.

@@ -1,6 +1,7 @@
 package training
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -47,8 +48,13 @@ func TestABornModelIsAttackedAsItWasSaved(t *testing.T) {
 	if frames := 2.0 * 2 * 4 * 32; r.HeldOut > 1 || r.BytesAToken < frames || r.BytesAToken > 2*frames || r.Rotation.CPUSeconds <= 0 {
 		t.Errorf("the loss is %g, with %g bytes a token and rotations of %g s", r.HeldOut, r.BytesAToken, r.Rotation.CPUSeconds)
 	}
-	stitched, err := attack.Run(t.Context(), "stitch", attack.Options{Model: o.Save, Text: o.Job.Data, Windows: 32})
-	must(t, err)
+	attacked, beside := attack.Options{Model: o.Save, Text: o.Job.Data, Windows: 32}, make(chan error)
+	go func() {
+		_, err := attack.Run(t.Context(), "stitch", attacked)
+		beside <- err
+	}()
+	stitched, err := attack.Run(t.Context(), "stitch", attacked)
+	must(t, errors.Join(err, <-beside))
 	if intact := math.Log(stitched.IntactPerplexity); math.Abs(intact-r.HeldOut) > 0.1 || stitched.Cost.Behind < 2 {
 		t.Errorf("the saved folders have a loss of %g, where the ring had %g, and stitching is %g behind", intact, r.HeldOut, stitched.Cost.Behind)
 	}
