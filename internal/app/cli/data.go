@@ -24,6 +24,9 @@ func readData(path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--data: %w", err)
 	}
+	if info, err := file.Stat(); err == nil && info.IsDir() {
+		return nil, errors.Join(fmt.Errorf("%s is a folder, which only `peernode train` reads; give --data one of its files", path), file.Close())
+	}
 	data, err := io.ReadAll(io.LimitReader(file, corpus.MaxFileBytes+1))
 	return data, errors.Join(err, file.Close())
 }

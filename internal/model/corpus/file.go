@@ -75,6 +75,14 @@ var decompressors = map[string]func(io.Reader) (io.Reader, error){
 	".zst": func(r io.Reader) (io.Reader, error) { return zstd.NewReader(r, zstd.WithDecoderConcurrency(1)) },
 }
 
+const saveAsCSV = "save the sheet as CSV, in UTF-8"
+
+// otherFormats has the remedy for files that people are likely to try.
+var otherFormats = map[string]string{
+	".xlsx": saveAsCSV, ".xls": saveAsCSV, ".ods": saveAsCSV, ".numbers": saveAsCSV,
+	".arrow": "load the data set in Python, and save it with to_parquet(FILE)", ".zip": "unpack it",
+}
+
 // extensions returns those of a name's format and of its compression, in lower case. Either may be empty.
 func extensions(name string) (kind, compression string) {
 	name = strings.ToLower(name)
@@ -102,6 +110,9 @@ func openSource(name string, file content, size int64) (_ source, err error) {
 	if kind == ".parquet" && compression == "" {
 		return parquetRows(name, file, size)
 	}
+	if remedy := otherFormats[kind]; remedy != "" {
+		return nil, fmt.Errorf("%s is in a format that is not read: %s", name, remedy)
+	}
 	var r io.Reader = file
 	if compression != "" {
 		if r, err = decompressors[compression](r); err != nil {
@@ -116,7 +127,7 @@ func openSource(name string, file content, size int64) (_ source, err error) {
 	head = bytes.TrimSpace(head)
 	isJSON := kind == ".json" || kind == ".jsonl" || kind == ".ndjson"
 	switch {
-	case kind == ".csv", kind == ".tsv":
+	case kind == ".csv", kind == ".tsv", !isJSON && startsAsTSV(head):
 		return tableRows(in)
 	case arrayStart.Match(head), bytes.HasPrefix(head, []byte("[")) && (isJSON || json.Valid(head)):
 		return in.arrayRows(), nil
@@ -151,6 +162,8 @@ type textReader struct {
 	*bufio.Reader
 	file   string
 	number int // of the next line
+	// unread is what has been taken from the file for a passage, and not yet given.
+	unread string
 }
 
 func (t *textReader) damaged(err error) error {
@@ -204,14 +217,36 @@ func (t *textReader) jsonLine() (row, error) {
 	}
 }
 
-// passage ends at a line's end where it can, or else between words.
-func (t *textReader) passage() (row, error) {
+// passage gives a line that is not text as a row of its own, so that it spoils no other.
+func (t *textReader) passage() (r row, err error) {
+	if t.unread == "" {
+		if t.unread, err = t.chunk(); err != nil {
+			return r, err
+		}
+	}
+	r, end := row{file: t.file, format: plainText, number: t.number}, 0
+	for line := range strings.Lines(t.unread) {
+		if !isText(line) {
+			if end == 0 {
+				end, r.fault = len(line), errNotUTF8
+			}
+			break
+		}
+		end += len(line)
+	}
+	r.text, t.unread = t.unread[:end], t.unread[end:]
+	t.number += strings.Count(r.text, "\n")
+	return r, nil
+}
+
+// chunk ends at a line's end where it can, or else between words.
+func (t *textReader) chunk() (string, error) {
 	head, err := t.peek()
 	if err != nil {
-		return row{}, err
+		return "", err
 	}
 	if len(head) == 0 {
-		return row{}, io.EOF
+		return "", io.EOF
 	}
 	if len(head) == passageBytes {
 		end := bytes.LastIndexByte(head, '\n')
@@ -225,15 +260,9 @@ func (t *textReader) passage() (row, error) {
 		}
 		head = head[:end]
 	}
-	r := row{file: t.file, format: plainText, number: t.number, text: string(head)}
-	for line := range strings.Lines(r.text) {
-		if r.fault == nil && !isText(line) {
-			r.number, r.fault = t.number, errNotUTF8
-		}
-		t.number += strings.Count(line, "\n")
-	}
+	chunk := string(head)
 	_, _ = t.Discard(len(head)) // They are in the buffer.
-	return r, nil
+	return chunk, nil
 }
 
 func (t *textReader) arrayRows() source {

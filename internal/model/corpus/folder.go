@@ -1,6 +1,7 @@
 package corpus
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -56,7 +57,7 @@ func listFiles(root string) (files []dataFile, others []string, _ error) {
 		}
 		kind, compression := extensions(name)
 		isData := slices.Contains(dataExtensions, kind) || kind == "" && compression != ""
-		if !info.Mode().IsRegular() || !isData || slices.Contains(noteStems, strings.ToLower(Stem(name))) {
+		if !info.Mode().IsRegular() || !isData || slices.Contains(noteStems, strings.ToLower(Stem(name))) || entry.Name() == "state.json" {
 			others = append(others, name)
 		} else {
 			files = append(files, dataFile{path, name, info.Size()})
@@ -67,7 +68,12 @@ func listFiles(root string) (files []dataFile, others []string, _ error) {
 		return nil
 	})
 	if err == nil && len(files) == 0 {
-		err = fmt.Errorf("none of its files is named as data is (%s): rename them, or give one file", strings.Join(dataExtensions, " "))
+		remedy := "rename them, or give one file"
+		for _, name := range others {
+			kind, _ := extensions(name)
+			remedy = cmp.Or(otherFormats[kind], remedy)
+		}
+		err = fmt.Errorf("none of its files is named as data is (%s): %s", strings.Join(dataExtensions, " "), remedy)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", root, err)
@@ -75,7 +81,7 @@ func listFiles(root string) (files []dataFile, others []string, _ error) {
 	return files, others, nil
 }
 
-// A mixer takes each row from the open file that has given the fewest bytes.
+// A mixer takes each row from the open file that has given the fewest bytes. After an error it goes on without that file.
 type mixer struct {
 	waiting []dataFile
 	open    []*openFile
@@ -97,11 +103,13 @@ func (m *mixer) next() (row, error) {
 		}
 		at := m.behind()
 		r, err := m.open[at].next()
-		if m.open[at].given += int64(len(r.text)); !errors.Is(err, io.EOF) {
-			return r, err
+		if m.open[at].given += int64(len(r.text)); err == nil {
+			return r, nil
 		}
 		_ = m.open[at].Close() // It was only read.
-		m.open = slices.Delete(m.open, at, at+1)
+		if m.open = slices.Delete(m.open, at, at+1); !errors.Is(err, io.EOF) {
+			return r, err
+		}
 	}
 }
 
@@ -115,15 +123,15 @@ func (m *mixer) behind() (at int) {
 }
 
 func (m *mixer) fill() (err error) {
-	for ; len(m.open) < openFiles && len(m.waiting) > 0; m.waiting = m.waiting[1:] {
-		f := &openFile{}
-		if len(m.open) > 0 {
+	for len(m.open) < openFiles && len(m.waiting) > 0 {
+		f, file := &openFile{}, m.waiting[0]
+		if m.waiting = m.waiting[1:]; len(m.open) > 0 {
 			f.given = m.open[m.behind()].given
 		}
-		if f.File, err = os.Open(m.waiting[0].path); err != nil {
+		if f.File, err = os.Open(file.path); err != nil {
 			return err
 		}
-		if f.next, err = openSource(f.Name(), f, m.waiting[0].size); err != nil {
+		if f.next, err = openSource(f.Name(), f, file.size); err != nil {
 			return errors.Join(err, f.Close())
 		}
 		m.open = append(m.open, f)

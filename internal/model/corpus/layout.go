@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -55,6 +56,14 @@ type record struct {
 	rest fields
 }
 
+const saveRecords = `save the data with to_json(FILE, orient="records", lines=True), or with to_parquet(FILE)`
+
+var (
+	wholeColumn = regexp.MustCompile(`^\{\s*"\d+"\s*:`)
+	// pythonMessages finds a list of messages in a cell that pandas or datasets wrote, in Python's notation.
+	pythonMessages = regexp.MustCompile(`(?s)^"\[\{'(role|from|content|value)': .*\}\]"$`)
+)
+
 const errNothingToLearn = leftOut("with no answer or text to learn")
 
 func parseRecord(line string) (r record, err error) {
@@ -69,8 +78,8 @@ func parseRecord(line string) (r record, err error) {
 		}
 	}
 	var found bool
-	if r.layout, found = chooseLayout(func(name string) bool { return r.rest[name] != nil }); !found || r.lacksAnswer() {
-		if _, found := chooseLayout(func(name string) bool { return r.written[name] != nil }); found {
+	if r.layout, found = chooseLayout(r.isFilled); !found || r.lacksAnswer() {
+		if _, found := chooseLayout(r.isWritten); found {
 			return r, errNothingToLearn
 		}
 		return r, errors.New("it has no " + layoutNames + ": rename its fields")
@@ -80,24 +89,31 @@ func parseRecord(line string) (r record, err error) {
 	}
 	var values []json.RawMessage
 	for _, names := range r.layout.needs {
-		values = append(values, r.take(names...))
+		if values = append(values, r.take(names...)); wholeColumn.Match(values[len(values)-1]) {
+			return r, errors.New("it has whole columns, as pandas writes by default: " + saveRecords)
+		}
 	}
 	if err := r.layout.fill(&r, values); err != nil {
 		return r, err
 	}
 	if r.messages == nil {
-		return r, r.rest.refuseRest("system", "completion", "tools", "chat_template_kwargs", "chosen", "rejected")
+		return r, r.rest.refuseRest("system", "completion", "tools", "chat_template_kwargs", "chosen", "rejected", "choices")
 	}
 	if err := r.takeChatFields(); err != nil {
 		return r, err
 	}
-	return r, r.rest.refuseRest("completion", "functions", "documents", "image", "images", "chosen", "rejected")
+	return r, r.rest.refuseRest("completion", "functions", "documents", "image", "images", "chosen", "rejected", "choices")
 }
 
-// lacksAnswer finds a row of Alpaca's whose output is empty, which its rendered "text" must not stand in for.
+// lacksAnswer finds a row whose answer is empty, which a "text" beside it must not stand in for.
 func (r *record) lacksAnswer() bool {
-	return r.rest["instruction"] != nil && r.written["output"] != nil && len(r.layout.needs) == 1 && r.layout.needs[0][0] == "text"
+	return r.layout.needs[0][0] == "text" && slices.ContainsFunc(layouts, func(l layout) bool {
+		return len(l.needs) == 2 && slices.ContainsFunc(l.needs[0], r.isFilled) && slices.ContainsFunc(l.needs[1], r.isWritten)
+	})
 }
+
+func (r *record) isFilled(name string) bool  { return r.rest[name] != nil }
+func (r *record) isWritten(name string) bool { return r.written[name] != nil }
 
 // take returns the first of the fields that is filled in, or nil.
 func (r *record) take(names ...string) json.RawMessage {
@@ -127,7 +143,7 @@ func structure(what string, value json.RawMessage, into any) error {
 	var inner string
 	if json.Unmarshal(value, &inner) == nil {
 		if value = []byte(inner); !json.Valid(value) {
-			return fmt.Errorf("its %s is a string that does not hold JSON: write JSON there, with double quotes", what)
+			return fmt.Errorf("its %s is a string that does not hold JSON: write JSON there, with double quotes, or in Python %s", what, saveRecords)
 		}
 	}
 	if value == nil {
@@ -162,7 +178,7 @@ func (r *record) fillCompletion(values []json.RawMessage) (err error) {
 	if completion, r.text, err = turns("completion", assistant, values[1]); err != nil {
 		return err
 	}
-	if r.prompt == "" || r.text == "" || r.rest["system"] != nil || r.rest["tools"] != nil {
+	if r.prompt == "" || r.text == "" || slices.ContainsFunc([]string{"system", "system_prompt", "tools"}, r.isFilled) {
 		r.messages, r.context = append(prompt, completion...), len(prompt)
 	}
 	return nil
@@ -172,7 +188,7 @@ func (r *record) fillCompletion(values []json.RawMessage) (err error) {
 func turns(what, role string, value json.RawMessage) (messages []json.RawMessage, plain string, err error) {
 	var speakers []struct{ Role, From string }
 	isChat := structure(what, value, &speakers) == nil && len(speakers) > 0 && speakers[0].Role+speakers[0].From != ""
-	if isChat || bytes.HasPrefix(value, []byte("[")) {
+	if isChat || bytes.HasPrefix(value, []byte("[")) || pythonMessages.Match(value) {
 		err = structure(what, value, &messages)
 		return messages, "", err
 	}

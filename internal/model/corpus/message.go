@@ -29,7 +29,7 @@ type message struct {
 
 // roles has the other names that data sets give them.
 var roles = map[string]string{
-	"developer": "system", "human": "user", "gpt": assistant, "chatgpt": assistant, "bot": assistant, "model": assistant,
+	"developer": "system", "human": "user", "gpt": assistant, "chatgpt": assistant, "bot": assistant, "bing": assistant, "bard": assistant, "model": assistant,
 	"function_call": assistant, "observation": "tool", "function_response": "tool",
 }
 

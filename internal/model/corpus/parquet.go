@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
 	"github.com/parquet-go/parquet-go"
 )
@@ -16,7 +17,8 @@ func parquetRows(name string, file io.ReaderAt, size int64) (source, error) {
 			if cause := recover(); cause != nil {
 				err = fmt.Errorf("%v", cause)
 			}
-			if err != nil && err != io.EOF { //nolint:errorlint // Only a bare one is the end of the rows.
+			_, isDisks := errors.AsType[*fs.PathError](err)
+			if err != nil && err != io.EOF && !isDisks { //nolint:errorlint // Only a bare one is the end of the rows.
 				err = fmt.Errorf("%s is not a whole Parquet file (%s): fetch it again, or leave it out", name, err.Error())
 			}
 		}()
@@ -48,8 +50,8 @@ func parquetRows(name string, file io.ReaderAt, size int64) (source, error) {
 	}, err
 }
 
-// appendJSON keeps the columns' order, which a template that prints a tool would show. It leaves out null fields,
-// since Parquet gives every object the fields of all the others.
+// appendJSON keeps the columns' order, which a template that prints a tool would show. Within a column it leaves out null fields,
+// since Parquet gives every object the fields of all the others. A null column stays, to tell an empty cell from another layout.
 func appendJSON(out []byte, node parquet.Node, value any) []byte {
 	switch value := value.(type) {
 	case []any:
@@ -66,9 +68,10 @@ func appendJSON(out []byte, node parquet.Node, value any) []byte {
 		if node.Leaf() || node.Type().LogicalType() != nil { // It is JSON or a map, whose keys are data.
 			break
 		}
+		_, isRow := node.(*parquet.Schema)
 		out = append(out, '{')
 		for _, field := range node.Fields() {
-			if inner := value[field.Name()]; inner != nil {
+			if inner := value[field.Name()]; inner != nil || isRow {
 				out = append(appendJSON(out, nil, field.Name()), ':')
 				out = append(appendJSON(out, field, inner), ',')
 			}

@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
+	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/model/text"
 )
 
@@ -36,6 +39,8 @@ type Stream struct {
 	summary Summary
 	// counted is how many blocks the summary covers.
 	counted int
+	// told is how many omissions were known when the summary or its news was last due.
+	told omitted
 }
 
 // A Position is the place of a stream's next example.
@@ -47,7 +52,8 @@ type Position struct {
 	Example int    `json:"example"`
 }
 
-// OpenStream checks the first block as Read would. In later ones, a row that cannot be used is left out, so that it ends no run.
+// OpenStream checks the first block as Read would. In later ones, a row or the rest of a file that cannot be used is left out,
+// so that it ends no run: a run cannot resume on mended data.
 func OpenStream(path string, codec *text.Codec, window int, seed uint64) (*Stream, error) {
 	return openStream(path, codec, window, seed, blockBytes)
 }
@@ -71,6 +77,7 @@ func openStream(path string, codec *text.Codec, window int, seed uint64, blockBy
 		s.Close()
 		return nil, err
 	}
+	s.told = s.summary.omitted()
 	return s, nil
 }
 
@@ -78,12 +85,17 @@ func shuffle[T any](list []T, seed, stream uint64) {
 	rand.New(rand.NewPCG(seed, stream)).Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
 }
 
-// eachRow visits those of the next block.
-func (s *Stream) eachRow(visit func(row) error) error {
+// eachRow visits those of the next block, and notes the files that are damaged.
+func (s *Stream) eachRow(summary *Summary, visit func(row) error) error {
 	for size := 0; size < s.blockBytes; {
 		row, err := s.rows.next()
 		if s.ended = errors.Is(err, io.EOF); s.ended {
 			return nil
+		}
+		// A disk's failure may pass, and to go on without the file would change the order.
+		if _, isDisks := errors.AsType[*fs.PathError](err); err != nil && !isDisks && s.at.Block > 0 {
+			summary.abandon(err)
+			continue
 		}
 		if err == nil {
 			size += len(row.text)
@@ -103,7 +115,7 @@ func (s *Stream) load() error {
 	}
 	block := []Example{}
 	s.block = nil
-	err := s.eachRow(func(row row) error {
+	err := s.eachRow(summary, func(row row) error {
 		examples, err := s.reader.read(row, summary)
 		if err != nil && s.at.Block == 0 {
 			return row.fail(err)
@@ -162,7 +174,7 @@ func (s *Stream) Seek(to Position) error {
 	}
 	s.rewind()
 	for range to.Block {
-		if err := s.eachRow(func(row) error { return nil }); err != nil {
+		if err := s.eachRow(&Summary{}, func(row) error { return nil }); err != nil {
 			return err
 		}
 		if s.ended {
@@ -193,6 +205,16 @@ func (s *Stream) First() Example { return s.first }
 
 // Summary covers the blocks that have been read so far.
 func (s *Stream) Summary() Summary { return s.summary }
+
+// News says what has been left out, if that has grown since the stream opened or last had news: by a file, to twice the rows, or at all by the data's end.
+func (s *Stream) News() string {
+	now := s.summary.omitted()
+	if now == s.told || now.files == s.told.files && now.rows < 2*s.told.rows && !s.ended {
+		return ""
+	}
+	s.told = now
+	return printable.Line(strings.Join(s.summary.omissions(), " "))
+}
 
 // Close closes the files.
 func (s *Stream) Close() { s.rows.close() }

@@ -30,6 +30,9 @@ type Summary struct {
 	Tokens   int      `json:"tokens"`
 	Targets  int      `json:"targets"`
 	LeftOut  []Reason `json:"left_out,omitempty"`
+	// Abandoned counts the files that could not be read to their end, and Damage says why of the latest.
+	Abandoned int    `json:"abandoned_files,omitempty"`
+	Damage    string `json:"damage,omitempty"`
 	// Ignored names the first of the fields that were not read.
 	Ignored []string `json:"ignored_fields,omitempty"`
 	// OtherFiles are those in a folder that are not named as data is.
@@ -79,6 +82,18 @@ func (s *Summary) leaveOut(row row, reason leftOut) {
 	}
 }
 
+func (s *Summary) abandon(cause error) { s.Abandoned, s.Damage = s.Abandoned+1, cause.Error() }
+
+type omitted struct{ rows, files int }
+
+func (s Summary) omitted() omitted {
+	o := omitted{files: s.Abandoned}
+	for _, r := range s.LeftOut {
+		o.rows += r.Rows
+	}
+	return o
+}
+
 func (s Summary) checkEnough() error {
 	switch {
 	case s.Targets >= 2:
@@ -100,6 +115,9 @@ func (s Summary) omissions() (sentences []string) {
 			places += "; and others"
 		}
 		sentences = append(sentences, fmt.Sprintf("Left out %s %s: %s.", count(r.Rows, "example"), r.Reason, places))
+	}
+	if s.Abandoned > 0 {
+		sentences = append(sentences, fmt.Sprintf("Left out the rest of %s, the latest since %s.", count(s.Abandoned, "file"), s.Damage))
 	}
 	return sentences
 }

@@ -1,6 +1,7 @@
 package corpus
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -23,6 +24,8 @@ type tableReader struct {
 
 // tableRows takes the first line that names the columns of a layout as the header. It also shows the separator.
 func tableRows(in *textReader) (source, error) {
+	// widest has the most cells that a line so far has filled, with each separator.
+	widest := map[string]int{}
 	for range maxTitleLines {
 		line, err := in.line(table)
 		if errors.Is(err, io.EOF) {
@@ -35,8 +38,11 @@ func tableRows(in *textReader) (source, error) {
 			return nil, line.fail(line.fault)
 		}
 		for _, separator := range []string{"\t", ";", ","} {
-			t := &tableReader{textReader: in, separator: separator}
-			if t.columns, _ = splitCells(line.text, separator, func() (string, error) { return "", io.EOF }); !t.isHeader() {
+			t := &tableReader{textReader: in, separator: separator, columns: columnNames(line.text, separator)}
+			filled := len(slices.DeleteFunc(slices.Clone(t.columns), func(name string) bool { return name == "" }))
+			// Below a line as wide, a lone "text" is a value, and that line was a header which names no layout.
+			if l, found := layoutOf(t.columns); !found || len(l.needs) == 1 && filled > 1 && filled <= widest[separator] {
+				widest[separator] = max(widest[separator], filled)
 				continue
 			}
 			for i, name := range t.columns {
@@ -53,11 +59,25 @@ func tableRows(in *textReader) (source, error) {
 	return nil, fmt.Errorf("%s is a table with no header that names %s: add one, or name the file .txt to learn it as it stands", in.file, layoutNames)
 }
 
-func (t *tableReader) isHeader() bool {
-	for i, name := range t.columns {
-		t.columns[i] = fieldName(name)
+func columnNames(line, separator string) []string {
+	names, _ := splitCells(line, separator, func() (string, error) { return "", io.EOF })
+	for i, name := range names {
+		names[i] = fieldName(name)
 	}
-	_, found := chooseLayout(func(name string) bool { return slices.Contains(t.columns, name) })
+	return names
+}
+
+func layoutOf(columns []string) (layout, bool) {
+	return chooseLayout(func(name string) bool { return slices.Contains(columns, name) })
+}
+
+// startsAsTSV finds a table under any name, since Excel names those with tabs .txt.
+func startsAsTSV(head []byte) bool {
+	line, _, _ := bytes.Cut(head, []byte("\n"))
+	if !bytes.Contains(line, []byte("\t")) {
+		return false
+	}
+	_, found := layoutOf(columnNames(string(line), "\t"))
 	return found
 }
 

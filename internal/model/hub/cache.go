@@ -19,7 +19,7 @@ const (
 )
 
 func optionalFiles() []string {
-	return []string{"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}
+	return []string{"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"}
 }
 
 // cache is one model's part of huggingface_hub's cache:

@@ -149,10 +149,7 @@ func (c *Codec) variables(chat Chat, style callStyle) (_ map[string]any, err err
 	if len(chat.Messages) == 0 {
 		return nil, errors.New("the chat is empty: send at least one message")
 	}
-	variables := map[string]any{"add_generation_prompt": true, "tools": nil, "documents": nil}
-	for name, token := range c.special {
-		variables[name] = origin.Own(token)
-	}
+	variables := c.defaultVariables()
 	for name, value := range chat.Variables {
 		if name == "messages" || name == "tools" {
 			return nil, fmt.Errorf("%q cannot be a template variable: send it as part of the chat", name)
@@ -163,7 +160,11 @@ func (c *Codec) variables(chat Chat, style callStyle) (_ map[string]any, err err
 	}
 	turns, tools := make([]any, len(chat.Messages)), make([]any, len(chat.Tools))
 	for i, m := range chat.Messages {
-		if turns[i], err = style.turn(m, c.content(m)); err != nil {
+		var content any = c.content(m)
+		if c.wantsParts() {
+			content = asParts(content)
+		}
+		if turns[i], err = style.turn(m, content); err != nil {
 			return nil, fmt.Errorf("messages[%d]: %w", i, err)
 		}
 	}
@@ -176,6 +177,29 @@ func (c *Codec) variables(chat Chat, style callStyle) (_ map[string]any, err err
 		variables["tools"] = tools
 	}
 	return variables, nil
+}
+
+func (c *Codec) defaultVariables() map[string]any {
+	variables := map[string]any{"add_generation_prompt": true, "tools": nil, "documents": nil}
+	for name, token := range c.special {
+		variables[name] = origin.Own(token)
+	}
+	return variables
+}
+
+func asParts(content any) []any { return []any{template.NewDict("type", "text", "text", content)} }
+
+// findWantsParts reports whether the template reads content only as a list of parts. LLaVA's and SmolVLM's would leave out a string.
+func (c *Codec) findWantsParts() bool {
+	const words = "gimbal0probe"
+	layout, err := c.chatTemplate()
+	shows := func(content any) bool {
+		variables := c.defaultVariables()
+		variables["messages"] = []any{template.NewDict("role", "user", "content", content)}
+		prompt, err := layout.Render(variables, time.Time{}, c.isMarker)
+		return err == nil && strings.Contains(prompt.String(), words)
+	}
+	return err == nil && !shows(words) && shows(asParts(words))
 }
 
 // callStyle is how a template wants earlier tool calls. Most take the zero

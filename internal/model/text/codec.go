@@ -27,6 +27,7 @@ type Codec struct {
 	// Each of these is worked out once, when first needed.
 	chatTemplate, toolTemplate func() (*template.Template, error)
 	usesTools, opensThought    func() bool
+	wantsParts                 func() bool
 	callStyle                  func() callStyle
 }
 
@@ -66,6 +67,7 @@ func New(a Assets) (*Codec, error) {
 		c.form = channelForm
 	}
 	c.opensThought = sync.OnceValue(c.findOpenThought)
+	c.wantsParts = sync.OnceValue(c.findWantsParts)
 	c.callStyle = sync.OnceValue(c.findCallStyle)
 	return c, nil
 }

@@ -38,10 +38,23 @@ func readFolder(dir string) (Assets, error) {
 			return Assets{}, err
 		}
 	}
-	if err := cmp.Or(a.readStops(dir), a.readSampling(dir)); err != nil {
+	if err := cmp.Or(a.readProcessorTemplate(dir), a.readStops(dir), a.readSampling(dir)); err != nil {
 		return Assets{}, err
 	}
 	return a, nil
+}
+
+// readProcessorTemplate is for a model with vision whose tokenizer has no template.
+func (a *Assets) readProcessorTemplate(dir string) error {
+	if a.ChatTemplate != "" {
+		return nil
+	}
+	var file struct {
+		Template templates `json:"chat_template"`
+	}
+	err := readOptionalJSON(dir, "chat_template.json", &file)
+	a.ChatTemplate, a.ToolTemplate = file.Template.chat, cmp.Or(a.ToolTemplate, file.Template.tools)
+	return err
 }
 
 // tokenName is a token written as a string or as an object.
