@@ -13,7 +13,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/train"
-	"github.com/gimbal/gimbal/internal/train/replica"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 )
 
 // A plan leaves room for this many tokens of cache, beyond the least with which a holder runs.
@@ -22,8 +22,13 @@ const spareCacheTokens = 6144
 // Plan lays out a model as Publish would, from its config alone. Each shard has its size, and nothing else.
 func (o Options) Plan(c model.Config) (d manifest.Description, err error) {
 	o.Quant = cmp.Or(o.Quant, model.Q8_0)
-	if err := cmp.Or(o.checkBlind(), o.checkCut()); err != nil {
+	if err := cmp.Or(o.checkBlind(), o.checkCut(), o.checkUntrained()); err != nil {
 		return d, err
+	}
+	if o.Untrained {
+		if c, err = asBorn(c); err != nil {
+			return d, err
+		}
 	}
 	ring, shared, err := o.plan(c)
 	d = manifest.Description{Config: c, Quant: o.Quant, Blind: shared}
@@ -55,11 +60,12 @@ func shardBytes(spec model.ShardSpec) (bytes int64) {
 	return bytes
 }
 
-// Needs is the memory that a plan gives a stage's holders.
-func (o Options) Needs(spec model.ShardSpec) int64 {
+// Needs is the memory that a plan gives a stage's holders, in a ring of so many stages.
+func (o Options) Needs(spec model.ShardSpec, stages int) int64 {
 	need, _ := stage.Memory(spec)
-	if o.Untrained {
-		need += replica.Memory(train.Place{Config: spec.Config, Layers: spec.Layers, Stages: DefaultStages}, train.Settings{Window: min(spec.Config.Context, 2048)}.BatchTokens())
+	if o.Untrained { // Each release loads a second shard while training goes on.
+		place := train.Place{Config: spec.Config, Layers: spec.Layers, Number: spec.Stage, Stages: stages}
+		need = stage.SharedMemory(spec) + pretrain.PlannedLoad(pretrain.NewWindow(spec.Config)).Memory(place)
 	}
 	return need + engine.CacheBytes(spec.Config, spec.Layers, spec.Quant, spareCacheTokens)
 }
@@ -85,10 +91,12 @@ func (o Options) cut(c model.Config) ([]model.Range, error) {
 	}
 	stages = max(stages, fewest)
 	even, err := model.Cut(c, stages, o.EntryLayers)
-	if err != nil || !slices.ContainsFunc(even, func(layers model.Range) bool { return o.Needs(o.spec(c, layers)) > o.Memory[0] }) {
-		return even, err
+	for number, layers := range even {
+		if o.Needs(o.spec(c, number, layers), stages) > o.Memory[0] {
+			return o.fit(c, slices.Repeat(o.Memory, stages))
+		}
 	}
-	return o.fit(c, slices.Repeat(o.Memory, stages))
+	return even, err
 }
 
 func cutAt(c model.Config, counts []int) (ranges []model.Range, _ error) {
@@ -104,8 +112,8 @@ func cutAt(c model.Config, counts []int) (ranges []model.Range, _ error) {
 	return ranges, nil
 }
 
-func (o Options) spec(c model.Config, layers model.Range) model.ShardSpec {
-	spec := model.ShardSpec{Config: c, Layers: layers, Quant: cmp.Or(o.Quant, model.Q8_0)}
+func (o Options) spec(c model.Config, number int, layers model.Range) model.ShardSpec {
+	spec := model.ShardSpec{Config: c, Stage: number, Layers: layers, Quant: cmp.Or(o.Quant, model.Q8_0)}
 	spec.Bytes = shardBytes(spec)
 	return spec
 }
@@ -121,9 +129,9 @@ func (o Options) FewestStages(c model.Config) (int, error) {
 			return stages, nil
 		}
 	}
-	need := max(o.Needs(o.spec(c, model.Range{End: max(o.EntryLayers, 1)})), o.Needs(o.spec(c, model.Range{First: c.Layers - 1, End: c.Layers})))
+	need := max(o.Needs(o.spec(c, 0, model.Range{End: max(o.EntryLayers, 1)}), most), o.Needs(o.spec(c, 1, model.Range{First: c.Layers - 1, End: c.Layers}), most))
 	return 0, fmt.Errorf("no cut fits holders with %s, since even the smallest stages need up to %s; give more, or a list with more for the entry first, or a smaller --quant",
-		printable.Size(o.Memory[0]), printable.Size(need))
+		printable.Size(o.Memory[0]), printable.AtLeast(need))
 }
 
 // fit gives each stage's shard as nearly as it can the same share of that stage's memory.
@@ -135,7 +143,7 @@ func (o Options) fit(c model.Config, memory []int64) ([]model.Range, error) {
 	if end := model.Span(best).End; len(best) < len(memory) {
 		layers := model.Range{First: end, End: max(end+1, o.EntryLayers)}
 		return nil, fmt.Errorf("stage %d needs at least %s, and --memory gives it %s; raise that, or choose a smaller --quant",
-			len(best), printable.Size(o.Needs(o.spec(c, layers))), printable.Size(memory[len(best)]))
+			len(best), printable.AtLeast(o.Needs(o.spec(c, len(best), layers), len(memory))), printable.Size(memory[len(best)]))
 	} else if end < c.Layers {
 		return nil, fmt.Errorf("these machines have room for %d of the model's %d layers; add one to --memory, or choose a smaller --quant", end, c.Layers)
 	}
@@ -159,8 +167,8 @@ func (o Options) fill(c model.Config, memory []int64, share float64) (ranges []m
 			least, most = o.EntryLayers, o.EntryLayers
 		}
 		count := sort.Search(most, func(i int) bool {
-			spec := o.spec(c, model.Range{First: first, End: first + i + 1})
-			return o.Needs(spec) > size || i >= least && float64(spec.Bytes) > share*float64(size)
+			spec := o.spec(c, number, model.Range{First: first, End: first + i + 1})
+			return o.Needs(spec, len(memory)) > size || i >= least && float64(spec.Bytes) > share*float64(size)
 		})
 		if count < least {
 			break

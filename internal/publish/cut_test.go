@@ -15,7 +15,7 @@ var llama8B = model.Config{Architecture: model.Llama, Width: 4096, Layers: 32, H
 // anyCutFits tries them all.
 func anyCutFits(o Options, c model.Config, first int, memory []int64) bool {
 	for end := first + 1; end <= c.Layers && len(memory) > 0; end++ {
-		if o.Needs(o.spec(c, model.Range{First: first, End: end})) <= memory[0] && anyCutFits(o, c, end, memory[1:]) {
+		if o.Needs(o.spec(c, 0, model.Range{First: first, End: end}), 0) <= memory[0] && anyCutFits(o, c, end, memory[1:]) {
 			return true
 		}
 	}
@@ -44,7 +44,7 @@ func TestAPlanFitsWheneverAnyCutDoes(t *testing.T) {
 		fitted++
 		var layers []int
 		for i, stage := range d.Stages {
-			if layers = append(layers, stage.Layers.Len()); o.Needs(d.ShardSpec(i)) > memory[i] || i > 0 && stage.Layers.First != d.Stages[i-1].Layers.End {
+			if layers = append(layers, stage.Layers.Len()); o.Needs(d.ShardSpec(i), len(d.Stages)) > memory[i] || i > 0 && stage.Layers.First != d.Stages[i-1].Layers.End {
 				t.Fatalf("%v: stage %d has %v", o.Memory, i, stage.Layers)
 			}
 		}
@@ -73,6 +73,7 @@ func TestUnevenMachinesGetUnevenStages(t *testing.T) {
 		{Options{Memory: []int64{9e9, 1e9, 9e9}}, "stage 1 needs at least"},
 		{Options{Memory: []int64{4e9, 4e9}}, "add one to --memory"},
 		{Options{Memory: []int64{4e9, 4e9}, Stages: 3}, "leave out --stages"},
+		{Options{Untrained: true, Quant: model.Q4_0}, "choose --quant"},
 		{Options{Memory: []int64{4e9}, Blind: "all"}, "use --blind-stages"},
 	} {
 		d, err := c.o.Plan(llama8B)

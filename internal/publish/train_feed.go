@@ -315,6 +315,9 @@ func (f *feeder) hearReport(from peer.ID, r pretrain.Report) error {
 }
 
 func (f *feeder) hearClosed(round protocol.Round) error {
+	if news := f.data.News(); news != "" {
+		f.report(f.event(pretrain.Warned, news))
+	}
 	f.result.Trained += f.closing.Done - f.from.Done
 	f.stored, f.from, f.round, f.closing, f.isDue, f.job.Restart = *f.closing, *f.closing, round.Number, nil, false, false
 	f.schedule.Open(round.Number)

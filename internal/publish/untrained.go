@@ -38,6 +38,15 @@ func (o Options) checkUntrained() error {
 	return nil
 }
 
+// asBorn returns the config that a model has if it is published untrained.
+func asBorn(c model.Config) (model.Config, error) {
+	if c.Architecture != model.Llama {
+		return c, fmt.Errorf("it is a %s model, and --untrained takes only a dense Llama; give a config.json whose model_type is \"llama\"", c.Architecture)
+	}
+	c.TiedHead = false // The bridges do not multiply to the identity, so the states come back in a basis of their own.
+	return c, replica.Supports(c)
+}
+
 // openUntrained reads a model's config and tokenizer, and none of its weights.
 func openUntrained(ctx context.Context, nameOrFolder string, progress Progress) (*source, error) {
 	dir, err := hub.FetchUntrained(ctx, nameOrFolder, progress.report)
@@ -51,13 +60,9 @@ func openUntrained(ctx context.Context, nameOrFolder string, progress Progress) 
 	if err != nil {
 		return nil, err
 	}
-	if config.Architecture != "llama" {
-		return nil, fmt.Errorf("%s is a %s model, and --untrained takes only a dense Llama; give a config.json whose model_type is \"llama\"", nameOrFolder, config.Architecture)
+	if config, err = asBorn(config); err != nil {
+		return nil, fmt.Errorf("%s: %w", nameOrFolder, err)
 	}
-	if err := replica.Supports(config); err != nil {
-		return nil, err
-	}
-	config.TiedHead = false // The bridges do not multiply to the identity, so the states come back in a basis of their own.
 	s := &source{name: nameOrFolder, checkpoint: &model.Checkpoint{Config: config}}
 	if _, ok := hub.Local(nameOrFolder); ok {
 		s.name = filepath.Base(dir)

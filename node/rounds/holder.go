@@ -20,6 +20,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/diloco"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/internal/train/replica"
 )
 
@@ -52,13 +53,10 @@ type Holder struct {
 	core     *diloco.Holder // nil until Open
 	changed  chan struct{}  // closed and replaced whenever the core may have changed
 	greeting map[peer.ID]bool
-	needs    needs
+	needs    pretrain.Load
 	watched  diloco.Mark
 	trouble  error // with the disk, since the last order
 }
-
-// needs is what the holder's memory is reckoned from.
-type needs struct{ holders, batchTokens, loans int }
 
 // StartHolder answers other peers, and refuses them until Open.
 func StartHolder(config HolderConfig) *Holder {
@@ -101,12 +99,12 @@ func (h *Holder) Open(training string) error {
 	if h.core != nil && h.core.Training == training {
 		return nil
 	}
-	h.needs = needs{}
+	h.needs = pretrain.Load{}
 	if err := h.Reserve(0); err != nil {
 		return err
 	}
 	if h.Dir.Has(folder.Name(filepath.Join(string(folder.Rounds), training))) {
-		if err := h.need(needs{holders: 1}); err != nil {
+		if err := h.need(pretrain.Load{Holders: 1}); err != nil {
 			return err
 		}
 	}
@@ -143,21 +141,16 @@ func (h *Holder) first() ([]float32, error) {
 }
 
 // need grows the reservation.
-func (h *Holder) need(more needs) error {
-	all := needs{max(h.needs.holders, more.holders), max(h.needs.batchTokens, more.batchTokens), max(h.needs.loans, more.loans)}
+func (h *Holder) need(more pretrain.Load) error {
+	all := pretrain.Load{Holders: max(h.needs.Holders, more.Holders), Minibatches: max(h.needs.Minibatches, more.Minibatches), BatchTokens: max(h.needs.BatchTokens, more.BatchTokens)}
 	if all == h.needs {
 		return nil
 	}
 	return h.reserve(all)
 }
 
-func (h *Holder) reserve(all needs) error {
-	bytes := h.shape.Memory(all.holders) + int64(all.holders)*messageBytes
-	if all.loans > 0 { // Each loan has its own tapes and sums.
-		rest := replica.Memory(h.place, 0)
-		bytes += rest + int64(all.loans)*(replica.Memory(h.place, all.batchTokens)-rest+4*int64(h.shape.Values))
-	}
-	if err := h.Reserve(bytes); err != nil {
+func (h *Holder) reserve(all pretrain.Load) error {
+	if err := h.Reserve(all.Memory(h.place)); err != nil {
 		return wire.Refuse(wire.Unavailable, "%v", err)
 	}
 	h.needs = all
@@ -185,7 +178,7 @@ func (h *Holder) obey(ctx context.Context, o order) (diloco.Answer, error) {
 		h.trouble = nil
 		return diloco.Answer{}, err
 	}
-	if err := h.need(needs{holders: min(max(len(o.List), 1), diloco.MaxHolders)}); err != nil {
+	if err := h.need(pretrain.Load{Holders: min(max(len(o.List), 1), diloco.MaxHolders)}); err != nil {
 		return diloco.Answer{}, err
 	}
 	if o.Step == diloco.Commit && h.live != nil && h.start == core.Start() {

@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train/diloco"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/internal/train/replica"
 )
 
@@ -90,7 +91,7 @@ func (h *Holder) Borrow(ctx context.Context, round int, optimiser replica.Optimi
 	h.mu.Lock()
 	err := h.check(round - 1)
 	if err == nil {
-		err = h.need(needs{1, batchTokens, int(h.out.Load()) + 1})
+		err = h.need(pretrain.Load{Holders: 1, Minibatches: int(h.out.Load()) + 1, BatchTokens: batchTokens})
 	}
 	stale := err == nil && (h.live == nil || h.optimiser != optimiser || h.start != h.core.Start())
 	h.mu.Unlock()
@@ -144,7 +145,7 @@ func (h *Holder) dropWhenIdle() {
 		if h.live != nil && h.out.Load() == 0 && time.Since(h.lent) > idleReplica {
 			h.drop()
 			h.mu.Lock()
-			_ = h.reserve(needs{holders: 1}) // It is less than before.
+			_ = h.reserve(pretrain.Load{Holders: 1}) // It is less than before.
 			h.mu.Unlock()
 		}
 		h.desk.Release(1)

@@ -15,7 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/diloco"
-	"github.com/gimbal/gimbal/internal/train/replica"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 )
 
 // docs/internals/pretraining.md says how these were chosen.
@@ -59,7 +59,7 @@ func placeOf(m *manifest.Manifest, stage int) train.Place {
 }
 
 func shapeOf(m *manifest.Manifest, stage int) diloco.Shape {
-	return diloco.Shape{Values: replica.Size(placeOf(m, stage)), Piece: diloco.PieceValues}
+	return pretrain.ShapeOf(placeOf(m, stage))
 }
 
 type order struct {
@@ -90,6 +90,3 @@ func partCall(shape diloco.Shape, bulk bool) wire.Call[diloco.Want, part] {
 	}
 	return call
 }
-
-// messageBytes is allowed for the parts in flight to and from each other holder.
-const messageBytes = 4 << 20

@@ -217,6 +217,9 @@ func (a *asker) ask(ctx context.Context, c *client.Client, history []text.Messag
 	if thought.end(); !a.asJSON && (err == nil || reply.Text != "") {
 		console.Printf(stdout, "\n")
 	}
+	if err == nil && !a.asJSON && reply.Reasoning != "" && reply.Text == "" && reply.FinishReason() == "length" {
+		console.Printf(a.cmd.ErrOrStderr(), "The model was still reasoning after %d tokens, so there is no answer; raise --max-tokens.\n", len(reply.Tokens))
+	}
 	if err == nil && a.asJSON {
 		err = console.JSON(stdout, answerJSON{
 			Text: reply.Text, Reasoning: reply.Reasoning, Model: version.Name, Revision: reply.Revision.Number, TokenIDs: reply.Tokens, PromptTokens: len(request.Prompt), FinishReason: reply.FinishReason(), Route: reply.Route, Seats: reply.Seats,

@@ -97,7 +97,7 @@ func TestEveryWayOfAskingTakesTheModelsDefaults(t *testing.T) {
 		t.Errorf("typing gave %q, want %q, then a reply that remembers it, then it again", replies, greedy)
 	}
 	for keys, message := range map[string]string{
-		"\x1b[200~/new\n\tb\x1b[201~": "/new\n\tb", "ac\x1b[Db": "abc", "/oops\n\x1b[A\x01/": "/oops", "/usr/bin": "/usr/bin", "// a": "// a",
+		"\x1b[200~/new\n\tb\x1b[201~": "/new\n\tb", "\x1b\x1b[200~a\nb\x1b[201~": "a\nb", "ac\x1b[Db": "abc", "/oops\n\x1b[A\x01/": "/oops", "/usr/bin": "/usr/bin", "// a": "// a",
 	} {
 		if got, want := chat(typing(t, keys+"\n/quit\n"), "--temperature 0"), chat(strings.NewReader(message), "--temperature 0"); got != want {
 			t.Errorf("typing %q gave %q, and %q gives %q", keys, got, message, want)

@@ -33,31 +33,36 @@ type conversation struct {
 	*asker
 	client  *client.Client
 	history []text.Message
+	// screen shows the prompt, and what commands say.
+	screen io.Writer
 }
 
 func (a *asker) converse(ctx context.Context, opened *client.Client) (err error) {
-	c, stderr := &conversation{asker: a}, a.cmd.ErrOrStderr()
+	c := &conversation{asker: a, screen: a.cmd.ErrOrStderr()}
+	if stdout := a.cmd.OutOrStdout(); !console.IsTerminal(c.screen) && console.IsTerminal(stdout) { // The log has been sent elsewhere.
+		c.screen = stdout
+	}
 	if err := c.turnTo(ctx, opened, a.model); err != nil {
 		return err
 	}
 	a.commands = append(a.commands,
 		chatCommand{"/model", "[NAME]", "list the models, or go on with another", func(name string) error { return c.changeModel(ctx, name) }},
 		chatCommand{"/new", "", "start another conversation", func(string) error { c.history = nil; return nil }},
-		chatCommand{"/help", "", "show this", func(string) error { return c.help(stderr) }},
+		chatCommand{"/help", "", "show this", func(string) error { return c.help(c.screen) }},
 		chatCommand{"/quit", "", "end the chat, as Ctrl-D does", func(string) error { return errQuit }},
 	)
 	var names []string
 	for _, command := range a.commands {
 		names = append(names, command.name)
 	}
-	console.Printf(stderr, "Commands: %s\n", strings.Join(names, " "))
-	typed, err := prompt.Open(a.cmd.InOrStdin().(*os.File), stderr, names)
+	console.Printf(c.screen, "Commands: %s\n", strings.Join(names, " "))
+	typed, err := prompt.Open(a.cmd.InOrStdin().(*os.File), c.screen, names)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, typed.Close()) }()
 	for {
-		console.Printf(stderr, "\n")
+		console.Printf(c.screen, "\n")
 		line, ok := typed.Read(ctx)
 		if !ok {
 			return nil
@@ -68,7 +73,7 @@ func (a *asker) converse(ctx context.Context, opened *client.Client) (err error)
 		case ctx.Err() != nil:
 			return err
 		case err != nil:
-			console.Printf(stderr, "%s\n", printable.Text(err.Error()))
+			console.Printf(c.screen, "%s\n", printable.Text(err.Error()))
 		}
 	}
 }
@@ -109,7 +114,7 @@ func (c *conversation) turnTo(ctx context.Context, opened *client.Client, name s
 	version, err := opened.Resolve(ctx, name)
 	if err == nil {
 		c.client, c.model = opened, name
-		console.Printf(c.cmd.ErrOrStderr(), "Chatting with %s.\n", version.Name)
+		console.Printf(c.screen, "Chatting with %s.\n", version.Name)
 	}
 	return err
 }
@@ -144,7 +149,7 @@ func (c *conversation) listModels(ctx context.Context) error {
 		}
 		models = describeModels(c.client.Manifest, c.client.Revision(), catalogue)
 	}
-	if err := writeModels(c.cmd.ErrOrStderr(), models); err != nil {
+	if err := writeModels(c.screen, models); err != nil {
 		return err
 	}
 	return c.turnTo(ctx, c.client, c.model)

@@ -19,6 +19,7 @@ import (
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/hub"
 	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
@@ -93,7 +94,7 @@ func newPlanCommand() *cobra.Command {
 	}
 	var o publish.Options
 	checkLayout, readCut := layoutFlags(cmd, &o), cutFlags(cmd, &o)
-	cmd.Flags().BoolVar(&o.Untrained, "untrained", false, "leave room to train every weight")
+	cmd.Flags().BoolVar(&o.Untrained, "untrained", false, fmt.Sprintf("leave room to train every weight, with up to %d holders of each stage and the default --window", pretrain.PlannedHolders))
 	bandwidth := cmd.Flags().String("bandwidth", "25GB", "the `SIZE` that a holder reads from memory in a second, which limits its speed")
 	latency := cmd.Flags().Duration("latency", 25*time.Millisecond, "the delay from one holder to the next, one way")
 	show := jsonFlag(cmd, writePlan)
@@ -128,6 +129,7 @@ func planLayout(o publish.Options, c model.Config, bandwidth uint64, latency tim
 	if err != nil {
 		return nil, err
 	}
+	c = d.Config
 	whole := model.Range{End: c.Layers}
 	l := &layoutJSON{Architecture: c.Architecture, Quant: d.Quant, Weights: whole.Stored(c), ActiveWeights: whole.Cost(c), Bandwidth: bandwidth, Latency: latency.Seconds()}
 	if len(o.Memory) == 1 {
@@ -154,7 +156,7 @@ func planLayout(o publish.Options, c model.Config, bandwidth uint64, latency tim
 			if spec.Blind.Entry() { // That counts the embedding and the head, which are never blind.
 				blindWeights -= model.Range{}.Stored(c)
 			}
-			s.Bytes, s.Memory = spec.Bytes, o.Needs(spec)
+			s.Bytes, s.Memory = spec.Bytes, o.Needs(spec, len(d.Stages))
 			read = float64(spec.Bytes) * float64(layers.Cost(c)-blindWeights) / float64(layers.Stored(c)-blindWeights)
 			s.Speed = bandwidthShare * float64(bandwidth) / read
 			if seconds += 1 / s.Speed; len(d.Stages) > 1 {
@@ -207,7 +209,7 @@ func writePlan(out io.Writer, p planJSON) error {
 		} else if s.BusyRotation > s.Rotation {
 			rotation += " to " + period(s.BusyRotation)
 		}
-		console.Printf(w, "%s\t%d-%d\t%s\t%s\t%s\t%s\n", s.Name, s.Layers[0], s.Layers[1], printable.Size(s.Bytes), printable.Size(s.Memory), rotation, estimate(s.Speed))
+		console.Printf(w, "%s\t%d-%d\t%s\t%s\t%s\t%s\n", s.Name, s.Layers[0], s.Layers[1], printable.Size(s.Bytes), printable.AtLeast(s.Memory), rotation, estimate(s.Speed))
 	}
 	err := w.Flush()
 	console.Printf(out, "\nOne answer is likely to get %s tokens a second on a LAN, or %s with %s between holders, before any speculation.\n"+

@@ -28,7 +28,7 @@ func TestPublishCutsWhatPlanShows(t *testing.T) {
 	if err := testmodel.Write(source, 1); err != nil {
 		t.Fatal(err)
 	}
-	for _, flags := range []string{"--memory 1GB,8GB,2GB", "--layers 1,4,1 --quant f32", "--blind 2"} {
+	for _, flags := range []string{"--memory 1GB,8GB,2GB", "--layers 1,4,1 --quant f32", "--blind 2", "--untrained --memory 400MB,900MB,400MB"} {
 		out, plan := t.TempDir(), planJSON{layoutJSON: &layoutJSON{}}
 		printed, err := runCommand(t, append([]string{"plan", filepath.Join(source, "config.json"), "--json"}, strings.Fields(flags)...)...)
 		if err != nil || json.Unmarshal([]byte(printed), &plan) != nil || !(plan.Speed > 0 && plan.Speed < plan.NearbySpeed) {
@@ -43,7 +43,7 @@ func TestPublishCutsWhatPlanShows(t *testing.T) {
 		}
 		for i, stage := range m.Stages {
 			planned := plan.Stages[i]
-			if header := stage.Shard.Bytes - planned.Bytes; planned.Layers != [2]int{stage.Layers.First, stage.Layers.End - 1} || header < 0 || header > 8<<10 {
+			if header := stage.Shard.Bytes - planned.Bytes; planned.Layers != [2]int{stage.Layers.First, stage.Layers.End - 1} || !m.Untrained && (header < 0 || header > 8<<10) {
 				t.Errorf("%s: %v in %d bytes was planned as %+v", flags, stage.Layers, stage.Shard.Bytes, planned)
 			}
 		}

@@ -115,7 +115,7 @@ func describePlan(p pretrain.Plan) string {
 		length += fmt.Sprintf(" (%s times the data)", humanize.CommafWithDigits(max(float64(p.Tokens)/float64(p.Data.Tokens), 0.01), 2))
 	}
 	return fmt.Sprintf("Training %s weights on %s, in steps of %s tokens and examples of up to %d, with %s at a rate of up to %.3g.\n"+
-		"The holders earn up to %s credits, and each needs up to %s of memory for it.",
+		"The holders earn up to %s credits, and each needs about %s of memory for it, besides what it takes to serve.",
 		humanize.Comma(p.Weights), length, humanize.Comma(int64(p.Batch)), p.Window, p.Optimiser, p.Rate, humanize.Commaf(p.Credits), printable.Size(slices.Max(p.Memory)))
 }
 

@@ -48,6 +48,9 @@ func (p *pastes) next() error {
 		if err != nil {
 			return err
 		}
+		if b == pasteStart[0] { // The Esc key alone must not hide the start of a paste.
+			read = nil
+		}
 		if read = append(read, b); !strings.HasPrefix(pasteStart, string(read)) {
 			p.ready = read
 			return nil

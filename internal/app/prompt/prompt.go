@@ -50,6 +50,7 @@ func Open(in *os.File, out io.Writer, commands []string) (_ *Prompt, err error) 
 		FuncMakeRaw: func() (err error) {
 			if p.screen != nil { // Otherwise the terminal's own echo is all that shows what is typed.
 				_, err = term.MakeRaw(fd)
+				console.Printf(out, markPastes) // A shell turns this off while the chat is suspended.
 			}
 			return err
 		},
@@ -57,7 +58,6 @@ func Open(in *os.File, out io.Writer, commands []string) (_ *Prompt, err error) 
 	}
 	if p.keys = keys; console.IsTerminal(out) {
 		p.screen = out
-		console.Printf(out, markPastes)
 	}
 	p.editor, err = readline.NewEx(config)
 	return p, err

@@ -39,17 +39,23 @@ func CacheTokens(shard model.ShardSpec, memory int64) (int, error) {
 	}
 	if memory < fixed+least {
 		return 0, fmt.Errorf("stage %d needs about %s of memory, and --memory allows %s; raise it, or run the peer on a machine with more",
-			shard.Stage, printable.Size(fixed+least), printable.Size(memory))
+			shard.Stage, printable.AtLeast(fixed+least), printable.Size(memory))
 	}
 	return int((memory - fixed) / perToken), nil
 }
 
+// SharedMemory is the least in which two such shards can be in memory together.
+func SharedMemory(shard model.ShardSpec) int64 {
+	fixed, _, least := memoryCosts(shard)
+	return fixed + shard.Bytes + 2*least
+}
+
 // SharedCacheTokens is CacheTokens for each of two such shards that are in memory together, under a limit.
 func SharedCacheTokens(shard model.ShardSpec, memory int64) (int, error) {
-	fixed, perToken, least := memoryCosts(shard)
-	if need := fixed + shard.Bytes + 2*least; memory < need {
+	fixed, perToken, _ := memoryCosts(shard)
+	if need := SharedMemory(shard); memory < need {
 		return 0, fmt.Errorf("two shards at once need about %s of memory, and --memory allows %s; raise it, or wait until other holders have taken over",
-			printable.Size(need), printable.Size(memory))
+			printable.AtLeast(need), printable.Size(memory))
 	}
 	return int((memory - fixed - shard.Bytes) / perToken / 2), nil
 }

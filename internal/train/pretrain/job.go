@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/corpus"
 	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/replica"
@@ -25,11 +26,14 @@ const MaxTokens = 1e15
 const (
 	// A model of fewer weights learns most from small steps, and does not need several machines.
 	smallModel = 10e6
-	// A trained model knows its context already. A new one must see as much of it as it can.
-	trainedWindow, newWindow = 512, 2048
+	// A trained model knows its context already.
+	trainedWindow = 512
 	// A trained model takes this share of a new one's rate.
 	trainedRate = 0.1
 )
+
+// NewWindow is the default window of a new model, which must see as much of its context as it can.
+func NewWindow(c model.Config) int { return min(c.Context, 2048) }
 
 // A Job is what to train. It needs Data, and Tokens if the run is new. Other zeros keep what the run had, or suit the model's size.
 type Job struct {
@@ -98,7 +102,7 @@ func Supports(m *manifest.Manifest) error {
 
 // Settle fills in what the job leaves out, from the last run's settings, which may be zero, and then by the model's size.
 func (j Job) Settle(m *manifest.Manifest, isNew bool, last Settings) (s Settings, err error) {
-	c, window, rate := m.Config, newWindow, replica.DefaultRate(m.Config)
+	c, window, rate := m.Config, NewWindow(m.Config), replica.DefaultRate(m.Config)
 	if !isNew {
 		window, rate = trainedWindow, trainedRate*rate
 	}
@@ -159,7 +163,7 @@ type Plan struct {
 	Weights int64  `json:"weights"`
 	// Credits is what the entries will owe the holders for the rest, if all of their work is accepted.
 	Credits float64 `json:"credits"`
-	// Memory is about what training takes at a holder of each stage, in bytes.
+	// Memory is about what training takes at a holder of each stage with PlannedLoad, in bytes.
 	Memory []int64 `json:"memory"`
 }
 
@@ -167,7 +171,7 @@ type Plan struct {
 func NewPlan(m *manifest.Manifest, from Progress, data corpus.Summary) Plan {
 	plan := Plan{Settings: from.Settings, Done: from.Done, Data: data, Weights: countWeights(m)}
 	for stage, held := range m.Stages {
-		plan.Memory = append(plan.Memory, replica.Memory(PlaceOf(m, stage), train.Settings{Window: from.Window}.BatchTokens()))
+		plan.Memory = append(plan.Memory, PlannedLoad(from.Window).Memory(PlaceOf(m, stage)))
 		if stage > 0 {
 			plan.Credits += PaidPasses * float64(max(from.Tokens-from.Done, 0)) * float64(held.Layers.Len()) * float64(m.Prices.LayerToken)
 		}

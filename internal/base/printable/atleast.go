@@ -1,0 +1,12 @@
+package printable
+
+// AtLeast is Size rounded up, for a figure that someone may give as a limit.
+func AtLeast(bytes int64) string {
+	step := int64(1) // Size's last digit: a tenth of a unit below ten of them, and otherwise a whole one.
+	for unit := int64(1000); unit <= bytes && unit < 1e18; unit *= 1000 {
+		if step = unit; bytes < 10*unit {
+			step = unit / 10
+		}
+	}
+	return Size((bytes + step - 1) / step * step)
+}
