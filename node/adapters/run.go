@@ -57,7 +57,7 @@ func (l *Loader) reserve(place train.Place, settings train.Settings) (*stage.Slo
 		}
 		perToken := engine.CacheBytesPerToken(m.Config, place.Layers, m.Quant)
 		if tokens = int(need / perToken); engine.WholePages(tokens) > l.stage.Memory() {
-			return nil, wire.Refuse(wire.Invalid, "tuning needs about %s at stage %d, and its holder's --memory leaves %s; lower --window or --rank",
+			return nil, wire.Refuse(wire.Invalid, "tuning needs about %s at stage %d, and its holder's --memory leaves %s; lower --window or --rank, or have its operator raise --memory",
 				humanize.Bytes(uint64(need)), place.Number, humanize.Bytes(uint64(int64(l.stage.Memory())*perToken)))
 		}
 	}
