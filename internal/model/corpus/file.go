@@ -199,8 +199,10 @@ func (t *textReader) line(f format) (row, error) {
 		return r, io.EOF
 	}
 	t.number++
-	// Files that were joined have a byte order mark at each seam.
-	if r.text = strings.TrimPrefix(strings.TrimSuffix(string(line), "\n"), "\ufeff"); len(line) > maxRowBytes {
+	if utf8.Valid(line) { // Files that were joined have a byte order mark at each seam.
+		line = bom.Decode(line)
+	}
+	if r.text = strings.TrimSuffix(string(line), "\n"); len(line) > maxRowBytes {
 		r.fault = errRowTooLong
 	} else if !isText(r.text) {
 		r.fault = errNotUTF8
