@@ -239,7 +239,7 @@ func (f *feeder) end() (done bool, err error) {
 	}
 	switch r := f.releases; {
 	case r.isRunning():
-	case r.failure != nil && r.tried == f.round:
+	case r.failure != nil && r.tried == f.round && r.tries >= lastTries:
 		return true, final{fmt.Errorf("the training is saved, but its release failed; run the same command again to release it: %w", r.failure)}
 	case r.released != f.round:
 		r.start(f.asked, f.round, f.from.Done)
@@ -256,8 +256,8 @@ func (f *feeder) hearRelease() {
 	case r.failure == nil:
 		f.result.Revision = r.revision
 		f.report(pretrain.Event{Kind: pretrain.Released, Step: pretrain.Progress{Settings: f.from.Settings, Done: r.tokens}.Step(), Tokens: r.tokens, Round: r.released, Revision: r.revision})
-	case !errors.Is(r.failure, context.Canceled) && (!f.isEnding || r.tried != f.round):
-		f.report(f.event(pretrain.Warned, fmt.Sprintf("a release failed, and training goes on: %v", r.failure)))
+	case !errors.Is(r.failure, context.Canceled) && r.tries < lastTries:
+		f.report(f.event(pretrain.Warned, fmt.Sprintf("a release failed, and the run goes on: %v", r.failure)))
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 const (
 	releases, releasePeriod = 10, time.Hour
 	releaseRest, restTimes  = 15 * time.Second, 5
+	// The last round's release is tried so often, since a dropped connection fails one.
+	lastTries = 3
 )
 
 // A releaser makes one release at a time while training goes on. Nothing else uses its publisher.
@@ -29,6 +31,8 @@ type releaser struct {
 	tokens      int64
 	began, over time.Time
 	failure     error
+	// tries counts the releases of that round.
+	tries int
 	// These are of the last one that came into force.
 	released, revision int
 }
@@ -67,6 +71,9 @@ func (r *releaser) isDue(job pretrain.Job, at pretrain.Progress) bool {
 }
 
 func (r *releaser) start(ctx context.Context, round int, tokens int64) {
+	if r.tries++; round != r.tried {
+		r.tries = 1
+	}
 	ended := make(chan releaseEnd, 1)
 	r.ended, r.tried, r.tokens, r.began = ended, round, tokens, time.Now()
 	r.cutting.Store(true)
