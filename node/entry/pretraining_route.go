@@ -57,7 +57,7 @@ func (p *pretrainer) onRoute(ctx context.Context, route routing.Route, terms pre
 	opener := p.lineup.current().prober.opener
 	r := &trainingRoute{reservation: opener.newReservation(run.Context(), route), run: run, head: run.Head(), onEmbedding: run.EmbedBackward}
 	defer r.close()
-	r.unbilled = true
+	r.unbilled, r.patience = true, control.SessionIdle // A holder may have to build its replica first.
 	if err := r.connect(opener.links, terms.Settings(), func(open *control.Open) { open.Pretraining = &terms }); err != nil {
 		return err
 	}

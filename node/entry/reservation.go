@@ -59,6 +59,8 @@ type reservation struct {
 	payments *payments
 	// unbilled is set in pretraining, which is paid by the round.
 	unbilled bool
+	// patience is how long the holders may take to open the session.
+	patience time.Duration
 
 	// table.mu guards these. opened closes when none is left unopened, and every stage then has the first cached tokens.
 	unopened []*holder
@@ -74,7 +76,7 @@ type reservation struct {
 }
 
 func (o *opener) newReservation(ctx context.Context, route routing.Route) *reservation {
-	r := &reservation{revision: o.revision, manifest: o.manifest, table: o.holders, ledger: o.ledger, route: route, opened: make(chan struct{})}
+	r := &reservation{revision: o.revision, manifest: o.manifest, table: o.holders, ledger: o.ledger, route: route, patience: openTimeout, opened: make(chan struct{})}
 	r.payments = newPayments(func(tokens int) {
 		for _, h := range r.holders {
 			r.ledger.At(r.manifest.Prices).Owe(h.ID, tokens, r.layers(h.Stage))
@@ -117,7 +119,7 @@ func (r *reservation) open(describe func(*holder, *control.Open)) error {
 		return nil
 	case <-r.ctx.Done():
 		return context.Cause(r.ctx)
-	case <-time.After(openTimeout):
+	case <-time.After(r.patience):
 		r.table.mu.Lock()
 		defer r.table.mu.Unlock()
 		return blame(r.unopened, errors.New("the holder did not open the session"))
