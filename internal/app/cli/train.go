@@ -39,7 +39,8 @@ func newTrainCommand() *cobra.Command {
 	flags.Var((*tokenCount)(&job.ReleaseEvery), "release-every", "release a revision after each `N` tokens, or with 0 only at the end (default: each tenth of the run, or each hour)")
 	flags.Uint64Var(&job.Seed, "seed", 0, "fixes the order of the data (default: 1)")
 	flags.BoolVar(&job.Restart, "restart", false, "begin a new run, from the weights as they are")
-	show, preview := jsonFlag(cmd, writeTrained), dryRunFlag(cmd)
+	var dir string
+	show, preview := jsonFlag(cmd, func(out io.Writer, t trainJSON) error { return writeTrained(out, t, dir) }), dryRunFlag(cmd)
 	return withPublisher(cmd, func(p *publish.Publisher, _ []string) error {
 		for name, isZero := range map[string]bool{"tokens": job.Tokens == 0, "rate": job.Rate == 0, "window": job.Window == 0, "batch": job.Batch == 0, "average-every": job.AverageEvery == 0, "seed": job.Seed == 0} {
 			if isZero && flags.Changed(name) {
@@ -60,7 +61,7 @@ func newTrainCommand() *cobra.Command {
 			_, err = preview(plan.Data, plan.Example, describePlan(plan))
 			return err
 		}
-		dir, _ := flags.GetString("dir")
+		dir, _ = flags.GetString("dir")
 		p.Relearn = func() []string { return foundingEntryAddrs(cmd.Context(), dir) }
 		progress := newTrainProgress(cmd.ErrOrStderr())
 		defer context.AfterFunc(cmd.Context(), func() { progress.say("Saving the work. A second Ctrl-C loses what is not saved.") })()
@@ -138,8 +139,10 @@ type trainJSON struct {
 	Seconds         float64     `json:"seconds"`
 }
 
-func writeTrained(out io.Writer, t trainJSON) error {
-	console.Printf(out, "Revision %d has had %s tokens, and its held-out loss is %.3f.\nAsk it with `peernode chat`. `peernode members` shows each operator's share of the work.\n",
-		t.Revision, humanize.Comma(t.Tokens), t.HeldOutLoss)
+func writeTrained(out io.Writer, t trainJSON, dir string) error {
+	console.Printf(out, "Revision %d has had %s tokens, and its held-out loss is %.3f.\n"+
+		"Ask it, adding --raw if it learnt from plain text, and see each operator's share of the work:\n"+
+		"  peernode chat --join \"$(peernode invite --dir %[4]s --client)\"\n  peernode members --dir %[4]s\n",
+		t.Revision, humanize.Comma(t.Tokens), t.HeldOutLoss, printable.ShellWord(dir))
 	return nil
 }
