@@ -35,7 +35,6 @@ import (
 	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/transfer"
-	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/internal/train/versions"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/ledger/census"
@@ -254,7 +253,7 @@ func (n *Node) serveProtocols() (err error) {
 	n.revisions.Host, n.revisions.Members = n.host, n.members
 	n.revisions.Serve()
 	if n.startRounds(); n.rounds != nil {
-		n.pretraining = &pretraining.Runs{Rounds: n.rounds, Place: pretrain.PlaceOf(n.self.Manifest, n.self.Stage), Wrap: n.config.Hooks.WrapTraining}
+		n.pretraining = &pretraining.Runs{Rounds: n.rounds, Wrap: n.config.Hooks.WrapTraining}
 	}
 	n.serveReleases()
 	if n.self.IsEntry() {

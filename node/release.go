@@ -20,7 +20,7 @@ import (
 	"github.com/gimbal/gimbal/internal/net/revisions"
 	"github.com/gimbal/gimbal/internal/net/transfer"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/train"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/internal/train/replica"
 	"github.com/gimbal/gimbal/node/entry"
 )
@@ -83,8 +83,7 @@ func (n *Node) writeRelease(values []float32) (_ manifest.Content, err error) {
 		}
 	}()
 	m, buffered := n.Manifest(), bufio.NewWriterSize(file, 1<<20)
-	place := train.Place{Config: m.Config, Layers: n.self.Held().Layers, Number: n.self.Stage, Stages: len(m.Stages)}
-	if err := errors.Join(replica.WriteShard(buffered, place, values, m.Quant), buffered.Flush(), file.Sync()); err != nil {
+	if err := errors.Join(replica.WriteShard(buffered, pretrain.PlaceOf(m, n.self.Stage), values, m.Quant), buffered.Flush(), file.Sync()); err != nil {
 		return manifest.Content{}, err
 	}
 	return manifest.Describe(io.NewSectionReader(file, 0, 1<<62))

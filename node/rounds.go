@@ -76,11 +76,11 @@ func (n *Node) followTraining() error {
 	if n.rounds == nil || n.stateOf(r).weights == nil {
 		return nil
 	}
-	if err := n.rounds.Open(trainingOf(r)); err != nil {
+	if err := n.rounds.Open(trainingOf(r), r.Manifest); err != nil {
 		return err
 	}
 	if n.coordinator != nil {
-		n.coordinator.Open(trainingOf(r))
+		n.coordinator.Open(trainingOf(r), r.Manifest)
 	}
 	return nil
 }

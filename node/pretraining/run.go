@@ -21,7 +21,6 @@ const linger = time.Minute
 // Runs lends a stage's replica to each minibatch that comes. It is safe for concurrent use.
 type Runs struct {
 	Rounds *rounds.Holder
-	Place  train.Place
 	// Wrap may be nil.
 	Wrap train.Wrapper
 
@@ -88,7 +87,7 @@ type Run struct {
 
 // Begin borrows the replica.
 func (r *Runs) Begin(ctx context.Context, terms pretrain.Terms) (*Run, error) {
-	if err := train.CheckWindow(r.Place.Config, terms.Window); err != nil {
+	if err := train.CheckWindow(r.Rounds.Self.Manifest.Config, terms.Window); err != nil {
 		return nil, wire.Refuse(wire.Invalid, "%v", err)
 	}
 	loan, err := r.Rounds.Borrow(ctx, terms.Round, terms.Optimiser, terms.Settings().BatchTokens())
@@ -99,7 +98,7 @@ func (r *Runs) Begin(ctx context.Context, terms pretrain.Terms) (*Run, error) {
 	defer r.mu.Unlock()
 	if r.active == 2*pretrain.MaxRoutes { // Some may be closing.
 		loan.Return()
-		return nil, wire.RefuseBusy(time.Second, "stage %d is already training %d minibatches", r.Place.Number, r.active)
+		return nil, wire.RefuseBusy(time.Second, "stage %d is already training %d minibatches", loan.Place.Number, r.active)
 	}
 	if r.active++; r.kept == nil || r.kept.replica != loan.Replica || r.kept.window != terms.Window {
 		r.kept = &kept{replica: loan.Replica, window: terms.Window}
@@ -108,15 +107,15 @@ func (r *Runs) Begin(ctx context.Context, terms pretrain.Terms) (*Run, error) {
 	if last := len(r.kept.free) - 1; last >= 0 {
 		run.workspace, r.kept.free = r.kept.free[last], r.kept.free[:last]
 	} else {
-		run.workspace = r.newWorkspace(loan.Replica, terms.Settings())
+		run.workspace = r.newWorkspace(loan.Replica, loan.Place, terms.Settings())
 	}
 	return run, nil
 }
 
-func (r *Runs) newWorkspace(of *replica.Replica, settings train.Settings) *workspace {
-	w := &workspace{sums: make([]float32, replica.Size(r.Place))}
-	w.Pipeline = train.NewPipeline(r.Place, settings, summer{of, w.sums}, w.sums)
-	if w.Wrap = r.Wrap; r.Place.Number == 0 {
+func (r *Runs) newWorkspace(of *replica.Replica, place train.Place, settings train.Settings) *workspace {
+	w := &workspace{sums: make([]float32, replica.Size(place))}
+	w.Pipeline = train.NewPipeline(place, settings, summer{of, w.sums}, w.sums)
+	if w.Wrap = r.Wrap; place.Number == 0 {
 		w.ends = &endsTape{Tape: of.NewTape(w.sums)}
 		w.head = train.NewHead(w.ends)
 	}

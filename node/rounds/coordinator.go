@@ -14,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/train/diloco"
 )
 
@@ -50,7 +51,7 @@ func StartCoordinator(own *Holder, founder func(stage int) peer.ID) *Coordinator
 }
 
 // Open is as the Holder's.
-func (c *Coordinator) Open(training string) {
+func (c *Coordinator) Open(training string, m *manifest.Manifest) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.core != nil && c.core.Training == training {
@@ -69,8 +70,8 @@ func (c *Coordinator) Open(training string) {
 			return own.Approvals.Approved(0, id) || slices.Contains(own.Host.Book.Entries(), id) && !own.Members.IsRevoked(id)
 		},
 	}
-	for stage := range own.Self.Manifest.Stages {
-		config.Shapes = append(config.Shapes, shapeOf(own.Self.Manifest, stage))
+	for stage := range m.Stages {
+		config.Shapes = append(config.Shapes, shapeOf(m, stage))
 	}
 	c.core = diloco.NewEntry(config)
 	c.nudge.Send()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
@@ -38,8 +39,6 @@ type HolderConfig struct {
 // A Holder is a peer's side of the rounds. It is safe for concurrent use.
 type Holder struct {
 	HolderConfig
-	place train.Place
-	shape diloco.Shape
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -51,6 +50,7 @@ type Holder struct {
 
 	mu       sync.Mutex
 	core     *diloco.Holder // nil until Open
+	place    train.Place    // of its training
 	changed  chan struct{}  // closed and replaced whenever the core may have changed
 	greeting map[peer.ID]bool
 	needs    pretrain.Load
@@ -61,7 +61,7 @@ type Holder struct {
 // StartHolder answers other peers, and refuses them until Open.
 func StartHolder(config HolderConfig) *Holder {
 	m, stage := config.Self.Manifest, config.Self.Stage
-	h := &Holder{HolderConfig: config, place: placeOf(m, stage), shape: shapeOf(m, stage), lender: newLender(), changed: make(chan struct{}), greeting: map[peer.ID]bool{}}
+	h := &Holder{HolderConfig: config, lender: newLender(), changed: make(chan struct{}), greeting: map[peer.ID]bool{}}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	h.status.Store(&Status{})
 	orderCall.Serve(h.Host, h.only(0), func(ctx context.Context, _ peer.ID, o order) (diloco.Answer, error) {
@@ -69,7 +69,7 @@ func StartHolder(config HolderConfig) *Holder {
 		return answer, refusal(err)
 	})
 	for _, bulk := range []bool{false, true} {
-		partCall(h.shape, bulk).Serve(h.Host, h.only(stage), h.give)
+		partCall(shapeOf(m, stage), bulk).Serve(h.Host, h.only(stage), h.give)
 	}
 	h.running.Go(h.dropWhenIdle)
 	return h
@@ -93,13 +93,14 @@ func refusal(err error) error {
 }
 
 // Open takes up a training, by a name that is fit for a file. Another's checkpoints are erased, since its weights are replaced.
-func (h *Holder) Open(training string) error {
+// m is the manifest as revised, whose RoPE and head may not be the published ones.
+func (h *Holder) Open(training string, m *manifest.Manifest) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.core != nil && h.core.Training == training {
 		return nil
 	}
-	h.needs = pretrain.Load{}
+	h.place, h.needs = pretrain.PlaceOf(m, h.Self.Stage), pretrain.Load{}
 	if err := h.Reserve(0); err != nil {
 		return err
 	}
@@ -117,9 +118,9 @@ func (h *Holder) Open(training string) error {
 		}
 	}
 	h.core = diloco.NewHolder(diloco.HolderConfig{
-		Training: training, Stage: h.place.Number, Stages: h.place.Stages, Shape: h.shape, Outer: *cmp.Or(h.Hooks.Outer, &defaultOuter),
+		Training: training, Stage: h.place.Number, Stages: h.place.Stages, Shape: pretrain.ShapeOf(h.place), Outer: *cmp.Or(h.Hooks.Outer, &defaultOuter),
 		Self: h.Self.ID, Key: h.Self.Key, Disk: h.disk(training), Random: rand.Reader, First: h.first, Alter: h.Hooks.AlterChange,
-		Approved: func(id peer.ID) bool { return h.Approvals.Approved(h.place.Number, id) },
+		Approved: func(id peer.ID) bool { return h.Approvals.Approved(h.Self.Stage, id) },
 	})
 	if h.core.Damage != nil {
 		h.Log.Warn("the checkpoint cannot be read, and will be fetched from the stage's other holders", "error", h.core.Damage)
@@ -215,7 +216,7 @@ func (h *Holder) await(ctx context.Context) {
 func (h *Holder) meet(contacts []p2p.Contact) {
 	for _, contact := range contacts {
 		id := contact.ID
-		if id == h.Self.ID || h.greeting[id] || len(h.greeting) >= 2*diloco.MaxHolders || h.Host.IsConnected(id) && h.Approvals.Approved(h.place.Number, id) {
+		if id == h.Self.ID || h.greeting[id] || len(h.greeting) >= 2*diloco.MaxHolders || h.Host.IsConnected(id) && h.Approvals.Approved(h.Self.Stage, id) {
 			continue
 		}
 		h.greeting[id] = true
@@ -225,7 +226,7 @@ func (h *Holder) meet(contacts []p2p.Contact) {
 			h.mu.Lock()
 			h.proceed()
 			h.mu.Unlock()
-			if err != nil || !h.Approvals.Approved(h.place.Number, id) {
+			if err != nil || !h.Approvals.Approved(h.Self.Stage, id) {
 				backoff.Sleep(h.ctx, diloco.Poll, nil)
 			}
 			h.mu.Lock()
@@ -257,7 +258,7 @@ func (h *Holder) proceed() {
 }
 
 func (h *Holder) fetch(core *diloco.Holder, request diloco.Request) {
-	reply, err := partCall(h.shape, request.Bulk()).Do(h.ctx, h.Host, request.To, request.Want)
+	reply, err := partCall(core.Shape, request.Bulk()).Do(h.ctx, h.Host, request.To, request.Want)
 	if wire.CodeOf(err) == wire.Denied { // It has restarted, and forgotten us.
 		_, _ = h.Members.Greet(h.ctx, request.To) // The next order has it asked again.
 	}
@@ -310,7 +311,7 @@ func (h *Holder) check(round int) error {
 		return errStarting
 	}
 	if s := h.status.Load(); !s.Has || s.Round != round || s.CatchingUp {
-		return wire.Refuse(wire.Unavailable, "this holder of stage %d does not have the checkpoint of round %d", h.place.Number, round)
+		return wire.Refuse(wire.Unavailable, "this holder of stage %d does not have the checkpoint of round %d", h.Self.Stage, round)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/net/wire"
+	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/diloco"
 	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/internal/train/replica"
@@ -32,6 +33,8 @@ type lender struct {
 	out   atomic.Int64
 
 	live      *replica.Replica
+	livePlace train.Place
+	training  string
 	optimiser replica.Optimiser
 	start     diloco.Start
 	lent      time.Time
@@ -48,6 +51,7 @@ func newLender() lender {
 // A Loan is the use of the live replica, for a minibatch or a step.
 type Loan struct {
 	Replica *replica.Replica
+	Place   train.Place
 	// Ctx ends if the round closes meanwhile. The borrower must then return the loan, for which the round waits.
 	Ctx    context.Context
 	Return func()
@@ -93,7 +97,7 @@ func (h *Holder) Borrow(ctx context.Context, round int, optimiser replica.Optimi
 	if err == nil {
 		err = h.need(pretrain.Load{Holders: 1, Minibatches: int(h.out.Load()) + 1, BatchTokens: batchTokens})
 	}
-	stale := err == nil && (h.live == nil || h.optimiser != optimiser || h.start != h.core.Start())
+	stale := err == nil && (!h.hasReplica(optimiser) || h.start != h.core.Start())
 	h.mu.Unlock()
 	if stale {
 		err = h.refresh(ctx, round, optimiser)
@@ -108,12 +112,16 @@ func (h *Holder) Borrow(ctx context.Context, round int, optimiser replica.Optimi
 	h.lent = time.Now()
 	ctx, cancel := context.WithCancelCause(ctx)
 	forget := context.AfterFunc(h.term, func() { cancel(errRecalled) })
-	return &Loan{h.live, ctx, sync.OnceFunc(func() {
+	return &Loan{h.live, h.livePlace, ctx, sync.OnceFunc(func() {
 		forget()
 		cancel(nil)
 		h.out.Add(-1)
 		h.loans.Release(1)
 	})}, nil
+}
+
+func (h *Holder) hasReplica(optimiser replica.Optimiser) bool {
+	return h.live != nil && h.training == h.core.Training && h.optimiser == optimiser
 }
 
 // refresh brings the replica to the holder's checkpoint.
@@ -126,8 +134,9 @@ func (h *Holder) refresh(ctx context.Context, round int, optimiser replica.Optim
 	if err := h.check(round - 1); err != nil {
 		return err
 	}
-	if h.live == nil || h.optimiser != optimiser {
+	if !h.hasReplica(optimiser) {
 		h.drop()
+		h.livePlace, h.training = h.place, h.core.Training
 		h.live, err = h.NewReplica(h.place, h.core.Weights(nil), optimiser)
 	} else if values := h.core.Rebase(h.start); values != nil {
 		err = h.live.Set(values)

@@ -13,7 +13,6 @@ import (
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
-	"github.com/gimbal/gimbal/internal/train"
 	"github.com/gimbal/gimbal/internal/train/diloco"
 	"github.com/gimbal/gimbal/internal/train/pretrain"
 )
@@ -54,12 +53,8 @@ type Config struct {
 	Hooks     Hooks
 }
 
-func placeOf(m *manifest.Manifest, stage int) train.Place {
-	return train.Place{Config: m.Config, Layers: m.Stages[stage].Layers, Number: stage, Stages: len(m.Stages)}
-}
-
 func shapeOf(m *manifest.Manifest, stage int) diloco.Shape {
-	return pretrain.ShapeOf(placeOf(m, stage))
+	return pretrain.ShapeOf(pretrain.PlaceOf(m, stage))
 }
 
 type order struct {
