@@ -24,6 +24,8 @@ import (
 // A failure that has lasted this long is worth telling of.
 const quietWait = 2 * time.Second
 
+var errLengthUnknown = errors.New("no entry answers to say whether there is a run to resume")
+
 // A training is one call of Train.
 type training struct {
 	job      pretrain.Job
@@ -69,7 +71,22 @@ func (p *Publisher) Train(ctx context.Context, job pretrain.Job, report func(pre
 		return pretrain.Result{}, err
 	}
 	defer func() { _ = unlock() }()
-	t, _, err := p.newTraining(ctx, job, report)
+	t, answered, err := p.newTraining(ctx, job, report)
+	for since, told := time.Now(), false; errors.Is(err, errLengthUnknown) && !answered; {
+		if !told && time.Since(since) >= quietWait {
+			told = true
+			report(pretrain.Event{Kind: pretrain.Waiting, Text: errNoEntry.Error() + ". If there is no run to resume, give --tokens"})
+		}
+		if err := p.unlock(); err != nil {
+			return pretrain.Result{}, err
+		}
+		if !backoff.Sleep(ctx, time.Second, nil) {
+			return pretrain.Result{}, ctx.Err()
+		}
+		if err = p.retake(ctx); err == nil {
+			t, answered, err = p.newTraining(ctx, job, report)
+		}
+	}
 	if err != nil {
 		return pretrain.Result{}, err
 	}
@@ -149,8 +166,8 @@ func (p *Publisher) newTraining(ctx context.Context, job pretrain.Job, report fu
 	if err == nil {
 		err = t.prepare(stored)
 	}
-	if err != nil && !answered && job.Tokens == 0 {
-		err = fmt.Errorf("%w (no entry answers to say whether there is a run to resume)", err)
+	if err != nil && !answered && job.Tokens == 0 && !job.Restart {
+		err = fmt.Errorf("%w (%w)", err, errLengthUnknown)
 	}
 	return t, answered, err
 }

@@ -17,12 +17,15 @@ func TestAModelIsBornTrainedAndServedThoughEveryPeerIsKilled(t *testing.T) {
 	r.replace([]byte(strings.Repeat("abcdefg ", 2000)), "text.txt")
 	train := words("train --dir publisher --data text.txt")
 	first := append(train, words("--tokens 200k --window 16 --batch 128 --release-every 4k")...)
-	r.start(train...).fails("--tokens")
+	early := r.start(train...)
+	eventually(t, "train waits to hear of a run to resume", func() bool { return strings.Contains(early.stderr.String(), "Waiting: no entry answers") })
+	early.kill()
 	r.start(append(first, "--optimiser", "sgd")...).fails("adamw or muon")
 	wantWords(t, r.run(append(first, "--dry-run")...), "200,000 tokens", "credits", "Nothing was spent")
 
 	r.serve("s0")
 	entry := r.addr("s0")
+	r.start(append(train, "--peer", entry)...).fails("--tokens")
 	run := r.start(append(first, "--peer", entry)...)
 	says := func(words string) {
 		t.Helper()

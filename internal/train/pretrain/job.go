@@ -29,7 +29,7 @@ const (
 	// A trained model knows its context already.
 	trainedWindow = 512
 	// A trained model takes this share of a new one's rate.
-	trainedRate = 0.1
+	trainedRate = 0.03
 )
 
 // NewWindow is the default window of a new model, which must see as much of its context as it can.
