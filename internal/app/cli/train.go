@@ -32,7 +32,7 @@ func newTrainCommand() *cobra.Command {
 	flags.StringVar(&job.Data, "data", "", "the `FILE` or folder to train on")
 	flags.Var((*tokenCount)(&job.Tokens), "tokens", "train until the run has had `N` tokens, such as 1500000 or 1.5M")
 	flags.StringVar(&job.Optimiser, "optimiser", "", "`NAME` is adamw or muon (default: adamw)")
-	flags.Float64Var(&job.Rate, "rate", 0, "the highest learning rate (default: by the model's width, and a tenth of that for a trained model)")
+	flags.Float64Var(&job.Rate, "rate", 0, "the highest learning rate (default: by the model's width, and 3% of that for a trained model)")
 	flags.IntVar(&job.Window, "window", 0, "the most `TOKENS` in an example (default: by the model's size and context)")
 	flags.IntVar(&job.Batch, "batch", 0, "the `TOKENS` in a step, on all routes together (default: enough to keep the ring busy)")
 	flags.IntVar(&job.AverageEvery, "average-every", 0, "the `STEPS` between rounds, which average the holders' work and save it (default: chosen by the entry)")
@@ -44,7 +44,7 @@ func newTrainCommand() *cobra.Command {
 	return withPublisher(cmd, func(p *publish.Publisher, _ []string) error {
 		for name, isZero := range map[string]bool{"tokens": job.Tokens == 0, "rate": job.Rate == 0, "window": job.Window == 0, "batch": job.Batch == 0, "average-every": job.AverageEvery == 0, "seed": job.Seed == 0} {
 			if isZero && flags.Changed(name) {
-				return fmt.Errorf("--%s must be above 0; leave it out for the default", name)
+				return fmt.Errorf("--%s must be above 0", name)
 			}
 		}
 		if flags.Changed("release-every") && job.ReleaseEvery == 0 {
