@@ -126,7 +126,7 @@ func (h hfConfig) checkFeatures(outer hfOuter) error {
 		}
 	}
 	switch {
-	case h.Quantisation != nil && !(families[h.ModelType].alternatesExperts && isMXFP4(h.Quantisation)):
+	case h.Quantisation != nil && (!families[h.ModelType].alternatesExperts || !isMXFP4(h.Quantisation)):
 		return errors.New("the checkpoint is already quantised (quantization_config); use the original in f32, f16 or bf16")
 	case h.Activation != "silu" && h.Activation != "swish":
 		return fmt.Errorf("activation %.40q (hidden_act) is not supported; choose a model that uses silu", h.Activation)

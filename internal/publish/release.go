@@ -79,7 +79,7 @@ func (r *releasing) run(ctx context.Context) (*revision.Revision, error) {
 	if _, err := r.tell(ctx); err != nil { // Another command may have changed the prices.
 		return nil, err
 	}
-	r.Release.Progress.report(fmt.Sprintf("writing the shards of round %d", r.Round), 0, 0)
+	r.Progress.report(fmt.Sprintf("writing the shards of round %d", r.Round), 0, 0)
 	shards, err := revisions.Shards.Do(ctx, r.host, r.entry, r.Round)
 	if r.Cut(); err != nil {
 		return nil, err
@@ -154,7 +154,7 @@ func (r *releasing) tell(ctx context.Context) (revisions.Progress, error) {
 
 // await keeps the entry told of the latest revision until a step succeeds.
 func (r *releasing) await(ctx context.Context, step string, try func(revisions.Progress) error) error {
-	r.Release.Progress.report(step, 0, 0)
+	r.Progress.report(step, 0, 0)
 	retry := backoff.Backoff{Min: pollPeriod / 5, Max: 5 * pollPeriod}
 	for began := time.Now(); ; {
 		progress, err := r.tell(ctx)
@@ -164,7 +164,7 @@ func (r *releasing) await(ctx context.Context, step string, try func(revisions.P
 		if err = try(progress); err == nil {
 			return nil
 		}
-		if time.Since(began) > cmp.Or(r.Release.Patience, defaultReleasePatience) || !backoff.Sleep(ctx, retry.Next(), nil) {
+		if time.Since(began) > cmp.Or(r.Patience, defaultReleasePatience) || !backoff.Sleep(ctx, retry.Next(), nil) {
 			return errors.Join(fmt.Errorf("%s: %w", step, err), ctx.Err())
 		}
 	}

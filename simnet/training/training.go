@@ -150,7 +150,7 @@ func Measure(ctx context.Context, o Options) (_ *Report, err error) {
 	if r.Run, err = direct.train(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.History.Save(direct.out); err != nil {
+	if err := r.Save(direct.out); err != nil {
 		return nil, err
 	}
 	if o.Python != "" {

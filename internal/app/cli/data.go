@@ -18,7 +18,7 @@ const dataHelp = "The data is plain text, or messages, prompts and completions, 
 // readData reads one byte too many of a file that is too large, which corpus then refuses.
 func readData(path string) ([]byte, error) {
 	if path == "" {
-		return nil, errors.New("give --data a file. " + dataHelp)
+		return nil, errors.New("give --data a file of text or examples; --help lists the formats")
 	}
 	file, err := os.Open(path)
 	if err != nil {
