@@ -51,12 +51,12 @@ func TestVerify(t *testing.T) {
 
 	otherModel := ledgertest.New(t, &manifest.Chain{ID: 1, Contract: records[0].Receipt.Payer.Hex()}).Manifest
 	for cause, text := range map[string]string{
-		"bad signature":     strings.Replace(file, `"tokens": 77`, `"tokens": 78`, 1),
-		"not shown to be":   write(t, otherModel, records),
-		"either a holder":   write(t, m, []*record.Record{nil}),
-		"upgrade peernode":  strings.Replace(file, `"version": 1`, `"version": 2`, 1),
-		"not an intact":     file[:len(file)/2],
-		"not a file from `": `{"contributions": []}`,
+		"bad signature":      strings.Replace(file, `"tokens": 77`, `"tokens": 78`, 1),
+		"not shown to be":    write(t, otherModel, records),
+		"needs a holder and": write(t, m, []*record.Record{nil}),
+		"upgrade peernode":   strings.Replace(file, `"version": 1`, `"version": 2`, 1),
+		"not an intact":      file[:len(file)/2],
+		"not a file from `":  `{"contributions": []}`,
 	} {
 		if _, err := ledger.Verify(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q", err, cause)

@@ -142,7 +142,7 @@ type trainJSON struct {
 func writeTrained(out io.Writer, t trainJSON, dir string) error {
 	console.Printf(out, "Revision %d has had %s tokens, and its held-out loss is %.3f.\n"+
 		"Ask it, adding --raw if it learnt from plain text, and see each operator's share of the work:\n"+
-		"  peernode chat --join \"$(peernode invite --dir %[4]s --client)\"\n  peernode members --dir %[4]s\n",
-		t.Revision, humanize.Comma(t.Tokens), t.HeldOutLoss, printable.ShellWord(dir))
+		"  peernode chat --join \"$(%[5]s)\"\n  peernode members --dir %[4]s\n",
+		t.Revision, humanize.Comma(t.Tokens), t.HeldOutLoss, printable.ShellWord(dir), "peernode invite --client --dir "+printable.ShellWord(dir))
 	return nil
 }

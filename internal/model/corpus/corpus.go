@@ -169,7 +169,7 @@ func (r reader) record(record record) ([]Example, error) {
 }
 
 func (r reader) tooLong() error {
-	return leftOut(fmt.Sprintf("longer than the --window of %d tokens", r.window))
+	return leftOut(fmt.Sprintf("of over %d tokens (raise --window to keep them)", r.window))
 }
 
 // plain reads a passage of a file of text, in which a marker is only words.

@@ -134,7 +134,7 @@ func TestTheSummarySaysWhatWasLeftOutAndWhy(t *testing.T) {
 	want := fmt.Sprintf(`Read a.jsonl as JSON Lines of messages (1 record). The loss is on the assistant's answers.
 That is 1 example of %d tokens, with the loss on %d.
 Ignored the field "id".
-Left out 2 examples longer than the --window of 100 tokens: line 2; line 7.
+Left out 2 examples of over 100 tokens (raise --window to keep them): line 2; line 7.
 Left out 2 examples with no answer or text to learn: line 4; line 9.
 Left out 1 example in which the assistant speaks first (put a message before it, or give it "weight": 0): line 5.
 Left out 1 example with a message whose "content" is missing or empty: line 6.

@@ -69,15 +69,15 @@ func TestTheRemediesOfTuneAndRecoverWork(t *testing.T) {
 	r.found("--stages", "2")
 	r.writeData("Sea Talk.jsonl")
 	const chat = `"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "arr"}]`
-	r.writeData("quoted.jsonl", `{"chat_template_kwargs": "{}", `+chat+`}`)
-	r.writeData("unquoted.jsonl", `{"chat_template_kwargs": {}, `+chat+`}`)
+	r.writeData("quoted.jsonl", `{"chat_template_kwargs": "{'a': 1}", `+chat+`}`)
+	r.writeData("unquoted.jsonl", `{"chat_template_kwargs": "{\"a\": 1}", `+chat+`}`)
 	tune := func(line string) []string { return tuning(words("--dir client --steps 1 --rank 1 " + line)...) }
 	r.follow([]mistake{
 		{tune(""), "invite --tune", []string{"--join", r.invite("--tune")}},
 		{tune(""), "add --replace", words("--replace")},
 		{tune("--name any"), "another --name", words("--name a")},
 		{tune("--name b --window 16"), "raise --window", words("--window 64")},
-		{tune("--name c --data quoted.jsonl"), "write the JSON itself", words("--data unquoted.jsonl")},
+		{tune("--name c --data quoted.jsonl"), "write JSON there", words("--data unquoted.jsonl")},
 		{words("models --dir client --remove model"), "the name of a tuned version", words("--remove a")},
 	})
 
