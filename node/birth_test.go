@@ -187,12 +187,12 @@ func TestAStageAdmitsAndDropsItsOwnHolders(t *testing.T) {
 
 func TestATrainedReleaseOfAPublishedModelIsRecoveredAsItBegan(t *testing.T) {
 	r := startRing(t, 1, func(o *swarm.Options) { o.Publish.Stages, o.Publish.Recovery = 2, publish.RecoveryPath(o.Publish.Out) })
-	ctx, published := t.Context(), alone(t, r.model("model"), 8)
-	r.scale(-1)        // A Llama with every weight negated is the same function.
-	r.releaseScaled(1) // This round makes up for the rounding in that change.
-	r.wantChat(8, 1, published)
+	ctx, published := t.Context(), alone(t, r.model("model"), 6) // The eighth token is nearly a tie.
+	r.scale(-1)                                                  // A Llama with every weight negated is the same function.
+	r.releaseScaled(1)                                           // This round makes up for the rounding in that change.
+	r.wantChat(6, 1, published)
 	r.releaseScaled(0.25)
-	if answer, err := r.chat(8, "", nil); err != nil || answer.Revision != 2 || answer.Text == published {
+	if answer, err := r.chat(6, "", nil); err != nil || answer.Revision != 2 || answer.Text == published {
 		t.Fatalf("the release answers %+v: %v", answer, err)
 	}
 	r.warns("stage-1", "the training is lost")
@@ -202,7 +202,7 @@ func TestATrainedReleaseOfAPublishedModelIsRecoveredAsItBegan(t *testing.T) {
 	}))
 	r.rerun("new/stage-1")
 	r.update(publish.Update{Rollback: new(0)})
-	r.wantChat(8, 3, published)
+	r.wantChat(6, 3, published)
 	r.settled(3)
 	if again := r.releaseScaled(-1); again.Number != 4 || again.Release.Round != 1 {
 		t.Errorf("training began again with round %d, as revision %d", again.Release.Round, again.Number)

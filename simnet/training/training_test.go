@@ -68,7 +68,8 @@ func TestABornModelIsAttackedAsItWasSaved(t *testing.T) {
 
 func TestTheReportShowsWhoWasPaidAndNamed(t *testing.T) {
 	o := tinyRun(t)
-	o.Holders, o.Cheat, o.Job.Tokens = 3, "NaN", 15_000
+	// A holder that is still fetching the first checkpoint starts in a later round, so there must be many.
+	o.Holders, o.Cheat, o.Job.Tokens, o.Job.AverageEvery = 3, "NaN", 30_000, 3
 	r, err := Measure(t.Context(), o)
 	must(t, err)
 	for _, w := range r.Workers {
