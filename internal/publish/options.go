@@ -84,12 +84,14 @@ type Options struct {
 	Warn func(string)
 }
 
+var errPriceTooHigh = fmt.Errorf("--token-price and --layer-price must each be at most %d", uint64(manifest.MaxPrice))
+
 func (o Options) check() error {
 	if o.Lease < manifest.MinLease || o.LinkExpiry < manifest.MinLease {
 		return fmt.Errorf("--lease and --link-expiry must each be at least %s", manifest.MinLease)
 	}
 	if o.Prices != nil && max(o.Prices.Token, o.Prices.LayerToken) > manifest.MaxPrice {
-		return fmt.Errorf("--token-price and --layer-price must each be at most %d", uint64(manifest.MaxPrice))
+		return errPriceTooHigh
 	}
 	return cmp.Or(o.checkBlind(), o.checkCut(), o.checkUntrained(), mustBeNew([]string{Dir(o.Out)}, "--out"), checkEntryAddrs(o.Peers))
 }

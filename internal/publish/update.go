@@ -59,7 +59,7 @@ type Outcome struct {
 func (u Update) check() error {
 	for _, price := range []*uint64{u.TokenPrice, u.LayerPrice} {
 		if price != nil && *price > manifest.MaxPrice {
-			return fmt.Errorf("--token-price and --layer-price must each be at most %d", uint64(manifest.MaxPrice))
+			return errPriceTooHigh
 		}
 	}
 	if u.Calibration != "" && (u.Model == "" || u.Rollback != nil) {
