@@ -72,14 +72,13 @@ type attendee struct {
 	stage    int
 	at       *Mark // by its last answer
 	fallback Hash
-	// confirmed is the last round in which its change was accepted on its merits.
-	confirmed int
-	ready     bool
-	heard     bool // since the record last changed
-	trouble   error
-	next      time.Time
-	waiting   bool
-	delay     time.Duration // for which the last round waited for it to settle
+	standing
+	ready   bool
+	heard   bool // since the record last changed
+	trouble error
+	next    time.Time
+	waiting bool
+	delay   time.Duration // for which the last round waited for it to settle
 }
 
 // A bench keeps a holder that missed or delayed a round out of the next ones, for twice as many each time. So a slow or silent one
@@ -385,7 +384,11 @@ func (e *Entry) count(now time.Time) (orders []Addressed) {
 			}
 		}
 	}
-	e.vouch(j.outcome.Verdicts, record.Round)
+	for i, v := range j.outcome.Verdicts {
+		if a := e.holders[v.Holder]; a != nil {
+			j.outcome.Verdicts[i] = a.review(v, record.Round)
+		}
+	}
 	if e.spent.Before(now) {
 		e.spent = now
 	}
@@ -456,21 +459,6 @@ func (e *Entry) fallBack(now time.Time) bool {
 	e.job.began, e.job.outcome.SetBack = now, setBack
 	_ = e.decide(record) // Orders tries to save again, and reports.
 	return true
-}
-
-// vouch accepts a change that nothing could confirm, as when steps have become tiny, if its holder's recent ones were good.
-func (e *Entry) vouch(verdicts []Verdict, round int) {
-	for i, v := range verdicts {
-		switch a := e.holders[v.Holder]; {
-		case a == nil:
-		case v.Accepted:
-			a.confirmed = round
-		case v.Why == string(Unconfirmed) && a.confirmed > 0 && round-a.confirmed <= window:
-			verdicts[i].Accepted, verdicts[i].Why = true, ""
-		default:
-			a.confirmed = 0
-		}
-	}
 }
 
 // Hear takes the outcome of an order.
