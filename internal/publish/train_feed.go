@@ -328,7 +328,9 @@ func (f *feeder) hearClosed(round protocol.Round) error {
 			f.result.Accepted[work.Holder] += int64(work.Tokens)
 		} else if f.result.Rejected[work.Holder] += int64(work.Tokens); work.Tokens > 0 && f.rejections[work.Holder] != work.Rejected {
 			f.rejections[work.Holder] = work.Rejected
-			f.report(f.event(pretrain.Warned, fmt.Sprintf("holder %s is not paid for round %d: %s", p2p.Short(work.Holder), round.Number, work.Rejected)))
+			unpaid := f.event(pretrain.Warned, fmt.Sprintf("holder %s is not paid for round %d: %s", p2p.Short(work.Holder), round.Number, work.Rejected))
+			unpaid.Round = round.Number
+			f.report(unpaid)
 		}
 	}
 	e := f.event(pretrain.Averaged, "")

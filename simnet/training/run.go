@@ -29,6 +29,7 @@ type runLog struct {
 	steps       []pretrain.Event
 	curve       []attack.Sample
 	warnings    []string
+	findings    []string // those warnings that can accuse a holder
 	first, last moment
 	// bytes were sent between the first step and the last.
 	bytes int64
@@ -50,7 +51,9 @@ func (r *ring) hear(e pretrain.Event) {
 	case pretrain.Measured:
 		l.curve = append(slices.DeleteFunc(l.curve, func(s attack.Sample) bool { return s.Tokens >= e.Tokens }), attack.Sample{Tokens: e.Tokens, Loss: e.Loss})
 	case pretrain.Warned, pretrain.Waiting:
-		l.warnings = append(l.warnings, e.Text)
+		if l.warnings = append(l.warnings, e.Text); e.Round == 0 {
+			l.findings = append(l.findings, e.Text)
+		}
 		r.Progress(e.Text, 0, 0)
 	}
 }
@@ -103,7 +106,7 @@ func (r *ring) workers(result pretrain.Result) (workers []Worker, _ error) {
 			return nil, err
 		}
 		w := Worker{Name: p.Name, Cheats: r.cheats(p.Name), Accepted: result.Accepted[id], Rejected: result.Rejected[id]}
-		w.Named = slices.ContainsFunc(r.log.warnings, func(text string) bool { return strings.Contains(text, p2p.Short(id)) })
+		w.Named = slices.ContainsFunc(r.log.findings, func(text string) bool { return strings.Contains(text, p2p.Short(id)) })
 		for _, c := range contributions {
 			if c.Peer == id {
 				w.Credits, w.Named = w.Credits+c.Amount, w.Named || len(c.Flags) > 0

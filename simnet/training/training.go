@@ -91,7 +91,7 @@ type Worker struct {
 	Accepted int64  `json:"accepted"`
 	Rejected int64  `json:"rejected"`
 	Credits  uint64 `json:"credits"`
-	// Named says that a warning or a ledger has accused it.
+	// Named says that a warning or a ledger has accused it. An unpaid round accuses nobody.
 	Named bool `json:"named"`
 }
 

@@ -190,7 +190,7 @@ const (
 	Averaged Kind = "averaged" // Round, which is saved
 	Released Kind = "released" // Revision and Round
 	Waiting  Kind = "waiting"  // Text, which says for what
-	Warned   Kind = "warned"   // Text
+	Warned   Kind = "warned"   // Text, and Round if it only tells of work that a round did not accept
 )
 
 // An Event is a run's progress. Step and Tokens go back to the last round's if work is lost.
