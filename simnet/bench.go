@@ -37,17 +37,18 @@ func rowNames(blind, optional bool) string {
 
 func newBenchCommand() *cobra.Command {
 	const defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
-	cmd := &cobra.Command{Use: "bench", Short: "Time a ring of three processes, in turns with llama.cpp, or time blind stages", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "bench", Short: "Time a ring of three processes, in turns with llama.cpp and its forks, or time blind stages", Args: cobra.NoArgs}
 	var o bench.Options
 	flags := cmd.Flags()
 	flags.StringVar(&o.Model, "model", "", "a Hugging Face `NAME` or a folder (default: "+defaultModel+", and with --blind "+publish.DefaultModel+")")
 	flags.StringVar(&o.Blind, "blind", "", "time blind `LAYERS`, as for peernode publish, with each seat a process, in turns with an ordinary ring")
-	flags.StringVar(&o.Draft, "draft", "", "the entry's draft `MODEL` in the delay row (default: "+publish.DefaultModel+" for the default model, and otherwise none)")
+	flags.StringVar(&o.Draft, "draft", "", "the entry's draft `MODEL` in the delay and chat rows (default: "+publish.DefaultModel+" for the default model, and otherwise none)")
 	flags.StringVar(&o.Wire, "wire", "", "the peers' wire `FORMAT`, as for peernode serve")
-	flags.StringVar(&o.Llama, "llama", "", "llama.cpp's build `FOLDER`, with llama-bench, llama-batched-bench and ggml-rpc-server")
-	q8 := flags.String("gguf", "", "llama.cpp's q8_0 `FILE` (default: one made of the shards' tensors)")
-	q4 := flags.String("gguf-q4", "", "llama.cpp's q4_0 `FILE` (default: likewise)")
-	flags.StringSliceVar(&o.Rows, "rows", nil, fmt.Sprintf("the `ROWS` to measure (default: %s); there is also %s; --blind has %s",
+	llama := flags.String("llama", "", "llama.cpp's build `FOLDER`, with llama-bench, llama-batched-bench and ggml-rpc-server")
+	against := flags.StringArray("against", nil, "another `BUILD` to compare with, as 'NAME=FOLDER ARGS'; llama-batched-bench gets those after --, if there is one (repeatable)")
+	q8 := flags.String("gguf", "", "the builds' q8_0 `FILE` (default: one made of the shards' tensors)")
+	q4 := flags.String("gguf-q4", "", "the builds' q4_0 `FILE` (default: likewise)")
+	flags.StringSliceVar(&o.Rows, "rows", nil, fmt.Sprintf("the `ROWS` to measure (default: %s); there are also %s; --blind has %s",
 		rowNames(false, false), rowNames(false, true), rowNames(true, false)))
 	flags.IntVar(&o.Rounds, "rounds", 5, "how many times to measure each side, in turns; slow rows take half as many")
 	flags.IntVar(&o.Shrink, "shrink", 1, "divide every count of tokens by `N`, for a quick look")
@@ -59,6 +60,16 @@ func newBenchCommand() *cobra.Command {
 		self, err := os.Executable()
 		if err != nil {
 			return err
+		}
+		if *llama != "" {
+			o.Builds = []bench.Build{{Name: bench.LlamaName, Folder: *llama}}
+		}
+		for _, text := range *against {
+			build, err := bench.ParseBuild(text)
+			if err != nil {
+				return err
+			}
+			o.Builds = append(o.Builds, build)
 		}
 		if o.HasBlind() {
 			o.Model = cmp.Or(o.Model, publish.DefaultModel)

@@ -1,4 +1,4 @@
-// Package bench times a ring whose peers are separate processes, in turns with llama.cpp, or a ring with blind layers in turns with an ordinary one.
+// Package bench times a ring whose peers are separate processes, in turns with builds of llama.cpp and its forks, or a ring with blind layers in turns with an ordinary one.
 package bench
 
 import (
@@ -31,9 +31,9 @@ type Options struct {
 	Blind string
 	// Wire, unless empty, is every peer's --wire.
 	Wire string
-	// Llama is llama.cpp's build folder. Without it there is no comparison.
-	Llama string
-	// GGUF has llama.cpp's model files. A format that it lacks gets a file made of the shards' own tensors.
+	// Builds are what Gimbal is compared with.
+	Builds []Build
+	// GGUF has their model files. A format that it lacks gets a file made of the shards' own tensors.
 	GGUF map[model.Quant]string
 	// Keep, unless empty, is a folder in which publications are kept for later runs.
 	Keep string
@@ -78,6 +78,7 @@ func Rows(blind bool) []Row {
 		{Name: "prefill", measure: (*bench).prefill},
 		{Name: "sessions", measure: (*bench).sessions},
 		{Name: "delay", measure: (*bench).delay},
+		{Name: "rpc", measure: (*bench).rpc},
 		{Name: "next-turn", measure: (*bench).nextTurn},
 		{Name: "gap", measure: (*bench).gap},
 		{Name: "long-context", measure: (*bench).longContext},
@@ -85,6 +86,7 @@ func Rows(blind bool) []Row {
 		{Name: "rotation", measure: (*bench).rotation},
 		{Name: "memory", measure: (*bench).memory},
 		{Name: "growth", measure: (*bench).growth},
+		{Name: "chat", measure: (*bench).chat, Optional: true},
 		{Name: "failover", measure: (*bench).failover, Optional: true},
 	}
 }
@@ -92,7 +94,7 @@ func Rows(blind bool) []Row {
 type bench struct {
 	Options
 	scratch   string
-	llama     llama
+	builds    []llama
 	config    model.Config
 	bandwidth float64 // bytes a second
 	random    *rand.Rand
@@ -115,14 +117,14 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 	if r.Kernels, err = engine.CPU(); err != nil {
 		return nil, err
 	}
-	if b.llama, err = findLlama(o.Llama); err != nil {
+	if b.builds, err = findBuilds(ctx, o.Builds); err != nil {
 		return nil, err
 	}
 	if b.scratch, err = os.MkdirTemp(o.Keep, "gimbal-bench-"); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(b.scratch)) }()
-	_, m, err := b.publication(ctx, model.Q8_0, o.HasBlind())
+	_, m, err := b.publication(ctx, setup{blind: o.HasBlind()})
 	if err != nil {
 		return nil, err
 	}
@@ -161,8 +163,8 @@ func (o Options) check() (chosen []Row, err error) {
 	if min(o.Rounds, o.Shrink) < 1 || o.Delay <= 0 || o.Delay > time.Second {
 		return nil, errors.New("--rounds and --shrink must each be at least 1, and --delay above 0 and at most 1s")
 	}
-	if o.HasBlind() && (o.Llama != "" || o.Draft != "") {
-		return nil, errors.New("--blind is compared with an ordinary ring, without speculation; leave out --llama and --draft")
+	if o.HasBlind() && (len(o.Builds) > 0 || o.Draft != "") {
+		return nil, errors.New("--blind is compared with an ordinary ring, without speculation; leave out --llama, --against and --draft")
 	}
 	for quant, path := range o.GGUF {
 		if _, err := os.Stat(path); path != "" && err != nil {
@@ -214,7 +216,7 @@ func (b *bench) request(prompt, answer int) query.Request {
 	return r
 }
 
-// A side is one of the things that a row compares. A nil one is absent.
+// A side is one of the things that a row compares.
 type side func(ctx context.Context) (float64, error)
 
 // inTurns times the sides one after another in each round, so that a slow spell of the machine falls on all of them.
@@ -222,9 +224,7 @@ func (b *bench) inTurns(ctx context.Context, rounds int, sides ...side) ([][]flo
 	samples := make([][]float64, len(sides))
 	for round := range rounds {
 		for i, measure := range sides {
-			if b.progress("timing", round*len(sides)+i, rounds*len(sides)); measure == nil {
-				continue
-			}
+			b.progress("timing", round*len(sides)+i, rounds*len(sides))
 			sample, err := measure(ctx)
 			if err != nil {
 				return nil, err

@@ -3,6 +3,7 @@ package bench
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"runtime"
 	"strings"
 	"testing"
@@ -34,27 +35,56 @@ func tinyOptions(t *testing.T, rows ...string) Options {
 	return o
 }
 
-func TestRowsAreComparedWithLlamaCppOnTheWholeModel(t *testing.T) {
-	o := tinyOptions(t, "prefill", " Sessions", "decode")
-	o.Llama = t.TempDir()
-	for name, script := range map[string]string{
-		"llama-bench":         `cp "$2" "$(dirname "$0")/seen.gguf"; echo '{"n_prompt": 32, "samples_ts": [ 200 ]}'`,
-		"llama-batched-bench": `echo; echo '{"pl": 16, "speed_tg": 50.0}'`,
-	} {
-		if err := os.WriteFile(filepath.Join(o.Llama, name), []byte("#!/bin/sh\n"+script), 0o700); err != nil {
+// scriptedBuild has shell scripts for programs.
+func scriptedBuild(t *testing.T, text string, programs map[string]string) Build {
+	build, err := ParseBuild(strings.Replace(text, "FOLDER", t.TempDir(), 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, script := range programs {
+		if err := os.WriteFile(filepath.Join(build.Folder, name), []byte("#!/bin/sh\n"+script), 0o700); err != nil {
 			t.Fatal(err)
 		}
 	}
-	r, err := Run(t.Context(), o)
-	if err == nil || !strings.Contains(err.Error(), "row decode") || !strings.Contains(err.Error(), "GGML_RPC") || len(r.Figures) != 2 {
-		t.Fatalf("got %+v and %v, want decode to fail for lack of a server, and the other rows to go on", r, err)
+	return build
+}
+
+func TestRowsAreComparedWithEachBuildOnTheWholeModel(t *testing.T) {
+	o := tinyOptions(t, "prefill", " Sessions", "decode", "long-context")
+	o.Rounds = 1
+	const table = `printf '| B | T_TG s | S_TG t/s |\n|---|---|---|\n| 16 | 1.5 | %s |\n'`
+	const list = `printf '[\nRepacked 3 tensors\n  {\n "samples_ts": [ %s ]\n  }\n]\n'`
+	o.Builds = []Build{
+		scriptedBuild(t, "llama.cpp=FOLDER", map[string]string{
+			benchProgram:   `case "$*" in --help*) ;; *"-p 32"*) cp "$2" "$(dirname "$0")/seen.gguf"; ` + list + ` 200;; *"-d 250"*) ` + list + ` 20;; *) exit 1; esac`,
+			batchedProgram: table + " 50.0",
+		}),
+		scriptedBuild(t, "a fork=FOLDER -rtr 1 -- -rtr", map[string]string{
+			benchProgram:   `case "$*" in --help*) echo "  -gp <pp,tg>";; *"-rtr 1 "*"-p 32 -n 0 -r 2"*) ` + list + ` 1,400;; *"-gp 250,4 -p 0 -n 0"*) ` + list + ` 40;; esac`,
+			batchedProgram: `case "$*" in *"-rtr -t"*) ` + table + " 100.0 >&2; esac",
+		}),
+		scriptedBuild(t, "bare=FOLDER", map[string]string{benchProgram: list + " 300"}),
 	}
-	for i, theirs := range []float64{200, 50} {
-		if f := r.Figures[i]; f.Ratio <= 0 || f.Ratio != f.Gimbal.Median/theirs || f.Target.Met != (f.Ratio >= f.Target.Bound) {
-			t.Errorf("got %+v, want a ratio to %g", f, theirs)
+	r, err := Run(t.Context(), o)
+	if err == nil || !strings.Contains(err.Error(), "row decode") || !strings.Contains(err.Error(), "llama.cpp's llama-bench gave no result") || len(r.Figures) != 8 {
+		t.Fatalf("got %+v and %v, want decode to fail, and the other rows to go on", r, err)
+	}
+	for i, want := range []struct {
+		build         int
+		speed, target float64
+	}{{0, 200, 1.25}, {1, 400, 1.25}, {2, 300, 1.25}, {0, 50, 3.2}, {1, 100, 0}, {0, 20, 0}, {1, 40, 0}, {2, 300, 0}} {
+		f, target := r.Figures[i], Target{}
+		if f.Target != nil {
+			target = *f.Target
+		}
+		if f.Against != o.Builds[want.build].Name || f.Ratio <= 0 || f.Ratio != f.Gimbal.Median/want.speed || target.Bound != want.target || target.Met != (want.target > 0 && f.Ratio >= want.target) {
+			t.Errorf("got %+v with %+v, want %+v", f, target, want)
 		}
 	}
-	data, _ := os.ReadFile(filepath.Join(o.Llama, "seen.gguf"))
+	if note := r.Figures[3].Note; note != "there is no llama-batched-bench in bare" {
+		t.Errorf("the note is %q", note)
+	}
+	data, _ := os.ReadFile(filepath.Join(o.Builds[0].Folder, "seen.gguf"))
 	whole, err := gguf.Parse(data)
 	if err != nil {
 		t.Fatal(err)
@@ -67,6 +97,21 @@ func TestRowsAreComparedWithLlamaCppOnTheWholeModel(t *testing.T) {
 	}
 	if want := testmodel.Config(); layers != want.Layers || whole.Tensors["token_embd.weight"].Rows != want.Vocab {
 		t.Errorf("llama-bench was given %d layers, and an embedding of %d rows", layers, whole.Tensors["token_embd.weight"].Rows)
+	}
+}
+
+func TestABuildIsReadAsPeopleTypeIt(t *testing.T) {
+	for text, want := range map[string]Build{
+		`ik=C:\My builds - new\ik`:  {"ik", `C:\My builds - new\ik`, []string{}, []string{}},
+		" ik = a=b/c-d  -ot x=CPU ": {"ik", "a=b/c-d", []string{"-ot", "x=CPU"}, []string{"-ot", "x=CPU"}},
+		"ik=build -rtr 1 -- -rtr":   {"ik", "build", []string{"-rtr", "1"}, []string{"-rtr"}},
+		"ik=build -- -rtr":          {"ik", "build", []string{}, []string{"-rtr"}},
+		"ik/build -ot x=CPU":        {},
+		"ik=":                       {},
+	} {
+		if got, err := ParseBuild(text); !reflect.DeepEqual(got, want) || (err == nil) != (want.Name != "") {
+			t.Errorf("%q gave %+v and %v", text, got, err)
+		}
 	}
 }
 
@@ -113,16 +158,16 @@ func TestEveryBlindRowIsMeasured(t *testing.T) {
 func TestAKeptPublicationServesOnlyItsOwnModel(t *testing.T) {
 	b := &bench{Options: tinyOptions(t)}
 	b.Keep = t.TempDir()
-	_, first, err := b.publication(t.Context(), model.F32, false)
+	_, first, err := b.publication(t.Context(), setup{quant: model.F32})
 	if err != nil {
 		t.Fatal(err)
 	}
 	b.Model += string(filepath.Separator)
-	if _, again, err := b.publication(t.Context(), model.F32, false); err != nil || again.Entry != first.Entry {
+	if _, again, err := b.publication(t.Context(), setup{quant: model.F32}); err != nil || again.Entry != first.Entry {
 		t.Errorf("the same model was not kept: %v", err)
 	}
 	b.Model = filepath.Join(t.TempDir(), filepath.Base(b.Model))
-	if _, _, err := b.publication(t.Context(), model.F32, false); err == nil || !strings.Contains(err.Error(), "give --keep another folder") {
+	if _, _, err := b.publication(t.Context(), setup{quant: model.F32}); err == nil || !strings.Contains(err.Error(), "give --keep another folder") {
 		t.Errorf("another model of the same name: got %v", err)
 	}
 }
@@ -131,9 +176,9 @@ func TestBadOptionsAreRefusedBeforeAnyWork(t *testing.T) {
 	for want, change := range map[string]func(*Options){
 		"choose from decode":                          func(o *Options) { o.Rows = []string{"decod"} },
 		"choose from decode, prefill, delay, refresh": func(o *Options) { o.Blind, o.Rows = "all", []string{"q4"} },
-		"leave out --llama":                           func(o *Options) { o.Blind, o.Llama = "all", t.TempDir() },
+		"leave out --llama":                           func(o *Options) { o.Blind, o.Builds = "all", []Build{{}} },
 		"--rounds":                                    func(o *Options) { o.Rounds = 0 },
-		"--llama":                                     func(o *Options) { o.Llama = t.TempDir() },
+		"--llama":                                     func(o *Options) { o.Builds = []Build{{Folder: t.TempDir()}} },
 	} {
 		o := Options{Model: t.TempDir(), Rounds: 1, Shrink: 1, Delay: time.Millisecond}
 		change(&o)

@@ -13,50 +13,51 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/gimbal/gimbal/internal/model"
 )
 
-// llama runs llama.cpp's programs on one model file, with a thread for each core and otherwise their own defaults.
+const (
+	benchProgram   = "llama-bench"
+	batchedProgram = "llama-batched-bench"
+	serverProgram  = "ggml-rpc-server"
+)
+
+// llama runs a build's programs on one model file, with a thread for each core and otherwise their own defaults.
 type llama struct {
-	// bin is empty if there is no llama.cpp.
+	Build
 	bin, model string
-	env        []string
+	// older is a llama-bench like ik_llama.cpp's, which has -gp in place of -d, and warms up on a single token.
+	older bool
+	env   []string
 	// watcher, unless nil, also gets what a program writes to standard error.
 	watcher io.Writer
 }
 
-func findLlama(build string) (llama, error) {
-	if build == "" {
-		return llama{}, nil
+// buildsFor returns the builds, each with a file in that format.
+func (b *bench) buildsFor(ctx context.Context, quant model.Quant) ([]llama, error) {
+	if len(b.builds) == 0 {
+		return nil, nil
 	}
-	build, err := filepath.Abs(build)
-	if err != nil {
-		return llama{}, err
-	}
-	for _, bin := range []string{build, filepath.Join(build, "bin")} {
-		if _, err := exec.LookPath(filepath.Join(bin, "llama-bench")); err == nil {
-			return llama{bin: bin}, nil
+	file := b.GGUF[quant]
+	if file == "" {
+		file = filepath.Join(b.scratch, string(quant)+".gguf")
+		if _, err := os.Stat(file); err != nil {
+			out, m, err := b.publication(ctx, setup{quant: quant})
+			if err != nil {
+				return nil, err
+			}
+			if err := joinShards(out, m, file); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return llama{}, fmt.Errorf("there is no llama-bench in %s; build llama.cpp's llama-bench, llama-batched-bench and ggml-rpc-server, and give --llama the build folder", build)
-}
-
-// llamaFor returns llama.cpp with its file in that format.
-func (b *bench) llamaFor(ctx context.Context, quant model.Quant) (llama, error) {
-	l := b.llama
-	if l.model = b.GGUF[quant]; l.bin == "" || l.model != "" {
-		return l, nil
+	builds := slices.Clone(b.builds)
+	for i := range builds {
+		builds[i].model = file
 	}
-	l.model = filepath.Join(b.scratch, string(quant)+".gguf")
-	if _, err := os.Stat(l.model); err == nil {
-		return l, nil
-	}
-	out, m, err := b.publication(ctx, quant, false)
-	if err != nil {
-		return l, err
-	}
-	return l, joinShards(out, m, l.model)
+	return builds, nil
 }
 
 func (l llama) command(ctx context.Context, program string, args ...string) *exec.Cmd {
@@ -65,70 +66,87 @@ func (l llama) command(ctx context.Context, program string, args ...string) *exe
 	return cmd
 }
 
-// run decodes the first line of JSON that a program prints.
-func (l llama) run(ctx context.Context, result any, program string, args ...string) error {
+// run has read take the result from a program's output, or say that there is none.
+func (l llama) run(ctx context.Context, read func(stdout, stderr []byte) bool, program string, args ...string) (err error) {
+	file, err := filepath.Abs(l.model)
+	if err != nil {
+		return err
+	}
+	cmd := l.command(ctx, program, append([]string{"-m", file}, args...)...)
+	if cmd.Dir, err = os.MkdirTemp("", "gimbal-bench-"); err != nil { // Some forks leave a log where they run.
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(cmd.Dir)) }()
 	var stderr bytes.Buffer
-	cmd := l.command(ctx, program, append([]string{"-m", l.model}, args...)...)
 	if cmd.Stderr = &stderr; l.watcher != nil {
 		cmd.Stderr = io.MultiWriter(&stderr, l.watcher)
 	}
-	output, err := cmd.Output()
-	for line := range bytes.Lines(output) {
-		if err == nil && json.Unmarshal(line, result) == nil {
-			return nil
-		}
+	stdout, err := cmd.Output()
+	if err == nil && read(stdout, stderr.Bytes()) {
+		return nil
 	}
-	const tail = 2000
-	return errors.Join(err, fmt.Errorf("%s gave no result: %s", program, bytes.TrimSpace(stderr.Bytes()[max(stderr.Len()-tail, 0):])))
+	return errors.Join(err, fmt.Errorf("%s's %s gave no result with %s: %s", l.Name, program, strings.Join(args, " "), tail(stderr.Bytes())))
 }
+
+func tail(output []byte) []byte { return bytes.TrimSpace(output[max(len(output)-2000, 0):]) }
 
 // A job is llama-bench's work: so many tokens prefilled or decoded, after so many of context.
 type job struct{ prefill, decode, depth int }
 
-// speeds runs llama-bench, which warms up first, and returns the tokens a second of each repetition.
+// speeds runs llama-bench, and returns the tokens a second of each repetition after a warm-up.
+// An older one would prefill the context again for each, so it does a job that has context only once.
 func (l llama) speeds(ctx context.Context, j job, repetitions int, args ...string) ([]float64, error) {
-	if !slices.Contains(args, "-ngl") {
+	if args = slices.Concat(args, l.Args); !slices.Contains(args, "-ngl") {
 		args = append(args, "-ngl", "0")
 	}
-	var result struct {
+	warmUps := 0
+	switch {
+	case l.older && j.depth > 0:
+		args, j, repetitions = append(args, "-gp", fmt.Sprintf("%d,%d", j.depth, j.decode)), job{}, 1
+	case j.depth > 0:
+		args = append(args, "-d", strconv.Itoa(j.depth))
+	case l.older && j.prefill > 0:
+		warmUps = 1
+	}
+	var results []struct {
 		Speeds []float64 `json:"samples_ts"`
 	}
-	err := l.run(ctx, &result, "llama-bench", append(args, "-p", strconv.Itoa(j.prefill), "-n", strconv.Itoa(j.decode),
-		"-d", strconv.Itoa(j.depth), "-r", strconv.Itoa(repetitions), "-o", "jsonl")...)
-	if err == nil && (len(result.Speeds) != repetitions || slices.Min(result.Speeds) <= 0) {
-		err = fmt.Errorf("llama-bench gave speeds of %v for %d repetitions", result.Speeds, repetitions)
+	err := l.run(ctx, func(stdout, _ []byte) bool {
+		// Some forks print a line or two about the model inside the list.
+		first, last := bytes.Index(stdout, []byte("{\n")), bytes.LastIndexByte(stdout, ']')
+		return first >= 0 && last > first && json.Unmarshal(append([]byte{'['}, stdout[first:last+1]...), &results) == nil &&
+			len(results) == 1 && len(results[0].Speeds) == warmUps+repetitions && slices.Min(results[0].Speeds) > 0
+	}, benchProgram, append(args, "-p", strconv.Itoa(j.prefill), "-n", strconv.Itoa(j.decode), "-r", strconv.Itoa(warmUps+repetitions), "-o", "json")...)
+	if err != nil {
+		return nil, err
 	}
-	return result.Speeds, err
-}
-
-// alone is llama.cpp in one process.
-func (l llama) alone(j job) side {
-	if l.bin == "" {
-		return nil
-	}
-	return func(ctx context.Context) (float64, error) {
-		speeds, err := l.speeds(ctx, j, 1)
-		if err != nil {
-			return 0, err
-		}
-		return speeds[0], nil
-	}
+	return results[0].Speeds[warmUps:], nil
 }
 
 // batched is the total speed of decoding so many sequences at once.
 func (l llama) batched(sequences, tokens int) side {
-	if l.bin == "" {
-		return nil
+	return func(ctx context.Context) (speed float64, err error) {
+		err = l.run(ctx, func(stdout, stderr []byte) bool {
+			speed = tableCell(string(stdout)+string(stderr), "S_TG t/s")
+			return speed > 0
+		}, batchedProgram, slices.Concat([]string{"-c", strconv.Itoa(sequences * (tokens + 1)), "-ngl", "0",
+			"-npp", "1", "-ntg", strconv.Itoa(tokens), "-npl", strconv.Itoa(sequences)}, l.BatchedArgs)...)
+		return speed, err
 	}
-	return func(ctx context.Context) (float64, error) {
-		var result struct {
-			Speed float64 `json:"speed_tg"`
+}
+
+// tableCell returns the first number under a heading in a Markdown table, the one form that every fork prints, or else 0.
+func tableCell(output, heading string) float64 {
+	column := -1
+	for line := range strings.Lines(output) {
+		cells := strings.Split(line, "|")
+		if column < 0 {
+			column = slices.IndexFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) == heading })
+		} else if column < len(cells) {
+			if value, err := strconv.ParseFloat(strings.TrimSpace(cells[column]), 64); err == nil {
+				return value
+			}
 		}
-		err := l.run(ctx, &result, "llama-batched-bench", "-c", strconv.Itoa(sequences*(tokens+1)), "-ngl", "0",
-			"-npp", "1", "-ntg", strconv.Itoa(tokens), "-npl", strconv.Itoa(sequences), "--output-format", "jsonl")
-		if err == nil && result.Speed <= 0 {
-			err = errors.New("llama-batched-bench gave no speed")
-		}
-		return result.Speed, err
 	}
+	return 0
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -15,9 +16,13 @@ import (
 )
 
 // publication returns folders that have never run, for rings to copy.
-func (b *bench) publication(ctx context.Context, quant model.Quant, blind bool) (out string, m *manifest.Manifest, err error) {
-	o, name := publish.Options{Model: b.Model, Stages: stages, Quant: quant, Progress: b.Progress}, string(quant)
-	if blind {
+func (b *bench) publication(ctx context.Context, s setup) (out string, m *manifest.Manifest, err error) {
+	o := publish.Options{Model: b.Model, Stages: cmp.Or(s.stages, stages), Quant: cmp.Or(s.quant, model.Q8_0), Progress: b.Progress}
+	name := string(o.Quant)
+	if o.Stages != stages {
+		name += fmt.Sprintf("-%d-stages", o.Stages)
+	}
+	if s.blind {
 		o.Stages, o.Blind, name = 0, b.Blind, name+"-blind-"+url.PathEscape(b.Blind)
 	}
 	if out = filepath.Join(b.scratch, name); b.Keep != "" {

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,9 +27,10 @@ import (
 
 const startPatience = 5 * time.Minute
 
-// A setup is how a ring differs from one in q8_0 with default settings.
+// A setup is how a ring differs from one of three stages in q8_0, with default settings.
 type setup struct {
-	quant model.Quant
+	quant  model.Quant
+	stages int
 	// blind gives it the blind layers of the options.
 	blind bool
 	// flags are for every peer, and entryFlags for the entry besides.
@@ -85,7 +85,7 @@ func (p *process) kill() {
 
 // startRing returns a ring that serves. It stops when the row ends.
 func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
-	published, m, err := b.publication(ctx, cmp.Or(s.quant, model.Q8_0), s.blind)
+	published, m, err := b.publication(ctx, s)
 	if err != nil {
 		return nil, err
 	}

@@ -33,27 +33,36 @@ func (s rpcSetting) String() string {
 	return fmt.Sprintf("RPC at its best of four settings: %s, with the head in %s", threads, head)
 }
 
-// bestRPC tries each setting briefly, and returns the fastest as a side, with a note that describes it.
-func (b *bench) bestRPC(ctx context.Context, l llama, tokens int, delay time.Duration) (side, string, error) {
-	if l.bin == "" {
-		return nil, "", nil
+// overRPC returns a rival for each build that has an RPC server, and a note that names the others.
+func (b *bench) overRPC(ctx context.Context, builds []llama, tokens int, delay time.Duration) (rivals []rival, note string, err error) {
+	builds, note = having(builds, serverProgram)
+	for _, l := range builds {
+		best, err := b.bestSetting(ctx, l, max(tokens/4, 1), delay)
+		if err != nil {
+			return nil, "", err
+		}
+		rivals = append(rivals, rival{name: l.Name + " RPC", note: best.String(), measure: func(ctx context.Context) (float64, error) {
+			return l.overRPC(ctx, best, b.config.Layers, tokens, delay)
+		}})
 	}
-	var best rpcSetting
+	return rivals, note, nil
+}
+
+// bestSetting tries each on so many tokens.
+func (b *bench) bestSetting(ctx context.Context, l llama, tokens int, delay time.Duration) (best rpcSetting, err error) {
 	var fastest float64
 	settings := []rpcSetting{{true, true}, {true, false}, {false, true}, {false, false}}
 	for i, setting := range settings {
 		b.progress("choosing RPC's best setting", i, len(settings))
-		speed, err := l.overRPC(ctx, setting, b.config.Layers, max(tokens/2, 1), delay)
+		speed, err := l.overRPC(ctx, setting, b.config.Layers, tokens, delay)
 		if err != nil {
-			return nil, "", err
+			return best, err
 		}
 		if speed > fastest {
 			best, fastest = setting, speed
 		}
 	}
-	return func(ctx context.Context) (float64, error) {
-		return l.overRPC(ctx, best, b.config.Layers, tokens, delay)
-	}, best.String(), nil
+	return best, nil
 }
 
 // overRPC returns the speed of decoding. With a delay, the servers are behind a proxy.
@@ -105,11 +114,11 @@ func (l llama) startServer(ctx context.Context) (*process, uint16, error) {
 	}
 	_ = listener.Close() // The server cannot choose a port and tell us.
 	var output bytes.Buffer
-	cmd := l.command(ctx, "ggml-rpc-server", "-H", "127.0.0.1", "-p", strconv.Itoa(int(port)))
+	cmd := l.command(ctx, serverProgram, "-H", "127.0.0.1", "-p", strconv.Itoa(int(port)))
 	cmd.Stdout, cmd.Stderr = &output, &output
 	server, err := startProcess(cmd)
 	if err != nil {
-		return nil, 0, fmt.Errorf("%w; configure llama.cpp with -DGGML_RPC=ON, and build ggml-rpc-server", err)
+		return nil, 0, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()

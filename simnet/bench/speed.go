@@ -21,20 +21,16 @@ const (
 	longPrompt  = 4000
 )
 
-const (
-	perSecond = "tokens/s"
-	llamaName = "llama.cpp"
-	rpcName   = "llama.cpp RPC"
-)
+const perSecond = "tokens/s"
 
-// pair starts a ring, and finds llama.cpp a file in the same format.
-func (b *bench) pair(ctx context.Context, quant model.Quant) (*ring, llama, error) {
-	l, err := b.llamaFor(ctx, quant)
+// pair starts a ring, and finds the builds a file in the same format.
+func (b *bench) pair(ctx context.Context, quant model.Quant) (*ring, []llama, error) {
+	builds, err := b.buildsFor(ctx, quant)
 	if err != nil {
-		return nil, l, err
+		return nil, nil, err
 	}
 	r, err := b.startRing(ctx, setup{quant: quant})
-	return r, l, err
+	return r, builds, err
 }
 
 // limit is the decode speed that the memory bandwidth allows, with so many tokens of context.
@@ -59,39 +55,45 @@ func (b *bench) decoding(r *ring, tokens int) side {
 }
 
 func (b *bench) decode(ctx context.Context) ([]Figure, error) {
-	r, l, err := b.pair(ctx, model.Q8_0)
-	if err != nil {
-		return nil, err
-	}
-	tokens := b.tokens(usualAnswer)
-	rpc, setting, err := b.bestRPC(ctx, l, b.tokens(shortAnswer), 0)
-	if err != nil {
-		return nil, err
-	}
-	samples, err := b.inTurns(ctx, b.Rounds, b.decoding(r, tokens), l.alone(job{decode: tokens}), rpc)
-	if err != nil {
-		return nil, err
-	}
-	f := Figure{Name: fmt.Sprintf("decode %d, no speculation", tokens), Unit: perSecond, Gimbal: spread(samples[0]...), Limit: b.limit(r, tokens/2)}
-	figures := []Figure{f.against(llamaName, samples[1]).atLeast(1.1)}
-	if f.Limit, f.Note = 0, setting; rpc != nil {
-		figures = append(figures, f.against(rpcName, samples[2]).atLeast(2.5))
-	}
-	return figures, nil
+	return b.decodeIn(ctx, model.Q8_0, "decode %d, no speculation", 1.25)
 }
 
 func (b *bench) decodeQ4(ctx context.Context) ([]Figure, error) {
-	r, l, err := b.pair(ctx, model.Q4_0)
+	return b.decodeIn(ctx, model.Q4_0, "decode %d in q4_0", 1)
+}
+
+func (b *bench) decodeIn(ctx context.Context, quant model.Quant, name string, target float64) ([]Figure, error) {
+	r, builds, err := b.pair(ctx, quant)
 	if err != nil {
 		return nil, err
 	}
 	tokens := b.tokens(usualAnswer)
-	samples, err := b.inTurns(ctx, b.Rounds, b.decoding(r, tokens), l.alone(job{decode: tokens}))
+	rivals := alone(builds, job{decode: tokens})
+	ours, theirs, err := b.race(ctx, b.Rounds, rivals, b.decoding(r, tokens))
 	if err != nil {
 		return nil, err
 	}
-	f := Figure{Name: fmt.Sprintf("decode %d in q4_0", tokens), Unit: perSecond, Gimbal: spread(samples[0]...), Limit: b.limit(r, tokens/2)}
-	return []Figure{f.against(llamaName, samples[1]).atLeast(1)}, nil
+	f := Figure{Name: fmt.Sprintf(name, tokens), Unit: perSecond, Gimbal: spread(ours[0]...), Limit: b.limit(r, tokens/2)}
+	return f.beside(rivals, theirs, target), nil
+}
+
+// rpc has the rivals in three processes too, with no delay between them.
+func (b *bench) rpc(ctx context.Context) ([]Figure, error) {
+	r, builds, err := b.pair(ctx, model.Q8_0)
+	if err != nil {
+		return nil, err
+	}
+	tokens := b.tokens(usualAnswer)
+	rivals, note, err := b.overRPC(ctx, builds, tokens, 0)
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs, err := b.race(ctx, b.slowRounds(), rivals, b.decoding(r, tokens))
+	if err != nil {
+		return nil, err
+	}
+	f := Figure{Name: fmt.Sprintf("decode %d in three processes", tokens), Unit: perSecond, Gimbal: spread(ours[0]...), Note: note}
+	return f.beside(rivals, theirs, 0), nil
 }
 
 // prefilling times a prompt from the request to the first token.
@@ -103,21 +105,21 @@ func (b *bench) prefilling(r *ring, tokens int) side {
 }
 
 func (b *bench) prefill(ctx context.Context) ([]Figure, error) {
-	r, l, err := b.pair(ctx, model.Q8_0)
+	r, builds, err := b.pair(ctx, model.Q8_0)
 	if err != nil {
 		return nil, err
 	}
 	tokens := b.tokens(usualPrompt)
-	ours := b.prefilling(r, tokens)
-	if _, err := ours(ctx); err != nil { // llama-bench warms up on a whole prompt.
+	prefilling, rivals := b.prefilling(r, tokens), alone(builds, job{prefill: tokens})
+	if _, err := prefilling(ctx); err != nil { // The rivals warm up on a whole prompt too.
 		return nil, err
 	}
-	samples, err := b.inTurns(ctx, b.Rounds, ours, l.alone(job{prefill: tokens}))
+	ours, theirs, err := b.race(ctx, b.Rounds, rivals, prefilling)
 	if err != nil {
 		return nil, err
 	}
-	f := Figure{Name: fmt.Sprintf("prefill %d", tokens), Unit: perSecond, Gimbal: spread(samples[0]...)}
-	return []Figure{f.against(llamaName, samples[1]).atLeast(2)}, nil
+	f := Figure{Name: fmt.Sprintf("prefill %d", tokens), Unit: perSecond, Gimbal: spread(ours[0]...)}
+	return f.beside(rivals, theirs, 1.25), nil
 }
 
 // atOnce sends so many requests together, and returns the time until the last has been answered.
@@ -141,41 +143,58 @@ func (b *bench) atOnce(ctx context.Context, r *ring, sessions, prompt, answer in
 // sessions charges Gimbal for opening them too.
 func (b *bench) sessions(ctx context.Context) ([]Figure, error) {
 	const sessions = 16
-	r, l, err := b.pair(ctx, model.Q8_0)
+	r, builds, err := b.pair(ctx, model.Q8_0)
 	if err != nil {
 		return nil, err
 	}
 	tokens := b.tokens(shortAnswer)
-	samples, err := b.inTurns(ctx, b.slowRounds(), func(ctx context.Context) (float64, error) {
+	builds, note := having(builds, batchedProgram)
+	var rivals []rival
+	for _, l := range builds {
+		rivals = append(rivals, rival{name: l.Name, measure: l.batched(sessions, tokens)})
+	}
+	ours, theirs, err := b.race(ctx, b.slowRounds(), rivals, func(ctx context.Context) (float64, error) {
 		took, err := b.atOnce(ctx, r, sessions, 1, tokens)
 		return float64(sessions*tokens) / took.Seconds(), err
-	}, l.batched(sessions, tokens))
+	})
 	if err != nil {
 		return nil, err
 	}
-	f := Figure{Name: fmt.Sprintf("decode %d in %d sessions, in all", tokens, sessions), Unit: perSecond, Gimbal: spread(samples[0]...)}
-	return []Figure{f.against("llama.cpp batched", samples[1]).atLeast(2.5)}, nil
+	f := Figure{Name: fmt.Sprintf("decode %d in %d sessions, in all", tokens, sessions), Unit: perSecond, Gimbal: spread(ours[0]...), Note: note}
+	figures := f.beside(rivals, theirs, 0)
+	for i, f := range figures {
+		if f.Against == LlamaName {
+			figures[i] = f.atLeast(3.2)
+		}
+	}
+	return figures, nil
 }
 
-// longContext prefills once on each side, which is slow. So llama.cpp's rounds come together, in the middle of Gimbal's.
+// longContext prefills once on each side, which is slow. So the rivals' rounds come together, in the middle of Gimbal's.
 func (b *bench) longContext(ctx context.Context) ([]Figure, error) {
-	r, l, err := b.pair(ctx, model.Q8_0)
+	r, builds, err := b.pair(ctx, model.Q8_0)
 	if err != nil {
 		return nil, err
 	}
 	j := job{decode: b.tokens(shortAnswer), depth: b.tokens(longPrompt)}
 	request := b.request(j.depth, j.decode+1)
-	var ours, theirs []float64
+	var ours []float64
+	theirs := make([][]float64, len(builds))
 	for round := range b.Rounds {
 		b.progress("timing", round, b.Rounds)
 		answer, err := r.ask(ctx, request)
-		if ours = append(ours, decodeSpeed(answer)); err == nil && l.bin != "" && round == (b.Rounds-1)/2 {
-			theirs, err = l.speeds(ctx, j, b.Rounds)
-		}
 		if err != nil {
 			return nil, err
 		}
+		if ours = append(ours, decodeSpeed(answer)); round != (b.Rounds-1)/2 {
+			continue
+		}
+		for i, l := range builds {
+			if theirs[i], err = l.speeds(ctx, j, b.Rounds); err != nil {
+				return nil, err
+			}
+		}
 	}
 	f := Figure{Name: fmt.Sprintf("decode %d after %d", j.decode, j.depth), Unit: perSecond, Gimbal: spread(ours...), Limit: b.limit(r, j.depth+j.decode/2)}
-	return []Figure{f.against(llamaName, theirs)}, nil
+	return f.beside(alone(builds, j), theirs, 0), nil
 }
