@@ -17,6 +17,9 @@ const (
 	maxThreads = 1024
 )
 
+// DefaultLearn is the usual Config.Learn.
+const DefaultLearn = time.Hour
+
 // Config describes a peer. Only Dir is required. Addresses are multiaddrs or HOST:PORT.
 type Config struct {
 	// Dir is the data folder: one that `peernode publish` wrote, or a new one together with Invite.
@@ -48,6 +51,9 @@ type Config struct {
 	Draft string
 	// NoSpeculation stops an entry from guessing. It pays holders for its wrong guesses too.
 	NoSpeculation bool
+	// Learn is the idle time in which an entry learns to guess tokens. It pays holders for 200,000 tokens an hour of it.
+	// `peernode serve` gives it DefaultLearn. With zero, it only uses what it has learnt.
+	Learn time.Duration
 	// RPC is the URL of an Ethereum node, for a model that is paid for on a chain.
 	RPC string
 	// Payout is the Ethereum address to which earnings go. Empty keeps the last one.
@@ -68,6 +74,8 @@ func (c Config) checked() (Config, error) {
 		return c, fmt.Errorf("--rotate must be at least %s", minRotate)
 	case c.Threads < 0 || c.Threads > maxThreads:
 		return c, fmt.Errorf("--threads must be from 1 to %d, or 0 for all cores", maxThreads)
+	case c.Learn < 0:
+		return c, errors.New("--learn must be a time such as 1h, or 0 for none")
 	case c.Draft != "" && c.NoSpeculation:
 		return c, errors.New("--draft is for speculation; leave out --draft or --no-speculation")
 	case c.Payout != "":

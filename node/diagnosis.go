@@ -114,7 +114,7 @@ func (n *Node) describeEntry(s *Status, parts serving) (why string, passing bool
 		return why, passing
 	}
 	holders, gap := parts.entry.Ring()
-	s.Failovers = parts.entry.Failovers()
+	s.Failovers, s.Drafter = parts.entry.Failovers(), (*DrafterStatus)(parts.entry.Drafter())
 	s.Sessions, s.Audits = parts.entry.Sessions(), new(AuditStatus(parts.entry.Audits()))
 	if a := s.Audits; a.Disagreements > 0 && a.IsolatedHolders+a.IsolatedLinks == 0 && n.self.IsOwn() {
 		s.Warnings = append(s.Warnings, "routes have disagreed and nobody could be blamed; audits need three operators at the faulty stage, and two at each other, so invite more")

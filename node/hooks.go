@@ -39,6 +39,8 @@ type Hooks struct {
 	SkipRefresh bool
 	// ManualAudits makes an entry audit only when its Audit method is called.
 	ManualAudits bool
+	// IdleWait is how long an entry must have had no client before its drafter learns.
+	IdleWait time.Duration
 	// GPU names the llama.cpp device to use as the GPU, which may be the CPU.
 	GPU string
 	// Roots replace AMD's and Intel's root certificates.

@@ -95,7 +95,7 @@ func (n *Node) startEntry(l *links.Links, first entry.Loaded) (_ *entry.Entry, e
 	config := entry.Config{
 		Dir: n.dir, Self: n.self, Host: n.host, Members: n.members, Ledger: n.ledger, Revisions: n.revisions, Links: l, Log: n.config.Log,
 		Approvals: n.approvals, Pieces: n.pieces, Escrow: n.escrow, NoSpeculation: n.config.NoSpeculation, ManualAudits: n.config.Hooks.ManualAudits,
-		Pretraining: n.pretraining, Coordinator: n.coordinator,
+		Pretraining: n.pretraining, Coordinator: n.coordinator, Learn: n.config.Learn, IdleWait: n.config.Hooks.IdleWait,
 	}
 	if n.config.Draft != "" {
 		n.config.Log.Info("loading the draft model")

@@ -55,6 +55,8 @@ type Status struct {
 	// Audits is set in an entry.
 	Audits   *AuditStatus `json:"audits,omitempty"`
 	Sessions int          `json:"sessions"`
+	// Drafter is set in an entry that guesses tokens.
+	Drafter *DrafterStatus `json:"drafter,omitempty"`
 	// Device says what the stage is computed on.
 	Device string `json:"device,omitempty"`
 	// Speed is this stage's tokens a second, for one session.
@@ -124,6 +126,20 @@ type AuditStatus struct {
 	Traffic         int64 `json:"traffic"`
 	IsolatedHolders int   `json:"isolated_holders"`
 	IsolatedLinks   int   `json:"isolated_links"`
+}
+
+// DrafterStatus says how far an entry has learnt to guess tokens.
+type DrafterStatus struct {
+	// Ready says that it has a head to guess with, and Finished that it will learn no more within its budget.
+	Ready    bool `json:"ready"`
+	Finished bool `json:"finished"`
+	// It has spent so much of the budget.
+	Tokens     int64   `json:"tokens"`
+	MaxTokens  int64   `json:"max_tokens"`
+	Seconds    float64 `json:"seconds"`
+	MaxSeconds float64 `json:"max_seconds"`
+	// Accuracy is the share of its first guesses that were the model's likeliest token, in text that it had not studied.
+	Accuracy float64 `json:"accuracy"`
 }
 
 func stoppedStatus(self folder.Membership, r *revision.Revision) Status {

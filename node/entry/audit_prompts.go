@@ -39,7 +39,9 @@ type auditPrompts struct {
 func (p *auditPrompts) next() *auditPrompt {
 	if !p.templated {
 		if codec, err := p.codec(); err == nil {
-			p.prefix, p.suffix = chatTemplate(codec, p.config.Vocab)
+			prefix, suffix := chatTemplate(codec, p.config.Vocab)
+			p.suffix = suffix[:min(len(suffix), maxAuditTemplate/4)]
+			p.prefix = prefix[:min(len(prefix), maxAuditTemplate-len(p.suffix))]
 		}
 		p.templated = true
 	}
@@ -74,8 +76,7 @@ func chatTemplate(codec *text.Codec, vocab int) (prefix, suffix []int32) {
 	}
 	for i := range a {
 		if a[i] != b[i] {
-			suffix = a[i+1:][:min(len(a)-i-1, maxAuditTemplate/4)]
-			return a[:min(i, maxAuditTemplate-len(suffix))], suffix
+			return a[:i:i], a[i+1:]
 		}
 	}
 	return nil, nil

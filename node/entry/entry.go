@@ -48,6 +48,8 @@ type Config struct {
 
 	Draft         *draft.Model
 	NoSpeculation bool
+	// Learn is the idle time that the drafter may spend on learning, after IdleWait (or else a minute) with no client.
+	Learn, IdleWait time.Duration
 	// ManualAudits leaves audits to callers of Audit.
 	ManualAudits bool
 }
@@ -57,6 +59,7 @@ type Entry struct {
 	config     Config
 	tasks      *tasks
 	gate       *gate
+	idleness   *idleness
 	disk       *disk
 	holders    *holders
 	isolation  *isolation
@@ -85,7 +88,7 @@ func Start(c Config, first Loaded) (*Entry, error) {
 	}
 	departures := &departures{members: c.Members, lineup: lineup, coordinator: c.Coordinator, allowed: map[peer.ID]time.Time{}}
 	e := &Entry{
-		config: c, tasks: tasks, gate: newGate(maxActive, maxQueued, maxPerClient), disk: disk,
+		config: c, tasks: tasks, gate: newGate(maxActive, maxQueued, maxPerClient), idleness: newIdleness(), disk: disk,
 		holders: holders, isolation: isolation, lineup: lineup, departures: departures, soundings: soundings,
 	}
 	e.Serve(first)
@@ -102,10 +105,10 @@ func Start(c Config, first Loaded) (*Entry, error) {
 		func(_ context.Context, from peer.ID, _ struct{}) (struct{}, error) {
 			return struct{}{}, tasks.do(func(context.Context) error { return departures.allow(from) })
 		})
-	query.Line(c.Self.Manifest.Config).Serve(c.Host, clients, tasks.handler(lineup.answer))
-	protocol.Line().Serve(c.Host, clients, tasks.handler(lineup.train))
+	query.Line(c.Self.Manifest.Config).Serve(c.Host, clients, tasks.handler(e.idleness.during(lineup.answer)))
+	protocol.Line().Serve(c.Host, clients, tasks.handler(e.idleness.during(lineup.train)))
 	pretrainer := newPretrainer(e)
-	protocol.PretrainingLine().Serve(c.Host, pretrainer.guardPublisher, tasks.handler(pretrainer.serve))
+	protocol.PretrainingLine().Serve(c.Host, pretrainer.guardPublisher, tasks.handler(e.idleness.during(pretrainer.serve)))
 	return e, nil
 }
 

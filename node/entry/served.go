@@ -38,6 +38,7 @@ type served struct {
 	prefixes *prefixes
 	answers  *answers
 	trainer  *trainer
+	drafting *drafting // or nil
 
 	sessions int // lineup.mu guards it
 	// obstacle is why a pending revision is not in force yet.
@@ -65,6 +66,8 @@ func (e *Entry) Serve(l Loaded) {
 		isInForce: func() bool { return e.lineup.isInForce(l.Revision) },
 	}
 
+	s.drafting = e.newDrafting(s, codec)
+
 	// Clients and tuners.
 	admission := &admission{members: c.Members, revision: l.Revision, links: c.Links, ledger: c.Ledger, tariff: tariff, disk: disk, gate: e.gate}
 	s.prefixes = &prefixes{forget: opener.forget}
@@ -81,6 +84,9 @@ func (e *Entry) Serve(l Loaded) {
 	l.Seats.start(c, e.lineup, s)
 	if !c.ManualAudits && m.Serves() {
 		s.tasks.start(s.audits.run)
+	}
+	if s.drafting != nil {
+		s.tasks.start(s.drafting.run)
 	}
 	if !l.IsDraft() {
 		s.tasks.start(canaries.run)

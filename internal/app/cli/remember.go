@@ -16,7 +16,7 @@ import (
 )
 
 // rememberedFlags say how a peer runs. Those that can hold a secret (--rpc, and --http with its key) are not written down.
-var rememberedFlags = []string{"listen", "announce", "rotate", "threads", "device", "gpu-layers", "memory", "wire", "draft", "no-speculation", "drain"}
+var rememberedFlags = []string{"listen", "announce", "rotate", "threads", "device", "gpu-layers", "memory", "wire", "draft", "no-speculation", "learn", "drain"}
 
 // settings keeps the flags that were typed for a folder's peer, for its later starts. A variable lasts by itself, and is not kept.
 type settings struct {

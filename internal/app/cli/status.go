@@ -82,6 +82,9 @@ func writeStatus(out io.Writer, s node.Status) error {
 	if a := s.Audits; a != nil {
 		console.Printf(w, "Audits\t%d, with %d disagreements; isolated: %d holders, %d links\n", a.Audits, a.Disagreements, a.IsolatedHolders, a.IsolatedLinks)
 	}
+	if s.Drafter != nil {
+		console.Printf(w, "Drafter\t%s\n", describeDrafter(s.Drafter))
+	}
 	if s.Running && !s.LeaseEnds.IsZero() {
 		console.Printf(w, "Lease\tends %s, unless an entry renews it\n", s.LeaseEnds.Local().Format(time.DateTime+" MST"))
 	}
@@ -133,4 +136,16 @@ func describeRefreshes(r node.RefreshStatus) string {
 		return text + "; the next at " + r.Next.Local().Format(time.DateTime+" MST")
 	}
 	return text
+}
+
+func describeDrafter(d *node.DrafterStatus) string {
+	guesses := "has nothing to guess with"
+	if d.Ready {
+		guesses = fmt.Sprintf("guesses %.0f%% of tokens at the first try", 100*d.Accuracy)
+	}
+	if d.Finished {
+		return fmt.Sprintf("%s; it has learnt from %d tokens, and a longer --learn would add more", guesses, d.Tokens)
+	}
+	return fmt.Sprintf("%s; it learns while idle, and has used %d of %d tokens and %s of %s", guesses, d.Tokens, d.MaxTokens,
+		time.Duration(d.Seconds)*time.Second, time.Duration(d.MaxSeconds)*time.Second)
 }

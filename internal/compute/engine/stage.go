@@ -159,14 +159,19 @@ func (s *Stage) Logits(x []float32, logits []float32) error {
 }
 
 func (s *Stage) applyHead(x, logits []float32) {
-	h, sites := &s.head, s.weights.head
+	sites := s.weights.head
+	s.head.local.multiply(&sites[len(sites)-1], s.headInputs(x), false, logits)
+}
+
+func (s *Stage) headInputs(x []float32) []float32 {
+	h := &s.head
 	x = h.norm.compute(s, x)
-	if s.config.TiedHead {
-		h.mixed = xslices.Resize(h.mixed, len(x))
-		h.local.multiply(&sites[0], x, false, h.mixed)
-		x = h.mixed
+	if !s.config.TiedHead {
+		return x
 	}
-	h.local.multiply(&sites[len(sites)-1], x, false, logits)
+	h.mixed = xslices.Resize(h.mixed, len(x))
+	h.local.multiply(&s.weights.head[0], x, false, h.mixed)
+	return h.mixed
 }
 
 func (s *Stage) checkEntry(x []float32, rows int) error {

@@ -136,6 +136,9 @@ func (s *Stage) Embed(tokens []int32, x []float32) error {
 	return s.host.Embed(tokens, x)
 }
 
+// Ends has an entry's embedding and head, in this process.
+func (s *Stage) Ends() *engine.Stage { return s.host }
+
 // Logits applies the final norm and the head to each row of x. Only the entry has them.
 func (s *Stage) Logits(x, logits []float32) error {
 	if !s.entry {

@@ -28,6 +28,7 @@ const (
 	Text         Name = "text.json"
 	Shard        Name = "shard.gguf"
 	Draft        Name = "draft.part"
+	Drafter      Name = "drafter.bin"
 	Links        Name = "links"
 	Peers        Name = "peers.json"
 	Neighbours   Name = "neighbours.json"

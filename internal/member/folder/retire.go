@@ -27,7 +27,7 @@ func (d Dir) IsRetired() bool { return d.Has(retiredFile) }
 // Erase removes every part of the model. The ledger stays, since its receipts may yet be redeemed. The caller has the lock.
 func (d Dir) Erase() error {
 	var err error
-	for _, name := range []Name{Links, Shares, Shard, Shard + ".part", Pieces, Sealed, Copies, SpareCopies, Draft, Release, Revised, Rounds} {
+	for _, name := range []Name{Links, Shares, Shard, Shard + ".part", Pieces, Sealed, Copies, SpareCopies, Draft, Drafter, Drafter + ".tmp", Release, Revised, Rounds} {
 		err = errors.Join(err, os.RemoveAll(d.Path(name)))
 	}
 	if err = errors.Join(err, atomicfile.SyncDir(string(d))); err != nil {
