@@ -41,13 +41,13 @@ func newAPICommand() *cobra.Command {
 			log := newLogger(cmd, slog.LevelInfo)
 			first, names, err := openAll(cmd.Context(), joined, log)
 			if err == nil {
-				err = aliases.CheckAll(cmd.Context(), joined)
+				err = aliases.Check(cmd.Context(), joined)
 			}
 			if err != nil {
 				return err
 			}
 			log.Info("serving OpenAI's API", "model", strings.Join(names, ", "), "base_url", server.URL()+"/v1", "page", server.URL())
-			return server.Serve(cmd.Context(), clientRoutes(joined, first, gateway.ForAll(joined, aliases)), log)
+			return server.Serve(cmd.Context(), clientRoutes(joined, first, gateway.New(joined, aliases)), log)
 		})
 	}
 	return cmd

@@ -35,7 +35,7 @@ type asker struct {
 
 	// heldOutLoss is that of a model which the demo has trained.
 	heldOutLoss *float64
-	// joined has the models that /model offers. It is nil in the demo, which has one.
+	// joined has the models that /model offers. By default, that is only the one that is asked.
 	joined *client.Joined
 	// commands are what else may be typed, such as /ring, and after is called with each whole answer.
 	commands []chatCommand

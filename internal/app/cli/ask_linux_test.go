@@ -10,11 +10,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
 	public "github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/app/gateway"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/member/custody"
@@ -97,14 +101,16 @@ func TestEveryWayOfAskingTakesTheModelsDefaults(t *testing.T) {
 		t.Errorf("typing gave %q, want %q, then a reply that remembers it, then it again", replies, greedy)
 	}
 	for keys, message := range map[string]string{
-		"\x1b[200~/new\n\tb\x1b[201~": "/new\n\tb", "\x1b\x1b[200~a\nb\x1b[201~": "a\nb", "ac\x1b[Db": "abc", "/oops\n\x1b[A\x01/": "/oops", "/usr/bin": "/usr/bin", "// a": "// a",
+		"\x1b[200~/new\n\tb\x1b[201~": "/new\n\tb", "\x1b\x1b[200~a\rb\r\x1b[201~": "a\nb", "ac\x1b[Db": "abc", "/oops\n\x1b[A\x01/": "/oops", "/usr/bin": "/usr/bin", "// a": "// a",
 	} {
 		if got, want := chat(typing(t, keys+"\n/quit\n"), "--temperature 0"), chat(strings.NewReader(message), "--temperature 0"); got != want {
 			t.Errorf("typing %q gave %q, and %q gives %q", keys, got, message, want)
 		}
 	}
 
-	routes := demoRoutes(ring, c, gateway.New(c, nil), new(demoTraining).snapshot)
+	checkSignals(t, c)
+
+	routes := demoRoutes(ring, c, gateway.New(public.Only(c), nil), new(demoTraining).snapshot)
 	fetch := func(method, path, body string, into any) {
 		response := httptest.NewRecorder()
 		routes.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), method, path, strings.NewReader(body)))
@@ -134,5 +140,24 @@ func TestEveryWayOfAskingTakesTheModelsDefaults(t *testing.T) {
 		if answer, err := program.Chat(t.Context(), request, nil); answer.Text != want {
 			t.Errorf("%+v gave %q, %v; want %q", request, answer.Text, err, want)
 		}
+	}
+}
+
+type writerFunc func(text string)
+
+func (f writerFunc) Write(p []byte) (int, error) { f(string(p)); return len(p), nil }
+
+// checkSignals has Ctrl-C come in an answer, which stops only that, and then a hang-up at the prompt.
+func checkSignals(t *testing.T, c *public.Client) {
+	terminal, screen := typing(t, "Go on\n/hangup\n"), ""
+	a := askerOf(t, terminal, writerFunc(func(text string) { screen += text }), "--max-tokens", "1000", "--ignore-eos")
+	interrupt := sync.OnceFunc(func() { _ = unix.Kill(os.Getpid(), unix.SIGINT) })
+	a.cmd.SetOut(writerFunc(func(string) { interrupt(); time.Sleep(10 * time.Millisecond) }))
+	hungUp := false
+	a.commands = []chatCommand{{name: "/hangup", run: func(string) error { hungUp = true; return unix.Kill(os.Getpid(), unix.SIGHUP) }}}
+	a.cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context(), c) }
+	a.cmd.SetArgs([]string{})
+	if status := console.Main(a.cmd); status != 0 || !hungUp || !strings.Contains(screen, "Stopped") {
+		t.Errorf("the chat ended with status %d, after %q", status, screen)
 	}
 }

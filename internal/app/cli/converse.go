@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/console"
@@ -38,6 +40,11 @@ type conversation struct {
 }
 
 func (a *asker) converse(ctx context.Context, opened *client.Client) (err error) {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP) // It would otherwise leave the terminal raw.
+	defer stop()
+	if a.joined == nil {
+		a.joined = client.Only(opened)
+	}
 	c := &conversation{asker: a, screen: a.cmd.ErrOrStderr()}
 	if stdout := a.cmd.OutOrStdout(); !console.IsTerminal(c.screen) && console.IsTerminal(stdout) { // The log has been sent elsewhere.
 		c.screen = stdout
@@ -87,17 +94,29 @@ func (c *conversation) obey(ctx context.Context, line string) error {
 		}
 		return c.commands[i].run(words[2])
 	}
-	if trimmed == "" {
-		return nil
-	}
 	if strings.HasPrefix(trimmed, "//") && commandLine.MatchString(trimmed[1:]) && !strings.HasPrefix(trimmed, "// ") { // That would be a comment in code.
 		line = trimmed[1:]
 	}
-	reply, err := c.ask(ctx, c.client.Current(ctx), c.history, line)
-	if err != nil {
+	return c.send(ctx, line)
+}
+
+// send keeps as much of an answer as came before Ctrl-C, as the web page does.
+func (c *conversation) send(ctx context.Context, line string) error {
+	message, err := asMessage("the message", []byte(line))
+	if message == "" {
+		return err
+	}
+	answering, done := console.Interruptible(ctx)
+	defer done()
+	reply, err := c.ask(answering, c.client.Current(answering), c.history, message)
+	if err != nil && answering.Err() != nil && ctx.Err() == nil {
+		if console.Printf(c.screen, "(Stopped.)\n"); reply == "" {
+			return nil
+		}
+	} else if err != nil {
 		return fmt.Errorf("%w\n(The conversation is kept; /new starts another.)", err)
 	}
-	c.history = append(c.history, text.Message{Role: "user", Content: line}, text.Message{Role: "assistant", Content: reply})
+	c.history = append(c.history, text.Message{Role: "user", Content: message}, text.Message{Role: "assistant", Content: reply})
 	return nil
 }
 
@@ -106,7 +125,7 @@ func (c *conversation) help(out io.Writer) error {
 	for _, command := range c.commands {
 		console.Printf(w, "%s %s\t%s\n", command.name, command.argument, command.help)
 	}
-	console.Printf(w, "\nThe arrow keys edit the line and bring back earlier ones. A paste is part of one message, which Enter sends.\n")
+	console.Printf(w, "\nThe arrow keys edit the line and bring back earlier ones. A paste is part of one message, which Enter sends. Ctrl-C stops an answer.\n")
 	return w.Flush()
 }
 
@@ -120,11 +139,8 @@ func (c *conversation) turnTo(ctx context.Context, opened *client.Client, name s
 }
 
 func (c *conversation) changeModel(ctx context.Context, name string) error {
-	switch {
-	case name == "":
+	if name == "" {
 		return c.listModels(ctx)
-	case c.joined == nil:
-		return c.turnTo(ctx, c.client, name)
 	}
 	model, version := c.joined.Choose(name)
 	opened, err := model.Open(ctx)
@@ -135,21 +151,11 @@ func (c *conversation) changeModel(ctx context.Context, name string) error {
 }
 
 func (c *conversation) listModels(ctx context.Context) error {
-	var models []versionJSON
-	if c.joined != nil {
-		listings, err := c.joined.List(ctx)
-		if err != nil {
-			return err
-		}
-		models = describeJoined(listings)
-	} else {
-		catalogue, err := c.client.Versions(ctx)
-		if err != nil {
-			return err
-		}
-		models = describeModels(c.client.Manifest, c.client.Revision(), catalogue)
+	listings, err := c.joined.List(ctx)
+	if err != nil {
+		return err
 	}
-	if err := writeModels(c.screen, models); err != nil {
+	if err := writeModels(c.screen, describeJoined(listings)); err != nil {
 		return err
 	}
 	return c.turnTo(ctx, c.client, c.model)

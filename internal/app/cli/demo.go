@@ -18,6 +18,7 @@ import (
 	"github.com/gimbal/gimbal/internal/app/gateway"
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/internal/train/pretrain"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -35,7 +36,7 @@ func newDemoCommand() *cobra.Command {
 	dirFlag(cmd, &dir, dataDir("demo"))
 	cmd.Flags().StringVar(&o.Publish.Model, "model", publish.DefaultModel, "a Hugging Face `NAME`, a folder or a GGUF file")
 	checkLayout := layoutFlags(cmd, &o.Publish)
-	cmd.Flags().IntVar(&o.Replicas, "replicas", 2, "how many peers hold each stage and seat")
+	cmd.Flags().IntVar(&o.Replicas, "replicas", 2, "how many peers hold each stage and seat, which with --untrained is 3 unless this is given")
 	cmd.Flags().DurationVar(&o.Peer.Rotate, "rotate", 0, rotateUsage)
 	draft := cmd.Flags().String("draft", "", "a small `MODEL` with the same tokenizer, with which the entries guess tokens")
 	o.Prepare = func(name string, config *node.Config) {
@@ -47,6 +48,9 @@ func newDemoCommand() *cobra.Command {
 	readAliases, training := aliasFlag(cmd), newDemoTraining(cmd, &o.Publish)
 	asker, givenAskFlag := newDemoAsker(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if o.Publish.Untrained && !cmd.Flags().Changed("replicas") { // Three train better than two, and outvote a bad change.
+			o.Replicas = pretrain.PlannedHolders
+		}
 		if o.Replicas < 1 || o.Replicas > maxReplicas {
 			return fmt.Errorf("--replicas must be from 1 to %d", maxReplicas)
 		}
@@ -77,12 +81,13 @@ func newDemoCommand() *cobra.Command {
 			return fmt.Errorf("--%s is for the terminal, and with --http the page or the API's caller decides; leave out one of the two", name)
 		}
 		return runDemo(cmd.Context(), cmd.ErrOrStderr(), o, func(s *swarm.Swarm, c *client.Client) error {
-			if err := aliases.Check(cmd.Context(), c); err != nil {
+			joined := client.Only(c)
+			if err := aliases.Check(cmd.Context(), joined); err != nil {
 				return err
 			}
 			console.Printf(cmd.OutOrStdout(), "Open %[1]s in a browser. OpenAI's API is at %[1]s/v1. Ctrl-C stops.\n", server.URL())
 			defer training.start(cmd.Context(), s, c)()
-			return server.Serve(cmd.Context(), demoRoutes(s, c, gateway.New(c, aliases), training.snapshot), o.Peer.Log)
+			return server.Serve(cmd.Context(), demoRoutes(s, c, gateway.New(joined, aliases), training.snapshot), o.Peer.Log)
 		})
 	}
 	return cmd

@@ -44,7 +44,7 @@ func newDemoTraining(cmd *cobra.Command, o *publish.Options) *demoTraining {
 	t, flags := &demoTraining{cmd: cmd, shown: web.Training{Samples: []web.Sample{}}}, cmd.Flags()
 	flags.BoolVar(&o.Untrained, "untrained", false, "first train the model from nothing, on --data for --tokens; with no --model, it is a small built-in one")
 	flags.StringVar(&t.job.Data, "data", "", "with --untrained, the `FILE` or folder to train on")
-	flags.Var((*tokenCount)(&t.job.Tokens), "tokens", "with --untrained, train on `N` tokens, such as 1500000 or 1.5M")
+	flags.Var((*console.TokenCount)(&t.job.Tokens), "tokens", "with --untrained, train on `N` tokens, such as 1500000 or 1.5M")
 	flags.StringVar(&t.job.Optimiser, "optimiser", "", "with --untrained, `NAME` is adamw or muon (default: adamw)")
 	return t
 }

@@ -2,9 +2,13 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
+	"strings"
 	"sync/atomic"
+
+	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/httpserver"
@@ -77,4 +81,31 @@ func (p *peerPage) serve(server *httpserver.Server, log *slog.Logger) (stop func
 		}
 	}()
 	return func() { cancel(); <-done }
+}
+
+// httpFlags adds --http, --api-key and those of TLS. listen takes the address, and returns nil if it is empty.
+func httpFlags(cmd *cobra.Command, fallback, usage string) (listen func() (*httpserver.Server, error)) {
+	address := cmd.Flags().String("http", fallback, usage)
+	key := cmd.Flags().String("api-key", "", "the `KEY` that HTTP requests must carry, needed on any address but loopback; the variable keeps it out of the process list")
+	certificate := cmd.Flags().String("tls-cert", "", "serve HTTPS with the certificate chain in this PEM `FILE`")
+	private := cmd.Flags().String("tls-key", "", "the PEM `FILE` with that certificate's private key")
+	return func() (*httpserver.Server, error) {
+		switch secure := *certificate+*private != "" || strings.HasPrefix(*address, "https://"); {
+		case *address == "":
+			return nil, nil
+		case !secure:
+			return httpserver.Listen(*address, *key)
+		case *certificate == "" || *private == "":
+			return nil, errors.New("HTTPS needs both --tls-cert and --tls-key")
+		}
+		server, err := httpserver.Listen(*address, *key)
+		if err != nil {
+			return nil, err
+		}
+		if err := server.UseTLS(*certificate, *private); err != nil {
+			server.Close()
+			return nil, err
+		}
+		return server, nil
+	}
 }

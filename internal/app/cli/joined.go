@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"log/slog"
 
 	"github.com/spf13/cobra"
 
@@ -65,5 +66,23 @@ func modelFlags(cmd *cobra.Command, usage string) (with func(args []string, run 
 			}
 			return joined.Explain(run(c))
 		})
+	}
+}
+
+// clientConfigFlags adds the flags of a command that is a client, all but --dir.
+func clientConfigFlags(cmd *cobra.Command) (read func(args []string) (client.Config, error)) {
+	var config client.Config
+	invite := joinFlag(cmd)
+	peerFlag(cmd, &config.Peers, "the `ADDRESS` of the entry, or of any peer if it ends in /p2p/ID")
+	cmd.Flags().BoolVar(&config.AttestedEntry, "attested-entry", false, "send prompts only to an entry that proves that it runs in a confidential VM")
+	cmd.Flags().BoolVar(&config.Private, "private", false, "refuse a model whose holders could see your text, and use no speculation or prefix cache")
+	maxPrice := cmd.Flags().Uint64("max-price", 0, "ask nothing while a token costs more than so many `CREDITS` (default: follow the price, and say when it changes)")
+	return func(args []string) (_ client.Config, err error) {
+		if cmd.Flags().Changed("max-price") {
+			config.MaxPrice = maxPrice
+		}
+		config.Invite, err = invite(args)
+		config.Log = newLogger(cmd, slog.LevelWarn)
+		return config, err
 	}
 }

@@ -46,16 +46,17 @@ func readPipe(ctx context.Context, in io.Reader, notices io.Writer) (string, err
 			if err != nil {
 				return "", fmt.Errorf("reading standard input: %w", err)
 			}
-			return asMessage(data)
+			return asMessage("standard input", data)
 		}
 	}
 }
 
-func asMessage(data []byte) (string, error) {
+// asMessage is empty for blank text. The source is for errors.
+func asMessage(source string, data []byte) (string, error) {
 	if len(data) > maxMessageBytes {
-		return "", fmt.Errorf("standard input is over the limit of %d MiB; send a part of it", maxMessageBytes>>20)
+		return "", fmt.Errorf("%s is over the limit of %d MiB; send a part of it", source, maxMessageBytes>>20)
 	}
-	plain, err := text.Plain("standard input", data)
+	plain, err := text.Plain(source, data)
 	if strings.TrimSpace(plain) == "" {
 		return "", err
 	}

@@ -43,19 +43,23 @@ func eachFlag(root *cobra.Command, visit func(*cobra.Command, *pflag.Flag)) {
 	})
 }
 
-// variable puts the command's name in where a flag says what to revoke, recover, erase, pay or train: a GIMBAL_OPERATOR that was meant
-// for `invite` must not revoke anyone. Nor may the GIMBAL_MODEL that was meant for `publish` choose the version to chat with.
+// A flag's variable has its command's name in it where a value that was meant for another command would do harm.
+var (
+	// A GIMBAL_OPERATOR that was meant for `invite` must not revoke anyone.
+	scopedCommands = strings.Fields("revoke recover update agree approve credit leave ledger tune train models export")
+	// These mean something else elsewhere: GIMBAL_MODEL is what to publish, and GIMBAL_MEMORY is this machine's.
+	scopedFlags = []string{"chat --model", "eval --model", "publish --memory", "plan --memory"}
+	// These say where to work, and what a client never accepts.
+	neverScoped = strings.Fields("dir peer rpc json join attested-entry private max-price")
+)
+
 func variable(cmd *cobra.Command, flag *pflag.Flag) string {
-	words := strings.Fields(cmd.CommandPath())
-	words[0] = "gimbal"
-	scoped := len(words) > 1 && (slices.Contains([]string{"revoke", "recover", "update", "agree", "approve", "credit", "leave", "ledger", "tune", "train", "models", "export"}, words[1]) || (words[1] == "chat" || words[1] == "eval") && flag.Name == "model")
-	if len(words) > 1 && (words[1] == "publish" || words[1] == "plan") && flag.Name == "memory" { // GIMBAL_MEMORY is this machine's, and not the holders'.
-		scoped = true
+	words := strings.Fields(cmd.CommandPath())[1:]
+	if len(words) == 0 || slices.Contains(neverScoped, flag.Name) ||
+		!slices.Contains(scopedCommands, words[0]) && !slices.Contains(scopedFlags, words[0]+" --"+flag.Name) {
+		words = nil
 	}
-	if !scoped || slices.Contains([]string{"dir", "peer", "rpc", "json", "join", "attested-entry"}, flag.Name) {
-		words = words[:1]
-	}
-	return strings.ToUpper(strings.ReplaceAll(strings.Join(append(words, flag.Name), "_"), "-", "_"))
+	return "GIMBAL_" + strings.ToUpper(strings.ReplaceAll(strings.Join(append(words, flag.Name), "_"), "-", "_"))
 }
 
 // newLogger logs from the given level up, unless the user chose another.

@@ -2,13 +2,9 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -30,13 +26,13 @@ func newTrainCommand() *cobra.Command {
 	var job pretrain.Job
 	flags := cmd.Flags()
 	flags.StringVar(&job.Data, "data", "", "the `FILE` or folder to train on")
-	flags.Var((*tokenCount)(&job.Tokens), "tokens", "train until the run has had `N` tokens, such as 1500000 or 1.5M")
+	flags.Var((*console.TokenCount)(&job.Tokens), "tokens", "train until the run has had `N` tokens, such as 1500000 or 1.5M")
 	flags.StringVar(&job.Optimiser, "optimiser", "", "`NAME` is adamw or muon (default: adamw)")
 	flags.Float64Var(&job.Rate, "rate", 0, "the highest learning rate (default: by the model's width, and 3% of that for a trained model)")
 	flags.IntVar(&job.Window, "window", 0, "the most `TOKENS` in an example (default: by the model's size and context)")
 	flags.IntVar(&job.Batch, "batch", 0, "the `TOKENS` in a step, on all routes together (default: enough to keep the ring busy)")
 	flags.IntVar(&job.AverageEvery, "average-every", 0, "the `STEPS` between rounds, which average the holders' work and save it (default: chosen by the entry)")
-	flags.Var((*tokenCount)(&job.ReleaseEvery), "release-every", "release a revision after each `N` tokens, or with 0 only at the end (default: each tenth of the run, or each hour)")
+	flags.Var((*console.TokenCount)(&job.ReleaseEvery), "release-every", "release a revision after each `N` tokens, or with 0 only at the end (default: each tenth of the run, or each hour)")
 	flags.Uint64Var(&job.Seed, "seed", 0, "fixes the order of the data (default: 1)")
 	flags.BoolVar(&job.Restart, "restart", false, "begin a new run, from the weights as they are")
 	var dir string
@@ -74,33 +70,6 @@ func newTrainCommand() *cobra.Command {
 		}
 		return show(progress.sumUp(result))
 	})
-}
-
-// A tokenCount is a flag's value, as people write a large number: 1500000, 1,500,000, 1_500_000, 1.5e6 or 1.5M.
-type tokenCount int64
-
-func (c *tokenCount) String() string { return strconv.FormatInt(int64(*c), 10) }
-func (c *tokenCount) Type() string   { return "int" }
-
-func (c *tokenCount) Set(text string) error {
-	text, scale := strings.ToLower(strings.TrimSpace(text)), 1.0
-	for suffix, factor := range map[string]float64{"k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12} {
-		if strings.HasSuffix(text, suffix) {
-			scale = factor
-		}
-	}
-	if scale > 1 {
-		text = text[:len(text)-1]
-	}
-	// A comma that does not set off thousands may be meant as a decimal point.
-	groups := strings.Split(strings.ReplaceAll(text, "_", ","), ",")
-	n, err := strconv.ParseFloat(strings.Join(groups, ""), 64)
-	if n *= scale; err != nil || !(n >= 0 && n <= pretrain.MaxTokens) || math.Abs(n-math.Round(n)) > 1e-3 || scale == 1 && strings.Contains(text, ".") && !strings.Contains(text, "e") ||
-		slices.ContainsFunc(groups[1:], func(group string) bool { return len(group) != 3 }) {
-		return errors.New("give a whole number of tokens, such as 1500000, 1,500,000 or 1.5M")
-	}
-	*c = tokenCount(math.Round(n))
-	return nil
 }
 
 func describePlan(p pretrain.Plan) string {

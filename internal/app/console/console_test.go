@@ -36,7 +36,8 @@ func TestAMeterInAPipeWritesFewLinesAndTheLast(t *testing.T) {
 		}
 		meter.Bytes("unknown", 2000, 0)
 		meter.Count("count", 1, 4)
-		if want := "get: 0% of 100 MB\nget: 63% of 100 MB\nget: 100% of 100 MB\nunknown: 2.0 kB\ncount: 25%\n"; out.String() != want {
+		meter.Count("count", 5, 4)
+		if want := "get: 0% of 100 MB\nget: 63% of 100 MB\nget: 100% of 100 MB\nunknown: 2.0 kB\ncount: 25%\ncount: 100%\n"; out.String() != want {
 			t.Errorf("got %q, want %q", out.String(), want)
 		}
 	})

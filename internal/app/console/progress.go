@@ -2,11 +2,10 @@ package console
 
 import (
 	"io"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
 )
@@ -60,7 +59,7 @@ func (m *Meter) show(step string, done, total int64, suffix string) {
 	m.step, m.shown, m.finished = step, time.Now(), finished
 	line := printable.Line(step) + ":"
 	if total > 0 {
-		line += " " + humanize.Comma(100*done/total) + "%"
+		line += " " + strconv.FormatInt(min(100*done/total, 100), 10) + "%" // A last step may overshoot.
 	}
 	switch {
 	case !m.terminal:

@@ -46,12 +46,7 @@ func (aliases Aliases) find(name string) (alias, bool) {
 }
 
 // Check refuses an alias that would hide a base model, or whose version is not served. If a ring cannot say, each request will.
-func (aliases Aliases) Check(ctx context.Context, c *client.Client) error {
-	return aliases.CheckAll(ctx, client.Only(c))
-}
-
-// CheckAll is Check for any number of models.
-func (aliases Aliases) CheckAll(ctx context.Context, joined *client.Joined) error {
+func (aliases Aliases) Check(ctx context.Context, joined *client.Joined) error {
 	for _, a := range aliases {
 		m, version := joined.Choose(a.target)
 		if slices.ContainsFunc(joined.Models(), func(named *client.Model) bool {

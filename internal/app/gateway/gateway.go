@@ -35,11 +35,8 @@ type gateway struct {
 	warning   sync.Once
 }
 
-// New returns the handler of every path under /v1/, for one model. Only an httpserver.Server may serve it, since it checks no key.
-func New(c *client.Client, aliases Aliases) http.Handler { return ForAll(client.Only(c), aliases) }
-
-// ForAll is New for any number of models.
-func ForAll(joined *client.Joined, aliases Aliases) http.Handler {
+// New returns the handler of every path under /v1/. Only an httpserver.Server may serve it, since it checks no key.
+func New(joined *client.Joined, aliases Aliases) http.Handler {
 	return newHandler(joined, aliases, 10*time.Second)
 }
 

@@ -260,7 +260,7 @@ func TestTheRingsRefusals(t *testing.T) {
 	must(t, err)
 	t.Cleanup(func() { must(t, poor.Close()) })
 	poor.Manifest.Logprobs = true // The entry does not take a client's word for it.
-	url := serve(t, New(poor, nil), "")
+	url := serve(t, New(client.Only(poor), nil), "")
 	expect(url, `,"logprobs":true,"stream":true`, http.StatusBadRequest, "", "--allow-logprobs")
 	expect(url, `,"stream":true`, http.StatusOK, "insufficient_quota", "credit") // The prompt is paid for, and half of the answer.
 	if expect(url, `,"stream":true`, http.StatusTooManyRequests, "insufficient_quota", "credit").Header.Get("X-Should-Retry") != "false" {
@@ -273,7 +273,7 @@ func TestTheRingsRefusals(t *testing.T) {
 		poor, err := client.Open(t.Context(), client.Config{Dir: r.Dir("poor-" + path[len("/v1/"):]), Invite: invite})
 		must(t, err)
 		t.Cleanup(func() { must(t, poor.Close()) })
-		got := readReply(t, post(t.Context(), t, serve(t, New(poor, nil), "")+path, "{"+options+brief+`,"stream":true}`))
+		got := readReply(t, post(t.Context(), t, serve(t, New(client.Only(poor), nil), "")+path, "{"+options+brief+`,"stream":true}`))
 		if events := strings.Join(got.lines, "\n"); !strings.Contains(events, "event: error") || got.Error.Code != outOfCredit || strings.Contains(events, "_stop") || strings.Contains(events, "completed") {
 			t.Errorf("%s did not end with the error: %s", path, events)
 		}

@@ -34,8 +34,8 @@ func TestAVersionIsChosenByNameWithoutARestart(t *testing.T) {
 
 	aliases, err := ParseAliases([]string{"GPT-4o = Pirate", "plain"})
 	must(t, err)
-	must(t, aliases.Check(t.Context(), r.client))
-	r.url = serve(t, New(r.client, aliases), testKey)
+	must(t, aliases.Check(t.Context(), client.Only(r.client)))
+	r.url = serve(t, New(client.Only(r.client), aliases), testKey)
 	var list struct{ Data []struct{ ID string } }
 	must(t, json.NewDecoder(send(t.Context(), t, http.MethodGet, r.url+"/v1/models", "").Body).Decode(&list))
 	if got := fmt.Sprint(list.Data); got != "[{tiny} {pirate} {GPT-4o} {plain}]" {
@@ -102,7 +102,7 @@ func testNames(t *testing.T, r *ring) {
 	} {
 		aliases, err := ParseAliases(strings.Split(written, ","))
 		if err == nil {
-			err = aliases.Check(t.Context(), r.client)
+			err = aliases.Check(t.Context(), client.Only(r.client))
 		}
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("--alias %q gave %v", written, err)

@@ -73,10 +73,11 @@ func (p *pastes) show(pasted string) string {
 	if len(pasted) <= maxShownBytes && !strings.ContainsFunc(pasted, unicode.IsControl) {
 		return pasted
 	}
-	pasted = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(pasted)
+	inner := strings.TrimRight(pasted, "\r\n")
+	lines := 1 + max(strings.Count(inner, "\r"), strings.Count(inner, "\n")) // A terminal may end them with either, or both.
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	label := fmt.Sprintf("[paste %d: %s]", len(p.labelled)/2+1, english.Plural(strings.Count(strings.TrimRight(pasted, "\n"), "\n")+1, "line", ""))
+	label := fmt.Sprintf("[paste %d: %s]", len(p.labelled)/2+1, english.Plural(lines, "line", ""))
 	p.labelled = append(p.labelled, label, pasted)
 	return label
 }
@@ -85,5 +86,5 @@ func (p *pastes) show(pasted string) string {
 func (p *pastes) expand(line string) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return strings.TrimRight(strings.NewReplacer(p.labelled...).Replace(line), "\n")
+	return strings.NewReplacer(p.labelled...).Replace(line)
 }

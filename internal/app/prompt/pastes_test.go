@@ -23,7 +23,7 @@ func TestKeysPassAndPastesAreLabelled(t *testing.T) {
 	if keys != "\x1b[A\x1b[2~a short [paste 1: 2 lines]" {
 		t.Errorf("the editor got %q", keys)
 	}
-	if got := p.expand("So: [paste 1: 2 lines]"); got != "So: one\n\ttwo" {
+	if got := p.expand("So: [paste 1: 2 lines]"); got != "So: one\r\n\ttwo\r" {
 		t.Errorf("the message is %q", got)
 	}
 }
@@ -33,11 +33,11 @@ func FuzzPaste(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, pasted string) {
-		if strings.Contains(pasted, pasteEnd) || strings.Contains(pasted, "\r") {
+		if strings.Contains(pasted, pasteEnd) {
 			t.Skip()
 		}
 		keys, p := filter(t, pasteStart+pasted+pasteEnd)
-		if got := p.expand(keys); got != strings.TrimRight(pasted, "\n") || strings.ContainsFunc(keys, unicode.IsControl) {
+		if got := p.expand(keys); got != pasted || strings.ContainsFunc(keys, unicode.IsControl) {
 			t.Errorf("the editor got %q, which gives %q", keys, got)
 		}
 	})
