@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -30,9 +31,12 @@ var (
 	dataExtensions = []string{".txt", ".text", ".md", ".raw", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"}
 	// These come with a data set, and are not its data.
 	noteStems = []string{"readme", "license", "licence", "dataset_info", "dataset_infos", "dataset_dict"}
+	// Data sets name their splits so, in a file's name or its folder's.
+	trainingSplit = regexp.MustCompile(`(?i)(^|\PL)train(ing)?(\PL|$)`)
+	heldOutSplit  = regexp.MustCompile(`(?i)(^|\PL)(test(ing)?|val|valid|validation|dev|eval|evaluation)(\PL|$)`)
 )
 
-// listFiles returns a file, or those in and under a folder, and the names of those that are not data.
+// listFiles returns a file, or those in and under a folder, and the names of those that are not training data.
 func listFiles(root string) (files []dataFile, others []string, _ error) {
 	info, err := os.Stat(root)
 	switch {
@@ -78,7 +82,22 @@ func listFiles(root string) (files []dataFile, others []string, _ error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", root, err)
 	}
-	return files, others, nil
+	files, heldOut := withoutHeldOutSplits(files)
+	return files, append(heldOut, others...), nil
+}
+
+// withoutHeldOutSplits takes "test" and its like for a split only beside one for training, since otherwise they are just words.
+func withoutHeldOutSplits(files []dataFile) (_ []dataFile, heldOut []string) {
+	isHeldOut := func(f dataFile) bool { return heldOutSplit.MatchString(f.name) }
+	if !slices.ContainsFunc(files, func(f dataFile) bool { return trainingSplit.MatchString(f.name) && !isHeldOut(f) }) {
+		return files, nil
+	}
+	for _, f := range files {
+		if isHeldOut(f) {
+			heldOut = append(heldOut, f.name)
+		}
+	}
+	return slices.DeleteFunc(files, isHeldOut), heldOut
 }
 
 // A mixer takes each row from the open file that has given the fewest bytes. After an error it goes on without that file.

@@ -98,3 +98,26 @@ func TestAStreamChecksItsStart(t *testing.T) {
 		}
 	}
 }
+
+func TestAFoldersHeldOutSplitsAreNotTrainedOn(t *testing.T) {
+	for names, want := range map[string]string{
+		"data/test-00000-of-00001.parquet data/train-00000-of-00001.parquet data/validation-00000-of-00001.parquet": "data/train-00000-of-00001.parquet",
+		"wiki.test.raw wiki.train.raw wiki.valid.raw":                                                               "wiki.train.raw",
+		"Dev/a.txt Train/a.txt contest.txt latest.txt val2.txt":                                                     "Train/a.txt contest.txt latest.txt",
+		"strain.txt test.txt": "strain.txt test.txt",
+	} {
+		dir := t.TempDir()
+		for name := range strings.FieldsSeq(names) {
+			must(t, errors.Join(os.MkdirAll(filepath.Join(dir, filepath.Dir(name)), 0o700), os.WriteFile(filepath.Join(dir, name), nil, 0o600)))
+		}
+		files, others, err := listFiles(dir)
+		must(t, err)
+		var got []string
+		for _, f := range files {
+			got = append(got, f.name)
+		}
+		if strings.Join(got, " ") != want || len(got)+len(others) != len(strings.Fields(names)) {
+			t.Errorf("of %s, it reads %v and passes over %v", names, got, others)
+		}
+	}
+}

@@ -35,7 +35,7 @@ type Summary struct {
 	Damage    string `json:"damage,omitempty"`
 	// Ignored names the first of the fields that were not read.
 	Ignored []string `json:"ignored_fields,omitempty"`
-	// OtherFiles are those in a folder that are not named as data is.
+	// OtherFiles are those in a folder that are not named as training data is.
 	OtherFiles []string `json:"other_files,omitempty"`
 }
 
@@ -141,7 +141,7 @@ func (s Summary) String() string {
 		lines = append(lines, fmt.Sprintf("Ignored the %s %s.", english.PluralWord(len(s.Ignored), "field", ""), english.WordSeries(s.Ignored, "and")))
 	}
 	if n := len(s.OtherFiles); n > 0 {
-		lines = append(lines, fmt.Sprintf("Passed over %s not named as data, such as %s.", count(n, "file"), s.OtherFiles[0]))
+		lines = append(lines, fmt.Sprintf("Passed over %s not named as training data, such as %s.", count(n, "file"), s.OtherFiles[0]))
 	}
 	return printable.Text(strings.Join(append(lines, s.omissions()...), "\n"))
 }
