@@ -2,10 +2,8 @@ package promises
 
 import (
 	"go/ast"
-	"go/build"
-	"go/parser"
-	"go/token"
-	"path/filepath"
+	"go/types"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,8 +37,8 @@ func TestImportsGoOneWay(t *testing.T) {
 			case !ours:
 			case layerOf(imported) > layerOf(name):
 				t.Errorf("%s imports %s, which is in a later layer", name, imported)
-			case within(imported, "internal/test") && within(name, "cmd"):
-				t.Errorf("%s imports %s, which is for tests", name, imported)
+			case within(imported, "internal/test") && within(name, "cmd"), within(imported, "simnet") && within(name, "cmd/peernode"):
+				t.Errorf("%s imports %s, which is for tests and measurements", name, imported)
 			}
 		}
 	}
@@ -59,32 +57,34 @@ var (
 		`crypto/(ecdh|ecdsa|ed25519|hkdf|hmac|sha256)|` +
 		`github.com/ipfs/go-cid|github.com/libp2p/go-libp2p/core/(peer|crypto)|github.com/ethereum/go-ethereum/(common|common/hexutil|crypto)|` +
 		module + `(transform|routing|ledger/record|node/audit|internal/(base/(haar|memo|printable|signed)|member/manifest|model)))$`)
-	// Rules are given the time and their source of randomness.
-	mayNotCall = regexp.MustCompile(`^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*)|rand\.(N|Int.*|Uint.*|Float.*|Norm.*|Shuffle|Perm)|fmt\.Print.*)$`)
+	// Rules are given the time and their source of randomness. A WaitGroup's Go starts a goroutine.
+	mayNotCall = regexp.MustCompile(`^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*)|rand\.(N|Int.*|Uint.*|Float.*|Norm.*|Shuffle|Perm)|fmt\.Print.*|.*\.Go|crypto\.GenerateKey)$`)
 )
 
 func TestCoresHaveNoIOClockOrGoroutine(t *testing.T) {
-	for _, dir := range cores {
-		pkg, err := build.ImportDir(filepath.Join(root, dir), 0)
-		must(t, err)
-		for _, imported := range pkg.Imports {
-			if !mayImport.MatchString(imported) {
-				t.Errorf("%s imports %s", dir, imported)
+	unseen := slices.Clone(cores)
+	for name, file := range goFiles(t) {
+		if !slices.Contains(cores, path.Dir(name)) {
+			continue
+		}
+		unseen = slices.DeleteFunc(unseen, func(dir string) bool { return dir == path.Dir(name) })
+		for _, spec := range file.Imports {
+			if imported := strings.Trim(spec.Path.Value, `"`); !mayImport.MatchString(imported) {
+				t.Errorf("%s imports %s", name, imported)
 			}
 		}
-		for _, name := range pkg.GoFiles {
-			file, err := parser.ParseFile(token.NewFileSet(), filepath.Join(pkg.Dir, name), nil, parser.SkipObjectResolution)
-			must(t, err)
-			for node := range ast.Preorder(file) {
-				switch node := node.(type) {
-				case *ast.GoStmt:
-					t.Errorf("%s/%s starts a goroutine", dir, name)
-				case *ast.SelectorExpr:
-					if from, ok := node.X.(*ast.Ident); ok && mayNotCall.MatchString(from.Name+"."+node.Sel.Name) {
-						t.Errorf("%s/%s uses %s.%s", dir, name, from.Name, node.Sel.Name)
-					}
+		for node := range ast.Preorder(file) {
+			switch node := node.(type) {
+			case *ast.GoStmt:
+				t.Errorf("%s starts a goroutine", name)
+			case *ast.SelectorExpr:
+				if used := types.ExprString(node); mayNotCall.MatchString(used) {
+					t.Errorf("%s uses %s", name, used)
 				}
 			}
 		}
+	}
+	if len(unseen) > 0 {
+		t.Errorf("these cores have no code: %v", unseen)
 	}
 }

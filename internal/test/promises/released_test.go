@@ -9,11 +9,16 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/gimbal/gimbal/internal/app/cli"
+	"github.com/gimbal/gimbal/simnet"
 )
 
 // The lists in testdata only grow. A line goes into api.txt by hand, when the user docs begin to show that name.
@@ -32,28 +37,16 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func output(t *testing.T, program string, args ...string) string {
-	t.Helper()
-	var stderr strings.Builder
-	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Stderr = root, &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, stderr.String())
-	}
-	return string(out)
-}
-
 // compile returns the export data of some packages and their dependencies, by import path.
 func compile(t *testing.T, patterns ...string) map[string]string {
+	list := exec.Command("go", append([]string{"list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, patterns...)...)
+	list.Dir, list.Stderr = root, t.Output()
+	out, err := list.Output()
+	must(t, err)
 	files := map[string]string{}
-	for line := range strings.Lines(output(t, "go", append([]string{"list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, patterns...)...)) {
+	for line := range strings.Lines(string(out)) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		files[path] = file
-		if dir, ours := strings.CutPrefix(path, module); ours {
-			_, err := os.ReadDir(filepath.Join(root, dir)) // Otherwise `go test` would reuse a result after the package changed.
-			must(t, err)
-		}
 	}
 	return files
 }
@@ -171,34 +164,35 @@ func (a *api) addMembers(name string, t *types.Named) {
 	}
 }
 
-var (
-	helpCommand = regexp.MustCompile(`(?m)^  ([a-z][a-z-]*) `)
-	helpFlag    = regexp.MustCompile(`(?m)^ {2,6}((?:-\w, )?--[a-z0-9-]+) .*?(?:\[(\$\w+)\].*)?$`)
-)
+var helpVariable = regexp.MustCompile(`\[(\$\w+)\]$`)
 
-func TestTheCommandsFlagsAndVariables(t *testing.T) {
-	compile(t, "./cmd/...")
-	dir := t.TempDir()
-	output(t, "go", "build", "-ldflags=-s -w", "-o", dir, "./cmd/...")
-	var present []string
-	for queue := []string{"peernode", "simnet"}; len(queue) > 0; queue = queue[1:] {
-		command, words := queue[0], strings.Fields(queue[0])
-		help := output(t, filepath.Join(dir, words[0]), append(words[1:], "--help")...)
-		help, _, _ = strings.Cut(help, "\nGlobal Flags:")
-		help, flags, _ := strings.Cut(help, "\nFlags:")
-		_, commands, _ := strings.Cut(help, "\nAvailable Commands:")
-		present = append(present, command)
-		for _, match := range helpFlag.FindAllStringSubmatch(flags, -1) {
-			if match[1] != "-h, --help" {
-				present = append(present, strings.TrimSpace(command+" "+match[1]+" "+match[2]))
-			}
+// commandLines has a line for each command and flag that help shows, with the flag's variable.
+func commandLines(cmd *cobra.Command) []string {
+	lines := []string{cmd.CommandPath()}
+	cmd.InitDefaultVersionFlag()
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		line := cmd.CommandPath()
+		if flag.Shorthand != "" {
+			line += " -" + flag.Shorthand + ","
 		}
-		for _, match := range helpCommand.FindAllStringSubmatch(commands, -1) {
-			if match[1] != "help" && match[1] != "completion" { // They are cobra's.
-				queue = append(queue, command+" "+match[1])
-			}
+		line += " --" + flag.Name
+		if match := helpVariable.FindStringSubmatch(flag.Usage); match != nil {
+			line += " " + match[1]
+		}
+		if !flag.Hidden {
+			lines = append(lines, line)
+		}
+	})
+	for _, child := range cmd.Commands() {
+		if child.IsAvailableCommand() {
+			lines = append(lines, commandLines(child)...)
 		}
 	}
+	return lines
+}
+
+func TestTheCommandsFlagsAndVariables(t *testing.T) {
+	present := append(commandLines(cli.NewCommand()), commandLines(simnet.NewCommand())...)
 	const list = "testdata/commands.txt"
 	if wantReleased(t, list, present); *release && !t.Failed() {
 		slices.Sort(present)
