@@ -3,7 +3,6 @@ package simnet
 import (
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -80,7 +79,7 @@ func newOneAttackCommand(method attacker.Method) *cobra.Command {
 }
 
 func writeAttack(out io.Writer, r *attack.Result) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := console.NewTable(out)
 	head, rows := report.Table(r)
 	console.Printf(w, "The attacker %s.\n\n%s\n", r.Attacker, strings.ToUpper(strings.Join(head, "\t")))
 	for _, row := range rows {

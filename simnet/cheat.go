@@ -2,7 +2,6 @@ package simnet
 
 import (
 	"io"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -27,7 +26,7 @@ func newCheatCommand() *cobra.Command {
 }
 
 func writeCheats(out io.Writer, r *cheat.Report) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := console.NewTable(out)
 	console.Printf(w, "THE HOLDER\tSTAGE\tDISTANCE\tAUDITS\tSESSIONS\tISOLATED\n")
 	for _, c := range r.Cheats {
 		console.Printf(w, "%s\t%d\t%.3f\t%d\t%d\t%s\n", c.Description, c.Stage, c.Distance, c.Audits, c.Sessions, c.Isolated)

@@ -6,7 +6,6 @@ import (
 	"io"
 	"log/slog"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -166,7 +165,7 @@ func (f *faultsCommand) runScale() error {
 
 func writeScale(out io.Writer, reports []faults.ScaleReport) {
 	console.Printf(out, "For one peer in a minute, in kB sent and received. A dash was not measured.\n")
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := console.NewTable(out)
 	console.Printf(w, "PEERS\tWHO\tDHT\tREPORTS\tLINKS\tOTHER\tALL UDP\tROTATIONS\n")
 	for _, r := range reports {
 		for i, l := range []faults.Load{r.Holder, r.Busiest, r.Entry} {

@@ -3,7 +3,6 @@ package simnet
 import (
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -37,7 +36,7 @@ func writePaper(out io.Writer, r *report.PaperReport) error {
 		sentences := strings.NewReplacer(". ", ".\n          ")
 		console.Printf(out, "%s\n  Paper:  %s\n  Gimbal: %s\n\n", claim.Topic, claim.Paper, sentences.Replace(printable.Line(claim.Gimbal)))
 	}
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := console.NewTable(out)
 	console.Printf(w, "Drift at one boundary, from a perplexity of %.4f:\nMETHOD\tFORMAT\tTRANSFORMS\tERROR\tPERPLEXITY\tJENSEN-SHANNON\n", r.IntactPerplexity)
 	for _, d := range r.Drift {
 		mark := ""

@@ -3,7 +3,6 @@ package simnet
 import (
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -19,7 +18,7 @@ func newTrainCommand() *cobra.Command {
 	var o training.Options
 	flags := cmd.Flags()
 	flags.StringVar(&o.Job.Data, "data", "", "a `FILE` or a folder, as for peernode train")
-	flags.Int64Var(&o.Job.Tokens, "tokens", 0, "how many `TOKENS` to train on")
+	flags.Var((*console.TokenCount)(&o.Job.Tokens), "tokens", "how many `TOKENS` to train on, such as 1500000 or 1.5M")
 	flags.StringVar(&o.Model, "model", "", "a Hugging Face `NAME` or a folder, for its shape and tokenizer (default: the built-in model)")
 	flags.StringVar(&o.Job.Optimiser, "optimiser", "", "the optimiser's `NAME`: adamw or muon (default adamw)")
 	flags.Float64Var(&o.Job.Rate, "rate", 0, "the highest learning `RATE` (default: by the model's size)")
@@ -46,7 +45,7 @@ func newTrainCommand() *cobra.Command {
 }
 
 func writeTraining(out io.Writer, r *training.Report) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := console.NewTable(out)
 	console.Printf(w, "HOLDER\tCHEATS\tACCEPTED\tREJECTED\tCREDITS\tNAMED\n")
 	yes := map[bool]string{true: "yes", false: "no"}
 	for _, h := range r.Workers {

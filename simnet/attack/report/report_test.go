@@ -20,7 +20,7 @@ func saveResult(t *testing.T, result any) string {
 		t.Fatal(err)
 	}
 	path := filepath.Join(t.TempDir(), "result.json")
-	if err := os.WriteFile(path, data, 0o600); err != nil {
+	if err := os.WriteFile(path, append([]byte("\ufeff"), data...), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	return path

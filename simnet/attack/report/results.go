@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
+	"github.com/gimbal/gimbal/internal/base/bom"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/simnet/attack"
 	"github.com/gimbal/gimbal/simnet/attack/attacker"
@@ -43,6 +44,7 @@ func (r *results) read(file string) error {
 	if err != nil {
 		return err
 	}
+	data = bom.Decode(data) // PowerShell saves a command's output in UTF-16.
 	var result attack.Result
 	var paper PaperReport
 	switch {
