@@ -37,8 +37,9 @@ type isolation struct {
 	log     *slog.Logger
 	changed func()
 
-	mu    sync.Mutex
-	until isolated
+	saving sync.Mutex // keeps an older list from being written last; taken before mu
+	mu     sync.Mutex
+	until  isolated
 }
 
 // openIsolation takes a deleted list as the operator's word that every isolation is over. A damaged one gets its holders back
@@ -131,6 +132,8 @@ func (i *isolation) expire() {
 
 // update saves the list if change adds or removes anything.
 func (i *isolation) update(change func()) {
+	i.saving.Lock()
+	defer i.saving.Unlock()
 	i.mu.Lock()
 	before := len(i.until.Holders) + len(i.until.Links)
 	change()

@@ -3,12 +3,16 @@ package entry
 import (
 	"log/slog"
 	"os"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/test/ledgertest"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/audit"
+	"github.com/gimbal/gimbal/transform"
 )
 
 func TestAnIsolationOutlastsDamageToItsFileAndEndsWithItsDeletion(t *testing.T) {
@@ -32,4 +36,22 @@ func TestAnIsolationOutlastsDamageToItsFileAndEndsWithItsDeletion(t *testing.T) 
 	open(true)
 	ledgertest.Must(t, os.Remove(c.Dir.Path(folder.Isolated)))
 	open(false)
+}
+
+func TestIsolationsThatComeTogetherAreAllSaved(t *testing.T) {
+	var begun atomic.Bool
+	var second sync.WaitGroup
+	i := &isolation{dir: folder.Dir(t.TempDir()), log: slog.New(slog.DiscardHandler), until: isolated{Links: map[transform.LinkID]time.Time{}}}
+	i.changed = func() {
+		if !begun.Swap(true) { // The second has time to overtake it.
+			second.Go(func() { i.act(audit.Finding{Link: transform.LinkID{2}}) })
+			time.Sleep(200 * time.Millisecond)
+		}
+	}
+	i.act(audit.Finding{Link: transform.LinkID{1}})
+	second.Wait()
+	var saved isolated
+	if err := i.dir.Read(folder.Isolated, &saved); err != nil || len(saved.Links) != 2 {
+		t.Errorf("saved %v: %v", saved.Links, err)
+	}
 }
