@@ -257,7 +257,7 @@ func (s *Service) readBackups(ctx context.Context, b *backups, k *keeper) error 
 			if err != nil {
 				return err
 			}
-			if accounts, err := b.pages.Open(listed.Entry, page.Bytes); err != nil {
+			if accounts, err := b.pages.Open(listed.Entry, page.Bytes); err != nil || !listed.IsValid() { // One page under ever more names would fill merged.
 				bad++
 			} else {
 				s.recall(listed.Entry, accounts)

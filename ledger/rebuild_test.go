@@ -108,6 +108,21 @@ func TestADamagedPageIsPassedOverAndWrittenAgain(t *testing.T) {
 	wantSpent(t, client, swarm.Add(ledger.Entry).Start(holder).BackingUp(), 90)
 }
 
+func TestAPageUnderANumberThatNoEntryWritesIsNotTaken(t *testing.T) {
+	t.Parallel()
+	swarm := ledgertest.New(t, nil)
+	holder := swarm.Add(ledger.Holder).Start()
+	entry := swarm.Add(ledger.Entry).Start(holder).BackingUp()
+	client := swarm.Add(ledger.Client).Start(entry)
+	spend(t, client, entry, 90)
+	must(t, entry.Flush(t.Context()))
+	entry.Stop()
+	holder.Stop()
+	page := ledgerPath(holder, "backups", entry.ID.String())
+	must(t, os.Rename(page+".0", page+".5000"))
+	wantSpent(t, client, swarm.Add(ledger.Entry).Start(holder.Start()).BackingUp(), 0)
+}
+
 // A ring in which a client has paid for 500 tokens.
 type paidRing struct{ client, entry, holder *ledgertest.Peer }
 

@@ -31,6 +31,9 @@ type Name struct {
 	Number int     `json:"number"`
 }
 
+// IsValid reports whether an entry can have a page of that number.
+func (n Name) IsValid() bool { return n.Number >= 0 && n.Number < MaxPages }
+
 // A Listed page is one that a store has.
 type Listed struct {
 	Name
@@ -117,7 +120,7 @@ func (s *Store) Write(name Name, sealed []byte) error {
 	defer s.mu.Unlock()
 	before, replaces := s.pages[name]
 	switch {
-	case name.Number < 0 || name.Number >= MaxPages || len(sealed) > MaxPageBytes:
+	case !name.IsValid() || len(sealed) > MaxPageBytes:
 		return fmt.Errorf("%w: an entry may keep %d pages of %d KiB", ErrLimit, MaxPages, MaxPageBytes>>10)
 	case !replaces && len(s.pages) >= MaxStored, s.bytes+len(sealed)-before.bytes > maxStoredBytes:
 		return fmt.Errorf("%w: a holder keeps %d pages and %d MiB for all entries", ErrLimit, MaxStored, maxStoredBytes>>20)

@@ -47,6 +47,7 @@ func (d Debt) merged(o Debt) Debt {
 	merged := Debt{
 		Payee: o.Payee, Statement: cmp.Or(d.Statement, o.Statement), Credit: cmp.Or(d.Credit, o.Credit),
 		Seen: d.Seen.Max(o.Seen), Doubt: max(d.Doubt, o.Doubt), Price: max(d.Price, o.Price), Bill: d.Bill.Max(o.Bill),
+		Surcharged: max(d.Surcharged, o.Surcharged),
 	}
 	if merged.Statement != nil {
 		merged.Receipt = higher(d.Receipt, o.Receipt)

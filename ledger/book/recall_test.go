@@ -86,3 +86,10 @@ func TestARecordReplacesNoReceiptWithOneThatPaysLess(t *testing.T) {
 		t.Error("a true later receipt was not taken")
 	}
 }
+
+func TestSalvageKeepsWhatWasSurcharged(t *testing.T) {
+	copyWith := func(surcharged uint64) State { return State{Debts: []Debt{{Payee: "entry", Surcharged: surcharged}}} }
+	if debts := Salvage(copyWith(3), copyWith(7), copyWith(0)).Debts; len(debts) != 1 || debts[0].Surcharged != 7 {
+		t.Errorf("got %+v", debts)
+	}
+}
