@@ -51,15 +51,15 @@ func readProgress(dir folder.Dir, job *TuningJob, weights revision.Weights) (pro
 	}
 }
 
-// writeProgress forgets the name if b is nil.
-func writeProgress(dir folder.Dir, name string, b *progress) error {
+// writeProgress forgets the name if next is nil.
+func writeProgress(dir folder.Dir, name string, next *progress) error {
 	var all map[string]progress
 	return dir.Update(folder.Tuning, &all, func() {
 		if all == nil {
 			all = map[string]progress{}
 		}
-		if delete(all, name); b != nil {
-			all[name] = *b
+		if delete(all, name); next != nil {
+			all[name] = *next
 		}
 	})
 }

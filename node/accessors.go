@@ -1,6 +1,7 @@
 package node
 
 import (
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/ledger"
 	"github.com/gimbal/gimbal/node/entry"
@@ -18,3 +19,6 @@ func (n *Node) Links() *links.Links { return n.parts().links }
 
 // Entry returns the part that answers clients. It is nil until the peer has its shard, and in every stage but the first.
 func (n *Node) Entry() *entry.Entry { return n.parts().entry }
+
+// Dir is the peer's folder.
+func (n *Node) Dir() folder.Dir { return n.dir }

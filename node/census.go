@@ -7,16 +7,12 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/member/custody"
-	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/join"
 	"github.com/gimbal/gimbal/ledger/census"
 )
 
 // Register returns an entry's list of members, and nil in any other peer.
 func (n *Node) Register() *census.Register { return n.register }
-
-// Dir is the peer's folder.
-func (n *Node) Dir() folder.Dir { return n.dir }
 
 func (n *Node) openRegister() error {
 	bindings, err := join.Bindings(n.dir)

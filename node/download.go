@@ -143,19 +143,11 @@ func (n *Node) fetch(ctx context.Context, h *held) {
 
 // fetchAlone keeps two revisions that have a file in common from fetching it at once.
 func (n *Node) fetchAlone(ctx context.Context, name folder.Name, download *transfer.Download, sources func() []peer.ID) error {
-	claim := func(want bool) bool {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		had := n.downloads[name]
-		n.downloads[name] = want
-		return !had
+	done, err := n.downloads.Acquire(ctx, name)
+	if err != nil {
+		return err
 	}
-	for !claim(true) {
-		if !backoff.Sleep(ctx, 50*time.Millisecond, nil) {
-			return ctx.Err()
-		}
-	}
-	defer claim(false)
+	defer done()
 	if transfer.Check(download.Path, download.Content) == nil {
 		return nil
 	}

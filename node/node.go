@@ -21,6 +21,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/base/keyed"
 	"github.com/gimbal/gimbal/internal/base/undo"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
@@ -76,22 +77,22 @@ type Node struct {
 	pretraining *pretraining.Runs   // nil in a seat's holder
 	training    trainingRoom
 
-	ctx     context.Context
-	stop    context.CancelCauseFunc
-	running sync.WaitGroup
-	opened  undo.Stack
-	watched atomic.Bool
-	revised backoff.Nudge
-	cutting sync.Mutex // guards the shard of a release
+	ctx       context.Context
+	stop      context.CancelCauseFunc
+	running   sync.WaitGroup
+	opened    undo.Stack
+	watched   atomic.Bool
+	revised   backoff.Nudge
+	cutting   sync.Mutex // guards the shard of a release
+	downloads keyed.Lock[folder.Name]
 
 	mu       sync.Mutex
 	serving  serving
 	draining bool
 	held     map[revision.ID]*held
-	// whole has the files of revisions that have been checked, and downloads those that are being fetched.
-	whole     map[folder.Name]transfer.File
-	downloads map[folder.Name]bool
-	offer     offer
+	// whole has the files of revisions that have been checked.
+	whole map[folder.Name]transfer.File
+	offer offer
 }
 
 // serving is the parts that need the shard, and so come later in a joiner.

@@ -46,7 +46,7 @@ func (n *Node) openRevisions() error {
 		return err
 	}
 	n.revisions, n.revised = &revisions.Service{Store: store, Progress: n.progress, Offered: n.takeOffer}, backoff.NewNudge()
-	n.held, n.whole, n.downloads = map[revision.ID]*held{}, map[folder.Name]transfer.File{}, map[folder.Name]bool{}
+	n.held, n.whole = map[revision.ID]*held{}, map[folder.Name]transfer.File{}
 	store.Watch(n.revised.Send)
 	// It has been a holder already, so its terms must not be those of an entry that speaks while it loads or mends its files.
 	if shares, _ := os.ReadDir(n.dir.Path(folder.Shares)); len(shares) > 0 || n.dir.Has(folder.Shard) {

@@ -28,13 +28,18 @@ func askEach[Holder, Answer any](holders []Holder, ask func(Holder) (Answer, err
 	return answers, err
 }
 
+// callEach returns the holders for which call succeeds, in order, and the first failure.
+func callEach[Holder any](holders []Holder, call func(Holder) error) ([]Holder, error) {
+	return askEach(holders, func(holder Holder) (Holder, error) { return holder, call(holder) })
+}
+
 // keepAnswering returns the holders for which answers is true, in order.
 func keepAnswering[Holder any](holders []Holder, answers func(Holder) bool) []Holder {
-	kept, _ := askEach(holders, func(holder Holder) (Holder, error) {
+	kept, _ := callEach(holders, func(holder Holder) error {
 		if !answers(holder) {
-			return holder, errNoPeer
+			return errNoPeer
 		}
-		return holder, nil
+		return nil
 	})
 	return kept
 }

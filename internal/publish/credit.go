@@ -106,7 +106,7 @@ func (p Party) recipient() census.Recipient {
 // raise returns the highest total that an entry holds, and the entries that have at least this one. It fails only if there is none.
 func (p *Publisher) raise(ctx context.Context, entries []peer.ID, to census.Recipient, total uint64) (highest uint64, told []peer.ID, err error) {
 	var mu sync.Mutex
-	told, err = eachEntry(entries, func(entry peer.ID) error {
+	told, err = callEach(entries, func(entry peer.ID) error {
 		held, err := census.TopUp(ctx, p.host, entry, to, total)
 		mu.Lock()
 		defer mu.Unlock()

@@ -42,7 +42,7 @@ func (p *Publisher) Members(ctx context.Context) (Census, error) {
 	}
 	roll.Merge(p.booked())
 	var mu sync.Mutex
-	answered, _ := eachEntry(p.runningEntries(ctx), func(entry peer.ID) error { // The result says whether any did.
+	answered, _ := callEach(p.runningEntries(ctx), func(entry peer.ID) error { // The result says whether any did.
 		page, err := census.List(ctx, p.host, entry)
 		mu.Lock()
 		defer mu.Unlock()
@@ -54,7 +54,7 @@ func (p *Publisher) Members(ctx context.Context) (Census, error) {
 		p.Manifest = p.InForce().Manifest
 		page := roll.Page()
 		// These only spare a later command its wait, and keep an entry's page current.
-		_, _ = eachEntry(answered, func(entry peer.ID) error { return census.Tell(ctx, p.host, entry, page) })
+		_, _ = callEach(answered, func(entry peer.ID) error { return census.Tell(ctx, p.host, entry, page) })
 		_ = roll.Save(p.dir)
 		_ = approvals.LearnFounders(ctx, p.host, p.dir, p.founding, answered[0]) // The next command asks again.
 	}
@@ -97,29 +97,7 @@ func (p *Publisher) runningEntries(ctx context.Context) []peer.ID {
 			entries[h.ID], ids = h.Member, append(ids, h.ID)
 		}
 	}
-	running, _ := eachEntry(slices.DeleteFunc(ids, p.revoked.Has), func(id peer.ID) error {
-		if !p.answers(ctx, entries[id]) {
-			return errNoEntry
-		}
-		return nil
-	})
-	return running
-}
-
-// eachEntry calls them all at once, and returns those that succeeded and the first failure.
-func eachEntry(entries []peer.ID, call func(peer.ID) error) (succeeded []peer.ID, _ error) {
-	errs := make([]error, len(entries))
-	var calls sync.WaitGroup
-	for i, id := range entries {
-		calls.Go(func() { errs[i] = call(id) })
-	}
-	calls.Wait()
-	for i, id := range entries {
-		if errs[i] == nil {
-			succeeded = append(succeeded, id)
-		}
-	}
-	return succeeded, cmp.Or(errs...)
+	return keepAnswering(slices.DeleteFunc(ids, p.revoked.Has), func(id peer.ID) bool { return p.answers(ctx, entries[id]) })
 }
 
 // A Party is a member or an invite.

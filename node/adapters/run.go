@@ -4,8 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/gimbal/gimbal/internal/base/printable"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/net/wire"
@@ -58,7 +57,7 @@ func (l *Loader) reserve(place train.Place, settings train.Settings) (*stage.Slo
 		perToken := engine.CacheBytesPerToken(m.Config, place.Layers, m.Quant)
 		if tokens = int(need / perToken); engine.WholePages(tokens) > l.stage.Memory() {
 			return nil, wire.Refuse(wire.Invalid, "tuning needs about %s at stage %d, and its holder's --memory leaves %s; lower --window or --rank, or have its operator raise --memory",
-				humanize.Bytes(uint64(need)), place.Number, humanize.Bytes(uint64(int64(l.stage.Memory())*perToken)))
+				printable.Size(need), place.Number, printable.Size(int64(l.stage.Memory())*perToken))
 		}
 	}
 	slot, err := l.stage.SetAside(tokens)

@@ -33,12 +33,16 @@ func (b *blindStage) holders() (seats [blind.SeatCount][]holder) {
 	return seats
 }
 
-// seated returns the holders that may have shares and products.
-func (b *blindStage) seated(seats [blind.SeatCount][]holder) (seated []shares.Seated) {
+// isSeated reports whether a holder may have shares and products.
+func (b *blindStage) isSeated(h holder) bool {
 	t := b.seats.topology
+	return t.members.Leased(h.ID) && !t.isolation.hasHolder(h.ID)
+}
+
+func (b *blindStage) seated(seats [blind.SeatCount][]holder) (seated []shares.Seated) {
 	for index, holders := range seats {
 		for _, h := range holders {
-			if t.members.Leased(h.ID) && !t.isolation.hasHolder(h.ID) {
+			if b.isSeated(h) {
 				seated = append(seated, shares.Seated{ID: h.ID, Run: h.runKey, Seat: index + 1})
 			}
 		}
@@ -64,14 +68,13 @@ func (b *blindStage) keepLines(ctx context.Context) {
 
 // Seating implements seat.Entry.
 func (b *blindStage) Seating() (seat.Seating, <-chan struct{}) {
-	t := b.seats.topology
-	changed, seats := t.holders.next(), b.holders()
+	changed, seats := b.seats.topology.holders.next(), b.holders()
 	view, expected := b.keeper.View(b.seated(seats))
 	terms := b.seats.terms()
 	seating := seat.Seating{Epoch: view.Epoch, Missing: firstWithout(seats, b.seats.isFit), Expected: expected}
 	for index, holders := range seats {
 		for _, h := range holders {
-			if !slices.Contains(view.Holders[index], h.ID) || !slices.Contains(h.report.Revisions, terms.ID) || !t.members.Leased(h.ID) || t.isolation.hasHolder(h.ID) {
+			if !slices.Contains(view.Holders[index], h.ID) || !slices.Contains(h.report.Revisions, terms.ID) || !b.isSeated(h) {
 				continue
 			}
 			candidate := seat.Candidate{ID: h.ID, Reluctance: b.seats.failover.router.Penalty(h.ID)}

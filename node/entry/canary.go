@@ -95,18 +95,25 @@ func (c *canaries) due(ring *routing.Ring) (routes []canaryRoute) {
 	return routes
 }
 
+var errWrongCanary = errors.New("it came back wrong")
+
+// tryCanary makes suspects of the holders that a failure points to.
+func (p *prober) tryCanary(ctx context.Context, route routing.Route) error {
+	passed, err := p.runCanary(ctx, route)
+	if fault, ok := errors.AsType[*session.Fault](err); ok {
+		p.router.Suspect(fault.Suspects...)
+	} else if err == nil && !passed {
+		p.router.Suspect(route.Holders()...)
+		return errWrongCanary
+	}
+	return err
+}
+
 // try condemns links only when the canary has come back wrong twice. The first time makes the holders suspects,
 // so the second try goes through others where it can.
 func (c *canaries) try(ctx context.Context, route canaryRoute) {
-	passed, err := c.prober.runCanary(ctx, route.Route)
-	if fault, ok := errors.AsType[*session.Fault](err); ok {
-		c.router.Suspect(fault.Suspects...)
-	}
-	wrong := err == nil && !passed
-	if wrong {
-		err = errors.New("it came back wrong")
-		c.router.Suspect(route.Holders()...)
-	}
+	err := c.prober.tryCanary(ctx, route.Route)
+	passed, wrong := err == nil, errors.Is(err, errWrongCanary)
 	var judged []transform.LinkID
 	c.mu.Lock()
 	c.running, c.lastErr = c.running-1, err

@@ -39,7 +39,9 @@ func (s *served) bringIntoForce(ctx context.Context, store *revisions.Service, l
 			err = fmt.Errorf("it is giving %s a moment more to fetch it", english.Plural(n, "peer", ""))
 		}
 		if err == nil {
-			if err = s.tryCanary(ctx, route); err == nil {
+			if err = s.prober.tryCanary(ctx, route); err != nil {
+				err = fmt.Errorf("its canary failed: %w", err)
+			} else {
 				err = store.PutInForce(s.ID)
 			}
 			if changed, pause = nil, retry.Next(); err == nil {
@@ -82,18 +84,4 @@ func (s *served) laggards() (n int) {
 		}
 	}
 	return n
-}
-
-func (s *served) tryCanary(ctx context.Context, route routing.Route) error {
-	passed, err := s.prober.runCanary(ctx, route)
-	if fault, ok := errors.AsType[*session.Fault](err); ok {
-		s.router.Suspect(fault.Suspects...)
-	} else if err == nil && !passed {
-		s.router.Suspect(route.Holders()...)
-		err = errors.New("it came back wrong")
-	}
-	if err != nil {
-		return fmt.Errorf("its canary failed: %w", err)
-	}
-	return nil
 }

@@ -2,6 +2,9 @@ package entry
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -9,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/routing"
+	"github.com/gimbal/gimbal/transform"
 )
 
 // An Overview is what an entry knows of the ring beyond its own links.
@@ -103,4 +107,27 @@ func (e *Entry) Ring() ([]HolderState, error) {
 		states = append(states, state)
 	}
 	return states, cmp.Or(e.disk.check(), s.Seats.check(), s.failover.canaries.annotate(err))
+}
+
+func gapOf(err error) *routing.Gap {
+	gap, _ := errors.AsType[*routing.Gap](err)
+	return gap
+}
+
+// whyOffCycle tells a holder's own want of links from a gap that is no fault of its.
+func whyOffCycle(h holder, stages int, gap *routing.Gap) string {
+	lacks := func(side transform.Side) bool {
+		return !slices.ContainsFunc(h.report.Links, func(l routing.Link) bool { return l.Side == side })
+	}
+	switch {
+	case gap != nil && !gap.Unlinked:
+		return fmt.Sprintf("it waits for a holder of stage %d", gap.Stage)
+	case lacks(transform.In):
+		return fmt.Sprintf("it has no live link from stage %d", h.Stage-1)
+	case lacks(transform.Out):
+		return fmt.Sprintf("it has no live link to stage %d", (h.Stage+1)%stages)
+	case gap != nil:
+		return fmt.Sprintf("it waits for a link to stage %d", gap.Stage)
+	}
+	return "its neighbours have no links that lead on to this entry"
 }

@@ -1,9 +1,6 @@
 package entry
 
 import (
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -12,7 +9,6 @@ import (
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/routing"
-	"github.com/gimbal/gimbal/transform"
 )
 
 // How often each holder may have the entry ask all the others.
@@ -56,27 +52,4 @@ func (t *holders) answering(router *session.Router) *routing.Ring {
 		h := t.get(candidate.ID)
 		return h != nil && !h.channel.Silent()
 	})
-}
-
-func gapOf(err error) *routing.Gap {
-	gap, _ := errors.AsType[*routing.Gap](err)
-	return gap
-}
-
-// whyOffCycle tells a holder's own want of links from a gap that is no fault of its.
-func whyOffCycle(h holder, stages int, gap *routing.Gap) string {
-	lacks := func(side transform.Side) bool {
-		return !slices.ContainsFunc(h.report.Links, func(l routing.Link) bool { return l.Side == side })
-	}
-	switch {
-	case gap != nil && !gap.Unlinked:
-		return fmt.Sprintf("it waits for a holder of stage %d", gap.Stage)
-	case lacks(transform.In):
-		return fmt.Sprintf("it has no live link from stage %d", h.Stage-1)
-	case lacks(transform.Out):
-		return fmt.Sprintf("it has no live link to stage %d", (h.Stage+1)%stages)
-	case gap != nil:
-		return fmt.Sprintf("it waits for a link to stage %d", gap.Stage)
-	}
-	return "its neighbours have no links that lead on to this entry"
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/gimbal/gimbal/routing"
 )
 
-// Config describes a holder. Every field but WrapForward is required.
+// Config describes a holder. Every field but Pretraining and WrapForward is required.
 type Config struct {
 	Dir       folder.Dir
 	Self      folder.Membership
@@ -107,12 +107,6 @@ func (h *Holder) Link(l *links.Links, pieces backoff.Nudge) {
 			}
 		})
 	}
-}
-
-// A Seat is the part of a seat's holder that has its share.
-type Seat interface {
-	HasShare() bool
-	Speed() float64
 }
 
 // Drain takes no new sessions, and waits until those in progress or ctx end.
@@ -209,30 +203,4 @@ func (h *Holder) advise() {
 		// With no entry to say otherwise, more links would not help.
 		l.Advise(standing.Sponsors, standing.OnCycle || len(standing.Entries) == 0)
 	}
-}
-
-func (h *Holder) report() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	report := h.describe()
-	if h.draining {
-		report.Phase = control.Draining
-	}
-	for _, u := range h.uplinks {
-		report.Others = h.sessions - len(u.sessions)
-		if u.channel != nil && (u.reported == nil || differs(*u.reported, report)) {
-			u.reported = new(report)
-			u.channel.Send(control.KindReport, report)
-		}
-	}
-}
-
-// differs ignores the jitter in measurements, so that a steady holder sends nothing.
-func differs(a, b control.Report) bool {
-	far := func(x, y, slack float64) bool { return max(x, y) > 1.3*min(x, y)+slack }
-	return a.Ready != b.Ready || a.Phase != b.Phase || a.Others != b.Others || !slices.Equal(a.Versions, b.Versions) || far(a.Speed, b.Speed, 0) ||
-		!slices.Equal(a.Pins, b.Pins) || !slices.Equal(a.Revisions, b.Revisions) || !slices.Equal(a.Declined, b.Declined) ||
-		!slices.EqualFunc(a.Links, b.Links, func(x, y routing.Link) bool {
-			return x.ID == y.ID && x.Verified == y.Verified && !far(x.RTT.Seconds(), y.RTT.Seconds(), 0.005)
-		})
 }

@@ -1,7 +1,6 @@
 package holder
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -11,7 +10,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/node/adapters"
-	"github.com/gimbal/gimbal/node/control"
 )
 
 // A Loaded is a revision that the holder can compute. It has a Seat, or else a Stage and its Adapters.
@@ -22,6 +20,12 @@ type Loaded struct {
 	Seat     Seat
 
 	sessions int // Holder.mu guards it
+}
+
+// A Seat is the part of a seat's holder that has its share.
+type Seat interface {
+	HasShare() bool
+	Speed() float64
 }
 
 // Serve takes sessions under a revision, as long as the holder agrees to its pay.
@@ -49,34 +53,6 @@ func (h *Holder) find(id revision.ID) *Loaded {
 		}
 	}
 	return nil
-}
-
-// describe runs under mu.
-func (h *Holder) describe() control.Report {
-	report := control.Report{Phase: h.phase}
-	if h.links != nil {
-		report.Links, report.Pins = h.links.Report(), h.links.View().Pins
-	}
-	for _, l := range h.loaded {
-		if l.Seat != nil && !l.Seat.HasShare() {
-			report.Phase = control.NoShare
-			continue
-		}
-		if report.Ready = !h.draining; h.Revisions.Agrees(l.Revision) {
-			report.Revisions = append(report.Revisions, l.ID)
-		} else if h.Revisions.State().IsBound() {
-			report.Declined = append(report.Declined, l.ID)
-		}
-		if l.Seat != nil {
-			report.Speed = cmp.Or(l.Seat.Speed(), report.Speed)
-			continue
-		}
-		report.Speed, report.Trains, report.Versions = l.Stage.Capacity().Speed, l.Adapters.Trains(), nil
-		for _, v := range l.Adapters.Served() {
-			report.Versions = append(report.Versions, v.CID)
-		}
-	}
-	return report
 }
 
 // EarnAtSeat is for a product with the share of some weights, at the price of a layer that the entry offers.

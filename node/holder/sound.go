@@ -41,14 +41,3 @@ func (h *Holder) noteSounded(u *uplink) {
 	defer h.mu.Unlock()
 	u.sounded.Send()
 }
-
-// SetPhase tells the entries why the holder is not ready yet.
-func (h *Holder) SetPhase(phase control.Phase) {
-	h.mu.Lock()
-	changed := h.phase != phase
-	h.phase = phase
-	h.mu.Unlock()
-	if changed {
-		h.changed.Send()
-	}
-}

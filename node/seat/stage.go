@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/base/keyed"
 	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/p2p"
@@ -83,7 +84,7 @@ type Stage struct {
 	latest [blind.SeatCount]atomic.Pointer[line]
 
 	mu     sync.Mutex
-	kept   map[Holder]context.CancelFunc
+	kept   keyed.Workers[Holder]
 	lines  map[peer.ID]*line
 	cached *view
 }
@@ -106,7 +107,7 @@ type choice struct {
 
 // NewStage returns a stage with no holders.
 func NewStage(c StageConfig) *Stage {
-	s := &Stage{StageConfig: c, kept: map[Holder]context.CancelFunc{}, lines: map[peer.ID]*line{}}
+	s := &Stage{StageConfig: c, kept: keyed.Workers[Holder]{}, lines: map[peer.ID]*line{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	return s
 }
@@ -123,21 +124,7 @@ func (s *Stage) Close() {
 func (s *Stage) Keep(holders []Holder) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	before := s.kept
-	s.kept = make(map[Holder]context.CancelFunc, len(holders))
-	for _, h := range holders {
-		if s.kept[h] = before[h]; s.kept[h] == nil && s.ctx.Err() == nil {
-			ctx, cancel := context.WithCancel(s.ctx)
-			s.kept[h] = cancel
-			s.running.Go(func() { s.keepLine(ctx, h) })
-		}
-		delete(before, h)
-	}
-	for _, cancel := range before {
-		if cancel != nil {
-			cancel()
-		}
-	}
+	s.kept.Keep(s.ctx, &s.running, holders, s.keepLine)
 }
 
 func (s *Stage) keepLine(ctx context.Context, h Holder) {

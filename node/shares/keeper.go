@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/base/keyed"
 	"github.com/gimbal/gimbal/internal/compute/blind"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/roster"
@@ -56,7 +57,7 @@ type Keeper struct {
 
 	mu     sync.Mutex
 	rules  *refresh.Keeper
-	kept   map[Seated]context.CancelFunc
+	kept   keyed.Workers[Seated]
 	lines  map[peer.ID]*line
 	view   refresh.View
 	status refresh.Status
@@ -74,7 +75,7 @@ type line struct {
 func StartKeeper(c KeeperConfig) *Keeper {
 	secret := c.Key.Secret()
 	k := &Keeper{
-		KeeperConfig: c, wake: backoff.NewNudge(), lines: map[peer.ID]*line{},
+		KeeperConfig: c, wake: backoff.NewNudge(), kept: keyed.Workers[Seated]{}, lines: map[peer.ID]*line{},
 		chunks: chunks{chunkCall(c.Blind, c.Weights), c.Host, c.Members, c.Key.Bytes()},
 		rules:  refresh.NewKeeper(refresh.Config{Pace: c.Pace, Secret: secret[:], Revoked: c.Members.IsRevoked, Rand: rand.Reader}),
 	}
@@ -133,21 +134,7 @@ func (k *Keeper) tell(event func()) {
 func (k *Keeper) Keep(holders []Seated) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	before := k.kept
-	k.kept = make(map[Seated]context.CancelFunc, len(holders))
-	for _, h := range holders {
-		if k.kept[h] = before[h]; k.kept[h] == nil && k.ctx.Err() == nil {
-			ctx, cancel := context.WithCancel(k.ctx)
-			k.kept[h] = cancel
-			k.running.Go(func() { k.keepLine(ctx, h) })
-		}
-		delete(before, h)
-	}
-	for _, cancel := range before {
-		if cancel != nil {
-			cancel()
-		}
-	}
+	k.kept.Keep(k.ctx, &k.running, holders, k.keepLine)
 }
 
 func (k *Keeper) keepLine(ctx context.Context, h Seated) {

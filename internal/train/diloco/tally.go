@@ -34,14 +34,14 @@ type voter struct {
 	// out is why the round goes on without it.
 	out string
 
-	pledge  *Pledge
-	change  Hash
-	rival   *Pledge // a second commitment of its own
-	has     []Hash
-	result  *Result
-	asked   time.Time
-	waiting bool // for its answer
-	done    bool // with this step
+	pledge       *Pledge
+	change       Hash
+	pledgedTwice bool
+	has          []Hash
+	result       *Result
+	asked        time.Time
+	waiting      bool // for its answer
+	done         bool // with this step
 	// delay is how long the others have waited for it in this round.
 	delay time.Duration
 }
@@ -148,11 +148,11 @@ func (t *tally) takePledge(v *voter, pledge *Pledge) {
 func (t *tally) takeConflicts(conflicts []Pledge) {
 	for _, rival := range conflicts {
 		for _, v := range t.voters {
-			if v.id != rival.Signer || v.pledge == nil || v.rival != nil {
+			if v.id != rival.Signer || v.pledge == nil || v.pledgedTwice {
 				continue
 			}
 			if c, err := openPledge(rival, t.ballot); err == nil && c.Change != v.change {
-				v.rival, v.out = &rival, twoFaced
+				v.pledgedTwice, v.out = true, twoFaced
 			}
 		}
 	}
@@ -292,13 +292,13 @@ func (t *tally) report(outcome *Outcome) {
 			w := t.result.Weighings[at]
 			verdict.Weight, verdict.Accepted, verdict.Why = float64(min(max(w.Weight, 0), fullWeight))/fullWeight, w.Flaw == "", string(w.Flaw)
 			if w.Flaw == Malformed && len(t.present()) > 1 {
-				outcome.Evidence = append(outcome.Evidence, Evidence{v.id, t.stage, string(Malformed), []Pledge{*v.pledge}})
+				outcome.Evidence = append(outcome.Evidence, Evidence{v.id, string(Malformed)})
 			}
 		} else if v.out == "" && v.pledge == nil {
 			verdict.Why = "it has lost its steps"
 		}
-		if v.rival != nil {
-			outcome.Evidence = append(outcome.Evidence, Evidence{v.id, t.stage, twoFaced, []Pledge{*v.pledge, *v.rival}})
+		if v.pledgedTwice {
+			outcome.Evidence = append(outcome.Evidence, Evidence{v.id, twoFaced})
 		}
 		if v.tokens > 0 {
 			outcome.Verdicts = append(outcome.Verdicts, verdict)

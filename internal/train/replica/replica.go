@@ -3,8 +3,6 @@ package replica
 
 import (
 	"cmp"
-	"errors"
-	"slices"
 	"sync"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
@@ -41,7 +39,7 @@ func New(p train.Place, values []float32, optimiser Optimiser, pool *engine.Pool
 
 // NewOn is New for any engine. The pool runs the optimiser. The learner is closed with the replica, or after an error.
 func NewOn(learner engine.Pretrainer, p train.Place, values []float32, optimiser Optimiser, pool *engine.Pool) (*Replica, error) {
-	r := &Replica{place: p, tensors: Tensors(p), learner: learner, pool: pool, values: make([]float32, Size(p)), state: make([]float32, StateSize(p))}
+	r := &Replica{place: p, tensors: Tensors(p), learner: learner, pool: pool, values: make([]float32, Size(p)), state: make([]float32, 2*Size(p)+1)}
 	r.named, r.muon = Named(p, r.values), optimise.Muon{Momentum: muonMomentum, Decay: weightDecay, Pool: pool}
 	var err error
 	r.optimiser, err = ParseOptimiser(string(optimiser))
@@ -82,28 +80,4 @@ func (r *Replica) Set(values []float32) error {
 	}
 	copy(r.values, values)
 	return r.learner.SetTensors(r.named)
-}
-
-// StateSize counts the values of either optimiser's state.
-func StateSize(p train.Place) int { return 2*Size(p) + 1 }
-
-// State returns a copy of the optimiser's state, in dst's memory if it has room. Zeros are the state before any step.
-func (r *Replica) State(dst []float32) []float32 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return append(dst[:0], r.state...)
-}
-
-// SetState goes on from what State returned.
-func (r *Replica) SetState(state []float32) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err := checkValues(state, len(r.state), "the optimiser's state"); err != nil {
-		return err
-	}
-	if slices.Min(state[len(r.values):]) < 0 {
-		return errors.New("the optimiser's state has a negative square or number of steps")
-	}
-	copy(r.state, state)
-	return nil
 }

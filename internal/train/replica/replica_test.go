@@ -167,7 +167,7 @@ func TestACopyGoesOnToTheSameBitsWithOtherThreads(t *testing.T) {
 		before := original.learn(t, verse, lengths, 3e-3)
 		copied := newWhole(t, p, Draw(p, [32]byte{2}), optimiser, 3)
 		must(t, copied.Set(original.Values(nil)))
-		must(t, copied.SetState(original.State(nil)))
+		copy(copied.state, original.state)
 		after := original.learn(t, verse, lengths, 3e-3)
 		if copied.learn(t, verse, lengths, 3e-3) != after || !slices.Equal(copied.Values(nil), original.Values(nil)) || after >= before {
 			t.Errorf("with %s the copy differs, or the loss went from %g to %g", optimiser, before, after)
@@ -190,7 +190,6 @@ func TestBadNumbersChangeNothing(t *testing.T) {
 		"NaN gradient":      w.Step(spoilt(len(first), math.NaN()), good),
 		"short gradient":    w.Step(first[1:], good),
 		"NaN rate":          w.Step(first, train.Step{Rate: math.NaN(), Scale: 1}),
-		"negative square":   w.SetState(spoilt(StateSize(p), -1)),
 		"NaN in a shard":    WriteShard(io.Discard, p, spoilt(len(first), math.NaN()), model.F32),
 		"too large for f16": WriteShard(io.Discard, p, spoilt(len(first), 1e6), model.F16),
 	} {
@@ -198,7 +197,7 @@ func TestBadNumbersChangeNothing(t *testing.T) {
 			t.Errorf("%s was accepted", name)
 		}
 	}
-	if !slices.Equal(w.Values(nil), first) || train.Squares(w.State(nil)) != 0 {
+	if !slices.Equal(w.Values(nil), first) || train.Squares(w.state) != 0 {
 		t.Error("a refusal changed the replica")
 	}
 	if err := Supports(model.Config{Architecture: "mixtral"}); err == nil || !strings.Contains(err.Error(), "mixtral") {

@@ -17,6 +17,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
+	"github.com/gimbal/gimbal/internal/base/keyed"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/transfer"
@@ -33,16 +34,16 @@ type Escrow struct {
 	pieces *PieceStore
 	// sealing is held while a piece is in memory.
 	sealing sync.Mutex
+	writing keyed.Lock[cid.Cid] // by piece
 
-	mu      sync.Mutex
-	copies  copies
-	spared  map[cid.Cid]time.Time // by piece
-	writing map[cid.Cid]chan struct{}
+	mu     sync.Mutex
+	copies copies
+	spared map[cid.Cid]time.Time // by piece
 }
 
 // OpenEscrow reads the folder's copies, and answers the entries and the publisher.
 func OpenEscrow(own *PieceStore) (*Escrow, error) {
-	s := &Escrow{StoreConfig: own.StoreConfig, pieces: own, spared: map[cid.Cid]time.Time{}, writing: map[cid.Cid]chan struct{}{}}
+	s := &Escrow{StoreConfig: own.StoreConfig, pieces: own, spared: map[cid.Cid]time.Time{}}
 	if err := s.load(); err != nil {
 		return nil, err
 	}
@@ -150,7 +151,7 @@ func (s *Escrow) add(ctx context.Context, c SealedCopy, create func(path string)
 	if err := s.check(c); err != nil {
 		return err
 	}
-	done, err := s.begin(ctx, c.Piece)
+	done, err := s.writing.Acquire(ctx, c.Piece)
 	if err != nil {
 		return err
 	}
@@ -173,28 +174,6 @@ func (s *Escrow) add(ctx context.Context, c SealedCopy, create func(path string)
 		s.spared[c.Piece] = time.Now().Add(grace)
 	}
 	return s.set(s.copies.with(c, s.Members.Revoked))
-}
-
-func (s *Escrow) begin(ctx context.Context, piece cid.Cid) (done func(), err error) {
-	s.mu.Lock()
-	for other := s.writing[piece]; other != nil; other = s.writing[piece] {
-		s.mu.Unlock()
-		select {
-		case <-other:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-		s.mu.Lock()
-	}
-	defer s.mu.Unlock()
-	ended := make(chan struct{})
-	s.writing[piece] = ended
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.writing, piece)
-		close(ended)
-	}, nil
 }
 
 // set runs under mu.
@@ -252,7 +231,7 @@ func (s *Escrow) sweep() error {
 			return err
 		}
 	}
-	if len(s.writing) > 0 { // Its file is not listed yet.
+	if s.writing.Busy() { // Its file is not listed yet.
 		return nil
 	}
 	files, err := os.ReadDir(s.Dir.Path(folder.Sealed))

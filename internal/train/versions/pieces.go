@@ -15,6 +15,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/base/keyed"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
@@ -42,17 +43,17 @@ type PieceStore struct {
 	// Changed is nudged when what Complete returns may have changed. It is for one listener.
 	Changed backoff.Nudge
 	wake    backoff.Nudge
+	writing keyed.Lock[cid.Cid]
 
-	mu      sync.Mutex
-	runs    runs
-	writing map[cid.Cid]chan struct{}
+	mu   sync.Mutex
+	runs runs
 	// strays spares the files found at the start for a while: a peer that has lost its list of versions may have their only pieces.
 	strays map[string]time.Time
 }
 
 // OpenPieces reads the folder's runs, and answers the entries.
 func OpenPieces(c StoreConfig) (*PieceStore, error) {
-	s := &PieceStore{StoreConfig: c, Changed: backoff.NewNudge(), wake: backoff.NewNudge(), writing: map[cid.Cid]chan struct{}{}, strays: map[string]time.Time{}}
+	s := &PieceStore{StoreConfig: c, Changed: backoff.NewNudge(), wake: backoff.NewNudge(), strays: map[string]time.Time{}}
 	var err error
 	// A run that goes on claims its pieces again.
 	if s.runs, err = folder.ReadOrSetAside(c.Dir, folder.Runs, func(runs) error { return nil }); err != nil {
@@ -191,25 +192,11 @@ func (s *PieceStore) fetch(ctx context.Context, piece manifest.Content, sponsors
 
 // write makes a piece's file unless it is here, once nobody else is making it.
 func (s *PieceStore) write(ctx context.Context, piece manifest.Content, create func(path string) error) error {
-	s.mu.Lock()
-	for other := s.writing[piece.CID]; other != nil; other = s.writing[piece.CID] {
-		s.mu.Unlock()
-		select {
-		case <-other:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		s.mu.Lock()
+	done, err := s.writing.Acquire(ctx, piece.CID)
+	if err != nil {
+		return err
 	}
-	done := make(chan struct{})
-	s.writing[piece.CID] = done
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.writing, piece.CID)
-		close(done)
-	}()
+	defer done()
 	if s.has(piece) {
 		return nil
 	}

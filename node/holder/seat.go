@@ -1,4 +1,0 @@
-package holder
-
-// NoteChange has the holder report again now, as when a seat has got its share.
-func (h *Holder) NoteChange() { h.changed.Send() }
