@@ -207,6 +207,7 @@ func TestWithOneHolderASeatAWrongValueIsCaughtAndNobodyIsNamed(t *testing.T) {
 }
 
 func TestBlindLayersAreTunedAndServed(t *testing.T) {
+	t.Parallel()
 	layouts := map[string]func(*swarm.Options){
 		"all": allBlind,
 		"mixed": func(o *swarm.Options) {

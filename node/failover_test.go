@@ -47,7 +47,6 @@ func TestAnAnswerOutlivesAnyPeerOnItsRoute(t *testing.T) {
 	}
 }
 
-// Field bug 16: one failed remote call must not take the server with it.
 func TestWithNoRouteLeftTheErrorNamesTheStageAndTheRingComesBack(t *testing.T) {
 	r := startRing(t, 1, nil)
 	request := r.request(40)
@@ -86,7 +85,7 @@ func TestAnEntryThatHasNoRouteIsPassedOverAndThenAskedAgain(t *testing.T) {
 }
 
 func TestAHolderThatFailsToComputeIsRoutedRound(t *testing.T) {
-	r := startRing(t, 2, nil)
+	r := startRing(t, 1, nil).replicate(2)
 	request := r.request(30)
 	want := r.ask(request)
 	var once sync.Once
@@ -104,7 +103,6 @@ func TestAHolderThatFailsToComputeIsRoutedRound(t *testing.T) {
 	}
 }
 
-// Field bug 17.
 func TestAJoinerDoesNotDisturbAnAnswer(t *testing.T) {
 	r := startRing(t, 1, nil)
 	request := r.request(60)
@@ -190,7 +188,7 @@ func TestAClientThatHangsUpFreesEveryStage(t *testing.T) {
 }
 
 func TestRoutesFollowLatency(t *testing.T) {
-	r := startRing(t, 2, nil)
+	r := startRing(t, 1, nil).replicate(2)
 	request := r.request(5)
 	far := r.Peer(r.ask(request).Route[1].String())
 	r.delay(far, 100*time.Millisecond)

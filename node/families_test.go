@@ -15,9 +15,9 @@ import (
 	"github.com/gimbal/gimbal/node"
 )
 
-// startFamily starts two stages of a fixture, with two peers each. The first entry guesses with the model itself in q8_0, which is often right and often wrong.
+// startFamily starts an entry of a fixture, and two holders of its other stage. The entry guesses with the model itself in q8_0, which is often right and often wrong.
 func startFamily(t *testing.T, name string, quant model.Quant) *ring {
-	return startRing(t, 2, func(o *swarm.Options) {
+	return startRing(t, 1, func(o *swarm.Options) {
 		dir, prepare := filepath.Join(t.TempDir(), name), o.Prepare
 		must(t, testmodel.WriteFamily(name, dir))
 		o.Publish.Model, o.Publish.Quant, o.Publish.Stages = dir, quant, 2
@@ -28,7 +28,7 @@ func startFamily(t *testing.T, name string, quant model.Quant) *ring {
 			prepare(peer, config)
 			config.Hooks.ManualAudits = true
 		}
-	})
+	}).replicate(2)
 }
 
 func (r *ring) auditsAgree(count int) {
@@ -47,7 +47,6 @@ func TestEveryFamilyServesInARing(t *testing.T) {
 	for _, name := range slices.Concat(testmodel.Variants(), testmodel.Mixtures()) {
 		t.Run(name, func(t *testing.T) {
 			r := startFamily(t, name, model.F32)
-			must(t, r.Stop("stage-0-2")) // so that every turn finds the entry that has its cache
 			reference, err := testmodel.LoadReference(name)
 			must(t, err)
 			vocab := len(reference.Logits) / len(reference.IDs)

@@ -2,11 +2,13 @@ package node_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +20,7 @@ import (
 	"github.com/libp2p/go-libp2p/gologshim"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/swarm"
@@ -32,6 +35,8 @@ import (
 
 func TestMain(m *testing.M) {
 	gologshim.SetDefaultHandler(slog.DiscardHandler) // It complains of every connection that slowDialer makes.
+	// A test waits for about half of its time. The command line still has the last word.
+	_ = flag.Set("test.parallel", fmt.Sprint(2*runtime.GOMAXPROCS(0)))
 	os.Exit(m.Run())
 }
 
@@ -74,19 +79,47 @@ func startRing(t *testing.T, replicas int, change func(*swarm.Options)) *ring {
 	r.Swarm, err = swarm.Start(t.Context(), options)
 	must(t, err)
 	t.Cleanup(func() { r.delays.Clear(); must(t, r.Close()) })
-	r.eventually("every link is verified", func() bool {
-		return !slices.ContainsFunc(r.Peers(), func(p *swarm.Peer) bool {
-			if len(r.Manifest.Stages) == 1 || !r.Manifest.InRing(p.Stage) {
-				return false
-			}
-			links := slices.DeleteFunc(p.Status().Links, func(l node.LinkStatus) bool { return l.State == "dead" }) // A fork may be given up.
-			return len(links) < 2*min(replicas, 3) || slices.ContainsFunc(links, func(l node.LinkStatus) bool { return !l.Verified })
-		})
-	})
+	r.linked()
 	r.client, err = r.Client(t.Context(), "client")
 	must(t, err)
 	t.Cleanup(func() { r.delays.Clear(); must(t, r.client.Close()) })
 	return r
+}
+
+// replicate gives each stage after the entry so many holders. With one entry, a ring costs far less.
+func (r *ring) replicate(holders int) *ring {
+	r.t.Helper()
+	var joins errgroup.Group
+	for stage := 1; stage < len(r.Manifest.Stages); stage++ {
+		for replica := 2; replica <= holders; replica++ {
+			joins.Go(func() error {
+				_, err := r.Join(r.t.Context(), r.Name(stage, replica), stage)
+				return err
+			})
+		}
+	}
+	must(r.t, joins.Wait())
+	must(r.t, r.WaitServing(r.t.Context()))
+	r.linked()
+	return r
+}
+
+// linked waits until each holder has verified links with up to three on either side.
+func (r *ring) linked() {
+	r.t.Helper()
+	stages, holders := len(r.Manifest.Stages), map[int]int{}
+	for _, p := range r.Peers() {
+		holders[p.Stage] = min(holders[p.Stage]+1, 3)
+	}
+	r.eventually("every link is verified", func() bool {
+		return !slices.ContainsFunc(r.Peers(), func(p *swarm.Peer) bool {
+			if stages == 1 || !r.Manifest.InRing(p.Stage) {
+				return false
+			}
+			links := slices.DeleteFunc(p.Status().Links, func(l node.LinkStatus) bool { return l.State == "dead" }) // A fork may be given up.
+			return len(links) < holders[(p.Stage+stages-1)%stages]+holders[(p.Stage+1)%stages] || slices.ContainsFunc(links, func(l node.LinkStatus) bool { return !l.Verified })
+		})
+	})
 }
 
 func must(t testing.TB, err error) {

@@ -100,7 +100,7 @@ func (r *ring) spoil(name string) {
 }
 
 func TestAnAnswerOnSeveralRoutesStopsAtACheatOrOutvotesIt(t *testing.T) {
-	r := startRing(t, 3, func(o *swarm.Options) { o.Peer = node.Config{Threads: 1} })
+	r := startRing(t, 1, func(o *swarm.Options) { o.Peer = node.Config{Threads: 1} }).replicate(3)
 	request := r.request(20)
 	want := r.ask(request)
 	request.Routes = 2
@@ -124,8 +124,7 @@ func TestAnAnswerOnSeveralRoutesStopsAtACheatOrOutvotesIt(t *testing.T) {
 }
 
 func TestBackgroundAuditsStayWithinTheirShareAndIsolateACheat(t *testing.T) {
-	r := startRing(t, 2, func(o *swarm.Options) { o.Peer = node.Config{Threads: 1} })
-	must(t, r.Stop("stage-0-2"))
+	r := startRing(t, 1, func(o *swarm.Options) { o.Peer = node.Config{Threads: 1} }).replicate(2)
 	entry, cheat := r.Peer("stage-0"), r.Peer("stage-2")
 	request := r.request(1)
 	request.Prompt = slices.Repeat(request.Prompt, 3)

@@ -20,6 +20,7 @@ func TestTheRealModelsGreedyTokensAreTransformersWhileLinksRotate(t *testing.T) 
 	if os.Getenv("GIMBAL_TEST_REAL") != "1" {
 		t.Skip("set GIMBAL_TEST_REAL=1 to download the model")
 	}
+	t.Parallel()
 	reference, err := testmodel.LoadReal()
 	must(t, err)
 	checkGreedyTokens(t, reference, t.TempDir(), 100*time.Millisecond)

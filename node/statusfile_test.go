@@ -12,6 +12,7 @@ import (
 )
 
 func TestWithoutACurrentStatusFileTheLockSaysWhetherThePeerRuns(t *testing.T) {
+	t.Parallel()
 	holder := ledgertest.New(t, nil).Add(ledger.Holder)
 	dir := folder.Dir(holder.Config.Dir)
 	for content, whileLocked := range map[string]string{

@@ -173,7 +173,7 @@ func TestKillingAnyPeerLosesOnlyTheStepsSinceTheCheckpoint(t *testing.T) {
 }
 
 func TestACheckpointWhoseOnlyCopyDiesDoesNotReplaceTheLast(t *testing.T) {
-	r := startRing(t, 2, nil)
+	r := startRing(t, 1, nil).replicate(2)
 	var killing sync.WaitGroup
 	defer killing.Wait()
 	var back []int
@@ -259,10 +259,10 @@ func TestAnInterruptedRunGoesOnAndIsPaidFor(t *testing.T) {
 }
 
 func TestABadGradientIsDroppedAndItsSenderIsolated(t *testing.T) {
+	t.Parallel()
 	for cause, factor := range map[string]float32{"not finite": float32(math.NaN()), "outsized": 1000} {
 		t.Run(cause, func(t *testing.T) {
-			r := startRing(t, 2, func(o *swarm.Options) { o.Peer.Rotate = 0 })
-			must(t, r.Stop("stage-0-2"))
+			r := startRing(t, 1, func(o *swarm.Options) { o.Peer.Rotate = 0 }).replicate(2)
 			var cheat *swarm.Peer
 			var dropped []string
 			result, _ := tune(t, r.client, newJob(t, r.client, "wary", 8), func(e client.TuningEvent) {
