@@ -56,11 +56,14 @@ func CPU() (string, error) {
 	return tier.String(), err
 }
 
+var monitorDeferred sync.Once
+
 // NewPool returns a pool of so many threads. Zero means all cores; one runs inline, with no goroutine.
 func NewPool(threads int) *Pool {
 	if threads < 1 {
 		threads = runtime.GOMAXPROCS(0)
 	}
+	monitorDeferred.Do(deferMonitor)
 	p := &Pool{workers: make([]worker, threads), done: make(chan struct{}, 1)}
 	p.tier, p.tierErr = kernel.Chosen()
 	for id := 1; id < threads; id++ {
