@@ -229,12 +229,14 @@ test("a tuned version appears and answers, and a removed one is not replaced in 
   const tune = (name, ...flags) => peernode("tune", ...tuner, "--data", data, "--name", name, "--batch", "1", "--rate", "0.02", ...flags);
   tune("pirate", "--steps", "30", "--join", invite("--tune", "--operator", "ada"));
   tune(longestName, "--steps", "1");
+  const comeBack = () => page.evaluate(() => dispatchEvent(new Event("focus")));
+  await comeBack();
   await chooser.selectOption("pirate");
   assert.equal(await reply(), "yo-ho-");
   await shows(".answer .note", /^pirate/);
 
   peernode("models", ...tuner, "--remove", "pirate");
-  await page.waitForResponse(async (response) => response.url().endsWith("/v1/models") && !(await response.text()).includes("pirate"));
+  await Promise.all([page.waitForResponse(async (response) => response.url().endsWith("/v1/models") && !(await response.text()).includes("pirate")), comeBack()]);
   await ask("Ho", "6");
   await shows(".answer .problem", /"pirate".*removed/);
   await chooser.selectOption({ label: hostile });

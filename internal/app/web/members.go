@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/app/httpserver"
 	"github.com/gimbal/gimbal/ledger/census"
 	"github.com/gimbal/gimbal/node"
 )
@@ -26,6 +27,6 @@ func (s site) listMembers(entry *node.Node) {
 		m := members{Report: register.Report(entry.Manifest().Prices.Token), Traffic: register.Traffic(), Now: time.Now().UTC()}
 		m.Omitted = max(len(m.Members)-maxMemberRows, 0) + max(len(m.Invites)-maxMemberRows, 0)
 		m.Members, m.Invites = m.Members[:min(len(m.Members), maxMemberRows)], m.Invites[:min(len(m.Invites), maxMemberRows)]
-		writeJSON(w, http.StatusOK, m)
+		httpserver.WriteJSON(w, http.StatusOK, m)
 	})
 }

@@ -86,7 +86,7 @@ func observe(n *node.Node, name string) observed {
 
 // nameOf includes the end of the ID, since an operator may run several peers.
 func nameOf(operator, id string) string {
-	return strings.TrimSpace(operator + " " + id[max(len(id)-6, 0):])
+	return strings.TrimSpace(operator + " " + printable.ShortID(id))
 }
 
 func holderNames(entry node.Status) map[string]string {

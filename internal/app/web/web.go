@@ -4,11 +4,11 @@ package web
 
 import (
 	"embed"
-	"encoding/json"
 	"io/fs"
 	"net/http"
 
 	"github.com/gimbal/gimbal/client"
+	"github.com/gimbal/gimbal/internal/app/httpserver"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/node"
@@ -65,12 +65,12 @@ func newSite(describe func() state, account func() (accounts, error)) site {
 	files, _ := fs.Sub(page, "page") // The name is valid.
 	s := site{http.NewServeMux()}
 	s.Handle("GET /", http.FileServerFS(files))
-	s.HandleFunc("GET /ui/v1/state", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, describe()) })
+	s.HandleFunc("GET /ui/v1/state", func(w http.ResponseWriter, _ *http.Request) { httpserver.WriteJSON(w, http.StatusOK, describe()) })
 	s.HandleFunc("GET /ui/v1/ledger", func(w http.ResponseWriter, _ *http.Request) {
 		if a, err := account(); err != nil {
 			writeError(w, http.StatusInternalServerError, err)
 		} else {
-			writeJSON(w, http.StatusOK, a)
+			httpserver.WriteJSON(w, http.StatusOK, a)
 		}
 	})
 	return s
@@ -83,18 +83,14 @@ func (s site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.ServeMux.ServeHTTP(w, r)
 }
 
-func writeJSON(w http.ResponseWriter, status int, value any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value) // It fails only if the page has gone.
-}
-
 // failure has the form of the OpenAI routes' errors, so that the page reads both alike.
 func failure(err error) any {
 	return map[string]any{"error": map[string]string{"message": err.Error()}}
 }
 
-func writeError(w http.ResponseWriter, status int, err error) { writeJSON(w, status, failure(err)) }
+func writeError(w http.ResponseWriter, status int, err error) {
+	httpserver.WriteJSON(w, status, failure(err))
+}
 
 // ForClient shows a chat, and what the client has spent. The caller serves /v1/.
 func ForClient(c *client.Client) http.Handler {

@@ -102,6 +102,9 @@ document.addEventListener("click", (event) => {
   event.stopPropagation();
 }, { capture: true });
 
+// Whoever has just tuned a version comes back from a terminal.
+addEventListener("focus", () => void pollModels());
+
 await pollState();
 repeat(pollState);
 repeat(pollLedger);
