@@ -43,13 +43,17 @@ func writeRing(out io.Writer, s *swarm.Swarm) {
 		case peer.Stage == 0:
 			holds += ", embedding, head"
 		}
+		size := "-" // An untrained model has no shard yet.
+		if bytes := storedBytes(m, peer.Stage); bytes > 0 {
+			size = printable.Size(bytes)
+		}
 		var links []string
 		for _, link := range status.Links {
 			if to := s.Peer(link.Peer); link.Side == "out" && to != nil {
 				links, period = append(links, fmt.Sprintf("%s (%d)", to.Name, link.Rotations)), max(period, link.PeriodSeconds)
 			}
 		}
-		console.Printf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, printable.Size(storedBytes(m, peer.Stage)), speedText(status.Speed), strings.Join(links, ", "))
+		console.Printf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", peer.Name, printable.ShortID(peer.ID), holds, size, speedText(status.Speed), strings.Join(links, ", "))
 	}
 	if len(m.Stages) > 1 {
 		console.Printf(w, "\nEach link's two ends change their secret every %.3g s.", period)
