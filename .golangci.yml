@@ -5,6 +5,10 @@ linters:
     - revive
     - unconvert
     - unparam
+  settings:
+    govet:
+      # With these, it has every check of go vet.
+      enable: [hostport, waitgroup]
   exclusions:
     rules:
       # Helpers in tests often take a value that every caller happens to share.

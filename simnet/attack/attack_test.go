@@ -1,6 +1,7 @@
 package attack
 
 import (
+	"flag"
 	"fmt"
 	"math"
 	"os"
@@ -12,6 +13,11 @@ import (
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/simnet/attack/attacker"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // The attacks on seats mostly wait for refreshes.
+	os.Exit(m.Run())
+}
 
 func writeTinyModel(t *testing.T) string {
 	dir := t.TempDir()

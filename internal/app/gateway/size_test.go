@@ -56,6 +56,9 @@ func TestALargeBodyIsRefusedInLittleMemory(t *testing.T) {
 }
 
 func TestALargeBodyThatFitsIsTaken(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, and has only one goroutine")
+	}
 	g := offlineGateway(t, "qwen3")
 	g.Manifest.Config.Context = 2 * maxValues
 	for _, c := range []struct {

@@ -85,7 +85,7 @@ func (d *dictionary) calibrate(text []int32, similarity dense.Matrix) {
 	}
 }
 
-// read is an attack.Reader.
+// read is an attacker.Reader.
 func (d *dictionary) read(states dense.Matrix, each func(position int, logits []float32)) {
 	unknown := d.sharpness*d.unknownSimilarity - math.Log(float64(max(d.vocab-len(d.tokens), 1)))
 	logits, similarity := slices.Repeat([]float32{float32(unknown)}, d.vocab), d.similarity(states)

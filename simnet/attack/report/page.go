@@ -61,7 +61,6 @@ func (d *drawing) text(class string, at point, words string) {
 	d.Texts = append(d.Texts, text{at, class, words})
 }
 
-// writePage writes the page.
 func writePage(w io.Writer, title string, sections []pageSection) error {
 	page, err := template.New("page").Funcs(template.FuncMap{"draw": pageFigure.draw}).Parse(pageSource)
 	if err != nil {
