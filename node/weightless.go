@@ -17,6 +17,7 @@ func (weightless) Charge(tokens int) int                  { return engine.WholeP
 func (weightless) Forward([]engine.Span, []float32) error { return errWeightless }
 func (weightless) Embed([]int32, []float32) error         { return errWeightless }
 func (weightless) Logits(_, _ []float32) error            { return errWeightless }
+func (weightless) Branches() bool                         { return false }
 func (weightless) Close()                                 {}
 
 func (weightless) CannotLearn() error { return errWeightless }

@@ -140,6 +140,8 @@ type Outcome struct {
 	Cached int `json:"cached,omitempty"`
 	// Gaps are the positions among those from which it cannot go on.
 	Gaps []model.Range `json:"gaps,omitempty"`
+	// Branches says that the session has room for rival guesses.
+	Branches bool `json:"branches,omitempty"`
 	// Neighbour is set if the holder says that the fault lies between it and that peer.
 	Neighbour peer.ID `json:"neighbour,omitempty"`
 	// NotFinite says that the fault was a NaN or an infinity, which an audit counts as a wrong answer.

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/text"
 )
@@ -56,8 +57,34 @@ func (p *auditPrompts) next() *auditPrompt {
 
 // guesses sometimes returns a few tokens to follow a drawn one, so that frames with guesses in them are audited too.
 func (p *auditPrompts) guesses(most int) []int32 {
-	n := min(max(rand.N(6)-3, 0), most)
+	n := min(rand.N(4), most)
 	return p.pool[rand.N(len(p.pool)-n+1):][:n]
+}
+
+// disguise makes a frame of a drawn token and the guesses after it, which all prove right, and returns their rows.
+// On a route that branches they hide among wrong ones, so that a holder cannot tell which rows of a tree are compared.
+func (p *auditPrompts) disguise(b *tree.Builder, tokens []int32, branches bool) (_ tree.Frame, rows []int) {
+	b.Prune(tree.Trunk)
+	b.Confirm(tokens[0])
+	rows, parent := []int{0}, uint8(tree.Trunk)
+	decoy := func(right int32) {
+		if token := p.pool[rand.N(len(p.pool))]; branches && token != right && rand.N(2) == 0 {
+			b.Guess(parent, token)
+		}
+	}
+	for _, token := range tokens[1:] {
+		decoy(token)
+		rows = append(rows, b.Rows())
+		slot := b.Guess(parent, token)
+		decoy(token)
+		parent = slot
+	}
+	decoy(-1)
+	frame := b.Take()
+	for _, token := range tokens[1:] {
+		b.Confirm(token)
+	}
+	return frame, rows
 }
 
 func (p *auditPrompts) keep(frames [][]int32) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
@@ -173,30 +174,36 @@ func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid
 		return nil, err
 	}
 	defer probe.close(false)
-	text, frames := slices.Clone(prompt.tokens), slices.Clone(prompt.frames)
+	state, err := probe.prefill(prompt.tokens)
+	if err != nil {
+		return nil, err
+	}
+	trace, frames, width := audit.Trace{slices.Clone(state)}, slices.Clone(prompt.frames), len(state)
 	sampler, head := sample.New(sample.Params{Temperature: 1, TopK: 20, Seed: rand.Uint64()}), a.prober.stage.NewHead()
-	var trace audit.Trace
-	for sent := 0; ; sent++ {
-		states, err := probe.await(text, len(prompt.tokens)-1+len(trace))
-		if err != nil {
-			return nil, err
-		}
-		trace = slices.AppendSeq(trace, slices.Chunk(slices.Clone(states), probe.manifest.Config.Width))
-		if len(trace) > prompt.steps {
-			prompt.frames = frames
-			return trace, nil
-		}
+	var builder tree.Builder
+	builder.Reset(len(prompt.tokens))
+	for sent := 0; len(trace) <= prompt.steps; sent++ {
 		if sent == len(frames) {
 			logits, err := head.Logits(trace[len(trace)-1])
 			if err != nil {
 				return nil, err
 			}
-			token, err := sampler.Pick(logits, len(text))
+			token, err := sampler.Pick(logits, builder.Len())
 			if err != nil {
 				return nil, err
 			}
 			frames = append(frames, append([]int32{token}, a.prompts.guesses(prompt.steps-len(trace))...))
 		}
-		text = append(text, frames[sent]...)
+		frame, rows := a.prompts.disguise(&builder, frames[sent], probe.branches)
+		a.spent.Add(int64(len(frame.Tokens) - len(rows)))
+		states, err := probe.step(frame)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			trace = append(trace, slices.Clone(states[row*width:][:width]))
+		}
 	}
+	prompt.frames = frames
+	return trace, nil
 }

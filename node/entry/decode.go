@@ -1,10 +1,13 @@
 package entry
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/gimbal/gimbal/internal/compute/speculate"
 	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/node/draft"
 )
@@ -19,83 +22,94 @@ type decoder struct {
 	guesser *speculate.Guesser
 	draft   *draft.Session // or nil
 	// end is the length of the prompt and the longest answer.
-	end, width, vocab int
+	end, vocab int
 }
 
 func (a *answers) newDecoder(request query.Request, carrier carrier, picker *picker, earlier *prefix) *decoder {
 	c := a.manifest.Config
 	d := &decoder{
 		carrier: carrier, stage: a.stage, gate: a.admission.gate, picker: picker, head: a.stage.NewHead(),
-		end: len(request.Prompt) + request.Room(c), width: c.Width, vocab: c.Vocab,
+		end: len(request.Prompt) + request.Room(c), vocab: c.Vocab,
 	}
-	frameTokens := stage.DecodeTokens
-	if a.noSpeculation || request.NoSpeculation || request.Private || request.Copies() > 1 {
-		frameTokens = 1
+	answer := speculate.Answer{
+		Prompt: request.Prompt, Limit: d.end - 1, // The last token does not go round.
+		FrameTokens: 1, Sampling: request.Sampling, Stops: request.Stops, Now: time.Now,
 	}
-	var model speculate.Model
-	if a.draft != nil && frameTokens > 1 {
-		var before *draft.Session
-		if earlier != nil {
-			before = earlier.draft
-		}
-		if d.draft = a.draft.Begin(len(request.Prompt), d.end, request.Sampling, before); d.draft != nil {
-			model = d.draft
+	if !a.noSpeculation && !request.NoSpeculation && !request.Private && request.Copies() == 1 {
+		answer.FrameTokens = stage.DecodeTokens
+		if a.draft != nil {
+			if d.draft = a.draft.Begin(request.Prompt, d.end, cmp.Or(earlier, &prefix{}).draft); d.draft != nil {
+				answer.Model = d.draft
+			}
 		}
 	}
-	d.guesser = speculate.New(request.Prompt, d.end-1, frameTokens, model) // The last token does not go round.
+	d.guesser = speculate.New(answer)
 	return d
 }
 
 func (d *decoder) run(ctx context.Context, emit func(query.Token) error) error {
-	if err := d.carrier.send(ctx, 0, d.guesser.Known()); err != nil {
+	d.carrier.put(d.guesser.Known()...)
+	if err := d.carrier.send(ctx, tree.Frame{}); err != nil {
 		return err
 	}
 	isDue := d.carrier.isDue
 	for {
-		position, tokens := d.guesser.Next(d.costs(), isDue)
-		if len(tokens) > 0 {
-			if err := d.carrier.send(ctx, position, tokens); err != nil {
+		var err error
+		if states, likely := d.guesser.States(stage.HeadRows); len(states) > 0 {
+			var done bool
+			if done, err = d.draw(states, likely, emit); done {
 				return err
 			}
-			continue
+		} else if frame := d.guesser.Next(d.route(), isDue); len(frame.Tokens) > 0 {
+			err = d.carrier.send(ctx, frame)
+		} else {
+			err = d.receive(ctx)
 		}
-		states, err := d.carrier.receive(ctx)
 		if err != nil {
-			return err
-		}
-		if done, err := d.draw(states, emit); done || err != nil {
 			return err
 		}
 	}
 }
 
-// costs adds the entry's own stage and sessions to the holders'.
-func (d *decoder) costs() speculate.Costs {
-	costs := d.carrier.costs()
+func (d *decoder) receive(ctx context.Context) error {
+	states, restart, err := d.carrier.receive(ctx)
+	switch {
+	case err != nil:
+	case restart:
+		d.guesser.Restart(states)
+	default:
+		d.guesser.Arrived(states)
+	}
+	return err
+}
+
+// route adds the entry's own stage and sessions to the holders'.
+func (d *decoder) route() speculate.Route {
+	route := d.carrier.route()
 	own, _ := d.stage.TokenTime()
-	costs.Compute += own
-	costs.Sessions += d.gate.running()
-	return costs
+	route.Compute += own
+	route.Sessions += d.gate.running()
+	return route
 }
 
-// draw picks a token from each state, and stops at the first that differs from the guess sent after it.
-func (d *decoder) draw(states []float32, emit func(query.Token) error) (done bool, err error) {
-	for len(states) > 0 {
-		n := min(len(states), stage.HeadRows*d.width)
-		logits, err := d.head.Logits(states[:n])
-		if err != nil {
-			return false, err
+// draw picks a token from each state, for as long as the next state is that token's.
+func (d *decoder) draw(states []float32, likely []int32, emit func(query.Token) error) (done bool, err error) {
+	logits, err := d.head.Logits(states)
+	if err != nil {
+		return false, err
+	}
+	for i := 0; ; i++ {
+		position := len(d.guesser.Known())
+		token, last, err := d.picker.pick(logits[i*d.vocab:][:d.vocab], position)
+		if err == nil {
+			err = emit(token)
 		}
-		for states = states[n:]; len(logits) > 0; logits = logits[d.vocab:] {
-			position := len(d.guesser.Known())
-			token, last, err := d.picker.pick(logits[:d.vocab], position)
-			if err == nil {
-				err = emit(token)
-			}
-			if done = last || position+1 == d.end; done || err != nil || !d.guesser.Confirm(token.ID) {
-				return done, err
-			}
+		if done = last || position+1 == d.end; done || err != nil {
+			return done, err
+		}
+		d.carrier.put(token.ID)
+		if d.guesser.Confirm(token.ID); i == len(likely) || likely[i] != token.ID {
+			return false, nil
 		}
 	}
-	return false, nil
 }

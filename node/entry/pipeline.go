@@ -51,7 +51,7 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 		return nil, control.ReserveRefusal(err)
 	}
 	p.slot.Expect(prompt)
-	p.cacheKey, p.gaps = p.id.CacheKey(o.self), p.slot.Gaps()
+	p.cacheKey, p.gaps, p.branches = p.id.CacheKey(o.self), p.slot.Gaps(), p.slot.Branch()
 	p.cached = engine.Resumable(min(len(earlier.tokens), p.slot.Len()), p.gaps)
 	if in, out := p.ends(); len(route) == 1 {
 		p.passage = &loop{width: o.manifest.Config.Width}
@@ -100,25 +100,29 @@ type frameTracker interface {
 // do takes a Send or Receive step, and reports it to the tracker. Any states are in the entry's basis, and last until the next call.
 func (p *pipeline) do(step session.Step, tracker frameTracker) (states []float32, err error) {
 	if step.Action == session.Send {
-		err = p.send(step.Frame, step.Tokens, tracker)
+		err = p.send(step, tracker)
 	} else {
 		states, err = p.receive(step.Duration, tracker)
 	}
 	return states, p.locate(err)
 }
 
-func (p *pipeline) send(f session.Frame, tokens []int32, tracker frameTracker) error {
+func (p *pipeline) send(step session.Step, tracker frameTracker) error {
 	if p.ctx.Err() != nil {
 		return context.Cause(p.ctx)
 	}
-	x, err := p.slot.Embed(tokens)
+	f := step.Frame
+	x, err := p.slot.Embed(step.Tokens)
 	if err != nil {
 		return err
 	}
-	if err := p.slot.Forward(f.Position, x); err != nil {
+	if err := p.slot.Plan(f.Position, f.Tokens, step.Growth); err != nil {
 		return err
 	}
-	frame := links.Frame{Run: links.Run{Position: uint32(f.Position), Tokens: uint32(f.Tokens), Keep: uint32(f.Keep)}, Seals: p.seals[:0]}
+	if err := p.slot.Run(x); err != nil {
+		return err
+	}
+	frame := links.Frame{Run: links.Run{Position: uint32(f.Position), Tokens: uint32(f.Tokens), Keep: uint32(f.Keep), Growth: step.Growth}, Seals: p.seals[:0]}
 	for i := range p.sealers {
 		p.sealers[i].Seal(&frame)
 	}
@@ -135,7 +139,7 @@ func (p *pipeline) receive(timeout time.Duration, tracker frameTracker) ([]float
 	if err != nil {
 		return nil, err
 	}
-	f := session.Frame{Position: int(frame.Position), Tokens: int(frame.Tokens), Keep: int(frame.Keep)}
+	f := session.Frame{Position: int(frame.Position), Tokens: int(frame.Tokens), Keep: int(frame.Keep), Guesses: len(frame.Growth.Slots)}
 	if len(states) != f.Keep*p.manifest.Config.Width {
 		return nil, p.passage.Upstream(errors.New("a frame came back with the wrong number of states"))
 	}

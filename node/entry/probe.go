@@ -9,6 +9,7 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/node/links"
@@ -45,10 +46,18 @@ func (p *prober) open(ctx context.Context, route routing.Route, version cid.Cid,
 	return &probe{pipeline, session.NewWindow(p.router, limits, route, pipeline.cached, pipeline.pace)}, nil
 }
 
-// await returns the states of the text from position wanted on, or as many as come back in one frame. They last until the next call.
-func (p *probe) await(text []int32, wanted int) (states []float32, err error) {
-	for len(states) == 0 && err == nil {
-		states, err = p.do(p.window.Next(text, wanted), p.window)
+// prefill returns the state of a prompt's last token, which lasts until the probe's next call.
+func (p *probe) prefill(prompt []int32) (state []float32, err error) {
+	for len(state) == 0 && err == nil {
+		state, err = p.do(p.window.Next(prompt, len(prompt)-1), p.window)
+	}
+	return state, p.window.Explain(err)
+}
+
+// step returns the states of a frame, which last as long.
+func (p *probe) step(f tree.Frame) (states []float32, err error) {
+	for ; len(states) == 0 && err == nil; f = (tree.Frame{}) {
+		states, err = p.do(p.window.Step(f), p.window)
 	}
 	return states, p.window.Explain(err)
 }
@@ -74,7 +83,7 @@ func (p *prober) logits(ctx context.Context, route routing.Route, prompt []int32
 		return nil, err
 	}
 	defer probe.close(false)
-	state, err := probe.await(prompt, len(prompt)-1)
+	state, err := probe.prefill(prompt)
 	if err != nil {
 		return nil, err
 	}

@@ -67,6 +67,7 @@ type reservation struct {
 	opened   chan struct{}
 	cached   int
 	gaps     []model.Range // of all the stages that have answered
+	branches bool          // each of them has room for rival guesses
 	// results is nil unless the session trains.
 	results chan result
 
@@ -190,7 +191,7 @@ func (r *reservation) hear(h *holder, outcome control.Outcome, lost bool) {
 		if len(outcome.Gaps) > engine.MaxGaps {
 			outcome.Cached, outcome.Gaps = 0, nil
 		}
-		r.gaps = append(r.gaps, outcome.Gaps...)
+		r.gaps, r.branches = append(r.gaps, outcome.Gaps...), r.branches && outcome.Branches
 		r.cached = engine.Resumable(min(r.cached, outcome.Cached), r.gaps)
 		if r.unopened = slices.Delete(r.unopened, at, at+1); len(r.unopened) == 0 {
 			close(r.opened)

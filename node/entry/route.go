@@ -9,6 +9,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
 	"github.com/gimbal/gimbal/internal/compute/speculate"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/node/entry/session"
 	"github.com/gimbal/gimbal/routing"
@@ -18,14 +19,17 @@ import (
 type carrier interface {
 	// open returns once there is a route with room for the answer.
 	open(ctx context.Context) error
-	// send replaces the tokens from position on.
-	send(ctx context.Context, position int, tokens []int32) error
-	// isDue reports whether to receive before sending more.
+	// put adds known tokens: the prompt, and then each that is drawn.
+	put(tokens ...int32)
+	// send sends a frame, which lasts until the next. Without one, it sends as much of the prompt as the route takes.
+	send(ctx context.Context, f tree.Frame) error
+	// isDue reports whether to receive before guessing more.
 	isDue() bool
-	// receive returns the next states, which last until its next call.
-	receive(ctx context.Context) ([]float32, error)
-	// costs are those of the holders' stages and links.
-	costs() speculate.Costs
+	// receive returns the states of the next frame, which last until its next call. If the route is new, it restarts instead:
+	// it returns the state of the last known token, and the frames that were on their way are lost.
+	receive(ctx context.Context) (states []float32, restart bool, err error)
+	// route leaves out the costs of the entry's own stage.
+	route() speculate.Route
 	// close sums the answer up. If the stages keep their caches of the known tokens, it returns those as a prefix.
 	close(known []int32) (query.Done, *prefix)
 }
@@ -48,13 +52,18 @@ func (r *singleRoute) open(ctx context.Context) error {
 	return err
 }
 
-func (r *singleRoute) send(ctx context.Context, position int, tokens []int32) error {
-	r.session.Put(position, tokens)
+func (r *singleRoute) put(tokens ...int32) { r.session.Put(tokens...) }
+
+func (r *singleRoute) send(ctx context.Context, f tree.Frame) error {
+	r.session.Order(f)
 	_, err := r.run(ctx, false)
 	return err
 }
 
-func (r *singleRoute) receive(ctx context.Context) ([]float32, error) { return r.run(ctx, true) }
+func (r *singleRoute) receive(ctx context.Context) (states []float32, restart bool, err error) {
+	states, err = r.run(ctx, true)
+	return states, r.session.Restarted(), err
+}
 
 // run takes the session's steps until states come back or, unless they are wanted, until nothing is left but to receive.
 func (r *singleRoute) run(ctx context.Context, wantStates bool) (states []float32, err error) {
@@ -119,10 +128,12 @@ func (r *singleRoute) closePipeline(keep bool) {
 }
 
 func (r *singleRoute) isDue() bool {
-	return r.session.IsDue(r.pipeline.passage.Waiting()) || r.pipeline.ctx.Err() != nil
+	return r.pipeline.passage.Waiting() > 0 || r.pipeline.ctx.Err() != nil
 }
 
-func (r *singleRoute) costs() speculate.Costs { return r.pipeline.costs }
+func (r *singleRoute) route() speculate.Route {
+	return speculate.Route{Costs: r.pipeline.costs, Branches: r.pipeline.branches, Full: r.session.IsFull(), Limit: r.session.Limit()}
+}
 
 func (r *singleRoute) close(known []int32) (done query.Done, kept *prefix) {
 	summary := r.session.Summary()

@@ -54,18 +54,14 @@ func blur(s query.Score, normal float64) query.Score {
 
 func (a *answers) scoreOn(ctx context.Context, route *singleRoute, request query.Request) (score query.Score, err error) {
 	c, text, head, sampler := a.manifest.Config, request.Prompt, a.stage.NewHead(), sample.New(sample.Params{})
-	// States come back from the last token of the first run on. The text's own last token predicts nothing, and does not go round.
+	// The text's own last token predicts nothing, and does not go round.
 	next := bytes.IndexByte(request.Scored, 1)
-	if err := route.send(ctx, 0, text[:next]); err != nil {
-		return score, err
-	}
-	if err := route.send(ctx, next, text[next:len(text)-1]); err != nil {
-		return score, err
-	}
+	route.put(text[:len(text)-1]...)
+	route.session.Want(next - 1)
 	var wanted []float32
 	var targets []int32
 	for next < len(text) {
-		states, err := route.receive(ctx)
+		states, err := route.run(ctx, true)
 		if err != nil {
 			return score, err
 		}

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/gimbal/gimbal/internal/compute/speculate"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/node/entry/session"
@@ -38,23 +39,30 @@ func (v *vote) open(ctx context.Context) error {
 	return nil
 }
 
-// send leaves the sending to receive, where one route can fail without ending the answer.
-func (v *vote) send(_ context.Context, position int, tokens []int32) error {
+func (v *vote) put(tokens ...int32) {
 	for _, r := range v.voting {
-		r.session.Put(position, tokens)
+		r.put(tokens...)
+	}
+}
+
+// send leaves the sending to receive, where one route can fail without ending the answer.
+func (v *vote) send(_ context.Context, f tree.Frame) error {
+	for _, r := range v.voting {
+		r.session.Order(f)
 	}
 	return nil
 }
 
 // A vote is on one token at a time, so nothing is guessed and there are no costs to weigh.
 func (*vote) isDue() bool            { return true }
-func (*vote) costs() speculate.Costs { return speculate.Costs{} }
+func (*vote) route() speculate.Route { return speculate.Route{} }
 
-func (v *vote) receive(ctx context.Context) ([]float32, error) {
+// receive always restarts, since the one state that it waits for is the last known token's.
+func (v *vote) receive(ctx context.Context) (states []float32, restart bool, err error) {
 	ballots := make([]session.Ballot, len(v.routes))
 	var running sync.WaitGroup
 	for i, r := range v.voting {
-		running.Go(func() { ballots[i].State, ballots[i].Err = r.receive(ctx) })
+		running.Go(func() { ballots[i].State, ballots[i].Err = r.run(ctx, true) })
 	}
 	running.Wait()
 	tally := v.rules.Count(ballots)
@@ -71,9 +79,9 @@ func (v *vote) receive(ctx context.Context) ([]float32, error) {
 		if disagreement.Routes > 2 {
 			remedy = "ask again, and the entry will prefer other holders"
 		}
-		return nil, wire.Refuse(wire.Failed, "%v; %s", disagreement, remedy)
+		return nil, false, wire.Refuse(wire.Failed, "%v; %s", disagreement, remedy)
 	}
-	return tally.State, tally.Err
+	return tally.State, true, tally.Err
 }
 
 // close keeps no prefix, and names the first route that is still open.

@@ -106,7 +106,8 @@ func (h *Holder) serve(ctx context.Context, channel *wire.Channel, l *Loaded, op
 	}
 	defer passage.Close()
 	defer channel.Watch()()
-	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len(), Gaps: slot.Gaps()})
+	branches := slot.Branch()
+	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len(), Gaps: slot.Gaps(), Branches: branches})
 	if err = h.relay(ctx, entry, l.Prices, open, slot, passage); errors.Is(err, errKeep) {
 		slot.Keep(open.Session.CacheKey(entry))
 	} else {
@@ -199,16 +200,16 @@ func (h *Holder) relay(ctx context.Context, entry peer.ID, prices manifest.Price
 		if !sealer.Break(&frame) {
 			return passage.Upstream(errors.New("a frame came that the entry did not order"))
 		}
-		if err := slot.Fits(position, tokens); err != nil || len(x) != tokens*width {
+		if err := slot.Plan(position, tokens, frame.Growth); err != nil || len(x) != tokens*width {
 			return passage.Upstream(errors.Join(errors.New("a frame does not fit its session"), err))
 		}
 		if err := h.earn(entry, prices, tokens); err != nil {
 			return err
 		}
 		if h.WrapForward == nil {
-			err = slot.Forward(position, x)
+			err = slot.Run(x)
 		} else {
-			err = h.WrapForward(Frame{Session: session, Position: position, States: x, Next: passage.Next()}, func() error { return slot.Forward(position, x) })
+			err = h.WrapForward(Frame{Session: session, Position: position, States: x, Next: passage.Next()}, func() error { return slot.Run(x) })
 		}
 		if err != nil {
 			return err

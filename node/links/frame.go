@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/transform"
 )
 
@@ -36,11 +37,13 @@ func (s *Session) UnmarshalText(text []byte) error {
 
 // A Run is some of one session's tokens.
 type Run struct {
-	// Position is that of the first token. If the cache is longer, it is rolled back to there.
+	// Position is where the known tokens start. If the cache is longer, it is rolled back to there.
 	Position uint32
 	Tokens   uint32
 	// Keep is how many of the last tokens' states the entry wants. Only those cross the last boundary.
 	Keep uint32
+	// Growth says which of the tokens are guesses, and which earlier ones were right.
+	Growth tree.Growth
 }
 
 // A Frame describes a run on its way round the ring.
@@ -61,8 +64,12 @@ type frameHeader struct {
 	Format rowFormat
 }
 
-// fixedHeaderBytes is the size of all but the seals.
-const fixedHeaderBytes = 3*16 + 4*4 + 1 + 2
+// fixedHeaderBytes is the size of all but the Growth's lists and the seals.
+const fixedHeaderBytes = 3*16 + 3*4 + 2 + 4 + 1 + 2
+
+func (h *frameHeader) size() int {
+	return fixedHeaderBytes + len(h.Growth.Grafts) + 2*len(h.Growth.Slots) + len(h.Seals)
+}
 
 func (h *frameHeader) appendTo(data []byte) []byte {
 	data = append(append(append(data, h.Session[:]...), h.Link[:]...), h.Epoch[:]...)
@@ -75,7 +82,8 @@ func (r Run) appendTo(data []byte) []byte {
 	for _, field := range [...]uint32{r.Position, r.Tokens, r.Keep} {
 		data = binary.LittleEndian.AppendUint32(data, field)
 	}
-	return data
+	g := r.Growth
+	return append(append(append(append(data, byte(len(g.Grafts)), byte(len(g.Slots))), g.Grafts...), g.Slots...), g.Parents...)
 }
 
 var errMalformed = errors.New("a frame has a malformed header")
@@ -86,11 +94,22 @@ func decodeHeader(data []byte) (h frameHeader, err error) {
 	}
 	h.Session, h.Link, h.Epoch = Session(data), transform.LinkID(data[16:]), transform.EpochID(data[32:])
 	field := func(i int) uint32 { return binary.LittleEndian.Uint32(data[48+4*i:]) }
-	h.Run, h.Rotations, h.Format = Run{field(0), field(1), field(2)}, field(3), rowFormat(data[64])
-	end := fixedHeaderBytes + int(binary.LittleEndian.Uint16(data[65:]))*sealBytes
-	if h.Tokens == 0 || h.Tokens > maxFrameTokens || h.Keep > h.Tokens || end > len(data) {
+	h.Run = Run{Position: field(0), Tokens: field(1), Keep: field(2)}
+	grafts, guesses := int(data[60]), int(data[61])
+	if h.Tokens == 0 || h.Tokens > maxFrameTokens || h.Keep > h.Tokens || len(data) < fixedHeaderBytes+grafts+2*guesses {
 		return h, errMalformed
 	}
-	h.Seals = data[fixedHeaderBytes:end]
+	data = data[62:]
+	take := func(n int) (taken []byte) {
+		taken, data = data[:n], data[n:]
+		return taken
+	}
+	h.Growth = tree.Growth{Grafts: take(grafts), Slots: take(guesses), Parents: take(guesses)}
+	h.Rotations, h.Format = binary.LittleEndian.Uint32(take(4)), rowFormat(take(1)[0])
+	seals := int(binary.LittleEndian.Uint16(take(2))) * sealBytes
+	if seals > len(data) {
+		return h, errMalformed
+	}
+	h.Seals = take(seals)
 	return h, nil
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/transform"
 )
@@ -63,9 +64,9 @@ func TestOnlyQuantisedShardsMayUseEightBits(t *testing.T) {
 }
 
 func TestTheFormatsArePinned(t *testing.T) {
-	header := frameHeader{Session{1}, transform.LinkID{2}, transform.EpochID{3}, Frame{Run{Position: 4, Tokens: 6, Keep: 5}, 7, make([]byte, sealBytes)}, rowsScaledF16}
+	header := frameHeader{Session{1}, transform.LinkID{2}, transform.EpochID{3}, Frame{Run{Position: 4, Tokens: 6, Keep: 5, Growth: tree.Growth{Grafts: []uint8{8, 9}, Slots: []uint8{10}, Parents: []uint8{11}}}, 7, make([]byte, sealBytes)}, rowsScaledF16}
 	const zeros = "000000000000000000000000000000"
-	want := "01" + zeros + "02" + zeros + "03" + zeros + "04000000" + "06000000" + "05000000" + "07000000" + "02" + "0100" + "00" + zeros
+	want := "01" + zeros + "02" + zeros + "03" + zeros + "04000000" + "06000000" + "05000000" + "0201" + "08090a0b" + "07000000" + "02" + "0100" + "00" + zeros
 	if got := hex.EncodeToString(header.appendTo(nil)); got != want {
 		t.Errorf("got %s", got)
 	}

@@ -51,7 +51,8 @@ type Passage struct {
 	gradients chan arrival
 	faults    chan error
 	states    stage.Scratch
-	seals     []byte
+	// frame is the one that Receive returned last, whose memory the next one reuses.
+	frame Frame
 }
 
 // Open starts to accept a session's frames. Both links must be live.
@@ -122,8 +123,11 @@ func (p *Passage) Receive(ctx context.Context) (Frame, []float32, error) {
 	if len(x) > 0 {
 		a.port.Apply(p.path.pool, x, x)
 	}
-	p.seals = append(p.seals[:0], a.header.Seals...)
-	return Frame{Run: a.header.Run, Rotations: a.header.Rotations, Seals: p.seals}, x, nil
+	seals, growth := append(p.frame.Seals[:0], a.header.Seals...), p.frame.Growth
+	growth.Set(a.header.Growth)
+	p.frame = a.header.Frame
+	p.frame.Seals, p.frame.Growth = seals, growth
+	return p.frame, x, nil
 }
 
 func (p *Passage) await(ctx context.Context, queue <-chan arrival) (arrival, error) {
@@ -163,7 +167,7 @@ func (p *Passage) send(frame Frame, x []float32, use func(*port)) error {
 func (p *Passage) write(by side, kind wire.Kind, header frameHeader, x []float32) {
 	header.Session, header.Link = p.session, by.id
 	width := p.path.width
-	packet := wire.Borrow(kind, fixedHeaderBytes+len(header.Seals), len(x)/width*header.Format.rowBytes(width))
+	packet := wire.Borrow(kind, header.size(), len(x)/width*header.Format.rowBytes(width))
 	header.appendTo(packet.Header[:0])
 	header.Format.appendRows(packet.Body[:0], x, width)
 	by.channel.SendPacket(packet)

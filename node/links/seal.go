@@ -23,7 +23,8 @@ func (s *Sealer) next(run Run) []byte {
 		s.mac = hmac.New(sha256.New, s.Key)
 	}
 	s.mac.Reset()
-	s.mac.Write(run.appendTo(binary.LittleEndian.AppendUint64(s.buffer[:0], s.sequence)))
+	s.buffer = run.appendTo(binary.LittleEndian.AppendUint64(s.buffer[:0], s.sequence))
+	s.mac.Write(s.buffer)
 	s.sequence++
 	s.buffer = s.mac.Sum(s.buffer[:0])
 	return s.buffer[:sealBytes]

@@ -2,9 +2,11 @@ package engine
 
 import (
 	"math"
+	"slices"
 
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/kernel"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -26,7 +28,8 @@ type attention struct {
 	sublayer *sublayer
 	sinks    []float32 // or nil
 	tokens   []token
-	groups   []group
+	groups   []group // by turn
+	turn     []group // those whose turn it is
 
 	queries, keys, values []float32 // the projections, a row for each token
 	// placed has the queries with their norm, position and scale: [KV head][row][the heads that share it].
@@ -120,11 +123,22 @@ func (a *attention) plan(tokens []token) {
 			oldest := tokens[first].position + 1 - c.Window
 			limit = min(limit, (max(oldest, 0)/segmentTokens+1)*segmentTokens-oldest)
 		}
-		for end < min(first+limit, len(tokens)) && tokens[end].span == tokens[first].span {
+		for end < min(first+limit, len(tokens)) && tokens[end].span == tokens[first].span && tokens[end].turn == tokens[first].turn {
 			end++
 		}
 		a.groups = append(a.groups, group{first, end})
 	}
+	slices.SortStableFunc(a.groups, func(g, h group) int { return tokens[g.first].turn - tokens[h.first].turn })
+}
+
+// nextTurn takes the groups of one turn from the front of a list, and reports whether they have guesses to lay.
+func (a *attention) nextTurn(groups []group) (rest []group, lays bool) {
+	n := 0
+	for ; n < len(groups) && a.tokens[groups[n].first].turn == a.tokens[groups[0].first].turn; n++ {
+		lays = lays || a.tokens[groups[n].first].guesses != nil
+	}
+	a.turn = groups[:n]
+	return groups[n:], lays
 }
 
 // compute caches the keys and values, and replaces each query by what it attends to.
@@ -133,10 +147,15 @@ func (a *attention) compute(s *sublayer, projected [][]float32) []float32 {
 	a.use(s)
 	a.queries, a.keys, a.values = projected[0], projected[1], projected[2]
 	pool.run((*placing)(a), heads*ceilDiv(len(a.tokens), PageTokens))
-	for groups := a.groups; len(groups) > 0; {
-		groups = a.planWave(groups)
-		pool.run(a, a.chunks())
-		pool.run((*merging)(a), heads*len(a.wave.merges))
+	for later, lays := a.groups, false; len(later) > 0; {
+		if later, lays = a.nextTurn(later); lays {
+			pool.run((*laying)(a), heads)
+		}
+		for groups := a.turn; len(groups) > 0; {
+			groups = a.planWave(groups)
+			pool.run(a, a.chunks())
+			pool.run((*merging)(a), heads*len(a.wave.merges))
+		}
 	}
 	if a.stage.config.GatedAttention {
 		return a.gating.forward(a.stage, a.queries)
@@ -152,23 +171,34 @@ type placing attention
 
 func (p *placing) run(chunk, _ int) {
 	a, s := (*attention)(p), p.stage
-	runs, layer := ceilDiv(len(a.tokens), PageTokens), a.sublayer.cached
+	runs := ceilDiv(len(a.tokens), PageTokens)
 	queryNorm, keyNorm := a.sublayer.in.projections[0].headNorm, a.sublayer.in.projections[1].headNorm
 	head, first, dim := chunk/runs, chunk%runs*PageTokens, s.config.HeadDim
 	scale := s.config.AttentionScale()
 	for row := first; row < min(first+PageTokens, len(a.tokens)); row++ {
 		t, at := &a.tokens[row], (row*s.config.KVHeads+head)*dim
-		page, slot := t.tables[a.sublayer.pages].pages[t.position/PageTokens], t.position%PageTokens
-		keys, values := s.layout.keys(s.layout.keyMemory(page, layer, head)), s.layout.values(s.layout.valueMemory(page, layer, head))
 		a.place(a.keys[at:][:dim], row, keyNorm)
-		s.pool.tier.StoreRow(&keys, slot, a.keys[at:])
-		s.pool.tier.StoreColumn(&values, slot, a.values[at:])
+		if t.guesses == nil || t.slot == tree.Trunk {
+			a.store(t, t.position, head, a.keys[at:], a.values[at:])
+		} else {
+			key, value := a.saved(t.guesses, t.slot, head)
+			copy(key, a.keys[at:])
+			copy(value, a.values[at:])
+		}
 		for i := range a.sharing() {
 			query := a.query(head, row, i)
 			a.place(query, row, queryNorm)
 			s.pool.tier.Scale(a.placedFrom(head, row)[i*dim:], query, scale)
 		}
 	}
+}
+
+// store puts one KV head's key and value at a position of a token's cache.
+func (a *attention) store(t *token, position, head int, key, value []float32) {
+	layout, layer, page := &a.stage.layout, a.sublayer.cached, t.tables[a.sublayer.pages].pages[position/PageTokens]
+	keys, values := layout.keys(layout.keyMemory(page, layer, head)), layout.values(layout.valueMemory(page, layer, head))
+	a.stage.pool.tier.StoreRow(&keys, position%PageTokens, key)
+	a.stage.pool.tier.StoreColumn(&values, position%PageTokens, value)
 }
 
 // place gives one head of a query or key its norm, if the model has one, and its position.

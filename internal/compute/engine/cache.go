@@ -96,7 +96,7 @@ func (c *pagedCache) pin(span Span) error {
 		}
 	}
 	for i := range c.tables {
-		if err := c.tables[i].grow(span.Position + span.Count); err != nil {
+		if err := c.tables[i].grow(span.end()); err != nil {
 			c.trim()
 			return err
 		}
@@ -112,7 +112,7 @@ func (c *pagedCache) advance(span Span) {
 		c.long = c.stage.config.IsLong(max(c.prompt, span.Count))
 	}
 	c.mu.Unlock()
-	c.setLength(span.Position + span.Count)
+	c.setLength(span.end())
 }
 
 // setLength rolls a pinned cache back or extends it, unless it has been freed.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/gimbal/gimbal/internal/base/xslices"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -16,6 +17,12 @@ type token struct {
 	position int
 	span     int
 	adapter  *Adapter // or nil
+
+	// The rest is as in tree.Row, and only for a span with Guesses.
+	guesses *Guesses
+	slot    uint8
+	turn    int
+	moves   []tree.Move
 }
 
 // pass carries a batch through the layers. It owns the buffers, which grow and are then reused.
@@ -49,7 +56,13 @@ func (p *pass) place(batch []Span) {
 	for i, span := range batch {
 		cache := span.Cache.(*pagedCache)
 		for offset := range span.Count {
-			p.tokens = append(p.tokens, token{tables: cache.tables, long: cache.long, position: span.Position + offset, span: i, adapter: cache.adapter})
+			t := token{tables: cache.tables, long: cache.long, position: span.Position + offset, span: i, adapter: cache.adapter}
+			if t.guesses = span.Guesses; t.guesses != nil {
+				row := t.guesses.Rows[offset]
+				t.guesses.allocate(row, &p.stage.layout)
+				t.position, t.slot, t.turn, t.moves = row.Position, row.Slot, row.Turn, row.Moves
+			}
+			p.tokens = append(p.tokens, t)
 		}
 	}
 }

@@ -14,6 +14,7 @@ type Runner interface {
 	// Charge is how much of the room for caches a session of so many tokens takes, in tokens' worth.
 	Charge(tokens int) int
 	Forward(batch []Span, x []float32) error
+	Branches() bool
 	Embed(tokens []int32, x []float32) error
 	Logits(x, logits []float32) error
 	Close()
@@ -78,6 +79,16 @@ type Span struct {
 	Cache Cache
 	// Position is that of the first token. It is at most Cache.Len(), and in no gap; a lower one rolls the cache back.
 	Position, Count int
+	// Guesses, unless nil, gives each token a position of its own. Position is then where their Reach begins.
+	Guesses *Guesses
+}
+
+// end is the cache's length after the span.
+func (s Span) end() int {
+	if s.Guesses != nil {
+		return Reach(s.Guesses.Rows).End
+	}
+	return s.Position + s.Count
 }
 
 // CheckBatch says why Forward must refuse a batch. owns recognises the runner's caches.
@@ -90,7 +101,7 @@ func CheckBatch(c model.Config, batch []Span, x []float32, owns func(Cache) bool
 		if err := CheckPosition(span.Cache, span.Position); err != nil {
 			return err
 		}
-		if span.Count < 0 || span.Count > c.Context-span.Position {
+		if span.Count < 0 || span.Count > c.Context || span.end() > c.Context {
 			return fmt.Errorf("%d tokens from position %d do not fit the model's context of %d", span.Count, span.Position, c.Context)
 		}
 		for _, earlier := range batch[:i] {

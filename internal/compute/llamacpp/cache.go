@@ -195,3 +195,6 @@ func (c *cache) carryNaN(position int, x []float32, width int) {
 		position++
 	}
 }
+
+// Branches is false, so a session's guesses form one chain.
+func (*Stage) Branches() bool { return false }

@@ -29,6 +29,29 @@ func (s *Sampler) Odds(logits []float32, id int32, top int) *Odds {
 	if top == 0 {
 		return odds
 	}
+	for _, c := range s.ranked(logits, top) {
+		odds.Top = append(odds.Top, Rival{c.id, logprob(c.logit)})
+	}
+	return odds
+}
+
+// AppendLikeliest is a quick and rough Odds.Top, for guessing. Its sum leaves out tokens that are far behind.
+func (s *Sampler) AppendLikeliest(rivals []Rival, logits []float32, top int) []Rival {
+	const farBehind = 8
+	best, sum := s.ranked(logits, top), 0.0
+	for _, logit := range logits {
+		if gap := logit - best[0].logit; gap > -farBehind {
+			sum += math.Exp(float64(gap))
+		}
+	}
+	for _, c := range best {
+		rivals = append(rivals, Rival{c.id, c.logit - best[0].logit - float32(math.Log(sum))})
+	}
+	return rivals
+}
+
+func (s *Sampler) ranked(logits []float32, top int) []candidate {
+	s.candidates = slices.Grow(s.candidates, max(2*top-len(s.candidates), 0))
 	best := s.topK(logits, top)
 	slices.SortFunc(best, func(a, b candidate) int {
 		if a.before(b) {
@@ -36,8 +59,5 @@ func (s *Sampler) Odds(logits []float32, id int32, top int) *Odds {
 		}
 		return 1
 	})
-	for _, c := range best {
-		odds.Top = append(odds.Top, Rival{c.id, logprob(c.logit)})
-	}
-	return odds
+	return best
 }

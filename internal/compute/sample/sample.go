@@ -142,13 +142,13 @@ func cuts(probability float64) bool { return probability > 0 && probability < 1 
 // race is the Gumbel-max draw: the highest weight over an exponential variate wins. A token's variate depends on the seed,
 // the position and its id alone, so a draft model, or another route's rounding, seldom changes the winner.
 func (s *Sampler) race(position int) (winner int32) {
-	key, lead := mix(mix(s.params.Seed)+uint64(position)), 0.0
+	key, lead := s.params.key(position), 0.0
 	least := float32(s.params.MinP) // The likeliest token weighs 1.
 	for id, weight := range s.weights {
 		if weight == 0 || weight < least {
 			continue
 		}
-		u := (float64(mix(key+uint64(id)*golden)>>12) + 0.5) / (1 << 52)
+		u := uniform(key, int32(id))
 		if float64(weight) <= lead*u { // The variate is more than u, so this spares nearly every logarithm.
 			continue
 		}
@@ -157,6 +157,17 @@ func (s *Sampler) race(position int) (winner int32) {
 		}
 	}
 	return winner
+}
+
+// Noise is what the draw at a position adds to a token's logit, before the highest wins.
+func (p Params) Noise(position int, id int32) float64 {
+	return -p.Temperature * math.Log(-math.Log1p(-uniform(p.key(position), id)))
+}
+
+func (p Params) key(position int) uint64 { return mix(mix(p.Seed) + uint64(position)) }
+
+func uniform(key uint64, id int32) float64 {
+	return (float64(mix(key+uint64(id)*golden)>>12) + 0.5) / (1 << 52)
 }
 
 const golden = 0x9e3779b97f4a7c15

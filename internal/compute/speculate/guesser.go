@@ -4,194 +4,181 @@
 // that equals the draw has merely had its state computed early. So the answer's distribution is unchanged.
 package speculate
 
-import "time"
+import (
+	"slices"
+	"time"
 
-// maxAhead bounds the guesses that are not yet known to be right.
-const maxAhead = 48
+	"github.com/gimbal/gimbal/internal/compute/sample"
+	"github.com/gimbal/gimbal/internal/compute/tree"
+)
 
-// A Model is a small model with the same tokenizer.
-type Model interface {
-	// Next draws the token that follows the text, and gives its probability. ok is false if the model has failed for good.
-	Next(text []int32) (token int32, probability float64, ok bool)
-	// Unread counts the tokens of the text that Next would have to read, and Read takes in some of them.
-	Unread(text []int32) int
-	Read(text []int32) (ok bool)
-	// TokenTime is how long Next takes with one token unread.
-	TokenTime() time.Duration
+// An Answer describes what a Guesser follows.
+type Answer struct {
+	Prompt []int32
+	// Limit is the position from which nothing is guessed. No frame has more than FrameTokens; with one, nothing is guessed at all.
+	Limit, FrameTokens int
+	Sampling           sample.Params
+	// Stops end the answer, so they never need to go round.
+	Stops []int32
+	// Head and Model may be nil.
+	Head  Head
+	Model Model
+	Now   func() time.Time
 }
 
-type guess struct {
-	// chance is the probability that it is right, given that the guesses before it are.
-	chance float64
-	// drafted is the record of a draft model's guesses like this one. It is nil for a guess from an n-gram match.
-	drafted *odds
-	match   match
-	sent    bool
-}
-
-// A Guesser follows one answer.
+// A Guesser follows one answer, as a tree whose root is the newest known token. It waits for a Restart before it sends anything.
 type Guesser struct {
 	// Sent counts the guesses that went round, and Right those of them that were right.
 	Sent, Right int
 
-	limit, frameTokens int
-	text               []int32 // the tokens that are known, and then the guesses
-	guesses            []guess
-	sent               int // of text
+	answer  Answer
+	known   []int32
+	root    *node
+	before  []float32 // the state from which the root was drawn
+	unused  []*node
+	builder tree.Builder
+	flights []flight // oldest first
+	// lag is the seconds by which each row has lately made frames later than the Costs promise, as it does on a thin link.
+	lag float64
 
 	ngrams    ngrams
-	lastMatch match // for the newest known token
-	model     Model
-
 	matchOdds [len(matchOdds)]odds
-	draftOdds [len(draftOdds)]odds
-	anyDraft  odds
+	drafters  [drafterKinds]drafter
+
+	// Buffers.
+	plan     plan
+	texts    [][]int32
+	states   []float32
+	likely   []int32
+	drafting []*node
+	weights  []float64
 }
 
-// New starts after a prompt that has been sent. No token is guessed at position limit or beyond, and no frame has more than
-// frameTokens; with one, nothing is guessed. model may be nil.
-func New(prompt []int32, limit, frameTokens int, model Model) *Guesser {
+// A flight is a frame on its way round.
+type flight struct {
+	nodes  []*node
+	sentAt time.Time
+	// work is the seconds that the frame and its drafting take from the ring, and promised those until it should be back.
+	work, promised float64
+}
+
+// New returns the Guesser of an answer whose prompt is on its way.
+func New(a Answer) *Guesser {
 	return &Guesser{
-		limit: limit, frameTokens: frameTokens, text: append(make([]int32, 0, limit+1), prompt...), sent: len(prompt),
-		guesses: make([]guess, 0, maxAhead), ngrams: ngrams{earlier: make([]int32, 0, limit+1)}, model: model,
-		matchOdds: matchOdds, draftOdds: draftOdds, anyDraft: usualDraftOdds,
+		answer: a, known: append(make([]int32, 0, a.Limit+1), a.Prompt...), root: &node{sent: true, odds: 1},
+		ngrams: ngrams{earlier: make([]int32, 0, a.Limit+1)}, matchOdds: matchOdds, drafters: usualDrafters,
 	}
 }
 
 // Known returns the prompt and the answer so far.
-func (g *Guesser) Known() []int32 { return g.text[:len(g.text)-len(g.guesses)] }
+func (g *Guesser) Known() []int32 { return g.known }
 
-// Confirm takes the answer's next token, and reports whether that token is already on its way round.
-// If it is not, whatever is on its way is wrong.
-func (g *Guesser) Confirm(token int32) (sent bool) {
-	known := g.Known()
-	// Matches are scored even when they are not sent, which costs nothing and shows when they begin to pay.
-	g.ngrams.index(known)
-	if g.lastMatch = g.ngrams.find(known, g.lastMatch); g.lastMatch.length > 0 {
-		g.matchOdds[g.lastMatch.length].note(known[g.lastMatch.position] == token)
+// Restart takes the state of the newest known token from a route that holds the known tokens, and no guesses.
+func (g *Guesser) Restart(state []float32) {
+	g.discard(g.root, nil)
+	for len(g.flights) > 0 {
+		g.land(nil)
 	}
-	var first guess
-	right := len(g.guesses) > 0 && g.text[len(known)] == token
-	if len(g.guesses) > 0 {
-		first = g.guesses[0]
+	g.root = g.newNode(nil, g.known[len(g.known)-1])
+	g.root.sent, g.root.state = true, append(g.root.state, state...)
+	g.builder.Reset(len(g.known))
+}
+
+// Arrived takes the states of the oldest frame that is on its way.
+func (g *Guesser) Arrived(states []float32) {
+	f := g.flights[0]
+	if g.lag *= 0.98; len(f.nodes) >= freeRows {
+		late := max(g.answer.Now().Sub(f.sentAt).Seconds()-1.1*f.promised, 0) / float64(len(f.nodes))
+		g.lag += (min(late, 2*g.lag+f.promised/100) - g.lag) / 4 // One stall moves it little.
 	}
-	if first.drafted != nil {
-		first.drafted.note(right)
-		g.anyDraft.note(right)
-	} else {
-		g.anyDraft += (usualDraftOdds - g.anyDraft) / 100 // A model that was given up is tried again in time.
+	g.land(states)
+}
+
+func (g *Guesser) land(states []float32) {
+	f := g.flights[0]
+	width := len(states) / len(f.nodes)
+	for i, n := range f.nodes {
+		if n.flying = false; n.discarded {
+			g.unused = append(g.unused, n)
+		} else {
+			n.state = append(n.state, states[i*width:][:width]...)
+		}
 	}
-	if !right {
-		g.text, g.guesses, g.sent = append(known, token), g.guesses[:0], len(known)
-		return false
+	g.flights = append(slices.Delete(g.flights, 0, 1), f)[:len(g.flights)-1] // Its memory waits past the end, for the next.
+}
+
+// States returns that of the newest known token, or nothing while it is on its way. The states of up to most-1 guesses that are
+// likely to come next follow it. All last until the next call of States or Next.
+func (g *Guesser) States(most int) (states []float32, likely []int32) {
+	const worthALook = 0.2
+	g.states, g.likely = append(g.states[:0], g.root.state...), g.likely[:0]
+	for n, chance := g.root, 1.0; len(n.children) > 0 && len(g.likely) < most-1; {
+		n = n.children[0]
+		if chance *= n.odds; chance < worthALook || len(n.state) == 0 {
+			break
+		}
+		g.states, g.likely = append(g.states, n.state...), append(g.likely, n.token)
 	}
-	g.guesses = append(g.guesses[:0], g.guesses[1:]...)
-	if first.sent {
+	return g.states, g.likely
+}
+
+// Confirm takes the answer's next token, which was drawn from the first of the States.
+func (g *Guesser) Confirm(token int32) {
+	old := g.root
+	if g.answer.FrameTokens > 1 {
+		g.score(old, token)
+	}
+	g.known, g.before, old.state = append(g.known, token), old.state, g.before
+	g.root = g.child(old, token)
+	g.root.parent, g.root.odds, g.root.after = nil, 1, old.match
+	g.discard(old, g.root)
+	if g.builder.Confirm(token) {
 		g.Right++
 	}
-	return first.sent
 }
 
-// Next returns the tokens to send now, if any, and the position of the first. They last until Confirm.
-// If an earlier frame is out, Next stops as soon as arrived says that it is back.
-func (g *Guesser) Next(c Costs, arrived func() bool) (position int, tokens []int32) {
-	leading := g.sent < len(g.Known())
-	if g.frameTokens > 1 {
-		if !leading {
-			g.readAhead(c, arrived)
+// Next returns the frame to send now, which has no tokens if there is none. It lasts until another is returned.
+// A frame of guesses alone is given up as soon as due says that it is time to receive.
+func (g *Guesser) Next(route Route, due func() bool) tree.Frame {
+	p, began := &g.plan, g.answer.Now()
+	p.begin(g, route)
+	if g.answer.FrameTokens > 1 {
+		if !p.leading {
+			g.readAhead(route.Costs, due)
 		}
-		g.extend(c, leading, arrived)
+		if !p.leading && route.Full || !g.choose(p, began, due) {
+			return tree.Frame{}
+		}
 	}
-	position, known := g.sent, len(g.Known())
-	if !leading && (position == len(g.text) || arrived() || !c.follows(g.chance(position-known+1), 0)) {
-		return position, nil
+	if !p.leading && len(p.picks) == 0 {
+		return tree.Frame{}
 	}
-	g.sent = min(len(g.text), position+g.frameTokens)
-	for at := max(position, known); at < g.sent; at++ {
-		g.guesses[at-known].sent = true
-		g.Sent++
+	g.flights = slices.Grow(g.flights, 1)[:len(g.flights)+1]
+	f := &g.flights[len(g.flights)-1]
+	f.nodes, f.sentAt = f.nodes[:0], g.answer.Now()
+	if p.leading {
+		f.add(g.root)
 	}
-	return position, g.text[position:g.sent]
+	g.send(f, g.root, tree.Trunk)
+	g.Sent += len(p.picks)
+	f.promised = route.Travel.Seconds() + route.frame(len(f.nodes))
+	f.work = p.work(len(f.nodes)) + f.sentAt.Sub(began).Seconds()
+	return g.builder.Take()
 }
 
-// chance is that of the first n guesses all being right.
-func (g *Guesser) chance(n int) float64 {
-	chance := 1.0
-	for _, guess := range g.guesses[:n] {
-		chance *= guess.chance
-	}
-	return chance
+func (f *flight) add(n *node) {
+	f.nodes, n.sent, n.flying, n.sentAt = append(f.nodes, n), true, true, f.sentAt
 }
 
-// readAhead has the model catch up while the ring is busy, if the rest of the answer can repay that.
-func (g *Guesser) readAhead(c Costs, arrived func() bool) {
-	for g.model != nil && !arrived() {
-		step, unread := c.shared(g.model.TokenTime().Seconds()), g.model.Unread(g.text)
-		gain := float64(g.limit-len(g.text)) * (float64(g.anyDraft)*c.roundTrip() - step - c.row())
-		if unread <= g.frameTokens || gain < float64(unread)*rowShare*step {
-			return
+// send adds the picked guesses below a node to the frame, depth first.
+func (g *Guesser) send(f *flight, parent *node, slot uint8) {
+	for _, n := range parent.children {
+		if !n.sent && n.picked == g.plan.round {
+			n.slot = g.builder.Guess(slot, n.token)
+			f.add(n)
 		}
-		if !g.model.Read(g.text) {
-			g.model = nil
-		}
-	}
-}
-
-// extend adds guesses for as long as each raises the tokens expected for a second of work.
-func (g *Guesser) extend(c Costs, leading bool, arrived func() bool) {
-	chance, expected, seconds := 1.0, 1.0, c.roundTrip()
-	for _, guess := range g.guesses {
-		chance *= guess.chance
-		expected, seconds = expected+chance, seconds+c.row()
-	}
-	// Where frames can follow each other, one is not held back for long.
-	var drafting float64
-	patience := c.roundTrip()
-	if c.Travel > c.Compute {
-		if patience = c.Compute.Seconds(); leading {
-			patience /= 2
+		if n.sent {
+			g.send(f, n, n.slot)
 		}
 	}
-	g.ngrams.index(g.Known())
-	for len(g.text) < g.limit && len(g.text)-g.sent < g.frameTokens && len(g.guesses) < maxAhead && (leading || !arrived()) {
-		pays := func(next guess, step float64) bool {
-			likely, opens := chance*next.chance, !leading && len(g.text) == g.sent
-			return likely*seconds > (c.row()+c.shared(step))*expected && (!opens || c.follows(likely, step))
-		}
-		next, step := g.nextMatch(), 0.0
-		if g.model != nil && float64(g.anyDraft) > next.chance && g.model.Unread(g.text) <= g.frameTokens {
-			if drafted, took := (guess{chance: float64(g.anyDraft), drafted: &g.anyDraft}), g.model.TokenTime().Seconds(); pays(drafted, took) {
-				next, step = drafted, took
-			}
-		}
-		if !pays(next, step) || drafting > 0 && drafting+step > patience || !g.make(next) {
-			return
-		}
-		chance *= g.guesses[len(g.guesses)-1].chance
-		expected, seconds, drafting = expected+chance, seconds+c.row()+c.shared(step), drafting+step
-	}
-}
-
-func (g *Guesser) nextMatch() guess {
-	last := g.lastMatch
-	if len(g.guesses) > 0 {
-		last = g.guesses[len(g.guesses)-1].match
-	}
-	found := g.ngrams.find(g.text, last)
-	return guess{chance: float64(g.matchOdds[found.length]), match: found}
-}
-
-func (g *Guesser) make(next guess) (ok bool) {
-	token := g.text[next.match.position]
-	if next.drafted != nil {
-		var probability float64
-		if token, probability, ok = g.model.Next(g.text); !ok {
-			g.model = nil
-			return false
-		}
-		next.drafted = &g.draftOdds[min(max(int(probability*float64(len(draftOdds))), 0), len(draftOdds)-1)]
-		next.chance = float64(*next.drafted)
-	}
-	g.text, g.guesses = append(g.text, token), append(g.guesses, next)
-	return true
 }

@@ -105,7 +105,7 @@ func (s *Stage) forward(x []float32) error {
 	b := &s.batch
 	b.spans = b.spans[:0]
 	for _, p := range b.parts {
-		b.spans = append(b.spans, engine.Span{Cache: p.span.Cache, Position: p.span.Position, Count: p.tokens})
+		b.spans = append(b.spans, engine.Span{Cache: p.span.Cache, Position: p.span.Position, Count: p.tokens, Guesses: p.span.Guesses})
 	}
 	err := s.engine.Forward(b.spans, x)
 	if len(b.parts) > 1 {

@@ -13,8 +13,8 @@ type Head struct {
 	logits []float32
 }
 
-// HeadRows is the most states that a Head takes at once. That many cost little more than one, since the weights are read once.
-const HeadRows = 4
+// HeadRows is the most states that a Head takes at once. They share one reading of the weights.
+const HeadRows = 8
 
 // NewHead returns a Head, which needs no closing.
 func (s *Stage) NewHead() *Head { return &Head{stage: s} }

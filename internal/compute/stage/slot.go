@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -29,6 +30,10 @@ type Slot struct {
 	embedded Scratch
 	decoding bool
 	convoy   time.Duration
+
+	shape   tree.Shape
+	guesses *engine.Guesses // nil unless the slot branches
+	planned engine.Span
 }
 
 // kept is the cache of a finished session.
@@ -175,34 +180,4 @@ func (t *Slot) setDecoding(decoding bool) {
 		}
 	}
 	t.stage.changed.Send()
-}
-
-// Fits says why the slot cannot take so many tokens at that position, or nil if it can.
-func (t *Slot) Fits(position, tokens int) error {
-	if position < 0 || position > t.cache.Len() || tokens < 1 || position+tokens > t.tokens {
-		return fmt.Errorf("%d tokens at position %d do not follow the %d cached, within the %d reserved", tokens, position, t.cache.Len(), t.tokens)
-	}
-	return engine.CheckPosition(t.cache, position)
-}
-
-// Forward runs the layers over x in place, together with whatever other sessions are waiting.
-func (t *Slot) Forward(position int, x []float32) error {
-	s := t.stage
-	t.job.span, t.job.x = engine.Span{Cache: t.cache, Position: position, Count: len(x) / s.width}, x
-	if err := t.Fits(position, t.job.span.Count); err != nil {
-		return err
-	}
-	if decoding := t.job.span.Count <= DecodeTokens; decoding != t.decoding {
-		s.mu.Lock()
-		t.setDecoding(decoding)
-		s.mu.Unlock()
-	}
-	t.job.prefill = !t.decoding
-	return s.run(&t.job)
-}
-
-// Embed returns the tokens' embeddings, which last until the slot's next Embed. Only the entry has them.
-func (t *Slot) Embed(tokens []int32) ([]float32, error) {
-	x := t.embedded.Rows(len(tokens), t.stage.width)
-	return x, t.stage.engine.Embed(tokens, x)
 }

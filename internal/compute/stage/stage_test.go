@@ -31,6 +31,7 @@ func (c *sums) Free()    { c.owner.live.Add(-1) }
 func (*sums) Expect(int)          {}
 func (*sums) Gaps() []model.Range { return nil }
 
+func (*summer) Branches() bool        { return false }
 func (*summer) Charge(tokens int) int { return engine.WholePages(tokens) }
 
 func (e *summer) NewCache() engine.Cache {

@@ -12,6 +12,7 @@ package session
 import (
 	"time"
 
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -67,7 +68,7 @@ const (
 	Wait                  // Sleep for Duration, or until the ring changes.
 	Pause                 // Sleep for Duration.
 	Open                  // Reserve every stage of Route, and call Opened.
-	Send                  // Send Tokens round as Frame, and call Sent.
+	Send                  // Send Tokens round as Frame, with Growth, and call Sent.
 	Receive               // When states are wanted, await a frame and call Received. After Duration, fail with ErrSilent.
 	Close                 // End the open route, which has not failed.
 )
@@ -84,7 +85,9 @@ type Step struct {
 	Prompt int
 	Frame  Frame
 	Tokens []int32
+	Growth tree.Growth
 }
 
 // A Frame is a run of tokens that goes round the ring together. The states of the last Keep of them come back.
-type Frame struct{ Position, Tokens, Keep int }
+// The known ones start at Position, and the last Guesses of them are not known.
+type Frame struct{ Position, Tokens, Keep, Guesses int }

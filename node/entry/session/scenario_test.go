@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/compute/tree"
 )
 
 var update = flag.Bool("update", false, "rewrite the scenarios' expected output")
@@ -32,7 +34,8 @@ const divider = "----\n"
 //	sleep DURATION
 //	ask TOKENS [KEY=VALUE...]    begins an answer: routes=N version=NAME nowait=true prefix=TOKENS on=HOLDER,...
 //	decode N                     takes N states, and sends a token after each
-//	put POSITION TOKENS          sends guesses, or corrects them
+//	put KNOWN GUESSES            sends a frame of drawn tokens and guesses
+//	right N                      confirms N guesses
 //	receive                      takes one frame's states
 //	end                          prints the answer's summary
 //	suspects                     prints the holders' penalties
@@ -127,10 +130,12 @@ func (w *world) run(words []string) {
 			if !w.receive() || !w.charge(1) {
 				break
 			}
-			w.put(w.length, 1)
+			w.put(1, 0)
 		}
 	case "put":
 		w.put(w.number(args[0]), w.number(args[1]))
+	case "right":
+		w.confirm(w.number(args[0]))
 	case "receive":
 		w.receive()
 	case "end":
@@ -163,7 +168,8 @@ func TestATokenAllocatesNothing(t *testing.T) {
 	}
 	s.Opened(0, time.Millisecond)
 	allocations := testing.AllocsPerRun(100, func() {
-		s.Put(position, token)
+		s.Put(token...)
+		s.Order(tree.Frame{Position: position, Tokens: token})
 		position++
 		frame := s.Next().Frame
 		s.Sent(frame)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -38,17 +39,18 @@ type Prefix struct {
 	Tokens int
 }
 
-// A Session keeps one answer's tokens on whatever route works. When a route fails, it prefills them all on another.
-// One goroutine at a time uses it.
+// A Session keeps one answer's tokens on whatever route works. On a new route it first catches up: it sends the text that the stages lack,
+// and gives out the state of its last token. From then on it sends the frames that it is ordered to. One goroutine at a time uses it.
 type Session struct {
 	config *Config
 	search *Search
 	prefix *Prefix // until a route has opened
 
-	// text is the tokens so far, guesses included, and wanted is the position of the next state to give out.
-	text   []int32
-	wanted int
-	// prompt is what the stages expect. While that is short of a switch, no more than the first limit tokens go round.
+	text                []int32 // the known tokens
+	wanted              int     // the position of the next state to give out in catching up
+	caughtUp, restarted bool
+	ordered             tree.Frame // has no tokens once it has been sent
+	// prompt is what the stages expect. While that is short of a switch, no token at position limit or beyond goes round.
 	prompt, limit int
 
 	route  routing.Route // open, or being opened
@@ -92,30 +94,44 @@ func (s *Session) penalty(h *routing.Holder) time.Duration {
 	return penalty
 }
 
-// Put replaces the text from position on. At position 0 it is the prompt, of which only the last state is wanted.
-func (s *Session) Put(position int, tokens []int32) {
-	s.text = append(s.text[:position], tokens...)
-	if position == 0 {
-		s.wanted = len(tokens) - 1
-		return
-	}
-	s.wanted = min(s.wanted, position)
-	if s.window != nil {
-		s.window.rewind(position)
+// Put adds known tokens to the text: first the prompt, and then each one that is drawn.
+func (s *Session) Put(tokens ...int32) {
+	s.text = append(s.text, tokens...)
+	s.wanted = len(s.text) - 1
+}
+
+// Want has the session give out every state of the prompt from a position on, and not only the last.
+func (s *Session) Want(position int) { s.wanted = position }
+
+// Order has a frame sent next, which must last until then. Its known tokens have been Put, and its guesses are short of Limit.
+// A session that is catching up drops it.
+func (s *Session) Order(f tree.Frame) {
+	if s.caughtUp {
+		s.ordered = f
 	}
 }
 
+// Limit is the first position at which no guess may be.
+func (s *Session) Limit() int { return s.limit }
+
+// Restarted reports whether the latest state was the one with which the session caught up. Every frame that was ordered before it is lost.
+func (s *Session) Restarted() bool { return s.restarted }
+
+func (s *Session) leaveRoute() { s.window, s.caughtUp, s.ordered = nil, false, tree.Frame{} }
+
 // Next returns the step to take. Receive means that a route is open, and that nothing more can be sent on it now.
 func (s *Session) Next() Step {
-	if s.wanted >= s.limit && len(s.text) > s.limit {
-		if s.prompt, s.limit = s.wanted+1, math.MaxInt; s.window != nil {
-			s.window = nil
+	if len(s.text) > s.limit {
+		if s.prompt, s.limit = len(s.text), math.MaxInt; s.window != nil {
+			s.leaveRoute()
 			return Step{Action: Close}
 		}
 	}
 	switch {
+	case s.caughtUp:
+		return s.window.Step(s.ordered)
 	case s.window != nil:
-		return s.window.Next(s.text[:min(len(s.text), s.limit)], s.wanted)
+		return s.window.Next(s.text, s.wanted)
 	case s.pending != nil:
 		step := *s.pending
 		if step.Action == Pause {
@@ -137,13 +153,18 @@ func (s *Session) Opened(cached int, pace time.Duration) {
 }
 
 // Sent reports that the frame of a Send step has left.
-func (s *Session) Sent(f Frame) { s.window.Sent(f) }
+func (s *Session) Sent(f Frame) {
+	s.window.Sent(f)
+	s.ordered = tree.Frame{}
+}
 
-// Received reports a frame that came back, and whether its states are the next of the answer. Pass an error on to Failed.
+// Received reports a frame that came back, and whether it has states. Pass an error on to Failed.
 func (s *Session) Received(f Frame) (use bool, err error) {
 	if use, err = s.window.Received(f); use {
-		s.wanted += f.Keep
-		s.faults, s.pause = 0, 0
+		if s.restarted, s.faults, s.pause = !s.caughtUp, 0, 0; s.restarted {
+			s.wanted += f.Keep
+			s.caughtUp = s.wanted == len(s.text)
+		}
 	}
 	return use, err
 }
@@ -151,7 +172,8 @@ func (s *Session) Received(f Frame) (use bool, err error) {
 // Failed reports that a step went wrong, and that the driver has closed the route.
 func (s *Session) Failed(err error) {
 	if s.window != nil {
-		err, s.window = s.window.Explain(err), nil
+		err = s.window.Explain(err)
+		s.leaveRoute()
 		s.failovers++
 	} else if s.search.Refused(err) {
 		return
@@ -180,9 +202,9 @@ func (s *Session) failOver(err error) Step {
 	return Step{Action: Pause, Duration: s.pause - time.Duration(s.config.Random()*float64(s.pause/4))}
 }
 
-// IsDue reports whether to receive before putting more tokens, given how many frames have arrived unread.
-func (s *Session) IsDue(arrived int) bool {
-	return s.window == nil || s.window.position < len(s.text) || s.window.isDue(arrived)
+// IsFull reports whether to receive before ordering a frame that has only guesses. It keeps room for one that has a known token.
+func (s *Session) IsFull() bool {
+	return !s.caughtUp || len(s.ordered.Tokens) > 0 || len(s.window.inFlight) >= s.config.Limits.InFlight-1
 }
 
 // A Summary is what a session has done so far.

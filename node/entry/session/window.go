@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -30,7 +31,7 @@ type Window struct {
 	route         routing.Route
 	pace, timeout time.Duration
 
-	// The tokens before position have been sent, and every stage has computed those before computed.
+	// The known tokens before position have been sent, and every stage has computed those before computed.
 	computed, position int
 	inFlight           []sentFrame // oldest first
 	slowFrames         int         // in a row
@@ -39,8 +40,6 @@ type Window struct {
 type sentFrame struct {
 	Frame
 	at time.Time
-	// discard is set on a frame that holds or follows a wrong guess.
-	discard bool
 }
 
 // NewWindow starts on a route whose stages all have the first cached tokens.
@@ -62,9 +61,21 @@ func (w *Window) Next(text []int32, wanted int) Step {
 	return Step{Action: Send, Frame: frame, Tokens: text[w.position:][:n]}
 }
 
+// Step returns Send if there is a frame and the window has room, and otherwise Receive. All of its states come back.
+func (w *Window) Step(f tree.Frame) Step {
+	n := len(f.Tokens)
+	if n == 0 || len(w.inFlight) >= w.limits.InFlight {
+		return Step{Action: Receive, Duration: w.timeout}
+	}
+	return Step{Action: Send, Frame: Frame{Position: f.Position, Tokens: n, Keep: n, Guesses: len(f.Slots)}, Tokens: f.Tokens, Growth: f.Growth}
+}
+
+// end is where the known tokens end after a frame.
+func (f Frame) end() int { return f.Position + f.Tokens - f.Guesses }
+
 // Sent records the frame of a Send step.
 func (w *Window) Sent(f Frame) {
-	w.position += f.Tokens
+	w.position = f.end()
 	w.inFlight = append(w.inFlight, sentFrame{Frame: f, at: w.router.Now()})
 }
 
@@ -77,10 +88,7 @@ func (w *Window) Received(f Frame) (use bool, err error) {
 	sent := w.inFlight[0]
 	w.inFlight = slices.Delete(w.inFlight, 0, 1)
 	w.checkPace(sent)
-	if sent.discard {
-		return false, nil
-	}
-	w.computed = f.Position + f.Tokens
+	w.computed = f.end()
 	return f.Keep > 0, nil
 }
 
@@ -100,23 +108,4 @@ func (w *Window) checkPace(sent sentFrame) {
 	if w.slowFrames == maxSlowFrames {
 		w.router.Suspect(w.route.Holders()...)
 	}
-}
-
-// rewind goes back to an earlier position. The frames in flight must all be from there on.
-func (w *Window) rewind(position int) {
-	if position < w.position {
-		w.position, w.computed = position, min(w.computed, position)
-		for i := range w.inFlight {
-			w.inFlight[i].discard = true
-		}
-	}
-}
-
-func (w *Window) isDue(arrived int) bool {
-	for _, f := range w.inFlight[:min(arrived, len(w.inFlight))] {
-		if !f.discard {
-			return true
-		}
-	}
-	return len(w.inFlight) >= w.limits.InFlight
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/routing"
 	"github.com/gimbal/gimbal/transform"
@@ -187,7 +188,8 @@ func (w *world) ask(prompt int, s settings) {
 		}
 	}
 	if w.charge(prompt) {
-		w.put(0, prompt)
+		w.length = 0
+		w.put(prompt, 0)
 	}
 }
 
@@ -205,12 +207,21 @@ func (w *world) charge(tokens int) bool {
 	}
 }
 
-func (w *world) put(position, tokens int) {
-	w.length = position + tokens
+// put sends known tokens and guesses after them.
+func (w *world) put(known, guesses int) {
+	frame := tree.Frame{Position: w.length, Tokens: make([]int32, known+guesses), Growth: tree.Growth{Slots: make([]uint8, guesses)}}
+	w.confirm(known)
 	for _, d := range w.drivers {
-		if d.session.Put(position, make([]int32, tokens)); w.vote == nil {
+		if d.session.Order(frame); w.vote == nil {
 			d.run(false)
 		}
+	}
+}
+
+func (w *world) confirm(tokens int) {
+	w.length += tokens
+	for _, d := range w.drivers {
+		d.session.Put(make([]int32, tokens)...)
 	}
 }
 
@@ -293,7 +304,10 @@ func (d *driver) run(wantStates bool) Ballot {
 }
 
 func describe(f Frame) string {
-	return fmt.Sprintf("%d..%d keep %d", f.Position, f.Position+f.Tokens, f.Keep)
+	if f.Guesses > 0 {
+		return fmt.Sprintf("%d..%d and %d guesses", f.Position, f.end(), f.Guesses)
+	}
+	return fmt.Sprintf("%d..%d keep %d", f.Position, f.end(), f.Keep)
 }
 
 func (d *driver) open(step Step) (line string, err error) {
