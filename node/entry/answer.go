@@ -23,6 +23,7 @@ type answers struct {
 	manifest      *manifest.Manifest
 	stage         *stage.Stage
 	draft         *draft.Model // or nil
+	drafter       *drafting    // or nil
 	noSpeculation bool
 	grammars      *grammars
 

@@ -174,7 +174,7 @@ func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid
 		return nil, err
 	}
 	defer probe.close(false)
-	state, err := probe.prefill(prompt.tokens)
+	state, err := probe.await(prompt.tokens)
 	if err != nil {
 		return nil, err
 	}

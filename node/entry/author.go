@@ -170,7 +170,7 @@ func (c *conversation) turn(passage *drafter.Passage, params sample.Params, isLo
 		if !c.spend(len(c.text) - c.sent) {
 			return errWritten
 		}
-		state, err := c.probe.await(c.text, len(c.text)-1)
+		state, err := c.probe.await(c.text)
 		if c.sent = len(c.text); err != nil {
 			return err
 		}

@@ -46,10 +46,10 @@ func (p *prober) open(ctx context.Context, route routing.Route, version cid.Cid,
 	return &probe{pipeline, session.NewWindow(p.router, limits, route, pipeline.cached, pipeline.pace)}, nil
 }
 
-// prefill returns the state of a prompt's last token, which lasts until the probe's next call.
-func (p *probe) prefill(prompt []int32) (state []float32, err error) {
+// await sends what the route lacks of a text, and returns the state of its last token. That lasts until the probe's next call.
+func (p *probe) await(text []int32) (state []float32, err error) {
 	for len(state) == 0 && err == nil {
-		state, err = p.do(p.window.Next(prompt, len(prompt)-1), p.window)
+		state, err = p.do(p.window.Next(text, len(text)-1), p.window)
 	}
 	return state, p.window.Explain(err)
 }
@@ -83,7 +83,7 @@ func (p *prober) logits(ctx context.Context, route routing.Route, prompt []int32
 		return nil, err
 	}
 	defer probe.close(false)
-	state, err := probe.prefill(prompt)
+	state, err := probe.await(prompt)
 	if err != nil {
 		return nil, err
 	}

@@ -72,7 +72,7 @@ func (e *Entry) Serve(l Loaded) {
 	admission := &admission{members: c.Members, revision: l.Revision, links: c.Links, ledger: c.Ledger, tariff: tariff, disk: disk, gate: e.gate}
 	s.prefixes = &prefixes{forget: opener.forget}
 	s.answers = &answers{
-		manifest: m, stage: l.Stage, draft: c.Draft, noSpeculation: c.NoSpeculation, grammars: newGrammars(codec, m.Config.Vocab, c.Log),
+		manifest: m, stage: l.Stage, draft: c.Draft, drafter: s.drafting, noSpeculation: c.NoSpeculation, grammars: newGrammars(codec, m.Config.Vocab, c.Log),
 		members: c.Members, admission: admission, sessions: sessions, opener: opener, failover: s.failover, prefixes: s.prefixes, audits: s.audits, seats: l.Seats,
 	}
 	s.trainer = &trainer{
