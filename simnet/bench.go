@@ -15,6 +15,7 @@ import (
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/node"
 	"github.com/gimbal/gimbal/simnet/bench"
 )
 
@@ -53,7 +54,8 @@ func newBenchCommand() *cobra.Command {
 	flags.IntVar(&o.Rounds, "rounds", 5, "how many times to measure each side, in turns; slow rows take half as many")
 	flags.IntVar(&o.Shrink, "shrink", 1, "divide every count of tokens by `N`, for a quick look")
 	flags.DurationVar(&o.Delay, "delay", 25*time.Millisecond, "the time one way between peers, in the delay row; --blind also takes a fifth and a 25th of it")
-	flags.StringVar(&o.Keep, "keep", "", "a `FOLDER` in which to keep the published model for later runs")
+	flags.DurationVar(&o.Learn, "learn", node.DefaultLearn, "as for peernode serve; the entry spends it before the delay and chat rows, and with 0 they use what --keep has")
+	flags.StringVar(&o.Keep, "keep", "", "a `FOLDER` in which to keep the published model and its drafter for later runs")
 	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the prompts and the sampling")
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -35,7 +35,9 @@ type Options struct {
 	Builds []Build
 	// GGUF has their model files. A format that it lacks gets a file made of the shards' own tensors.
 	GGUF map[model.Quant]string
-	// Keep, unless empty, is a folder in which publications are kept for later runs.
+	// Learn is the budget of the entry's drafter, which it spends before the rows that speculate. With 0, they use what has been kept.
+	Learn time.Duration
+	// Keep, unless empty, is a folder in which publications and their drafters are kept for later runs.
 	Keep string
 	Rows []string
 	// Rounds is how often each side is timed. Slow rows have half as many.
@@ -100,6 +102,7 @@ type bench struct {
 	random    *rand.Rand
 	prompts   int // made so far
 	rings     int // started so far
+	learnt    bool
 
 	row string
 	// opened is what the present row has started.
@@ -162,6 +165,9 @@ func memoryBandwidth() (float64, error) {
 func (o Options) check() (chosen []Row, err error) {
 	if min(o.Rounds, o.Shrink) < 1 || o.Delay <= 0 || o.Delay > time.Second {
 		return nil, errors.New("--rounds and --shrink must each be at least 1, and --delay above 0 and at most 1s")
+	}
+	if o.Learn < 0 {
+		return nil, errors.New("--learn is a time such as 10m, or 0 for no learning")
 	}
 	if o.HasBlind() && (len(o.Builds) > 0 || o.Draft != "") {
 		return nil, errors.New("--blind is compared with an ordinary ring, without speculation; leave out --llama, --against and --draft")

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -122,6 +123,16 @@ func TestPeersCannotAvoidTheLine(t *testing.T) {
 	}
 	if len(r.Figures) != 3 || r.Figures[0].Gimbal.Max > 1/(3*0.005) || r.Figures[2].Gimbal.Min <= 0 {
 		t.Errorf("got %+v", r.Figures)
+	}
+}
+
+func TestChatWaitsForTheDrafterAndKeepsIt(t *testing.T) {
+	o := tinyOptions(t, "chat")
+	o.Keep, o.Rounds, o.Learn = t.TempDir(), 1, time.Second
+	r, err := Run(t.Context(), o)
+	kept, _ := filepath.Glob(filepath.Join(o.Keep, "*.drafter"))
+	if err != nil || len(kept) != 1 || len(r.Figures) != 2 || !regexp.MustCompile(`learnt from ([1-9]|0 tokens in [1-9])`).MatchString(r.Figures[1].Note) {
+		t.Errorf("got %+v and %v, and kept %v", r, err, kept)
 	}
 }
 

@@ -65,6 +65,9 @@ func quoting() workload {
 
 // delay has the peers far apart, and the rivals' servers too.
 func (b *bench) delay(ctx context.Context) ([]Figure, error) {
+	if err := b.learn(ctx); err != nil {
+		return nil, err
+	}
 	builds, err := b.buildsFor(ctx, model.Q8_0)
 	if err != nil {
 		return nil, err
@@ -89,6 +92,9 @@ func (b *bench) delay(ctx context.Context) ([]Figure, error) {
 
 // chat compares speculation on one machine with the rivals' plain decoding.
 func (b *bench) chat(ctx context.Context) ([]Figure, error) {
+	if err := b.learn(ctx); err != nil {
+		return nil, err
+	}
 	builds, err := b.buildsFor(ctx, model.Q8_0)
 	if err != nil {
 		return nil, err
@@ -98,9 +104,9 @@ func (b *bench) chat(ctx context.Context) ([]Figure, error) {
 
 // chats times so many plain tokens, and then each workload with default settings and with the draft model.
 func (b *bench) chats(ctx context.Context, where string, through *proxy.Proxy, rivals []rival, plain int, workloads ...workload) ([]Figure, error) {
-	setups := []setup{{through: through}}
+	setups := []setup{{through: through, drafter: true}}
 	if b.Draft != "" {
-		setups = append(setups, setup{through: through, entryFlags: []string{"--draft", b.Draft}})
+		setups = append(setups, setup{through: through, drafter: true, entryFlags: []string{"--draft", b.Draft}})
 	}
 	var chats []*chat
 	var sides []side
@@ -117,6 +123,10 @@ func (b *bench) chats(ctx context.Context, where string, through *proxy.Proxy, r
 			chats, sides = append(chats, c), append(sides, c.round)
 		}
 	}
+	learnt, err := chats[0].ring.drafterNote(ctx)
+	if err != nil {
+		return nil, err
+	}
 	ours, theirs, err := b.race(ctx, b.Rounds, rivals, append(sides, b.decoding(chats[0].ring, plain))...)
 	if err != nil {
 		return nil, err
@@ -126,7 +136,8 @@ func (b *bench) chats(ctx context.Context, where string, through *proxy.Proxy, r
 		rivals[i].note = "" // It has been said.
 	}
 	for i, c := range chats {
-		f := Figure{Name: where + ", " + c.name, Unit: perSecond, Gimbal: spread(ours[i]...), Note: c.note()}
+		f := Figure{Name: where + ", " + c.name, Unit: perSecond, Gimbal: spread(ours[i]...), Note: joinNotes(c.note(), learnt)}
+		learnt = ""
 		figures = append(figures, f.beside(rivals, theirs, c.target)...)
 	}
 	return figures, nil

@@ -1,6 +1,8 @@
 package bench
 
 import (
+	"time"
+
 	"github.com/libp2p/go-libp2p"
 	"github.com/spf13/cobra"
 
@@ -14,7 +16,7 @@ const throughFlag = "through"
 // PeerCommand is peernode, for the benchmark to run its peers with. Its serve has one more flag, which leaves a peer
 // a single transport that dials everything through a proxy. So no connection between two peers can avoid the delay.
 func PeerCommand() *cobra.Command {
-	var hooks node.Hooks
+	hooks := node.Hooks{IdleWait: 100 * time.Millisecond} // An entry that learns has no client to wait for.
 	root := cli.NewCommandWithHooks(&hooks)
 	serve, _, _ := root.Find([]string{"serve"}) // peernode has it.
 	port, run := serve.Flags().Uint16(throughFlag, 0, "the `PORT` of the benchmark's proxy"), serve.RunE

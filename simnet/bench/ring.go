@@ -33,6 +33,9 @@ type setup struct {
 	stages int
 	// blind gives it the blind layers of the options.
 	blind bool
+	// drafter gives the entry the one that has been kept, and learn lets it learn more.
+	drafter bool
+	learn   time.Duration
 	// flags are for every peer, and entryFlags for the entry besides.
 	flags, entryFlags []string
 	// through, unless nil, carries every connection between two peers.
@@ -42,14 +45,14 @@ type setup struct {
 // A ring is a fresh copy of a publication, with each peer in a process of its own on loopback, and a client in this one.
 type ring struct {
 	setup
-	manifest   *manifest.Manifest
-	layouts    []blind.Layout
-	client     *client.Client
-	out        string
-	peernode   []string
-	entryAddrs []string
-	running    map[string]*process
-	kills      int // of seats' holders, so far
+	manifest       *manifest.Manifest
+	layouts        []blind.Layout
+	client         *client.Client
+	published, out string
+	peernode       []string
+	entryAddrs     []string
+	running        map[string]*process
+	kills          int // of seats' holders, so far
 }
 
 type process struct {
@@ -91,7 +94,7 @@ func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
 	}
 	b.progress("starting peers", 0, 0)
 	b.rings++
-	r := &ring{setup: s, manifest: m, out: filepath.Join(b.scratch, fmt.Sprint("ring-", b.rings)), peernode: b.Peernode, running: map[string]*process{}}
+	r := &ring{setup: s, manifest: m, published: published, out: filepath.Join(b.scratch, fmt.Sprint("ring-", b.rings)), peernode: b.Peernode, running: map[string]*process{}}
 	for _, stage := range m.Blind {
 		layout, err := blind.NewLayout(m.Config, stage.Layers)
 		if err != nil {
@@ -111,6 +114,11 @@ func (b *bench) startRing(ctx context.Context, s setup) (*ring, error) {
 	}
 	if err := swarm.CopyFolder(published, r.out); err != nil {
 		return nil, err
+	}
+	if s.drafter {
+		if err := copyDrafter(keptDrafter(published), r.drafterPath()); err != nil {
+			return nil, err
+		}
 	}
 	b.opened.PushFunc(r.stop)
 	if err := r.start(ctx, swarm.Name(0, 1)); err != nil {
@@ -162,7 +170,7 @@ func (r *ring) launch(ctx context.Context, name string, flags ...string) error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	args := slices.Concat(r.peernode[1:], []string{"serve", "--dir", r.dir(name), "--listen", "/ip4/127.0.0.1/tcp/0"}, r.flags, flags)
+	args := slices.Concat(r.peernode[1:], []string{"serve", "--dir", r.dir(name), "--listen", "/ip4/127.0.0.1/tcp/0", "--learn", r.learn.String()}, r.flags, flags)
 	if name == swarm.Name(0, 1) {
 		args = append(args, r.entryFlags...)
 	} else {
