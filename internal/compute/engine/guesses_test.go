@@ -12,7 +12,7 @@ import (
 // The trees grow across the end of a page and of a segment, beside an ordinary session in the same batch.
 func TestAGuessGetsTheBitsThatAKnownTokenWould(t *testing.T) {
 	sliding := hybridConfig(20)
-	sliding.Recurrent, sliding.Sliding = "", "0101"
+	sliding.Recurrent, sliding.DeltaNet, sliding.Sliding = "", model.DeltaNetShape{}, "0101"
 	for name, c := range map[string]model.Config{"full": longConfig(), "sliding": sliding} {
 		t.Run(name, func(t *testing.T) {
 			s, random := filledStage(t, c, model.Q8_0, 3), rand.New(rand.NewPCG(1, 2))
