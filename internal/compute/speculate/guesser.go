@@ -87,9 +87,9 @@ func (g *Guesser) Restart(state []float32) {
 // Arrived takes the states of the oldest frame that is on its way.
 func (g *Guesser) Arrived(states []float32) {
 	f := g.flights[0]
-	if g.lag *= 0.98; len(f.nodes) >= freeRows {
+	if g.lag *= 0.98; len(f.nodes) > 1 {
 		late := max(g.answer.Now().Sub(f.sentAt).Seconds()-1.1*f.promised, 0) / float64(len(f.nodes))
-		g.lag += (min(late, 2*g.lag+f.promised/100) - g.lag) / 4 // One stall moves it little.
+		g.lag += (min(late, 2*g.lag+f.promised/20) - g.lag) / 4 // One stall moves it little.
 	}
 	g.land(states)
 }

@@ -102,10 +102,10 @@ func (g *Guesser) score(parent *node, token int32) {
 		if parent.isDrafted[kind] {
 			d.right.note(parent.favourites[kind] == token, 25)
 		} else { // A drafter that was given up is tried again in time.
-			d.right, d.seconds = d.right+(usualDrafters[kind].right-d.right)/200, d.seconds*0.99
+			d.right, d.seconds = d.right+(usualDrafters[kind].right-d.right)/500, d.seconds*0.99
 		}
 		for i, t := range d.trust {
-			d.trust[i] = trust{0.99 * t.right, 0.99 * t.claimed}
+			d.trust[i] = trust{0.997 * t.right, 0.997 * t.claimed}
 		}
 	}
 	for _, n := range parent.children {
