@@ -47,7 +47,7 @@ func TestImportsGoOneWay(t *testing.T) {
 // The cores hold a protocol's rules. transform has a stricter test of its own, which follows its imports.
 var cores = []string{
 	"transform", "routing", "transform/mesh", "transform/refresh", "node/audit", "internal/member/custody", "internal/member/revision", "internal/member/approval", "internal/base/signed",
-	"ledger/book", "ledger/record", "node/entry/session", "internal/train/diloco",
+	"ledger/book", "ledger/record", "node/entry/session", "internal/train/diloco", "internal/compute/tree", "internal/compute/speculate",
 }
 
 var (
