@@ -47,7 +47,7 @@ func TestImportsGoOneWay(t *testing.T) {
 // The cores hold a protocol's rules. transform has a stricter test of its own, which follows its imports.
 var cores = []string{
 	"transform", "routing", "transform/mesh", "transform/refresh", "node/audit", "internal/member/custody", "internal/member/revision", "internal/member/approval", "internal/base/signed",
-	"ledger/book", "ledger/record", "node/entry/session", "internal/train/diloco", "internal/compute/tree", "internal/compute/speculate",
+	"ledger/book", "ledger/record", "node/entry/session", "internal/train/diloco", "internal/compute/sample", "internal/compute/tree", "internal/compute/speculate",
 }
 
 var (
@@ -56,7 +56,7 @@ var (
 		`bytes|cmp|errors|fmt|io|iter|maps|regexp|slices|strings|sync|time|compress/flate|hash/crc32|(encoding|math|unicode)(/.*)?|` +
 		`crypto/(ecdh|ecdsa|ed25519|hkdf|hmac|sha256)|` +
 		`github.com/ipfs/go-cid|github.com/libp2p/go-libp2p/core/(peer|crypto)|github.com/ethereum/go-ethereum/(common|common/hexutil|crypto)|` +
-		module + `(transform|routing|ledger/record|node/audit|internal/(base/(haar|memo|printable|signed)|member/manifest|model)))$`)
+		module + `(transform|routing|ledger/record|node/audit|internal/(base/(haar|memo|printable|signed)|compute/(sample|tree)|member/manifest|model)))$`)
 	// Rules are given the time and their source of randomness. A WaitGroup's Go starts a goroutine.
 	mayNotCall = regexp.MustCompile(`^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*)|rand\.(N|Int.*|Uint.*|Float.*|Norm.*|Shuffle|Perm)|fmt\.Print.*|.*\.Go|crypto\.GenerateKey)$`)
 )
