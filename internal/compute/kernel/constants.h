@@ -3,8 +3,7 @@
 #define CONSTANT(name, value) DATA name<>(SB)/4, $value; GLOBL name<>(SB), RODATA|NOPTR, $4
 
 CONSTANT(largestQuant, 127.0)
-CONSTANT(quadWeight, 0.501)
-CONSTANT(leastPeak, 1e-30)
+CONSTANT(leastPeak, 1e-26)
 CONSTANT(largestHalf, 65504.0)
 CONSTANT(leastHalf, -65504.0)
 CONSTANT(expFloor, -64.0)

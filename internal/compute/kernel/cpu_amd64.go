@@ -58,6 +58,9 @@ func Relax()
 func hasF16C() bool
 
 //go:noescape
+func quantiseInStepsVector(dst *Block, src *float32, blocks int)
+
+//go:noescape
 func tileQ4AVX2(args *tile)
 
 //go:noescape

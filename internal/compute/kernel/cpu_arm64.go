@@ -39,6 +39,8 @@ func (t Tier) multiplyTile(format Format, args *tile) {
 	}
 }
 
+func quantiseInStepsVector(*Block, *float32, int) { panic("kernel: only AVX2 has steps") }
+
 // Relax spends a few dozen nanoseconds of a spin loop.
 func Relax()
 

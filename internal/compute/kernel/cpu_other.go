@@ -29,6 +29,7 @@ const noAssembly = "kernel: no assembly for this architecture"
 func (Tier) tileCount(Format) int                    { panic(noAssembly) }
 func (Tier) multiplyTile(Format, *tile)              { panic(noAssembly) }
 func quantiseVector(*Block, *float32, int)           { panic(noAssembly) }
+func quantiseInStepsVector(*Block, *float32, int)    { panic(noAssembly) }
 func sumSquaresVector(*float32, int) float32         { panic(noAssembly) }
 func scaleVector(*float32, *float32, int, float32)   { panic(noAssembly) }
 func swigluVector(*float32, *float32, int)           { panic(noAssembly) }

@@ -38,7 +38,7 @@ func wantClose(t *testing.T, what string, got, want []float32, relative, absolut
 func quantised(tier Tier, src []float32) []Block {
 	blocks := make([]Block, len(src)/BlockSize)
 	for i := range blocks {
-		blocks[i] = Block{excess: [8]int16{1, 2, 3, 4, 5, 6, 7, 8}, scale: nan, counter: 9}
+		blocks[i] = Block{halves: [2]sets{{[2]int16{2, 3}, [2]int16{4, 5}}, {[2]int16{6, 7}, [2]int16{8, 9}}}, scale: nan, counter: 9}
 	}
 	tier.Quantise(blocks, src)
 	return blocks
@@ -46,8 +46,8 @@ func quantised(tier Tier, src []float32) []Block {
 
 func dequantised(blocks []Block) (values []float32) {
 	for _, b := range blocks {
-		for _, q := range b.quants {
-			values = append(values, float32(q)*b.scale)
+		for i, q := range b.quants {
+			values = append(values, float32(q)*float32(b.halves[i/16].steps[i/2%2])*b.scale)
 		}
 	}
 	return values
@@ -149,10 +149,10 @@ func checkExtremes(t *testing.T, format Format, extremes [2]byte) {
 		src, got, want := make([]float32, BlockSize), make([]float32, rows), make([]float32, rows)
 		for trial := range 300 {
 			for i := range 8 {
-				src[i] = float32(random.IntN(3)-1) * (1 + float32(trial%3)*random.Float32()/50)
+				src[i] = float32(random.IntN(3) - 1)
 			}
-			for i := range src {
-				src[i] = src[i%8]
+			for i := range slices.Backward(src) {
+				src[i] = src[i%8] * (1 + float32(trial%3)*random.Float32()/50)
 			}
 			blocks := quantised(tier, src)
 			blocks[0].scale = 1
@@ -233,14 +233,18 @@ func TestQuantise(t *testing.T) {
 			src := randomValues(random, 40*BlockSize)
 			src[5] *= 100
 			Generic.Scale(src, src, size)
-			blocks := quantised(tier, src)
-			if !slices.Equal(blocks, quantised(Generic, src)) {
+			blocks, twin := quantised(tier, src), quantised(Generic, src)
+			if tier.quantiseEvenly(blocks, src); !slices.Equal(blocks, twin) {
+				t.Fatalf("values near %g: the even blocks differ from the twin's", size)
+			}
+			tier.Quantise(blocks, src)
+			if tier.quantiseTwin(twin, src); !slices.Equal(blocks, twin) {
 				t.Fatalf("values near %g: the blocks differ from the twin's", size)
 			}
 			for i, b := range blocks {
 				values := src[i*BlockSize:][:BlockSize]
 				peak := max(slices.Max(values), -slices.Min(values), leastPeak)
-				wantClose(t, "round trip", dequantised([]Block{b}), values, 0, 1.01*peak/127)
+				wantClose(t, "round trip", dequantised([]Block{b}), values, 0, 2.03*peak/127)
 			}
 		}
 	})

@@ -24,7 +24,7 @@ const (
 
 	// planeGap keeps the planes from lying a power of two apart, where they would compete for cache sets.
 	planeGap = 17 * 64
-	// planeAhead is how far ahead each plane is prefetched.
+	// planeAhead is how far ahead each plane is prefetched, except as pacePlanes says.
 	planeAhead = 768 //nolint:unused // the assembly reads it
 
 	// The bits in which a stored byte differs from a file's, where bytes are signed and nibbles are plus 8.

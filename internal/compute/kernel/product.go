@@ -30,8 +30,8 @@ type tile struct {
 	planeStride                       int
 	fetch                             [Lookahead]uintptr // where a float matrix prefetches, at every Lookahead-th column
 	fetchRun                          int                // Lookahead, or more if earlier rows have done the fetching; only AVX2 heeds it
-	fetchStep                         int
-	steps                             int // columns of a float matrix, blocks of a quantised one
+	fetchAhead, fetchStep             int                // see pacePlanes and planFetch
+	steps                             int                // columns of a float matrix, blocks of a quantised one
 	panels, count                     int
 	add                               bool
 }
@@ -40,6 +40,7 @@ const (
 	// maxTileCount is the most rows of Src that meet the weights on one trip through them.
 	maxTileCount  = 18
 	prefetchBytes = 2048
+	cacheLine     = 64
 	// Lookahead is how many of Product.Next are fetched side by side, since a core reads memory faster in several streams.
 	Lookahead = 4
 )
@@ -84,12 +85,26 @@ func (m *Matrix) tile(p *Product) tile {
 		args.scales, args.planeStride = unsafe.Pointer(&m.scales[0]), m.planeBytes
 		args.src, args.steps = unsafe.Pointer(&p.Blocks[0]), m.cols/BlockSize
 		args.srcStride = p.SrcStride / BlockSize * int(unsafe.Sizeof(Block{}))
+		args.pacePlanes(p.Count)
 	} else {
 		_ = p.Src[last]
 		args.src, args.steps, args.srcStride = unsafe.Pointer(&p.Src[0]), m.cols, 4*p.SrcStride
 		args.planFetch(m.format.RowBytes(PanelRows), p.Next)
 	}
 	return args
+}
+
+// pacePlanes says how far ahead AVX2 prefetches the planes, if at all, and spreads that over the pairs of rows that meet a block.
+// The CPU follows such streams by itself, and prefetching further ahead than this was measured to hinder it.
+func (args *tile) pacePlanes(count int) {
+	switch {
+	case count <= 2:
+		args.fetchAhead, args.fetchStep = 3*cacheLine, cacheLine
+	case count <= 4:
+		args.fetchAhead, args.fetchStep = 16*cacheLine, cacheLine/2
+	case count <= 6:
+		args.fetchAhead, args.fetchStep = 12*cacheLine, cacheLine/3+1
+	}
 }
 
 // planFetch takes the last quarter of the first of next, the third quarter of the second, and so
@@ -174,7 +189,7 @@ func sumFloats(sums [][PanelRows]float32, panel *Matrix, src []float32, stride i
 	}
 }
 
-// sumBlocks takes exact integer products. It uses neither the bounds nor the sums that a Block carries.
+// sumBlocks takes exact integer products. It uses neither the bounds nor the counters of a Block.
 func sumBlocks(sums [][PanelRows]float32, panel *Matrix, src []Block, stride int) {
 	var quants [BlockSize]int8
 	for b := range panel.cols / BlockSize {
@@ -182,15 +197,16 @@ func sumBlocks(sums [][PanelRows]float32, panel *Matrix, src []Block, stride int
 			scale := panel.block(r, b, &quants)
 			for i := range sums {
 				x := &src[i*stride+b]
-				sums[i][r] += float32(dot(&quants, &x.quants)) * (scale * x.scale)
+				sums[i][r] += float32(x.dot(&quants)) * (scale * x.scale)
 			}
 		}
 	}
 }
 
-func dot(a, b *[BlockSize]int8) (sum int32) {
+func (b *Block) dot(weights *[BlockSize]int8) (sum int32) {
 	for i := 0; i <= BlockSize-groupSize; i += groupSize {
-		sum += int32(a[i])*int32(b[i]) + int32(a[i+1])*int32(b[i+1]) + int32(a[i+2])*int32(b[i+2]) + int32(a[i+3])*int32(b[i+3])
+		x, w, steps := b.quants[i:i+groupSize], weights[i:i+groupSize], &b.halves[i/halfBlock].steps
+		sum += (int32(x[0])*int32(w[0])+int32(x[1])*int32(w[1]))*int32(steps[0]) + (int32(x[2])*int32(w[2])+int32(x[3])*int32(w[3]))*int32(steps[1])
 	}
 	return sum
 }

@@ -75,49 +75,67 @@ TEXT ·tileF16AVX2(SB), NOSPLIT, $0-8
 	FLOAT_TILE(FLOAT_2, FETCH_F16, LOAD_F16, COLUMN_F16, two, fetch2, step2, store2)
 	FLOAT_TILE(FLOAT_1, FETCH_F16, LOAD_F16, COLUMN_F16, one, fetch1, step1, store1)
 
-// Quantised weights, a strip at a time. Each block of weights meets all the rows of src, three at a
-// time, before the next is read: so memory is read at an even pace, behind the arithmetic.
+// Quantised weights. Each block of a panel meets all the rows of src, two at a time, before the next
+// is read: so memory is read at an even pace, behind the arithmetic.
 //
-// A row has two vectors of integer sums for the current block. Its float sums are touched once a
-// block, so they live on the stack, at R12. R13 is the current block of the first row, R10 counts
-// rows, and CX counts strips. Y6 to Y9 hold two groups of weights, and Y10 holds 16-bit ones.
-#define QUANT_1(F, n) F(n, (SI), 0, Y0, Y1)
-#define QUANT_2(F, n) QUANT_1(F, n); F(n, (SI)(R9*1), 128, Y2, Y3)
-#define QUANT_3(F, n) QUANT_2(F, n); F(n, (SI)(R9*2), 256, Y4, Y5)
+// A row has four vectors of 16-bit sums for half a block. The first half's, widened, wait on the stack,
+// and so do the float sums, at R12. R13 is the current block of the first row, R10 counts rows, and
+// CX counts blocks. DI is where prefetching has reached. Y8 to Y11 hold a group of weights.
+#define QUANT_1(F, n) F(n, (SI), 0, Y0, Y1, Y2, Y3)
+#define QUANT_2(F, n) QUANT_1(F, n); F(n, (SI)(R9*1), 128, Y4, Y5, Y6, Y7)
 
-#define QUANT_SCALE(n, src, at, a, b) \
-	VBROADCASTSS (Block_scale) src, Y11; \
-	VMULPS       Y11, Y6, Y14;           \
-	VMULPS       Y11, Y7, Y15;           \
-	VCVTDQ2PS    a, a;                   \
-	VCVTDQ2PS    b, b;                   \
-	VFMADD213PS  (at)(R12), Y14, a;      \
-	VFMADD213PS  (at+32)(R12), Y15, b;   \
-	VMOVAPS      a, (at)(R12);           \
-	VMOVAPS      b, (at+32)(R12)
+// The frame has the first halves of two rows at R8, and then the float sums.
+#define FIRST_ROW LEAQ 256(R8), R12; MOVQ tile_count(AX), R10
 
-#define QUANT_SCALES(EACH) VCVTPH2PS (R11), Y6; VCVTPH2PS 16(R11), Y7; EACH(QUANT_SCALE, 0)
+#define FETCH_LINES PREFETCHT0 (DI); PREFETCHT0 (DI)(R14*1); PREFETCHT0 (DI)(R14*2); PREFETCHT0 (DI)(R15*1); ADDQ tile_fetchStep(AX), DI
+#define Q8_FETCH TESTQ DI, DI; JEQ 11(PC); FETCH_LINES; FETCH_LINES
+#define Q4_FETCH TESTQ DI, DI; JEQ 6(PC); FETCH_LINES
 
-// Starts on the sums of the strip that CX gives: the first when it is even.
-#define FIRST_ROW \
-	MOVL CX, R12;             \
-	ANDL $1, R12;             \
-	SHLL $6, R12;             \
-	ADDQ SP, R12;             \
-	ADDQ $31, R12;            \
-	ANDQ $-32, R12;           \
-	MOVQ tile_count(AX), R10
+// Adds the products of group n to p, q, r and s. The sums may wrap round on the way: Block bounds only where they end.
+#define DOT(n, src, p, q, r, s, a, b, c, d) \
+	VPBROADCASTD (Block_quants+4*(n)) src, Y12; \
+	VPMADDUBSW   Y12, Y8, Y13;  VPADDW Y13, p, a; \
+	VPMADDUBSW   Y12, Y9, Y13;  VPADDW Y13, q, b; \
+	VPMADDUBSW   Y12, Y10, Y13; VPADDW Y13, r, c; \
+	VPMADDUBSW   Y12, Y11, Y13; VPADDW Y13, s, d
 
-#define QUANT_TILE(FETCH, BLOCK, stripBytes) \
+// These take the first group of a half.
+#define COUNTERS(n, src, v) VPBROADCASTD (Block_halves+(n)/4*sets__size+sets_counters) src, v
+#define STEPS(n, src) VPBROADCASTD (Block_halves+(n)/4*sets__size+sets_steps) src, Y12
+
+#define DOT_FIRST(n, src, at, a, b, c, d) COUNTERS(n, src, d); DOT(n, src, d, d, d, d, a, b, c, d)
+#define DOT_MORE(n, src, at, a, b, c, d) DOT(n, src, a, b, c, d, a, b, c, d)
+#define BY_STEPS(a, b, c, d) VPMADDWD Y12, a, a; VPMADDWD Y12, b, b; VPMADDWD Y12, c, c; VPMADDWD Y12, d, d
+#define WIDEN(n, src, at, a, b, c, d) STEPS(n, src); BY_STEPS(a, b, c, d)
+#define PUT_ASIDE(n, src, at, a, b, c, d) VMOVDQA a, (at)(R8); VMOVDQA b, (at+32)(R8); VMOVDQA c, (at+64)(R8); VMOVDQA d, (at+96)(R8)
+
+#define SCALE_VECTOR(at, scales, v) \
+	VPADDD      (at)(R8), v, v;    \
+	VMULPS      Y12, scales, Y13;  \
+	VCVTDQ2PS   v, v;              \
+	VFMADD213PS (at)(R12), Y13, v; \
+	VMOVAPS     v, (at)(R12)
+
+#define SCALE(n, src, at, a, b, c, d) \
+	VBROADCASTSS (Block_scale) src, Y12;                     \
+	SCALE_VECTOR(at, Y8, a);     SCALE_VECTOR(at+32, Y9, b); \
+	SCALE_VECTOR(at+64, Y10, c); SCALE_VECTOR(at+96, Y11, d)
+
+#define SCALES(EACH) \
+	VCVTPH2PS (R11), Y8;    VCVTPH2PS 16(R11), Y9;  \
+	VCVTPH2PS 32(R11), Y10; VCVTPH2PS 48(R11), Y11; \
+	EACH(SCALE, 0)
+
+#define QUANT_TILE(BLOCK, stripBytes) \
 	LOAD_TILE;                   \
 	LOAD_PLANES;                 \
-	VPCMPEQW Y10, Y10, Y10;      \
-	VPSRLW   $15, Y10, Y10;      \
+	LEAQ     31(SP), R8;         \
+	ANDQ     $-32, R8;           \
 	MOVQ     R10, BX;            \
+	MOVQ     DI, dst-8(SP);      \
 panel:                           \
 	MOVQ     tile_src(AX), R13;  \
 	MOVQ     tile_steps(AX), CX; \
-	ADDQ     CX, CX;             \
 	FLOAT_1(FLOAT_ZERO);         \
 	FIRST_ROW;                   \
 zero:                            \
@@ -125,40 +143,35 @@ zero:                            \
 	ADDQ     $128, R12;          \
 	DECQ     R10;                \
 	JNZ      zero;               \
-strip:                           \
-	FETCH;                       \
+block:                           \
 	FIRST_ROW;                   \
 	MOVQ     R13, SI;            \
-	CMPQ     R10, $3;            \
-	JLT      rest;               \
+	FETCH_SCALES;                \
+	MOVQ     tile_fetchAhead(AX), DI; \
+	TESTQ    DI, DI;             \
+	JEQ      2(PC);              \
+	ADDQ     BX, DI;             \
+	SUBQ     $2, R10;            \
+	JLT      one;                \
 	PCALIGN  $32;                \
-three:                           \
-	BLOCK(QUANT_3);              \
-	LEAQ     (SI)(R9*2), SI;     \
-	ADDQ     R9, SI;             \
-	ADDQ     $384, R12;          \
-	SUBQ     $3, R10;            \
-	CMPQ     R10, $3;            \
-	JGE      three;              \
-rest:                            \
-	CMPQ     R10, $1;            \
-	JLT      next;               \
-	JEQ      one;                \
+two:                             \
 	BLOCK(QUANT_2);              \
-	JMP      next;               \
+	LEAQ     (SI)(R9*2), SI;     \
+	ADDQ     $256, R12;          \
+	SUBQ     $2, R10;            \
+	JGE      two;                \
+	TESTB    $1, R10;            \
+	JEQ      next;               \
 one:                             \
 	BLOCK(QUANT_1);              \
 next:                            \
-	ADDQ     $(stripBytes), BX;  \
-	ADDQ     $const_stripScales, R11; \
-	DECQ     CX;                 \
-	TESTB    $1, CX;             \
-	JNZ      strip;              \
+	ADDQ     $(2*stripBytes), BX; \
+	ADDQ     $(2*const_stripScales), R11; \
 	ADDQ     $Block__size, R13;  \
-	TESTQ    CX, CX;             \
-	JNZ      strip;              \
+	DECQ     CX;                 \
+	JNZ      block;              \
 	FIRST_ROW;                   \
-	MOVQ     DI, SI;             \
+	MOVQ     dst-8(SP), SI;      \
 row:                             \
 	VMOVAPS  (R12), Y0;          \
 	VMOVAPS  32(R12), Y1;        \
@@ -169,99 +182,56 @@ row:                             \
 	FLOAT_ADD(0, (SI), 0, Y0, Y1, Y2, Y3); \
 store:                           \
 	FLOAT_STORE(0, (SI), 0, Y0, Y1, Y2, Y3); \
-	ADDQ     R8, SI;             \
+	ADDQ     tile_dstStride(AX), SI; \
 	ADDQ     $128, R12;          \
 	DECQ     R10;                \
 	JNZ      row;                \
-	ADDQ     $(4*const_PanelRows), DI; \
+	ADDQ     $(4*const_PanelRows), dst-8(SP); \
 	DECQ     DX;                 \
 	JNZ      panel;              \
 	VZEROUPPER;                  \
 	RET
 
-#define Q8_WEIGHTS(plane) VMOVDQU plane, Y6; VMOVDQU 32 plane, Y7; VMOVDQU 64 plane, Y8; VMOVDQU 96 plane, Y9
+#define Q8_WEIGHTS(at, plane) VMOVDQU (at) plane, Y8; VMOVDQU (at+32) plane, Y9; VMOVDQU (at+128) plane, Y10; VMOVDQU (at+160) plane, Y11
 
-// Multiplies run n of eight quants. The 16-bit sums may wrap round on the way: Block bounds only where they end.
-#define Q8_DOT(n, src, low, high) \
-	VPBROADCASTD (Block_quants+8*n) src, Y11;   \
-	VPBROADCASTD (Block_quants+8*n+4) src, Y12; \
-	VPBROADCASTD (Block_excess+4*n) src, Y13;   \
-	VPMADDUBSW   Y11, Y6, Y14;                  \
-	VPMADDUBSW   Y11, Y7, Y11;                  \
-	VPMADDUBSW   Y12, Y8, Y15;                  \
-	VPMADDUBSW   Y12, Y9, Y12;                  \
-	VPSUBW       Y13, Y14, Y14;                 \
-	VPSUBW       Y13, Y11, Y11;                 \
-	VPADDW       Y15, Y14, Y14;                 \
-	VPADDW       Y12, Y11, Y11;                 \
-	VPMADDWD     Y10, Y14, low;                 \
-	VPMADDWD     Y10, Y11, high
+#define Q8_HALF(EACH, n, first, second) \
+	Q8_FETCH;                                    \
+	Q8_WEIGHTS(0, first);   EACH(DOT_FIRST, n);  \
+	Q8_WEIGHTS(64, first);  EACH(DOT_MORE, n+1); \
+	Q8_WEIGHTS(0, second);  EACH(DOT_MORE, n+2); \
+	Q8_WEIGHTS(64, second); EACH(DOT_MORE, n+3); \
+	EACH(WIDEN, n)
 
-#define Q8_FIRST(n, src, at, a, b) Q8_DOT(n, src, a, b)
-#define Q8_MORE(n, src, at, a, b) Q8_DOT(n, src, Y14, Y11); VPADDD Y14, a, a; VPADDD Y11, b, b
-#define Q8_FETCH FETCH_PLANES(0); FETCH_PLANES(64); FETCH_SCALES
+#define Q8_BLOCK(EACH) Q8_HALF(EACH, 0, PLANE_0, PLANE_1); EACH(PUT_ASIDE, 0); Q8_HALF(EACH, 4, PLANE_2, PLANE_3); SCALES(EACH)
 
-#define Q8_BLOCK(EACH) \
-	Q8_WEIGHTS(PLANE_0); EACH(Q8_FIRST, 0); \
-	Q8_WEIGHTS(PLANE_1); EACH(Q8_MORE, 1);  \
-	Q8_WEIGHTS(PLANE_2); EACH(Q8_MORE, 2);  \
-	Q8_WEIGHTS(PLANE_3); EACH(Q8_MORE, 3);  \
-	QUANT_SCALES(EACH)
-
-// The frame holds the float sums of maxTileCount rows, aligned to 32 bytes.
+// The frame holds maxTileCount+2 rows of sums, aligned to 32 bytes, and the place in dst.
 // func tileQ8AVX2(args *tile)
-TEXT ·tileQ8AVX2(SB), 0, $2336-8
+TEXT ·tileQ8AVX2(SB), 0, $2600-8
 	MOVQ args+0(FP), AX
-	QUANT_TILE(Q8_FETCH, Q8_BLOCK, 2*const_groupBytes)
+	QUANT_TILE(Q8_BLOCK, 2*const_groupBytes)
 
 DATA  lowNibbles<>(SB)/4, $0x0f0f0f0f
 GLOBL lowNibbles<>(SB), RODATA|NOPTR, $4
 
-// Y13 holds lowNibbles.
-#define Q4_WEIGHTS(plane) \
-	VMOVDQU plane, Y6;         \
-	VMOVDQU 32 plane, Y7;      \
-	VPSRLW  $4, Y6, Y8;        \
-	VPSRLW  $4, Y7, Y9;        \
-	VPAND   Y13, Y6, Y6;       \
-	VPAND   Y13, Y7, Y7;       \
-	VPAND   Y13, Y8, Y8;       \
-	VPAND   Y13, Y9, Y9
+#define Q4_WEIGHTS(mask, plane) VPAND plane, mask, Y8; VPAND 32 plane, mask, Y9; VPAND 64 plane, mask, Y10; VPAND 96 plane, mask, Y11
 
-// A whole block adds up in 16 bits: a lane takes 16 products of at most 15 by 127.
-#define Q4_DOT(n, src, low, high) \
-	VPBROADCASTD (Block_quants+4*n) src, Y11;    \
-	VPBROADCASTD (Block_quants+4*n+16) src, Y12; \
-	VPMADDUBSW   Y11, Y6, Y14;                   \
-	VPMADDUBSW   Y11, Y7, Y11;                   \
-	VPMADDUBSW   Y12, Y8, Y15;                   \
-	VPMADDUBSW   Y12, Y9, Y12;                   \
-	VPADDW       Y15, Y14, low;                  \
-	VPADDW       Y12, Y11, high
+#define Q4_HALF(EACH, n, mask, FIRST, LAST) \
+	Q4_FETCH;                                       \
+	Q4_WEIGHTS(mask, PLANE_0); EACH(FIRST, n);      \
+	Q4_WEIGHTS(mask, PLANE_1); EACH(DOT_MORE, n+1); \
+	Q4_WEIGHTS(mask, PLANE_2); EACH(DOT_MORE, n+2); \
+	Q4_WEIGHTS(mask, PLANE_3); EACH(DOT_MORE, n+3); \
+	EACH(LAST, n)
 
-#define Q4_FIRST(n, src, at, a, b) Q4_DOT(n, src, a, b)
-#define Q4_MORE(n, src, at, a, b) Q4_DOT(n, src, Y14, Y11); VPADDW Y14, a, a; VPADDW Y11, b, b
+// A low nibble has a sixteenth of a byte's bias. A high one stays where it is, and so takes a sixteenth of the step.
+#define DOT_FIRST_LOW(n, src, at, a, b, c, d) COUNTERS(n, src, d); VPSRAW $4, d, d; DOT(n, src, d, d, d, d, a, b, c, d)
+#define WIDEN_HIGH(n, src, at, a, b, c, d) STEPS(n, src); VPSRLW $4, Y12, Y12; BY_STEPS(a, b, c, d)
 
-#define Q4_WIDEN(n, src, at, a, b) \
-	VPBROADCASTD (Block_counter) src, Y11; \
-	VPSRAD       $4, Y11, Y11;             \
-	VPMADDWD     Y10, a, a;                \
-	VPMADDWD     Y10, b, b;                \
-	VPADDD       Y11, a, a;                \
-	VPADDD       Y11, b, b
-
-#define Q4_FETCH FETCH_PLANES(0); FETCH_SCALES
-
-#define Q4_BLOCK(EACH) \
-	Q4_WEIGHTS(PLANE_0); EACH(Q4_FIRST, 0); \
-	Q4_WEIGHTS(PLANE_1); EACH(Q4_MORE, 1);  \
-	Q4_WEIGHTS(PLANE_2); EACH(Q4_MORE, 2);  \
-	Q4_WEIGHTS(PLANE_3); EACH(Q4_MORE, 3);  \
-	EACH(Q4_WIDEN, 0);                      \
-	QUANT_SCALES(EACH)
+#define Q4_BLOCK(EACH) Q4_HALF(EACH, 0, Y14, DOT_FIRST_LOW, WIDEN); EACH(PUT_ASIDE, 0); Q4_HALF(EACH, 4, Y15, DOT_FIRST, WIDEN_HIGH); SCALES(EACH)
 
 // func tileQ4AVX2(args *tile)
-TEXT ·tileQ4AVX2(SB), 0, $2336-8
+TEXT ·tileQ4AVX2(SB), 0, $2600-8
 	MOVQ         args+0(FP), AX
-	VPBROADCASTD lowNibbles<>(SB), Y13
-	QUANT_TILE(Q4_FETCH, Q4_BLOCK, const_groupBytes)
+	VPBROADCASTD lowNibbles<>(SB), Y14
+	VPSLLW       $4, Y14, Y15
+	QUANT_TILE(Q4_BLOCK, const_groupBytes)

@@ -12,7 +12,7 @@ import (
 
 // selfCheck compares the tier with the Go twins on a small input that reaches every variant of every routine.
 func (t Tier) selfCheck() error {
-	got, want := t.exercise(), Generic.exercise()
+	got, want := t.exercise(t.Quantise), Generic.exercise(t.quantiseTwin)
 	for i := range want {
 		if !(abs(got[i]-want[i]) <= 1e-3*(1+abs(want[i]))) {
 			return fmt.Errorf("result %d is %g in %v and %g in plain Go", i, got[i], t, want[i])
@@ -65,14 +65,18 @@ func randomResidues(random *rand.Rand, n int, prime int32) []byte {
 	return values
 }
 
-func (t Tier) exercise() []float32 {
+func (t Tier) exercise(quantise func([]Block, []float32)) []float32 {
 	const rows, cols, maxCount = 2 * PanelRows, 2 * BlockSize, 7
 	random := rand.New(rand.NewPCG(1, 1))
 	src := randomValues(random, maxCount*cols)
 	blocks := make([]Block, len(src)/BlockSize)
-	t.Quantise(blocks, src)
-
+	t.quantiseEvenly(blocks, src)
 	var results []float32
+	for _, b := range blocks {
+		results = append(results, b.scale*float32(b.dot(&blocks[0].quants)))
+	}
+
+	quantise(blocks, src)
 	dst := make([]float32, maxCount*rows)
 	for _, format := range []Format{F32, F16, Q8, Q4} {
 		m := randomMatrix(random, format, rows, cols)

@@ -126,7 +126,7 @@ func (t Tier) storeBlock(m *Matrix, r, b int, values []float32) {
 		scale = roundToNibbles(file[scaleBytes:], values)
 	} else {
 		var rounded [1]Block
-		t.Quantise(rounded[:], values)
+		t.quantiseEvenly(rounded[:], values)
 		scale = rounded[0].scale
 		copy(file[scaleBytes:], asBytes(&rounded[0].quants)[:])
 	}

@@ -5,7 +5,6 @@
 CONSTANT(magnitude, 0x7fffffff)
 CONSTANT(sign, 0x80000000)
 CONSTANT(biases, 0x80808080)
-CONSTANT(minusOnes, 0xffffffff)
 
 // Undoes the interleaving of two rounds of packing: the indices 0, 4, 1, 5, 2, 6, 3, 7.
 DATA  unpack<>(SB)/8, $0x0703060205010400
@@ -20,74 +19,127 @@ GLOBL unpack<>(SB), RODATA|NOPTR, $8
 	VPERMILPS  $0xb1, v, spare; \
 	OP         spare, v, v
 
-// Raises Y4 to cover the values of v, their pairs and their sets of four.
-#define PEAK(v) \
-	VANDPS     Y15, v, Y5;    \
-	VPERMILPS  $0xb1, v, Y6;  \
-	VADDPS     v, Y6, Y7;     \
-	VANDPS     Y15, Y7, Y7;   \
-	VANDPS     Y15, Y6, Y6;   \
-	VADDPS     Y5, Y6, Y6;    \
-	VMAXPS     Y7, Y5, Y5;    \
-	VPERM2F128 $1, Y6, Y6, Y7; \
-	VADDPS     Y7, Y6, Y6;    \
-	VMULPS     Y14, Y6, Y6;   \
-	VMAXPS     Y6, Y5, Y5;    \
-	VMAXPS     Y5, Y4, Y4
+// Magnitudes are compared as integers, where a NaN is the largest.
+#define LOAD_BLOCK \
+	VMOVUPS (SI), Y0;   VANDPS Y15, Y0, Y4; \
+	VMOVUPS 32(SI), Y1; VANDPS Y15, Y1, Y5; \
+	VMOVUPS 64(SI), Y2; VANDPS Y15, Y2, Y6; \
+	VMOVUPS 96(SI), Y3; VANDPS Y15, Y3, Y7
 
-#define ROUND(v) VMULPS Y5, v, v; VCVTPS2DQ v, v
+#define ROUND(v, inverse) VMULPS inverse, v, v; VCVTPS2DQ v, v
+
+// Stores the quants, given an inverse scale for each half. Leaves in Y0 weightBias times the sum of each pair.
+#define STORE_QUANTS(first, second) \
+	ROUND(Y0, first);  ROUND(Y1, first);  \
+	ROUND(Y2, second); ROUND(Y3, second); \
+	VPACKSSDW  Y1, Y0, Y0;                \
+	VPACKSSDW  Y3, Y2, Y2;                \
+	VPACKSSWB  Y2, Y0, Y0;                \
+	VPERMD     Y0, Y14, Y0;               \
+	VMOVDQU    Y0, Block_quants(DI);      \
+	VPMADDUBSW Y0, Y13, Y0
+
+#define START_BLOCKS \
+	VBROADCASTSS magnitude<>(SB), Y15;    \
+	VPMOVZXBD    unpack<>(SB), Y14;       \
+	VBROADCASTSS biases<>(SB), Y13;       \
+	VBROADCASTSS largestQuant<>(SB), Y12; \
+	VBROADCASTSS leastPeak<>(SB), Y11;    \
+	VPCMPEQD     Y10, Y10, Y10
+
+#define NEXT_BLOCK(block) ADDQ $(4*const_BlockSize), SI; ADDQ $Block__size, DI; DECQ CX; JNZ block
 
 // func quantiseVector(dst *Block, src *float32, blocks int)
 TEXT ·quantiseVector(SB), NOSPLIT, $0-24
-	MOVQ         dst+0(FP), DI
-	MOVQ         src+8(FP), SI
-	MOVQ         blocks+16(FP), CX
-	VBROADCASTSS magnitude<>(SB), Y15
-	VBROADCASTSS quadWeight<>(SB), Y14
-	VBROADCASTSS largestQuant<>(SB), Y13
-	VBROADCASTSS leastPeak<>(SB), Y12
-	VBROADCASTSS biases<>(SB), Y11
-	VBROADCASTSS minusOnes<>(SB), Y10
-	VPMOVZXBD    unpack<>(SB), Y9
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ blocks+16(FP), CX
+	START_BLOCKS
 
 block:
-	VMOVUPS (SI), Y0
-	VMOVUPS 32(SI), Y1
-	VMOVUPS 64(SI), Y2
-	VMOVUPS 96(SI), Y3
-	VMOVAPS Y12, Y4
-	PEAK(Y0)
-	PEAK(Y1)
-	PEAK(Y2)
-	PEAK(Y3)
-	REDUCE(VMAXPS, Y4, Y5)
-	VDIVPS  Y4, Y13, Y5
-	VDIVSS  X13, X4, X4
-	VMOVSS  X4, Block_scale(DI)
-
-	ROUND(Y0)
-	ROUND(Y1)
-	ROUND(Y2)
-	ROUND(Y3)
-	VPACKSSDW Y1, Y0, Y0
-	VPACKSSDW Y3, Y2, Y2
-	VPACKSSWB Y2, Y0, Y0
-	VPERMD    Y0, Y9, Y1
-	VMOVDQU   Y1, Block_quants(DI)
-
-	// Y0 has the first group of each run of eight in its low half, and the second in its high half.
-	VPMADDUBSW   Y0, Y11, Y0
-	VEXTRACTI128 $1, Y0, X1
-	VPADDW       X1, X0, X1
-	VMOVDQU      X1, Block_excess(DI)
-	VPMADDWD     Y10, Y0, Y0
+	LOAD_BLOCK
+	VPMAXSD  Y5, Y4, Y4
+	VPMAXSD  Y7, Y6, Y6
+	VPMAXSD  Y11, Y4, Y4
+	VPMAXSD  Y6, Y4, Y4
+	REDUCE(VPMAXSD, Y4, Y5)
+	VDIVPS   Y4, Y12, Y5
+	VDIVSS   X12, X4, X4
+	VMOVSS   X4, Block_scale(DI)
+	STORE_QUANTS(Y5, Y5)
+	VPMADDWD Y10, Y0, Y0
 	REDUCE(VPADDD, Y0, Y1)
-	VMOVD        X0, Block_counter(DI)
+	VMOVD    X0, Block_counter(DI)
+	MOVQ     $0x10001, Block_halves(DI)
+	MOVQ     $0x10001, (Block_halves+sets__size)(DI)
+	NEXT_BLOCK(block)
+	VZEROUPPER
+	RET
 
-	ADDQ $(4*const_BlockSize), SI
-	ADDQ $Block__size, DI
-	DECQ CX
-	JNZ  block
+CONSTANT(setWeight, 0.505)
+CONSTANT(stepLevels, 256.0)
+CONSTANT(largestValue, 520192.0) // 127 * stepLevels * stepUnit
+
+// Raises peaks to the sizes of the sums of the pairs in v.
+#define PAIRS(v, peaks) VPERMILPS $0xb1, v, Y8; VADDPS v, Y8, Y8; VANDPS Y15, Y8, Y8; VPMAXSD Y8, peaks, peaks
+
+// Takes a half's values and their magnitudes. Leaves their peaks in p, and the sums of their sizes in q.
+#define HALF(a, b, p, q) VPMAXSD p, q, Y9; VADDPS p, q, q; VMOVAPS Y9, p; PAIRS(a, p); PAIRS(b, p)
+
+// Combines with OP what each set has in the two halves' vectors, into two lanes of the first.
+#define SETS(OP, first, second) \
+	VPERM2F128  $0x31, second, first, Y8; \
+	VPERM2F128  $0x20, second, first, first; \
+	OP          Y8, first, first;         \
+	VPERMILPS   $0xb1, first, Y8;         \
+	OP          Y8, first, first
+
+// func quantiseInStepsVector(dst *Block, src *float32, blocks int)
+TEXT ·quantiseInStepsVector(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ blocks+16(FP), CX
+	START_BLOCKS
+
+block:
+	LOAD_BLOCK
+	HALF(Y0, Y1, Y4, Y5)
+	HALF(Y2, Y3, Y6, Y7)
+	SETS(VPMAXSD, Y4, Y6)
+	SETS(VADDPS, Y5, Y7)
+	VBROADCASTSS setWeight<>(SB), Y8
+	VMULPS       Y8, Y5, Y5
+	VPMAXSD      Y5, Y4, Y4              // the sets' peaks
+	VPMAXSD      Y11, Y4, Y5
+	REDUCE(VPMAXSD, Y5, Y8)
+	VBROADCASTSS stepLevels<>(SB), Y6
+	VDIVPS       Y5, Y6, Y6              // the ratio
+	VDIVSS       largestValue<>(SB), X5, X5
+	VMOVSS       X5, Block_scale(DI)
+	MOVL         $0, Block_counter(DI)
+	VMULPS       Y6, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VPSUBD       Y10, Y4, Y4             // the levels
+	VCVTDQ2PS    Y4, Y5
+	VMULPS       Y12, Y6, Y6
+	VDIVPS       Y5, Y6, Y6
+	VPERM2F128   $0x11, Y6, Y6, Y7
+	VINSERTF128  $1, X6, Y6, Y6
+	STORE_QUANTS(Y6, Y7)
+
+	// Each half's steps and counters come together at the bottom of its 128 bits.
+	VPSHUFD    $0x4e, Y0, Y1
+	VPADDW     Y1, Y0, Y0
+	VPSHUFD    $0xb1, Y0, Y1
+	VPADDW     Y1, Y0, Y0
+	VPSIGNW    Y10, Y0, Y0
+	VPSLLD     $4, Y4, Y4
+	VPACKSSDW  Y4, Y4, Y4
+	VPSHUFLW   $0x08, Y4, Y4
+	VPUNPCKLDQ Y0, Y4, Y4
+	VPERMQ     $0x08, Y4, Y4
+	VMOVDQU    X4, Block_halves(DI)
+	NEXT_BLOCK(block)
 	VZEROUPPER
 	RET
 

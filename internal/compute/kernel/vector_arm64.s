@@ -11,16 +11,11 @@
 // Adds up the lanes of a and b in the first lane of a.
 #define TOTAL(a, b) FADD_4S(a, a, b); FADDP_4S(a, a, a); FADDP_4S(a, a, a)
 
-// Raises V16 to cover the values of v to v+3, their pairs and their sets of four.
+// Raises V16 to cover the values of v to v+3.
 #define PEAK(v) \
 	FABS_4S(8, v); FABS_4S(9, v+1); FABS_4S(10, v+2); FABS_4S(11, v+3); \
-	FADDP_4S(12, 8, 10); FADDP_4S(13, 9, 11);                           \
-	FADD_4S(12, 12, 13); FMUL_4S(12, 12, 31);                           \
-	FADDP_4S(13, v, v+1); FADDP_4S(14, v+2, v+3);                       \
-	FABS_4S(13, 13); FABS_4S(14, 14);                                   \
-	FMAX_4S(8, 8, 9); FMAX_4S(10, 10, 11); FMAX_4S(13, 13, 14);         \
-	FMAX_4S(8, 8, 10); FMAX_4S(12, 12, 13);                             \
-	FMAX_4S(8, 8, 12); FMAX_4S(16, 16, 8)
+	FMAX_4S(8, 8, 9); FMAX_4S(10, 10, 11);                              \
+	FMAX_4S(8, 8, 10); FMAX_4S(16, 16, 8)
 
 #define ROUND(v) FMUL_LANE(v, v, 17, 0); FCVTNS_4S(v, v)
 
@@ -81,7 +76,7 @@ TEXT ·quantiseVector(SB), NOSPLIT, $0-24
 	MOVD dst+0(FP), R0
 	MOVD src+8(FP), R1
 	MOVD blocks+16(FP), R3
-	SPREAD(quadWeight, V31)
+	MOVD $0x10001, R5 // steps of 1
 	SPREAD(largestQuant, V30)
 	SPREAD(leastPeak, V29)
 
@@ -100,7 +95,7 @@ block:
 	STORE_PAIR(8, 0, Block_quants)
 
 	// Weights have no bias here, so there is none to cancel.
-	STP  (ZR, ZR), Block_excess(R0)
+	STP  (R5, R5), Block_halves(R0)
 	MOVW ZR, Block_counter(R0)
 
 	ADD  $(4*const_BlockSize), R1
