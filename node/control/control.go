@@ -115,6 +115,8 @@ type Open struct {
 	Resume links.Session `json:"resume,omitzero"`
 	// Convoy says that the route is on one machine, so that its sessions go round as one batch.
 	Convoy bool `json:"convoy,omitempty"`
+	// Borrows says that the session is to end as soon as the holder has any other kind.
+	Borrows bool `json:"borrows,omitempty"`
 	// Revision has the weights, and the pay.
 	Revision revision.ID `json:"revision,omitempty"`
 	// Version is undefined for the base model.

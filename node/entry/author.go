@@ -95,11 +95,7 @@ func (w *writing) prepare(ctx context.Context) (err error) {
 	if !w.spend(len(w.prober.canary.Prompt)) {
 		return errWritten
 	}
-	passed, err := w.prober.runCanary(ctx, w.route)
-	if err == nil && !passed {
-		err = &session.Fault{Suspects: w.route.Holders(), Cause: errors.New("the canary came back wrong")}
-	}
-	return err
+	return w.prober.tryCanary(ctx, w.route)
 }
 
 func (w *writing) spend(tokens int) bool {
@@ -112,7 +108,8 @@ func (w *writing) spend(tokens int) bool {
 
 // converse holds one conversation after another. Each begins with the last one's cache of the template.
 func (w *writing) converse(ctx context.Context) error {
-	opener := w.prober.opener
+	opener := *w.prober.opener
+	opener.borrows = true
 	capacity := min(max(len(w.prefix), 1)+maxQuestion+len(w.suffix)+maxAnswer, opener.manifest.Config.Context)
 	var earlier *prefix
 	for {

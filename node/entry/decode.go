@@ -5,8 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/gimbal/gimbal/internal/compute/drafter"
-	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/compute/speculate"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/compute/tree"
@@ -40,7 +38,7 @@ func (a *answers) newDecoder(request query.Request, carrier carrier, picker *pic
 	if !a.noSpeculation && !request.NoSpeculation && !request.Private && request.Copies() == 1 {
 		answer.FrameTokens = stage.DecodeTokens
 		if head := a.drafter.head(); head != nil {
-			answer.Head = rivals{head.NewStepper()}
+			answer.Head = head.NewStepper()
 		}
 		if a.draft != nil {
 			if d.draft = a.draft.Begin(request.Prompt, d.end, cmp.Or(earlier, &prefix{}).draft); d.draft != nil {
@@ -117,17 +115,4 @@ func (d *decoder) draw(states []float32, likely []int32, emit func(query.Token) 
 			return false, nil
 		}
 	}
-}
-
-type rivals struct{ *drafter.Stepper }
-
-func (r rivals) Step(states []float32, texts [][]int32, guessed bool) ([][]sample.Rival, error) {
-	lists, err := r.Stepper.Step(states, texts, guessed)
-	all := make([][]sample.Rival, len(lists))
-	for i, list := range lists {
-		for _, c := range list {
-			all[i] = append(all[i], sample.Rival{ID: c.Token, Logprob: c.LogProb})
-		}
-	}
-	return all, err
 }

@@ -138,9 +138,9 @@ func (d *drafting) load() {
 	d.update(func(p *drafter.Progress) { *p = progress })
 }
 
-func (d *drafting) save() {
+func (d *drafting) save(p drafter.Progress) {
 	d.unsaved = false
-	data, err := d.model.Encode(d.head(), d.spent())
+	data, err := d.model.Encode(d.head(), p)
 	if err == nil {
 		err = atomicfile.Write(d.path, data, 0o600)
 	}
@@ -161,7 +161,7 @@ func (d *drafting) run(ctx context.Context) {
 	}
 	defer func() {
 		if d.learner = nil; d.unsaved && d.isInForce() {
-			d.save()
+			d.save(d.spent())
 		}
 	}()
 	retry := backoff.Backoff{Min: d.idle / 10, Max: 10 * d.idle}
@@ -216,10 +216,11 @@ func (d *drafting) round(ctx context.Context) error {
 		d.newest.Store(head)
 		d.update(func(p *drafter.Progress) { p.Accuracy = accuracy })
 	}
-	if last {
-		d.update(func(p *drafter.Progress) { p.Finished = d.budget })
+	if p = d.spent(); last {
+		p.Finished = d.budget
 		d.log.Info("the drafter has finished learning", "tokens", p.Tokens)
 	}
-	d.save()
+	d.save(p) // before the status shows it
+	d.update(func(now *drafter.Progress) { now.Finished = p.Finished })
 	return nil
 }

@@ -47,7 +47,12 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 			p.close(false)
 		}
 	}()
-	if p.slot, err = o.stage.Reserve(tokens, earlier.session.CacheKey(o.self), adapter); err != nil {
+	if o.borrows {
+		p.slot, err = o.stage.Borrow(tokens, earlier.session.CacheKey(o.self), func() { p.cancel(errWanted) })
+	} else {
+		p.slot, err = o.stage.Reserve(tokens, earlier.session.CacheKey(o.self), adapter)
+	}
+	if err != nil {
 		return nil, control.ReserveRefusal(err)
 	}
 	p.slot.Expect(prompt)
@@ -64,7 +69,7 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 	})
 	err = p.open(func(h *holder, open *control.Open) {
 		open.Version, open.Prompt, open.Tokens, open.Key, open.Convoy = version, prompt, tokens, []byte(rand.Text()), convoy()
-		if slices.Contains(earlier.route, h.ID) {
+		if open.Borrows = o.borrows; slices.Contains(earlier.route, h.ID) {
 			open.Resume = earlier.session
 		}
 		p.sealers = append(p.sealers, links.Sealer{Key: open.Key})

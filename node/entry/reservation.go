@@ -41,6 +41,8 @@ type opener struct {
 	stage    *stage.Stage
 	links    *links.Links
 	adapters *adapters.Loader
+	// borrows has pipelines give way to any other session, on every stage.
+	borrows bool
 }
 
 // A reservation is a session that every holder of a route has been asked to open.

@@ -19,6 +19,7 @@ import (
 var (
 	errIdle       = fmt.Errorf("the session was idle for %s", control.SessionIdle)
 	errNoRevision = wire.Refuse(wire.Unavailable, "the holder is starting, lacks that revision, or has not agreed to its pay")
+	errWanted     = wire.RefuseBusy(time.Minute, "the holder has other work")
 	// errKeep ends a session whose cache the entry may resume.
 	errKeep = errors.New("the session is closed, and its cache kept")
 )
@@ -100,7 +101,9 @@ func (h *Holder) close(u *uplink, entry peer.ID, closing control.Close) {
 // serve returns why the session was refused or ended, and the kind of packet that says so.
 func (h *Holder) serve(ctx context.Context, channel *wire.Channel, l *Loaded, open control.Open) (wire.Kind, error) {
 	entry := channel.Peer()
-	slot, passage, err := h.admit(entry, l, open)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	slot, passage, err := h.admit(entry, l, open, func() { cancel(errWanted) })
 	if err != nil {
 		return control.KindOpened, err
 	}
@@ -116,7 +119,7 @@ func (h *Holder) serve(ctx context.Context, channel *wire.Channel, l *Loaded, op
 	return control.KindLost, err
 }
 
-func (h *Holder) admit(entry peer.ID, l *Loaded, open control.Open) (*stage.Slot, *links.Passage, error) {
+func (h *Holder) admit(entry peer.ID, l *Loaded, open control.Open, giveWay func()) (*stage.Slot, *links.Passage, error) {
 	if limit := h.Self.Manifest.Config.Context; open.Tokens < 1 || open.Tokens > limit {
 		return nil, nil, wire.Refuse(wire.Invalid, "a session has from 1 to %d tokens", limit)
 	}
@@ -127,7 +130,12 @@ func (h *Holder) admit(entry peer.ID, l *Loaded, open control.Open) (*stage.Slot
 	if err != nil {
 		return nil, nil, err
 	}
-	slot, err := l.Stage.Reserve(open.Tokens, open.Resume.CacheKey(entry), adapter)
+	var slot *stage.Slot
+	if open.Borrows {
+		slot, err = l.Stage.Borrow(open.Tokens, open.Resume.CacheKey(entry), giveWay)
+	} else {
+		slot, err = l.Stage.Reserve(open.Tokens, open.Resume.CacheKey(entry), adapter)
+	}
 	if err != nil {
 		return nil, nil, control.ReserveRefusal(err)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/kernel"
+	"github.com/gimbal/gimbal/internal/compute/sample"
 )
 
 // A Model is the one whose tokens are guessed.
@@ -23,12 +24,6 @@ type Model struct {
 }
 
 func (m Model) lacks(token int32) bool { return token < 0 || int(token) >= m.Vocab }
-
-// A Candidate is a token that may come next.
-type Candidate struct {
-	Token   int32
-	LogProb float32
-}
 
 // shortlistTokens is how many of the commonest tokens are always scored. Others are only if the text or the phrases suggest them.
 var shortlistTokens = knob("SHORT", 4096)
@@ -86,7 +81,7 @@ func packed(tier kernel.Tier, w engine.Dense) kernel.Matrix {
 // best keeps the candidates with the highest scores, in order.
 type best struct {
 	limit int
-	kept  []Candidate
+	kept  []sample.Rival
 }
 
 func (b *best) reset(limit int) { b.limit, b.kept = limit, b.kept[:0] }
@@ -94,14 +89,14 @@ func (b *best) reset(limit int) { b.limit, b.kept = limit, b.kept[:0] }
 func (b *best) offer(token int32, score float32) {
 	at := len(b.kept)
 	if at < b.limit {
-		b.kept = append(b.kept, Candidate{})
-	} else if at--; !(score > b.kept[at].LogProb) {
+		b.kept = append(b.kept, sample.Rival{})
+	} else if at--; !(score > b.kept[at].Logprob) {
 		return
 	}
-	for ; at > 0 && score > b.kept[at-1].LogProb; at-- {
+	for ; at > 0 && score > b.kept[at-1].Logprob; at-- {
 		b.kept[at] = b.kept[at-1]
 	}
-	b.kept[at] = Candidate{token, score}
+	b.kept[at] = sample.Rival{ID: token, Logprob: score}
 }
 
 // offerAll offers each score under its index.
@@ -110,7 +105,7 @@ func (b *best) offerAll(scores []float32) {
 	for i, score := range scores {
 		if score > floor {
 			if b.offer(int32(i), score); len(b.kept) == b.limit {
-				floor = b.kept[b.limit-1].LogProb
+				floor = b.kept[b.limit-1].Logprob
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/sample"
 )
 
 // MaxStateBytes bounds the states that a Learner keeps. Beyond it, the oldest are forgotten.
@@ -95,7 +96,7 @@ func (l *Learner) Learn(ctx context.Context, last bool, late func() float64) (_ 
 		h.ranker = l.ranker
 	}
 	l.ranker, l.step, l.steps, h.phrases = h.ranker, 0, 0, l.phrases.with(l.fresh)
-	return h, accuracy, nil
+	return h, accuracy, h.pack()
 }
 
 // beginRound leaves only the passages that are held back among the fresh ones.
@@ -218,8 +219,8 @@ func examine(ctx context.Context, h *Head, passages []*Passage) (trials []trial,
 	return trials, float64(right) / float64(max(asked, 1)), nil
 }
 
-func isAmong(guesses []Candidate, first int, token int32) bool {
-	return slices.ContainsFunc(guesses[:min(first, len(guesses))], func(c Candidate) bool { return c.Token == token })
+func isAmong(guesses []sample.Rival, first int, token int32) bool {
+	return slices.ContainsFunc(guesses[:min(first, len(guesses))], func(c sample.Rival) bool { return c.ID == token })
 }
 
 func newTrial(row *ranking, want *likeliest) trial {

@@ -55,7 +55,7 @@ func (p *Passage) Add(text []int32, state, logits []float32) error {
 	top.offerAll(logits)
 	var l likeliest
 	for k, c := range top.kept {
-		l.tokens[k], l.odds[k] = c.Token, p.spare[c.Token]/sum
+		l.tokens[k], l.odds[k] = c.ID, p.spare[c.ID]/sum
 	}
 	p.text, p.steps, p.likeliest = append(p.text, text[len(p.text):]...), append(p.steps, step), append(p.likeliest, l)
 	return nil

@@ -7,6 +7,7 @@ import (
 	"github.com/gimbal/gimbal/internal/base/xslices"
 	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/kernel"
+	"github.com/gimbal/gimbal/internal/compute/sample"
 )
 
 const (
@@ -36,7 +37,7 @@ type Stepper struct {
 	weights         []float32
 	units           engine.Dense
 	rows            []ranking
-	results         [][]Candidate
+	results         [][]sample.Rival
 }
 
 // A ranking is the candidates of one row.
@@ -57,7 +58,7 @@ func (h *Head) NewStepper() *Stepper {
 // Step takes, for each text, the state from which its last token was drawn: as it came back from the ring or, if guessed, as an earlier
 // Step left it. It overwrites that with its guess at the next state, and returns the likeliest next tokens, best first, with their
 // log-probabilities at a temperature of 1. They last until the next call.
-func (s *Stepper) Step(states []float32, texts [][]int32, guessed bool) ([][]Candidate, error) {
+func (s *Stepper) Step(states []float32, texts [][]int32, guessed bool) ([][]sample.Rival, error) {
 	h := s.head
 	if len(texts) == 0 || len(states) != len(texts)*h.model.Width || slices.ContainsFunc(texts, h.isForeign) {
 		return nil, errors.New("the drafter takes a state for each text, of the model's tokens")
@@ -78,7 +79,7 @@ func (h *Head) isForeign(text []int32) bool {
 }
 
 // step takes states that are standardised.
-func (s *Stepper) step(states []float32, texts [][]int32, guessed bool) ([][]Candidate, error) {
+func (s *Stepper) step(states []float32, texts [][]int32, guessed bool) ([][]sample.Rival, error) {
 	h, p, rows := s.head, &s.pass, len(texts)
 	p.resize(rows)
 	for r, text := range texts {
@@ -106,7 +107,7 @@ func (s *Stepper) step(states []float32, texts [][]int32, guessed bool) ([][]Can
 		s.best.offerAll(row.scores) // It leaves out any that is not a number.
 		s.results[r] = s.results[r][:0]
 		for _, c := range s.best.kept {
-			s.results[r] = append(s.results[r], Candidate{row.tokens[c.Token], c.LogProb})
+			s.results[r] = append(s.results[r], sample.Rival{ID: row.tokens[c.ID], Logprob: c.Logprob})
 		}
 	}
 	return s.results, nil
@@ -160,13 +161,13 @@ func (s *Stepper) nominate(row *ranking, query, logits []float32, text []int32, 
 			}
 		}
 		for _, c := range s.best.kept {
-			choose(c.Token)
+			choose(c.ID)
 		}
 	}
 	s.best.reset(fromNetwork)
 	s.best.offerAll(logits)
 	for _, c := range s.best.kept {
-		choose(h.shortlist[c.Token])
+		choose(h.shortlist[c.ID])
 	}
 	chooseBest(fromText, func(i int, c *clue) (float32, bool) {
 		if c.count == 0 || i >= textTokens && c.match == 0 {

@@ -30,6 +30,8 @@ type Slot struct {
 	embedded Scratch
 	decoding bool
 	convoy   time.Duration
+	// giveWay is nil unless the slot is borrowed.
+	giveWay func()
 
 	shape   tree.Shape
 	guesses *engine.Guesses // nil unless the slot branches
@@ -51,13 +53,38 @@ type kept struct {
 func (s *Stage) Reserve(tokens int, resume string, adapter *Adapter) (*Slot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.recall()
 	return s.reserve(tokens, s.engine.Charge(tokens), resume, adapter)
+}
+
+// Borrow is Reserve for a session of the base model that runs only while the stage has no other kind. The next Reserve or SetAside finds
+// its room free, and calls giveWay. That must have the slot ended soon, and must not wait for it.
+func (s *Stage) Borrow(tokens int, resume string, giveWay func()) (*Slot, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sessions > len(s.borrowed) {
+		return nil, fmt.Errorf("stage %d has other work, so it is %w", s.number, ErrFull)
+	}
+	slot, err := s.reserve(tokens, s.engine.Charge(tokens), resume, nil)
+	if err == nil {
+		slot.giveWay, s.borrowed = giveWay, append(s.borrowed, slot)
+	}
+	return slot, err
+}
+
+func (s *Stage) recall() {
+	for _, slot := range s.borrowed {
+		s.sessions, s.reserved = s.sessions-1, s.reserved-slot.charge
+		slot.giveWay()
+	}
+	s.borrowed = nil
 }
 
 // SetAside is Reserve for something that is no session, and takes so many tokens' worth of the memory: first of what caches cannot use.
 func (s *Stage) SetAside(tokens int) (*Slot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.recall()
 	spare := min(engine.WholePages(tokens), s.memory-s.room-s.spareTaken)
 	slot, err := s.reserve(tokens, engine.WholePages(tokens)-spare, "", nil)
 	if err == nil {
@@ -160,8 +187,10 @@ func (t *Slot) Keep(key string) {
 }
 
 func (t *Slot) vacate() {
-	t.stage.sessions--
-	t.stage.reserved -= t.charge
+	if s := t.stage; t.giveWay == nil || slices.Contains(s.borrowed, t) { // Otherwise it has been recalled.
+		s.sessions, s.reserved = s.sessions-1, s.reserved-t.charge
+		s.borrowed = slices.DeleteFunc(s.borrowed, func(other *Slot) bool { return other == t })
+	}
 	t.stage.spareTaken -= t.spare
 	t.setDecoding(false)
 }

@@ -34,6 +34,7 @@ type Stage struct {
 	// memory is room, unless a GPU's caches are smaller than the limit allows. SetAside has taken so much of the rest.
 	memory, spareTaken int
 	kept               []*kept // oldest first
+	borrowed           []*Slot
 }
 
 // New takes over an engine, even if it fails, and measures its speed. room is how many tokens its caches may hold.
@@ -114,11 +115,14 @@ type Capacity struct {
 	FreeSessions, FreeTokens int
 }
 
-// Capacity counts kept caches as free, since they give way to sessions.
+// Capacity counts kept caches and borrowed slots as free, since they give way to sessions.
 func (s *Stage) Capacity() Capacity {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := Capacity{FreeSessions: MaxSessions - s.sessions, FreeTokens: s.room - s.reserved}
+	for _, slot := range s.borrowed {
+		c.FreeSessions, c.FreeTokens = c.FreeSessions+1, c.FreeTokens+slot.charge
+	}
 	if token := s.queue.timings.token; token > 0 {
 		c.Speed = 1 / token.Seconds()
 	}

@@ -246,3 +246,26 @@ func TestTrainingTakesFirstTheMemoryThatCachesCannotUse(t *testing.T) {
 		aside.Release()
 	}
 }
+
+func TestBorrowedSlotsGiveAllTheirRoomToAnyOtherSession(t *testing.T) {
+	s, e := newSummer(t, 128)
+	recalled, free := 0, s.Capacity()
+	borrow := func() (*Slot, error) { return s.Borrow(64, "", func() { recalled++ }) }
+	first, errFirst := borrow()
+	second, errSecond := borrow()
+	if _, err := borrow(); errFirst != nil || errSecond != nil || !errors.Is(err, ErrFull) || s.Capacity() != free {
+		t.Fatalf("borrowing gave %v, %v and %v, and left %+v", errFirst, errSecond, err, s.Capacity())
+	}
+	client := reserve(t, s, 64, "", 0)
+	if _, err := borrow(); recalled != 2 || !errors.Is(err, ErrFull) {
+		t.Fatalf("%d were recalled, and another got %v", recalled, err)
+	}
+	first.Release()
+	second.Release()
+	if got := s.Capacity(); got.FreeTokens != 64 || got.FreeSessions != MaxSessions-1 {
+		t.Fatalf("one session left %+v", got)
+	}
+	if client.Release(); s.Capacity() != free || e.live.Load() != 0 {
+		t.Fatalf("%+v is free, with %d caches", s.Capacity(), e.live.Load())
+	}
+}

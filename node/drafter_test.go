@@ -1,0 +1,130 @@
+package node_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"os"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/publish"
+	"github.com/gimbal/gimbal/node"
+)
+
+// learnTime allows 2,500 tokens.
+const learnTime = 45 * time.Second
+
+// startLearner returns a ring whose entry does not learn until it is restarted with a budget.
+func startLearner(t *testing.T) (r *ring, restart func(budget time.Duration)) {
+	var learn time.Duration
+	r = startRing(t, 1, func(o *swarm.Options) {
+		prepare := o.Prepare
+		o.Publish.Recovery = publish.RecoveryPath(o.Publish.Out)
+		o.Publish.Stages, o.Prepare = 2, func(name string, config *node.Config) {
+			if prepare(name, config); name == "stage-0" {
+				config.Learn, config.Hooks.IdleWait = learn, 100*time.Millisecond
+			}
+			config.Hooks.ManualAudits = true
+		}
+	})
+	return r, func(budget time.Duration) {
+		learn = budget
+		r.restart("stage-0", func(folder.Dir) error { return nil })
+		r.reopenClient()
+	}
+}
+
+func (r *ring) drafter() node.DrafterStatus { return *r.Peer("stage-0").Status().Drafter }
+
+func (r *ring) learnt() node.DrafterStatus {
+	r.t.Helper()
+	r.eventually("the drafter has finished", func() bool { return r.drafter().Finished })
+	d := r.drafter()
+	if !d.Ready || d.Tokens > d.MaxTokens {
+		r.t.Fatalf("it finished with %+v", d)
+	}
+	return d
+}
+
+// asPhrase is how the drafter's file would hold some tokens.
+func asPhrase(tokens []int32) []byte {
+	tokens = slices.Clone(tokens)
+	slices.Reverse(tokens)
+	data, _ := binary.Append(nil, binary.LittleEndian, tokens)
+	return data
+}
+
+func TestAnIdleEntryLearnsWithinItsBudgetFromNoClientAndKeepsTheHead(t *testing.T) {
+	r, restart := startLearner(t)
+	request := r.request(24)
+	plain := r.ask(request)
+	restart(learnTime)
+	r.eventually("it is learning", func() bool { return r.Peer("stage-1").Status().Sessions > 1 || r.drafter().Finished })
+	_, err := r.interrupt(request, func() {
+		r.eventually("only the client has a session", func() bool { return r.Peer("stage-1").Status().Sessions == 1 })
+	})
+	must(t, err)
+	learnt, path := r.learnt(), folder.Dir(r.Dir("stage-0")).Path(folder.Drafter)
+	r.idle()
+	saved, err := os.ReadFile(path)
+	must(t, err)
+	before, err := os.Stat(path)
+	must(t, err)
+	if before.Mode().Perm() != 0o600 && runtime.GOOS != "windows" {
+		t.Errorf("the file's mode is %v", before.Mode())
+	}
+	own, err := r.client.Codec.Encode("stant\n")
+	must(t, err)
+	if !bytes.Contains(saved, asPhrase(own)) {
+		t.Error("the file lacks the end of the template")
+	}
+	for phrase := range slices.Chunk(request.Prompt[:60], 6) {
+		if bytes.Contains(saved, asPhrase(phrase)) {
+			t.Error("the file has a client's words")
+		}
+	}
+
+	restart(learnTime)
+	if got := r.drafter(); got.Seconds > learnt.Seconds || !got.Ready || !got.Finished || got.Tokens != learnt.Tokens || got.Accuracy != learnt.Accuracy {
+		t.Errorf("a restart changed %+v to %+v", learnt, got)
+	}
+	if got := r.ask(request); !slices.Equal(got.Tokens, plain.Tokens) {
+		t.Errorf("the head changed %v to %v", plain.Tokens, got.Tokens)
+	}
+	restart(0)
+	if after, err := os.Stat(path); err != nil || !after.ModTime().Equal(before.ModTime()) || !r.drafter().Ready {
+		t.Errorf("a finished head was written again, or is not used without a budget: %v", err)
+	}
+	r.update(publish.Update{Model: r.newer("newer", 2)})
+	if r.settled(1); r.drafter().Ready {
+		t.Error("the head is used for other weights")
+	}
+}
+
+func TestADrafterLearnsAgainAfterDamageAndOutlastsABadHolder(t *testing.T) {
+	r, restart := startLearner(t)
+	must(t, os.WriteFile(folder.Dir(r.Dir("stage-0")).Path(folder.Drafter), []byte("damaged"), 0o600))
+	var frames atomic.Int64
+	r.onLayers(func(_ string, position int, x []float32, run func() error) error {
+		err := run()
+		if position > 0 { // It passes the canary.
+			switch frames.Add(1) {
+			case 100:
+				x[len(x)-1] = float32(math.NaN())
+			case 300, 301, 302:
+				x[len(x)-1] = 1e15
+			}
+		}
+		return err
+	})
+	restart(learnTime)
+	if r.learnt(); frames.Load() < 302 {
+		t.Errorf("only %d frames went round", frames.Load())
+	}
+}
