@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 
 	"github.com/edsrzf/mmap-go"
@@ -162,22 +161,4 @@ func (m *mapped) share() refresh.Share { return refresh.Share{Record: m.Record, 
 func (m *mapped) close() {
 	m.borrowers.Wait()
 	_ = m.memory.Unmap() // It fails only for memory that is not mapped.
-}
-
-// Dealt returns the file of the one share that a deal has written in a folder, and its epoch. The file travels as it is.
-func Dealt(dir string) (path string, epoch refresh.Epoch, err error) {
-	files, err := os.ReadDir(dir)
-	if err != nil || len(files) != 1 {
-		return "", epoch, errors.Join(fmt.Errorf("%s does not have just one share", dir), err)
-	}
-	err = epoch.UnmarshalText([]byte(strings.TrimSuffix(files[0].Name(), shareExt)))
-	return filepath.Join(dir, files[0].Name()), epoch, err
-}
-
-// Adopt moves such a file into a folder that no Store has open. Open checks it.
-func Adopt(dir, path string, epoch refresh.Epoch) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	return os.Rename(path, filepath.Join(dir, fileName(epoch, shareExt)))
 }

@@ -4,8 +4,6 @@ package printable
 import (
 	"strings"
 	"unicode"
-
-	"github.com/dustin/go-humanize"
 )
 
 const maxLineRunes = 500
@@ -31,6 +29,3 @@ func Line(s string) string {
 
 // ShortID is the end of a peer ID, enough to tell peers apart on a screen.
 func ShortID(id string) string { return id[max(len(id)-6, 0):] }
-
-// Size writes a count of bytes as "1.2 GB". It takes a negative one for 0.
-func Size(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }

@@ -3,6 +3,7 @@ package custody
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -69,6 +70,11 @@ func (m Member) IsEntry() bool { return m.Stage == 0 }
 
 // IsClient reports whether the member holds no stage.
 func (m Member) IsClient() bool { return m.Stage == NoStage }
+
+// IsOwn reports whether the member's name says that the publisher runs it. That decides which remedies it is offered, and gives it no right.
+func (m Member) IsOwn() bool {
+	return m.Operator == "publisher" || strings.HasPrefix(m.Operator, "founder-")
+}
 
 // ErrNoTuning is why most clients may not train.
 var ErrNoTuning = errors.New("tuning needs a grant from the publisher, since whoever trains can probe the model; ask for a line from `peernode invite --tune --operator NAME`, and pass it to --join")

@@ -35,3 +35,16 @@ func ServeOffers(h host.Host, files []Offered, authorise func(peer.ID, custody.C
 	})
 	return func() { h.RemoveStreamHandler(chunkCall.Protocol) }
 }
+
+// Offer lets one peer fetch data from h, until stop is called.
+func Offer(h host.Host, to peer.ID, data []byte) (stop func()) {
+	content := manifest.DescribeBytes(data)
+	chunkCall.Serve(h, nil, func(_ context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
+		if from != to || !request.Content.Equals(content.CID) || request.Chunk < 0 || request.Chunk >= content.Chunks() {
+			return chunkReply{}, wire.Refuse(wire.Denied, "that is not on offer")
+		}
+		offset, length := content.Span(request.Chunk)
+		return chunkReply{wire.Body{Bytes: data[offset:][:length]}}, nil
+	})
+	return func() { h.RemoveStreamHandler(chunkCall.Protocol) }
+}

@@ -15,7 +15,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
-	"github.com/gimbal/gimbal/internal/member/revision"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
@@ -32,34 +31,6 @@ type chunkReply struct{ wire.Body }
 var chunkCall = wire.Call[chunkRequest, chunkReply]{
 	Protocol: wire.ID("chunk"), MaxRequest: 16 << 10, MaxReply: manifest.ChunkBytes + 1024,
 	Timeout: 3 * time.Minute, Rate: wire.Rate{PerSecond: 200, Burst: 1000}, MaxAtOnce: 16,
-}
-
-// A File is content, and where it is in a folder.
-type File struct {
-	Name    folder.Name
-	Content manifest.Content
-	// Sealed says that only the recovery file opens it, so that the publisher and any leased holder may have it.
-	Sealed bool
-	// Public says that any member may have it.
-	Public bool
-}
-
-// Files lists what a holder of a stage must have whole before it serves a revision, its shard first.
-func Files(r *revision.Revision, stage int) []File {
-	if !r.Manifest.InRing(stage) {
-		return nil
-	}
-	var files []File
-	if r.Manifest.HasWeights() {
-		files = append(files, File{Name: folder.ShardOf(r), Content: r.Shards[stage]})
-	}
-	if stage == 0 {
-		files = append(files, File{Name: folder.TextOf(r), Content: r.Text, Public: true})
-	}
-	if stage == 0 && (r.Weights != "" || r.Manifest.Untrained) {
-		files = append(files, File{Name: folder.BackupKey, Content: r.BackupKey})
-	}
-	return files
 }
 
 // Serve gives the files that find knows to the leased holders of this stage that admits accepts, and an entry's tokenizer to any member.
@@ -112,19 +83,6 @@ func authorise(ctx context.Context, self folder.Membership, members *roster.Rost
 	return file, err
 }
 
-// Offer lets one peer fetch data from h, until stop is called.
-func Offer(h host.Host, to peer.ID, data []byte) (stop func()) {
-	content := manifest.DescribeBytes(data)
-	chunkCall.Serve(h, nil, func(_ context.Context, from peer.ID, request chunkRequest) (chunkReply, error) {
-		if from != to || !request.Content.Equals(content.CID) || request.Chunk < 0 || request.Chunk >= content.Chunks() {
-			return chunkReply{}, wire.Refuse(wire.Denied, "that is not on offer")
-		}
-		offset, length := content.Span(request.Chunk)
-		return chunkReply{wire.Body{Bytes: data[offset:][:length]}}, nil
-	})
-	return func() { h.RemoveStreamHandler(chunkCall.Protocol) }
-}
-
 func readChunk(path string, content manifest.Content, chunk int) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -134,26 +92,4 @@ func readChunk(path string, content manifest.Content, chunk int) ([]byte, error)
 	data := make([]byte, length)
 	_, err = file.ReadAt(data, offset)
 	return data, errors.Join(err, file.Close())
-}
-
-// Check returns an error if the file at path is not the content. It is folder.ErrDamaged if the file is there and can be read.
-func Check(path string, content manifest.Content) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	fault := fmt.Sprintf("it is truncated or has grown: it has %d bytes and should have %d", info.Size(), content.Bytes)
-	if info.Size() == content.Bytes {
-		missing, err := content.Missing(file)
-		if err != nil || len(missing) == 0 {
-			return err
-		}
-		fault = fmt.Sprintf("it has been altered: %d of its %d chunks do not match the manifest", len(missing), content.Chunks())
-	}
-	return fmt.Errorf("%s %w (%s)", path, folder.ErrDamaged, fault)
 }
