@@ -19,6 +19,7 @@ import (
 	"github.com/ulikunitz/xz"
 
 	"github.com/gimbal/gimbal/internal/base/bom"
+	"github.com/gimbal/gimbal/internal/model/text"
 )
 
 const (
@@ -28,10 +29,7 @@ const (
 	passageBytes = 1 << 20
 )
 
-var (
-	errNotUTF8    = errors.New("it is binary data, or text in another encoding; save it as UTF-8")
-	errRowTooLong = fmt.Errorf("it is over the limit of %d MiB: divide it", maxRowBytes>>20)
-)
+var errRowTooLong = fmt.Errorf("it is over the limit of %d MiB: divide it", maxRowBytes>>20)
 
 // A format is a kind of file, and what its rows are called.
 type format struct{ name, unit string }
@@ -119,7 +117,7 @@ func openSource(name string, file content, size int64) (_ source, err error) {
 			return nil, fmt.Errorf("%s is not a whole %s file (%w): fetch it again, or mend its name", name, compression, err)
 		}
 	}
-	in := &textReader{Reader: bufio.NewReaderSize(&unixLines{r: bom.NewReader(r)}, passageBytes), file: name, number: 1}
+	in := &textReader{Reader: bufio.NewReaderSize(text.NewPlainReader(r), passageBytes), file: name, number: 1}
 	head, err := in.peek()
 	if err != nil {
 		return nil, err
@@ -135,26 +133,6 @@ func openSource(name string, file content, size int64) (_ source, err error) {
 		return in.jsonLine, nil
 	}
 	return in.passage, nil
-}
-
-// unixLines turns every line ending into "\n".
-type unixLines struct {
-	r       io.Reader
-	afterCR bool
-}
-
-func (u *unixLines) Read(p []byte) (int, error) {
-	n, err := u.r.Read(p)
-	kept := p[:0]
-	for _, b := range p[:n] {
-		if b == '\r' {
-			kept = append(kept, '\n')
-		} else if b != '\n' || !u.afterCR {
-			kept = append(kept, b)
-		}
-		u.afterCR = b == '\r'
-	}
-	return len(kept), err
 }
 
 // A textReader counts a file's lines as it reads them.
@@ -179,8 +157,6 @@ func (t *textReader) peek() ([]byte, error) {
 	return head, t.damaged(err)
 }
 
-func isText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
-
 // line returns the next one, without its end.
 func (t *textReader) line(f format) (row, error) {
 	r := row{file: t.file, format: f, number: t.number}
@@ -204,8 +180,8 @@ func (t *textReader) line(f format) (row, error) {
 	}
 	if r.text = strings.TrimSuffix(string(line), "\n"); len(line) > maxRowBytes {
 		r.fault = errRowTooLong
-	} else if !isText(r.text) {
-		r.fault = errNotUTF8
+	} else if !text.IsPlain(r.text) {
+		r.fault = text.ErrNotPlain
 	}
 	return r, nil
 }
@@ -228,9 +204,9 @@ func (t *textReader) passage() (r row, err error) {
 	}
 	r, end := row{file: t.file, format: plainText, number: t.number}, 0
 	for line := range strings.Lines(t.unread) {
-		if !isText(line) {
+		if !text.IsPlain(line) {
 			if end == 0 {
-				end, r.fault = len(line), errNotUTF8
+				end, r.fault = len(line), text.ErrNotPlain
 			}
 			break
 		}
@@ -289,8 +265,8 @@ func (t *textReader) arrayRows() source {
 		case err != nil:
 			return r, r.fail(fmt.Errorf("it is not whole JSON (%s): mend the file", err.Error()))
 		}
-		if r.text, r.fault = string(item), nil; !isText(r.text) {
-			r.fault = errNotUTF8
+		if r.text, r.fault = string(item), nil; !text.IsPlain(r.text) {
+			r.fault = text.ErrNotPlain
 		}
 		return r, nil
 	}

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 
 	"github.com/parquet-go/parquet-go"
+
+	"github.com/gimbal/gimbal/internal/model/text"
 )
 
 func parquetRows(name string, file io.ReaderAt, size int64) (source, error) {
@@ -78,7 +80,7 @@ func appendJSON(out []byte, node parquet.Node, value any) []byte {
 		}
 		return closeJSON(out, '}')
 	case []byte:
-		if isText(string(value)) { // Older writers do not mark text as such.
+		if text.IsPlain(string(value)) { // Older writers do not mark text as such.
 			return appendJSON(out, nil, string(value))
 		}
 	}
