@@ -5,6 +5,9 @@ import (
 	"slices"
 )
 
+// Seats is the number of seats in a blind stage. A product of two shares of degree 1 has degree 2, so it takes three.
+const Seats = 3
+
 // A ShardSpec describes the weights that one stage of a publication holds.
 type ShardSpec struct {
 	Stage  int

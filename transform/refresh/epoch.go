@@ -16,11 +16,13 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 const (
 	// Seats is the number of seats in a blind stage. They are numbered from 1.
-	Seats = 3
+	Seats = model.Seats
 	// MaxHolders bounds the holders of one seat that take part. Any more wait for a place.
 	MaxHolders = 32
 

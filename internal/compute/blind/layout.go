@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// SeatCount is the number of seats. A product of two shares of degree 1 has degree 2, so it takes three.
-	SeatCount = 3
+	// SeatCount is the number of seats.
+	SeatCount = model.Seats
 	// MaxProductBytes bounds a request's values, and a reply's.
 	MaxProductBytes = 4 << 20
 

@@ -11,7 +11,7 @@ import (
 
 const (
 	// Seats is the number of seats in a blind stage.
-	Seats = 3
+	Seats = model.Seats
 	// MaxBlindStages is the number of letters that name them.
 	MaxBlindStages = 26
 )

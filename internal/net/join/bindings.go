@@ -73,9 +73,7 @@ func OpenBindings(dir folder.Dir) error {
 }
 
 // Bindings lists the invites that an entry has bound.
-func Bindings(dir folder.Dir) ([]custody.Binding, error) { return loadBindings(dir) }
-
-func loadBindings(dir folder.Dir) (bindings []custody.Binding, err error) {
+func Bindings(dir folder.Dir) (bindings []custody.Binding, err error) {
 	if err := OpenBindings(dir); err != nil {
 		return nil, err
 	}

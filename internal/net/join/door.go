@@ -32,7 +32,7 @@ func ServeManifest(h host.Host, m *manifest.Manifest) {
 // ServeInvites has an entry redeem the invites that name it. Each binding is a file of its own, saved before the grant is sent.
 // So is a client's credit, by enrol, which gets its new grant and any that this replaces.
 func ServeInvites(h host.Host, dir folder.Dir, self folder.Membership, members *roster.Roster, enrol func(...custody.Member) error, log *slog.Logger) error {
-	saved, err := loadBindings(dir)
+	saved, err := Bindings(dir)
 	if err != nil {
 		return err
 	}

@@ -92,7 +92,7 @@ func errOtherStage(dir folder.Dir, m *manifest.Manifest, stage int) error {
 
 // bindHere is how an entry that has lost its grant redeems an invite that names itself.
 func bindHere(dir folder.Dir, m *manifest.Manifest, key crypto.PrivKey, id peer.ID, application custody.Application) (custody.Grant, error) {
-	saved, err := loadBindings(dir)
+	saved, err := Bindings(dir)
 	if err != nil {
 		return custody.Grant{}, err
 	}
