@@ -11,23 +11,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
-	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
-
-// ServeManifest gives the manifest to anyone who knows its CID.
-func ServeManifest(h host.Host, m *manifest.Manifest) {
-	manifestCall.Serve(h, nil, func(_ context.Context, _ peer.ID, request manifestRequest) (signed.Value[manifest.Description], error) {
-		if !request.Model.Equals(m.CID) {
-			return signed.Value[manifest.Description]{}, wire.Refuse(wire.Invalid, "this peer serves another model; ask its publisher for an invite")
-		}
-		return m.Signed, nil
-	})
-}
 
 // ServeInvites has an entry redeem the invites that name it. Each binding is a file of its own, saved before the grant is sent.
 // So is a client's credit, by enrol, which gets its new grant and any that this replaces.

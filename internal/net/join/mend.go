@@ -18,8 +18,6 @@ import (
 	"github.com/gimbal/gimbal/internal/net/transfer"
 )
 
-const refetchTimeout = 20 * time.Second
-
 // refetchManifest replaces a lost or damaged manifest with the one that the folder's grant names, from any known peer.
 func refetchManifest(ctx context.Context, dir folder.Dir, book *p2p.Book, request Request) (err error) {
 	var grant custody.Grant
@@ -31,7 +29,7 @@ func refetchManifest(ctx context.Context, dir folder.Dir, book *p2p.Book, reques
 	if err != nil {
 		return err
 	}
-	key, id, err := dir.Key()
+	key, _, err := dir.Key()
 	if err != nil {
 		return err
 	}
@@ -41,28 +39,13 @@ func refetchManifest(ctx context.Context, dir folder.Dir, book *p2p.Book, reques
 		return err
 	}
 	defer func() { err = errors.Join(err, h.Close()) }()
-	ctx, cancel := context.WithTimeout(ctx, refetchTimeout)
-	defer cancel()
 	sources := book.Peers()
 	for _, contact := range given {
 		h.Learn(contact)
 		sources = append(sources, contact.ID)
 	}
-	// Most of a book may be gone, so all are asked at once.
-	found := make(chan *manifest.Manifest, len(sources))
-	for _, source := range sources {
-		h.Go(func() {
-			var m *manifest.Manifest
-			if source != id && h.Dial(ctx, source) == nil {
-				m, _ = askManifest(ctx, h, source, invite.Model, publisher)
-			}
-			found <- m
-		})
-	}
-	for range sources {
-		if m := <-found; m != nil {
-			return dir.Write(folder.Manifest, m.Signed)
-		}
+	if m := askAll(ctx, h, sources, invite.Model, publisher); m != nil {
+		return dir.Write(folder.Manifest, m.Signed)
 	}
 	return errors.New("no known peer has it")
 }

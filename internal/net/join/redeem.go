@@ -4,28 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/gimbal/gimbal/internal/base/signed"
 	"github.com/gimbal/gimbal/internal/member/custody"
 	"github.com/gimbal/gimbal/internal/member/folder"
-	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
-
-type manifestRequest struct {
-	Model cid.Cid `json:"model"`
-}
-
-var manifestCall = wire.Call[manifestRequest, signed.Value[manifest.Description]]{
-	Protocol: wire.ID("manifest"), MaxRequest: 1 << 10, MaxReply: manifest.MaxBytes,
-	Timeout: time.Minute, Rate: wire.Rate{PerSecond: 1, Burst: 20}, MaxAtOnce: 64,
-}
 
 type redemption struct {
 	custody.Application
@@ -126,30 +113,4 @@ func bindAt(ctx context.Context, h *p2p.Host, entry peer.ID, asked redemption) (
 
 func unreachable(err error) error {
 	return fmt.Errorf("cannot reach the invite's entry (%w); check that it is running, or give its address with --peer. The invite is not used up, but only that entry can take it, so ask for a new one if it has left for good", err)
-}
-
-// fetchManifest asks the entry, or any other known peer if the entry has moved.
-func fetchManifest(ctx context.Context, h *p2p.Host, ticket *custody.Ticket) (*manifest.Manifest, error) {
-	source := ticket.Invite.Entry
-	if err := h.Dial(ctx, source); err != nil {
-		others := h.Book.Peers()
-		at := slices.IndexFunc(others, func(id peer.ID) bool { return id != source && h.Dial(ctx, id) == nil })
-		if at < 0 {
-			return nil, unreachable(err)
-		}
-		source = others[at]
-	}
-	return askManifest(ctx, h, source, ticket.Invite.Model, ticket.Publisher())
-}
-
-func askManifest(ctx context.Context, h *p2p.Host, source peer.ID, model cid.Cid, publisher peer.ID) (*manifest.Manifest, error) {
-	value, err := manifestCall.Do(ctx, h, source, manifestRequest{Model: model})
-	if err != nil {
-		return nil, fmt.Errorf("fetching the model's manifest: %w", err)
-	}
-	m, err := manifest.Verify(value)
-	if err == nil && (!m.CID.Equals(model) || m.Publisher != publisher) {
-		return nil, errors.New("the invite was not written by this model's publisher; ask the publisher for a new one")
-	}
-	return m, err
 }
