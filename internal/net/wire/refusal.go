@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/protocol"
@@ -78,10 +79,24 @@ func AsRefusal(err error) *Refusal {
 }
 
 func refusalPacket(err error) Packet {
-	refusal := *AsRefusal(err)
+	refusal := *AsRefusal(withoutPaths(err))
 	refusal.Message = printable.Line(refusal.Message) // Short enough for any protocol's limit.
 	packet, _ := NewPacket(kindRefusal, refusal, nil) // Strings and a number always encode.
 	return packet
+}
+
+// withoutPaths keeps the names of this machine's folders from other peers, whichever handler's disk has failed.
+func withoutPaths(err error) error {
+	var cause error
+	if failure, ok := errors.AsType[*os.PathError](err); ok {
+		cause = failure.Err
+	} else if failure, ok := errors.AsType[*os.LinkError](err); ok {
+		cause = failure.Err
+	}
+	if cause == nil || CodeOf(err) != "" {
+		return err
+	}
+	return fmt.Errorf("this peer cannot use its disk (%w); its operator must mend that", cause)
 }
 
 // refusal returns the error that p carries, if it does.
