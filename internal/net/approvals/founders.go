@@ -74,13 +74,13 @@ func LearnFounders(ctx context.Context, h host.Host, dir folder.Dir, m *manifest
 		return err
 	}
 	chains, err := mend(dir, m)
+	if err != nil {
+		return err
+	}
 	for stage := 1; stage < len(chains); stage++ {
 		if len(told[stage]) > 0 && len(chains[stage].Steps()) == 0 {
 			chains[stage], _ = chains[stage].Extend(told[stage][0]) // A false one leaves it empty.
 		}
-	}
-	if err != nil {
-		return err
 	}
 	return save(dir, chains)
 }

@@ -2,6 +2,7 @@ package approvals
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -24,10 +25,11 @@ func (s *Service) Serve() {
 }
 
 func (s *Service) answer(ctx context.Context, from peer.ID, request news) (news, error) {
-	sender, _ := s.Members.Member(from)
-	if err := request.check(len(s.Self.Manifest.Stages)); err != nil {
+	standing, err := s.Members.Standing(from) // It may have changed since the guard, and a zero Member would pass for an entry.
+	if err := cmp.Or(err, request.check(len(s.Self.Manifest.Stages))); err != nil {
 		return news{}, err
 	}
+	sender := standing.Member
 	if err := s.update(func(chains []approval.Chain) bool { return s.hear(chains, sender, request) }); err != nil {
 		s.Log.Warn("cannot save a stage's approvals", "error", err)
 		return news{}, wire.Refuse(wire.Unavailable, "the entry cannot write to its disk")
