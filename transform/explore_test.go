@@ -175,6 +175,8 @@ func (x *explorer) successors(s linkState) (next []linkState) {
 				switch {
 				case t.to == end && n != s:
 					return []linkState{n}
+				case t.to == end:
+					continue
 				case end == s.out:
 					n.out = t.to
 				default:

@@ -40,7 +40,7 @@ func (t *Tokenizer) loadAdded(tokens []AddedToken) error {
 	}
 	t.added, t.special = make(map[string]int32, len(tokens)), map[int32]bool{}
 	t.model.markers = map[int32]bool{}
-	limit, total := newAllowance(0), 0
+	limit, total := t.newAllowance(0), 0
 	for _, token := range tokens {
 		if id, seen := t.added[token.Content]; seen {
 			t.special[id] = t.special[id] || token.Special

@@ -20,7 +20,7 @@ func (t *Tokenizer) loadNormalizers(steps []component) error {
 				return origin.Concat(origin.Own(step.Prepend), text), nil
 			}
 		case step.Type == "Replace":
-			find, err := step.Pattern.compile()
+			find, err := step.Pattern.compile(t.patience)
 			if err != nil {
 				return err
 			}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/dlclark/regexp2/v2"
@@ -19,7 +20,7 @@ type span struct{ start, end int }
 // A finder returns the successive matches of a pattern.
 type finder func(text string, limit *allowance) ([]span, error)
 
-func (p patternSpec) compile() (finder, error) {
+func (p patternSpec) compile(patience time.Duration) (finder, error) {
 	switch {
 	case len(p.String)+len(p.Regex) > maxPatternBytes:
 		return nil, fmt.Errorf("a pattern is over the limit of %d bytes", maxPatternBytes)
@@ -35,7 +36,7 @@ func (p patternSpec) compile() (finder, error) {
 	if err != nil {
 		return nil, unsupported("the pattern", p.Regex)
 	}
-	re.MatchTimeout = baseTime
+	re.MatchTimeout = patience
 	return findRegexp(re), nil
 }
 

@@ -17,7 +17,7 @@ const gpt2Words = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|
 
 func (t *Tokenizer) loadSplitters(steps []component) error {
 	for _, step := range steps {
-		s, err := newSplitter(step)
+		s, err := t.newSplitter(step)
 		if err != nil {
 			return err
 		}
@@ -26,7 +26,7 @@ func (t *Tokenizer) loadSplitters(steps []component) error {
 	return nil
 }
 
-func newSplitter(step component) (splitter, error) {
+func (t *Tokenizer) newSplitter(step component) (splitter, error) {
 	switch step.Type {
 	case "ByteLevel":
 		return byteLevel(step), nil
@@ -45,7 +45,7 @@ func newSplitter(step component) (splitter, error) {
 		if !ok {
 			return nil, unsupported("the split behaviour", step.Behavior)
 		}
-		find, err := step.Pattern.compile()
+		find, err := step.Pattern.compile(t.patience)
 		return splitOn(find, how, step.Invert), err
 	}
 	return nil, unsupported("the pre-tokenizer", step.Type)

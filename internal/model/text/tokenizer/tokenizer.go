@@ -36,6 +36,8 @@ var (
 
 // Tokenizer is safe for concurrent use.
 type Tokenizer struct {
+	patience time.Duration // for the shortest text
+
 	verbatim, normalized addedSet // added tokens, matched before and after normalising
 	normalizers          []normalizer
 	splitters            []splitter
@@ -100,7 +102,9 @@ func trueByDefault(flag *bool) bool { return flag == nil || *flag }
 
 // Parse reads tokenizer.json. Extra holds the tokens that only tokenizer_config.json
 // declares; one with a negative id takes the vocabulary's, or is dropped.
-func Parse(data []byte, extra []AddedToken) (*Tokenizer, error) {
+func Parse(data []byte, extra []AddedToken) (*Tokenizer, error) { return parse(data, extra, baseTime) }
+
+func parse(data []byte, extra []AddedToken, patience time.Duration) (*Tokenizer, error) {
 	if len(data) > MaxFileBytes {
 		return nil, fmt.Errorf("it is over the limit of %d MiB", MaxFileBytes>>20)
 	}
@@ -120,7 +124,7 @@ func Parse(data []byte, extra []AddedToken) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{}
+	t := &Tokenizer{patience: patience}
 	if t.model, err = newBPE(file.Model); err != nil {
 		return nil, err
 	}
@@ -218,7 +222,7 @@ func (t *Tokenizer) EncodeMixed(mixed origin.Text) ([]int32, error) {
 	if !utf8.ValidString(text) {
 		return nil, errors.New("the text is not valid UTF-8: save it as UTF-8 and try again")
 	}
-	e := encoding{Tokenizer: t, ids: []int32{}, limit: newAllowance(len(text))}
+	e := encoding{Tokenizer: t, ids: []int32{}, limit: t.newAllowance(len(text))}
 	if err := e.aroundAdded(&t.verbatim, mixed, true, e.rawText); err != nil {
 		return nil, err
 	}
@@ -272,9 +276,9 @@ type allowance struct {
 	bytes    int // of the text once normalised or pre-tokenized
 }
 
-func newAllowance(bytes int) *allowance {
+func (t *Tokenizer) newAllowance(bytes int) *allowance {
 	return &allowance{
-		deadline: time.Now().Add(baseTime + time.Duration(bytes)*timePerByte),
+		deadline: time.Now().Add(t.patience + time.Duration(bytes)*timePerByte),
 		bytes:    min(baseBytes+bytes*maxGrowth, 4*maxTextBytes),
 	}
 }

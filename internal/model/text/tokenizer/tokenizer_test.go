@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // tiny is a whole tokenizer.json, in which later fields override earlier ones.
@@ -68,7 +69,10 @@ func TestBoundsGrowth(t *testing.T) {
 }
 
 func TestBoundsBacktracking(t *testing.T) {
-	parsed := mustParse(t, `"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a|aa)+\\1(?=c|d)"}}`)
+	parsed, err := parse(tiny(`"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a|aa)+\\1(?=c|d)"}}`), nil, 200*time.Millisecond)
+	if err != nil {
+		t.Fatal(err)
+	}
 	if _, err := parsed.Encode(strings.Repeat("a", 200), true); !errors.Is(err, errSlow) {
 		t.Errorf("got %v", err)
 	}
