@@ -16,6 +16,8 @@ const (
 	tokenizerFile = "tokenizer.json"
 	weightsFile   = "model.safetensors"
 	indexFile     = "model.safetensors.index.json"
+	// So few models have this one that a cache counts as complete with no record of its absence.
+	toolTemplateFile = "additional_chat_templates/tool_use.jinja"
 )
 
 func optionalFiles() []string {
@@ -118,7 +120,10 @@ func (c cache) write(content string, parts ...string) error {
 // link puts a blob in a snapshot, moving it there if the system has no symbolic links.
 func (c cache) link(blob, commit, name string) error {
 	temporary, path := c.path("snapshots", commit, rand.Text()+".incomplete"), c.path("snapshots", commit, name)
-	if os.Symlink(filepath.Join("..", "..", "blobs", blob), temporary) != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	if os.Symlink(filepath.Join(strings.Repeat("../", 2+strings.Count(name, "/")), "blobs", blob), temporary) != nil {
 		temporary = c.path("blobs", blob)
 	}
 	return os.Rename(temporary, path)

@@ -93,7 +93,7 @@ func (j job) run(ctx context.Context, checks []Check) error {
 	if err != nil {
 		return Rejection{err}
 	}
-	for _, name := range optionalFiles() {
+	for _, name := range append(optionalFiles(), toolTemplateFile) {
 		err := j.get(ctx, name)
 		if errors.Is(err, errAbsent) {
 			err = j.store.write("", ".no_exist", j.commit, name)

@@ -46,6 +46,13 @@ func TestSecondFetchNeedsNoNetwork(t *testing.T) {
 	})
 }
 
+func TestTheTemplateForToolsIsDownloaded(t *testing.T) {
+	eachMirror(t, func(t *testing.T, h *fakeHub) {
+		h.files[toolTemplateFile] = []byte("{{ tools }}")
+		h.mustFetch(t, testModel)
+	})
+}
+
 func TestShardedWeights(t *testing.T) {
 	eachMirror(t, func(t *testing.T, h *fakeHub) {
 		delete(h.files, weightsFile)

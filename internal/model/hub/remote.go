@@ -102,9 +102,10 @@ func (r *remote) path(name string) string {
 
 // describe returns errAbsent for a file that the model lacks.
 func (r *remote) describe(ctx context.Context, name string) (remoteFile, error) {
-	file, listed := r.listing[name]
-	switch {
-	case listed && file.hash != "":
+	top, _, _ := strings.Cut(name, "/") // The listing names folders, and not what is in them.
+	file := r.listing[name]
+	switch _, listed := r.listing[top]; {
+	case file.hash != "":
 		return file, nil
 	case !listed && r.listsAll:
 		return file, errAbsent

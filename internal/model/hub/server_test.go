@@ -66,6 +66,9 @@ func newHub(t *testing.T) *fakeHub {
 
 func (h *fakeHub) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	name := path.Base(r.URL.Path)
+	if strings.HasSuffix(r.URL.Path, "/"+toolTemplateFile) {
+		name = toolTemplateFile
+	}
 	h.mu.Lock()
 	h.requests = append(h.requests, r.Method+" "+name+" "+r.Header.Get("Range"))
 	h.mu.Unlock()
@@ -77,6 +80,7 @@ func (h *fakeHub) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !h.noAPI && strings.HasPrefix(r.URL.Path, "/api/models/"+testModel+"/tree/"):
 		var entries []map[string]any
 		for name, data := range h.files {
+			name, _, _ := strings.Cut(name, "/") // The hub lists only the top folder.
 			entry := map[string]any{"path": name, "size": len(data), "oid": hashOf("", data)}
 			if isWeights(name) {
 				entry["oid"], entry["lfs"] = testCommit, map[string]any{"oid": hashOf(name, data)}
