@@ -15,38 +15,6 @@ import (
 // version covers the names and formats of everything in a folder.
 const version = 1
 
-// A Name is a file or a directory in a folder. docs/reference/folders.md says what each holds.
-type Name string
-
-// The contents of a folder.
-const (
-	identityFile Name = "identity.json"
-	lockFile     Name = "lock"
-
-	Manifest     Name = "manifest.json"
-	Grant        Name = "grant.json"
-	Text         Name = "text.json"
-	Shard        Name = "shard.gguf"
-	Draft        Name = "draft.part"
-	Drafter      Name = "drafter.bin"
-	Links        Name = "links"
-	Peers        Name = "peers.json"
-	Neighbours   Name = "neighbours.json"
-	Revocations  Name = "revocations.json"
-	Bindings     Name = "bindings"
-	RollingCodes Name = "tokens"
-	Leased       Name = "leased"
-	Isolated     Name = "isolated.json"
-	Versions     Name = "versions.json"
-	Pieces       Name = "pieces"
-	Runs         Name = "runs.json"
-	Tuning       Name = "tuning.json"
-	Settings     Name = "settings.json"
-	Ledger       Name = "ledger"
-	Book         Name = "book.json"
-	Status       Name = "status.json"
-)
-
 // A Dir is the path of a data folder. Its methods do not need its lock: every file is replaced atomically.
 type Dir string
 

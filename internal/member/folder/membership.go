@@ -150,3 +150,6 @@ func (d Dir) Membership() (Membership, error) {
 	}
 	return self, nil
 }
+
+// Spender is the client's folder through which a holder spends its earnings.
+func (d Dir) Spender() Dir { return Dir(d.Path("client")) }

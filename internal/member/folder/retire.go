@@ -8,13 +8,6 @@ import (
 	"github.com/gimbal/gimbal/internal/base/atomicfile"
 )
 
-// The files by which a holder leaves.
-const (
-	// LeaveRequest is how `peernode leave` asks a running peer, and how the peer refuses.
-	LeaveRequest Name = "leave.json"
-	retiredFile  Name = "retired"
-)
-
 // ErrRetired is why a folder that has left cannot serve.
 var ErrRetired = errors.New("it has left for good, and its shard and ports are erased; to serve again, join with a new invite and a new --dir")
 

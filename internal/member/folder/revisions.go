@@ -6,19 +6,6 @@ import (
 	"github.com/gimbal/gimbal/internal/member/revision"
 )
 
-// The files by which a publication changes its model or its prices.
-const (
-	// Revisions lists those that a member knows, and Revised has their files.
-	Revisions Name = "revisions.json"
-	Revised   Name = "revisions"
-	// BackupKey is an entry's, once it may lack the shard from which that key came.
-	BackupKey = Revised + "/backup.key"
-	// Agreement is how `peernode agree` tells a holder, which deletes it.
-	Agreement Name = "agreement.json"
-	// Updates is the publisher's record of every revision, and of where its model came from.
-	Updates Name = "updates.json"
-)
-
 // OfWeights returns the folder that has a shard or a share of some weights. For the manifest's, that is d itself.
 func (d Dir) OfWeights(w revision.Weights) Dir {
 	if w == "" {
