@@ -156,7 +156,7 @@ func (c *conversation) hold() (err error) {
 			return err
 		}
 	}
-	return c.turn(answer, sample.Params{Temperature: 0.6, MinP: 0.02}, func(int32) bool { return answer.Len() == maxAnswer || len(c.text) > c.capacity })
+	return c.turn(answer, sample.Params{Temperature: 0.7, MinP: 0.02}, func(int32) bool { return answer.Len() == maxAnswer || len(c.text) > c.capacity })
 }
 
 // turn draws tokens until the model stops, or until isLong.

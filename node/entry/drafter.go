@@ -28,6 +28,8 @@ const (
 	// Each round writes as many tokens as all before it, within these bounds, and for at most roundShare of the budget.
 	minRoundTokens, maxRoundTokens = 8 << 10, 32 << 10
 	roundShare                     = 0.1
+	// The text that is studied takes an eighth as much memory as the caches may, within these bounds.
+	minPassageBytes, maxPassageBytes = 16 << 20, 256 << 20
 	// idleWait is how long an entry must have had no client.
 	idleWait = time.Minute
 )
@@ -59,6 +61,7 @@ type drafting struct {
 	model        drafter.Model
 	path         string
 	budget, idle time.Duration
+	memory       int64 // for passages
 	idleness     *idleness
 	author       *author
 	isInForce    func() bool
@@ -89,6 +92,8 @@ func (e *Entry) newDrafting(s *served, codec func() (*text.Codec, error)) *draft
 		model: model, path: c.Dir.Path(folder.Drafter), budget: c.Learn, idle: cmp.Or(c.IdleWait, idleWait), idleness: e.idleness, log: c.Log,
 		author: &author{model: model, prober: s.prober, disk: e.disk, codec: codec}, isInForce: s.audits.isInForce,
 	}
+	caches := int64(s.Stage.Memory()) * engine.CacheBytesPerToken(m.Config, m.Stages[0].Layers, m.Quant)
+	d.memory = min(max(caches/8, minPassageBytes), maxPassageBytes)
 	d.load()
 	return d
 }
@@ -183,7 +188,7 @@ func (d *drafting) round(ctx context.Context) error {
 	d.update(func(*drafter.Progress) { d.began = time.Now() })
 	defer d.update(func(p *drafter.Progress) { p.Time, d.began = p.Time+time.Since(d.began), time.Time{} })
 	if d.learner == nil {
-		d.learner = drafter.NewLearner(d.model, d.head(), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
+		d.learner = drafter.NewLearner(d.model, d.head(), d.memory, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
 	}
 	budget, p := float64(d.budget), d.spent()
 	writingTime := time.Duration((1 - studyShare) * budget)

@@ -26,7 +26,7 @@ type Model struct {
 func (m Model) lacks(token int32) bool { return token < 0 || int(token) >= m.Vocab }
 
 // shortlistTokens is how many of the commonest tokens are always scored. Others are only if the text or the phrases suggest them.
-var shortlistTokens = knob("SHORT", 4096)
+const shortlistTokens = 4096
 
 // A Head is what a Learner knew at one time. It never changes, and is safe for concurrent use.
 type Head struct {
@@ -58,7 +58,7 @@ func (h *Head) pack() error {
 		h.shortlist[token] = int32(token)
 	}
 	slices.SortStableFunc(h.shortlist, func(a, b int32) int { return descending(h.frequency[a], h.frequency[b]) })
-	h.shortlist, h.place = slices.Clone(h.shortlist[:min(int(shortlistTokens), m.Vocab)]), slices.Repeat([]int32{-1}, m.Vocab)
+	h.shortlist, h.place = slices.Clone(h.shortlist[:min(shortlistTokens, m.Vocab)]), slices.Repeat([]int32{-1}, m.Vocab)
 	for i, token := range h.shortlist {
 		h.place[token] = int32(i)
 	}

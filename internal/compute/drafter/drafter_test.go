@@ -55,7 +55,7 @@ func write(t testing.TB, m Model, seed uint64) (p *Passage, states [][]float32) 
 }
 
 func newLearner(t testing.TB, m Model, passages int) *Learner {
-	l := NewLearner(m, nil, rand.New(rand.NewPCG(1, 2)))
+	l := NewLearner(m, nil, 1<<20, rand.New(rand.NewPCG(1, 2)))
 	for seed := range passages {
 		p, _ := write(t, m, uint64(seed))
 		l.Add(p)

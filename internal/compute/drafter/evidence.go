@@ -111,7 +111,7 @@ func (c *clue) blend() float32 { return c.odds[0] + c.odds[1] + c.odds[2] + c.od
 
 const featureCount = 40
 
-// shared fills the features that all of a row's candidates have alike, and returns the rest.
+// shared fills the features that all of a row's candidates have alike, and returns their number.
 func (e *evidence) shared(features []float32, guessed bool, peak float32) int {
 	f := append(features[:0], 1, truth(guessed), exp(peak), log(1+float32(e.followed))/2, log(1+float32(e.match))/2, float32(e.longestOrder)/4)
 	for _, n := range e.phrases {
@@ -126,7 +126,7 @@ func (e *evidence) describe(features []float32, c *clue, logProb, peak, frequenc
 	f := append(features[:0], logProb/logProbUnit, exp(logProb), max(logProb-peak, -4)/2, log(1+frequency)/4, truth(listed))
 	if c.count > 0 {
 		f = append(f, 1, log(float32(c.count)), 2/sqrt(float32(c.distance)), log(float32(c.distance))/4, truth(c.distance == 1),
-			truth(c.count > 0 && frequency < 8), log(1+float32(c.skipped)))
+			truth(frequency < 8), log(1+float32(c.skipped)))
 	}
 	if c.match > 0 {
 		f = append(f, 1, float32(c.followed)/float32(e.followed), log(float32(c.followed)), log(float32(c.match)), truth(c.match == e.match),

@@ -11,15 +11,12 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/sample"
 )
 
-// MaxStateBytes bounds the states that a Learner keeps. Beyond it, the oldest are forgotten.
-const MaxStateBytes = 256 << 20
-
-var (
+const (
 	// The network studies so many examples for each new token and, at the end, for each token that is kept.
-	roundPasses = knob("ROUND", 1.5)
-	finalPasses = knob("FINAL", 3)
+	roundPasses = 1.5
+	finalPasses = 3
 	// heldTokens of the newest answers are kept from the network and the phrases for a round. The ranker learns from those how far to trust each.
-	heldTokens = int(knob("HELD", 4096))
+	heldTokens = 4096
 )
 
 // A Learner makes heads from passages. It is for one goroutine.
@@ -33,15 +30,16 @@ type Learner struct {
 
 	trainer        *trainer
 	studied, fresh []*Passage
+	maxTokens      int // of those studied
 	// queue is the examples that come next. The round has taken so many of its steps.
 	queue       []example
 	step, steps int
 	last        bool
 }
 
-// NewLearner goes on from a head, or starts afresh if that is nil.
-func NewLearner(m Model, from *Head, random *rand.Rand) *Learner {
-	l := &Learner{model: m, random: random}
+// NewLearner goes on from a head, or starts afresh if that is nil. It forgets the oldest passages that it has studied, beyond so many bytes.
+func NewLearner(m Model, from *Head, bytes int64, random *rand.Rand) *Learner {
+	l := &Learner{model: m, random: random, maxTokens: int(bytes) / (m.Width + 8*teacherTokens)}
 	if from == nil {
 		l.weights, l.ranker = newWeights(shapeOf(m.Width), random), newRanker(random)
 	} else {
@@ -116,7 +114,7 @@ func (l *Learner) beginRound(last bool) error {
 		}
 	}
 	l.fresh, l.studied, l.phrases = held, append(l.studied, released...), l.phrases.with(released)
-	for excess := tokensOf(l.studied) - MaxStateBytes/(l.model.Width+8*teacherTokens); excess > 0; l.studied = slices.Delete(l.studied, 0, 1) {
+	for excess := tokensOf(l.studied) - l.maxTokens; excess > 0 && len(l.studied) > 1; l.studied = slices.Delete(l.studied, 0, 1) {
 		excess -= l.studied[0].Len()
 	}
 	examples := roundPasses * float64(tokensOf(released))
@@ -163,8 +161,7 @@ func (l *Learner) measure(passages []*Passage) error {
 			p.state(i, row)
 			squares += tier.SumSquares(row)
 			tier.Add(s.state, row)
-			text := p.textOf(i)
-			if err := l.model.Ends.Embed(text[len(text)-1:], row); err != nil {
+			if err := l.model.Ends.Embed([]int32{p.tokenOf(i)}, row); err != nil {
 				return err
 			}
 			tier.Add(s.embedding, row)
@@ -207,7 +204,7 @@ func examine(ctx context.Context, h *Head, passages []*Passage) (trials []trial,
 						asked++
 						right += int(truth(isAmong(guesses[r], 1, want.tokens[0])))
 					}
-					if i+1 < p.Len() && isAmong(guesses[r], 2, p.textOf(i + 1)[len(texts[r])]) {
+					if i+1 < p.Len() && isAmong(guesses[r], 2, p.tokenOf(i+1)) {
 						copy(states.Row(len(deeper)), states.Row(r))
 						deeper = append(deeper, i+1)
 					}
@@ -225,23 +222,10 @@ func isAmong(guesses []sample.Rival, first int, token int32) bool {
 
 func newTrial(row *ranking, want *likeliest) trial {
 	t := trial{slices.Clone(row.features), make([]float32, len(row.tokens))}
-	odds := want.odds
-	if rsharp != 1 {
-		var all float32
-		for k := range odds {
-			odds[k] = exp(log(odds[k]) * rsharp)
-			all += odds[k]
-		}
-		for k := range odds {
-			odds[k] /= all
-		}
-	}
 	for k, token := range want.tokens {
 		if at := slices.Index(row.tokens, token); at >= 0 {
-			t.odds[at] += odds[k]
+			t.odds[at] += want.odds[k]
 		}
 	}
 	return t
 }
-
-var rsharp = float32(knob("RSHARP", 1))

@@ -6,39 +6,41 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/kernel"
 )
 
-var (
-	maxInner   = int(knob("INNER", 384))
-	blocks     = int(knob("BLOCKS", 1))
-	tokensRead = int(knob("TOKENS", 1))
-	expansion  = int(knob("EXP", 2))
+const (
+	maxInner = 384
+	epsilon  = 1e-6
 )
 
-const epsilon = 1e-6
+// The network's matrices, in order.
+const (
+	inMatrix = iota
+	upMatrix
+	downMatrix
+	outMatrix
+)
 
 // A shape is that of the network. Its input is a state, the last token's embedding, and a block that holds a constant and whether the
-// state was guessed. That is narrowed to a stream, to which each block adds a SwiGLU. Its output is a state, and how much of the first to add.
+// state was guessed. That is narrowed to a stream, to which a SwiGLU is added. Its output is a state, and how much of the first to add.
 type shape struct{ width, inner int }
 
 func shapeOf(width int) shape {
 	return shape{width, min(maxInner, (width+kernel.BlockSize-1)/kernel.BlockSize*kernel.BlockSize)}
 }
 
-func (s shape) inputs() int  { return (1+tokensRead)*s.width + kernel.BlockSize }
-func (s shape) hidden() int  { return expansion * s.inner }
+func (s shape) inputs() int  { return 2*s.width + kernel.BlockSize }
+func (s shape) hidden() int  { return 2 * s.inner }
 func (s shape) outputs() int { return s.width + 1 }
 
-func (s shape) size() int { return s.inner * (s.inputs() + 3*blocks*s.hidden() + s.outputs()) }
+func (s shape) size() int { return s.inner * (s.inputs() + 3*s.hidden() + s.outputs()) }
 
-// split views the values as the first matrix, each block's two, and the last.
+// split views the values as the matrices.
 func (s shape) split(values []float32) (matrices []engine.Dense) {
 	take := func(rows, cols int) {
 		matrices, values = append(matrices, engine.AsRows(values[:rows*cols], cols)), values[rows*cols:]
 	}
 	take(s.inner, s.inputs())
-	for range blocks {
-		take(2*s.hidden(), s.inner)
-		take(s.inner, s.hidden())
-	}
+	take(2*s.hidden(), s.inner)
+	take(s.inner, s.hidden())
 	take(s.outputs(), s.inner)
 	return matrices
 }
@@ -68,9 +70,8 @@ type pass struct {
 	// multiply sets dst to src times the transpose of a matrix, or adds that.
 	multiply func(matrix int, dst, src engine.Dense, add bool)
 
-	input, output   engine.Dense
-	streams, normed []engine.Dense // before each block, and after the last
-	wide, hidden    []engine.Dense
+	input, wide, gated, output engine.Dense
+	streams, normed            [2]engine.Dense // before the SwiGLU, and after
 	// states are the guesses.
 	states engine.Dense
 }
@@ -83,35 +84,27 @@ func (p *pass) resize(rows int) {
 	resize(&p.input, rows, p.inputs())
 	resize(&p.output, rows, p.outputs())
 	resize(&p.states, rows, p.width)
-	p.streams, p.normed = xslices.Resize(p.streams, blocks+1), xslices.Resize(p.normed, blocks+1)
-	p.wide, p.hidden = xslices.Resize(p.wide, blocks), xslices.Resize(p.hidden, blocks)
-	for b := range blocks + 1 {
-		resize(&p.streams[b], rows, p.inner)
-		resize(&p.normed[b], rows, p.inner)
-	}
-	for b := range blocks {
-		resize(&p.wide[b], rows, 2*p.shape.hidden())
-		resize(&p.hidden[b], rows, p.shape.hidden())
+	resize(&p.wide, rows, 2*p.hidden())
+	resize(&p.gated, rows, p.hidden())
+	for i := range p.streams {
+		resize(&p.streams[i], rows, p.inner)
+		resize(&p.normed[i], rows, p.inner)
 	}
 }
 
-// setInput takes the state from which the last token of the text was drawn.
-func (p *pass) setInput(r int, m Model, s *scales, state []float32, guessed bool, text []int32) error {
+// setInput takes a token, and the state from which it was drawn.
+func (p *pass) setInput(r int, m Model, s *scales, state []float32, guessed bool, token int32) error {
 	row := p.input.Row(r)
-	row = row[copy(row, state):]
-	for back := range tokensRead {
-		embedding := row[:p.width]
-		if err := m.Ends.Embed(text[max(len(text)-1-back, 0):][:1], embedding); err != nil {
-			return err
-		}
-		for i, mean := range s.embedding {
-			embedding[i] -= mean
-		}
-		p.tier.Normalise(embedding, embedding, epsilon*epsilon)
-		row = row[p.width:]
+	embedding, flags := row[copy(row, state):][:p.width], row[2*p.width:]
+	if err := m.Ends.Embed([]int32{token}, embedding); err != nil {
+		return err
 	}
-	clear(row)
-	row[0], row[1] = flagSize, flagSize*truth(guessed)
+	for i, mean := range s.embedding {
+		embedding[i] -= mean
+	}
+	p.tier.Normalise(embedding, embedding, epsilon*epsilon)
+	clear(flags)
+	flags[0], flags[1] = flagSize, flagSize*truth(guessed)
 	return nil
 }
 
@@ -119,24 +112,23 @@ func (p *pass) setInput(r int, m Model, s *scales, state []float32, guessed bool
 const flagSize = 4
 
 func (p *pass) forward() {
-	p.multiply(0, p.streams[0], p.input, false)
-	for b := 0; ; b++ {
-		for r := range p.input.Rows {
-			p.tier.Normalise(p.normed[b].Row(r), p.streams[b].Row(r), epsilon)
+	rows := p.input.Rows
+	normalise := func(i int) engine.Dense {
+		for r := range rows {
+			p.tier.Normalise(p.normed[i].Row(r), p.streams[i].Row(r), epsilon)
 		}
-		if b == blocks {
-			break
-		}
-		p.multiply(1+2*b, p.wide[b], p.normed[b], false)
-		for r := range p.input.Rows {
-			hidden, wide := p.hidden[b].Row(r), p.wide[b].Row(r)
-			p.tier.SwiGLU(hidden, wide[copy(hidden, wide):])
-		}
-		copy(p.streams[b+1].Values, p.streams[b].Values)
-		p.multiply(2+2*b, p.streams[b+1], p.hidden[b], true)
+		return p.normed[i]
 	}
-	p.multiply(1+2*blocks, p.output, p.normed[blocks], false)
-	for r := range p.input.Rows {
+	p.multiply(inMatrix, p.streams[0], p.input, false)
+	p.multiply(upMatrix, p.wide, normalise(0), false)
+	for r := range rows {
+		gated, wide := p.gated.Row(r), p.wide.Row(r)
+		p.tier.SwiGLU(gated, wide[copy(gated, wide):])
+	}
+	copy(p.streams[1].Values, p.streams[0].Values)
+	p.multiply(downMatrix, p.streams[1], p.gated, true)
+	p.multiply(outMatrix, p.output, normalise(1), false)
+	for r := range rows {
 		state, output := p.states.Row(r), p.output.Row(r)
 		p.tier.Scale(state, p.input.Row(r)[:p.width], output[p.width])
 		p.tier.Add(state, output[:p.width])
@@ -144,28 +136,27 @@ func (p *pass) forward() {
 }
 
 // backward takes the gradient of the states, and uses the pass up. For each matrix it calls back with the gradient of its
-// output, its input, and where to put the gradient of that, which the first does not need.
-func (p *pass) backward(gradient engine.Dense, back func(matrix int, dOutput, input engine.Dense, dInput *engine.Dense)) {
+// output, and with its input. That is to be replaced by its own gradient, but for inMatrix.
+func (p *pass) backward(gradient engine.Dense, back func(matrix int, dOutput, input engine.Dense)) {
 	rows := p.input.Rows
+	throughNorm := func(i int) engine.Dense {
+		for r := range rows {
+			p.tier.NormaliseBackward(p.normed[i].Row(r), p.streams[i].Row(r), epsilon)
+		}
+		return p.normed[i]
+	}
 	for r := range rows {
-		p.output.Row(r)[copy(p.output.Row(r), gradient.Row(r))] = p.tier.Dot(gradient.Row(r), p.input.Row(r)[:p.width])
+		output := p.output.Row(r)
+		output[copy(output, gradient.Row(r))] = p.tier.Dot(gradient.Row(r), p.input.Row(r)[:p.width])
 	}
-	throughNorm := func(b int, dOutput engine.Dense) {
-		back(1+2*b, dOutput, p.normed[b], &p.normed[b])
-		for r := range rows {
-			p.tier.NormaliseBackward(p.normed[b].Row(r), p.streams[b].Row(r), epsilon)
-		}
+	back(outMatrix, p.output, p.normed[1])
+	dStream := throughNorm(1)
+	back(downMatrix, dStream, p.gated)
+	for r := range rows {
+		wide := p.wide.Row(r)
+		p.tier.SwiGLUBackward(wide[:p.hidden()], wide[p.hidden():], p.gated.Row(r))
 	}
-	throughNorm(blocks, p.output)
-	dStream := p.normed[blocks]
-	for b := blocks - 1; b >= 0; b-- {
-		back(2+2*b, dStream, p.hidden[b], &p.hidden[b])
-		for r := range rows {
-			wide := p.wide[b].Row(r)
-			p.tier.SwiGLUBackward(wide[:len(wide)/2], wide[len(wide)/2:], p.hidden[b].Row(r))
-		}
-		throughNorm(b, p.wide[b])
-		p.tier.Add(dStream.Values, p.normed[b].Values)
-	}
-	back(0, dStream, p.input, nil)
+	back(upMatrix, p.wide, p.normed[0])
+	p.tier.Add(dStream.Values, throughNorm(0).Values)
+	back(inMatrix, dStream, p.input)
 }

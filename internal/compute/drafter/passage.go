@@ -69,6 +69,9 @@ func (p *Passage) trim() {
 // textOf returns the text that led to state i.
 func (p *Passage) textOf(i int) []int32 { return p.text[:len(p.text)-p.Len()+i+1] }
 
+// tokenOf returns the last token of that text.
+func (p *Passage) tokenOf(i int) int32 { return p.text[len(p.text)-p.Len()+i] }
+
 // state writes what the model's head read at position i.
 func (p *Passage) state(i int, dst []float32) {
 	step := p.steps[i]

@@ -14,11 +14,8 @@ const (
 	logProbUnit    = 4
 	logProbFeature = 10
 	rankerBatch    = 32
-)
-
-var (
-	rankerRate   = knob("RRATE", 0.01)
-	rankerEpochs = int(knob("REPOCHS", 6))
+	rankerRate     = 0.01
+	rankerEpochs   = 5
 )
 
 // A ranker scores a candidate by its features, against a score of 0 for all other tokens together. It is a layer of rectified units,

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// Candidates is the most that Step returns for a row.
-	Candidates = 16
+	// maxGuesses is the most that Step returns for a row.
+	maxGuesses = 16
 
 	// The ranker sees so many of the network's favourites, of the text's tokens, and of the phrases' followers.
 	fromNetwork, fromText, fromPhrases = 16, 14, 10
@@ -83,7 +83,7 @@ func (s *Stepper) step(states []float32, texts [][]int32, guessed bool) ([][]sam
 	h, p, rows := s.head, &s.pass, len(texts)
 	p.resize(rows)
 	for r, text := range texts {
-		if err := p.setInput(r, h.model, &h.scales, states[r*p.width:][:p.width], guessed, text); err != nil {
+		if err := p.setInput(r, h.model, &h.scales, states[r*p.width:][:p.width], guessed, text[len(text)-1]); err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +103,7 @@ func (s *Stepper) step(states []float32, texts [][]int32, guessed bool) ([][]sam
 		}
 		row.scores = xslices.Resize(row.scores, len(row.tokens))
 		h.ranker.rank(s.pool, row.scores, &s.units, row.features)
-		s.best.reset(Candidates)
+		s.best.reset(maxGuesses)
 		s.best.offerAll(row.scores) // It leaves out any that is not a number.
 		s.results[r] = s.results[r][:0]
 		for _, c := range s.best.kept {

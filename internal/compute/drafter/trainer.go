@@ -10,20 +10,15 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/optimise"
 )
 
-var (
-	batchRows = int(knob("BATCH", 512))
-	peakRate  = knob("RATE", 0.004)
+const (
+	batchRows                 = 512
+	peakRate, momentum, decay = 0.004, 0.9, 0.1
 	// regression weighs the squared error of a state's values against the cross-entropy of its tokens.
-	regression = float32(knob("REG", 4))
-	dropout    = float32(knob("DROP", 0.1))
-	decay      = knob("DECAY", 0.1)
-	momentum   = knob("MOM", 0.9)
-	useAdam    = knob("ADAM", 0) > 0
+	regression = 2
+	// dropped is how many in 256 of the input's values are zeroed.
+	dropped = 26
 	// A row goes on from its own guess, with this probability, if that gave the token which was drawn at least leastOdds.
-	goOn      = knob("GOON", 0.6)
-	leastOdds = float32(knob("LEAST", 0.05))
-	outGain   = knob("OUTGAIN", 1)
-	sharp     = knob("SHARP", 1)
+	goOn, leastOdds = 0.6, 0.05
 )
 
 // sampledTokens is how many of each row's likeliest tokens are scored in all the rows of its batch.
@@ -43,10 +38,10 @@ type trainer struct {
 	random  *rand.Rand
 	weights []float32
 
-	pass                   pass
-	gradient, mean, square []float32
-	muon                   optimise.Muon
-	steps                  int
+	pass           pass
+	gradient, mean []float32
+	muon           optimise.Muon
+	steps          int
 
 	examples []example
 	// carried are the guesses from which the first examples go on.
@@ -64,8 +59,7 @@ type trainer struct {
 
 func newWeights(s shape, random *rand.Rand) []float32 {
 	weights := make([]float32, s.size())
-	matrices := s.split(weights)
-	for _, w := range matrices[:len(matrices)-1] {
+	for _, w := range s.split(weights)[:outMatrix] {
 		for i := range w.Values {
 			w.Values[i] = float32(random.NormFloat64() / math.Sqrt(float64(3*w.Cols)))
 		}
@@ -77,7 +71,7 @@ func newTrainer(m Model, s *scales, weights []float32, random *rand.Rand) *train
 	pool := m.Ends.Pool()
 	return &trainer{
 		model: m, scales: s, random: random, weights: weights, pass: pass{shape: shapeOf(m.Width), tier: pool.Tier()},
-		gradient: make([]float32, len(weights)), mean: make([]float32, len(weights)), square: make([]float32, len(weights)),
+		gradient: make([]float32, len(weights)), mean: make([]float32, len(weights)),
 		muon: optimise.Muon{Momentum: momentum, Decay: decay, Pool: pool},
 		seen: make([]float32, m.Vocab), column: make([]int32, m.Vocab),
 	}
@@ -102,19 +96,10 @@ func (t *trainer) step(ctx context.Context, share float64, next func() example) 
 	}
 	t.steps++
 	step := optimise.Step{Number: float64(t.steps), Rate: peakRate * share, Scale: 1}
-	if useAdam {
-		step.Rate *= min(1, float64(t.steps)/10)
-		optimise.AdamW{Beta1: 0.9, Beta2: 0.98, Decay: decay}.Apply(step, t.weights, t.gradient, t.mean, t.square)
-		return nil
-	}
 	gradients, means := t.pass.split(t.gradient), t.pass.split(t.mean)
 	for i, w := range t.pass.split(t.weights) {
 		if ctx.Err() == nil {
-			gain := optimise.MatchAdamW(w)
-			if i == len(means)-1 {
-				gain *= outGain
-			}
-			t.muon.Apply(step, gain, w, gradients[i].Values, means[i].Values)
+			t.muon.Apply(step, optimise.MatchAdamW(w), w, gradients[i].Values, means[i].Values)
 		}
 	}
 	return nil
@@ -137,10 +122,10 @@ func (t *trainer) load() error {
 			e.passage.state(e.i-1, state)
 			t.scales.standardise(state)
 		}
-		if err := p.setInput(r, t.model, t.scales, state, guessed, e.passage.textOf(e.i)); err != nil {
+		if err := p.setInput(r, t.model, t.scales, state, guessed, e.passage.tokenOf(e.i)); err != nil {
 			return err
 		}
-		t.drop(p.input.Row(r)[:(1+tokensRead)*width])
+		t.drop(p.input.Row(r)[:2*width])
 		for _, token := range e.passage.likeliest[e.i].tokens[:sampledTokens] {
 			if t.seen[token]++; t.column[token] == 0 {
 				t.columns = append(t.columns, token)
@@ -159,16 +144,13 @@ func (t *trainer) load() error {
 }
 
 func (t *trainer) drop(values []float32) {
-	if dropout == 0 {
-		return
-	}
-	t.pass.tier.Scale(values, values, 1/(1-dropout))
-	limit, bits := uint8(256*dropout), uint64(0)
+	t.pass.tier.Scale(values, values, 256.0/(256-dropped))
+	var bits uint64
 	for i := range values {
 		if i%8 == 0 {
 			bits = t.random.Uint64()
 		}
-		if bits = bits>>8 | bits<<56; uint8(bits) < limit {
+		if bits = bits>>8 | bits<<56; uint8(bits) < dropped {
 			values[i] = 0
 		}
 	}
@@ -211,10 +193,10 @@ func (t *trainer) differentiate(ctx context.Context) (loss float64) {
 		}
 		loss += float64(weight * squares)
 	}
-	p.backward(t.dState, func(matrix int, dOutput, input engine.Dense, dInput *engine.Dense) {
+	p.backward(t.dState, func(matrix int, dOutput, input engine.Dense) {
 		multiply(gradients[matrix], dOutput.T(), input, false)
-		if dInput != nil {
-			multiply(*dInput, dOutput, weights[matrix], false)
+		if matrix != inMatrix {
+			multiply(input, dOutput, weights[matrix], false)
 		}
 	})
 	return loss
@@ -228,15 +210,7 @@ func (t *trainer) crossEntropy(logits, spare []float32, want *likeliest) (loss f
 		spare[t.column[token]-1] = logits[t.column[token]-1]
 	}
 	peak, sum := tier.SoftmaxPeak(spare, len(logits))
-	odds, mass, total := want.odds, float32(0), peak+log(sum)
-	if sharp != 1 {
-		var all float32
-		for k := range odds {
-			odds[k] = float32(math.Pow(float64(odds[k]), sharp))
-			all += odds[k]
-		}
-		tier.Scale(odds[:], odds[:], 1/all)
-	}
+	odds, mass, total := &want.odds, float32(0), peak+log(sum)
 	for k, token := range want.tokens {
 		if at := t.column[token] - 1; at >= 0 {
 			mass += odds[k]
@@ -260,9 +234,9 @@ func (t *trainer) carry() {
 		if e.i+1 == e.passage.Len() || t.random.Float64() >= goOn {
 			continue
 		}
-		drawn, want := e.passage.textOf(e.i+1), &e.passage.likeliest[e.i]
+		drawn, want := e.passage.tokenOf(e.i+1), &e.passage.likeliest[e.i]
 		for k, token := range want.tokens[:sampledTokens] {
-			if token == drawn[len(drawn)-1] && t.logits.Row(r)[t.column[token]-1]+want.odds[k] >= leastOdds {
+			if token == drawn && t.logits.Row(r)[t.column[token]-1]+want.odds[k] >= leastOdds {
 				kept, t.carried = append(kept, example{e.passage, e.i + 1}), append(t.carried, t.pass.states.Row(r)...)
 				break
 			}
