@@ -12,7 +12,9 @@ import (
 
 const (
 	batchRows                 = 512
-	peakRate, momentum, decay = 0.004, 0.9, 0.1
+	peakRate, momentum, decay = 0.006, 0.9, 0.4
+	// outGain slows the last matrix, to which the logits are most sensitive.
+	outGain = 0.4
 	// regression weighs the squared error of a state's values against the cross-entropy of its tokens.
 	regression = 2
 	// dropped is how many in 256 of the input's values are zeroed.
@@ -99,7 +101,11 @@ func (t *trainer) step(ctx context.Context, share float64, next func() example) 
 	gradients, means := t.pass.split(t.gradient), t.pass.split(t.mean)
 	for i, w := range t.pass.split(t.weights) {
 		if ctx.Err() == nil {
-			t.muon.Apply(step, optimise.MatchAdamW(w), w, gradients[i].Values, means[i].Values)
+			gain := optimise.MatchAdamW(w)
+			if i == outMatrix {
+				gain *= outGain
+			}
+			t.muon.Apply(step, gain, w, gradients[i].Values, means[i].Values)
 		}
 	}
 	return nil
