@@ -13,6 +13,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/member/folder"
+	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/publish"
 	"github.com/gimbal/gimbal/node"
 )
@@ -52,6 +53,26 @@ func (r *ring) learnt() node.DrafterStatus {
 	return d
 }
 
+// displace asks while an entry is learning, slowly, and holds the prompt at the holder until no other session is left there.
+func (r *ring) displace(request query.Request, startLearning func()) {
+	sessions := func() int { return r.Peer("stage-1").Status().Sessions }
+	var alone atomic.Bool
+	r.onLayers(func(_ string, _ int, x []float32, run func() error) error {
+		for isPrompt := len(x) >= 128*r.Manifest.Config.Width; !alone.Load() && r.t.Context().Err() == nil; {
+			if time.Sleep(100 * time.Millisecond); !isPrompt {
+				break
+			}
+			alone.Store(sessions() == 1)
+		}
+		return run()
+	})
+	startLearning()
+	r.eventually("it is learning", func() bool { return sessions() > 8 })
+	if request.NoWait, request.CacheScope = true, "new"; r.ask(request).Failovers > 0 || !alone.Load() {
+		r.t.Error("the client did not get the holder at once, and to itself")
+	}
+}
+
 // asPhrase is how the drafter's file would hold some tokens.
 func asPhrase(tokens []int32) []byte {
 	tokens = slices.Clone(tokens)
@@ -64,12 +85,7 @@ func TestAnIdleEntryLearnsWithinItsBudgetFromNoClientAndKeepsTheHead(t *testing.
 	r, restart := startLearner(t)
 	request := r.request(24)
 	plain := r.ask(request)
-	restart(learnTime)
-	r.eventually("it is learning", func() bool { return r.Peer("stage-1").Status().Sessions > 1 || r.drafter().Finished })
-	_, err := r.interrupt(request, func() {
-		r.eventually("only the client has a session", func() bool { return r.Peer("stage-1").Status().Sessions == 1 })
-	})
-	must(t, err)
+	r.displace(request, func() { restart(learnTime) })
 	learnt, path := r.learnt(), folder.Dir(r.Dir("stage-0")).Path(folder.Drafter)
 	r.idle()
 	saved, err := os.ReadFile(path)
@@ -126,5 +142,31 @@ func TestADrafterLearnsAgainAfterDamageAndOutlastsABadHolder(t *testing.T) {
 	restart(learnTime)
 	if r.learnt(); frames.Load() < 302 {
 		t.Errorf("only %d frames went round", frames.Load())
+	}
+}
+
+func TestLearningGivesWayToAnotherEntrysClientAndGoesOnAfterARestart(t *testing.T) {
+	r := startRing(t, 1, func(o *swarm.Options) {
+		prepare := o.Prepare
+		o.Publish.Stages, o.Prepare = 2, func(name string, config *node.Config) {
+			if prepare(name, config); name == "learner" {
+				config.Learn, config.Hooks.IdleWait = node.DefaultLearn, 100*time.Millisecond
+			}
+		}
+	})
+	request := r.request(24)
+	r.ask(request) // The client keeps to this entry.
+	r.displace(request, func() {
+		_, err := r.Join(t.Context(), "learner", 0)
+		must(t, err)
+	})
+	spent := r.Peer("learner").Status().Drafter.Tokens
+	if must(t, r.Stop("learner")); spent == 0 || spent >= 8<<10 {
+		t.Errorf("its first round was not cut short: it has spent %d tokens", spent)
+	}
+	r.rerun("learner")
+	r.eventually("it has loaded its stage", func() bool { return r.Peer("learner").Status().Drafter != nil })
+	if got := r.Peer("learner").Status().Drafter.Tokens; got < spent {
+		t.Errorf("it had spent %d tokens, and after a restart %d", spent, got)
 	}
 }

@@ -44,15 +44,17 @@ type writing struct {
 	codec          *text.Codec
 	prefix, suffix []int32
 	// left counts down the tokens that may still go round.
-	left atomic.Int64
+	left  atomic.Int64
+	count func(tokens int)
 
 	mu       sync.Mutex
 	passages []*drafter.Passage
 }
 
-// write sends up to so many tokens round. It returns what it has, even of conversations that it broke off, and errWritten if nothing went wrong.
-func (a *author) write(ctx context.Context, tokens int64) (_ []*drafter.Passage, sent int64, err error) {
-	w := &writing{author: a}
+// write sends up to so many tokens round. It tells sent of each, and returns what it has, even of conversations
+// that it broke off. Its error is errWritten if nothing went wrong.
+func (a *author) write(ctx context.Context, tokens int64, sent func(tokens int)) (_ []*drafter.Passage, err error) {
+	w := &writing{author: a, count: sent}
 	w.left.Store(tokens)
 	if err = w.prepare(ctx); err == nil {
 		ctx, stop := context.WithCancelCause(ctx)
@@ -76,7 +78,7 @@ func (a *author) write(ctx context.Context, tokens int64) (_ []*drafter.Passage,
 	} else if fault, ok := errors.AsType[*session.Fault](err); ok && roomOf(err) == session.Unrelated {
 		a.prober.router.Suspect(fault.Suspects...)
 	}
-	return w.passages, tokens - w.left.Load(), err
+	return w.passages, err
 }
 
 // prepare finds a route that other entries are not using, and that computes the canary rightly.
@@ -100,6 +102,7 @@ func (w *writing) prepare(ctx context.Context) (err error) {
 
 func (w *writing) spend(tokens int) bool {
 	if w.left.Add(-int64(tokens)) >= 0 {
+		w.count(tokens)
 		return true
 	}
 	w.left.Add(int64(tokens))

@@ -199,9 +199,10 @@ func (d *drafting) round(ctx context.Context) error {
 	if p.Tokens < d.roundTokens && p.Time < d.roundTime {
 		writing, cancel := context.WithTimeoutCause(ctx, d.roundTime-p.Time, errWritten)
 		defer cancel()
-		passages, tokens, err := d.author.write(writing, d.roundTokens-p.Tokens)
-		d.update(func(p *drafter.Progress) { p.Tokens += tokens })
-		d.unsaved = d.unsaved || tokens > 0
+		passages, err := d.author.write(writing, d.roundTokens-p.Tokens, func(tokens int) {
+			d.update(func(p *drafter.Progress) { p.Tokens += int64(tokens) })
+		})
+		d.unsaved = d.unsaved || d.spent().Tokens > p.Tokens
 		for _, passage := range passages {
 			d.learner.Add(passage)
 		}
