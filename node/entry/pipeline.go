@@ -60,7 +60,7 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 	p.cached = engine.Resumable(min(len(earlier.tokens), p.slot.Len()), p.gaps)
 	if in, out := p.ends(); len(route) == 1 {
 		p.passage = &loop{width: o.manifest.Config.Width}
-	} else if p.passage, err = o.links.Open(p.id, in, out); err != nil {
+	} else if p.passage, err = o.links.Open(p.id, in, out, p.slot); err != nil {
 		return nil, &session.Fault{Cause: err}
 	}
 	p.cleanup = append(p.cleanup, p.passage.Close)

@@ -143,7 +143,7 @@ func (h *Holder) admit(entry peer.ID, l *Loaded, open control.Open, giveWay func
 	if usual, _ := l.Stage.TokenTime(); open.Convoy {
 		slot.Convoy(usual)
 	}
-	passage, err := h.links.Open(open.Session, open.In, open.Out)
+	passage, err := h.links.Open(open.Session, open.In, open.Out, slot)
 	if err != nil {
 		slot.Release()
 		return nil, nil, err

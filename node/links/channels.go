@@ -14,7 +14,11 @@ const (
 	kindMesh = wire.FirstKind + iota
 	kindFrame
 	kindGradient
+	kindBundle
 )
+
+// maxHeaderBytes is the room that a packet has beside the most rows.
+const maxHeaderBytes = 32 << 10
 
 // Mesh messages from one channel that may wait for the loop.
 const maxUnhandled = 16
@@ -28,7 +32,7 @@ type meshPacket struct {
 var meshRate = wire.Rate{PerSecond: 1000, Burst: 2000}
 
 func lineFor(width int) wire.Line {
-	frame := maxFrameTokens*rowsF32.rowBytes(width) + 32<<10
+	frame := maxFrameTokens*rowsF32.rowBytes(width) + maxHeaderBytes
 	port := mesh.MaxBody(width, true) + mesh.MaxJSON
 	return wire.Line{
 		Protocol: wire.ID("link"), MaxPacket: max(frame, port), MaxQueue: 2*port + 64*frame,
@@ -76,6 +80,8 @@ func (l *Links) read(channel *wire.Channel, conn mesh.Conn, sameStage bool) erro
 		case err != nil:
 		case packet.Kind == kindFrame, packet.Kind == kindGradient:
 			err = l.path.deliver(channel.Peer(), packet)
+		case packet.Kind == kindBundle:
+			err = l.path.deliverBundle(channel.Peer(), packet)
 		case packet.Kind == kindMesh:
 			var message meshPacket
 			if message, err = l.decodeMesh(packet, sameStage); err == nil {

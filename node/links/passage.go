@@ -25,9 +25,14 @@ func (b *Break) Error() string {
 
 func (b *Break) Unwrap() error { return b.Cause }
 
+var errErased = errors.New("the link has been erased")
+
+// An arrival has a packet of its own, or an index in a bundle.
 type arrival struct {
 	header frameHeader
 	packet wire.Packet
+	bundle *bundle
+	index  int
 	port   *port
 }
 
@@ -43,6 +48,7 @@ type side struct {
 type Passage struct {
 	path     *dataPath
 	session  Session
+	party    Party // nil in a Duplex
 	format   rowFormat
 	in, out  side
 	servedAt uint32
@@ -56,8 +62,8 @@ type Passage struct {
 }
 
 // Open starts to accept a session's frames. Both links must be live.
-func (l *Links) Open(session Session, in, out transform.LinkID) (*Passage, error) {
-	return l.open(&Passage{session: session, arrivals: make(chan arrival, MaxInFlight)}, in, out)
+func (l *Links) Open(session Session, in, out transform.LinkID, party Party) (*Passage, error) {
+	return l.open(&Passage{session: session, party: party, arrivals: make(chan arrival, MaxInFlight)}, in, out)
 }
 
 func (l *Links) open(p *Passage, in, out transform.LinkID) (*Passage, error) {
@@ -111,23 +117,41 @@ func (p *Passage) Receive(ctx context.Context) (Frame, []float32, error) {
 		return Frame{}, nil, err
 	}
 	defer a.port.release()
-	defer a.packet.Release()
-	rows, err := a.header.Format.countRows(a.packet.Body, p.path.width)
+	cross := p.crossAlone
+	if a.bundle == nil {
+		defer a.packet.Release()
+	} else {
+		defer a.bundle.release()
+		cross = p.crossBundled
+	}
+	x, err := cross(a)
 	if err != nil {
 		return Frame{}, nil, p.Upstream(err)
-	}
-	x := p.states.Rows(rows, p.path.width)
-	if err := a.header.Format.decode(x, a.packet.Body, p.path.width); err != nil {
-		return Frame{}, nil, p.Upstream(err)
-	}
-	if len(x) > 0 {
-		a.port.Apply(p.path.pool, x, x)
 	}
 	seals, growth := append(p.frame.Seals[:0], a.header.Seals...), p.frame.Growth
 	growth.Set(a.header.Growth)
 	p.frame = a.header.Frame
 	p.frame.Seals, p.frame.Growth = seals, growth
 	return p.frame, x, nil
+}
+
+func (p *Passage) crossAlone(a arrival) ([]float32, error) {
+	rows, err := a.header.Format.countRows(a.packet.Body, p.path.width)
+	if err != nil {
+		return nil, err
+	}
+	x := p.states.Rows(rows, p.path.width)
+	if err = a.header.Format.decode(x, a.packet.Body, p.path.width); err == nil && len(x) > 0 {
+		a.port.Apply(p.path.pool, x, x)
+	}
+	return x, err
+}
+
+func (p *Passage) crossBundled(a arrival) ([]float32, error) {
+	crossed, err := a.bundle.states(a.index, a.port, p.path)
+	x := p.states.Rows(len(crossed)/p.path.width, p.path.width)
+	copy(x, crossed)
+	return x, err
 }
 
 func (p *Passage) await(ctx context.Context, queue <-chan arrival) (arrival, error) {
@@ -145,8 +169,14 @@ func (p *Passage) await(ctx context.Context, queue <-chan arrival) (arrival, err
 	}
 }
 
-// Send passes states in this stage's basis to the next stage, and overwrites x.
-func (p *Passage) Send(frame Frame, x []float32) error { return p.send(frame, x, func(*port) {}) }
+// Send passes states in this stage's basis to the next stage, with the rest of their batch, and may overwrite x.
+// If the link has failed, it or the next Receive says so.
+func (p *Passage) Send(frame Frame, x []float32) error {
+	if p.path.outbox.hold(p, frame, x) {
+		return nil
+	}
+	return p.send(frame, x, func(*port) {})
+}
 
 // send calls use with the port that it applies, while that cannot be retired.
 func (p *Passage) send(frame Frame, x []float32, use func(*port)) error {
@@ -154,7 +184,7 @@ func (p *Passage) send(frame Frame, x []float32, use func(*port)) error {
 	defer p.out.mu.Unlock()
 	port := p.out.newest
 	if port == nil {
-		return p.downstream(errors.New("the link has been erased"))
+		return p.downstream(errErased)
 	}
 	if use(port); len(x) > 0 {
 		port.Apply(p.path.pool, x, x)

@@ -17,6 +17,7 @@ type dataPath struct {
 	width  int
 	format rowFormat
 	pool   *engine.Pool
+	outbox outbox
 
 	mu       sync.Mutex
 	links    map[transform.LinkID]*link
@@ -81,23 +82,43 @@ func (d *dataPath) deliver(from peer.ID, packet wire.Packet) error {
 	if err != nil {
 		return err
 	}
+	d.enqueue(from, arrival{header: header, packet: packet})
+	return nil
+}
+
+func (d *dataPath) deliverBundle(from peer.ID, packet wire.Packet) error {
+	b, err := unpackBundle(packet, d.width)
+	if err != nil {
+		return err
+	}
+	for i := range len(b.frames) { // Once the last is queued, the bundle may be in use for another packet.
+		d.enqueue(from, arrival{header: b.frames[i].header, bundle: b, index: i})
+	}
+	return nil
+}
+
+func (d *dataPath) enqueue(from peer.ID, a arrival) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	p := d.passages[header.Session]
+	p := d.passages[a.header.Session]
 	if p == nil {
-		return nil // It is left over from an attempt that has ended.
+		return // It is left over from an attempt that has ended.
 	}
-	a, by, queue := arrival{header: header, packet: packet}, p.in, p.arrivals
-	if packet.Kind == kindGradient {
+	by, queue, isGradient := p.in, p.arrivals, a.packet.Kind == kindGradient
+	if isGradient {
 		by, queue = p.out, p.gradients
 	}
-	if by.id != header.Link || by.neighbour != from {
-		return nil
+	if by.id != a.header.Link || by.neighbour != from {
+		return
 	}
-	if packet.Kind == kindFrame {
-		if a.port = by.borrow(header.Epoch); a.port == nil {
+	if a.bundle != nil && p.party == nil {
+		p.fail(&Break{from, errors.New("a frame of training came in a bundle")})
+		return
+	}
+	if !isGradient {
+		if a.port = by.borrow(a.header.Epoch); a.port == nil {
 			p.fail(&Break{from, errors.New("a frame names an epoch that this end does not have")})
-			return nil
+			return
 		}
 	}
 	select {
@@ -106,5 +127,4 @@ func (d *dataPath) deliver(from peer.ID, packet wire.Packet) error {
 		a.port.release()
 		p.fail(&Break{from, fmt.Errorf("a session has more than %d frames in flight", cap(queue))})
 	}
-	return nil
 }

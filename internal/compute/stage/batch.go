@@ -83,6 +83,7 @@ func (s *Stage) runBatch() {
 		compute = s.head
 	}
 	err := compute(x)
+	gatherParty(b.parts)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

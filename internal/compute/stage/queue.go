@@ -25,6 +25,7 @@ type job struct {
 	logits  []float32
 	prefill bool
 	done    chan error
+	party   *party // or nil
 }
 
 // A part is the first tokens of a job, or all of them.
