@@ -12,8 +12,8 @@ import (
 const (
 	// spinsInCall covers the gap between two products, which is far shorter than a sleep and a wake.
 	spinsInCall = 2000
-	// spinsAfterCall carries a helper from a port's product to the Forward just after it, and no further.
-	spinsAfterCall = 100
+	// spinsAfterCall carries a helper from a port's product to the Forward just after it, and on to the next port.
+	spinsAfterCall = 2000
 )
 
 // A job is work cut into chunks that may run in any order. No two chunks that run at the same
@@ -123,10 +123,17 @@ func (p *Pool) run(j job, chunks int) {
 
 // wakeHelpers wakes the parked ones among the first n workers.
 func (p *Pool) wakeHelpers(n int) {
+	woken := false
 	for id := 1; id < min(n, len(p.workers)); id++ {
 		if w := &p.workers[id]; w.parked.Load() && w.parked.CompareAndSwap(true, false) {
 			w.wake <- struct{}{}
+			woken = true
 		}
+	}
+	if woken {
+		// Go keeps the goroutine that was woken last for this thread, and another thread sleeps before it takes that one.
+		// An empty goroutine takes the place, so that the helper starts some 50 µs sooner.
+		go func() {}()
 	}
 }
 
@@ -169,7 +176,7 @@ func (p *Pool) help(id int) {
 }
 
 func (p *Pool) spinForJob(seen uint64) bool {
-	for spins, idle := 0, 0; spins < spinsInCall && idle < spinsAfterCall; spins++ {
+	for spins, idle := 0, 0; spins-idle < spinsInCall && idle < spinsAfterCall; spins++ {
 		if p.started.Load() != seen {
 			return true
 		}
