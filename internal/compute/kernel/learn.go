@@ -2,7 +2,7 @@ package kernel
 
 import "math"
 
-// learnPart is how many of n values the assembly of training and of frames takes. Only x86 has any.
+// learnPart is how many of n values the assembly of training, frames, RoPE and sampling takes. Only x86 has any.
 func (t Tier) learnPart(n int) int {
 	if !hasLearnAssembly {
 		return 0

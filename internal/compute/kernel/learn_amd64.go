@@ -30,3 +30,14 @@ func encodeHalvesVector(dst *byte, src *float32, n int, scale float32)
 
 //go:noescape
 func decodeHalvesVector(dst *float32, src *byte, n int, scale float32)
+
+//go:noescape
+func rotateHalvesVector(a, b, cos, sin *float32, n int, direction float32)
+
+//go:noescape
+func rotateNeighboursVector(pairs, cos, sin *float32, n int, direction float32)
+
+// skipVector returns the start of the first vector with a value above the ceiling, or n.
+//
+//go:noescape
+func skipVector(values *float32, n int, ceiling float32) int

@@ -226,3 +226,71 @@ loop:
 	NEXT(loop)
 	VZEROUPPER
 	RET
+
+// func rotateHalvesVector(a, b, cos, sin *float32, n int, direction float32)
+TEXT ·rotateHalvesVector(SB), NOSPLIT, $0-44
+	MOVQ         a+0(FP), DI
+	MOVQ         b+8(FP), SI
+	MOVQ         cos+16(FP), BX
+	MOVQ         sin+24(FP), DX
+	MOVQ         n+32(FP), CX
+	VBROADCASTSS direction+40(FP), Y6
+	XORL         AX, AX
+
+loop:
+	VMOVUPS (BX)(AX*4), Y0
+	VMULPS  (DX)(AX*4), Y6, Y1
+	VMULPS  (DI)(AX*4), Y0, Y2
+	VMULPS  (SI)(AX*4), Y1, Y3
+	VMULPS  (DI)(AX*4), Y1, Y4
+	VMULPS  (SI)(AX*4), Y0, Y5
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y5, Y4, Y4
+	VMOVUPS Y2, (DI)(AX*4)
+	VMOVUPS Y4, (SI)(AX*4)
+	NEXT(loop)
+	VZEROUPPER
+	RET
+
+// Loads the numbers of four pairs, each twice over.
+#define TWICE(numbers, v) VPMOVZXDQ (numbers)(AX*2), v; VMOVSLDUP v, v
+
+// func rotateNeighboursVector(pairs, cos, sin *float32, n int, direction float32)
+TEXT ·rotateNeighboursVector(SB), NOSPLIT, $0-36
+	MOVQ         pairs+0(FP), DI
+	MOVQ         cos+8(FP), BX
+	MOVQ         sin+16(FP), DX
+	MOVQ         n+24(FP), CX
+	VBROADCASTSS direction+32(FP), Y6
+	XORL         AX, AX
+
+loop:
+	TWICE(BX, Y0)
+	TWICE(DX, Y1)
+	VMULPS    Y6, Y1, Y1
+	VPERMILPS $0xb1, (DI)(AX*4), Y2
+	VMULPS    (DI)(AX*4), Y0, Y0
+	VMULPS    Y2, Y1, Y1
+	VADDSUBPS Y1, Y0, Y0
+	VMOVUPS   Y0, (DI)(AX*4)
+	NEXT(loop)
+	VZEROUPPER
+	RET
+
+// func skipVector(values *float32, n int, ceiling float32) int
+TEXT ·skipVector(SB), NOSPLIT, $0-32
+	MOVQ         values+0(FP), SI
+	MOVQ         n+8(FP), CX
+	VBROADCASTSS ceiling+16(FP), Y0
+	XORL         AX, AX
+
+loop:
+	VCMPPS  $1, (SI)(AX*4), Y0, Y1
+	VTESTPS Y1, Y1
+	JNZ     found
+	NEXT(loop)
+
+found:
+	MOVQ AX, ret+24(FP)
+	VZEROUPPER
+	RET

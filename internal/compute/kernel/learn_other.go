@@ -14,6 +14,9 @@ func transposeVector(*float32, int, *float32, int, int)               { panic(no
 func peakVector(*float32, int) uint32                                 { panic(noLearnAssembly) }
 func encodeHalvesVector(*byte, *float32, int, float32)                { panic(noLearnAssembly) }
 func decodeHalvesVector(*float32, *byte, int, float32)                { panic(noLearnAssembly) }
+func rotateHalvesVector(_, _, _, _ *float32, _ int, _ float32)        { panic(noLearnAssembly) }
+func rotateNeighboursVector(_, _, _ *float32, _ int, _ float32)       { panic(noLearnAssembly) }
+func skipVector(*float32, int, float32) int                           { panic(noLearnAssembly) }
 
 func adamVector(*AdamFactors, *float32, *float32, *float32, *float32, int, float32) {
 	panic(noLearnAssembly)

@@ -31,6 +31,8 @@ func TestTrainingRoutinesAgreeWithTheirTwins(t *testing.T) {
 		"Dot":               func(t Tier, a, b, c, _ []float32) { c[0] = t.Dot(a, b) },
 		"NormaliseBackward": func(t Tier, a, b, _, _ []float32) { t.NormaliseBackward(a, b, 1e-5) },
 		"SoftmaxBackward":   func(t Tier, a, b, _, _ []float32) { t.SoftmaxBackward(a, b, 0.3) },
+		"RotateHalves":      func(t Tier, a, b, c, d []float32) { t.RotateHalves(a, b, c, d, -1) },
+		"RotateNeighbours":  func(t Tier, a, b, c, _ []float32) { t.RotateNeighbours(a, b, c, -1) },
 		"Adam":              func(t Tier, a, b, c, d []float32) { t.Adam(adam, a, b, c, d) },
 	}
 	eachTier(t, func(t *testing.T, tier Tier, random *rand.Rand) {
@@ -78,6 +80,25 @@ func TestHalvesAndPeaksAreTheSameInEveryTier(t *testing.T) {
 			}
 			if values[at] = float32(math.NaN()); !math.IsNaN(float64(tier.Peak(values))) {
 				t.Fatalf("a NaN at %d was hidden", at)
+			}
+		}
+	})
+}
+
+func TestNextAbove(t *testing.T) {
+	eachTier(t, func(t *testing.T, tier Tier, _ *rand.Rand) {
+		const n = 3*Lanes + 2
+		for at := range n {
+			values := slices.Repeat([]float32{1}, n)
+			values[(at+5)%n], values[at] = nan, 2
+			for from := range n + 1 {
+				want := at
+				if from > at {
+					want = n
+				}
+				if got := tier.NextAbove(values, from, 1); got != want {
+					t.Fatalf("from %d in %v: got %d", from, values, got)
+				}
 			}
 		}
 	})

@@ -129,7 +129,8 @@ TEXT ·tileF16AVX2(SB), NOSPLIT, $0-8
 #define QUANT_TILE(BLOCK, stripBytes) \
 	LOAD_TILE;                   \
 	LOAD_PLANES;                 \
-	LEAQ     31(SP), R8;         \
+	MOVQ     SP, R8;             \
+	ADDQ     $31, R8;            \
 	ANDQ     $-32, R8;           \
 	MOVQ     R10, BX;            \
 	MOVQ     DI, dst-8(SP);      \

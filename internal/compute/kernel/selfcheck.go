@@ -93,6 +93,9 @@ func (t Tier) exercise(quantise func([]Block, []float32)) []float32 {
 	t.Normalise(dst[:cols], src[:cols], 1e-5)
 	t.SwiGLU(dst[:cols], src[cols:])
 	t.SwiGLUBackward(dst[cols+1:][:cols], dst[2*cols+1:], src)
+	t.RotateHalves(dst[4*cols:][:cols], dst[5*cols:], src, src[cols:], -1)
+	t.RotateNeighbours(dst[6*cols:][:cols], src, src[cols:], -1)
+	results = append(results, float32(t.NextAbove(src, 1, 2)), float32(t.NextAbove(src, 1, 9)))
 	dst[cols], dst[3*cols+1] = t.SoftmaxPeak(src, cols-1)
 	return slices.Concat(results, dst, src)
 }

@@ -84,6 +84,17 @@ func (t Tier) SoftmaxPeak(scores []float32, n int) (peak, sum float32) {
 	return softmaxVector(&scores[:padded][0], padded)
 }
 
+// NextAbove returns the index of the first value, from a given one on, that is above floor. If there is none it returns the length.
+func (t Tier) NextAbove(values []float32, from int, floor float32) int {
+	if n := t.learnPart(len(values[from:])); n > 0 && values[from] <= floor {
+		from += skipVector(&values[from], n, floor)
+	}
+	for from < len(values) && !(values[from] > floor) {
+		from++
+	}
+	return from
+}
+
 func softmaxGeneric(scores []float32) (float32, float32) {
 	peak, sum := scores[0], 0.0
 	for _, v := range scores {

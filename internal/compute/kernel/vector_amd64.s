@@ -26,12 +26,14 @@ GLOBL unpack<>(SB), RODATA|NOPTR, $8
 	VMOVUPS 64(SI), Y2; VANDPS Y15, Y2, Y6; \
 	VMOVUPS 96(SI), Y3; VANDPS Y15, Y3, Y7
 
-#define ROUND(v, inverse) VMULPS inverse, v, v; VCVTPS2DQ v, v
+#define ROUND(at, inverse, v) VMULPS at(SI), inverse, v; VCVTPS2DQ v, v
 
 // Stores the quants, given an inverse scale for each half. Leaves in Y0 weightBias times the sum of each pair.
 #define STORE_QUANTS(first, second) \
-	ROUND(Y0, first);  ROUND(Y1, first);  \
-	ROUND(Y2, second); ROUND(Y3, second); \
+	ROUND(0, first, Y0);                  \
+	ROUND(32, first, Y1);                 \
+	ROUND(64, second, Y2);                \
+	ROUND(96, second, Y3);                \
 	VPACKSSDW  Y1, Y0, Y0;                \
 	VPACKSSDW  Y3, Y2, Y2;                \
 	VPACKSSWB  Y2, Y0, Y0;                \
@@ -39,7 +41,7 @@ GLOBL unpack<>(SB), RODATA|NOPTR, $8
 	VMOVDQU    Y0, Block_quants(DI);      \
 	VPMADDUBSW Y0, Y13, Y0
 
-#define START_BLOCKS \
+#define LOAD_QUANTISE \
 	VBROADCASTSS magnitude<>(SB), Y15;    \
 	VPMOVZXBD    unpack<>(SB), Y14;       \
 	VBROADCASTSS biases<>(SB), Y13;       \
@@ -54,7 +56,7 @@ TEXT ·quantiseVector(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ blocks+16(FP), CX
-	START_BLOCKS
+	LOAD_QUANTISE
 
 block:
 	LOAD_BLOCK
@@ -94,14 +96,19 @@ CONSTANT(largestValue, 520192.0) // 127 * stepLevels * stepUnit
 	VPERMILPS   $0xb1, first, Y8;         \
 	OP          Y8, first, first
 
+// Stores a field of both halves' sets, from the bottom of each 128 bits.
+#define STORE_SETS(y, x, field) VMOVD x, (Block_halves+field)(DI); VEXTRACTI128 $1, y, x; VMOVD x, (Block_halves+sets__size+field)(DI)
+
+// One loop would be a single long chain of latencies, so there are three, in which blocks overlap.
+// Between them, a vector with two lanes for each set waits in the place of the quants.
 // func quantiseInStepsVector(dst *Block, src *float32, blocks int)
 TEXT ·quantiseInStepsVector(SB), NOSPLIT, $0-24
+	LOAD_QUANTISE
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ blocks+16(FP), CX
-	START_BLOCKS
 
-block:
+peaks:
 	LOAD_BLOCK
 	HALF(Y0, Y1, Y4, Y5)
 	HALF(Y2, Y3, Y6, Y7)
@@ -109,11 +116,19 @@ block:
 	SETS(VADDPS, Y5, Y7)
 	VBROADCASTSS setWeight<>(SB), Y8
 	VMULPS       Y8, Y5, Y5
-	VPMAXSD      Y5, Y4, Y4              // the sets' peaks
+	VPMAXSD      Y5, Y4, Y4
+	VMOVUPS      Y4, Block_quants(DI)
+	NEXT_BLOCK(peaks)
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ blocks+16(FP), CX
+	VBROADCASTSS stepLevels<>(SB), Y9
+
+inverses:
+	VMOVUPS      Block_quants(DI), Y4
 	VPMAXSD      Y11, Y4, Y5
 	REDUCE(VPMAXSD, Y5, Y8)
-	VBROADCASTSS stepLevels<>(SB), Y6
-	VDIVPS       Y5, Y6, Y6              // the ratio
+	VDIVPS       Y5, Y9, Y6              // the ratio
 	VDIVSS       largestValue<>(SB), X5, X5
 	VMOVSS       X5, Block_scale(DI)
 	MOVL         $0, Block_counter(DI)
@@ -123,23 +138,27 @@ block:
 	VCVTDQ2PS    Y4, Y5
 	VMULPS       Y12, Y6, Y6
 	VDIVPS       Y5, Y6, Y6
-	VPERM2F128   $0x11, Y6, Y6, Y7
-	VINSERTF128  $1, X6, Y6, Y6
-	STORE_QUANTS(Y6, Y7)
+	VMOVUPS      Y6, Block_quants(DI)
+	VPSLLD       $4, Y4, Y4
+	VPACKSSDW    Y4, Y4, Y4
+	VPSHUFLW     $0x08, Y4, Y4
+	STORE_SETS(Y4, X4, sets_steps)
+	NEXT_BLOCK(inverses)
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ blocks+16(FP), CX
 
-	// Each half's steps and counters come together at the bottom of its 128 bits.
-	VPSHUFD    $0x4e, Y0, Y1
-	VPADDW     Y1, Y0, Y0
-	VPSHUFD    $0xb1, Y0, Y1
-	VPADDW     Y1, Y0, Y0
-	VPSIGNW    Y10, Y0, Y0
-	VPSLLD     $4, Y4, Y4
-	VPACKSSDW  Y4, Y4, Y4
-	VPSHUFLW   $0x08, Y4, Y4
-	VPUNPCKLDQ Y0, Y4, Y4
-	VPERMQ     $0x08, Y4, Y4
-	VMOVDQU    X4, Block_halves(DI)
-	NEXT_BLOCK(block)
+quants:
+	VBROADCASTF128 Block_quants(DI), Y6
+	VBROADCASTF128 (Block_quants+16)(DI), Y7
+	STORE_QUANTS(Y6, Y7)
+	VPSHUFD $0x4e, Y0, Y1
+	VPADDW  Y1, Y0, Y0
+	VPSHUFD $0xb1, Y0, Y1
+	VPADDW  Y1, Y0, Y0
+	VPSIGNW Y10, Y0, Y0
+	STORE_SETS(Y0, X0, sets_counters)
+	NEXT_BLOCK(quants)
 	VZEROUPPER
 	RET
 

@@ -39,10 +39,8 @@ func (s *Sampler) Odds(logits []float32, id int32, top int) *Odds {
 func (s *Sampler) AppendLikeliest(rivals []Rival, logits []float32, top int) []Rival {
 	const farBehind = 8
 	best, sum := s.ranked(logits, top), 0.0
-	for _, logit := range logits {
-		if gap := logit - best[0].logit; gap > -farBehind {
-			sum += math.Exp(float64(gap))
-		}
+	for _, logit := range s.above(logits, best[0].logit-farBehind) {
+		sum += math.Exp(float64(logit - best[0].logit))
 	}
 	for _, c := range best {
 		rivals = append(rivals, Rival{c.id, c.logit - best[0].logit - float32(math.Log(sum))})

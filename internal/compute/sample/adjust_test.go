@@ -24,7 +24,7 @@ func TestAFilterKeepsTheDistributionOfItsTokens(t *testing.T) {
 	logits := randomLogits(3, 30)
 	masked := slices.Clone(logits)
 	_ = onlyOdd{}.Mask(masked)
-	for _, p := range []Params{{Temperature: 2}, {Temperature: 2, TopK: 4}, {Temperature: 3, TopP: 0.7}, {Temperature: 1e30}} {
+	for _, p := range []Params{{Temperature: 2}, {Temperature: 2, TopK: 4}, {Temperature: 3, TopP: 0.7}, {Temperature: 1e30}, {Temperature: 1e300}} {
 		sampler, counts := New(p), make([]float64, len(logits))
 		for position := range draws {
 			id, err := sampler.PickAmong(slices.Clone(logits), position, onlyOdd{})

@@ -4,9 +4,11 @@ package sample
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 
+	"github.com/gimbal/gimbal/internal/compute/kernel"
 	"github.com/gimbal/gimbal/internal/model"
 )
 
@@ -55,6 +57,7 @@ func (p Params) Validate() error {
 // Sampler draws the tokens of one answer. It is not safe for concurrent use.
 type Sampler struct {
 	params Params
+	tier   kernel.Tier
 	// Scratch space, kept between tokens.
 	top        float32   // the highest logit
 	weights    []float32 // unnormalised probabilities
@@ -62,7 +65,10 @@ type Sampler struct {
 }
 
 // New returns a sampler. Pick reports parameters that are not valid.
-func New(p Params) *Sampler { return &Sampler{params: p} }
+func New(p Params) *Sampler {
+	tier, _ := kernel.Chosen() // Opening a stage reports the error.
+	return &Sampler{params: p, tier: tier}
+}
 
 // Pick chooses a token, leaving logits unchanged. The draw depends on the seed
 // and the position alone, so an answer resumed elsewhere goes on the same.
@@ -111,7 +117,7 @@ func (s *Sampler) check(logits []float32) (best int32, err error) {
 	if err := s.params.Validate(); err != nil {
 		return 0, err
 	}
-	return argmax(logits)
+	return s.argmax(logits)
 }
 
 func (s *Sampler) draw(logits []float32, best int32, position int) int32 {
@@ -119,17 +125,16 @@ func (s *Sampler) draw(logits []float32, best int32, position int) int32 {
 		return best
 	}
 	if len(s.weights) != len(logits) {
-		s.weights, s.candidates = make([]float32, len(logits)), make([]candidate, len(logits))
+		s.weights, s.candidates = make([]float32, len(logits), len(logits)+kernel.Lanes), make([]candidate, len(logits))
 	}
 	s.top = logits[best]
-	var total float64
 	if k := s.params.TopK; k > 0 && k < len(logits) {
-		total = s.weighOnly(s.topK(logits, k))
+		s.weighOnly(s.topK(logits, k))
 	} else {
-		total = s.weighAll(logits)
+		s.weighAll(logits)
 	}
 	if cuts(s.params.TopP) {
-		s.nucleus(logits, total)
+		s.nucleus(logits)
 	}
 	if cuts(s.params.TypicalP) {
 		s.typical()
@@ -143,11 +148,7 @@ func cuts(probability float64) bool { return probability > 0 && probability < 1 
 // the position and its id alone, so a draft model, or another route's rounding, seldom changes the winner.
 func (s *Sampler) race(position int) (winner int32) {
 	key, lead := s.params.key(position), 0.0
-	least := float32(s.params.MinP) // The likeliest token weighs 1.
-	for id, weight := range s.weights {
-		if weight == 0 || weight < least {
-			continue
-		}
+	for id, weight := range s.above(s.weights, s.floor()) {
 		u := uniform(key, int32(id))
 		if float64(weight) <= lead*u { // The variate is more than u, so this spares nearly every logarithm.
 			continue
@@ -180,48 +181,58 @@ func mix(x uint64) uint64 {
 	return x ^ x>>31
 }
 
-func argmax(logits []float32) (int32, error) {
+func (s *Sampler) argmax(logits []float32) (int32, error) {
 	if len(logits) == 0 {
 		return 0, errors.New("there are no logits to sample from")
 	}
-	best, top := 0, logits[0]
-	for id, logit := range logits {
-		if logit-logit != 0 {
-			return 0, fmt.Errorf("the logit of token %d is %v: a shard is damaged or a peer returned bad activations", id, logit)
-		}
-		if logit > top {
-			best, top = id, logit
-		}
+	if !isFinite(s.tier.Peak(logits)) {
+		id := slices.IndexFunc(logits, func(logit float32) bool { return !isFinite(logit) })
+		return 0, fmt.Errorf("the logit of token %d is %v: a shard is damaged or a peer returned bad activations", id, logits[id])
+	}
+	best := 0
+	for id := 0; id < len(logits); id = s.tier.NextAbove(logits, id+1, logits[best]) {
+		best = id
 	}
 	return int32(best), nil
 }
 
-// negligible is the log of a weight so small that a million of them add up to
-// less than 1e-7 of the likeliest token's.
-const negligible = -30
+func isFinite(x float32) bool { return x-x == 0 }
 
-func (s *Sampler) weight(logit float32) float32 {
-	x := (float64(logit) - float64(s.top)) / s.params.Temperature
-	if x < negligible {
-		return 0
+// above yields the values that are above floor, and passes quickly over long runs of others.
+func (s *Sampler) above(values []float32, floor float32) iter.Seq2[int, float32] {
+	return func(yield func(int, float32) bool) {
+		for id := 0; id < len(values); id = s.tier.NextAbove(values, id, floor) {
+			for end := min(id+stretch, len(values)); id < end; id++ {
+				if values[id] > floor && !yield(id, values[id]) {
+					return
+				}
+			}
+		}
 	}
-	return float32(math.Exp(x))
 }
 
-// weighAll fills s.weights and returns their sum.
-func (s *Sampler) weighAll(logits []float32) (total float64) {
-	for id, logit := range logits {
-		s.weights[id] = s.weight(logit)
-		total += float64(s.weights[id])
-	}
-	return total
+// stretch is how many values above looks at between two searches, which do not pay where most are above.
+const stretch = 16
+
+// negligible is a weight so small that a million of them add up to less than 1e-7 of the likeliest token's, which is 1.
+const negligible = 1e-13
+
+// floor is the highest weight that cannot be drawn.
+func (s *Sampler) floor() float32 {
+	return max(negligible, math.Nextafter32(float32(s.params.MinP), 0))
+}
+
+// weighAll fills s.weights.
+func (s *Sampler) weighAll(logits []float32) {
+	const limit = 1e30 // keeps the highest logit finite, and a masked one infinite
+	s.tier.Scale(s.weights, logits, float32(min(max(1/s.params.Temperature, 1/limit), limit/(1+math.Abs(float64(s.top))))))
+	s.tier.Softmax(s.weights[:(len(logits)+kernel.Lanes-1)&^(kernel.Lanes-1)], len(logits))
 }
 
 // weighOnly is weighAll with zero for the tokens that are not kept.
-func (s *Sampler) weighOnly(kept []candidate) float64 {
+func (s *Sampler) weighOnly(kept []candidate) {
 	clear(s.weights)
 	for _, c := range kept {
-		s.weights[c.id] = s.weight(c.logit)
+		s.weights[c.id] = float32(math.Exp((float64(c.logit) - float64(s.top)) / s.params.Temperature))
 	}
-	return s.mass(kept)
 }

@@ -16,11 +16,8 @@ func (c candidate) before(d candidate) bool {
 func (s *Sampler) topK(logits []float32, k int) []candidate {
 	count := func(c []candidate) float64 { return float64(len(c)) }
 	kept, floor := s.candidates[:0], float32(math.Inf(-1))
-	for id, logit := range logits {
-		if logit <= floor {
-			continue
-		}
-		if kept = append(kept, candidate{logit, int32(id)}); len(kept) == 2*k {
+	for id := s.tier.NextAbove(logits, 0, floor); id < len(logits); id = s.tier.NextAbove(logits, id+1, floor) {
+		if kept = append(kept, candidate{logits[id], int32(id)}); len(kept) == 2*k {
 			kept = leading(kept, float64(k), count)
 			floor = kept[k-1].logit
 		}
@@ -29,14 +26,16 @@ func (s *Sampler) topK(logits []float32, k int) []candidate {
 }
 
 // nucleus zeroes the weights that top-p leaves out.
-func (s *Sampler) nucleus(logits []float32, total float64) {
+func (s *Sampler) nucleus(logits []float32) {
+	total := 0.0
+	for _, weight := range s.weights {
+		total += float64(weight)
+	}
 	// Tokens under this weight hold less than 1-p between them, so need no ranking.
 	floor := float32((1 - s.params.TopP) * total / float64(len(logits)) / 2)
 	kept := s.candidates[:0]
-	for id, weight := range s.weights {
-		if weight > floor {
-			kept = append(kept, candidate{logits[id], int32(id)})
-		}
+	for id := range s.above(s.weights, floor) {
+		kept = append(kept, candidate{logits[id], int32(id)})
 	}
 	s.weighOnly(leading(kept, s.params.TopP*total, s.mass))
 }
@@ -44,11 +43,9 @@ func (s *Sampler) nucleus(logits []float32, total float64) {
 // typical zeroes the weights that typical-p leaves out. Surprise and entropy differ by a constant from the logarithms here.
 func (s *Sampler) typical() {
 	kept, total, mean := s.candidates[:0], 0.0, 0.0
-	for id, weight := range s.weights {
-		if weight > 0 && weight >= float32(s.params.MinP) {
-			log := math.Log(float64(weight))
-			kept, total, mean = append(kept, candidate{float32(log), int32(id)}), total+float64(weight), mean+float64(weight)*log
-		}
+	for id, weight := range s.above(s.weights, s.floor()) {
+		log := math.Log(float64(weight))
+		kept, total, mean = append(kept, candidate{float32(log), int32(id)}), total+float64(weight), mean+float64(weight)*log
 	}
 	for i, c := range kept {
 		kept[i].logit = float32(-math.Abs(float64(c.logit) - mean/total))

@@ -51,12 +51,12 @@ var cores = []string{
 }
 
 var (
-	// Of this module's other packages, manifest and model are imported only for their types.
+	// Of this module's other packages, manifest and model are imported only for their types, and kernel for its arithmetic.
 	mayImport = regexp.MustCompile(`^(` +
 		`bytes|cmp|errors|fmt|io|iter|maps|regexp|slices|strings|sync|time|compress/flate|hash/crc32|(encoding|math|unicode)(/.*)?|` +
 		`crypto/(ecdh|ecdsa|ed25519|hkdf|hmac|sha256)|` +
 		`github.com/ipfs/go-cid|github.com/libp2p/go-libp2p/core/(peer|crypto)|github.com/ethereum/go-ethereum/(common|common/hexutil|crypto)|` +
-		module + `(transform|routing|ledger/record|node/audit|internal/(base/(haar|memo|printable|signed)|compute/(sample|tree)|member/manifest|model)))$`)
+		module + `(transform|routing|ledger/record|node/audit|internal/(base/(haar|memo|printable|signed)|compute/(kernel|sample|tree)|member/manifest|model)))$`)
 	// Rules are given the time and their source of randomness. A WaitGroup's Go starts a goroutine.
 	mayNotCall = regexp.MustCompile(`^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*)|rand\.(N|Int.*|Uint.*|Float.*|Norm.*|Shuffle|Perm)|fmt\.Print.*|.*\.Go|crypto\.GenerateKey)$`)
 )
