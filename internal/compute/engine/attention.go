@@ -28,7 +28,8 @@ type attention struct {
 	sublayer *sublayer
 	sinks    []float32 // or nil
 	tokens   []token
-	groups   []group // by turn
+	groups   []group // by turn, or if there are sessions, by row
+	sessions []int   // where each session's groups start, and the last one's end; see planSessions
 	turn     []group // those whose turn it is
 
 	queries, keys, values []float32 // the projections, a row for each token
@@ -48,7 +49,7 @@ type attentionBuffers struct {
 }
 
 func (a *attention) init(s *Stage) {
-	a.stage, a.rope, a.spare = s, newRope(s.config), make([]attentionBuffers, len(s.pool.workers))
+	a.stage, a.rope, a.spare = s, newRope(s.pool.tier, s.config), make([]attentionBuffers, len(s.pool.workers))
 	rows := a.groupTokens() * a.sharing()
 	for i := range a.spare {
 		a.spare[i] = attentionBuffers{
@@ -128,7 +129,9 @@ func (a *attention) plan(tokens []token) {
 		}
 		a.groups = append(a.groups, group{first, end})
 	}
-	slices.SortStableFunc(a.groups, func(g, h group) int { return tokens[g.first].turn - tokens[h.first].turn })
+	if !a.planSessions() {
+		slices.SortStableFunc(a.groups, func(g, h group) int { return tokens[g.first].turn - tokens[h.first].turn })
+	}
 }
 
 // nextTurn takes the groups of one turn from the front of a list, and reports whether they have guesses to lay.
@@ -143,9 +146,22 @@ func (a *attention) nextTurn(groups []group) (rest []group, lays bool) {
 
 // compute caches the keys and values, and replaces each query by what it attends to.
 func (a *attention) compute(s *sublayer, projected [][]float32) []float32 {
-	pool, heads := a.stage.pool, a.stage.config.KVHeads
 	a.use(s)
 	a.queries, a.keys, a.values = projected[0], projected[1], projected[2]
+	if len(a.sessions) > 0 {
+		a.planWave(a.groups)
+		a.stage.pool.run((*bySession)(a), a.stage.config.KVHeads*(len(a.sessions)-1))
+	} else {
+		a.byTurn()
+	}
+	if a.stage.config.GatedAttention {
+		return a.gating.forward(a.stage, a.queries)
+	}
+	return a.queries
+}
+
+func (a *attention) byTurn() {
+	pool, heads := a.stage.pool, a.stage.config.KVHeads
 	pool.run((*placing)(a), heads*ceilDiv(len(a.tokens), PageTokens))
 	for later, lays := a.groups, false; len(later) > 0; {
 		if later, lays = a.nextTurn(later); lays {
@@ -157,10 +173,6 @@ func (a *attention) compute(s *sublayer, projected [][]float32) []float32 {
 			pool.run((*merging)(a), heads*len(a.wave.merges))
 		}
 	}
-	if a.stage.config.GatedAttention {
-		return a.gating.forward(a.stage, a.queries)
-	}
-	return a.queries
 }
 
 func (a *attention) use(s *sublayer) { a.sublayer, a.sinks = s, s.parameters[model.Sinks] }
@@ -170,12 +182,15 @@ func (a *attention) use(s *sublayer) { a.sublayer, a.sinks = s, s.parameters[mod
 type placing attention
 
 func (p *placing) run(chunk, _ int) {
-	a, s := (*attention)(p), p.stage
-	runs := ceilDiv(len(a.tokens), PageTokens)
-	queryNorm, keyNorm := a.sublayer.in.projections[0].headNorm, a.sublayer.in.projections[1].headNorm
-	head, first, dim := chunk/runs, chunk%runs*PageTokens, s.config.HeadDim
-	scale := s.config.AttentionScale()
-	for row := first; row < min(first+PageTokens, len(a.tokens)); row++ {
+	runs := ceilDiv(len(p.tokens), PageTokens)
+	first := chunk % runs * PageTokens
+	(*attention)(p).placeRows(chunk/runs, first, min(first+PageTokens, len(p.tokens)))
+}
+
+func (a *attention) placeRows(head, first, end int) {
+	s, queryNorm, keyNorm := a.stage, a.sublayer.in.projections[0].headNorm, a.sublayer.in.projections[1].headNorm
+	dim, scale := s.config.HeadDim, s.config.AttentionScale()
+	for row := first; row < end; row++ {
 		t, at := &a.tokens[row], (row*s.config.KVHeads+head)*dim
 		a.place(a.keys[at:][:dim], row, keyNorm)
 		if t.guesses == nil || t.slot == tree.Trunk {

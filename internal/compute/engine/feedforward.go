@@ -11,6 +11,7 @@ type fusedSwiGLU struct {
 	tier        kernel.Tier
 	gate, up    *projection
 	clamp       clamp
+	cut         cut
 	src, hidden activations
 	spare       []gateBuffers // for each worker
 }
@@ -18,35 +19,55 @@ type fusedSwiGLU struct {
 // gateRows is a multiple of every tile's height.
 const gateRows = 18
 
+const gateValues = gateRows * maxChunkPanels * kernel.PanelRows
+
 type gateBuffers struct {
-	gate, up [gateRows * maxChunkPanels * kernel.PanelRows]float32
+	gate, up [gateValues]float32
+	blocks   [gateValues / kernel.BlockSize]kernel.Block
 }
 
 func (f *fusedSwiGLU) compute(pool *Pool, src activations, s *sublayer) activations {
 	f.tier, f.gate, f.up, f.src = pool.tier, &s.in.projections[0], &s.in.projections[1], src
 	f.hidden.resize(src.count, s.out.projections[0].matrix)
-	pool.run(f, f.gate.matrix.chunks())
+	f.cut = newCut(pool, f.gate.matrix, f.gate.matrix.panels(), src.count)
+	pool.run(f, f.cut.chunks)
 	return f.hidden
 }
 
 func (f *fusedSwiGLU) run(chunk, worker int) {
-	gates, ups := f.spare[worker].gate[:], f.spare[worker].up[:]
-	column := chunk * f.gate.matrix.chunkRows()
-	width := min(f.gate.matrix.chunkRows(), f.hidden.width-column)
+	step := gateValues / min(max(f.src.count, 1), gateRows) / kernel.PanelRows * kernel.PanelRows
+	for column, end := f.cut.outputs(chunk); column < end; column += step {
+		f.fill(&f.spare[worker], column, min(column+step, end, f.hidden.width)-column)
+	}
+}
+
+// fill computes so many of the hidden columns.
+func (f *fusedSwiGLU) fill(b *gateBuffers, column, width int) {
+	stride := roundUp(width, kernel.Lanes) // so that no row's values are left over for Go, which rounds otherwise
 	for first := 0; first < f.src.count; first += gateRows {
 		src := f.src.slice(first, gateRows)
-		f.gate.matrix.apply(f.tier, chunk, src, gates, width, false)
-		f.up.matrix.apply(f.tier, chunk, src, ups, width, false)
-		for row := range src.count {
-			gate, up := gates[row*width:][:width], ups[row*width:]
-			if f.gate.bias != nil {
-				addTo(gate, f.gate.bias[column:][:width])
-				addTo(up, f.up.bias[column:][:width])
-			}
-			f.clamp.apply(gate, up)
-			f.tier.SwiGLU(gate, up)
-			f.hidden.set(f.tier, first+row, column, gate)
+		gate, up := b.gate[:src.count*stride], b.up[:src.count*stride]
+		f.gate.matrix.apply(f.tier, column, column+width, src, gate, stride, false)
+		f.up.matrix.apply(f.tier, column, column+width, src, up, stride, false)
+		for at := 0; at < len(gate) && f.gate.bias != nil; at += stride {
+			addTo(gate[at:], f.gate.bias[column:][:width])
+			addTo(up[at:], f.up.bias[column:][:width])
 		}
+		f.clamp.apply(gate, up)
+		f.tier.SwiGLU(gate, up)
+		if at := first*f.hidden.width + column; len(f.hidden.blocks) > 0 {
+			const size = kernel.BlockSize
+			f.tier.Quantise(b.blocks[:], gate)
+			copyRows(f.hidden.blocks[at/size:], f.hidden.width/size, b.blocks[:len(gate)/size], stride/size, width/size)
+		} else {
+			copyRows(f.hidden.values[at:], f.hidden.width, gate, stride, width)
+		}
+	}
+}
+
+func copyRows[T any](dst []T, dstStride int, src []T, srcStride, width int) {
+	for to, from := 0, 0; from < len(src); to, from = to+dstStride, from+srcStride {
+		copy(dst[to:], src[from:][:width])
 	}
 }
 

@@ -52,14 +52,17 @@ func (a *attention) saved(g *Guesses, slot uint8, head int) (key, value []float3
 type laying attention
 
 func (l *laying) run(head, _ int) {
-	a := (*attention)(l)
-	for _, g := range a.turn {
-		for i := g.first; i < g.end; i++ {
-			t := &a.tokens[i]
-			for _, move := range t.moves {
-				key, value := a.saved(t.guesses, move.Slot, head)
-				a.store(t, move.Position, head, key, value)
-			}
+	for _, g := range l.turn {
+		(*attention)(l).lay(head, g)
+	}
+}
+
+func (a *attention) lay(head int, g group) {
+	for i := g.first; i < g.end; i++ {
+		t := &a.tokens[i]
+		for _, move := range t.moves {
+			key, value := a.saved(t.guesses, move.Slot, head)
+			a.store(t, move.Position, head, key, value)
 		}
 	}
 }

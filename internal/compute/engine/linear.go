@@ -5,10 +5,6 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/kernel"
 )
 
-// chunkBytes is about how many bytes of weights a worker takes at a time: they stay in its L2
-// cache while all the rows of a batch pass over them.
-const chunkBytes = 64 << 10
-
 // linear is a matrix of weights.
 type linear struct {
 	kernel.Matrix
@@ -17,21 +13,11 @@ type linear struct {
 	transposeFresh bool
 }
 
-// chunkRows is how many outputs one chunk computes. Q4 counts as Q8, since gate and up are cut alike but may differ in that.
-func (l *linear) chunkRows() int {
-	panels := chunkBytes / (kernel.PanelRows * min(l.Format(), kernel.Q8).RowBytes(l.Cols()))
-	return kernel.PanelRows * min(max(panels, 1), maxChunkPanels)
-}
+func (l *linear) panels() int { return ceilDiv(l.Rows(), kernel.PanelRows) }
 
-// maxChunkPanels bounds a worker's buffers, and leaves a narrow matrix enough chunks to share.
-const maxChunkPanels = 4
-
-func (l *linear) chunks() int { return ceilDiv(l.Rows(), l.chunkRows()) }
-
-// apply computes one chunk of outputs for every row of src, into the start of rows of dst.
-func (l *linear) apply(tier kernel.Tier, chunk int, src activations, dst []float32, stride int, add bool) {
-	first := chunk * l.chunkRows()
-	part := l.Slice(first, l.chunkRows())
+// apply computes a range of outputs for every row of src, into the start of rows of dst.
+func (l *linear) apply(tier kernel.Tier, first, end int, src activations, dst []float32, stride int, add bool) {
+	part := l.Slice(first, end-first)
 	tier.Multiply(&part, &kernel.Product{
 		Count: src.count, Src: src.values, Blocks: src.blocks, SrcStride: src.width,
 		Dst: dst, DstStride: stride, Add: add,
@@ -56,15 +42,6 @@ func (a *activations) resize(count int, reader *linear) {
 	}
 }
 
-// set stores values in a row, from a column that starts a block.
-func (a *activations) set(tier kernel.Tier, row, column int, values []float32) {
-	if at := row*a.width + column; len(a.blocks) > 0 {
-		tier.Quantise(a.blocks[at/kernel.BlockSize:], values)
-	} else {
-		copy(a.values[at:], values)
-	}
-}
-
 // slice returns up to count rows from first.
 func (a activations) slice(first, count int) activations {
 	if len(a.blocks) > 0 {
@@ -81,6 +58,7 @@ type product struct {
 	tier    kernel.Tier
 	src     activations
 	targets []target
+	cut     cut // of their panels, end to end
 }
 
 type target struct {
@@ -91,22 +69,24 @@ type target struct {
 
 func (p *product) compute(pool *Pool, src activations, targets ...target) {
 	p.tier, p.src, p.targets = pool.tier, src, append(p.targets[:0], targets...)
-	chunks := 0
+	panels := 0
 	for _, t := range targets {
-		chunks += t.weights.chunks()
+		panels += t.weights.panels()
 	}
-	pool.run(p, chunks)
+	p.cut = newCut(pool, targets[0].weights, panels, src.count)
+	pool.run(p, p.cut.chunks)
 	p.src = activations{}
 	clear(p.targets)
 }
 
 func (p *product) run(chunk, _ int) {
+	first, end := p.cut.outputs(chunk)
 	for _, t := range p.targets {
-		if chunk < t.weights.chunks() {
-			t.weights.apply(p.tier, chunk, p.src, t.dst[chunk*t.weights.chunkRows():], t.weights.Rows(), t.add)
-			return
+		if from := max(first, 0); from < min(end, t.weights.Rows()) {
+			t.weights.apply(p.tier, from, end, p.src, t.dst[from:], t.weights.Rows(), t.add)
 		}
-		chunk -= t.weights.chunks()
+		passed := t.weights.panels() * kernel.PanelRows
+		first, end = first-passed, end-passed
 	}
 }
 

@@ -84,6 +84,7 @@ type mixture struct {
 
 	stream []float32
 	spare  []gateBuffers // for each worker
+	cut    cut           // of one expert's matrix
 }
 
 // The jobs, in order.
@@ -103,8 +104,10 @@ func (m *mixture) add(pool *Pool, experts []expert, src activations, x []float32
 	}
 	m.hidden.resize(len(m.slots), first.down().matrix)
 	m.results = xslices.Resize(m.results, len(m.slots)*src.width)
-	pool.run((*gateExperts)(m), len(m.active)*first.gate().matrix.chunks())
-	pool.run((*downExperts)(m), len(m.active)*first.down().matrix.chunks())
+	m.cut = evenCut(first.gate().matrix, first.gate().matrix.panels())
+	pool.run((*gateExperts)(m), len(m.active)*m.cut.chunks)
+	m.cut = evenCut(first.down().matrix, first.down().matrix.panels())
+	pool.run((*downExperts)(m), len(m.active)*m.cut.chunks)
 	pool.run((*sumExperts)(m), ceilDiv(src.count, rowsPerChunk))
 	m.experts, m.src, m.stream = nil, activations{}, nil
 }
@@ -122,24 +125,23 @@ func (m *gatherInputs) run(chunk, _ int) {
 }
 
 func (m *gateExperts) run(chunk, worker int) {
-	chunks := m.experts[0].gate().matrix.chunks()
-	expert := m.active[chunk/chunks]
+	expert := m.active[chunk/m.cut.chunks]
 	first, count := m.starts[expert], len(m.slotsOf(expert))
 	f := fusedSwiGLU{
 		tier: m.tier, gate: m.experts[expert].gate(), up: m.experts[expert].up(), clamp: clampOf(m.shape),
-		src: m.src, hidden: m.hidden.slice(first, count), spare: m.spare,
+		src: m.src, hidden: m.hidden.slice(first, count), spare: m.spare, cut: m.cut,
 	}
 	if m.src.count > 1 {
 		f.src = m.inputs.slice(first, count)
 	}
-	f.run(chunk%chunks, worker)
+	f.run(chunk%m.cut.chunks, worker)
 }
 
 func (m *downExperts) run(chunk, _ int) {
-	chunks, width := m.experts[0].down().matrix.chunks(), m.src.width
-	expert := m.active[chunk/chunks]
+	expert, width := m.active[chunk/m.cut.chunks], m.src.width
 	first, down := m.starts[expert], m.experts[expert].down().matrix
-	down.apply(m.tier, chunk%chunks, m.hidden.slice(first, len(m.slotsOf(expert))), m.results[first*width+chunk%chunks*down.chunkRows():], width, false)
+	column, end := m.cut.outputs(chunk % m.cut.chunks)
+	down.apply(m.tier, column, end, m.hidden.slice(first, len(m.slotsOf(expert))), m.results[first*width+column:], width, false)
 }
 
 // A token's experts are added in the order of its own choices, so that the batch cannot change its bits.

@@ -52,9 +52,8 @@ func (q *quantiser) compute(pool *Pool, src []float32, reader *linear) activatio
 }
 
 func (q *quantiser) run(chunk, _ int) {
-	for row, end := chunkRange(chunk, q.count); row < end; row++ {
-		q.set(q.tier, row, 0, q.src[row*q.width:][:q.width])
-	}
+	first, end := chunkRange(chunk, q.count)
+	q.tier.Quantise(q.blocks[first*q.width/kernel.BlockSize:], q.src[first*q.width:end*q.width])
 }
 
 // biasAdder is the job of adding a bias to each row of a projection's output.
