@@ -14,7 +14,7 @@ func TestSegmentsAddUpToOneSoftmax(t *testing.T) {
 		const length = 2*segmentTokens + 70
 		c := longConfig()
 		s := randomStage(t, c, model.F32, pool)
-		a, dim, batch := &s.pass.attention, c.HeadDim, []Span{{s.NewCache(), 0, length, nil}}
+		a, dim, batch := &s.pass.attention, c.HeadDim, []Span{{Cache: s.NewCache(), Count: length}}
 		must(t, pinAll(batch))
 		defer unpinAll(batch)
 		s.pass.place(batch)
@@ -67,7 +67,7 @@ func TestLongContextsDoNotDependOnChunks(t *testing.T) {
 	s := randomStage(t, c, model.Q8_0, newPool(t, 3))
 	cache := s.NewCache()
 	for _, count := range []int{segmentTokens - 3, 7, 1, segmentTokens - 6, 1, 1, 69} {
-		must(t, s.Forward([]Span{{cache, cache.Len(), count, nil}}, input[cache.Len()*c.Width:][:count*c.Width]))
+		must(t, s.Forward([]Span{{Cache: cache, Position: cache.Len(), Count: count}}, input[cache.Len()*c.Width:][:count*c.Width]))
 	}
 	wantSame(t, "in chunks", input, want)
 }

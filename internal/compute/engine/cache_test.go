@@ -24,7 +24,7 @@ func wantPages(t *testing.T, when string, s *Stage, inUse, spare int) {
 }
 
 func advance(t *testing.T, s *Stage, cache Cache, position, count int) {
-	must(t, s.Forward([]Span{{cache, position, count, nil}}, make([]float32, count*s.config.Width)))
+	must(t, s.Forward([]Span{{Cache: cache, Position: position, Count: count}}, make([]float32, count*s.config.Width)))
 }
 
 func TestPagesGoBack(t *testing.T) {
@@ -35,7 +35,7 @@ func TestPagesGoBack(t *testing.T) {
 	wantPages(t, "after a prompt", s, 5, 0)
 	advance(t, s, first, 4*PageTokens-1, 1)
 	wantPages(t, "after a rollback", s, 4, 1)
-	wantError(t, pinAll([]Span{{first, 4 * PageTokens, 1, nil}, {second, 1, 0, nil}}), "position 1")
+	wantError(t, pinAll([]Span{{Cache: first, Position: 4 * PageTokens, Count: 1}, {Cache: second, Position: 1, Count: 0}}), "position 1")
 	wantPages(t, "after a refusal", s, 4, 1)
 	advance(t, s, second, 0, 1)
 	first.Free()
@@ -62,7 +62,7 @@ func TestADroppedCacheGivesItsPagesBack(t *testing.T) {
 
 func TestFreeWaitsForThePassThatHoldsThePages(t *testing.T) {
 	s := randomStage(t, longConfig(), model.Q8_0, newPool(t, 1))
-	batch := []Span{{s.NewCache(), 0, 1, nil}}
+	batch := []Span{{Cache: s.NewCache(), Count: 1}}
 	must(t, pinAll(batch))
 	batch[0].Cache.Free()
 	wantPages(t, "during the pass", s, 1, 0)
@@ -78,7 +78,7 @@ func TestAReusedPageShowsNothingOfItsLastSession(t *testing.T) {
 		s := randomStage(t, longConfig(), model.Q8_0, pool)
 		input := randomValues(1, (PageTokens+3)*s.config.Width)
 		want, last := onePass(t, s, input), s.NewCache()
-		must(t, s.Forward([]Span{{last, 0, 2 * PageTokens, nil}}, slices.Repeat([]float32{float32(math.NaN())}, 2*PageTokens*s.config.Width)))
+		must(t, s.Forward([]Span{{Cache: last, Count: 2 * PageTokens}}, slices.Repeat([]float32{float32(math.NaN())}, 2*PageTokens*s.config.Width)))
 		last.Free()
 		wantSame(t, "the next session", onePass(t, s, input), want)
 	})
@@ -89,7 +89,7 @@ func TestCachesAndPortsStayOffTheHeap(t *testing.T) {
 	s := randomStage(t, c, model.F32, newPool(t, 1))
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	batch := []Span{{s.NewCache(), 0, c.Context, nil}}
+	batch := []Span{{Cache: s.NewCache(), Count: c.Context}}
 	must(t, pinAll(batch))
 	unpinAll(batch)
 	NewPort(matrix, 1024, model.F32).Erase()

@@ -153,7 +153,7 @@ func TestCachesThatForgetKeepTheirBitsAndTheirBound(t *testing.T) {
 			right := min(1+random.IntN(3)*random.IntN(60), tokens-position)
 			wrong, beside := random.IntN(RollbackTokens+1)*random.IntN(2), random.IntN(3)
 			x := slices.Concat(randomValues(2, beside*c.Width), input[position*c.Width:][:right*c.Width], randomValues(3, wrong*c.Width))
-			must(t, many.Forward([]Span{{other, 0, beside, nil}, {cache, position, right + wrong, nil}}, x))
+			must(t, many.Forward([]Span{{Cache: other, Count: beside}, {Cache: cache, Position: position, Count: right + wrong}}, x))
 			wantSame(t, "in pieces", x[beside*c.Width:], want[position*c.Width:][:right*c.Width])
 			other.Free()
 			if furthest = max(furthest, cache.Len()); many.bytesInUse() > many.layout.cacheBytes(furthest) {
@@ -167,10 +167,10 @@ func TestCachesThatForgetKeepTheirBitsAndTheirBound(t *testing.T) {
 		if (resumed >= 300-MarkTokens) != (window <= MaxMarkedWindow) || len(cache.Gaps()) > MaxGaps {
 			t.Errorf("window %d: it resumes at %d, with the gaps %v", window, resumed, cache.Gaps())
 		}
-		wantError(t, many.Forward([]Span{{cache, 500, 1, nil}}, make([]float32, c.Width)), "let go of what position 500 needs")
+		wantError(t, many.Forward([]Span{{Cache: cache, Position: 500, Count: 1}}, make([]float32, c.Width)), "let go of what position 500 needs")
 		for _, position := range []int{resumed, 0} {
 			x := slices.Clone(input[position*c.Width:][:400*c.Width])
-			must(t, many.Forward([]Span{{cache, position, 400, nil}}, x))
+			must(t, many.Forward([]Span{{Cache: cache, Position: position, Count: 400}}, x))
 			wantSame(t, "resumed", x, want[position*c.Width:][:len(x)])
 		}
 		if cache.Free(); many.bytesInUse() != 0 {
@@ -185,11 +185,11 @@ func TestEveryPositionOutsideTheGapsResumesExactly(t *testing.T) {
 	stage, input := filledStage(t, c, model.F32, 1), randomValues(1, (tokens+1)*c.Width)
 	want, cache := onePass(t, stage, input), stage.NewCache()
 	cache.Expect(150)
-	must(t, stage.Forward([]Span{{cache, 0, tokens, nil}}, slices.Clone(input[:tokens*c.Width])))
+	must(t, stage.Forward([]Span{{Cache: cache, Count: tokens}}, slices.Clone(input[:tokens*c.Width])))
 	resumed := 0
 	for position := tokens; position > 0; position = Resumable(position-1, cache.Gaps()) {
 		x := slices.Clone(input[position*c.Width:][:c.Width])
-		must(t, stage.Forward([]Span{{cache, position, 1, nil}}, x))
+		must(t, stage.Forward([]Span{{Cache: cache, Position: position, Count: 1}}, x))
 		wantSame(t, "resumed", x, want[position*c.Width:][:c.Width])
 		resumed++
 	}
@@ -213,7 +213,7 @@ func TestAHybridDecodesWithoutAllocating(t *testing.T) {
 	stage := filledStage(t, hybridConfig(20), model.Q8_0, 1)
 	cache := stage.NewCache()
 	advance(t, stage, cache, 0, 130)
-	batch, x := []Span{{cache, 130, 1, nil}}, randomValues(1, stage.config.Width)
+	batch, x := []Span{{Cache: cache, Position: 130, Count: 1}}, randomValues(1, stage.config.Width)
 	if allocations := testing.AllocsPerRun(20, func() {
 		must(t, stage.Forward(batch, x))
 		batch[0].Position++

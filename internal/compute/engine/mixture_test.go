@@ -110,7 +110,7 @@ func TestAMixturesBitsDependOnNeitherBatchNorThreads(t *testing.T) {
 		for position := 0; position*width < len(input); {
 			count, beside := min(1+random.IntN(3)*random.IntN(20), len(input)/width-position), random.IntN(2)
 			x := slices.Concat(input[position*width:][:count*width], slices.Repeat([]float32{float32(math.NaN())}, beside*width))
-			must(t, many.Forward([]Span{{cache, position, count, nil}, {other, 0, 1, nil}}[:1+beside], x))
+			must(t, many.Forward([]Span{{Cache: cache, Position: position, Count: count}, {Cache: other, Count: 1}}[:1+beside], x))
 			wantSame(t, "in pieces", x, want[position*width:][:count*width])
 			position += 1 + random.IntN(count) // The rest is rolled back.
 		}
@@ -119,7 +119,7 @@ func TestAMixturesBitsDependOnNeitherBatchNorThreads(t *testing.T) {
 
 func TestDecodingAMixtureDoesNotAllocate(t *testing.T) {
 	stage := randomMixture(t, model.Q8_0, 1)
-	batch, x := []Span{{stage.NewCache(), 0, 1, nil}}, randomValues(1, stage.config.Width)
+	batch, x := []Span{{Cache: stage.NewCache(), Count: 1}}, randomValues(1, stage.config.Width)
 	if allocations := testing.AllocsPerRun(5, func() { must(t, stage.Forward(batch, x)) }); allocations > 0 {
 		t.Errorf("a token makes %v allocations", allocations)
 	}

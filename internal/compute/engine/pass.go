@@ -74,7 +74,15 @@ func (p *pass) forward(batch []Span, x []float32) error {
 		end := min(first+passRows, len(p.tokens))
 		p.plan(p.tokens[first:end])
 		for i := range sublayers {
-			if err := p.run(&sublayers[i], x[first*width:end*width]); err != nil {
+			s, from := &sublayers[i], first
+			// A last sublayer that has no cache does nothing for a row that nobody reads.
+			if unread := min(batch[0].Unread, batch[0].Count); unread > first && i == len(sublayers)-1 && (s.kind == model.SwiGLU || s.kind == model.Mixture) {
+				if from = unread; from >= end {
+					continue
+				}
+				p.lora.plan(p.tokens[from:end])
+			}
+			if err := p.run(s, x[from*width:end*width]); err != nil {
 				return err
 			}
 		}

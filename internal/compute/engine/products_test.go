@@ -73,8 +73,8 @@ func TestAStageServesAndTunesThroughOtherProducts(t *testing.T) {
 	width := local.config.Width
 	run := func(s *Stage) map[string][]float32 {
 		served, cache := randomValues(1, (prompt+1)*width), s.NewCache()
-		must(t, s.Forward([]Span{{cache, 0, prompt, nil}}, served[:prompt*width]))
-		must(t, s.Forward([]Span{{cache, prompt, 1, nil}}, served[prompt*width:]))
+		must(t, s.Forward([]Span{{Cache: cache, Count: prompt}}, served[:prompt*width]))
+		must(t, s.Forward([]Span{{Cache: cache, Position: prompt, Count: 1}}, served[prompt*width:]))
 		adapter, values := randomAdapter(t, s, 2)
 		x, dx, sums := randomValues(3, prompt*width), randomValues(4, prompt*width), make([]float32, len(values))
 		tape := adapter.NewTape(sums)
@@ -96,8 +96,8 @@ func TestAStageServesAndTunesThroughOtherProducts(t *testing.T) {
 func TestAnyFailedProductCanBeTriedAgain(t *testing.T) {
 	_, s, products := withPlainProducts(t)
 	width, cache := s.config.Width, s.NewCache()
-	must(t, s.Forward([]Span{{cache, 0, 5, nil}}, randomValues(1, 5*width)))
-	batch, input, tape := []Span{{cache, 3, 4, nil}}, randomValues(2, 4*width), s.NewTape()
+	must(t, s.Forward([]Span{{Cache: cache, Count: 5}}, randomValues(1, 5*width)))
+	batch, input, tape := []Span{{Cache: cache, Position: 3, Count: 4}}, randomValues(2, 4*width), s.NewTape()
 	want := slices.Clone(input)
 	must(t, s.Forward(batch, want))
 	for call := 1; call <= 4*s.config.Layers; call++ {

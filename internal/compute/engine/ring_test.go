@@ -74,7 +74,7 @@ func (r *ring) newCaches() (caches []Cache) {
 func (r *ring) forward(tb testing.TB, caches []Cache, position int, tokens []int32, x []float32) {
 	must(tb, r.stages[0].Embed(tokens, x))
 	for i, stage := range r.stages {
-		must(tb, stage.Forward([]Span{{caches[i], position, len(tokens), nil}}, x))
+		must(tb, stage.Forward([]Span{{Cache: caches[i], Position: position, Count: len(tokens)}}, x))
 		for _, port := range r.links[i] {
 			port.Apply(r.pool, x, x)
 		}

@@ -81,6 +81,8 @@ type Span struct {
 	Position, Count int
 	// Guesses, unless nil, gives each token a position of its own. Position is then where their Reach begins.
 	Guesses *Guesses
+	// Unread is how many of the first tokens only fill the cache. Their rows may be left unfinished.
+	Unread int
 }
 
 // end is the cache's length after the span.

@@ -60,6 +60,25 @@ func TestBatchingChunkingAndRollbackEqualOnePass(t *testing.T) {
 	})
 }
 
+func TestUnreadRowsChangeNeitherTheOthersNorTheCache(t *testing.T) {
+	const tokens = passRows + 9
+	c := oddConfig()
+	s, input := randomStage(t, c, model.Q8_0, newPool(t, 2)), randomValues(1, tokens*c.Width)
+	adapter, _ := randomAdapter(t, s, 1)
+	for _, newCache := range []func() Cache{s.NewCache, adapter.NewCache} {
+		want := slices.Clone(input)
+		must(t, s.Forward([]Span{{Cache: newCache(), Count: tokens}}, want))
+		for _, unread := range []int{5, passRows + 1, tokens} {
+			x, cache, read := slices.Clone(input), newCache(), min(unread, tokens-2)*c.Width
+			must(t, s.Forward([]Span{{Cache: cache, Count: tokens - 2, Unread: unread}}, x[:(tokens-2)*c.Width]))
+			must(t, s.Forward([]Span{{Cache: cache, Position: tokens - 2, Count: 2}}, x[(tokens-2)*c.Width:]))
+			if wantSame(t, "the rows that are read", x[read:], want[read:]); slices.Equal(x[read-c.Width:read], want[read-c.Width:read]) {
+				t.Error("an unread row was finished")
+			}
+		}
+	}
+}
+
 func TestThreadsAndSharingChangeNothing(t *testing.T) {
 	c := oddConfig()
 	input := randomValues(1, 40*c.Width)
@@ -72,7 +91,7 @@ func TestThreadsAndSharingChangeNothing(t *testing.T) {
 			s, x := stages[i%2], slices.Clone(input)
 			cache := s.NewCache()
 			for position := range 40 {
-				if err := s.Forward([]Span{{cache, position, 1, nil}}, x[position*c.Width:][:c.Width]); err != nil {
+				if err := s.Forward([]Span{{Cache: cache, Position: position, Count: 1}}, x[position*c.Width:][:c.Width]); err != nil {
 					t.Error(err)
 				}
 			}
@@ -121,7 +140,7 @@ func TestDecodingDoesNotAllocate(t *testing.T) {
 		must(t, s.Logits(rows, logits[:count*c.Vocab]))
 	}
 	const start = segmentTokens - PageTokens - 8
-	must(t, s.Forward([]Span{{batch[0].Cache, 0, start, nil}}, randomValues(2, start*c.Width)))
+	must(t, s.Forward([]Span{{Cache: batch[0].Cache, Count: start}}, randomValues(2, start*c.Width)))
 	session := func() {
 		for position := start; position < segmentTokens+8; position += 2 {
 			step(position, 5)
@@ -143,7 +162,7 @@ func TestCacheBytesPerTokenIsWhatACacheTakes(t *testing.T) {
 		}
 		s := randomStage(t, c, quant, newPool(t, 1))
 		cache := s.NewCache()
-		must(t, s.Forward([]Span{{cache, 0, 2 * PageTokens, nil}}, make([]float32, 2*PageTokens*c.Width)))
+		must(t, s.Forward([]Span{{Cache: cache, Count: 2 * PageTokens}}, make([]float32, 2*PageTokens*c.Width)))
 		if got := len(slices.Concat(cache.(*pagedCache).tables[fullPages].pages...)); got != 2*PageTokens*want {
 			t.Errorf("%s: two pages take %d bytes, want %d", quant, got, 2*PageTokens*want)
 		}
@@ -168,7 +187,7 @@ func TestFreeAndCloseDuringForward(t *testing.T) {
 	})
 	for {
 		x := slices.Clone(input)
-		if err := s.Forward([]Span{{cache, 0, 80, nil}}, x); errors.Is(err, ErrClosed) {
+		if err := s.Forward([]Span{{Cache: cache, Count: 80}}, x); errors.Is(err, ErrClosed) {
 			break
 		}
 		if !slices.Equal(x, want) {
@@ -184,16 +203,16 @@ func TestBadCallsChangeNothing(t *testing.T) {
 	s, other := randomStage(t, c, model.F32, pool), randomStage(t, c, model.F32, pool)
 	input := randomValues(1, 2*c.Width)
 	x, cache := slices.Clone(input), s.NewCache()
-	good := Span{cache, 0, 1, nil}
+	good := Span{Cache: cache, Count: 1}
 	for words, bad := range map[string]Span{
-		"needs a cache":     {nil, 0, 1, nil},
-		"this stage's":      {other.NewCache(), 0, 1, nil},
-		"position 1 does":   {s.NewCache(), 1, 1, nil},
-		"position -1 does":  {s.NewCache(), -1, 1, nil},
-		"-1 tokens":         {s.NewCache(), 0, -1, nil},
-		"context of 512":    {s.NewCache(), 0, math.MaxInt, nil},
+		"needs a cache":     {Cache: nil, Count: 1},
+		"this stage's":      {Cache: other.NewCache(), Count: 1},
+		"position 1 does":   {Cache: s.NewCache(), Position: 1, Count: 1},
+		"position -1 does":  {Cache: s.NewCache(), Position: -1, Count: 1},
+		"-1 tokens":         {Cache: s.NewCache(), Count: -1},
+		"context of 512":    {Cache: s.NewCache(), Count: math.MaxInt},
 		"twice":             good,
-		"want 3 rows of 96": {s.NewCache(), 0, 2, nil},
+		"want 3 rows of 96": {Cache: s.NewCache(), Count: 2},
 	} {
 		wantError(t, s.Forward([]Span{good, bad}, x), words)
 		if cache.Len() != 0 || !slices.Equal(x, input) {

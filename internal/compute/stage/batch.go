@@ -92,6 +92,7 @@ func (s *Stage) runBatch() {
 	}
 	for _, p := range b.parts {
 		p.span.Position, p.span.Count, p.x = p.span.Position+p.tokens, p.span.Count-p.tokens, p.x[p.tokens*s.width:]
+		p.span.Unread = max(p.span.Unread-p.tokens, 0)
 		if err != nil {
 			s.queue.waiting = slices.DeleteFunc(s.queue.waiting, func(j *job) bool { return j == p.job })
 		}
@@ -106,7 +107,7 @@ func (s *Stage) forward(x []float32) error {
 	b := &s.batch
 	b.spans = b.spans[:0]
 	for _, p := range b.parts {
-		b.spans = append(b.spans, engine.Span{Cache: p.span.Cache, Position: p.span.Position, Count: p.tokens, Guesses: p.span.Guesses})
+		b.spans = append(b.spans, engine.Span{Cache: p.span.Cache, Position: p.span.Position, Count: p.tokens, Guesses: p.span.Guesses, Unread: p.span.Unread})
 	}
 	err := s.engine.Forward(b.spans, x)
 	if len(b.parts) > 1 {

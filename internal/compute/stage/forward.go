@@ -44,6 +44,9 @@ func (t *Slot) Plan(position, tokens int, growth tree.Growth) error {
 	return engine.CheckPosition(t.cache, span.Position)
 }
 
+// WantLast says that only so many of the planned frame's last states will be read, which spares work on the others.
+func (t *Slot) WantLast(last int) { t.planned.Unread = t.planned.Count - last }
+
 // Run takes the states of the planned frame through the layers in place, together with whatever other sessions are waiting.
 func (t *Slot) Run(x []float32) error {
 	s := t.stage
