@@ -136,7 +136,7 @@ func (d *drafting) load() {
 	}
 	head, progress, unusable := d.model.Decode(data)
 	if err != nil || unusable != nil {
-		d.log.Info("the drafter in the folder is not used, and will be learnt again", "why", errors.Join(err, unusable))
+		d.log.Info("the drafter in the folder cannot be used, so learning starts afresh", "why", errors.Join(err, unusable))
 		return
 	}
 	d.newest.Store(head)

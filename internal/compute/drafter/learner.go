@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -69,13 +70,15 @@ func (l *Learner) Learn(ctx context.Context, last bool, late func() float64) (_ 
 			return nil, 0, err
 		}
 	}
+	// After a restart only the newest text is at hand, which must not outweigh what was learnt from the rest.
+	share := min(math.Sqrt(float64(tokensOf(l.studied))/float64(len(l.phrases))), 1)
 	for ; l.step < l.steps && late() < 1; l.step++ {
 		// The rate falls in each round, so that each head is a settled one.
 		left := 1 - max(float64(l.step)/float64(l.steps), min(late(), 1))
 		if !last {
 			left = min(3*left, 1)
 		}
-		if err := l.trainer.step(ctx, left, l.nextExample); err != nil {
+		if err := l.trainer.step(ctx, share*left, l.nextExample); err != nil {
 			return nil, 0, err
 		}
 	}
