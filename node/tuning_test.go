@@ -114,6 +114,12 @@ func TestAVersionIsServedBesideTheBaseModelUntilItIsRemoved(t *testing.T) {
 		t.Errorf("the base model now gives %v, not %v", again.Tokens, base.Tokens)
 	}
 
+	tuned.NoSpeculation = true
+	if moved, computed, _ := r.lose(tuned, loss{position: len(tuned.Prompt) + 5, stages: []int{2}}); !slices.Equal(moved.Tokens, first.Tokens) ||
+		computed["stage-1"]+computed["stage-1-2"] > len(tuned.Prompt)+len(first.Tokens)-moved.Cached {
+		t.Errorf("after a loss the version gives %v, not %v, and the holders computed %v", moved.Tokens, first.Tokens, computed)
+	}
+
 	// A holder that joins later gets its piece, and so does without the holders that trained it.
 	_, err := r.Join(t.Context(), "late", 1)
 	must(t, err)

@@ -87,6 +87,7 @@ func (n *Node) openWeights(r *revision.Revision) (_ *weights, err error) {
 		n.dropBallast()
 		return nil, err
 	}
+	w.stage.KeepOutputs(r.Manifest.ShardSpec(n.self.Stage))
 	if share > 0 {
 		_ = w.limit(share) // It has no sessions.
 	}

@@ -8,7 +8,6 @@ import (
 	"sort"
 
 	"github.com/gimbal/gimbal/internal/base/printable"
-	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
@@ -67,7 +66,7 @@ func (o Options) Needs(spec model.ShardSpec, stages int) int64 {
 		place := train.Place{Config: spec.Config, Layers: spec.Layers, Number: spec.Stage, Stages: stages}
 		need = stage.SharedMemory(spec) + pretrain.PlannedLoad(pretrain.NewWindow(spec.Config)).Memory(place)
 	}
-	return need + engine.CacheBytes(spec.Config, spec.Layers, spec.Quant, spareCacheTokens)
+	return need + stage.SessionBytes(spec, spareCacheTokens)
 }
 
 // cut divides a model with no blind layers.

@@ -46,6 +46,7 @@ const (
 	KindResult                          // holder: Result, for each Order
 	KindSound                           // holder: asks the entry to see which of its holders still answer
 	KindSounded                         // entry: it has, and has sent any new Advice
+	KindBeat                            // holder: Beat, ten times a second while it has one of the entry's sessions
 )
 
 // Limits on the lists in packets.
@@ -111,8 +112,9 @@ type Open struct {
 	Prompt int `json:"prompt,omitempty"`
 	// Key is for the seals on the session's frames.
 	Key []byte `json:"key"`
-	// Resume names an earlier session whose cache this one begins with, if the holder still has it.
-	Resume links.Session `json:"resume,omitzero"`
+	// Cache names the session's cache. If an earlier session has left one of that name, this one begins with up to Resume of its tokens.
+	Cache  links.Session `json:"cache"`
+	Resume int           `json:"resume,omitempty"`
 	// Convoy says that the route is on one machine, so that its sessions go round as one batch.
 	Convoy bool `json:"convoy,omitempty"`
 	// Borrows says that the session is to end as soon as the holder has any other kind.
@@ -127,9 +129,14 @@ type Open struct {
 	Pretraining *pretrain.Terms `json:"pretraining,omitempty"`
 }
 
-// Close ends a session, or frees the cache that one left.
+// A Beat shows that a holder is there, and names the neighbours that it has heard since the last.
+type Beat struct {
+	Heard []peer.ID `json:"heard,omitempty"`
+}
+
+// Close ends the session that has a cache, or frees the cache that one left.
 type Close struct {
-	Session links.Session `json:"session"`
+	Cache links.Session `json:"cache"`
 	// Keep asks the holder to keep its cache, while it has the room.
 	Keep bool `json:"keep,omitempty"`
 }
@@ -140,6 +147,8 @@ type Outcome struct {
 	Refusal *wire.Refusal `json:"refusal,omitempty"`
 	// Cached counts the tokens with which an opened session begins.
 	Cached int `json:"cached,omitempty"`
+	// Replays says that the holder can replay its outputs for all of those.
+	Replays bool `json:"replays,omitempty"`
 	// Gaps are the positions among those from which it cannot go on.
 	Gaps []model.Range `json:"gaps,omitempty"`
 	// Branches says that the session has room for rival guesses.

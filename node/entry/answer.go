@@ -3,6 +3,7 @@ package entry
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -90,8 +91,8 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 		known = nil
 	}
 	done, kept := carrier.close(known)
-	if earlier != nil {
-		a.opener.forget(earlier) // The route may have changed.
+	if earlier != nil && earlier.draft != nil {
+		earlier.draft.Forget()
 	}
 	if decoder.draft != nil {
 		decoder.draft.End(kept != nil)
@@ -110,16 +111,19 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 }
 
 func (a *answers) newSingleRoute(request session.Request, earlier *prefix, meter *meter) *singleRoute {
+	r := &singleRoute{request: request, opener: a.opener, failover: a.failover, meter: meter, cache: newName()}
 	if earlier != nil {
+		r.cache, r.keepers = earlier.cache, slices.Clone(earlier.route)
 		request.Prefix = &session.Prefix{Peers: earlier.route, Tokens: len(earlier.tokens)}
 	}
-	return &singleRoute{session: session.New(a.sessions, request), request: request, opener: a.opener, failover: a.failover, earlier: earlier, meter: meter}
+	r.session = session.New(a.sessions, request)
+	return r
 }
 
 func (a *answers) newVote(request session.Request, meter *meter) *vote {
 	v := &vote{rules: session.NewVote(a.sessions, request, meter.Routes, audit.ToleranceOf(a.manifest.Description)), disagreed: a.audits.noteDisagreement}
 	for i := range meter.Routes {
-		v.routes = append(v.routes, &singleRoute{session: v.rules.Session(i), request: request, opener: a.opener, failover: a.failover, meter: meter})
+		v.routes = append(v.routes, &singleRoute{session: v.rules.Session(i), request: request, opener: a.opener, failover: a.failover, meter: meter, cache: newName()})
 	}
 	return v
 }

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ipfs/go-cid"
-
 	"github.com/gimbal/gimbal/internal/compute/drafter"
 	"github.com/gimbal/gimbal/internal/compute/sample"
 	"github.com/gimbal/gimbal/internal/model/text"
@@ -114,25 +112,25 @@ func (w *writing) converse(ctx context.Context) error {
 	opener := *w.prober.opener
 	opener.borrows = true
 	capacity := min(max(len(w.prefix), 1)+maxQuestion+len(w.suffix)+maxAnswer, opener.manifest.Config.Context)
-	var earlier *prefix
+	cache, template := newName(), max(len(w.prefix)-1, 0)
+	defer opener.forgetCache(cache, peersOf(w.route))
 	for {
 		c := &conversation{writing: w, text: slices.Clone(w.prefix), capacity: capacity}
 		if len(c.text) == 0 {
 			c.text = slices.Concat(w.codec.Opening(), []int32{rand.Int32N(int32(min(w.codec.Size(), w.model.Vocab)))})
 		}
-		p, err := opener.openPipeline(ctx, w.route, cid.Undef, len(c.text), capacity, earlier)
-		if earlier != nil {
-			opener.forget(earlier)
-		}
+		p, err := opener.openPipeline(ctx, w.route, pipelineTerms{prompt: len(c.text), tokens: capacity, cache: cache, resume: slices.Repeat([]int{template}, len(w.route))})
 		if err != nil {
 			return err
 		}
-		c.probe, c.sent = &probe{p, session.NewWindow(w.prober.router, limits, w.route, p.cached, p.pace)}, p.cached
+		if !slices.ContainsFunc(p.holdings, func(h session.Holding) bool { return h.Tokens < template || h.Resumable(template) < template }) {
+			c.sent = template
+		}
+		c.probe = &probe{p, session.NewWindow(w.prober.router, limits, w.route, slices.Repeat(session.Starts{c.sent}, len(w.route)), p.pace)}
 		err = c.hold()
 		if p.close(err == nil); err != nil {
 			return err
 		}
-		earlier = &prefix{session: p.id, route: peersOf(w.route), tokens: w.prefix[:max(len(w.prefix)-1, 0)]}
 	}
 }
 

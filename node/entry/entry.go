@@ -97,6 +97,7 @@ func Start(c Config, first Loaded) (*Entry, error) {
 
 	tasks.start(func(ctx context.Context) { disk.watch(ctx, c.Ledger) })
 	tasks.start(leases.run)
+	tasks.start((&lookout{holders: holders, links: c.Links}).run)
 	tasks.start(adviser.run)
 	tasks.start(lineup.current().topology.followLinks)
 	clients := c.Members.Guard("clients", custody.Member.IsClient)

@@ -31,6 +31,10 @@ type holder struct {
 	runKey   peer.ID
 	report   control.Report
 	sessions int // ours and other entries'
+
+	// These are the lookout's. heard is its mark on the channel, and vouched says that a neighbour has heard the holder since it last looked.
+	heard          int64
+	vouched, quiet bool
 }
 
 // isElsewhere reports whether the holder seems to be on another machine.
@@ -46,11 +50,12 @@ type holders struct {
 	byID         map[peer.ID]*holder
 	waiters      map[peer.ID]waiter
 	reservations map[links.Session]*reservation
+	reserved     backoff.Nudge // for each of those
 	changed      chan struct{} // closed and replaced whenever routes may have changed
 }
 
 func newHolders() *holders {
-	return &holders{byID: map[peer.ID]*holder{}, waiters: map[peer.ID]waiter{}, reservations: map[links.Session]*reservation{}, changed: make(chan struct{})}
+	return &holders{byID: map[peer.ID]*holder{}, waiters: map[peer.ID]waiter{}, reservations: map[links.Session]*reservation{}, reserved: backoff.NewNudge(), changed: make(chan struct{})}
 }
 
 // next returns a channel that closes at the next change.
@@ -168,6 +173,14 @@ func (t *holders) hear(h *holder, packet wire.Packet) error {
 			if reserved := t.reservations[outcome.Session]; reserved != nil && slices.Contains(reserved.holders, h) {
 				reserved.hear(h, outcome, packet.Kind == control.KindLost)
 			}
+			return nil
+		})
+	case control.KindBeat:
+		return wire.On(packet, func(beat control.Beat) error {
+			if len(beat.Heard) > control.MaxLinks {
+				return wire.Refuse(wire.Invalid, "a beat names at most %d neighbours", control.MaxLinks)
+			}
+			t.takeBeat(h, beat)
 			return nil
 		})
 	case control.KindResult:

@@ -3,6 +3,8 @@ package entry
 import (
 	"sync"
 	"time"
+
+	"github.com/gimbal/gimbal/internal/model"
 )
 
 // Well within the time for which a holder works unpaid.
@@ -11,14 +13,14 @@ const payAfter = 10 * time.Second
 // payments pays a route's holders for tokens when those come back. If they are slow it pays sooner, since the first holders
 // have done their work and are waiting for receipts.
 type payments struct {
-	pay func(tokens int)
+	pay func(tokens model.Range) // They are numbered as they were sent.
 
 	mu              sync.Mutex
 	out, back, paid int // tokens
 	late            *time.Timer
 }
 
-func newPayments(pay func(tokens int)) *payments {
+func newPayments(pay func(model.Range)) *payments {
 	p := &payments{pay: pay}
 	p.late = time.AfterFunc(payAfter, func() {
 		p.mu.Lock()
@@ -28,13 +30,14 @@ func newPayments(pay func(tokens int)) *payments {
 	return p
 }
 
-func (p *payments) sent(tokens int) {
+func (p *payments) sent(tokens int) model.Range {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.paid == p.out {
 		p.late.Reset(payAfter)
 	}
 	p.out += tokens
+	return model.Range{First: p.out - tokens, End: p.out}
 }
 
 func (p *payments) returned(tokens int) {
@@ -46,7 +49,7 @@ func (p *payments) returned(tokens int) {
 
 func (p *payments) payUpTo(total int) {
 	if total > p.paid {
-		p.pay(total - p.paid)
+		p.pay(model.Range{First: p.paid, End: total})
 		p.paid = total
 	}
 }
@@ -59,10 +62,10 @@ func (p *payments) total() int {
 }
 
 // close returns the tokens that were sent and will not be paid for, unless a holder bills them.
-func (p *payments) close() (unpaid int) {
+func (p *payments) close() (unpaid model.Range) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.late.Stop()
-	unpaid, p.paid = p.out-p.paid, p.out
+	unpaid, p.paid = model.Range{First: p.paid, End: p.out}, p.out
 	return unpaid
 }

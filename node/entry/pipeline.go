@@ -10,7 +10,6 @@ import (
 
 	"github.com/ipfs/go-cid"
 
-	"github.com/gimbal/gimbal/internal/compute/engine"
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/node/control"
 	"github.com/gimbal/gimbal/node/entry/session"
@@ -32,32 +31,42 @@ type pipeline struct {
 	rotations int
 }
 
-// openPipeline reserves room for so many tokens, the prompt included, on every stage of the route. It resumes earlier, which may be nil, as far as every stage can.
-func (o *opener) openPipeline(ctx context.Context, route routing.Route, version cid.Cid, prompt, tokens int, earlier *prefix) (_ *pipeline, err error) {
-	adapter, err := o.adapters.Adapter(version)
+// pipelineTerms describe a pipeline's session.
+type pipelineTerms struct {
+	version cid.Cid
+	// tokens includes the prompt.
+	prompt, tokens int
+	// Each stage may begin with as many tokens as resume gives it, from what it has kept under the name cache.
+	cache  links.Session
+	resume []int
+	// shouldMove, unless nil, is asked when a holder falls quiet or is heard again.
+	shouldMove func() bool
+}
+
+// openPipeline reserves room on every stage of the route. If it fails, they keep what they had.
+func (o *opener) openPipeline(ctx context.Context, route routing.Route, terms pipelineTerms) (_ *pipeline, err error) {
+	adapter, err := o.adapters.Adapter(terms.version)
 	if err != nil {
 		return nil, err
 	}
-	if earlier == nil {
-		earlier = &prefix{}
-	}
-	p := &pipeline{reservation: o.newReservation(ctx, route)}
+	p := &pipeline{reservation: o.newReservation(ctx, route), cacheKey: terms.cache.CacheKey(o.self)}
+	p.cache, p.shouldMove, p.resumed = terms.cache, terms.shouldMove, slices.Max(terms.resume) > 0
 	defer func() {
 		if err != nil {
-			p.close(false)
+			p.close(true)
 		}
 	}()
 	if o.borrows {
-		p.slot, err = o.stage.Borrow(tokens, earlier.session.CacheKey(o.self), func() { p.cancel(errWanted) })
+		p.slot, err = o.stage.Borrow(terms.tokens, p.cacheKey, func() { p.cancel(errWanted) })
 	} else {
-		p.slot, err = o.stage.Reserve(tokens, earlier.session.CacheKey(o.self), adapter)
+		p.slot, err = o.stage.Reserve(terms.tokens, p.cacheKey, adapter)
 	}
 	if err != nil {
 		return nil, control.ReserveRefusal(err)
 	}
-	p.slot.Expect(prompt)
-	p.cacheKey, p.gaps, p.branches = p.id.CacheKey(o.self), p.slot.Gaps(), p.slot.Branch()
-	p.cached = engine.Resumable(min(len(earlier.tokens), p.slot.Len()), p.gaps)
+	p.slot.Limit(terms.resume[0])
+	p.slot.Expect(terms.prompt)
+	p.holdings[0], p.branches = holding(p.slot.Len(), p.slot.CanReplay(), p.slot.Gaps()), p.slot.Branch()
 	if in, out := p.ends(); len(route) == 1 {
 		p.passage = &loop{width: o.manifest.Config.Width}
 	} else if p.passage, err = o.links.Open(p.id, in, out, p.slot); err != nil {
@@ -68,10 +77,8 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 		return p.costs.Travel < p.costs.Compute && !slices.ContainsFunc(p.holders, (*holder).isElsewhere)
 	})
 	err = p.open(func(h *holder, open *control.Open) {
-		open.Version, open.Prompt, open.Tokens, open.Key, open.Convoy = version, prompt, tokens, []byte(rand.Text()), convoy()
-		if open.Borrows = o.borrows; slices.Contains(earlier.route, h.ID) {
-			open.Resume = earlier.session
-		}
+		open.Version, open.Prompt, open.Tokens, open.Key, open.Convoy = terms.version, terms.prompt, terms.tokens, []byte(rand.Text()), convoy()
+		open.Resume, open.Borrows = terms.resume[h.Stage], o.borrows
 		p.sealers = append(p.sealers, links.Sealer{Key: open.Key})
 	})
 	if err != nil {
@@ -89,9 +96,11 @@ func (o *opener) openPipeline(ctx context.Context, route routing.Route, version 
 // close ends the session on every stage, and has them keep or free its cache. Call it once.
 func (p *pipeline) close(keep bool) {
 	p.end(keep)
-	if keep {
+	switch {
+	case p.slot == nil:
+	case keep:
 		p.slot.Keep(p.cacheKey)
-	} else if p.slot != nil {
+	default:
 		p.slot.Release()
 	}
 }
@@ -117,19 +126,13 @@ func (p *pipeline) send(step session.Step, tracker frameTracker) error {
 		return context.Cause(p.ctx)
 	}
 	f := step.Frame
-	x, err := p.slot.Embed(step.Tokens)
+	x, err := p.ownOutputs(step)
 	if err != nil {
-		return err
-	}
-	if err := p.slot.Plan(f.Position, f.Tokens, step.Growth); err != nil {
-		return err
-	}
-	if err := p.slot.Run(x); err != nil {
 		return err
 	}
 	frame := links.Frame{Run: links.Run{Position: uint32(f.Position), Tokens: uint32(f.Tokens), Keep: uint32(f.Keep), Growth: step.Growth}, Seals: p.seals[:0]}
 	for i := range p.sealers {
-		p.sealers[i].Seal(&frame)
+		p.sealers[i].Seal(&frame, p.task(i+1, f.Position))
 	}
 	p.seals = frame.Seals
 	tracker.Sent(f)
@@ -137,9 +140,47 @@ func (p *pipeline) send(step session.Step, tracker frameTracker) error {
 	return p.passage.Send(frame, x)
 }
 
+// task is a stage's part in the frame at a position.
+func (p *pipeline) task(stage, position int) (task links.Task) {
+	if !p.starts.Computes(stage, position) {
+		task |= links.Skip
+	}
+	if !p.starts.Sends(stage, position) {
+		task |= links.Withhold
+	}
+	return task
+}
+
+// ownOutputs does the entry's part in a frame, and returns the states to send.
+func (p *pipeline) ownOutputs(step session.Step) ([]float32, error) {
+	f, task := step.Frame, p.task(0, step.Frame.Position)
+	switch task {
+	case links.Skip | links.Withhold:
+		return nil, nil
+	case links.Skip:
+		return p.slot.Replay(f.Position, f.Tokens)
+	}
+	x, err := p.slot.Embed(step.Tokens)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.slot.Plan(f.Position, f.Tokens, step.Growth); err != nil {
+		return nil, err
+	}
+	if err := p.slot.Run(x); err != nil || task == links.Withhold {
+		return nil, err
+	}
+	return x, nil
+}
+
 func (p *pipeline) receive(timeout time.Duration, tracker frameTracker) ([]float32, error) {
 	p.silence.Reset(timeout)
-	frame, states, err := p.passage.Receive(p.ctx)
+	frame, states, err := p.passage.Receive(p.news)
+	for errors.Is(err, errAlert) {
+		if err = p.heed(); err == nil {
+			frame, states, err = p.passage.Receive(p.news)
+		}
+	}
 	p.silence.Stop()
 	if err != nil {
 		return nil, err

@@ -31,11 +31,11 @@ type owner struct {
 // A prefix is a finished session whose caches its route has been asked to keep.
 type prefix struct {
 	owner
-	session links.Session
-	route   []peer.ID
-	tokens  []int32
-	draft   *draft.Session
-	expiry  *time.Timer
+	cache  links.Session
+	route  []peer.ID
+	tokens []int32
+	draft  *draft.Session
+	expiry *time.Timer
 }
 
 // prefixes is the prefix cache. An owner is only ever given its own, since the time to a first token would show what others have asked.
@@ -48,13 +48,18 @@ type prefixes struct {
 
 // forget frees what is left of a prefix on every stage.
 func (o *opener) forget(p *prefix) {
-	o.stage.Forget(p.session.CacheKey(o.self))
-	if p.draft != nil {
+	if o.forgetCache(p.cache, p.route); p.draft != nil {
 		p.draft.Forget()
 	}
-	for _, id := range p.route[1:] {
-		if h := o.holders.get(id); h != nil {
-			h.channel.Send(control.KindClose, control.Close{Session: p.session})
+}
+
+// forgetCache frees a cache at some peers, which may include the entry.
+func (o *opener) forgetCache(cache links.Session, peers []peer.ID) {
+	for _, id := range peers {
+		if id == o.self {
+			o.stage.Forget(cache.CacheKey(o.self))
+		} else if h := o.holders.get(id); h != nil {
+			h.channel.Send(control.KindClose, control.Close{Cache: cache})
 		}
 	}
 }

@@ -39,11 +39,13 @@ type probe struct {
 }
 
 func (p *prober) open(ctx context.Context, route routing.Route, version cid.Cid, prompt, tokens int) (*probe, error) {
-	pipeline, err := p.opener.openPipeline(ctx, route, version, prompt, max(tokens, min(int(p.capacity.Load()), maxProbeCapacity)), nil)
+	pipeline, err := p.opener.openPipeline(ctx, route, pipelineTerms{
+		version: version, prompt: prompt, tokens: max(tokens, min(int(p.capacity.Load()), maxProbeCapacity)), cache: newName(), resume: make([]int, len(route)),
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &probe{pipeline, session.NewWindow(p.router, limits, route, pipeline.cached, pipeline.pace)}, nil
+	return &probe{pipeline, session.NewWindow(p.router, limits, route, nil, pipeline.pace)}, nil
 }
 
 // await sends what the route lacks of a text, and returns the state of its last token. That lasts until the probe's next call.

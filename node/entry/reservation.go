@@ -52,24 +52,31 @@ type reservation struct {
 	table    *holders
 	ledger   *ledger.Service
 
-	id       links.Session
-	route    routing.Route
-	holders  []*holder
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	cleanup  []func()
-	payments *payments
+	id, cache links.Session
+	route     routing.Route
+	holders   []*holder
+	ctx       context.Context
+	cancel    context.CancelCauseFunc
+	cleanup   []func()
+	payments  *payments
 	// unbilled is set in pretraining, which is paid by the round.
 	unbilled bool
 	// patience is how long the holders may take to open the session.
 	patience time.Duration
+	// resumed is set if they may first have a frame of the last route to finish.
+	resumed bool
+	// news ends with ctx, and at an alert unless shouldMove is nil.
+	news       context.Context
+	tell       context.CancelCauseFunc
+	shouldMove func() bool
+	// starts is set before the first frame, or never.
+	starts session.Starts
 
-	// table.mu guards these. opened closes when none is left unopened, and every stage then has the first cached tokens.
+	// table.mu guards these. opened closes when none is left unopened.
 	unopened []*holder
 	opened   chan struct{}
-	cached   int
-	gaps     []model.Range // of all the stages that have answered
-	branches bool          // each of them has room for rival guesses
+	holdings []session.Holding // by stage
+	branches bool              // each stage has room for rival guesses
 	// results is nil unless the session trains.
 	results chan result
 
@@ -80,15 +87,33 @@ type reservation struct {
 
 func (o *opener) newReservation(ctx context.Context, route routing.Route) *reservation {
 	r := &reservation{revision: o.revision, manifest: o.manifest, table: o.holders, ledger: o.ledger, route: route, patience: openTimeout, opened: make(chan struct{})}
-	r.payments = newPayments(func(tokens int) {
+	r.holdings = make([]session.Holding, len(route))
+	r.payments = newPayments(func(sent model.Range) {
 		for _, h := range r.holders {
-			r.ledger.At(r.manifest.Prices).Owe(h.ID, tokens, r.layers(h.Stage))
+			if tokens := r.computed(h.Stage, sent); tokens > 0 {
+				r.ledger.At(r.manifest.Prices).Owe(h.ID, tokens, r.layers(h.Stage))
+			}
 		}
 	})
 	r.costs.Travel = oneWay(o.links.Report(), route[0])
-	_, _ = rand.Read(r.id[:]) // It never fails.
+	r.id, r.cache = newName(), newName()
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	r.listen()
 	return r
+}
+
+func newName() (name links.Session) {
+	_, _ = rand.Read(name[:]) // It never fails.
+	return name
+}
+
+// computed counts the tokens that a stage computes among some of those sent, which are numbered from the route's first.
+func (r *reservation) computed(stage int, sent model.Range) int {
+	skipped := 0
+	if r.starts != nil {
+		skipped = r.starts[stage] - r.starts.First()
+	}
+	return max(sent.End-max(sent.First, skipped), 0)
 }
 
 // newTimer returns a stopped timer that gives the route up with a cause.
@@ -98,13 +123,13 @@ func (r *reservation) newTimer(cause error) *time.Timer {
 	return timer
 }
 
-// countSent records tokens that have gone through the entry's own layers, and left for the holders.
+// countSent records tokens that have left for the holders.
 func (r *reservation) countSent(tokens int) {
 	if r.unbilled {
 		return
 	}
-	r.payments.sent(tokens)
-	r.ledger.At(r.manifest.Prices).OwnWork(tokens, r.layers(0)-r.manifest.BlindLayers().Len())
+	own := r.computed(0, r.payments.sent(tokens))
+	r.ledger.At(r.manifest.Prices).OwnWork(own, r.layers(0)-r.manifest.BlindLayers().Len())
 }
 
 // ends returns the entry's own links, in and out.
@@ -117,15 +142,23 @@ func (r *reservation) open(describe func(*holder, *control.Open)) error {
 	if err := r.request(describe); err != nil {
 		return err
 	}
-	select {
-	case <-r.opened:
-		return nil
-	case <-r.ctx.Done():
-		return context.Cause(r.ctx)
-	case <-time.After(r.patience):
-		r.table.mu.Lock()
-		defer r.table.mu.Unlock()
-		return blame(r.unopened, errors.New("the holder did not open the session"))
+	if r.resumed {
+		r.patience += limits.Finishing(r.pace)
+	}
+	for late := time.After(r.patience); ; {
+		select {
+		case <-r.opened:
+			return nil
+		case <-r.news.Done():
+			if err := r.heed(); err != nil {
+				return err
+			}
+		case <-late:
+			r.table.mu.Lock()
+			err := blame(r.unopened, errors.New("the holder did not open the session"))
+			r.table.mu.Unlock()
+			return err
+		}
 	}
 }
 
@@ -155,7 +188,7 @@ func (r *reservation) request(describe func(*holder, *control.Open)) error {
 		r.costs.Sessions = max(r.costs.Sessions, min(h.report.Others, stage.MaxSessions))
 	}
 	for i, h := range r.holders {
-		open := control.Open{Session: r.id, Revision: r.revision, In: r.route[i].Link, Out: r.route[i+1].Link}
+		open := control.Open{Session: r.id, Cache: r.cache, Revision: r.revision, In: r.route[i].Link, Out: r.route[i+1].Link}
 		describe(h, &open)
 		h.channel.Send(control.KindOpen, open)
 	}
@@ -163,6 +196,10 @@ func (r *reservation) request(describe func(*holder, *control.Open)) error {
 		close(r.opened)
 	}
 	t.reservations[r.id] = r
+	t.reserved.Send()
+	if slices.ContainsFunc(r.holders, func(h *holder) bool { return h.quiet }) { // It may not have been when the route was chosen.
+		r.alert()
+	}
 	return nil
 }
 
@@ -193,12 +230,15 @@ func (r *reservation) hear(h *holder, outcome control.Outcome, lost bool) {
 		if len(outcome.Gaps) > engine.MaxGaps {
 			outcome.Cached, outcome.Gaps = 0, nil
 		}
-		r.gaps, r.branches = append(r.gaps, outcome.Gaps...), r.branches && outcome.Branches
-		r.cached = engine.Resumable(min(r.cached, outcome.Cached), r.gaps)
+		r.holdings[h.Stage], r.branches = holding(outcome.Cached, outcome.Replays, outcome.Gaps), r.branches && outcome.Branches
 		if r.unopened = slices.Delete(r.unopened, at, at+1); len(r.unopened) == 0 {
 			close(r.opened)
 		}
 	}
+}
+
+func holding(tokens int, replays bool, gaps []model.Range) session.Holding {
+	return session.Holding{Tokens: tokens, Replays: replays, Resumable: func(position int) int { return engine.Resumable(position, gaps) }}
 }
 
 var errUnasked = errors.New("the holder answered an order that it was not given")
@@ -231,11 +271,12 @@ func (r *reservation) end(keep bool) {
 	delete(t.reservations, r.id)
 	for _, h := range r.holders {
 		h.sessions--
-		h.channel.Send(control.KindClose, control.Close{Session: r.id, Keep: keep})
+		h.channel.Send(control.KindClose, control.Close{Cache: r.cache, Keep: keep})
 	}
 	t.mu.Unlock()
-	if unpaid := r.payments.close(); unpaid > 0 {
-		for _, h := range r.holders {
+	unsettled := r.payments.close()
+	for _, h := range r.holders {
+		if unpaid := r.computed(h.Stage, unsettled); unpaid > 0 {
 			r.ledger.At(r.manifest.Prices).Owe(h.ID, 0, r.layers(h.Stage)) // A doubt counts at the highest price so far, which this may be.
 			r.ledger.Doubt(h.ID, unpaid)
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/node/entry/session"
+	"github.com/gimbal/gimbal/node/links"
 	"github.com/gimbal/gimbal/routing"
 )
 
@@ -40,8 +41,10 @@ type singleRoute struct {
 	request  session.Request
 	opener   *opener
 	failover *failover
-	earlier  *prefix // or nil
 	meter    *meter
+	// cache names the answer's cache on every route, and keepers are the peers that may have one.
+	cache   links.Session
+	keepers []peer.ID
 
 	pipeline  *pipeline // nil unless a route is open
 	rotations int       // on pipelines that have closed
@@ -95,7 +98,7 @@ func (r *singleRoute) run(ctx context.Context, wantStates bool) (states []float3
 		if ctx.Err() != nil { // The route is sound, and what it has computed can be kept.
 			return nil, err
 		}
-		r.closePipeline(false)
+		r.closePipeline(true)
 		r.session.Failed(err)
 	}
 	return states, nil
@@ -108,12 +111,16 @@ func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
 }
 
 func (r *singleRoute) openPipeline(ctx context.Context, step session.Step) (err error) {
-	var resume *prefix
-	if step.Resume {
-		resume = r.earlier
+	for _, hop := range step.Route {
+		if !slices.Contains(r.keepers, hop.Peer) {
+			r.keepers = append(r.keepers, hop.Peer)
+		}
 	}
-	if r.pipeline, err = r.opener.openPipeline(ctx, step.Route, r.request.Need.Version, step.Prompt, r.request.Capacity, resume); err == nil {
-		r.session.Opened(r.pipeline.cached, r.pipeline.pace)
+	r.pipeline, err = r.opener.openPipeline(ctx, step.Route, pipelineTerms{
+		version: r.request.Need.Version, prompt: step.Prompt, tokens: r.request.Capacity, cache: r.cache, resume: step.Resume, shouldMove: r.session.ShouldMove,
+	})
+	if err == nil {
+		r.pipeline.starts = r.session.Opened(r.pipeline.holdings, r.pipeline.pace)
 	}
 	return err
 }
@@ -140,10 +147,11 @@ func (r *singleRoute) close(known []int32) (done query.Done, kept *prefix) {
 	if r.pipeline != nil {
 		done.Route = peersOf(summary.Route)
 		if n := min(summary.Computed, len(known)); n >= minPrefix {
-			kept = &prefix{session: r.pipeline.id, route: done.Route, tokens: slices.Clone(known[:n])}
+			kept = &prefix{cache: r.cache, route: done.Route, tokens: slices.Clone(known[:n])}
 		}
 	}
 	r.closePipeline(kept != nil)
+	r.opener.forgetCache(r.cache, slices.DeleteFunc(r.keepers, func(id peer.ID) bool { return slices.Contains(done.Route, id) }))
 	done.Rotations, done.Failovers, done.Cached = r.rotations, summary.Failovers, summary.Cached
 	return done, kept
 }

@@ -69,7 +69,7 @@ func (t *topology) Usable() (self routing.Holder, usable []session.Holder) {
 		if isolatedLinks > 0 {
 			candidate.Links = slices.DeleteFunc(slices.Clone(candidate.Links), func(l routing.Link) bool { return t.isolation.hasLink(l.ID) })
 		}
-		usable = append(usable, session.Holder{Holder: candidate, Trains: h.report.Trains, Versions: h.report.Versions})
+		usable = append(usable, session.Holder{Holder: candidate, Trains: h.report.Trains, Versions: h.report.Versions, Quiet: h.quiet})
 	}
 	return routing.Holder{ID: t.self, Speed: t.stage.Capacity().Speed, Links: t.links.Report()}, usable
 }

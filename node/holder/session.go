@@ -18,6 +18,7 @@ import (
 
 var (
 	errIdle       = fmt.Errorf("the session was idle for %s", control.SessionIdle)
+	errMisfit     = errors.New("a frame does not fit its session")
 	errNoRevision = wire.Refuse(wire.Unavailable, "the holder is starting, lacks that revision, or has not agreed to its pay")
 	errWanted     = wire.RefuseBusy(time.Minute, "the holder has other work")
 	// errKeep ends a session whose cache the entry may resume.
@@ -25,6 +26,9 @@ var (
 )
 
 type session struct {
+	cache links.Session
+	// forget is set, under Holder.mu, once the entry has no more use for the cache.
+	forget bool
 	end    context.CancelCauseFunc
 	ended  chan struct{}
 	orders chan control.Order // nil unless it trains
@@ -44,7 +48,7 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 		return
 	}
 	ctx, end := context.WithCancelCause(ctx)
-	s, earlier, serve := &session{end: end, ended: make(chan struct{})}, u.sessions[open.Resume], h.serve
+	s, earlier, serve := &session{cache: open.Cache, end: end, ended: make(chan struct{})}, u.closeCache(open.Cache, true), h.serve
 	if open.Training != nil || open.Pretraining != nil {
 		s.orders = make(chan control.Order, 1)
 		serve = func(ctx context.Context, channel *wire.Channel, l *Loaded, open control.Open) (wire.Kind, error) {
@@ -54,17 +58,18 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 	u.sessions[open.Session] = s
 	h.sessions++
 	l.sessions++
+	u.opened.Send()
 	h.running.Go(func() {
 		defer h.noteIfDrained()
 		defer end(nil)
-		if earlier != nil { // It has been closed, and is finishing a frame.
-			select {
-			case <-earlier.ended:
-			case <-ctx.Done():
-			}
+		for _, before := range earlier { // It may be finishing a frame.
+			<-before.ended
 		}
 		kind, err := serve(ctx, channel, l, open)
 		h.mu.Lock()
+		if s.forget {
+			l.Stage.Forget(s.cache.CacheKey(channel.Peer()))
+		}
 		delete(u.sessions, open.Session)
 		h.sessions--
 		l.sessions--
@@ -84,18 +89,25 @@ func (h *Holder) open(ctx context.Context, u *uplink, channel *wire.Channel, ope
 func (h *Holder) close(u *uplink, entry peer.ID, closing control.Close) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch s := u.sessions[closing.Session]; {
-	case s != nil && closing.Keep:
-		s.end(errKeep)
-	case s != nil:
-		s.end(nil)
-	default:
-		for _, l := range h.loaded {
-			if l.Stage != nil {
-				l.Stage.Forget(closing.Session.CacheKey(entry))
-			}
+	if u.closeCache(closing.Cache, closing.Keep); closing.Keep {
+		return
+	}
+	for _, l := range h.loaded {
+		if l.Stage != nil {
+			l.Stage.Forget(closing.Cache.CacheKey(entry))
 		}
 	}
+}
+
+// closeCache ends the sessions that have a cache, and returns them. It runs under Holder.mu.
+func (u *uplink) closeCache(cache links.Session, keep bool) (closed []*session) {
+	for _, s := range u.sessions {
+		if s.cache == cache {
+			s.forget, closed = s.forget || !keep, append(closed, s)
+			s.end(errKeep)
+		}
+	}
+	return closed
 }
 
 // serve returns why the session was refused or ended, and the kind of packet that says so.
@@ -109,10 +121,10 @@ func (h *Holder) serve(ctx context.Context, channel *wire.Channel, l *Loaded, op
 	}
 	defer passage.Close()
 	defer channel.Watch()()
-	branches := slot.Branch()
-	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len(), Gaps: slot.Gaps(), Branches: branches})
-	if err = h.relay(ctx, entry, l.Prices, open, slot, passage); errors.Is(err, errKeep) {
-		slot.Keep(open.Session.CacheKey(entry))
+	channel.Send(control.KindOpened, control.Outcome{Session: open.Session, Cached: slot.Len(), Replays: slot.CanReplay(), Gaps: slot.Gaps(), Branches: slot.Branch()})
+	err = (&relay{Holder: h, entry: entry, prices: l.Prices, session: open.Session, slot: slot, passage: passage}).run(ctx, open.Key)
+	if _, broken := errors.AsType[*links.Break](err); broken || errors.Is(err, errKeep) { // The entry may go on with another neighbour.
+		slot.Keep(open.Cache.CacheKey(entry))
 	} else {
 		slot.Release()
 	}
@@ -132,20 +144,21 @@ func (h *Holder) admit(entry peer.ID, l *Loaded, open control.Open, giveWay func
 	}
 	var slot *stage.Slot
 	if open.Borrows {
-		slot, err = l.Stage.Borrow(open.Tokens, open.Resume.CacheKey(entry), giveWay)
+		slot, err = l.Stage.Borrow(open.Tokens, open.Cache.CacheKey(entry), giveWay)
 	} else {
-		slot, err = l.Stage.Reserve(open.Tokens, open.Resume.CacheKey(entry), adapter)
+		slot, err = l.Stage.Reserve(open.Tokens, open.Cache.CacheKey(entry), adapter)
 	}
 	if err != nil {
 		return nil, nil, control.ReserveRefusal(err)
 	}
+	slot.Limit(open.Resume)
 	slot.Expect(max(open.Prompt, 0))
 	if usual, _ := l.Stage.TokenTime(); open.Convoy {
 		slot.Convoy(usual)
 	}
 	passage, err := h.links.Open(open.Session, open.In, open.Out, slot)
 	if err != nil {
-		slot.Release()
+		slot.Keep(open.Cache.CacheKey(entry))
 		return nil, nil, err
 	}
 	return slot, passage, nil
@@ -188,46 +201,4 @@ func (h *Holder) mayServe(entry peer.ID) error {
 		return wire.Refuse(wire.Unavailable, "the holder's lease has lapsed, or it or the entry is revoked")
 	}
 	return nil
-}
-
-func (h *Holder) relay(ctx context.Context, entry peer.ID, prices manifest.Prices, open control.Open, slot *stage.Slot, passage *links.Passage) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	idle := time.AfterFunc(control.SessionIdle, func() { cancel(errIdle) })
-	defer idle.Stop()
-	session, sealer := open.Session, links.Sealer{Key: open.Key}
-	m := h.Self.Manifest
-	width, isLast := m.Config.Width, h.Self.Stage == len(m.Stages)-1
-	for {
-		frame, x, err := passage.Receive(ctx)
-		if err != nil {
-			return err
-		}
-		idle.Reset(control.SessionIdle)
-		position, tokens := int(frame.Position), int(frame.Tokens)
-		if !sealer.Break(&frame) {
-			return passage.Upstream(errors.New("a frame came that the entry did not order"))
-		}
-		if err := slot.Plan(position, tokens, frame.Growth); err != nil || len(x) != tokens*width {
-			return passage.Upstream(errors.Join(errors.New("a frame does not fit its session"), err))
-		}
-		if err := h.earn(entry, prices, tokens); err != nil {
-			return err
-		}
-		if h.WrapForward == nil {
-			err = slot.Run(x)
-		} else {
-			err = h.WrapForward(Frame{Session: session, Position: position, States: x, Next: passage.Next()}, func() error { return slot.Run(x) })
-		}
-		if err != nil {
-			return err
-		}
-		onward := x
-		if isLast {
-			onward = x[len(x)-int(frame.Keep)*width:]
-		}
-		if err := passage.Send(frame, onward); err != nil {
-			return err
-		}
-	}
 }

@@ -27,6 +27,7 @@ type uplink struct {
 	reported *control.Report
 	stepDue  bool // a lease has come since the last step of its rolling code
 	sessions map[links.Session]*session
+	opened   backoff.Nudge // for each session
 }
 
 // tendUplinks keeps one for each entry in the book. A stale copy keeps none, so that it cannot displace its original.
@@ -46,7 +47,7 @@ func (h *Holder) tendUplinks() {
 	for _, id := range entries {
 		if u := h.uplinks[id]; u == nil {
 			ctx, cancel := context.WithCancel(h.ctx)
-			u = &uplink{cancel: cancel, wake: backoff.NewNudge(), sessions: map[links.Session]*session{}}
+			u = &uplink{cancel: cancel, wake: backoff.NewNudge(), opened: backoff.NewNudge(), sessions: map[links.Session]*session{}}
 			h.uplinks[id] = u
 			h.running.Go(func() { h.keepUplink(ctx, id, u) })
 		} else if u.channel == nil && wire.CodeOf(u.trouble) == "" && h.Host.IsConnected(id) {
@@ -143,6 +144,7 @@ func (h *Holder) follow(ctx context.Context, u *uplink, channel *wire.Channel) e
 	defer cancel()
 	context.AfterFunc(ctx, func() { channel.Close(nil) })
 	defer h.setChannel(u, nil)
+	h.running.Go(func() { h.beat(ctx, u, channel) })
 	for first := true; ; first = false {
 		packet, err := channel.Receive()
 		if err == nil && first {

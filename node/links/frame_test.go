@@ -83,21 +83,29 @@ func TestTheFormatsArePinned(t *testing.T) {
 func TestAHolderTakesOnlyTheFramesThatTheEntryOrdered(t *testing.T) {
 	sealed := func() Frame {
 		frame := Frame{Run: Run{Tokens: 3, Keep: 1}}
-		(&Sealer{Key: []byte("first")}).Seal(&frame)
-		(&Sealer{Key: []byte("second")}).Seal(&frame)
+		(&Sealer{Key: []byte("first")}).Seal(&frame, Skip)
+		(&Sealer{Key: []byte("second")}).Seal(&frame, 0)
 		return frame
 	}
+	passes := func(s *Sealer, frame *Frame, want Task) bool {
+		task, ok := s.Break(frame)
+		return ok && task == want
+	}
 	first, second, frame, replay := Sealer{Key: []byte("first")}, Sealer{Key: []byte("second")}, sealed(), sealed()
-	if !first.Break(&frame) || !second.Break(&frame) || len(frame.Seals) > 0 {
+	if !passes(&first, &frame, Skip) || !passes(&second, &frame, 0) || len(frame.Seals) > 0 {
 		t.Error("an honest frame was refused")
 	}
-	if first.Break(&replay) {
+	if passes(&first, &replay, Skip) {
 		t.Error("a repeated frame passed")
 	}
 	for _, run := range []Run{{Position: 1, Tokens: 3, Keep: 1}, {Tokens: 256, Keep: 1}, {Tokens: 3}} {
-		if altered := (Frame{Run: run, Seals: sealed().Seals}); (&Sealer{Key: []byte("first")}).Break(&altered) {
+		if passes(&Sealer{Key: []byte("first")}, &Frame{Run: run, Seals: sealed().Seals}, Skip) {
 			t.Errorf("%+v passed", run)
 		}
+	}
+	frame = sealed()
+	if frame.Seals[0] = 0; passes(&Sealer{Key: []byte("first")}, &frame, 0) {
+		t.Error("a replay was turned into paid work")
 	}
 }
 

@@ -155,6 +155,9 @@ func (p *Passage) crossBundled(a arrival) ([]float32, error) {
 }
 
 func (p *Passage) await(ctx context.Context, queue <-chan arrival) (arrival, error) {
+	if ctx.Err() != nil { // The session's successor may be waiting for its cache.
+		return arrival{}, context.Cause(ctx)
+	}
 	select {
 	case a := <-queue:
 		return a, nil

@@ -90,6 +90,7 @@ func Rows(blind bool) []Row {
 		{Name: "growth", measure: (*bench).growth},
 		{Name: "chat", measure: (*bench).chat, Optional: true},
 		{Name: "failover", measure: (*bench).failover, Optional: true},
+		{Name: "replay", measure: (*bench).replay, Optional: true},
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gimbal/gimbal/internal/app/swarm"
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/node"
 )
 
@@ -29,62 +30,118 @@ func (b *bench) failover(ctx context.Context) (figures []Figure, err error) {
 			if err := r.waitServing(ctx, 4); err != nil {
 				return figures, err
 			}
-			p, err := b.measurePause(ctx, r, stage, failure == "silent")
+			const prompt = 32
+			pauses, _, err := r.outlive(ctx, b.request(prompt, b.config.Context), []int{stage}, failure == "silent")
 			if err != nil {
 				return figures, err
 			}
-			figures = append(figures, Figure{
-				Name: fmt.Sprintf("pause with stage %d %s", stage, failure), Unit: "s", Gimbal: spread(p.longest.Seconds()),
-			}.against("its prefill", []float64{p.prefill.Seconds()}))
+			p := pauses[0]
+			r.kill(p.victim)
+			figure := Figure{Name: fmt.Sprintf("pause with stage %d %s", stage, failure), Unit: "s", Gimbal: spread(p.longest.Seconds())}
+			if failure == "silent" && stage > 0 { // The pause includes the spare's work, so the spare began sooner still.
+				figure = figure.atMost(1)
+			} else {
+				again, err := r.cold(ctx, b.request(prompt+p.tokens, 1))
+				if err != nil {
+					return figures, err
+				}
+				figure = figure.against("its prefill", []float64{again.FirstToken.Seconds()})
+			}
+			if figures = append(figures, figure); len(figures) < 2*stages {
+				if err := r.start(ctx, p.victim); err != nil {
+					return figures, err
+				}
+			}
 		}
 	}
 	return figures, nil
 }
 
-type pause struct {
-	longest time.Duration
-	// prefill is how long the tokens sent before the pause take to prefill, measured afterwards.
-	prefill time.Duration
+// replay kills the first, a middle and the last holder of six stages in turn, deep in one answer, whose own prefill is the baseline.
+func (b *bench) replay(ctx context.Context) (figures []Figure, err error) {
+	r, err := b.startRing(ctx, setup{stages: 6})
+	if err != nil {
+		return nil, err
+	}
+	lost, prompt := []int{1, 3, 5}, b.tokens(4000)
+	for _, stage := range lost {
+		if err := r.join(ctx, swarm.Name(stage, 2), stage); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.waitServing(ctx, 2); err != nil {
+		return nil, err
+	}
+	b.progress("failing peers", 0, 0)
+	pauses, prefill, err := r.outlive(ctx, b.request(prompt, b.config.Context), lost, false)
+	for i, p := range pauses {
+		figures = append(figures, Figure{
+			Name: fmt.Sprintf("pause with stage %d of 6 killed after %d tokens", lost[i], prompt+p.tokens), Unit: "s", Gimbal: spread(p.longest.Seconds()),
+		}.against("the prompt's prefill", []float64{prefill.Seconds()}).atMost(0.25))
+	}
+	return figures, err
 }
 
-// measurePause kills the peer of a stage that an answer is using, or with freeze stops it without closing anything. It then restarts it.
-func (b *bench) measurePause(ctx context.Context, r *ring, stage int, freeze bool) (pause, error) {
-	const prompt, afterwards = 32, 5
-	answering, finish := context.WithCancel(ctx)
+// A pause is the longest wait for a token after a peer was lost, and how many had come before it.
+type pause struct {
+	victim  string
+	longest time.Duration
+	tokens  int
+}
+
+// outlive has one answer lose the peer that it uses at each of some stages in turn. With freeze, they are stopped without closing anything.
+func (r *ring) outlive(ctx context.Context, request query.Request, lost []int, freeze bool) (pauses []pause, firstToken time.Duration, err error) {
+	const afterwards = 5 // Without speculation, one token at most was on its way.
+	ctx, finish := context.WithCancel(ctx)
 	defer finish()
-	var victim string
-	var strikeErr error
-	var striking sync.WaitGroup
-	struck := make(chan struct{})
-	striking.Go(func() {
-		defer close(struck)
-		victim, strikeErr = r.stopActivePeer(answering, stage, freeze)
+	var mu sync.Mutex
+	var arrivals []time.Time
+	var answering sync.WaitGroup
+	var answerErr error
+	began, arrived := time.Now(), backoff.NewNudge()
+	answering.Go(func() {
+		defer finish()
+		_, answerErr = r.client.Generate(ctx, request, func(int32) {
+			mu.Lock()
+			defer mu.Unlock()
+			arrivals = append(arrivals, time.Now())
+			arrived.Send()
+		})
 	})
-	var result pause
-	var last time.Time
-	sent, since, before := 0, 0, 0
-	_, err := r.client.Generate(answering, b.request(prompt, b.config.Context), func(int32) {
-		select {
-		case <-struck:
-			if gap := time.Since(last); sent > 0 && gap > result.longest {
-				result.longest, before = gap, sent
+	// await returns the arrivals once there are so many, or nil if the answer ends first.
+	await := func(count int) []time.Time {
+		for ok := true; ok; ok = backoff.Sleep(ctx, time.Hour, arrived) {
+			mu.Lock()
+			all := arrivals
+			mu.Unlock()
+			if len(all) >= count {
+				return all
 			}
-			if since++; since == afterwards {
-				finish()
-			}
-		default:
 		}
-		last, sent = time.Now(), sent+1
-	})
-	finish()
-	striking.Wait()
-	if since < afterwards || strikeErr != nil {
-		return result, errors.Join(errors.New("the answer ended before it had outlived a peer"), err, strikeErr)
+		return nil
 	}
-	r.kill(victim)
-	again, err := r.cold(ctx, b.request(prompt+before, 1))
-	result.prefill = again.FirstToken
-	return result, errors.Join(err, r.start(ctx, victim))
+	for _, stage := range lost {
+		var p pause
+		if await(1) != nil {
+			p.victim, err = r.stopActivePeer(ctx, stage, freeze)
+		}
+		struck := len(await(1))
+		all := await(struck + afterwards)
+		if err != nil || all == nil {
+			finish()
+			answering.Wait()
+			return pauses, firstToken, errors.Join(errors.New("the answer ended before it had outlived a peer"), answerErr, err)
+		}
+		for i := struck; i < len(all); i++ {
+			if gap := all[i].Sub(all[i-1]); gap > p.longest {
+				p.longest, p.tokens = gap, i
+			}
+		}
+		pauses, firstToken = append(pauses, p), all[0].Sub(began)
+	}
+	finish()
+	answering.Wait()
+	return pauses, firstToken, nil
 }
 
 func (r *ring) stopActivePeer(ctx context.Context, stage int, freeze bool) (string, error) {

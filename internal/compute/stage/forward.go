@@ -20,7 +20,7 @@ func (t *Slot) Branch() bool {
 	return t.guesses != nil
 }
 
-// Plan takes the frame that Run will compute, or says why the slot cannot take it.
+// Plan takes the frame that Run will compute, whose growth must last until then, or says why the slot cannot take it.
 func (t *Slot) Plan(position, tokens int, growth tree.Growth) error {
 	rows, err := t.shape.Grow(position, tokens, growth)
 	if err != nil {
@@ -40,7 +40,7 @@ func (t *Slot) Plan(position, tokens int, growth tree.Growth) error {
 	if span.Position < 0 || span.Position > t.cache.Len() || tokens < 1 || end > t.tokens {
 		return fmt.Errorf("%d tokens at position %d do not follow the %d cached, within the %d reserved", tokens, position, t.cache.Len(), t.tokens)
 	}
-	t.planned = span
+	t.planned, t.position, t.growth = span, position, growth
 	return engine.CheckPosition(t.cache, span.Position)
 }
 
@@ -57,7 +57,13 @@ func (t *Slot) Run(x []float32) error {
 		s.mu.Unlock()
 	}
 	t.job.prefill = !t.decoding
-	return s.run(&t.job)
+	t.known = min(t.known, t.planned.Position)
+	if err := s.run(&t.job); err != nil {
+		return err
+	}
+	t.known = t.position + t.planned.Count - len(t.growth.Slots)
+	t.outputs.write(t.position, t.growth, x)
+	return nil
 }
 
 // Forward plans and runs a frame of known tokens.

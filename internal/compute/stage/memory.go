@@ -27,8 +27,13 @@ func memoryCosts(shard model.ShardSpec) (fixed, perToken, leastCache int64) {
 	width := int64(shard.Config.Width)
 	fixed = shard.Bytes + portBytesPerCell*width*width + overheadBytes
 	perToken = engine.CacheBytesPerToken(shard.Config, shard.Layers, shard.Quant)
-	session := engine.CacheBytes(shard.Config, shard.Layers, shard.Quant, min(minCacheTokens, shard.Config.Context))
+	session := SessionBytes(shard, min(minCacheTokens, shard.Config.Context))
 	return fixed, perToken, session + engine.PageTokens*perToken
+}
+
+// SessionBytes is the most that a session of so many tokens takes: its cache, and the outputs that are kept with it.
+func SessionBytes(shard model.ShardSpec, tokens int) int64 {
+	return engine.CacheBytes(shard.Config, shard.Layers, shard.Quant, tokens) + outputsOf(shard).bytes(tokens)
 }
 
 // CacheTokens is how many tokens a stage's caches may hold under a memory limit, 0 being none. It fails if the stage does not fit.

@@ -36,12 +36,20 @@ type Slot struct {
 	shape   tree.Shape
 	guesses *engine.Guesses // nil unless the slot branches
 	planned engine.Span
+	// The planned frame's known tokens start at position.
+	position int
+	growth   tree.Growth
+
+	known   int // of the tokens in the cache; the rest are guesses, or of another text
+	outputs outputs
 }
 
 // kept is the cache of a finished session.
 type kept struct {
 	key     string
 	cache   engine.Cache
+	known   int
+	outputs outputs
 	adapter *Adapter
 	charge  int
 	expiry  *time.Timer
@@ -49,12 +57,25 @@ type kept struct {
 
 // Reserve sets aside room for a session of so many tokens, so that it cannot run out in mid-answer.
 // If a cache is still kept under the key resume, and was made with the same adapter or none, the slot begins with it.
-// Any error but ErrFull means that the session can never fit.
+// It keeps no outputs unless there is room for those too. Any error but ErrFull means that the session can never fit.
 func (s *Stage) Reserve(tokens int, resume string, adapter *Adapter) (*Slot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.recall()
-	return s.reserve(tokens, s.engine.Charge(tokens), resume, adapter)
+	need, extra := s.engine.Charge(tokens), s.outputs.charge(tokens)
+	spare := min(extra, s.memory-s.room-s.spareTaken) // They are never on a GPU.
+	if s.reserved+need+extra-spare > s.room {
+		extra, spare = 0, 0
+	}
+	slot, err := s.reserve(tokens, need+extra-spare, resume, adapter)
+	if err != nil {
+		return nil, err
+	}
+	slot.spare, s.spareTaken = spare, s.spareTaken+spare
+	if slot.outputs.outputFormat = s.outputs; extra == 0 {
+		slot.outputs = outputs{}
+	}
+	return slot, nil
 }
 
 // Borrow is Reserve for a session of the base model that runs only while the stage has no other kind. The next Reserve or SetAside finds
@@ -67,7 +88,7 @@ func (s *Stage) Borrow(tokens int, resume string, giveWay func()) (*Slot, error)
 	}
 	slot, err := s.reserve(tokens, s.engine.Charge(tokens), resume, nil)
 	if err == nil {
-		slot.giveWay, s.borrowed = giveWay, append(s.borrowed, slot)
+		slot.giveWay, slot.outputs, s.borrowed = giveWay, outputs{}, append(s.borrowed, slot)
 	}
 	return slot, err
 }
@@ -109,6 +130,7 @@ func (s *Stage) reserve(tokens, need int, resume string, adapter *Adapter) (*Slo
 	s.sessions++
 	s.reserved += need
 	if at := s.find(resume); at >= 0 && s.kept[at].adapter == adapter {
+		slot.known, slot.outputs = s.kept[at].known, s.kept[at].outputs
 		slot.cache = s.take(at)
 	}
 	s.evict()
@@ -158,8 +180,14 @@ func (s *Stage) evict() {
 // nothing. While that holds for every session, a batch waits for up to the given time to include them all.
 func (t *Slot) Convoy(wait time.Duration) { t.convoy = wait }
 
-// Len is the number of tokens in the slot's cache.
-func (t *Slot) Len() int { return t.cache.Len() }
+// Len is the number of known tokens in the slot's cache.
+func (t *Slot) Len() int { return min(t.known, t.cache.Len()) }
+
+// Limit says, before the first Forward, that no more than so many tokens of a resumed cache are of this session's text.
+func (t *Slot) Limit(tokens int) {
+	t.known = min(t.known, max(tokens, 0))
+	t.outputs.cut(t.known)
+}
 
 // Expect says, before Len and the first Forward, how long the prompt is.
 func (t *Slot) Expect(prompt int) { t.cache.Expect(prompt) }
@@ -177,7 +205,14 @@ func (t *Slot) Release() {
 
 // Keep ends the slot, and leaves its cache to a later Reserve with the same key, for as long as no session needs the room.
 func (t *Slot) Keep(key string) {
-	s, k := t.stage, &kept{key: key, cache: t.cache, adapter: t.adapter, charge: t.stage.engine.Charge(t.cache.Len())}
+	if t.Len() == 0 {
+		t.Release()
+		return
+	}
+	t.outputs.cut(t.Len())
+	s, k := t.stage, &kept{key: key, cache: t.cache, known: t.Len(), outputs: t.outputs, adapter: t.adapter}
+	k.charge = s.engine.Charge(t.cache.Len()) + k.outputs.charge(k.outputs.rows)
+	s.Forget(key) // One that was made with another adapter may be left.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.vacate()

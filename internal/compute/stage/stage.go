@@ -21,6 +21,8 @@ type Stage struct {
 	width  int
 	vocab  int
 
+	outputs outputFormat
+
 	// turn is held by the goroutine that is running a batch, for itself and for whoever waits. It guards batch.
 	turn    chan struct{}
 	batch   batch

@@ -67,6 +67,16 @@ func (c *Channel) RTT() time.Duration {
 	return c.pulse.rtt
 }
 
+// HeardSince reports whether any bytes have come since the last call with that mark, which starts at zero.
+func (c *Channel) HeardSince(mark *int64) bool {
+	before := *mark
+	*mark = c.pulse.heardBytes.Load()
+	return *mark != before
+}
+
+// Handling reports whether this end's reader is busy with a packet, and so hears nothing.
+func (c *Channel) Handling() bool { return c.pulse.handling.Load() }
+
 // Answers reports whether the peer shows a sign of life within two seconds.
 func (c *Channel) Answers() bool {
 	before := c.pulse.heardBytes.Load()

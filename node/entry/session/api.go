@@ -4,7 +4,7 @@
 // A Session is a deterministic state machine with no goroutines, clock or I/O of its own. A driver asks it for the Next step,
 // takes that step, and reports the result: Opened, Sent, Received or Failed. A Session is made of a Search, which finds a
 // route, and a Window, which orders the frames on it. Training uses a Search alone, and audits a Window alone.
-// A Vote wraps several Sessions, which know nothing of it. A Meter charges the client.
+// A Lookout finds quiet holders. A Vote wraps several Sessions, which know nothing of it. A Meter charges the client.
 //
 // The scenarios in testdata show each rule at work.
 package session
@@ -79,8 +79,8 @@ type Step struct {
 	Err      error
 	Duration time.Duration
 	Route    routing.Route
-	// Resume says that Open should take over the caches of the request's prefix.
-	Resume bool
+	// Resume has, for each stage, how many tokens Open may take over from a cache that its peer has kept.
+	Resume []int
 	// Prompt is how many tokens Open should have the stages expect at the start.
 	Prompt int
 	Frame  Frame

@@ -12,11 +12,22 @@ import (
 	"github.com/gimbal/gimbal/routing"
 )
 
-// choose finds session i a fast route that avoids the other sessions' operators, and leaves room for those that have no route yet.
-func (v *Vote) choose(i int, need Need, filter Filter) (routing.Route, error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.routes[i] = nil
+func (v *Vote) chooser(i int, take bool) func(Need, Filter) (routing.Route, error) {
+	return func(need Need, filter Filter) (routing.Route, error) {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		before := v.routes[i]
+		v.routes[i] = nil
+		route, err := v.choose(need, filter)
+		if v.routes[i] = before; take {
+			v.routes[i] = route
+		}
+		return route, err
+	}
+}
+
+// choose finds a fast route that avoids the other sessions' operators, and leaves room for those that have no route yet.
+func (v *Vote) choose(need Need, filter Filter) (routing.Route, error) {
 	voting, unrouted := 0, 0
 	for j, s := range v.sessions {
 		if s == nil {
@@ -33,7 +44,6 @@ func (v *Vote) choose(i int, need Need, filter Filter) (routing.Route, error) {
 		}
 		return nil, fmt.Errorf("there are not %d routes that share no operator: stage %d has too few; ask for fewer --routes", voting, gap.Stage)
 	}
-	v.routes[i] = route
 	return route, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/routing"
@@ -16,6 +17,8 @@ type Holder struct {
 	routing.Holder
 	Trains   bool
 	Versions []cid.Cid
+	// Quiet is set from when a Lookout says so until the holder is heard again.
+	Quiet bool
 }
 
 // A Need is what a session asks of its holders. Every holder meets the zero Need.
@@ -56,12 +59,24 @@ func (r *Router) Candidates(need Need, filter Filter) (entry routing.Holder, can
 	entry, usable := r.Topology.Usable()
 	now := r.Now()
 	for _, h := range usable {
-		h.Penalty += r.suspects.penalty(h.ID, now)
+		if h.Penalty += r.suspects.penalty(h.ID, now); h.Quiet {
+			h.Penalty += quietPenalty
+		}
 		if need.isMetBy(h) && (filter == nil || filter(&h.Holder)) {
 			candidates = append(candidates, h.Holder)
 		}
 	}
 	return entry, candidates
+}
+
+// quiet says of each usable holder whether it is.
+func (r *Router) quiet() map[peer.ID]bool {
+	_, usable := r.Topology.Usable()
+	quiet := make(map[peer.ID]bool, len(usable))
+	for _, h := range usable {
+		quiet[h.ID] = h.Quiet
+	}
+	return quiet
 }
 
 // Ring joins the candidates up by their links.

@@ -26,8 +26,11 @@ const divider = "----\n"
 //
 //	holder NAME [KEY=VALUE...]   adds or changes a holder, whose name starts with its stage; "entry" names the entry's own stage
 //	    speed=N operator=NAME version=NAME cached=TOKENS delay=DURATION unverified=true gone=true
+//	    quiet=true unlinked=HOLDER                   it has no link from that one
+//	    replays=false gap=FIRST-END claims=TOKENS    about its cache
 //	    refuses=full|small|broken                    at Open
 //	    fails=lost|silent|unsent|local after=FRAMES  at Receive
+//	    fails=link reporter=HOLDER                   its link from that one breaks; with fails=lost, that one tells of it first
 //	    state=NUMBER                                 what it makes of every state, which should be 1
 //	entry [KEY=VALUE...]         canary=true halted=true credit=TOKENS unpaid=true new=true
 //	in DURATION COMMAND          runs a command later, and wakes a session that waits
@@ -40,7 +43,7 @@ const divider = "----\n"
 //	end                          prints the answer's summary
 //	suspects                     prints the holders' penalties
 //
-// Every holder is linked to every one of the next stage. The entry started an hour ago, unless `entry new=true` says otherwise.
+// Unless it says otherwise, a holder is linked to every one of the next stage. The entry started an hour ago, unless `entry new=true` says otherwise.
 func TestScenarios(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txt")
 	if err != nil || len(paths) == 0 {
@@ -112,7 +115,8 @@ func (w *world) run(words []string) {
 		if w.holders[id] == nil {
 			w.holders[id] = settings{}
 		}
-		maps.Copy(w.holders[id], w.settings(args[1:], "speed operator version cached delay unverified gone refuses fails after state"))
+		maps.Copy(w.holders[id], w.settings(args[1:], "speed operator version cached delay unverified gone quiet unlinked replays gap claims refuses fails after reporter state"))
+		w.stirred = w.stirred || strings.Contains(strings.Join(args, " "), "quiet=")
 	case "entry":
 		s := w.settings(args, "canary halted credit unpaid new")
 		if maps.Copy(w.entry, s); s["new"] == "true" {
@@ -166,7 +170,7 @@ func TestATokenAllocatesNothing(t *testing.T) {
 	if step := s.Next(); step.Action != Open {
 		t.Fatalf("got %+v", step)
 	}
-	s.Opened(0, time.Millisecond)
+	s.Opened(make([]Holding, 2), time.Millisecond)
 	allocations := testing.AllocsPerRun(100, func() {
 		s.Put(token...)
 		s.Order(tree.Frame{Position: position, Tokens: token})

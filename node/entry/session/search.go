@@ -50,7 +50,7 @@ func (s *Search) Next() Step {
 	obstacle := s.full
 	var mending *Mending
 	if obstacle == nil {
-		route, err := s.choose(s.need, func(h *routing.Holder) bool { return s.refusals[h.ID] == nil })
+		route, err := s.choose(s.need, s.hasRoom)
 		if err == nil {
 			return Step{Action: Open, Route: route}
 		}
@@ -87,6 +87,8 @@ func (s *Search) Refused(err error) bool {
 	}
 	return true
 }
+
+func (s *Search) hasRoom(h *routing.Holder) bool { return s.refusals[h.ID] == nil }
 
 func (s *Search) end() { s.began = time.Time{} }
 

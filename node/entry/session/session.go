@@ -3,7 +3,6 @@ package session
 import (
 	"errors"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -44,7 +43,10 @@ type Prefix struct {
 type Session struct {
 	config *Config
 	search *Search
-	prefix *Prefix // until a route has opened
+	routes chooser
+	caches caches
+	// voting is set if no cache may owe anything to a holder that has left the route, since that one may join another in the vote.
+	voting bool
 
 	text                []int32 // the known tokens
 	wanted              int     // the position of the next state to give out in catching up
@@ -58,40 +60,56 @@ type Session struct {
 	// pending is a Pause to take next, or a Stop for good.
 	pending *Step
 
-	faults       int // in a row
-	pause        time.Duration
-	failedRoutes map[peer.ID]int // that each holder was on
+	faults, unexplained int // in a row
+	accused             *accusation
+	pause               time.Duration
+	failedRoutes        map[peer.ID]int // that each holder was on
+
+	moves    int
+	returned bool // to a holder that was quiet
 
 	cached, failovers int
 }
 
-// New returns a session with no text and no route.
-func New(c *Config, r Request) *Session { return newSession(c, r, c.Router.Fastest) }
+// A chooser finds a session's routes. What take returns is the session's from then on, and peek only looks.
+type chooser struct {
+	take, peek func(Need, Filter) (routing.Route, error)
+}
 
-func newSession(c *Config, r Request, choose func(Need, Filter) (routing.Route, error)) *Session {
-	s := &Session{config: c, search: NewSearch(c, r.Need), prefix: r.Prefix, text: make([]int32, 0, r.Capacity), failedRoutes: map[peer.ID]int{}}
+// New returns a session with no text and no route.
+func New(c *Config, r Request) *Session {
+	return newSession(c, r, chooser{c.Router.Fastest, c.Router.Fastest})
+}
+
+func newSession(c *Config, r Request, routes chooser) *Session {
+	s := &Session{config: c, search: NewSearch(c, r.Need), routes: routes, caches: caches{}, text: make([]int32, 0, r.Capacity), failedRoutes: map[peer.ID]int{}}
 	s.search.noWait, s.prompt, s.limit = r.NoWait, r.Prompt, math.MaxInt
 	if r.Switch > 0 && r.Prompt <= r.Switch {
 		s.limit = r.Switch
 	}
-	s.search.choose = func(need Need, hasRoom Filter) (routing.Route, error) {
-		return choose(need, func(h *routing.Holder) bool {
-			h.Penalty += s.penalty(h)
-			return hasRoom(h)
-		})
+	if r.Prefix != nil {
+		for _, id := range r.Prefix.Peers {
+			s.caches[id] = r.Prefix.Tokens
+		}
 	}
+	s.search.choose = func(need Need, hasRoom Filter) (routing.Route, error) { return routes.take(need, s.weighed(hasRoom)) }
 	return s
 }
 
-// penalty moves away from a holder that keeps being on failed routes, whoever got the blame.
-// A holder without the prefix is charged the prefill that it would need, spread over a usual answer.
-func (s *Session) penalty(h *routing.Holder) time.Duration {
-	penalty := time.Duration(max(s.failedRoutes[h.ID]-1, 0)) * maxStrikes * strikePenalty
-	if s.prefix != nil && !slices.Contains(s.prefix.Peers, h.ID) {
-		const prefillSpeedUp, usualAnswer = 6, 50
-		penalty += TokenTime(h.Speed) * time.Duration(s.prefix.Tokens) / (prefillSpeedUp * usualAnswer)
+// weighed moves away from a holder that keeps being on failed routes, whoever got the blame. It also charges each holder the
+// prefill that it would need: in full if that would be a pause in the answer, and otherwise spread over a usual one.
+func (s *Session) weighed(filter Filter) Filter {
+	const prefillSpeedUp, usualAnswer = 6, 50
+	return func(h *routing.Holder) bool {
+		prefill := TokenTime(h.Speed) * time.Duration(s.caches.lacks(h.ID)) / prefillSpeedUp
+		if s.failovers == 0 {
+			prefill /= usualAnswer
+		} else if s.caches[h.ID] == 0 { // A route that is only a little faster is not worth paying for the text again.
+			prefill += time.Second
+		}
+		h.Penalty += prefill + time.Duration(max(s.failedRoutes[h.ID]-1, 0))*maxStrikes*strikePenalty
+		return filter(h)
 	}
-	return penalty
 }
 
 // Put adds known tokens to the text: first the prompt, and then each one that is drawn.
@@ -117,13 +135,17 @@ func (s *Session) Limit() int { return s.limit }
 // Restarted reports whether the latest state was the one with which the session caught up. Every frame that was ordered before it is lost.
 func (s *Session) Restarted() bool { return s.restarted }
 
-func (s *Session) leaveRoute() { s.window, s.caughtUp, s.ordered = nil, false, tree.Frame{} }
+func (s *Session) leaveRoute() {
+	s.window, s.caughtUp, s.ordered = nil, false, tree.Frame{}
+}
 
 // Next returns the step to take. Receive means that a route is open, and that nothing more can be sent on it now.
 func (s *Session) Next() Step {
 	if len(s.text) > s.limit {
-		if s.prompt, s.limit = len(s.text), math.MaxInt; s.window != nil {
-			s.leaveRoute()
+		open := s.window != nil
+		s.leaveRoute()
+		clear(s.caches)
+		if s.prompt, s.limit = len(s.text), math.MaxInt; open {
 			return Step{Action: Close}
 		}
 	}
@@ -139,17 +161,40 @@ func (s *Session) Next() Step {
 		}
 		return step
 	}
+	if s.accused != nil {
+		if wait := s.judge(); wait > 0 {
+			return Step{Action: Wait, Duration: wait}
+		}
+	}
 	step := s.search.Next()
-	s.route, step.Resume, step.Prompt = step.Route, s.prefix != nil, s.prompt
+	if step.Action != Open {
+		return step
+	}
+	if s.voting {
+		s.caches.keepShared(s.route, step.Route)
+	}
+	s.route, step.Prompt = step.Route, s.prompt
+	for _, hop := range s.route {
+		step.Resume = append(step.Resume, s.caches[hop.Peer])
+	}
 	return step
 }
 
-// Opened reports that every stage has reserved room, and has the first cached tokens.
+// Opened reports that every stage has reserved room, and what each says that it has. It returns where they are to start.
 // The pace is the time for one token that the holders' reports promise.
-func (s *Session) Opened(cached int, pace time.Duration) {
+func (s *Session) Opened(holdings []Holding, pace time.Duration) Starts {
 	s.search.end()
-	s.window = NewWindow(s.config.Router, s.config.Limits, s.route, cached, pace)
-	s.cached, s.prefix = max(s.cached, cached), nil
+	clear(s.search.refusals)
+	for stage, hop := range s.route {
+		h := &holdings[stage]
+		h.Tokens = min(max(h.Tokens, 0), s.caches[hop.Peer])
+		s.caches[hop.Peer] = h.Tokens
+	}
+	starts := startsOf(holdings)
+	if s.window = NewWindow(s.config.Router, s.config.Limits, s.route, starts, pace); s.failovers == 0 {
+		s.cached = max(s.cached, starts.First())
+	}
+	return starts
 }
 
 // Sent reports that the frame of a Send step has left.
@@ -161,7 +206,7 @@ func (s *Session) Sent(f Frame) {
 // Received reports a frame that came back, and whether it has states. Pass an error on to Failed.
 func (s *Session) Received(f Frame) (use bool, err error) {
 	if use, err = s.window.Received(f); use {
-		if s.restarted, s.faults, s.pause = !s.caughtUp, 0, 0; s.restarted {
+		if s.restarted, s.faults, s.unexplained, s.pause = !s.caughtUp, 0, 0, 0; s.restarted {
 			s.wanted += f.Keep
 			s.caughtUp = s.wanted == len(s.text)
 		}
@@ -173,9 +218,14 @@ func (s *Session) Received(f Frame) (use bool, err error) {
 func (s *Session) Failed(err error) {
 	if s.window != nil {
 		err = s.window.Explain(err)
+		s.caches.raise(s.route, min(s.window.position, s.wanted)) // A token whose state is wanted is computed again.
 		s.leaveRoute()
 		s.failovers++
 	} else if s.search.Refused(err) {
+		return
+	}
+	if errors.Is(err, ErrMoved) {
+		s.search.end()
 		return
 	}
 	s.pending = new(s.failOver(err))
@@ -193,10 +243,7 @@ func (s *Session) failOver(err error) Step {
 		return Step{Action: Stop, Err: &TooManyFaults{fault}}
 	}
 	s.config.Host.Failover(fault)
-	s.config.Router.Suspect(fault.Suspects...)
-	for _, hop := range s.route {
-		s.failedRoutes[hop.Peer]++
-	}
+	s.accused = &accusation{fault.Suspects, s.config.Router.Now().Add(verdictPatience)}
 	s.pause = min(max(s.pause*3/2, minPause), maxPause)
 	// The jitter keeps sessions that failed together from retrying together.
 	return Step{Action: Pause, Duration: s.pause - time.Duration(s.config.Random()*float64(s.pause/4))}

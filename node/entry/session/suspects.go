@@ -14,6 +14,8 @@ const (
 	strikeMemory = time.Hour
 	// strikePenalty is added to a route's cost for each strike, so the holder common to several failures is the last to be chosen.
 	strikePenalty = 10 * time.Second
+	// A quiet holder comes after every suspect.
+	quietPenalty = 24 * time.Hour
 )
 
 // Suspect makes holders a last resort for a while, and for twice as long each time that it happens again.

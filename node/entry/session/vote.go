@@ -25,7 +25,8 @@ func NewVote(c *Config, r Request, n int, tolerance audit.Tolerance) *Vote {
 	v := &Vote{router: c.Router, comparisons: map[[2]int]*audit.Comparison{}, routes: make([]routing.Route, n)}
 	r.Prefix = nil
 	for i := range n {
-		v.sessions = append(v.sessions, newSession(c, r, func(need Need, filter Filter) (routing.Route, error) { return v.choose(i, need, filter) }))
+		s := newSession(c, r, chooser{v.chooser(i, true), v.chooser(i, false)})
+		s.voting, v.sessions = true, append(v.sessions, s)
 		for j := range i {
 			v.comparisons[[2]int{j, i}] = &audit.Comparison{Tolerance: tolerance}
 		}

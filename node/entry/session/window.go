@@ -24,11 +24,17 @@ func (l Limits) Timeout(pace time.Duration, tokens int) time.Duration {
 	return min(minTimeout+time.Duration(tokens)*min(pace, l.Idle), l.Idle)
 }
 
+// Finishing is how much longer a route with that pace may take to open while its stages finish a frame of the last route.
+func (l Limits) Finishing(pace time.Duration) time.Duration {
+	return l.Timeout(pace, chunkTokens) - l.Timeout(pace, 0)
+}
+
 // A Window is a text's sliding window of frames on one open route. One goroutine uses it.
 type Window struct {
 	router        *Router
 	limits        Limits
 	route         routing.Route
+	starts        Starts
 	pace, timeout time.Duration
 
 	// The known tokens before position have been sent, and every stage has computed those before computed.
@@ -42,15 +48,16 @@ type sentFrame struct {
 	at time.Time
 }
 
-// NewWindow starts on a route whose stages all have the first cached tokens.
-func NewWindow(router *Router, limits Limits, route routing.Route, cached int, pace time.Duration) *Window {
-	return &Window{router: router, limits: limits, route: route, pace: pace, timeout: limits.Timeout(pace, chunkTokens), computed: cached, position: cached}
+// NewWindow begins at the first token that any stage of a route computes.
+func NewWindow(router *Router, limits Limits, route routing.Route, starts Starts, pace time.Duration) *Window {
+	first := starts.First()
+	return &Window{router: router, limits: limits, route: route, starts: starts, pace: pace, timeout: limits.Timeout(pace, chunkTokens), computed: first, position: first}
 }
 
 // Next returns Send while some of the text is unsent and fits in the window, and otherwise Receive.
 // States come back from position wanted on.
 func (w *Window) Next(text []int32, wanted int) Step {
-	n, size := min(len(text)-w.position, chunkTokens), w.limits.InFlight
+	n, size := w.starts.cut(w.position, min(len(text)-w.position, chunkTokens)), w.limits.InFlight
 	if n > w.limits.DecodeTokens { // More chunks than this would only queue ahead of other sessions.
 		size = min(len(w.route)+1, size)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,6 +34,7 @@ type world struct {
 	config     *Config
 	entry      settings
 	holders    map[peer.ID]settings
+	stirred    bool // A holder has fallen quiet or been heard, and the session has not been told.
 
 	// The current answer.
 	drivers []*driver
@@ -103,13 +103,13 @@ func (w *world) Usable() (routing.Holder, []Holder) {
 	for _, id := range slices.Sorted(maps.Keys(w.holders)) {
 		if h := w.holders[id]; id != "entry" && h["gone"] != "true" {
 			speed := float64(cmp.Or(w.number(h["speed"]), 100))
-			all = append(all, Holder{Holder: routing.Holder{ID: id, Stage: stageOf(id), Speed: speed}, Versions: []cid.Cid{versionNamed(h["version"])}})
+			all = append(all, Holder{Holder: routing.Holder{ID: id, Stage: stageOf(id), Speed: speed}, Versions: []cid.Cid{versionNamed(h["version"])}, Quiet: h["quiet"] == "true"})
 		}
 	}
 	var count byte
 	for i, from := range all {
 		for j, to := range all {
-			if to.Stage != (from.Stage+1)%w.config.Router.Stages {
+			if to.Stage != (from.Stage+1)%w.config.Router.Stages || w.holders[to.ID]["unlinked"] == string(from.ID) {
 				continue
 			}
 			count++
@@ -167,7 +167,7 @@ func (w *world) ask(prompt int, s settings) {
 	}
 	request := Request{Need: Need{Version: versionNamed(s["version"])}, NoWait: s["nowait"] == "true"}
 	if s["prefix"] != "" {
-		request.Prefix = &Prefix{Tokens: w.number(s["prefix"])}
+		request.Prefix = &Prefix{Tokens: w.number(s["prefix"]), Peers: []peer.ID{"entry"}}
 		for name := range strings.SplitSeq(s["on"], ",") {
 			request.Prefix.Peers = append(request.Prefix.Peers, peer.ID(name))
 		}
@@ -183,6 +183,10 @@ func (w *world) ask(prompt int, s settings) {
 		}
 	}
 	for _, d := range w.drivers {
+		d.kept = map[peer.ID]int{"entry": w.number(s["prefix"])}
+		for id, h := range w.holders {
+			d.kept[id] = max(d.kept[id], w.number(h["cached"]))
+		}
 		if d.run(false).Err != nil {
 			return
 		}
@@ -250,6 +254,8 @@ type driver struct {
 	session  *Session
 	label    string
 	route    routing.Route
+	starts   Starts
+	kept     map[peer.ID]int // the tokens in each peer's cache
 	inFlight []Frame
 }
 
@@ -284,7 +290,8 @@ func (d *driver) run(wantStates bool) Ballot {
 				waiting = false
 			}
 		case Send:
-			d.print("%ssend %s", d.label, describe(step.Frame))
+			d.print("%ssend %s%s", d.label, describe(step.Frame), d.tasks(step.Frame))
+			d.pass(0, step.Frame)
 			d.inFlight = append(d.inFlight, step.Frame)
 			d.session.Sent(step.Frame)
 		case Receive:
@@ -313,7 +320,7 @@ func describe(f Frame) string {
 func (d *driver) open(step Step) (line string, err error) {
 	d.route, line = step.Route, fmt.Sprintf("open %v", names(step.Route.Holders()))
 	var pace time.Duration
-	cached := math.MaxInt
+	holdings := make([]Holding, len(step.Route))
 	for stage, hop := range step.Route {
 		h := d.holders[hop.Peer]
 		if err = map[string]error{"full": errFull, "small": errSmall, "broken": errors.New("the stage is broken")}[h["refuses"]]; err != nil {
@@ -323,24 +330,77 @@ func (d *driver) open(step Step) (line string, err error) {
 			return fmt.Sprintf("%s: %s refuses", line, string(hop.Peer)), err
 		}
 		if stage > 0 {
-			pace, cached = pace+TokenTime(float64(cmp.Or(d.number(h["speed"]), 100))), min(cached, d.number(h["cached"]))
+			pace += TokenTime(float64(cmp.Or(d.number(h["speed"]), 100)))
 		}
+		d.kept[hop.Peer] = min(d.kept[hop.Peer], step.Resume[stage])
+		first, end, _ := strings.Cut(h["gap"], "-")
+		holdings[stage] = Holding{Tokens: cmp.Or(d.number(h["claims"]), d.kept[hop.Peer]), Replays: h["replays"] != "false", Resumable: func(position int) int {
+			if d.number(first) <= position && position < d.number(end) {
+				return d.number(first) - 1
+			}
+			return position
+		}}
 	}
-	if step.Resume {
-		line += fmt.Sprintf(", resuming %d", cached)
-	} else {
-		cached = 0
+	if d.starts = d.session.Opened(holdings, pace); slices.Max(d.starts) > 0 {
+		line += fmt.Sprintf(", starting at %v", d.starts)
 	}
-	d.session.Opened(cached, pace)
 	return line, nil
 }
 
+// tasks says who works on a frame, unless everyone does.
+func (d *driver) tasks(f Frame) (line string) {
+	if f.Position >= slices.Max(d.starts) {
+		return ""
+	}
+	for stage, hop := range d.route {
+		if d.starts.Computes(stage, f.Position) {
+			line += fmt.Sprintf(", %s computes", string(hop.Peer))
+		} else if d.starts.Sends(stage, f.Position) {
+			line += fmt.Sprintf(", %s replays", string(hop.Peer))
+		}
+	}
+	return line
+}
+
+// pass takes a frame through a stage, which must be able to do its task.
+func (d *driver) pass(stage int, f Frame) {
+	id := d.route[stage].Peer
+	switch computes := d.starts.Computes(stage, f.Position); {
+	case computes && f.Guesses == 0 && f.Position > d.kept[id] && f.Keep < f.Tokens, !computes && (f.end() > d.kept[id] || f.Keep > 0):
+		d.t.Errorf("%s has %d tokens, and got %+v", string(id), d.kept[id], f)
+	case computes:
+		d.kept[id] = f.end()
+	case d.starts.Sends(stage, f.Position) && d.holders[id]["replays"] == "false":
+		d.t.Errorf("%s cannot replay %+v", string(id), f)
+	}
+}
+
+// heed tells the session of any news, and waits for a quiet holder until its channel would end.
+func (d *driver) heed(id peer.ID) error {
+	for end := d.now.Add(4 * time.Second); ; d.sleep(end.Sub(d.now), true) {
+		stirred := d.stirred || d.holders[id]["quiet"] == "true"
+		if d.stirred = false; stirred && d.session.ShouldMove() {
+			return ErrMoved
+		}
+		if d.holders[id]["quiet"] != "true" {
+			return nil
+		}
+		if !d.now.Before(end) {
+			d.holders[id]["gone"] = "true"
+			return &Fault{Stage: stageOf(id), Suspects: []peer.ID{id}, Cause: errors.New("the peer went silent")}
+		}
+	}
+}
+
 func (d *driver) await(timeout time.Duration) ([]float32, error) {
-	frame, state := d.inFlight[0], 1.0
+	sent, frame, state := d.inFlight[0], d.inFlight[0], 1.0
 	d.inFlight = d.inFlight[1:]
-	for _, id := range d.route.Holders() {
+	for i, id := range d.route.Holders() {
 		h := d.holders[id]
 		d.sleep(d.duration(h["delay"]), false)
+		if err := d.heed(id); err != nil {
+			return nil, err
+		}
 		factor, err := strconv.ParseFloat(cmp.Or(h["state"], "1"), 32)
 		if err != nil {
 			d.t.Fatal(err)
@@ -348,7 +408,14 @@ func (d *driver) await(timeout time.Duration) ([]float32, error) {
 		state *= factor
 		if left := d.number(h["after"]); left > 0 {
 			h["after"] = strconv.Itoa(left - 1)
+			d.pass(i+1, sent)
 			continue
+		}
+		if reporter := peer.ID(h["reporter"]); reporter != "" && slices.Contains(d.route.Holders(), reporter) {
+			if h["fails"] == "lost" {
+				d.world.run([]string{"in", "30ms", "holder", string(id), "gone=true"})
+			}
+			return nil, &Fault{Stage: stageOf(reporter), Suspects: []peer.ID{reporter, id}, Cause: errors.New("the link failed")}
 		}
 		switch h["fails"] {
 		case "lost":
@@ -362,6 +429,7 @@ func (d *driver) await(timeout time.Duration) ([]float32, error) {
 		case "local":
 			return nil, errors.New("the entry's own stage failed")
 		}
+		d.pass(i+1, sent)
 	}
 	use, err := d.session.Received(frame)
 	if !use {
