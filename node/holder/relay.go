@@ -68,7 +68,10 @@ func (r *relay) compute(frame links.Frame, x []float32) error {
 	if err := r.earn(r.entry, r.prices, tokens); err != nil {
 		return err
 	}
-	if r.WrapForward == nil {
+	if r.WrapForward == nil { // A wrapper may read every state.
+		if r.Self.Stage == len(r.Self.Manifest.Stages)-1 {
+			r.slot.WantLast(int(frame.Keep))
+		}
 		return r.slot.Run(x)
 	}
 	return r.WrapForward(Frame{Session: r.session, Position: position, States: x, Next: r.passage.Next()}, func() error { return r.slot.Run(x) })
