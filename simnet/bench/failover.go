@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,13 +27,17 @@ func (b *bench) failover(ctx context.Context) (figures []Figure, err error) {
 		}
 	}
 	for _, failure := range []string{"killed", "silent"} {
+		stop := (*os.Process).Kill
+		if failure == "silent" {
+			stop = suspend
+		}
 		for stage := range stages {
 			b.progress("failing peers", len(figures), 2*stages)
 			if err := r.waitServing(ctx, 4); err != nil {
 				return figures, err
 			}
 			const prompt = 32
-			pauses, _, err := r.outlive(ctx, b.request(prompt, b.config.Context), []int{stage}, failure == "silent")
+			pauses, _, err := r.outlive(ctx, b.request(prompt, b.config.Context), []int{stage}, stop)
 			if err != nil {
 				return figures, err
 			}
@@ -73,7 +79,7 @@ func (b *bench) replay(ctx context.Context) (figures []Figure, err error) {
 		return nil, err
 	}
 	b.progress("failing peers", 0, 0)
-	pauses, prefill, err := r.outlive(ctx, b.request(prompt, b.config.Context), lost, false)
+	pauses, prefill, err := r.outlive(ctx, b.request(prompt, b.config.Context), lost, (*os.Process).Kill)
 	for i, p := range pauses {
 		figures = append(figures, Figure{
 			Name: fmt.Sprintf("pause with stage %d of 6 killed after %d tokens", lost[i], prompt+p.tokens), Unit: "s", Gimbal: spread(p.longest.Seconds()),
@@ -89,8 +95,8 @@ type pause struct {
 	tokens  int
 }
 
-// outlive has one answer lose the peer that it uses at each of some stages in turn. With freeze, they are stopped without closing anything.
-func (r *ring) outlive(ctx context.Context, request query.Request, lost []int, freeze bool) (pauses []pause, firstToken time.Duration, err error) {
+// outlive has one answer lose the peer that it uses at each of some stages in turn.
+func (r *ring) outlive(ctx context.Context, request query.Request, lost []int, stop func(*os.Process) error) (pauses []pause, firstToken time.Duration, err error) {
 	const afterwards = 5 // Without speculation, one token at most was on its way.
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
@@ -120,10 +126,12 @@ func (r *ring) outlive(ctx context.Context, request query.Request, lost []int, f
 		}
 		return nil
 	}
-	for _, stage := range lost {
+	victims, err := r.activePeers(ctx, lost)
+	for i := range lost {
 		var p pause
-		if await(1) != nil {
-			p.victim, err = r.stopActivePeer(ctx, stage, freeze)
+		if err == nil && await(1) != nil {
+			p.victim = victims[i]
+			err = stop(r.running[p.victim].Process)
 		}
 		struck := len(await(1))
 		all := await(struck + afterwards)
@@ -144,18 +152,19 @@ func (r *ring) outlive(ctx context.Context, request query.Request, lost []int, f
 	return pauses, firstToken, nil
 }
 
-func (r *ring) stopActivePeer(ctx context.Context, stage int, freeze bool) (string, error) {
+// activePeers names the peer that has a session at each of some stages.
+func (r *ring) activePeers(ctx context.Context, stages []int) ([]string, error) {
+	names := make([]string, len(stages))
 	// Status files lag, so the first look waits until they all describe this answer.
 	for wait := time.Second; backoff.Sleep(ctx, wait, nil); wait = 100 * time.Millisecond {
-		for name, cmd := range r.running {
-			if status, err := node.ReadStatus(ctx, r.dir(name)); err != nil || status.Stage != stage || status.Sessions == 0 {
-				continue
+		for name := range r.running {
+			if status, err := node.ReadStatus(ctx, r.dir(name)); err == nil && status.Sessions > 0 && slices.Contains(stages, status.Stage) {
+				names[slices.Index(stages, status.Stage)] = name
 			}
-			if freeze {
-				return name, suspend(cmd.Process)
-			}
-			return name, cmd.Process.Kill()
+		}
+		if !slices.Contains(names, "") {
+			return names, nil
 		}
 	}
-	return "", ctx.Err()
+	return nil, ctx.Err()
 }
