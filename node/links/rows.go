@@ -16,7 +16,7 @@ type rowFormat uint8
 
 const (
 	rowsF32       rowFormat = 1
-	rowsScaledF16 rowFormat = 2 // an f32 scale for each row, since a first token can be 100 times longer than the rest
+	rowsScaledF16 rowFormat = 2 // an f32 scale for each row, since a first token can be far longer than the rest
 	rowsInt8      rowFormat = 3 // a bf16 scale for each block of values
 )
 

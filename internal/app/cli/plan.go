@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// Decoding reads the weights at about this share of the memory's bandwidth. docs/measurements.md has the range.
+	// The estimate assumes that decoding reads the weights at this share of the memory's bandwidth. simnet bench measures it.
 	bandwidthShare = 0.7
 	// nearbyLatency is one way, on a LAN, with the work of sending.
 	nearbyLatency = 500 * time.Microsecond

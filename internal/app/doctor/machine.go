@@ -74,7 +74,7 @@ func judgeCPU(f Facts) (findings []Finding) {
 			"it computes with the %s kernels, though this CPU has %s", c.Chosen, c.Best)
 	case c.Chosen == kernel.Generic:
 		findings = found(Warning, "in a virtual machine, pass the host's CPU through; on an Arm machine, use the arm64 build",
-			"there are no fast kernels for this CPU, and plain Go is dozens of times slower")
+			"there are no fast kernels for this CPU, and plain Go is far slower")
 	default:
 		findings = found(OK, "", "%s, with the %s kernels", english.Plural(c.Cores, "core", ""), c.Chosen)
 	}

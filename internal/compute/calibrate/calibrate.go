@@ -149,7 +149,7 @@ func (r *Run) observe(wide engine.Shard, index int, step func() error) error {
 		if err := tape.Forward(x, []int{len(window)}); err != nil {
 			return err
 		}
-		// What a matrix adds to the stream matters in proportion to the stream, which for a first token can be 100 times longer.
+		// What a matrix adds to the stream matters in proportion to the stream, which for a first token can be far longer.
 		even, relative := slices.Repeat([]float32{1}, len(window)), inverseLengths(x, r.config.Width)
 		even[0], relative[0] = firstTokenWeight, firstTokenWeight*relative[0]
 		if e := &r.experts; mixture >= 0 {

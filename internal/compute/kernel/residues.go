@@ -6,7 +6,7 @@ package kernel
 const MaxResidueSum = 1 << 17
 
 // Bands is how many runs of rows MultiplyResidues reads side by side. A core fetches four streams that lie far apart
-// half as fast again as one.
+// faster than one.
 const Bands = 4
 
 // Assembly takes whole units, and the Go twins do the rest.
