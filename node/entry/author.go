@@ -20,13 +20,13 @@ import (
 const (
 	writers = 32
 	// A question ends with the first sentence that takes it past shortQuestion tokens.
-	shortQuestion, maxQuestion = 16, 48
-	maxAnswer                  = 144
+	shortQuestion, maxQuestion = 8, 40
+	maxAnswer                  = 112
 )
 
 var errWritten = errors.New("the round's text is written")
 
-// An author has the ring write conversations. The model is given only the start of its template, so it makes up the user's
+// An author has the ring write conversations. The model is given only the start of its template and a few words, so it makes up the user's
 // turn too (Xu et al., 2024: Magpie). A model with no template just writes.
 type author struct {
 	model  drafter.Model
@@ -150,8 +150,14 @@ func (c *conversation) hold() (err error) {
 		c.passages = append(c.passages, question, answer)
 	}()
 	if len(c.prefix) > 0 {
-		err := c.turn(question, sample.Params{Temperature: 1, MinP: 0.002}, func(last int32) bool {
-			return question.Len() == maxQuestion || question.Len() >= shortQuestion && strings.ContainsAny(c.codec.Piece(last), ".?")
+		opening, err := randomOpening(c.codec)
+		if err != nil {
+			return err
+		}
+		c.text = append(c.text, opening[:min(len(opening), maxQuestion/2)]...)
+		err = c.turn(question, sample.Params{Temperature: 1, MinP: 0.002}, func(last int32) bool {
+			length := len(c.text) - len(c.prefix)
+			return length == maxQuestion || length >= shortQuestion && strings.ContainsAny(c.codec.Piece(last), ".?")
 		})
 		if c.text = append(c.text, c.suffix...); err != nil {
 			return err
