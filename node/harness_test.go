@@ -278,7 +278,7 @@ func (r *ring) interrupt(request query.Request, act func()) (client.Generation, 
 	begun, held, release, over := make(chan struct{}), make(chan struct{}), make(chan struct{}), make(chan struct{})
 	var once sync.Once
 	r.onLayers(func(_ string, position int, x []float32, run func() error) error {
-		if r.covers(position, x, len(request.Prompt)+20) {
+		if position+len(x)/r.Manifest.Config.Width > len(request.Prompt)+20 { // Grafts can take the trunk past a token that no frame covers.
 			once.Do(func() {
 				select { // Guesses can get this far before the first token is out.
 				case <-begun:
