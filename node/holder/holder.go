@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/gimbal/gimbal/internal/base/backoff"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/p2p"
 	"github.com/gimbal/gimbal/internal/net/revisions"
@@ -45,11 +46,12 @@ type Config struct {
 // A Wrapper lets a simulation or a test watch or change a holder's work. run replaces the frame's States with the stage's output.
 type Wrapper func(frame Frame, run func() error) error
 
-// A Frame is a few consecutive tokens of a session, as a Wrapper sees them.
+// A Frame is a few tokens of a session, as a Wrapper sees them.
 type Frame struct {
 	Session [16]byte
-	// Position is that of the first token.
+	// The known tokens start at Position, and Growth says which of the last are guesses.
 	Position int
+	Growth   tree.Growth
 	// States has a row for each token, in the stage's basis.
 	States []float32
 	// Next is the peer to which the output goes.

@@ -74,7 +74,7 @@ func (r *relay) compute(frame links.Frame, x []float32) error {
 		}
 		return r.slot.Run(x)
 	}
-	return r.WrapForward(Frame{Session: r.session, Position: position, States: x, Next: r.passage.Next()}, func() error { return r.slot.Run(x) })
+	return r.WrapForward(Frame{Session: r.session, Position: position, Growth: frame.Growth, States: x, Next: r.passage.Next()}, func() error { return r.slot.Run(x) })
 }
 
 // skip returns the outputs to replay, if any. That earns nothing, so a session may skip each token only once.

@@ -11,6 +11,8 @@ import (
 	"sync"
 
 	"github.com/gimbal/gimbal/internal/compute/engine"
+	"github.com/gimbal/gimbal/internal/compute/stage"
+	"github.com/gimbal/gimbal/internal/compute/tree"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/model"
 	"github.com/gimbal/gimbal/internal/model/gguf"
@@ -20,6 +22,7 @@ import (
 type frame struct {
 	session  [16]byte
 	position int
+	growth   tree.Growth
 	x        []float32
 	honest   func() error
 	// toVictim is set if the frame goes on to the peer that a framer picks on.
@@ -69,7 +72,7 @@ type cheater struct {
 	random  *rand.Rand
 	session [16]byte // Audits run one session at a time.
 	chosen  bool
-	opened  *engine.Stage
+	opened  *stage.Stage
 }
 
 func (w *cheater) close() {
@@ -132,10 +135,16 @@ func (w *cheater) altered(c model.Config, change func(gguf.Tensor)) (func(frame)
 		return nil, err
 	}
 	m := w.manifest
-	if w.opened, err = engine.Open(path, c, m.Stages[w.stage].Layers, m.Quant, w.pool); err != nil {
+	opened, err := engine.Open(path, c, m.Stages[w.stage].Layers, m.Quant, w.pool)
+	if err != nil {
 		return nil, err
 	}
-	cache := w.opened.NewCache()
+	w.opened = stage.NewUnmeasured(opened, c, w.stage, 2*(opened.Charge(c.Context)+engine.GuessTokens))
+	slot, err := w.opened.Reserve(c.Context, "", nil)
+	if err != nil {
+		return nil, err
+	}
+	slot.Branch()
 	return func(f frame) error {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -144,7 +153,10 @@ func (w *cheater) altered(c model.Config, change func(gguf.Tensor)) (func(frame)
 			return err
 		}
 		copy(f.x, input)
-		return w.opened.Forward([]engine.Span{{Cache: cache, Position: f.position, Count: len(f.x) / m.Config.Width}}, f.x)
+		if err := slot.Plan(f.position, len(f.x)/c.Width, f.growth); err != nil {
+			return err
+		}
+		return slot.Run(f.x)
 	}, nil
 }
 

@@ -80,7 +80,7 @@ func (t *trial) prepare(name string, config *node.Config) {
 		if !cheating {
 			return run()
 		}
-		return act(frame{f.Session, f.Position, f.States, run, toVictim})
+		return act(frame{f.Session, f.Position, f.Growth, f.States, run, toVictim})
 	}
 }
 
