@@ -61,30 +61,45 @@ func (p *auditPrompts) guesses(most int) []int32 {
 	return p.pool[rand.N(len(p.pool)-n+1):][:n]
 }
 
-// disguise makes a frame of a drawn token and the guesses after it, which all prove right, and returns their rows.
-// On a route that branches they hide among wrong ones, so that a holder cannot tell which rows of a tree are compared.
-func (p *auditPrompts) disguise(b *tree.Builder, tokens []int32, branches bool) (_ tree.Frame, rows []int) {
-	b.Prune(tree.Trunk)
-	b.Confirm(tokens[0])
-	rows, parent := []int{0}, uint8(tree.Trunk)
+// disguise sends a drawn token and the guesses after it, which all prove right, and names their rows in each frame. As in an answer,
+// some follow in frames of guesses alone. On a route that branches they hide among wrong ones, short of position end,
+// so that a holder cannot tell which rows of a tree are compared.
+func (p *auditPrompts) disguise(b *tree.Builder, tokens []int32, end int, branches bool, send func(f tree.Frame, rows []int) error) error {
+	start, rows, parent := b.Len(), []int{0}, uint8(tree.Trunk)
+	confirm := func(n int) {
+		for _, token := range tokens[b.Len()-start : n] {
+			b.Confirm(token)
+		}
+		parent = tree.Trunk
+	}
 	decoy := func(right int32) {
 		if token := p.pool[rand.N(len(p.pool))]; branches && token != right && rand.N(2) == 0 {
 			b.Guess(parent, token)
 		}
 	}
-	for _, token := range tokens[1:] {
+	b.Prune(tree.Trunk)
+	confirm(1)
+	for i, token := range tokens[1:] {
+		if rand.N(3) == 0 {
+			if err := send(b.Take(), rows); err != nil {
+				return err
+			}
+			if rows = nil; rand.N(2) == 0 {
+				confirm(i + 1)
+			}
+		}
 		decoy(token)
 		rows = append(rows, b.Rows())
 		slot := b.Guess(parent, token)
 		decoy(token)
 		parent = slot
 	}
-	decoy(-1)
-	frame := b.Take()
-	for _, token := range tokens[1:] {
-		b.Confirm(token)
+	if start+len(tokens) < end {
+		decoy(-1)
 	}
-	return frame, rows
+	frame := b.Take()
+	confirm(len(tokens))
+	return send(frame, rows)
 }
 
 func (p *auditPrompts) keep(frames [][]int32) {

@@ -169,7 +169,8 @@ func (a *audits) compare(kind auditKind) (audit.Finding, error) {
 
 // trace is a session like any other: a prefill, then a few tokens at a time. The first route to finish fixes the answer for the rest.
 func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid, prompt *auditPrompt) (audit.Trace, error) {
-	probe, err := a.prober.open(ctx, route, version, len(prompt.tokens), len(prompt.tokens)+prompt.steps)
+	end := len(prompt.tokens) + prompt.steps
+	probe, err := a.prober.open(ctx, route, version, len(prompt.tokens), end)
 	if err != nil {
 		return nil, err
 	}
@@ -180,6 +181,17 @@ func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid
 	}
 	trace, frames, width := audit.Trace{slices.Clone(state)}, slices.Clone(prompt.frames), len(state)
 	sampler, head := sample.New(sample.Params{Temperature: 1, TopK: 20, Seed: rand.Uint64()}), a.prober.stage.NewHead()
+	send := func(frame tree.Frame, rows []int) error {
+		a.spent.Add(int64(len(frame.Tokens) - len(rows)))
+		states, err := probe.step(frame)
+		if err != nil {
+			return err
+		}
+		for _, row := range rows {
+			trace = append(trace, slices.Clone(states[row*width:][:width]))
+		}
+		return nil
+	}
 	var builder tree.Builder
 	builder.Reset(len(prompt.tokens))
 	for sent := 0; len(trace) <= prompt.steps; sent++ {
@@ -194,14 +206,8 @@ func (a *audits) trace(ctx context.Context, route routing.Route, version cid.Cid
 			}
 			frames = append(frames, append([]int32{token}, a.prompts.guesses(prompt.steps-len(trace))...))
 		}
-		frame, rows := a.prompts.disguise(&builder, frames[sent], probe.branches)
-		a.spent.Add(int64(len(frame.Tokens) - len(rows)))
-		states, err := probe.step(frame)
-		if err != nil {
+		if err := a.prompts.disguise(&builder, frames[sent], end, probe.branches, send); err != nil {
 			return nil, err
-		}
-		for _, row := range rows {
-			trace = append(trace, slices.Clone(states[row*width:][:width]))
 		}
 	}
 	prompt.frames = frames
