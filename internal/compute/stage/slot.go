@@ -79,14 +79,19 @@ func (s *Stage) Reserve(tokens int, resume string, adapter *Adapter) (*Slot, err
 }
 
 // Borrow is Reserve for a session of the base model that runs only while the stage has no other kind. The next Reserve or SetAside finds
-// its room free, and calls giveWay. That must have the slot ended soon, and must not wait for it.
+// its room free, and calls giveWay. That must have the slot ended soon, and must not wait for it. It evicts no kept cache.
 func (s *Stage) Borrow(tokens int, resume string, giveWay func()) (*Slot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sessions > len(s.borrowed) {
+	need := s.engine.Charge(tokens)
+	used, caches := s.used()
+	if at := s.find(resume); at >= 0 {
+		used, caches = used-s.kept[at].charge, caches-1
+	}
+	if s.sessions > len(s.borrowed) || used+need > s.room || caches >= MaxSessions {
 		return nil, fmt.Errorf("stage %d has other work, so it is %w", s.number, ErrFull)
 	}
-	slot, err := s.reserve(tokens, s.engine.Charge(tokens), resume, nil)
+	slot, err := s.reserve(tokens, need, resume, nil)
 	if err == nil {
 		slot.giveWay, slot.outputs, s.borrowed = giveWay, outputs{}, append(s.borrowed, slot)
 	}
@@ -164,13 +169,18 @@ func (s *Stage) take(at int) engine.Cache {
 	return k.cache
 }
 
+// used is the room and the number of the sessions' caches and the kept ones together.
+func (s *Stage) used() (room, caches int) {
+	room = s.reserved
+	for _, k := range s.kept {
+		room += k.charge
+	}
+	return room, s.sessions + len(s.kept)
+}
+
 // evict frees the oldest kept caches until the rest fit beside the sessions.
 func (s *Stage) evict() {
-	used := s.reserved
-	for _, k := range s.kept {
-		used += k.charge
-	}
-	for len(s.kept) > 0 && (used > s.room || s.sessions+len(s.kept) > MaxSessions) {
+	for used, caches := s.used(); len(s.kept) > 0 && (used > s.room || caches > MaxSessions); caches-- {
 		used -= s.kept[0].charge
 		s.take(0).Free()
 	}
