@@ -240,3 +240,22 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestAPassageKeepsTheLikeliestOddsAndNothingOfTheVocabularysSize(t *testing.T) {
+	m := openModel(t, 1)
+	p, logits, sum := m.NewPassage(true), make([]float32, 50_001), 0.0
+	for i := range logits {
+		logits[i] = float32(i%1000) / 100
+	}
+	logits[40_000] = 15
+	for _, logit := range logits {
+		sum += math.Exp(float64(logit))
+	}
+	must(t, p.Add([]int32{1}, slices.Repeat([]float32{1}, m.Width), logits))
+	if got, want := p.likeliest[0], math.Exp(15)/sum; got.tokens[0] != 40_000 || math.Abs(float64(got.odds[0])/want-1) > 1e-4 {
+		t.Errorf("got %v, and not odds of %v", got, want)
+	}
+	if cap(p.spare) > 2*m.Width {
+		t.Errorf("it holds %d spare values", cap(p.spare))
+	}
+}

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/gimbal/gimbal/internal/base/xslices"
+	"github.com/gimbal/gimbal/internal/compute/kernel"
 )
 
 // teacherTokens is how many of the model's likeliest tokens are kept at each position.
@@ -50,15 +50,26 @@ func (p *Passage) Add(text []int32, state, logits []float32) error {
 	for _, v := range p.spare {
 		p.states = append(p.states, int8(math.Round(float64(v/step))))
 	}
-	p.spare = xslices.Resize(p.spare, padded(len(logits)))
-	sum, top := tier.Softmax(p.spare, copy(p.spare, logits)), best{limit: teacherTokens}
+	top := best{limit: teacherTokens}
 	top.offerAll(logits)
+	peak := top.kept[0].Logprob
+	sum := sumOfWeights(tier, logits, peak)
 	var l likeliest
 	for k, c := range top.kept {
-		l.tokens[k], l.odds[k] = c.ID, p.spare[c.ID]/sum
+		l.tokens[k], l.odds[k] = c.ID, exp(c.Logprob-peak)/sum
 	}
 	p.text, p.steps, p.likeliest = append(p.text, text[len(p.text):]...), append(p.steps, step), append(p.likeliest, l)
 	return nil
+}
+
+// sumOfWeights is a softmax's. It goes a piece at a time, since a round holds too many passages for each to have room for all the logits.
+func sumOfWeights(tier kernel.Tier, logits []float32, peak float32) (sum float32) {
+	var weights [64 * kernel.Lanes]float32
+	for piece := range slices.Chunk(logits, len(weights)) {
+		top, part := tier.SoftmaxPeak(weights[:], copy(weights[:], piece))
+		sum += part * exp(top-peak)
+	}
+	return sum
 }
 
 // trim lets go of what only Add needs.
