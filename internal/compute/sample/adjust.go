@@ -35,10 +35,13 @@ func (s *Sampler) Odds(logits []float32, id int32, top int) *Odds {
 	return odds
 }
 
-// AppendLikeliest is a quick and rough Odds.Top, for guessing. Its sum leaves out tokens that are far behind.
+// AppendLikeliest is a quick and rough Odds.Top, for guessing. Its sum leaves out tokens that are far behind, and any logit that is not a number.
 func (s *Sampler) AppendLikeliest(rivals []Rival, logits []float32, top int) []Rival {
 	const farBehind = 8
 	best, sum := s.ranked(logits, top), 0.0
+	if len(best) == 0 {
+		return rivals
+	}
 	for _, logit := range s.above(logits, best[0].logit-farBehind) {
 		sum += math.Exp(float64(logit - best[0].logit))
 	}

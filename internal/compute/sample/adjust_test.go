@@ -99,3 +99,15 @@ func TestPenaltiesAndOdds(t *testing.T) {
 		}
 	}
 }
+
+func TestADamagedModelOffersNoGuesses(t *testing.T) {
+	if got := New(Params{}).AppendLikeliest(nil, slices.Repeat([]float32{float32(math.NaN())}, 40), 10); len(got) > 0 {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestMinPOfOneKeepsTheLikeliest(t *testing.T) {
+	if id := pick(t, New(Params{Temperature: 0.7, MinP: 1}), []float32{1, 2, 7.3, 6.9}, 0); id != 2 {
+		t.Errorf("it picked %d", id)
+	}
+}
