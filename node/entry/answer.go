@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/gimbal/gimbal/internal/compute/stage"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/query"
@@ -69,7 +71,7 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 	if err != nil {
 		return err
 	}
-	asker, capacity := owner{client, request.CacheScope, request.Version}, len(request.Prompt)+request.Room(config)
+	asker, capacity := a.ownerOf(client, request), len(request.Prompt)+request.Room(config)
 	terms := session.Request{Need: session.Need{Version: request.Version}, Prompt: len(request.Prompt), Capacity: capacity, Switch: config.RopeSwitch(), NoWait: request.NoWait}
 	meter := a.admission.newMeter(client, request.Copies())
 	request.NoSpeculation = request.NoSpeculation || meter.spendsEarnings // It would have to pay for the wrong guesses.
@@ -108,6 +110,10 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 		channel.Send(query.KindDone, done)
 	}
 	return err
+}
+
+func (a *answers) ownerOf(client peer.ID, request query.Request) owner {
+	return owner{client, request.CacheScope, request.Version, a.audits.isolation.verdictsSoFar()}
 }
 
 func (a *answers) newSingleRoute(request session.Request, earlier *prefix, meter *meter) *singleRoute {

@@ -40,6 +40,8 @@ type isolation struct {
 	saving sync.Mutex // keeps an older list from being written last; taken before mu
 	mu     sync.Mutex
 	until  isolated
+	// verdicts counts the isolations that have begun since the entry started.
+	verdicts int
 }
 
 // openIsolation takes a deleted list as the operator's word that every isolation is over. A damaged one gets its holders back
@@ -91,6 +93,12 @@ func (i *isolation) counts() (holders, links int) {
 	return len(i.until.Holders), len(i.until.Links)
 }
 
+func (i *isolation) verdictsSoFar() int {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.verdicts
+}
+
 func (i *isolation) act(finding audit.Finding) {
 	switch {
 	case finding.Holder != "":
@@ -137,10 +145,11 @@ func (i *isolation) update(change func()) {
 	i.mu.Lock()
 	before := len(i.until.Holders) + len(i.until.Links)
 	change()
-	changed := len(i.until.Holders)+len(i.until.Links) != before
+	added := len(i.until.Holders) + len(i.until.Links) - before
+	i.verdicts += max(added, 0)
 	saved := isolated{maps.Clone(i.until.Holders), maps.Clone(i.until.Links)}
 	i.mu.Unlock()
-	if !changed {
+	if added == 0 {
 		return
 	}
 	i.changed()

@@ -26,6 +26,8 @@ type owner struct {
 	client  peer.ID
 	scope   string
 	version cid.Cid
+	// verdicts counts the isolations before the answer began. The stages after a cheat outlive it, with caches made from its states.
+	verdicts int
 }
 
 // A prefix is a finished session whose caches its route has been asked to keep.

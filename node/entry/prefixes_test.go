@@ -2,10 +2,16 @@ package entry
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
 	"testing"
+	"time"
 
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
+	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/node/audit"
+	"github.com/gimbal/gimbal/transform"
 )
 
 func TestPrefixesStayWithTheirOwnerAndOneClientCannotPushOutAnother(t *testing.T) {
@@ -30,5 +36,21 @@ func TestPrefixesStayWithTheirOwnerAndOneClientCannotPushOutAnother(t *testing.T
 	}
 	if p := c.take(ada, chat); p == nil || len(p.tokens) != 99 || c.take(ada, chat) != nil {
 		t.Errorf("got %+v", p)
+	}
+}
+
+func TestNoCacheFromBeforeAnIsolationIsResumed(t *testing.T) {
+	list := &isolation{dir: folder.Dir(t.TempDir()), log: slog.New(slog.DiscardHandler), changed: func() {}}
+	list.until.Links = map[transform.LinkID]time.Time{}
+	a, c, chat := &answers{audits: &audits{isolation: list}}, &prefixes{}, make([]int32, 2*minPrefix)
+	defer c.close()
+	for _, caught := range []bool{false, true, false} {
+		c.add(&prefix{owner: a.ownerOf("ada", query.Request{}), tokens: chat})
+		if caught {
+			list.act(audit.Finding{Link: transform.LinkID{1}})
+		}
+		if resumed := c.take(a.ownerOf("ada", query.Request{}), chat) != nil; resumed == caught {
+			t.Errorf("a cheat was caught: %t; the cache was resumed: %t", caught, resumed)
+		}
 	}
 }
