@@ -41,11 +41,12 @@ func TestAHolderCannotEarnMoreFromItsOwnQuestionsThanTheyCost(t *testing.T) {
 		t.Errorf("%d tokens were guessed, and an answer of %d credits cost %d", answer.Drafted, price, spent())
 	}
 
-	// It drops the route at the last token, so that the whole text is computed and paid for again.
-	var dropped atomic.Bool
+	// It drops the route at each of the last two tokens, so that it is paid for the whole text three times. The other stages are paid once.
+	var dropped atomic.Int32
 	last := len(request.Prompt) + request.MaxTokens - 2
 	r.onLayers(func(name string, position int, x []float32, run func() error) error {
-		if name == "stage-1" && r.covers(position, x, last) && !dropped.Swap(true) {
+		if name == "stage-1" && dropped.Load() < 2 && r.covers(position, x, last-1+int(dropped.Load())) {
+			dropped.Add(1)
 			return errors.New("dropped")
 		}
 		return run()
@@ -53,8 +54,9 @@ func TestAHolderCannotEarnMoreFromItsOwnQuestionsThanTheyCost(t *testing.T) {
 	request.CacheScope = "another"
 	answer, err = spender.Generate(t.Context(), request, func(int32) {})
 	must(t, err)
-	pay := uint64(2 * last * (r.Manifest.Config.Layers - r.Manifest.Stages[0].Layers.Len()))
-	if cost := spent() - price; answer.Failovers != 1 || pay <= price || cost < pay {
+	layers := uint64(r.Manifest.Config.Layers - r.Manifest.Stages[0].Layers.Len() + 2*r.Manifest.Stages[1].Layers.Len())
+	pay, inHand := uint64(last)*layers, 3*layers
+	if cost := spent() - price; answer.Failovers != 2 || pay <= price || cost < pay || cost > pay+inHand {
 		t.Errorf("with %d failovers, an answer of %d credits paid its holders %d, and cost %d", answer.Failovers, price, pay, cost)
 	}
 

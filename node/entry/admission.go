@@ -79,20 +79,20 @@ type meter struct {
 	spendsEarnings bool
 
 	mu         sync.Mutex // A vote's routes can fail at the same time.
-	sent       int        // tokens, to holders
+	work       int        // of the holders, in tokens times layers
 	surcharged uint64     // credits
 }
 
-// cover hears of tokens that holders are paid for. An answer that is bought with earnings costs at least that pay, or holders
+// cover hears of work that holders are paid for. An answer that is bought with earnings costs at least that pay, or holders
 // could make credit from their own questions: by dropping the route so that the text is computed again, or where the price is low.
-func (m *meter) cover(tokens int) {
+func (m *meter) cover(work int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	price := m.revision.Prices.Token
-	if m.sent += tokens; !m.spendsEarnings || price == 0 {
+	if m.work += work; !m.spendsEarnings || price == 0 {
 		return
 	}
-	pay := record.Priced(uint64(m.sent), uint64(int64(price)-m.revision.Pay(0))).Amount
+	pay := record.Priced(uint64(m.work), m.revision.Prices.LayerToken).Amount
 	if short := pay - min(pay, record.Priced(uint64(m.Charged), price).Amount); short > m.surcharged {
 		m.ledger.Surcharge(m.client, short-m.surcharged)
 		m.surcharged = short

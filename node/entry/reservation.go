@@ -116,6 +116,19 @@ func (r *reservation) computed(stage int, sent model.Range) int {
 	return max(sent.End-max(sent.First, skipped), 0)
 }
 
+// work is what the holders and the seats have been sent to compute, in tokens times layers.
+func (r *reservation) work() (sum int) {
+	m, sent := r.manifest, model.Range{End: r.payments.total()}
+	for stage := 1; m.HasStage(stage); stage++ {
+		tokens := r.computed(0, sent) // A seat works whenever the entry does.
+		if m.InRing(stage) {
+			tokens = r.computed(stage, sent)
+		}
+		sum += tokens * m.Held(stage).Layers.Len()
+	}
+	return sum
+}
+
 // newTimer returns a stopped timer that gives the route up with a cause.
 func (r *reservation) newTimer(cause error) *time.Timer {
 	timer := time.AfterFunc(time.Hour, func() { r.cancel(cause) })

@@ -129,7 +129,7 @@ func (r *singleRoute) closePipeline(keep bool) {
 	if r.pipeline != nil {
 		r.rotations += r.pipeline.rotations
 		r.pipeline.close(keep)
-		r.meter.cover(r.pipeline.payments.total())
+		r.meter.cover(r.pipeline.work())
 		r.pipeline = nil
 	}
 }
