@@ -89,7 +89,8 @@ func (r Run) appendTo(data []byte) []byte {
 var errMalformed = errors.New("a frame has a malformed header")
 
 func decodeHeader(data []byte) (h frameHeader, err error) {
-	if len(data) < fixedHeaderBytes {
+	// Seals are passed on unread, so a longer header would have the next peer close its channel with this one.
+	if len(data) < fixedHeaderBytes || len(data) > maxHeaderBytes-bundledBytes {
 		return h, errMalformed
 	}
 	h.Session, h.Link, h.Epoch = Session(data), transform.LinkID(data[16:]), transform.EpochID(data[32:])

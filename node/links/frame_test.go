@@ -66,7 +66,7 @@ func TestOnlyQuantisedShardsMayUseEightBits(t *testing.T) {
 func TestTheFormatsArePinned(t *testing.T) {
 	header := frameHeader{Session{1}, transform.LinkID{2}, transform.EpochID{3}, Frame{Run{Position: 4, Tokens: 6, Keep: 5, Growth: tree.Growth{Grafts: []uint8{8, 9}, Slots: []uint8{10}, Parents: []uint8{11}}}, 7, make([]byte, sealBytes)}, rowsScaledF16}
 	const zeros = "000000000000000000000000000000"
-	want := "01" + zeros + "02" + zeros + "03" + zeros + "04000000" + "06000000" + "05000000" + "0201" + "08090a0b" + "07000000" + "02" + "0100" + "00" + zeros
+	want := "01" + zeros + "02" + zeros + "03" + zeros + "04000000" + "06000000" + "05000000" + "0201" + "08090a0b" + "07000000" + "02" + "0100" + "0000" + zeros
 	if got := hex.EncodeToString(header.appendTo(nil)); got != want {
 		t.Errorf("got %s", got)
 	}
@@ -147,5 +147,21 @@ func TestARetiredPortLastsUntilItsFramesDrainAndIsThenErased(t *testing.T) {
 	}
 	if queued.release(); works(queued) {
 		t.Error("the port outlived its last frame")
+	}
+}
+
+func TestAHeaderThatIsTakenCanBePassedOnInABundle(t *testing.T) {
+	const width = 32
+	most := (maxHeaderBytes - bundledBytes - fixedHeaderBytes) / sealBytes
+	for _, seals := range []int{most, most + 1, math.MaxUint16} {
+		sent := frameHeader{Frame: Frame{Run: Run{Tokens: 1}, Seals: make([]byte, seals*sealBytes)}, Format: rowsF32}
+		header, err := decodeHeader(sent.appendTo(nil))
+		if (err == nil) != (seals == most) {
+			t.Errorf("%d seals gave %v", seals, err)
+		} else if err == nil {
+			if _, err := unpackBundle(packBundle([]bundled{{header: header, rows: 1}}, make([]float32, width), width), width); err != nil {
+				t.Errorf("%d seals cannot be passed on: %v", seals, err)
+			}
+		}
 	}
 }
