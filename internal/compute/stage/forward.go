@@ -8,12 +8,12 @@ import (
 )
 
 // Branch lets the slot hold rival guesses, and reports whether it now can. Otherwise its guesses must form one chain.
-// They take memory, which they get only while half of the stage's is free.
+// They take memory, which they get only while half of the stage's is free, and never in a borrowed slot, whose room may be gone.
 func (t *Slot) Branch() bool {
 	s := t.stage
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t.guesses == nil && s.engine.Branches() && s.reserved+engine.GuessTokens <= s.room/2 {
+	if t.guesses == nil && t.giveWay == nil && s.engine.Branches() && s.reserved+engine.GuessTokens <= s.room/2 {
 		t.guesses, t.charge, s.reserved = new(engine.Guesses), t.charge+engine.GuessTokens, s.reserved+engine.GuessTokens
 		s.evict()
 	}

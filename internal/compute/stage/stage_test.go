@@ -269,3 +269,22 @@ func TestBorrowedSlotsGiveAllTheirRoomToAnyOtherSession(t *testing.T) {
 		t.Fatalf("%+v is free, with %d caches", s.Capacity(), e.live.Load())
 	}
 }
+
+type branching struct{ engine.Runner }
+
+func (branching) Branches() bool { return true }
+
+func TestARecalledSlotTakesNoMoreRoom(t *testing.T) {
+	s, _ := newSummer(t, 4096)
+	s.engine = branching{s.engine}
+	free := s.Capacity()
+	borrowed, err := s.Borrow(64, "", func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	reserve(t, s, 64, "", 0).Release()
+	borrowed.Branch()
+	if borrowed.Release(); s.Capacity() != free {
+		t.Errorf("%+v is free, of %+v", s.Capacity(), free)
+	}
+}
