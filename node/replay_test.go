@@ -43,17 +43,20 @@ func (r *ring) lose(request query.Request, losses ...loss) (answer client.Genera
 		computed[name] += len(x) / r.Manifest.Config.Width
 		inUse[stages[name]] = name
 		due := len(losses) > 0 && stages[name] == max(losses[0].during, losses[0].stages[0]) && r.covers(position, x, losses[0].position)
+		var victims []string
 		if due {
 			for _, stage := range losses[0].stages {
 				victim := inUse[stage]
-				lost = append(lost, victim)
+				lost, victims = append(lost, victim), append(victims, r.Peer(victim).ID)
 				stopping.Go(func() { _ = r.Stop(victim) })
 			}
 			losses = losses[1:]
 		}
 		mu.Unlock()
-		if due {
-			time.Sleep(200 * time.Millisecond) // It cannot wait for them, since a peer that is being closed waits for this call.
+		// It cannot wait for them to close, since that waits for this call.
+		isVictim := func(h node.HolderStatus) bool { return slices.Contains(victims, h.Peer) }
+		for due && r.t.Context().Err() == nil && slices.ContainsFunc(r.Peer("stage-0").Status().Holders, isVictim) {
+			time.Sleep(10 * time.Millisecond)
 		}
 		return run()
 	})
@@ -103,7 +106,7 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 			t.Errorf("%s: after %d failovers:\n got %v\nwant %v", c.name, got.Failovers, got.Tokens, want)
 		}
 		for stage := 1; stage < 4; stage++ {
-			tokens, most := computed[r.Name(stage, 1)]+computed[r.Name(stage, 2)], text-got.Cached+len(c.losses) // The token in hand is computed again.
+			tokens, most := computed[r.Name(stage, 1)]+computed[r.Name(stage, 2)], text-got.Cached+len(lost) // The token in hand is computed again for each.
 			if slices.ContainsFunc(c.losses, func(l loss) bool { return slices.Contains(l.stages, stage) }) {
 				most += text
 			}
