@@ -55,7 +55,7 @@ type drafter struct {
 }
 
 var usualDrafters = [drafterKinds]drafter{
-	byHead:  {rows: 8, blur: 0.75, right: 0.5},
+	byHead:  {rows: 8, blur: 0.8, right: 0.4},
 	byModel: {rows: 6, blur: 0.6, right: 0.7},
 }
 
@@ -89,11 +89,14 @@ func (g *Guesser) draft(p *plan) bool {
 }
 
 func (g *Guesser) canDraft(kind int, n *node) bool {
+	hasModel := g.answer.Model != nil && g.answer.Model.Unread(g.known) <= maxUnread
 	switch {
 	case slices.Contains(n.isDrafted[kind:], true):
 		return false
 	case kind == byModel:
-		return g.answer.Model != nil && g.answer.Model.Unread(g.known) <= maxUnread
+		return hasModel
+	case hasModel && g.plan.route.hasIdleTime() && g.drafters[byModel].right > g.drafters[byHead].right:
+		return false // There is time for the better drafter, and the other's guesses would only take its rows.
 	}
 	return g.answer.Head != nil && len(g.stateBefore(n)) > 0
 }

@@ -11,7 +11,7 @@ const (
 	// Holders are paid for every guess, so none is sent that is less likely than this, however idle they are.
 	leastChance = 0.03
 	// A frame that follows another is back later by about this share of the stages' time for a token.
-	followShare = 0.6
+	followShare = 1.0
 	// leastPrice is what a second of an idle ring's work is taken to cost the answer, in seconds.
 	leastPrice = 0.1
 )
