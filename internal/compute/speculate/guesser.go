@@ -12,6 +12,8 @@ import (
 	"github.com/gimbal/gimbal/internal/compute/tree"
 )
 
+const maxHaste = 0.5
+
 // An Answer describes what a Guesser follows.
 type Answer struct {
 	Prompt []int32
@@ -40,6 +42,8 @@ type Guesser struct {
 	flights []flight // oldest first
 	// lag is the seconds by which each row has lately made frames later than the Costs promise, as it does on a thin link.
 	lag float64
+	// haste is the share of the promised Compute that frames have lately done without, since reports of speed err on the slow side.
+	haste float64
 
 	ngrams    ngrams
 	matchOdds [len(matchOdds)]odds
@@ -60,6 +64,7 @@ type flight struct {
 	sentAt time.Time
 	// work is the seconds that the frame and its drafting take from the ring, and promised those until it should be back.
 	work, promised float64
+	travel         float64 // of those
 }
 
 // New returns the Guesser of an answer whose prompt is on its way.
@@ -87,8 +92,12 @@ func (g *Guesser) Restart(state []float32) {
 // Arrived takes the states of the oldest frame that is on its way.
 func (g *Guesser) Arrived(states []float32) {
 	f := g.flights[0]
+	took := g.answer.Now().Sub(f.sentAt).Seconds()
+	if f.promised > f.travel {
+		g.haste = min(max(g.haste+(1-g.haste)*max(f.promised-took, f.travel-f.promised)/(f.promised-f.travel)/4, 0), maxHaste)
+	}
 	if g.lag *= 0.98; len(f.nodes) > 1 {
-		late := max(g.answer.Now().Sub(f.sentAt).Seconds()-1.1*f.promised, 0) / float64(len(f.nodes))
+		late := max(took-1.1*f.promised, 0) / float64(len(f.nodes))
 		g.lag += (min(late, 2*g.lag+f.promised/20) - g.lag) / 4 // One stall moves it little.
 	}
 	g.land(states)
@@ -141,6 +150,7 @@ func (g *Guesser) Confirm(token int32) {
 // A frame of guesses alone is given up as soon as due says that it is time to receive.
 func (g *Guesser) Next(route Route, due func() bool) tree.Frame {
 	p, began := &g.plan, g.answer.Now()
+	route.Compute -= time.Duration(g.haste * float64(route.Compute))
 	p.begin(g, route)
 	if g.answer.FrameTokens > 1 {
 		if !p.leading {
@@ -161,7 +171,8 @@ func (g *Guesser) Next(route Route, due func() bool) tree.Frame {
 	}
 	g.send(f, g.root, tree.Trunk)
 	g.Sent += len(p.picks)
-	f.promised = route.Travel.Seconds() + route.frame(len(f.nodes))
+	f.travel = route.Travel.Seconds()
+	f.promised = f.travel + route.frame(len(f.nodes))
 	f.work = p.work(len(f.nodes)) + f.sentAt.Sub(began).Seconds()
 	return g.builder.Take()
 }
