@@ -3,6 +3,7 @@ package node_test
 import (
 	"bytes"
 	"encoding/binary"
+	"log/slog"
 	"math"
 	"os"
 	"runtime"
@@ -146,11 +147,13 @@ func TestADrafterLearnsAgainAfterDamageAndOutlastsABadHolder(t *testing.T) {
 }
 
 func TestLearningGivesWayToAnotherEntrysClientAndGoesOnAfterARestart(t *testing.T) {
+	told := &counter{words: "--learn 0"}
 	r := startRing(t, 1, func(o *swarm.Options) {
 		prepare := o.Prepare
 		o.Publish.Stages, o.Prepare = 2, func(name string, config *node.Config) {
 			if prepare(name, config); name == "learner" {
 				config.Learn, config.Hooks.IdleWait = node.DefaultLearn, 100*time.Millisecond
+				config.Log = slog.New(slog.NewTextHandler(told, nil))
 			}
 		}
 	})
@@ -163,6 +166,9 @@ func TestLearningGivesWayToAnotherEntrysClientAndGoesOnAfterARestart(t *testing.
 	spent := r.Peer("learner").Status().Drafter.Tokens
 	if must(t, r.Stop("learner")); spent == 0 || spent >= 8<<10 {
 		t.Errorf("its first round was not cut short: it has spent %d tokens", spent)
+	}
+	if told.Load() != 1 {
+		t.Errorf("it said %d times why it is busy", told.Load())
 	}
 	r.rerun("learner")
 	r.eventually("it has loaded its stage", func() bool { return r.Peer("learner").Status().Drafter != nil })

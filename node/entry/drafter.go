@@ -188,6 +188,8 @@ func (d *drafting) round(ctx context.Context) error {
 	d.update(func(*drafter.Progress) { d.began = time.Now() })
 	defer d.update(func(p *drafter.Progress) { p.Time, d.began = p.Time+time.Since(d.began), time.Time{} })
 	if d.learner == nil {
+		d.log.Info("the ring is idle, so it works on a drafter that speeds up answers; clients come first, and `serve --learn 0` turns this off",
+			"for", max(d.budget-d.spent().Time, 0).Round(time.Second))
 		d.learner = drafter.NewLearner(d.model, d.head(), d.memory, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
 	}
 	budget, p := float64(d.budget), d.spent()
