@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gimbal/gimbal/internal/app/console"
+	"github.com/gimbal/gimbal/internal/base/printable"
 )
 
 // together refuses one of two flags without the other.
@@ -17,6 +18,16 @@ func together(cmd *cobra.Command, a, b string) error {
 		return fmt.Errorf("--%s and --%s go together; give both, or neither", a, b)
 	}
 	return nil
+}
+
+// givenFlags repeats those of these flags that the user gave, for the end of a command that they may paste.
+func givenFlags(cmd *cobra.Command, names ...string) (words string) {
+	for _, name := range names {
+		if flag := cmd.Flags().Lookup(name); flag.Changed {
+			words += " --" + name + " " + printable.ShellWord(flag.Value.String())
+		}
+	}
+	return words
 }
 
 func dirFlag(cmd *cobra.Command, dir *string, fallback string) {

@@ -59,7 +59,7 @@ func newRecoverCommand() *cobra.Command {
 		writeRefounded(cmd.OutOrStdout(), p.Manifest.Description, r)
 		if rebuilt, err := p.Recoverable(); err == nil && rebuilt.ID != p.InForce().ID && len(r.Stages) > 0 {
 			console.Printf(cmd.OutOrStdout(), "Revision %d was trained in the ring, and no file has its weights, so the new folder has revision %d's. Once it runs, give up the training with:\n"+
-				"  peernode update --rollback %[2]d\n", p.InForce().Number, rebuilt.Number)
+				"  peernode update --rollback %[2]d%[3]s\n", p.InForce().Number, rebuilt.Number, givenFlags(cmd, "dir", "recovery"))
 		}
 		for _, stage := range r.Boundaries {
 			console.Printf(cmd.OutOrStdout(), "Stage %d has a new link to stage %d.\n", stage, (stage+1)%len(p.Manifest.Stages))

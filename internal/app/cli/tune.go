@@ -42,7 +42,8 @@ func newTuneCommand() *cobra.Command {
 	flags.Uint64Var(&job.Seed, "seed", 1, "fixes the adapters' first values, the held-out examples, and the order of the others")
 	flags.BoolVar(&job.Replace, "replace", false, "replace your version of the same name")
 	flags.BoolVar(&job.Restart, "restart", false, "forget an unfinished run of the same name")
-	show, preview := jsonFlag(cmd, writeTuned), dryRunFlag(cmd)
+	show := jsonFlag(cmd, func(out io.Writer, t tuneJSON) error { return writeTuned(out, t, givenFlags(cmd, "dir")) })
+	preview := dryRunFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Changed("steps") && job.Steps < 1 {
 			return errors.New("--steps must be at least 1")
@@ -123,9 +124,9 @@ func tune(cmd *cobra.Command, c chosenModel, job client.TuningJob, show func(tun
 	})
 }
 
-func writeTuned(out io.Writer, t tuneJSON) error {
-	console.Printf(out, "Published %s (%s). The held-out loss went from %.3f to %.3f.\nAsk it with `peernode chat --model %[1]s`, or by that name in the API.\n",
-		t.Name, t.CID, t.HeldOutBefore, t.HeldOutAfter)
+func writeTuned(out io.Writer, t tuneJSON, given string) error {
+	console.Printf(out, "Published %s (%s). The held-out loss went from %.3f to %.3f.\nAsk it with `peernode chat --model %[1]s%[5]s`, or by that name in the API.\n",
+		t.Name, t.CID, t.HeldOutBefore, t.HeldOutAfter, given)
 	if !t.Sealed {
 		console.Printf(out, "It has no sealed copies, since the ring has no recovery key, so only each stage's holders have its piece. If the model has a recovery file, `peernode recover --versions` makes them.\n")
 	}

@@ -5,6 +5,8 @@ import (
 	"io"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/console"
 	"github.com/gimbal/gimbal/internal/base/printable"
@@ -40,8 +42,12 @@ func (p *tuneProgress) show(e client.TuningEvent) {
 		console.Printf(p.w, "held-out loss %.3f\n", *e.HeldOut)
 	default:
 		console.Printf(p.w, "held-out loss %.3f  (checkpoint at step %d)\n", *e.HeldOut, e.Step)
-		if alone := fmt.Sprint(e.Alone); len(e.Alone) > 0 && alone != p.warned {
-			console.Printf(p.w, "No second holder has a copy at stages %s: if one of those peers is lost, the run waits for it.\n", alone)
+		var stages []string
+		for _, stage := range e.Alone {
+			stages = append(stages, fmt.Sprint("stage ", stage))
+		}
+		if alone := english.WordSeries(stages, "or"); alone != "" && alone != p.warned {
+			console.Printf(p.w, "No second holder has a copy at %s: if the only one is lost, the run waits for it.\n", alone)
 			p.warned = alone
 		}
 	}

@@ -51,7 +51,7 @@ func newUpdateCommand() *cobra.Command {
 	flags.StringVar(&u.Recovery, "recovery", "", "the `FILE` that 'peernode publish' wrote, which prices do not need (default: recovery.json beside the publisher's folder)")
 	flags.StringVar(&u.Calibration, "calibration", "", "calibrate q4_0 on this text `FILE` (default: a built-in mixture)")
 	flags.BoolVar(&u.AllowDerived, "allow-derived", false, "give ordinary stages a private model that names a base or follows a public one, although their holders can then take it home")
-	show := jsonFlag(cmd, writeUpdate)
+	show := jsonFlag(cmd, func(w io.Writer, u updateJSON) error { return writeUpdate(w, u, givenFlags(cmd, "dir", "recovery")) })
 	return withPublisher(cmd, func(p *publish.Publisher, _ []string) error {
 		if flags.Changed("model") && strings.TrimSpace(u.Model) == "" {
 			return errors.New("--model is empty; name the newer checkpoint, or leave it out")
@@ -92,7 +92,7 @@ func describeUpdate(o publish.Outcome) updateJSON {
 	return described
 }
 
-func writeUpdate(w io.Writer, u updateJSON) error {
+func writeUpdate(w io.Writer, u updateJSON, given string) error {
 	say := func(format string, args ...any) { console.Printf(w, format+"\n", args...) }
 	list := func(names []string) string { return english.WordSeries(names, "and") }
 	state, when := "is in force", "now"
@@ -119,7 +119,7 @@ func writeUpdate(w io.Writer, u updateJSON) error {
 		say("Served again %s, being tuned on these weights: %s.", when, list(u.Resumed))
 	}
 	if u.Before != u.Revision {
-		say("To go back, run `peernode update --rollback %d`.", u.Before)
+		say("To go back, run `peernode update --rollback %d%s`.", u.Before, given)
 	}
 	return nil
 }

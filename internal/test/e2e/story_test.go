@@ -170,7 +170,7 @@ func TestUpdateNamesWhatStandsInItsWay(t *testing.T) {
 	wantWords(t, r.run("status", "--dir", "s1"), "from 1 to 0 credits")
 	wantWords(t, r.run("agree", "--dir", "s1"), "agrees to revision 1")
 	r.until("s0", "changes over", func(s node.Status) bool { return s.Revision == 1 })
-	wantWords(t, r.run("update", "--dir", "publisher", "--model", "derived", "--allow-derived", "--recovery", "offline.json"), "Revision 2 is in force: derived", "--rollback 1")
+	wantWords(t, r.run("update", "--dir", "publisher", "--model", "derived", "--allow-derived", "--recovery", "offline.json"), "Revision 2 is in force: derived", "`peernode update --rollback 1 --dir publisher --recovery offline.json`")
 
 	// A rollback needs the first model, wherever that is now.
 	must(t, os.Rename(r.path("model"), r.path("moved")))

@@ -39,13 +39,14 @@ func TestTuneOutlivesAKilledHolderAndPublishesAVersionThatChatChooses(t *testing
 	if result.Name != "sea-talk" || len(result.Losses) != 40 || result.Failovers == 0 || result.After > result.Before/2 {
 		t.Errorf("got %+v", result)
 	}
-	wantWords(t, run.stderr.String(), "step 40/40", "held-out loss", "Going back to step", "No second holder")
+	wantWords(t, run.stderr.String(), "step 40/40", "held-out loss", "Going back to step", "No second holder has a copy at stage 0, stage 1 or stage 2")
 
 	wantWords(t, r.run("models", "--dir", "client"), "sea-talk", result.CID)
 	wantWords(t, r.run(question("--model", " Sea-Talk")...), "arr")
 	r.ask()
 	r.start(question("--model", "other")...).fails("no such model", "sea-talk")
 	r.start("models", "--dir", "client", "--remove", "sea-talk").fails("invite --tune")
+	wantWords(t, r.run(tuning("--steps", "1", "--name", "brief")...), "`peernode chat --model brief --dir tuner`")
 	r.run("models", "--dir", "tuner", "--remove", "sea-talk")
 	r.start(question("--model", "sea-talk")...).fails("removed")
 	for _, p := range r.started {
