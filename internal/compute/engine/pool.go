@@ -132,7 +132,7 @@ func (p *Pool) wakeHelpers(n int) {
 	}
 	if woken {
 		// Go keeps the goroutine that was woken last for this thread, and another thread sleeps before it takes that one.
-		// An empty goroutine takes the place, so that the helper starts some 50 µs sooner.
+		// An empty goroutine takes the place, so that the helper starts sooner.
 		go func() {}()
 	}
 }
