@@ -67,10 +67,12 @@ func (s *Session) Forget() { s.model.stage.Forget(s.key) }
 // Unread implements speculate.Model.
 func (s *Session) Unread(known []int32) int {
 	unread, parent := known[len(s.read):], uint8(tree.Trunk)
-	for guessed := true; len(unread) > 0; unread = unread[1:] {
-		if parent, guessed = s.builder.Find(parent, unread[0]); !guessed {
+	for len(unread) > 0 {
+		slot, guessed := s.builder.Find(parent, unread[0])
+		if !guessed {
 			break
 		}
+		unread, parent = unread[1:], slot
 	}
 	return len(unread)
 }
