@@ -189,7 +189,8 @@ func TestATrainedReleaseOfAPublishedModelIsRecoveredAsItBegan(t *testing.T) {
 	r := startRing(t, 1, func(o *swarm.Options) { o.Publish.Stages, o.Publish.Recovery = 2, publish.RecoveryPath(o.Publish.Out) })
 	ctx, published := t.Context(), alone(t, r.model("model"), 6) // The eighth token is nearly a tie.
 	r.scale(-1)                                                  // A Llama with every weight negated is the same function.
-	r.releaseScaled(1)                                           // This round makes up for the rounding in that change.
+	r.scale(1)                                                   // These rounds make up for the rounding in that change.
+	r.releaseScaled(1)
 	r.wantChat(6, 1, published)
 	r.releaseScaled(0.25)
 	if answer, err := r.chat(6, "", nil); err != nil || answer.Revision != 2 || answer.Text == published {

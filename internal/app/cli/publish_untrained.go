@@ -24,7 +24,7 @@ func writeBirth(w io.Writer, o publish.Options, m *manifest.Manifest) {
 	}
 	say := func(text string) { console.Printf(w, "  - %s\n", text) }
 	console.Printf(w, "\nEach founder draws its stage's weights, and gives them only to keys that the stage's holders approve.\n")
-	say("There is no recovery file: a stage that loses every holder ends the model, so give each at least two.")
+	say("There is no recovery file: a stage that loses every holder ends the model, so give each three or more.")
 	say("The entry sees all the training data, has the embedding, the head and its own layers, and can train\n    a model of its own on the ring's answers.")
 	if len(m.OpenStages()) > 0 {
 		say("Open stages need no approval, so anyone can take their weights, and so can you.")

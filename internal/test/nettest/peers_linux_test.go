@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	_ "github.com/gimbal/gimbal/internal/app/cli" // Otherwise a cached result would outlive a change to the program.
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 )
 
