@@ -32,6 +32,27 @@ func wantRefusal(t *testing.T, what string, err error, words string) {
 
 // scale closes a round in which every holder has scaled its weights.
 func (r *ring) scale(factor float32) (round int) {
+	return r.changeWeights(func(_ string, values []float32) {
+		for i := range values {
+			values[i] *= factor
+		}
+	})
+}
+
+// negate takes two rounds, of which the second makes up for the rounding in the first.
+func (r *ring) negate() {
+	negated := map[string][]float32{}
+	for range 2 {
+		r.changeWeights(func(peer string, values []float32) {
+			for i := len(negated[peer]); i < len(values); i++ {
+				negated[peer] = append(negated[peer], -values[i])
+			}
+			copy(values, negated[peer])
+		})
+	}
+}
+
+func (r *ring) changeWeights(change func(peer string, values []float32)) (round int) {
 	t, coordinator := r.t, r.Peer("stage-0").Coordinator()
 	t.Helper()
 	record, err := coordinator.Resume(t.Context())
@@ -43,9 +64,7 @@ func (r *ring) scale(factor float32) (round int) {
 		loan, err := p.Rounds().Borrow(t.Context(), record.Round+1, "", 1)
 		must(t, err)
 		values := loan.Replica.Values(nil)
-		for i := range values {
-			values[i] *= factor
-		}
+		change(p.Name, values)
 		must(t, loan.Replica.Set(values))
 		loan.Return()
 		tokens[id] = 1
@@ -187,9 +206,8 @@ func TestAStageAdmitsAndDropsItsOwnHolders(t *testing.T) {
 
 func TestATrainedReleaseOfAPublishedModelIsRecoveredAsItBegan(t *testing.T) {
 	r := startRing(t, 1, func(o *swarm.Options) { o.Publish.Stages, o.Publish.Recovery = 2, publish.RecoveryPath(o.Publish.Out) })
-	ctx, published := t.Context(), alone(t, r.model("model"), 6) // The eighth token is nearly a tie.
-	r.scale(-1)                                                  // A Llama with every weight negated is the same function.
-	r.scale(1)                                                   // These rounds make up for the rounding in that change.
+	ctx, published := t.Context(), alone(t, r.model("model"), 6)
+	r.negate() // A Llama with every weight negated is the same function.
 	r.releaseScaled(1)
 	r.wantChat(6, 1, published)
 	r.releaseScaled(0.25)
