@@ -145,6 +145,9 @@ func (b *bench) blindDelay(ctx context.Context) (figures []Figure, err error) {
 	}
 	carrying := func(r *ring) side {
 		return func(ctx context.Context) (float64, error) {
+			if _, err := r.ask(ctx, b.request(1, 4)); err != nil { // A ring that has just started is still sending other things.
+				return 0, err
+			}
 			tokens, before := b.tokens(shortAnswer/2), through.Carried()
 			_, err := r.ask(ctx, b.request(1, tokens))
 			return float64(through.Carried()-before) / float64(1000*tokens), err
