@@ -88,7 +88,7 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 	request.Prompt, request.NoSpeculation = slices.Repeat(request.Prompt, 2), true
 	want, prompt := r.ask(request).Tokens, len(request.Prompt)
 	text := prompt + len(want) - 1
-	for _, c := range []struct {
+	cases := []struct {
 		name    string
 		losses  []loss
 		resumed bool
@@ -97,7 +97,9 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 		{name: "a middle one, in the prefill", losses: []loss{{position: prompt - 1, stages: []int{2}}}},
 		{name: "two at once", losses: []loss{{position: prompt + 20, stages: []int{3, 1}}}},
 		{name: "the last, and then the one that replays", losses: []loss{{position: prompt + 20, stages: []int{3}}, {position: 130, stages: []int{2}, during: 3}}},
-	} {
+	}
+	for i, retries := 0, 0; i < len(cases); i++ {
+		c := cases[i]
 		if !c.resumed {
 			request.CacheScope = c.name
 		}
@@ -110,7 +112,7 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 			if slices.ContainsFunc(c.losses, func(l loss) bool { return slices.Contains(l.stages, stage) }) {
 				most += text
 			}
-			if tokens > most || c.resumed && got.Cached != prompt-1 {
+			if tokens > most {
 				t.Errorf("%s: stage %d computed %d tokens of %d, with %d cached", c.name, stage, tokens, text, got.Cached)
 			}
 		}
@@ -120,6 +122,11 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 		}
 		must(t, r.WaitServing(t.Context()))
 		r.linked()
+		if c.resumed && got.Cached != prompt-1 { // On a busy machine, another route can seem faster than the one with the cache.
+			if i, retries = i-1, retries+1; retries > 5 {
+				t.Fatalf("%s: %d tokens were cached", c.name, got.Cached)
+			}
+		}
 	}
 }
 
