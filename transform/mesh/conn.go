@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/gimbal/gimbal/transform"
 )
 
 type conn struct {
@@ -62,6 +64,8 @@ func (m *Mesh) disconnect(id Conn) {
 	for _, l := range m.links {
 		if l.conn == id {
 			m.unbind(l)
+		} else if l.neighbour == c.peer && l.side == transform.Out && c.settled() {
+			l.machine.Abort() // A step may have been lost with that stream.
 		}
 		if l.neighbour == c.peer && !slices.ContainsFunc(m.byPeer[c.peer], (*conn).settled) {
 			l.cleared = false

@@ -32,6 +32,16 @@ type swarm struct {
 	mail    []func()
 	// filter may change a message, or return false to lose it.
 	filter func(from, to *node, msg *mesh.Message) bool
+	// delay, unless nil, draws how long a message takes. Each stream stays in order.
+	delay   func() time.Duration
+	delayed []letter // in order of arrival
+}
+
+type letter struct {
+	from    *node
+	conn    mesh.Conn
+	arrives time.Time
+	deliver func()
 }
 
 type node struct {
@@ -185,10 +195,16 @@ func (s *swarm) dial() {
 // run lets time pass, ticking each mesh only when it has asked.
 func (s *swarm) run(d time.Duration) {
 	for end := s.now.Add(d); ; {
+		for ; len(s.delayed) > 0 && !s.delayed[0].arrives.After(s.now); s.delayed = s.delayed[1:] {
+			s.mail = append(s.mail, s.delayed[0].deliver)
+		}
 		for s.dial(); len(s.mail) > 0; s.mail = s.mail[1:] {
 			s.mail[0]()
 		}
 		next := end
+		if len(s.delayed) > 0 && s.delayed[0].arrives.Before(next) {
+			next = s.delayed[0].arrives
+		}
 		for _, n := range s.nodes {
 			if n.Mesh != nil && n.NextTick().Before(next) {
 				next = n.NextTick()
@@ -221,10 +237,25 @@ func (s *swarm) verifyAll() {
 	}
 }
 
+func (s *swarm) post(from *node, conn mesh.Conn, deliver func()) {
+	if s.delay == nil {
+		s.mail = append(s.mail, deliver)
+		return
+	}
+	arrives := s.now.Add(s.delay())
+	for _, l := range s.delayed {
+		if l.from == from && l.conn == conn && l.arrives.After(arrives) {
+			arrives = l.arrives
+		}
+	}
+	s.delayed = append(s.delayed, letter{from, conn, arrives, deliver})
+	slices.SortStableFunc(s.delayed, func(a, b letter) int { return a.arrives.Compare(b.arrives) })
+}
+
 func (n *node) Send(conn mesh.Conn, msg mesh.Message) {
 	s := n.s
 	head := must(json.Marshal(msg))
-	s.mail = append(s.mail, func() {
+	s.post(n, conn, func() {
 		ends, open := s.streams[conn]
 		if !open {
 			return

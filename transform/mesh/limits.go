@@ -70,9 +70,10 @@ func Periods(width int) (sparse, full time.Duration) {
 
 func (m *Mesh) wish() time.Duration { return cmp.Or(m.config.Rotate, DefaultRotate) }
 
-func (m *Mesh) floor() time.Duration {
-	return cmp.Or(m.config.Rotate, time.Duration(m.bound)*m.linkBudget())
-}
+func (m *Mesh) floor() time.Duration { return cmp.Or(m.config.Rotate, m.budget()) }
+
+// budget is the shortest period at which all the connected links can rotate.
+func (m *Mesh) budget() time.Duration { return time.Duration(m.bound) * m.linkBudget() }
 
 func (m *Mesh) pace(side transform.Side) Pace {
 	p := Pace{Wish: m.wish(), Floor: m.floor()}

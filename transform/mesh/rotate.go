@@ -65,11 +65,7 @@ func (m *Mesh) weigh(l *link, c *conn, msg Message, verdict transform.Verdict) {
 			l.asking = true // It asks again once the stream is settled, or the contest over.
 			return
 		}
-		// The neighbour may have restarted, and then knows nothing of a rotation under way.
-		if msg.Step.Kind == transform.Answer && l.conn != c.id && l.side == transform.Out {
-			l.machine.Abort()
-		}
-		m.bind(l, c)
+		m.bind(l, c) // Every settled stream is with one run, so a rotation under way may go on over this one.
 		l.pace = msg.Pace
 	case transform.Behind:
 		m.refuseCopy(l, c)
@@ -127,7 +123,11 @@ func (m *Mesh) apply(l *link, to Conn, result transform.Result) {
 
 // affordsOffer keeps an upstream neighbour to twice the pace that this peer has asked for.
 func (m *Mesh) affordsOffer(l *link) bool {
-	return len(m.queue) < maxQueue && l.offers.allow(m.now(), min(m.floor(), m.period(l))/2, offerBurst)
+	pace := min(m.floor(), m.period(l))
+	if l.rotations == 0 { // It cannot serve yet, so a few broken streams must not cost it a long period.
+		pace = min(pace, m.budget())
+	}
+	return len(m.queue) < maxQueue && l.offers.allow(m.now(), pace/2, offerBurst)
 }
 
 func (m *Mesh) completeRotation(l *link, rotations uint64) {
@@ -161,7 +161,7 @@ func (m *Mesh) onRefuse(c *conn, msg Message) {
 			m.backOff(m.searchOn(l.side))
 		}
 		// An unclaimed fork waits: its joiner may not have heard from the sponsor yet.
-	case l.conn == c.id && l.side == transform.Out && l.machine.Rotating():
+	case c.settled() && l.side == transform.Out && l.machine.Rotating():
 		l.machine.Abort()
 		l.pace, l.putOff = msg.Pace, !l.offered.IsZero()
 		m.postpone(l)
