@@ -39,19 +39,18 @@ type withBody interface{ body() *[]byte }
 
 // Serve answers the call on h. The handler's error goes to the caller as a Refusal.
 func (c Call[Request, Reply]) Serve(h host.Host, guard Guard, handle func(ctx context.Context, from peer.ID, request Request) (Reply, error)) {
-	turns := make(chan struct{}, cmp.Or(c.MaxAtOnce, defaultAtOnce))
+	turns := newTurns(cmp.Or(c.MaxAtOnce, defaultAtOnce))
 	serve(h, c.Protocol, c.Rate, c.Timeout, guard, func(ctx context.Context, stream network.Stream) error {
 		request, err := receive[Request](stream, c.MaxRequest)
 		if err != nil {
 			return err
 		}
-		select {
-		case turns <- struct{}{}:
-			defer func() { <-turns }()
-		default:
-			return RefuseBusy(time.Second, "this peer is already answering %d such requests", cap(turns))
+		from := stream.Conn().RemotePeer()
+		if err := turns.take(from); err != nil {
+			return err
 		}
-		reply, err := handle(ctx, stream.Conn().RemotePeer(), request)
+		defer turns.give(from)
+		reply, err := handle(ctx, from, request)
 		if err != nil {
 			return err
 		}
