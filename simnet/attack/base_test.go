@@ -53,7 +53,7 @@ func TestDistillingApproachesTheModel(t *testing.T) {
 func TestAPublicBaseReadsPromptsWithNoQuery(t *testing.T) {
 	t.Parallel()
 	r := runWith(t, "read-prompt", Options{
-		Model: writeTinyModel(t), Base: alteredModel(t, 1, 0.05, sameName), EntryLayers: 4, Settings: settings{"tokens": "16", "candidates": "16"},
+		Model: writeTinyModel(t), Base: alteredModel(t, 1, 0.3, sameName), EntryLayers: 4, Settings: settings{"tokens": "16", "candidates": "16"},
 	})
 	read := valuesOf(r.Points, "share_read")
 	wantRising(t, "matching to beat a few queries, and searching to beat matching", read[1], read[2], read[3])
