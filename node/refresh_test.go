@@ -77,7 +77,7 @@ func (r *blindRing) restart(name string) {
 	must(r.t, err)
 }
 
-func (r *blindRing) revoke(name string, force bool) {
+func (r *ring) revoke(name string, force bool) {
 	id, err := peer.Decode(r.Peer(name).ID)
 	must(r.t, err)
 	must(r.t, r.WithPublisher(r.t.Context(), func(p *publish.Publisher) error {

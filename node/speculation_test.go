@@ -90,6 +90,23 @@ func TestTheNextTurnResumesOnlyItsOwnClientsCache(t *testing.T) {
 	})
 }
 
+func TestNoCacheOutlivesARevokedCheat(t *testing.T) {
+	r := startRing(t, 1, unaudited)
+	request := r.request(10)
+	want := r.ask(request).Tokens
+	r.spoil("stage-1")
+	request.CacheScope = "spoilt"
+	r.ask(request)
+	r.onLayers(func(_ string, _ int, _ []float32, run func() error) error { return run() })
+	_, err := r.Join(t.Context(), "stage-1-2", 1)
+	must(t, err)
+	r.linked()
+	r.revoke("stage-1", false)
+	if got := r.ask(request); got.Cached > 0 || !slices.Equal(got.Tokens, want) {
+		t.Errorf("got %v after %d cached tokens, and wanted %v", got.Tokens, got.Cached, want)
+	}
+}
+
 func TestAnEditedTurnAndALostCacheGiveTheColdAnswer(t *testing.T) {
 	r := startRing(t, 1, nil)
 	request := r.request(10)

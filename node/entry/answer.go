@@ -113,7 +113,7 @@ func (a *answers) answer(ctx context.Context, channel *wire.Channel, request que
 }
 
 func (a *answers) ownerOf(client peer.ID, request query.Request) owner {
-	return owner{client, request.CacheScope, request.Version, a.audits.isolation.verdictsSoFar()}
+	return owner{client, request.CacheScope, request.Version, a.audits.isolation.verdictsSoFar() + len(a.members.Revocations())}
 }
 
 func (a *answers) newSingleRoute(request session.Request, earlier *prefix, meter *meter) *singleRoute {

@@ -26,7 +26,7 @@ type owner struct {
 	client  peer.ID
 	scope   string
 	version cid.Cid
-	// verdicts counts the isolations before the answer began. The stages after a cheat outlive it, with caches made from its states.
+	// verdicts counts the isolations and revocations before the answer began. The stages after a cheat outlive it, with caches made from its states.
 	verdicts int
 }
 
