@@ -51,7 +51,7 @@ type Config struct {
 	Draft string
 	// NoSpeculation stops an entry from guessing. It pays holders for its wrong guesses too.
 	NoSpeculation bool
-	// Learn is the idle time in which an entry learns to guess tokens. It pays holders for 200,000 tokens an hour of it.
+	// Learn is the idle time in which an entry learns to guess tokens. It pays holders for 600,000 tokens an hour of it.
 	// `peernode serve` gives it DefaultLearn. With zero, it only uses what it has learnt.
 	Learn time.Duration
 	// RPC is the URL of an Ethereum node, for a model that is paid for on a chain.

@@ -19,7 +19,7 @@ import (
 	"github.com/gimbal/gimbal/node"
 )
 
-// learnTime allows 2,500 tokens.
+// learnTime allows 7,500 tokens.
 const learnTime = 45 * time.Second
 
 // startLearner returns a ring whose entry does not learn until it is restarted with a budget.

@@ -22,9 +22,9 @@ import (
 
 const (
 	// A budget of idle time allows a token for each tokenTime of it.
-	tokenTime = 18 * time.Millisecond
+	tokenTime = 6 * time.Millisecond
 	// studyShare of the budget is kept for the last round of study.
-	studyShare = 0.3
+	studyShare = 0.2
 	// Each round writes as many tokens as all before it, within these bounds, and for at most roundShare of the budget.
 	minRoundTokens, maxRoundTokens = 8 << 10, 32 << 10
 	roundShare                     = 0.1

@@ -49,7 +49,7 @@ func newServeCommand(hooks *node.Hooks) *cobra.Command {
 	flags.StringVar(&config.Wire, "wire", "", "send states in this `FORMAT`: f16, or q8 for a slow uplink (default f16, and f32 with f32 shards)")
 	flags.StringVar(&config.Draft, "draft", "", "on an entry, a small `MODEL` with the same tokenizer, to guess tokens")
 	flags.BoolVar(&config.NoSpeculation, "no-speculation", false, "on an entry, guess no tokens, since it pays holders for wrong guesses too")
-	flags.DurationVar(&config.Learn, "learn", node.DefaultLearn, "on an entry, the most idle time in which to learn to guess tokens, or 0 for none; it pays holders for up to 200,000 tokens an hour of it")
+	flags.DurationVar(&config.Learn, "learn", node.DefaultLearn, "on an entry, the most idle time in which to learn to guess tokens, or 0 for none; it pays holders for up to 600,000 tokens an hour of it")
 	drain := flags.Duration("drain", time.Minute, "how long Ctrl-C waits for sessions, which otherwise go on elsewhere")
 	flags.StringVar(&config.RPC, "rpc", "", "the `URL` of an Ethereum node, if the model is paid for on a chain")
 	flags.StringVar(&config.Payout, "payout", "", "the Ethereum `ADDRESS` to which earnings go")

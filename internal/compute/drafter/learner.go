@@ -14,7 +14,7 @@ import (
 
 const (
 	// The network studies so many examples for each new token and, at the end, for each token that is kept. More would overfit.
-	roundPasses = 1.25
+	roundPasses = 1.75
 	finalPasses = 2
 	// heldTokens of the newest answers are kept from the network and the phrases for a round. The ranker learns from those how far to trust each.
 	heldTokens = 4096

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	maxInner = 384
+	maxInner = 512
 	epsilon  = 1e-6
 )
 
