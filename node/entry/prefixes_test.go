@@ -10,6 +10,7 @@ import (
 	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/member/manifest"
 	"github.com/gimbal/gimbal/internal/net/query"
+	"github.com/gimbal/gimbal/internal/net/roster"
 	"github.com/gimbal/gimbal/node/audit"
 	"github.com/gimbal/gimbal/transform"
 )
@@ -42,7 +43,7 @@ func TestPrefixesStayWithTheirOwnerAndOneClientCannotPushOutAnother(t *testing.T
 func TestNoCacheFromBeforeAnIsolationIsResumed(t *testing.T) {
 	list := &isolation{dir: folder.Dir(t.TempDir()), log: slog.New(slog.DiscardHandler), changed: func() {}}
 	list.until.Links = map[transform.LinkID]time.Time{}
-	a, c, chat := &answers{audits: &audits{isolation: list}}, &prefixes{}, make([]int32, 2*minPrefix)
+	a, c, chat := &answers{members: &roster.Roster{}, audits: &audits{isolation: list}}, &prefixes{}, make([]int32, 2*minPrefix)
 	defer c.close()
 	for _, caught := range []bool{false, true, false} {
 		c.add(&prefix{owner: a.ownerOf("ada", query.Request{}), tokens: chat})
