@@ -56,7 +56,7 @@ type node struct {
 	received []mesh.Message
 
 	offline, lapsed, diskFull bool
-	dropped                   int
+	dropped, jobs             int
 
 	workTime time.Duration
 	workEnds time.Time
@@ -283,6 +283,7 @@ func (n *node) Compute(work, done func()) {
 	if n.finish != nil {
 		n.s.t.Fatal("two jobs at once")
 	}
+	n.jobs++
 	n.workEnds = n.s.now.Add(n.workTime + time.Millisecond)
 	n.finish = func() {
 		work()

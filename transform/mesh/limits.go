@@ -73,7 +73,7 @@ func (m *Mesh) wish() time.Duration { return cmp.Or(m.config.Rotate, DefaultRota
 func (m *Mesh) floor() time.Duration { return cmp.Or(m.config.Rotate, m.budget()) }
 
 // budget is the shortest period at which all the connected links can rotate.
-func (m *Mesh) budget() time.Duration { return time.Duration(m.bound) * m.linkBudget() }
+func (m *Mesh) budget() time.Duration { return time.Duration(max(m.bound, 1)) * m.linkBudget() }
 
 func (m *Mesh) pace(side transform.Side) Pace {
 	p := Pace{Wish: m.wish(), Floor: m.floor()}

@@ -100,6 +100,9 @@ func (m *Mesh) apply(l *link, to Conn, result transform.Result) {
 		}
 		m.queue = append(m.queue, l)
 		l.offered = time.Time{}
+		if l.side == transform.Out && l.fork == nil { // Or a neighbour could make it compute without end, by breaking off each time.
+			l.retryAt = m.now().Add(min(m.period(l), m.budget()) / 2)
+		}
 	}
 	m.serve(l)
 	if result.Reply != nil {
@@ -136,13 +139,13 @@ func (m *Mesh) completeRotation(l *link, rotations uint64) {
 	}
 	l.rotated, l.steady = m.stamp(l)
 	m.active = later(m.active, l.rotated)
-	l.rotations, l.failures, l.hurried = rotations, 0, false
+	l.rotations, l.failures, l.hurried, l.retryAt = rotations, 0, false, time.Time{}
 	m.event(EventRotated, l, "rotated")
 	m.expireSilent(l)
 }
 
 func (m *Mesh) postpone(l *link) {
-	l.retryAt = m.now().Add(m.backoff(l.failures, 2*m.config.Patience))
+	l.retryAt = later(l.retryAt, m.now().Add(m.backoff(l.failures, 2*m.config.Patience)))
 	l.failures++
 }
 

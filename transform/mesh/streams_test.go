@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gimbal/gimbal/transform"
 	"github.com/gimbal/gimbal/transform/mesh"
 )
 
@@ -62,5 +63,22 @@ func TestStreamsThatBreakInMidRotationDoNotCostAPeriod(t *testing.T) {
 				t.Errorf("seed %d, with a spare stream %v: the links are %+v", seed, spare, a.Links())
 			}
 		}
+	}
+}
+
+func TestANeighbourCannotMakeAPeerComputeByBreakingRotationsOff(t *testing.T) {
+	s := newSwarm(t, mesh.Config{Stages: 3})
+	victim, hostile := s.nodes[1], s.nodes[2]
+	victim.workTime, hostile.rotate = time.Second, time.Millisecond
+	hostile.start()
+	s.delay = func() time.Duration { return time.Millisecond }
+	s.filter = func(from, to *node, msg *mesh.Message) bool {
+		if from == hostile && to == victim && msg.Step != nil && msg.Step.Kind == transform.Prepared {
+			*msg = mesh.Message{Kind: mesh.KindRefuse, Link: msg.Step.Link, Reason: mesh.ReasonUnknown}
+		}
+		return true
+	}
+	if s.run(200 * time.Second); victim.link(out, hostile).Rotations > 0 || victim.jobs < 10 || victim.jobs > 40 {
+		t.Errorf("it computed for %d of 200 seconds, and its budget is 20; its links are %+v", victim.jobs, victim.Links())
 	}
 }
