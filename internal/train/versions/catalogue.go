@@ -52,7 +52,7 @@ func NewCatalogue(m *manifest.Manifest) *Catalogue {
 	return &Catalogue{model: m, byName: map[string]Version{}}
 }
 
-// Watch calls f, which must not block, after each change.
+// Watch calls f after each change, and before a holder makes the next. So f must wait for no peer.
 func (c *Catalogue) Watch(f func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -3,11 +3,8 @@ package versions
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"maps"
 	"os"
 	"path"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"sync"
@@ -24,9 +21,6 @@ import (
 	"github.com/gimbal/gimbal/internal/net/wire"
 	"github.com/gimbal/gimbal/internal/train"
 )
-
-// A copy is spared this long while no version is known to want it: its tuner is about to publish, or this peer has lost its list of versions.
-const grace = 24 * time.Hour
 
 // An Escrow is the sealed copies at one holder. It is safe for concurrent use.
 type Escrow struct {
@@ -50,6 +44,8 @@ func OpenEscrow(own *PieceStore) (*Escrow, error) {
 	for _, c := range s.copies {
 		s.spared[c.Piece] = time.Now().Add(grace)
 	}
+	s.Versions.Watch(s.settle)
+	s.settle()
 	s.serve()
 	return s, nil
 }
@@ -120,6 +116,7 @@ func (s *Escrow) sealOwn(ctx context.Context, piece cid.Cid) (SealedCopy, error)
 	s.sealing.Lock()
 	defer s.sealing.Unlock()
 	key := s.Versions.RecoveryKey()
+	unpublished := !s.wanted()[piece] // If the piece is then found, a run holds it.
 	if _, found := s.pieces.Find(piece); !found || key == nil {
 		return SealedCopy{}, wire.Refuse(wire.Unavailable, "this holder of stage %d lacks that piece, or the recovery key", s.Self.Stage)
 	}
@@ -136,18 +133,19 @@ func (s *Escrow) sealOwn(ctx context.Context, piece cid.Cid) (SealedCopy, error)
 		return SealedCopy{}, err
 	}
 	c := SealedCopy{Piece: piece, Sealer: sealerOf(s.Self.Member), Sealed: manifest.DescribeBytes(data)}
-	return c, s.add(ctx, c, func(path string) error { return atomicfile.Write(path, data, 0o600) })
+	return c, s.add(ctx, c, unpublished, func(path string) error { return atomicfile.Write(path, data, 0o600) })
 }
 
 // fetch gets a copy from a peer, unless it is not wanted.
-func (s *Escrow) fetch(ctx context.Context, c SealedCopy, from peer.ID) error {
-	return s.add(ctx, c, func(path string) error {
+func (s *Escrow) fetch(ctx context.Context, c SealedCopy, unpublished bool, from peer.ID) error {
+	return s.add(ctx, c, unpublished, func(path string) error {
 		return download(ctx, &transfer.Download{Host: s.Host, Path: path, Content: c.Sealed, Credential: s.Members.OwnCredential}, from)
 	})
 }
 
 // add makes the file of a copy that is wanted, and then lists it. A piece gains one copy at a time.
-func (s *Escrow) add(ctx context.Context, c SealedCopy, create func(path string) error) error {
+// Only the copy of an unpublished version is spared: any other that no version wants has come after its version's removal.
+func (s *Escrow) add(ctx context.Context, c SealedCopy, unpublished bool, create func(path string) error) error {
 	if err := s.check(c); err != nil {
 		return err
 	}
@@ -158,6 +156,9 @@ func (s *Escrow) add(ctx context.Context, c SealedCopy, create func(path string)
 	defer done()
 	if !s.list().wants(c.Piece, c.Sealer, s.Members.Revoked) {
 		return nil
+	}
+	if !unpublished && !s.wanted()[c.Piece] {
+		return wire.Refuse(wire.Unavailable, "that version has been removed, or has not reached this peer yet")
 	}
 	if _, taken := s.Find(c.Sealed.CID); taken {
 		return wire.Refuse(wire.Invalid, "a sealed copy has the name of another file")
@@ -170,7 +171,7 @@ func (s *Escrow) add(ctx context.Context, c SealedCopy, create func(path string)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.wanted()[c.Piece] {
+	if unpublished && !s.wanted()[c.Piece] {
 		s.spared[c.Piece] = time.Now().Add(grace)
 	}
 	return s.set(s.copies.with(c, s.Members.Revoked))
@@ -197,51 +198,4 @@ func (s *Escrow) isSound(c SealedCopy) bool {
 	defer s.mu.Unlock()
 	s.copies = slices.DeleteFunc(slices.Clone(s.copies), c.equals)
 	return false
-}
-
-func (s *Escrow) wanted() map[cid.Cid]bool {
-	wanted := map[cid.Cid]bool{}
-	for _, v := range s.Versions.Stored() {
-		for _, piece := range v.Pieces {
-			wanted[piece.CID] = true
-		}
-	}
-	return wanted
-}
-
-// sweep deletes what no version wants, but for the newest of what is spared.
-func (s *Escrow) sweep() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	wanted := s.wanted()
-	maps.DeleteFunc(s.spared, func(piece cid.Cid, _ time.Time) bool { return wanted[piece] })
-	var left copies
-	room := MaxKept * len(s.Self.Manifest.Stages)
-	for _, c := range slices.Backward(s.copies) {
-		if !wanted[c.Piece] {
-			if room--; room < 0 || time.Now().After(s.spared[c.Piece]) {
-				delete(s.spared, c.Piece)
-				continue
-			}
-		}
-		left = slices.Insert(left, 0, c)
-	}
-	if len(left) < len(s.copies) {
-		if err := s.set(left); err != nil {
-			return err
-		}
-	}
-	if s.writing.Busy() { // Its file is not listed yet.
-		return nil
-	}
-	files, err := os.ReadDir(s.Dir.Path(folder.Sealed))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, file := range files {
-		if !slices.ContainsFunc(left, func(c SealedCopy) bool { return file.Name() == c.Sealed.CID.String() }) {
-			err = errors.Join(err, os.Remove(filepath.Join(s.Dir.Path(folder.Sealed), file.Name())))
-		}
-	}
-	return err
 }

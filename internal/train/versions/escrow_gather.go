@@ -38,7 +38,7 @@ func (s *Escrow) Keep(ctx context.Context, all []manifest.Content, route []peer.
 		return nil
 	}
 	for stage, piece := range all {
-		if err := s.gather(ctx, stage, piece, route[stage]); len(s.list().of(stage, piece.CID)) == 0 {
+		if err := s.gather(ctx, stage, piece, true, route[stage]); len(s.list().of(stage, piece.CID)) == 0 {
 			if wire.CodeOf(err) == "" { // It may name our paths.
 				s.Log.Warn("cannot get a sealed copy", "stage", stage, "error", err)
 				err = errors.New("its log says why")
@@ -46,7 +46,7 @@ func (s *Escrow) Keep(ctx context.Context, all []manifest.Content, route []peer.
 			return wire.Refuse(wire.Unavailable, "the entry has no sealed copy of stage %d's piece: %v", stage, err)
 		}
 	}
-	kept, err := s.spread(ctx, s.copiesOf(all), func(peer.ID) bool { return false })
+	kept, err := s.spread(ctx, escrowRequest{Keep: s.copiesOf(all), Unpublished: true}, func(peer.ID) bool { return false })
 	if !slices.ContainsFunc(kept, func(m custody.Member) bool { return !m.IsEntry() }) {
 		return wire.Refuse(wire.Unavailable, "no holder of a later stage has taken the sealed copies: %v", err)
 	}
@@ -74,7 +74,7 @@ func (s *Escrow) holders(stage int) (holders []custody.Member) {
 }
 
 // gather gets the copies that a piece lacks, from first if that is a holder, and returns the last failure.
-func (s *Escrow) gather(ctx context.Context, stage int, piece manifest.Content, first peer.ID) error {
+func (s *Escrow) gather(ctx context.Context, stage int, piece manifest.Content, unpublished bool, first peer.ID) error {
 	if stage == 0 {
 		if len(s.list().of(stage, piece.CID)) > 0 {
 			return nil
@@ -93,7 +93,7 @@ func (s *Escrow) gather(ctx context.Context, stage int, piece manifest.Content, 
 		}
 		c, err := SealPiece(ctx, s.Host, holder, piece)
 		if err == nil {
-			err = s.fetch(ctx, c, holder.ID)
+			err = s.fetch(ctx, c, unpublished, holder.ID)
 		}
 		if err != nil {
 			s.Log.Debug("cannot get a sealed copy", "peer", p2p.Short(holder.ID), "error", err)
@@ -104,9 +104,9 @@ func (s *Escrow) gather(ctx context.Context, stage int, piece manifest.Content, 
 }
 
 // spread has the keepers fetch copies, but for those that have them. It returns the keepers that now do, and a failure.
-func (s *Escrow) spread(ctx context.Context, all copies, has func(peer.ID) bool) (kept []custody.Member, failure error) {
+func (s *Escrow) spread(ctx context.Context, request escrowRequest, has func(peer.ID) bool) (kept []custody.Member, failure error) {
 	var bytes int64
-	for _, c := range all {
+	for _, c := range request.Keep {
 		bytes += c.Sealed.Bytes
 	}
 	failure = errors.New("none is connected")
@@ -125,7 +125,7 @@ func (s *Escrow) spread(ctx context.Context, all copies, has func(peer.ID) bool)
 				}
 				var err error
 				if !has(holder.ID) {
-					_, err = askEscrow(ctx, s.Host, holder.ID, escrowRequest{Keep: all}, bytes)
+					_, err = askEscrow(ctx, s.Host, holder.ID, request, bytes)
 				}
 				mu.Lock()
 				if err == nil {
@@ -174,14 +174,14 @@ func (s *Escrow) round(ctx context.Context, before map[telling]time.Time) map[te
 	told := map[telling]time.Time{}
 	for _, v := range s.Versions.Stored() {
 		for stage, piece := range v.Pieces {
-			_ = s.gather(ctx, stage, piece, "") // The next round tries again.
+			_ = s.gather(ctx, stage, piece, false, "") // The next round tries again.
 		}
 		all, set := s.copiesOf(v.Pieces), ""
 		for _, c := range all {
 			set += c.Sealed.CID.KeyString()
 		}
 		has := func(id peer.ID) bool { return time.Since(before[telling{id, set}]) < retellPeriod }
-		kept, _ := s.spread(ctx, all, has)
+		kept, _ := s.spread(ctx, escrowRequest{Keep: all}, has)
 		for _, keeper := range kept {
 			if key := (telling{keeper.ID, set}); has(keeper.ID) {
 				told[key] = before[key]

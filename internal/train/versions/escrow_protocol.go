@@ -18,12 +18,14 @@ import (
 	"github.com/gimbal/gimbal/internal/net/wire"
 )
 
-// An escrowRequest has one field.
+// An escrowRequest asks for one thing.
 type escrowRequest struct {
 	// Seal names one of the holder's own pieces, and the reply has its copy.
 	Seal cid.Cid `json:"seal,omitzero"`
 	// Keep is copies for the holder to fetch from the caller, which is an entry.
 	Keep []SealedCopy `json:"keep,omitempty"`
+	// Unpublished says that their version is yet to be published.
+	Unpublished bool `json:"unpublished,omitempty"`
 	// List names any piece, and the reply has the copies of it that are sound on the holder's disk.
 	List cid.Cid `json:"list,omitzero"`
 	// Restore names a piece for the holder to fetch from the publisher.
@@ -80,7 +82,7 @@ func (s *Escrow) answer(ctx context.Context, from peer.ID, r escrowRequest) (ans
 	default:
 		for _, c := range r.Keep {
 			if c.Sealer.Stage != s.Self.Stage {
-				err = cmp.Or(err, s.fetch(ctx, c, from))
+				err = cmp.Or(err, s.fetch(ctx, c, r.Unpublished, from))
 			}
 		}
 	}

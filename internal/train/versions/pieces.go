@@ -64,9 +64,14 @@ func OpenPieces(c StoreConfig) (*PieceStore, error) {
 		return nil, err
 	}
 	for _, file := range files {
-		s.strays[file.Name()] = time.Now().Add(24 * time.Hour)
+		s.strays[file.Name()] = time.Now().Add(grace)
 	}
-	c.Versions.Watch(s.wake.Send)
+	settle := func() {
+		_ = s.settle() // The sweep tries again, and logs a failure.
+		s.wake.Send()
+	}
+	c.Versions.Watch(settle)
+	settle()
 	c.Members.Watch(s.Changed.Send) // A revocation may stop a version.
 	holdCall.Serve(c.Host, c.Members.Guard("entries", custody.Member.IsEntry), s.answerHold)
 	return s, nil

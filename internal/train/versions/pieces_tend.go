@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -64,25 +65,37 @@ func (s *PieceStore) setRuns(next runs) error {
 	return err
 }
 
-func (s *PieceStore) sweep() error {
+// settle ends the runs that have become versions, and stops sparing what is wanted. A version may come and go between two sweeps.
+func (s *PieceStore) settle() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	wanted := s.wanted()
+	maps.DeleteFunc(s.strays, func(name string, _ time.Time) bool { return isFileOf(name, wanted) })
 	if left := s.runs.unfinished(s.Versions.Stored(), time.Now()); len(left) < len(s.runs) {
-		if err := s.setRuns(left); err != nil {
-			return err
-		}
+		return s.setRuns(left)
 	}
+	return nil
+}
+
+func (s *PieceStore) sweep() error {
+	if err := s.settle(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	files, err := s.files()
 	wanted := s.wanted()
 	for _, file := range files {
-		switch {
-		case slices.ContainsFunc(wanted, func(piece manifest.Content) bool { return strings.HasPrefix(file.Name(), piece.CID.String()) }):
-			delete(s.strays, file.Name())
-		case time.Now().After(s.strays[file.Name()]):
+		if !isFileOf(file.Name(), wanted) && time.Now().After(s.strays[file.Name()]) {
 			err = errors.Join(err, os.Remove(filepath.Join(s.Dir.Path(folder.Pieces), file.Name())))
 		}
 	}
 	return err
+}
+
+// isFileOf also knows the file of an unfinished download.
+func isFileOf(name string, pieces []manifest.Content) bool {
+	return slices.ContainsFunc(pieces, func(piece manifest.Content) bool { return strings.HasPrefix(name, piece.CID.String()) })
 }
 
 func (s *PieceStore) files() ([]fs.DirEntry, error) {
