@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -272,6 +273,28 @@ func (r *ring) covers(position int, x []float32, target int) bool {
 	return position <= target && target < position+len(x)/r.Manifest.Config.Width
 }
 
+// awaitUnlisted is how a hook waits for holders to stop. It cannot wait for them to close, since that waits for the hook.
+func (r *ring) awaitUnlisted(stopping func(id string) bool) {
+	lists := func(p *swarm.Peer) bool {
+		return p.Stage == 0 && slices.ContainsFunc(p.Status().Holders, func(h node.HolderStatus) bool { return stopping(h.Peer) })
+	}
+	for r.t.Context().Err() == nil && slices.ContainsFunc(r.Peers(), lists) {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// kill stops a holder from within one of its hooks.
+func (r *ring) kill(name string, stopping *sync.WaitGroup) error {
+	victim := r.Peer(name).ID
+	stopping.Go(func() {
+		if err := r.Stop(name); err != nil {
+			r.t.Error(err)
+		}
+	})
+	r.awaitUnlisted(func(id string) bool { return id == victim })
+	return errors.New("killed")
+}
+
 // interrupt holds the answer at its twentieth token while act runs.
 func (r *ring) interrupt(request query.Request, act func()) (client.Generation, error) {
 	r.idle()
@@ -288,6 +311,7 @@ func (r *ring) interrupt(request query.Request, act func()) (client.Generation, 
 				select { // A peer that is being closed waits for this call.
 				case <-release:
 				case <-time.After(2 * time.Second):
+					r.awaitUnlisted(func(id string) bool { return r.Peer(id) == nil })
 				}
 			})
 		}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -76,23 +77,29 @@ func TestASeatsHolderIsReplacedInMidAnswer(t *testing.T) {
 	close(over)
 
 	var stopping sync.WaitGroup
-	var stopErr error
-	r.inMidAnswer("seat-a2", func(name string, _ seat.Product, _ func() error) error {
-		stopping.Go(func() { stopErr = r.Stop(name) })
-		return errors.New("killed")
-	})
+	r.inMidAnswer("seat-a2", func(name string, _ seat.Product, _ func() error) error { return r.kill(name, &stopping) })
 	check("killed")
 	stopping.Wait()
-	must(t, stopErr)
 
-	liar := r.inMidAnswer("seat-a3", func(_ string, p seat.Product, run func() error) error {
-		defer alter(p.Reply, 11)
-		return run()
-	})
-	if got := r.ask(request); !slices.Equal(got.Tokens, want) {
-		t.Errorf("with a liar, got %v, want %v", got.Tokens, want)
-	}
 	entry := r.Peer("stage-0")
+	var liar *atomic.Value
+	r.eventually("a liar is isolated", func() bool { // A lie that comes late is never judged.
+		liar = r.inMidAnswer("seat-a3", func(_ string, p seat.Product, run func() error) error {
+			defer alter(p.Reply, 11)
+			var second atomic.Bool
+			r.onProduct(func(name string, _ seat.Product, run func() error) error {
+				if strings.HasPrefix(name, "seat-a3") && !second.Swap(true) { // The honest reply is late.
+					time.Sleep(1500 * time.Millisecond)
+				}
+				return run()
+			})
+			return run()
+		})
+		if got := r.ask(request); !slices.Equal(got.Tokens, want) {
+			t.Fatalf("with a liar, got %v, want %v", got.Tokens, want)
+		}
+		return entry.Status().Audits.IsolatedHolders > 0
+	})
 	for _, h := range entry.Status().Holders {
 		if name := r.Peer(h.Peer).Name; strings.Contains(h.Unused, "wrong product") != (name == liar.Load()) {
 			t.Errorf("%v lied, and %s is %+v", liar.Load(), name, h)

@@ -58,19 +58,11 @@ func TestAnAnswerWaitsForSlowProbesButNotForAnEmptySeat(t *testing.T) {
 	var stopping, asking sync.WaitGroup
 	defer asking.Wait()
 	defer stopping.Wait()
-	kill := func(name string) error {
-		stopping.Go(func() {
-			if err := r.Stop(name); err != nil {
-				t.Error(err)
-			}
-		})
-		return errors.New("killed")
-	}
 	var seen, probes atomic.Int64
 	r.onProduct(func(name string, p seat.Product, run func() error) error {
 		switch {
 		case name == "seat-a1" && p.Tokens == 1 && seen.Add(1) == 20:
-			return kill(name)
+			return r.kill(name, &stopping)
 		case name == "spare" && seen.Load() < 20:
 			return errors.New("dropped")
 		case name == "spare" && probes.Add(1) == 1:
@@ -90,7 +82,7 @@ func TestAnAnswerWaitsForSlowProbesButNotForAnEmptySeat(t *testing.T) {
 		t.Errorf("the answer ended with %v", used)
 	}
 
-	r.inMidAnswer("spare", func(name string, _ seat.Product, _ func() error) error { return kill(name) })
+	r.inMidAnswer("spare", func(name string, _ seat.Product, _ func() error) error { return r.kill(name, &stopping) })
 	request := r.request(12)
 	request.NoWait, request.NoSpeculation = true, true
 	r.refusal(request, wire.Unavailable, "no holder of seat a1")

@@ -128,7 +128,11 @@ func (x *exchange) fill(v *view) (complete, vacant bool, err error) {
 		for replies+timely < x.wanted && x.askNext(v, seat) {
 			timely++
 		}
-		complete = complete && replies > 0 && (replies >= x.wanted || timely == 0)
+		awaited := timely
+		if x.wanted == maxOpinions { // The product is about to be given up, and a late reply may be the right one.
+			awaited += late
+		}
+		complete = complete && replies > 0 && (replies >= x.wanted || awaited == 0)
 		if replies+timely+late > 0 {
 			continue
 		}
