@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -131,8 +133,10 @@ func TestTheNewestValidRecordIsSelected(t *testing.T) {
 	}
 }
 
+func nobody(custody.Member) bool { return false }
+
 // serve opens a directory on loopback that knows one other.
-func (p publication) serve(self folder.Membership, known *Directory, revoked peer.ID) *Directory {
+func (p publication) serve(self folder.Membership, known *Directory, revoked func(custody.Member) bool) *Directory {
 	book, err := p2p.OpenBook(folder.Dir(p.TempDir()))
 	must(p, err)
 	if known != nil {
@@ -140,7 +144,7 @@ func (p publication) serve(self folder.Membership, known *Directory, revoked pee
 	}
 	h, err := p2p.New(p2p.Config{Key: self.Key, Book: book, Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/0")}})
 	must(p, err)
-	d, err := Open(Config{Host: h, Manifest: p.manifest, Revoked: p.validator(revoked).revoked})
+	d, err := Open(Config{Host: h, Manifest: p.manifest, Revoked: revoked})
 	must(p, err)
 	p.Cleanup(func() { must(p, errors.Join(d.Close(), h.Close())) })
 	return d
@@ -149,9 +153,9 @@ func (p publication) serve(self folder.Membership, known *Directory, revoked pee
 func TestOnlyAStagesOwnHoldersAreListed(t *testing.T) {
 	p := publish(t, "model")
 	honest, revoked, leaver, pretender := p.member(custody.Holder, 1), p.member(custody.Holder, 1), p.member(custody.Holder, 1), p.member(custody.Holder, 2)
-	asker := p.serve(p.member(custody.Holder, 0), nil, revoked.ID)
+	asker := p.serve(p.member(custody.Holder, 0), nil, p.validator(revoked.ID).revoked)
 	for _, self := range []folder.Membership{honest, revoked, leaver, pretender} {
-		d := p.serve(self, asker, "")
+		d := p.serve(self, asker, nobody)
 		must(t, d.publish(t.Context(), self, record{Capacity: routing.Capacity{Stage: self.Stage}}, false))
 		must(t, d.dht.Provide(t.Context(), p.manifest.Stages[1].Shard.CID, true))
 		if self.ID == leaver.ID {
@@ -163,10 +167,36 @@ func TestOnlyAStagesOwnHoldersAreListed(t *testing.T) {
 	}
 }
 
+func TestADeadEntrysRecordDoesNotEndTheSearchForALiveOne(t *testing.T) {
+	p := publish(t, "model")
+	dead, live := p.member(custody.Holder, 0), p.member(custody.Holder, 0)
+	keeper := p.serve(p.member(custody.Holder, 1), nil, nobody)
+	for i, self := range []folder.Membership{dead, live} {
+		d := p.serve(self, keeper, nobody)
+		must(t, d.publish(t.Context(), self, record{}, false))
+		for listed := []Holder(nil); len(listed) <= i; listed, _ = keeper.Holders(t.Context(), 0, MaxHolders) { // Provide waits for no reply.
+			must(t, d.dht.Provide(t.Context(), providerKey(p.manifest, 0), true))
+		}
+		if self.ID == dead.ID {
+			must(t, d.host.Network().Close())
+		}
+	}
+	slow := sync.OnceFunc(func() { time.Sleep(stragglerWait * 3 / 2) })
+	asker := p.serve(p.member(custody.Holder, 2), keeper, func(m custody.Member) bool {
+		if m.ID == live.ID {
+			slow()
+		}
+		return false
+	})
+	if got, err := asker.Holders(t.Context(), 0, p2p.MaxEntries); err != nil || !slices.ContainsFunc(got, func(h Holder) bool { return h.ID == live.ID }) {
+		t.Errorf("got %+v, %v; want %s among them", got, err, live.ID)
+	}
+}
+
 func TestADroppedPeerThatStaysConnectedIsTakenBack(t *testing.T) {
 	p := publish(t, "model")
-	other := p.serve(p.member(custody.Holder, 0), nil, "")
-	d := p.serve(p.member(custody.Holder, 1), other, "")
+	other := p.serve(p.member(custody.Holder, 0), nil, nobody)
+	d := p.serve(p.member(custody.Holder, 1), other, nobody)
 	for range 20 { // At first the DHT's own checks may put it back.
 		must(t, d.connect(t.Context()))
 		d.dht.RoutingTable().RemovePeer(other.host.ID())

@@ -23,7 +23,7 @@ const (
 
 	lookupTimeout   = 10 * time.Second
 	parallelLookups = 16
-	// A search for a few holders ends this long after its last find, since what remains is waiting on dead peers.
+	// A search for a few holders ends this long after the last that answers, since what remains is waiting on dead peers.
 	stragglerWait = time.Second
 	// MaxHolders bounds one stage's listing.
 	MaxHolders = 1024
@@ -34,6 +34,8 @@ func (d *Directory) Holders(ctx context.Context, stage, most int) ([]Holder, err
 	if err := d.connect(ctx); err != nil {
 		return nil, err
 	}
+	var dials sync.WaitGroup
+	defer dials.Wait()
 	search, stop := context.WithTimeout(ctx, 3*lookupTimeout)
 	defer stop()
 	stragglers := time.AfterFunc(3*lookupTimeout, stop)
@@ -55,7 +57,11 @@ func (d *Directory) Holders(ctx context.Context, stage, most int) ([]Holder, err
 				if holders = append(holders, holder); len(holders) == most {
 					stop()
 				} else if most < MaxHolders && holder.ID != d.host.ID() {
-					stragglers.Reset(stragglerWait)
+					dials.Go(func() { // A dead holder's record outlives it.
+						if d.host.Dial(search, holder.ID) == nil {
+							stragglers.Reset(stragglerWait)
+						}
+					})
 				}
 			}
 			return nil
