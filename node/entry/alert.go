@@ -7,7 +7,7 @@ import (
 	"github.com/gimbal/gimbal/node/entry/session"
 )
 
-var errAlert = errors.New("a holder has fallen quiet, or is heard again")
+var errAlert = errors.New("a holder has fallen quiet or is heard again, or a spare may have come")
 
 // listen runs under table.mu, on the goroutine that waits for r.news.
 func (r *reservation) listen() { r.news, r.tell = context.WithCancelCause(r.ctx) }

@@ -19,6 +19,8 @@ type lookout struct {
 	ear     links.Ear
 	rules   session.Lookout
 	quiet   []*holder
+	// seen tells of a change in the holders since the last look.
+	seen chan struct{}
 }
 
 func (l *lookout) run(ctx context.Context) {
@@ -70,11 +72,12 @@ func (l *lookout) look() bool {
 			h.quiet, changed, l.quiet = true, true, append(l.quiet, h)
 		}
 	}
-	if changed {
+	if changed || len(l.quiet) > 0 && l.seen != t.changed { // A spare may come after a holder has fallen quiet.
 		for _, r := range t.reservations {
 			r.alert()
 		}
 	}
+	l.seen = t.changed
 	return len(signs) > 0
 }
 

@@ -16,8 +16,8 @@ var ErrMoved = errors.New("the session is moving")
 var errQuiet = errors.New("the holder is quiet, so a spare takes over")
 
 // ShouldMove decides whether to leave the route that is open or being opened, though it has not failed. Ask it when a holder
-// falls quiet or is heard again. A quiet holder is left only if there is a route with none. It keeps its cache, so if it is
-// back while the spare has far to go, the session returns to it, once.
+// falls quiet or is heard again, or a spare may have come. A quiet holder is left only if there is a route with none.
+// It keeps its cache, so if it is back while the spare has far to go, the session returns to it, once.
 func (s *Session) ShouldMove() bool {
 	if s.moves == maxMoves {
 		return false
