@@ -209,7 +209,7 @@ func (r *tuner) session(ctx context.Context) (began bool, err error) {
 		r.saved.First = result.Loss
 		r.report(TuningEvent{HeldOut: &result.Loss})
 	}
-	if move, err := r.train(t); move || err != nil {
+	if move, err := r.train(ctx, t); move || err != nil {
 		return true, err
 	}
 	final, err := t.Save(true)
@@ -222,9 +222,12 @@ func (r *tuner) session(ctx context.Context) (began bool, err error) {
 	return true, err
 }
 
-func (r *tuner) train(t *TuningSession) (move bool, err error) {
+func (r *tuner) train(ctx context.Context, t *TuningSession) (move bool, err error) {
 	next, rotations := r.saved, r.result.Rotations
 	for next.Step < r.TotalSteps() {
+		if err := ctx.Err(); err != nil {
+			return false, err
+		}
 		minibatch, began := r.Minibatch(next.Step), time.Now()
 		result, err := t.Step(minibatch)
 		if err != nil {

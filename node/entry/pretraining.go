@@ -119,7 +119,7 @@ func (p *pretrainer) serve(ctx context.Context, channel *wire.Channel, helpers *
 		return err
 	}
 	defer func() { <-p.turn }()
-	s := &pretrainingSession{pretrainer: p, channel: channel, leads: start.Role == protocol.Lead, finished: make(chan struct{})}
+	s := &pretrainingSession{pretrainer: p, channel: channel, leads: start.Role == protocol.Lead, finished: make(chan pretrain.Report)}
 	if s.leads {
 		if _, err := p.lineup.current().router.Fastest(anyNeed, nil); err != nil {
 			return wire.Refuse(wire.Unavailable, "%v", p.explainGap(err))
@@ -144,7 +144,7 @@ type pretrainingSession struct {
 	// Only run's goroutine uses these. The round's tasks end with round.
 	queue    []pretrain.Task
 	running  int
-	finished chan struct{}
+	finished chan pretrain.Report
 	round    context.Context
 	endRound context.CancelCauseFunc
 }
@@ -156,16 +156,11 @@ func (s *pretrainingSession) run(ctx context.Context, requests <-chan wire.Packe
 		for len(s.queue) > 0 && s.running < s.queue[0].Crew.RoutesAtEntry() {
 			round, task := s.round, s.queue[0]
 			s.queue, s.running = s.queue[1:], s.running+1
-			go func() {
-				report := s.runTask(round, task)
-				s.finished <- struct{}{} // First, since the report brings the next task.
-				report.Crew = s.crew()
-				s.channel.Send(protocol.KindReport, report)
-			}()
+			go func() { s.finished <- s.runTask(round, task) }()
 		}
 		select {
-		case <-s.finished:
-			s.running--
+		case report := <-s.finished:
+			s.report(report)
 		case packet := <-requests:
 			err = s.handle(ctx, packet)
 		case <-ctx.Done():
@@ -175,10 +170,17 @@ func (s *pretrainingSession) run(ctx context.Context, requests <-chan wire.Packe
 	return err
 }
 
+// report runs on run's goroutine, so that reports leave in the order in which their tasks ended.
+func (s *pretrainingSession) report(r pretrain.Report) {
+	s.running--
+	r.Crew = s.crew()
+	s.channel.Send(protocol.KindReport, r)
+}
+
 // giveUp ends the round's tasks, and waits for them.
 func (s *pretrainingSession) giveUp() {
-	for s.endRound(errLate); s.running > 0; s.running-- {
-		<-s.finished
+	for s.endRound(errLate); s.running > 0; {
+		s.report(<-s.finished)
 	}
 	for _, task := range s.queue {
 		s.channel.Send(protocol.KindReport, pretrain.Report{ID: task.ID, Failure: errLate.Error(), Late: true})
