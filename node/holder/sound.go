@@ -11,7 +11,7 @@ import (
 )
 
 // An entry waits two seconds for a silent holder.
-const soundPatience = 3 * time.Second
+const soundPatience = 4 * time.Second
 
 var errSilentEntry = errors.New("its entry has gone silent")
 

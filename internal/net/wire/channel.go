@@ -225,7 +225,7 @@ func (c *Channel) writeQueued() {
 		}
 		if err := packet.write(c.stream); err != nil {
 			// The reader meets the same failure, after any refusal that the peer sent first.
-			_ = c.stream.SetReadDeadline(time.Now().Add(time.Second))
+			_ = c.stream.SetReadDeadline(time.Now().Add(lingerTimeout))
 			<-c.done
 			return
 		}

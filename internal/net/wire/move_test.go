@@ -72,8 +72,10 @@ func TestABusyChannelMovesOffItsRelayAndLosesNothing(t *testing.T) {
 		t.Fatal("the channel did not begin on the relay")
 	}
 	must(t, opener.Connect(network.WithForceDirectDial(t.Context(), "test"), peer.AddrInfo{ID: acceptor.ID(), Addrs: acceptor.Addrs()}))
-	for IsRelayed(channel.Conn()) {
-		exchange(1)
+	for stream := channel.stream.(*movable); ; exchange(1) {
+		if reader, writer := stream.ends(); !IsRelayed(reader.Conn()) && reader == writer {
+			break
+		}
 	}
 	exchange(2 * inFlight)
 	must(t, middle.Close())

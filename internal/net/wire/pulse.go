@@ -82,11 +82,13 @@ func (c *Channel) Answers() bool {
 	before := c.pulse.heardBytes.Load()
 	c.ping()
 	const step = 10 * time.Millisecond
+	ticker := time.NewTicker(step) // Late wake-ups must not add up.
+	defer ticker.Stop()
 	for range probeTimeout / step {
 		select {
 		case <-c.done:
 			return false
-		case <-time.After(step):
+		case <-ticker.C:
 		}
 		if c.pulse.heardBytes.Load() != before {
 			return true
