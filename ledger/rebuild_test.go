@@ -243,7 +243,7 @@ func TestRunningPeersOutliveTheLossOfTheirDatabases(t *testing.T) {
 	r := newPaidRing(t)
 	peers := []*ledgertest.Peer{r.client, r.entry, r.holder}
 	for _, p := range peers {
-		must(t, os.RemoveAll(ledgerPath(p, "db")))
+		must(t, os.Rename(ledgerPath(p, "db"), filepath.Join(p.Config.Dir, "lost"))) // In one step, since a save may begin a rebuild at any moment.
 	}
 	r.answer(t, 10)
 	r.wantPaid(t, 510)

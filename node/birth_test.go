@@ -60,7 +60,7 @@ func (r *ring) changeWeights(change func(peer string, values []float32)) (round 
 	tokens := map[peer.ID]int{}
 	for _, p := range r.Peers() {
 		id := p.Approvals().Self.ID
-		r.eventually(p.Name+" has the checkpoint", func() bool { return slices.Contains(coordinator.Ready(p.Stage), id) })
+		r.eventually(p.Name+" has the checkpoint", func() bool { return slices.Contains(coordinator.Current(p.Stage), id) })
 		loan, err := p.Rounds().Borrow(t.Context(), record.Round+1, "", 1)
 		must(t, err)
 		values := loan.Replica.Values(nil)
@@ -112,6 +112,7 @@ func TestABornModelIsReleasedAndServedLikeAnyOther(t *testing.T) {
 	var answers []string
 	for _, factor := range []float32{8, 0.05} {
 		released := r.releaseScaled(factor)
+		r.settled(released.Number) // A release waits for only one entry.
 		answer, err := r.chat(12, "", nil)
 		if answers = append(answers, answer.Text); err != nil || answer.Revision != released.Number || answer.Revision != len(answers)+1 || answer.Price != 9 {
 			t.Fatalf("revision %d is released, and the answer is %+v: %v", released.Number, answer, err)

@@ -107,13 +107,11 @@ func TestAJoinerDoesNotDisturbAnAnswer(t *testing.T) {
 	r := startRing(t, 1, nil)
 	request := r.request(60)
 	want := r.ask(request)
-	joined := make(chan struct{})
+	held, release := context.WithTimeout(t.Context(), 25*time.Second) // Any longer, and the route would time out.
+	defer release()
 	r.onLayers(func(_ string, position int, x []float32, run func() error) error {
 		if r.covers(position, x, len(request.Prompt)+20) {
-			select {
-			case <-joined:
-			case <-time.After(25 * time.Second):
-			}
+			<-held.Done()
 		}
 		return run()
 	})
@@ -121,7 +119,7 @@ func TestAJoinerDoesNotDisturbAnAnswer(t *testing.T) {
 	defer joining.Wait()
 	first := sync.OnceFunc(func() {
 		joining.Go(func() {
-			defer close(joined)
+			defer release()
 			if _, err := r.Join(t.Context(), "joiner", 1); err != nil || r.WaitServing(t.Context()) != nil {
 				t.Errorf("the joiner does not serve (%v)", err)
 			}

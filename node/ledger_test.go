@@ -100,7 +100,7 @@ func (r *ring) spoil(name string) {
 }
 
 func TestAnAnswerOnSeveralRoutesStopsAtACheatOrOutvotesIt(t *testing.T) {
-	r := startRing(t, 1, func(o *swarm.Options) { o.Peer = node.Config{Threads: 1} }).replicate(3)
+	r := startRing(t, 1, unaudited).replicate(3) // An audit would isolate the cheat once it is outvoted.
 	request := r.request(20)
 	want := r.ask(request)
 	request.Routes = 2

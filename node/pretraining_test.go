@@ -114,7 +114,15 @@ func TestEveryHolderTrainsAndABadOneSpoilsNobody(t *testing.T) {
 			return rounds <= 0
 		}
 	}
-	_, events := r.pretrain(job, func(e pretrain.Event) bool { return e.Kind == pretrain.Averaged && e.Routes == 3 })
+	// A round may close before a slow holder has done its part of the held-out loss.
+	onceMeasured := func(enough func(pretrain.Event) bool) func(pretrain.Event) bool {
+		measured := false
+		return func(e pretrain.Event) bool {
+			measured = measured || e.Kind == pretrain.Measured
+			return enough(e) && measured
+		}
+	}
+	_, events := r.pretrain(job, onceMeasured(func(e pretrain.Event) bool { return e.Kind == pretrain.Averaged && e.Routes == 3 }))
 	untaught := lossesOf(pretrain.Measured, events)[0]
 	result, _ := r.pretrain(job, forRounds(4))
 	for _, p := range r.Peers() {
@@ -173,7 +181,7 @@ func TestEveryHolderTrainsAndABadOneSpoilsNobody(t *testing.T) {
 	}
 
 	job.Optimiser = "muon"
-	enough := forRounds(2)
+	enough := onceMeasured(forRounds(2))
 	_, events = r.pretrain(job, func(e pretrain.Event) bool {
 		if e.Kind == pretrain.Stepped && r.Peer(swarm.Name(1, 1)) != nil {
 			must(t, r.Stop(swarm.Name(1, 1)))

@@ -33,6 +33,10 @@ func TestTrainingFollowsTheRopeAndHeadOfAnUpdate(t *testing.T) {
 		must(t, err)
 		must(t, os.WriteFile(path, bytes.Replace(config, []byte(change[0]), []byte(change[1]), 1), 0o600))
 		r.settled(r.update(publish.Update{Model: r.model(name)}).Revision.Number)
+		r.eventually("the entry has left the old weights' training", func() bool {
+			record, _ := r.Peer("stage-0").Coordinator().Last()
+			return len(record.Progress) == 0
+		})
 		if loss := firstLoss(); math.Abs(loss-before) < 1e-3 {
 			t.Errorf("with the %s config the loss is %v, and with the published one %v", name, loss, before)
 		}

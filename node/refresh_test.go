@@ -80,10 +80,14 @@ func (r *blindRing) restart(name string) {
 func (r *ring) revoke(name string, force bool) {
 	id, err := peer.Decode(r.Peer(name).ID)
 	must(r.t, err)
-	must(r.t, r.WithPublisher(r.t.Context(), func(p *publish.Publisher) error {
-		_, err := p.Revoke(r.t.Context(), []peer.ID{id}, force)
-		return err
-	}))
+	r.eventually("the publisher finds another holder", func() bool { // A joiner advertises in the background.
+		err = r.WithPublisher(r.t.Context(), func(p *publish.Publisher) error {
+			_, err := p.Revoke(r.t.Context(), []peer.ID{id}, force)
+			return err
+		})
+		return err == nil || !strings.Contains(err.Error(), "last running holder")
+	})
+	must(r.t, err)
 }
 
 // watchEpochs returns the epochs in which a holder has multiplied from now on.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gimbal/gimbal/client"
 	"github.com/gimbal/gimbal/internal/app/swarm"
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/net/query"
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 	"github.com/gimbal/gimbal/ledger/record"
@@ -53,10 +54,8 @@ func (r *ring) lose(request query.Request, losses ...loss) (answer client.Genera
 			losses = losses[1:]
 		}
 		mu.Unlock()
-		// It cannot wait for them to close, since that waits for this call.
-		isVictim := func(h node.HolderStatus) bool { return slices.Contains(victims, h.Peer) }
-		for due && r.t.Context().Err() == nil && slices.ContainsFunc(r.Peer("stage-0").Status().Holders, isVictim) {
-			time.Sleep(10 * time.Millisecond)
+		if due {
+			r.awaitUnlisted(func(id string) bool { return slices.Contains(victims, id) })
 		}
 		return run()
 	})
@@ -102,6 +101,9 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 		c := cases[i]
 		if !c.resumed {
 			request.CacheScope = c.name
+			// The entry forgets its suspects. A strike that ran out during the answer would move a stage that was not lost.
+			r.restart("stage-0", func(folder.Dir) error { return nil })
+			r.reopenClient()
 		}
 		got, computed, lost := r.lose(request, c.losses...)
 		if !slices.Equal(got.Tokens, want) || got.Failovers == 0 {
@@ -225,7 +227,8 @@ func TestAQuietHolderIsLeftOnlyForASpareAndIsNotBlamed(t *testing.T) {
 	r.delays.Clear()
 	spare := r.Peer(got.Route[1].String())
 	r.idle()
-	r.delay(spare, silent) // It has the cache, so the next turn tries it first.
+	must(t, r.WaitServing(t.Context())) // A long silence has cost the other its connection.
+	r.delay(spare, silent)              // It has the cache, so the next turn tries it first.
 	check("between answers", r.ask(request), spare, false)
 
 	r.delays.Clear()

@@ -161,6 +161,9 @@ func TestKillingAnyPeerLosesOnlyTheStepsSinceTheCheckpoint(t *testing.T) {
 	})
 	doomed, reached, saved := map[int]int{6: 1, 10: 0, 14: 2}, 0, 0
 	result, got := tune(t, r.client, newJob(t, r.client, "stormy", steps), func(e client.TuningEvent) {
+		if e.Result != nil {
+			killing.Wait() // A victim that has outlived its step is gone before the next one.
+		}
 		if stage, due := doomed[e.Step]; due && e.Result != nil {
 			delete(doomed, e.Step)
 			victim.Store(r.busy(stage))

@@ -33,7 +33,8 @@ import (
 	"github.com/gimbal/gimbal/node"
 )
 
-const testLinger = 1500 * time.Millisecond
+// testLinger must outlast a client's move to another entry on a busy machine.
+const testLinger = 4 * time.Second
 
 // updatable gives a ring a recovery file, and has its peers drop a replaced revision soon.
 func updatable(o *swarm.Options) {
@@ -224,7 +225,7 @@ func TestAnAnswerEndsOnItsRevisionThroughAnotherEntry(t *testing.T) {
 	var slow atomic.Bool
 	slow.Store(true)
 	r.onLayers(func(_ string, position int, _ []float32, run func() error) error {
-		for began := time.Now(); position > 80 && slow.Load() && time.Since(began) < 100*time.Millisecond; {
+		for began := time.Now(); position > 80 && slow.Load() && time.Since(began) < 400*time.Millisecond; {
 			time.Sleep(5 * time.Millisecond)
 		}
 		return run()

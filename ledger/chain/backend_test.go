@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/big"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -21,6 +21,7 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/ethereum/go-ethereum/eth/ethconfig"
 	"github.com/ethereum/go-ethereum/ethclient/simulated"
+	"github.com/ethereum/go-ethereum/log"
 	"github.com/ethereum/go-ethereum/node"
 
 	"github.com/gimbal/gimbal/internal/test/ledgertest"
@@ -103,19 +104,25 @@ func newChain(t *testing.T, delay time.Duration) *testChain {
 		must(t, err)
 		c.keys, alloc[address(key)] = append(c.keys, key), types.Account{Balance: new(big.Int).Lsh(big.NewInt(1), 100)}
 	}
-	free, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	must(t, err)
-	must(t, free.Close())
+	var endpoint string // The node picks its port, and tells only its log.
+	note := func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == "endpoint" && endpoint == "" {
+			endpoint = a.Value.String()
+		}
+		return a
+	}
 	c.backend = simulated.NewBackend(alloc, func(n *node.Config, _ *ethconfig.Config) {
-		n.HTTPHost, n.HTTPPort, n.HTTPModules = "127.0.0.1", free.Addr().(*net.TCPAddr).Port, []string{"eth"}
+		n.HTTPHost, n.HTTPPort, n.HTTPModules = "127.0.0.1", 0, []string{"eth"}
+		n.Logger = log.NewLogger(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: note}))
 	}, simulated.WithMinerMinTip(big.NewInt(leastTip)))
 	t.Cleanup(func() { _ = c.backend.Close() })
 
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: free.Addr().String()})
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: endpoint})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.relay(w, r, proxy) }))
 	t.Cleanup(server.Close)
 
 	c.rpc = server.URL
+	var err error
 	c.domain, err = chain.Deploy(t.Context(), c.rpc, c.keys[0], unit, delay, func(record.Domain) {})
 	must(t, err)
 	c.Contract, err = chain.Open(t.Context(), c.rpc, c.domain)

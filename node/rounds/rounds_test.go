@@ -55,11 +55,11 @@ func startRing(t *testing.T, untrained bool, prepare func(string, *node.Config))
 
 func (r ring) entry() *rounds.Coordinator { return r.Peer("stage-0").Coordinator() }
 
-func (r ring) awaitReady(holders int) {
+func (r ring) awaitCurrent(holders int) {
 	r.t.Helper()
-	for began := time.Now(); len(r.entry().Ready(1)) != holders; time.Sleep(20 * time.Millisecond) {
+	for began := time.Now(); len(r.entry().Current(1)) != holders; time.Sleep(20 * time.Millisecond) {
 		if time.Since(began) > time.Minute {
-			r.t.Fatalf("%d of %d holders are ready", len(r.entry().Ready(1)), holders)
+			r.t.Fatalf("%d of %d holders have the checkpoint", len(r.entry().Current(1)), holders)
 		}
 	}
 }
@@ -105,7 +105,7 @@ func (r ring) checkpoint(name string) []float32 {
 func (r ring) train() map[peer.ID]int {
 	r.t.Helper()
 	tokens := map[peer.ID]int{}
-	for n, id := range slices.Concat(r.entry().Ready(0), r.entry().Ready(1)) {
+	for n, id := range slices.Concat(r.entry().Current(0), r.entry().Current(1)) {
 		loan := r.borrow(id.String())
 		values := loan.Replica.Values(nil)
 		for i := range values {
@@ -145,10 +145,11 @@ func TestHoldersJoinAverageAndComeBackAfterAllHaveStopped(t *testing.T) {
 	}
 
 	r.join("second", "third")
-	r.awaitReady(3)
+	r.awaitCurrent(3)
 	var outcome diloco.Outcome
 	for range 9 { // so that a checkpoint is written whole again
 		outcome = r.close(r.train())
+		r.awaitCurrent(3) // A round does not wait for a slow holder to settle.
 	}
 	if accepted := slices.DeleteFunc(outcome.Verdicts, func(v diloco.Verdict) bool { return !v.Accepted }); len(accepted) != 4 || outcome.Bytes < int64(6*len(alone)) {
 		t.Errorf("%d bytes moved, and it accepted %v", outcome.Bytes, accepted)
@@ -162,6 +163,7 @@ func TestHoldersJoinAverageAndComeBackAfterAllHaveStopped(t *testing.T) {
 		t.Errorf("the evidence is %v", outcome.Evidence)
 	}
 	cheats.Store(false)
+	r.awaitCurrent(3)
 
 	want, peers := r.checkpoint("stage-1"), r.Peers()
 	r.train()
@@ -175,7 +177,7 @@ func TestHoldersJoinAverageAndComeBackAfterAllHaveStopped(t *testing.T) {
 	if record := r.resume(); record.Round != 11 || string(record.Progress) != "11" {
 		t.Fatalf("it resumed at %+v", record)
 	}
-	r.awaitReady(3)
+	r.awaitCurrent(3)
 	for _, name := range []string{"stage-1", "second", "third"} {
 		if !slices.Equal(r.live(name), want) {
 			t.Errorf("%s came back with other weights", name)
@@ -184,7 +186,8 @@ func TestHoldersJoinAverageAndComeBackAfterAllHaveStopped(t *testing.T) {
 
 	tokens = r.train()
 	must(t, r.Stop("third"))
-	if r.close(tokens); !slices.Equal(r.checkpoint("stage-1"), r.checkpoint("second")) {
+	r.close(tokens)
+	if r.awaitCurrent(2); !slices.Equal(r.checkpoint("stage-1"), r.checkpoint("second")) {
 		t.Error("the two that are left differ")
 	}
 	dir := folder.Dir(r.Dir("third"))
@@ -218,10 +221,10 @@ func TestAPublishedModelGoesOnFromItsShardsAndLoansKeepToTheirRound(t *testing.T
 
 	tokens = r.train()
 	must(t, r.Stop("stage-1"))
-	r.awaitReady(0)
+	r.awaitCurrent(0)
 	_, err := r.Run(t.Context(), "stage-1", "")
 	must(t, err)
-	r.awaitReady(1)
+	r.awaitCurrent(1)
 	if _, err := r.entry().Close(t.Context(), tokens, nil); !errors.Is(err, diloco.ErrWorkLost) {
 		t.Errorf("after the only holder's restart, the round closed with %v", err)
 	}
@@ -250,19 +253,19 @@ func TestTheOnlyHolderOfACheckpointMayNotLeave(t *testing.T) {
 	blocked := filepath.Join(r.Dir("second"), string(folder.Rounds))
 	r.join("second")
 	must(t, r.WaitServing(t.Context()))
-	r.awaitReady(2)
+	r.awaitCurrent(2)
 	must(t, r.Stop("second"))
 	must(t, os.RemoveAll(blocked))
 	must(t, os.WriteFile(blocked, nil, 0o600)) // It serves again, but can save no checkpoint.
 	_, err := r.Run(t.Context(), "second", "")
 	must(t, err)
 	must(t, r.WaitServing(t.Context()))
-	r.awaitReady(1)
+	r.awaitCurrent(1)
 	if err := node.Leave(t.Context(), r.Dir("stage-1"), false); err == nil || !strings.Contains(err.Error(), "checkpoint") {
 		t.Fatalf("it left with %v", err)
 	}
 	must(t, os.Remove(blocked))
-	r.awaitReady(2)
+	r.awaitCurrent(2)
 	must(t, r.Stop("stage-1"))
 	must(t, node.Leave(t.Context(), r.Dir("stage-1"), false))
 }

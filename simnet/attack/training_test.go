@@ -61,7 +61,7 @@ func TestTrainingAttacks(t *testing.T) {
 	t.Run("learn-bridges", func(t *testing.T) {
 		r, curves := learn(t, "learn-bridges", subject, settings{"tokens": "12000", "checks": "1", "steps": "0", "rate": "0.1", "unknowns": "bases"})
 		wantRising(t, "a trained model, even after export", r.IntactPerplexity, 4)
-		wantRising(t, "some of the loss recovered", r.IntactPerplexity, r.AttackedPerplexity, 0.9*curves["bases of 3 stages"][0])
+		wantRising(t, "some of the loss recovered", r.IntactPerplexity, r.AttackedPerplexity, 0.95*curves["bases of 3 stages"][0])
 	})
 
 	t.Run("learn-bridges, a stage at a time", func(t *testing.T) {

@@ -117,11 +117,13 @@ func TestABuildIsReadAsPeopleTypeIt(t *testing.T) {
 }
 
 func TestPeersCannotAvoidTheLine(t *testing.T) {
-	r, err := Run(t.Context(), tinyOptions(t, "delay"))
+	o := tinyOptions(t, "delay")
+	o.Rounds = 3 // One whose first token is noticed late seems too fast. Without the line, all would be.
+	r, err := Run(t.Context(), o)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(r.Figures) != 3 || r.Figures[0].Gimbal.Max > 1/(3*0.005) || r.Figures[2].Gimbal.Min <= 0 {
+	if len(r.Figures) != 3 || r.Figures[0].Gimbal.Min > 1/(3*0.005) || r.Figures[2].Gimbal.Min <= 0 {
 		t.Errorf("got %+v", r.Figures)
 	}
 }

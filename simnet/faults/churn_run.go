@@ -56,6 +56,8 @@ type churnRun struct {
 	churnPlan
 	cluster   *cluster
 	questions []question
+	// midAnswer tells whoever is waiting that an answer is well under way.
+	midAnswer backoff.Nudge
 
 	mu      sync.Mutex
 	outcome churnOutcome
@@ -63,7 +65,7 @@ type churnRun struct {
 
 // run replaces peers without warning while clients ask. At the end every peer must serve.
 func (o churnPlan) run(ctx context.Context) (_ churnOutcome, err error) {
-	r := &churnRun{churnPlan: o}
+	r := &churnRun{churnPlan: o, midAnswer: make(backoff.Nudge)}
 	if r.cluster, err = startCluster(ctx, o.Peers, o.Entries, o.Seed, o.Log, o.Progress); err != nil {
 		return churnOutcome{}, err
 	}
@@ -106,6 +108,9 @@ func (r *churnRun) replacePeers(ctx context.Context, random *rand.Rand) error {
 	replacements, ctx := errgroup.WithContext(ctx)
 	began := time.Now()
 	for death := 0; death < r.Deaths && backoff.Sleep(ctx, time.Until(began.Add(time.Duration(death+1)*r.Interval)), nil); {
+		if death%2 == 0 { // Between two answers, a death would make no route fail.
+			backoff.Sleep(ctx, r.Interval, r.midAnswer)
+		}
 		victim := r.chooseVictim(death, random)
 		if victim == nil {
 			began = began.Add(time.Second)
@@ -165,6 +170,9 @@ func (r *churnRun) ask(ctx context.Context, c *client.Client, q question) {
 	last := time.Now()
 	answer, err := c.Generate(patient, query.Request{Prompt: q.prompt, MaxTokens: len(q.answer)}, func(token int32) {
 		heard, pause, last = append(heard, token), max(pause, time.Since(last)), time.Now()
+		if len(heard) == (len(q.answer)+3)/4 {
+			r.midAnswer.Send()
+		}
 	})
 	routable := err != nil && hasRoute(r.cluster.statuses(), "")
 	r.Log.Info("answered", "tokens", len(heard), "pause", pause, "failovers", answer.Failovers, "error", err)

@@ -73,7 +73,8 @@ func TestTheReportShowsWhoWasPaidAndNamed(t *testing.T) {
 	r, err := Measure(t.Context(), o)
 	must(t, err)
 	for _, w := range r.Workers {
-		if cheats := w.Name == "stage-1-3"; w.Cheats != cheats || w.Named != cheats || (w.Accepted == 0) != cheats || cheats && w.Credits > 0 {
+		paid := w.Credits >= uint64(w.Rejected) // An entry that has not isolated the cheat may pay it for a canary.
+		if cheats := w.Name == "stage-1-3"; w.Cheats != cheats || w.Named != cheats || (w.Accepted == 0) != cheats || cheats && paid {
 			t.Errorf("got %+v", w)
 		}
 	}

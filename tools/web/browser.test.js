@@ -49,6 +49,7 @@ const published = (name) => join(scratch, "demo", readdirSync(join(scratch, "dem
 const peernode = (...args) => execFileSync("peernode", args, { encoding: "utf8", stdio: "pipe", timeout: patience }).trim();
 const invite = (...args) => peernode("invite", "--dir", published("publisher"), ...args);
 const ring = async () => (await (await fetch(`${demo.url}/ui/v1/state`)).json()).ring;
+const everyPeerServes = () => until("every peer serves", async () => (await ring()).peers.every((peer) => peer.state === "serving"));
 const button = (name, on = page) => on.getByRole("button", { name, exact: true });
 const shows = (selector, hasText, on = page) => on.locator(selector, { hasText }).first().waitFor();
 const answer = (on = page) => on.locator(".answer").last();
@@ -136,6 +137,7 @@ test("an answer streams, goes on when a peer of its route stops, and ends at Sto
   await until("the entries have no sessions", async () => (await ring()).peers.every((peer) => peer.stage > 0 || peer.sessions === 0));
   await page.locator(".node.stopped").click();
   await shows("#activity", `Peer ${stopped} started`);
+  await everyPeerServes();
 });
 
 test("a double click counts as one, and a space does not stop an answer", async () => {
@@ -154,7 +156,7 @@ test("a double click counts as one, and a space does not stop an answer", async 
   assert.equal((await ring()).peers.filter((peer) => peer.state === "stopped").length, 1);
   await button("Stop").click();
   await button("Start all").click();
-  await until("every peer serves", async () => (await ring()).peers.every((peer) => peer.state === "serving"));
+  await everyPeerServes();
 });
 
 test("a broken ring says what is missing, loses no prompt, and mends", async () => {
@@ -195,23 +197,31 @@ test("copies from different epochs give another answer than the ring's, and copi
 });
 
 test("a theft that loses a peer takes another route or ends, and can be cancelled", async () => {
-  const stop = (name) => fetch(`${demo.url}/ui/v1/demo/peers/${name}/stop`, { method: "POST" });
-  const stealThen = async (act) => {
+  // The wait for a rotation is shorter than the pause between Playwright's polls, so the page itself acts on it.
+  const stealThen = async ({ stop, cancel }) => {
+    await page.evaluate(([stop, cancel]) => {
+      const outcomes = document.querySelector("#outcomes");
+      new MutationObserver((_, observer) => {
+        if (!outcomes.textContent.includes("Waiting for a rotation")) return;
+        observer.disconnect();
+        if (stop) void fetch(`ui/v1/demo/peers/${stop}/stop`, { method: "POST" });
+        if (cancel) document.querySelector("#cancel-theft").click();
+      }).observe(outcomes, { childList: true, subtree: true, characterData: true });
+    }, [stop, cancel]);
     await button("Steal the shards").click();
-    await shows(".loot.pending", "Waiting for a rotation");
-    await act();
     await page.locator("#steal:not([aria-disabled])").waitFor({ timeout: patience / 2 });
   };
-  await stealThen(() => button("Cancel").click());
+  await stealThen({ cancel: true });
   await shows("#theft-spoken", "Cancelled");
-  await stealThen(() => stop("stage-1"));
+  await stealThen({ stop: "stage-1" });
   await shows('[data-model="together"] .verdict', "This thief succeeded");
-  await stealThen(() => stop("stage-1-2"));
+  await shows(".node.stopped .label", "1a");
+  await stealThen({ stop: "stage-1-2" });
   await shows("#theft-problem", "The ring is broken");
   await shows("#status", "The ring is broken");
   await button("Start all").click();
   await page.locator("#theft-problem").waitFor({ state: "hidden" });
-  await until("every peer serves", async () => (await ring()).peers.every((peer) => peer.state === "serving"));
+  await everyPeerServes();
 });
 
 test("a tuned version appears and answers, and a removed one is not replaced in silence", async () => {

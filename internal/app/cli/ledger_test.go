@@ -28,10 +28,10 @@ func TestLedgerCommandsWorkWhileThePeerRuns(t *testing.T) {
 	holder := swarm.Add(ledger.Holder).Start()
 	entry := swarm.Add(ledger.Entry).Start(holder)
 	client := swarm.Add(ledger.Client).Start(entry)
+	ledgertest.Must(t, entry.Flag(holder.ID, "skips a layer")) // First, so that any snapshot with the tokens has it.
 	client.Owe(entry.ID, 77, 0)
 	entry.Owe(holder.ID, 77, 4)
 	ledgertest.Must(t, client.Flush(t.Context()))
-	ledgertest.Must(t, entry.Flag(holder.ID, "skips a layer"))
 	run := func(args ...string) string {
 		out, err := runLedger(t, args...)
 		ledgertest.Must(t, err)

@@ -143,9 +143,9 @@ func TestAPublishedAddressNeedsNoFlags(t *testing.T) {
 	wantWords(t, written.stderr.String(), "The entry did not answer")
 	r.start(question("--join", invite)...).fails("cannot reach the invite's entry", "not used up")
 
-	must(t, port.Close())
 	r.peers["s1"] = r.start("serve", "--dir", "s1")
 	r.waitWhy("s1", "entry")
+	must(t, port.Close())
 	r.peers["s0"] = r.start("serve", "--dir", "s0")
 	r.waitServing()
 	// A shell splits a wrapped invite that has no quotes.

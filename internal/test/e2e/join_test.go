@@ -97,6 +97,10 @@ func TestInvitesAndOpenJoinersGoWhereTheRingIsWeakest(t *testing.T) {
 	}
 	r.serve("second", "--join", open)
 	r.waitServing()
+	first := r.status("first").Peer
+	r.until("named", "has a link that avoids the founders", func(s node.Status) bool {
+		return slices.ContainsFunc(s.Links, func(l node.LinkStatus) bool { return l.Peer == first && l.State == "live" && l.Verified })
+	})
 	r.kill("s1", "s2")
 	r.until("s0", "forgets the founders", func(s node.Status) bool { return len(s.Holders) == 3 && s.Serving })
 	r.ask()

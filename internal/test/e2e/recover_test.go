@@ -6,11 +6,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gimbal/gimbal/internal/member/folder"
 	"github.com/gimbal/gimbal/internal/test/testmodel"
 )
 
 func recovery(flags ...string) []string {
 	return append([]string{"recover", "--dir", "publisher", "--recovery", "recovery.json"}, flags...)
+}
+
+func (r *ring) remembers(name, other string) bool {
+	return strings.Contains(string(r.files(name)[string(folder.Peers)]), r.status(other).Peer)
 }
 
 func (r *ring) lose(name string) {
@@ -51,6 +56,10 @@ func TestRecoveryReplacesALostEntry(t *testing.T) {
 	r := newRing(t)
 	r.found("--recovery", "recovery.json")
 	old, holder := r.status("s0").Peer, r.addr("s1")
+	eventually(t, "the client remembers a holder", func() bool { // It meets them in the background.
+		r.ask()
+		return r.remembers("client", "s1")
+	})
 	r.lose("s0")
 	r.run(recovery("--stage", "0", "--out", "new", "--peer", holder)...)
 	early := r.invite("--stage", "1")

@@ -74,7 +74,10 @@ func TestARevocationReachesAnEntryThatWasOffline(t *testing.T) {
 	r.serve("first", "--join", r.invite("--stage", "1"))
 	r.serve("other", "--join", r.invite("--stage", "1"))
 	r.waitServing()
-	r.until("s1", "serves both entries", func(s node.Status) bool { return len(s.Entries) == 2 })
+	for _, name := range []string{"s1", "first", "other"} {
+		r.until(name, "serves both entries", func(s node.Status) bool { return len(s.Entries) == 2 })
+		eventually(t, name+" has saved the second entry's address", func() bool { return r.remembers(name, "second entry") })
+	}
 	r.ask()
 	first, other, holder := r.status("first").Peer, r.status("other").Peer, r.addr("s1")
 	r.kill("second entry", "first", "other")
@@ -85,6 +88,7 @@ func TestARevocationReachesAnEntryThatWasOffline(t *testing.T) {
 	r.kill("s0")
 	wantWords(t, r.run("revoke", "--dir", "publisher", "--peer", holder, other), "Entries told: 0", "told directly")
 	r.serve("second entry")
+	eventually(t, "the entry has heard", func() bool { return r.folder("second entry").Has(folder.Revocations) })
 	r.waitUnlinked("second entry", first)
 	r.waitUnlinked("second entry", other)
 	r.kill("s1")

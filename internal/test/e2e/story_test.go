@@ -41,21 +41,28 @@ func (a apiServer) continuations() (stop func() map[string][]string) {
 	var mu sync.Mutex
 	var stopped bool
 	texts := map[string][]string{}
+	ask := func() bool {
+		var c continuation
+		a.call(http.MethodPost, "/completions", `{"model": "any", "temperature": 0, "max_tokens": 6, "prompt": "The capital of France is"}`, &c)
+		if len(c.Choices) == 0 {
+			a.t.Errorf("an answer failed: %s", c.Error.Message)
+			return false
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		texts[c.Model] = append(texts[c.Model], c.Choices[0].Text)
+		return true
+	}
+	ask() // One comes before whatever the caller does next.
 	for range 2 {
 		asking.Go(func() {
 			for last := false; !last; time.Sleep(100 * time.Millisecond) {
 				mu.Lock()
 				last = stopped
 				mu.Unlock()
-				var c continuation
-				a.call(http.MethodPost, "/completions", `{"model": "any", "temperature": 0, "max_tokens": 6, "prompt": "The capital of France is"}`, &c)
-				if len(c.Choices) == 0 {
-					a.t.Errorf("an answer failed: %s", c.Error.Message)
+				if !ask() {
 					return
 				}
-				mu.Lock()
-				texts[c.Model] = append(texts[c.Model], c.Choices[0].Text)
-				mu.Unlock()
 			}
 		})
 	}
