@@ -69,11 +69,13 @@ func (s *PieceStore) setRuns(next runs) error {
 func (s *PieceStore) settle() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	wanted := s.wanted()
-	maps.DeleteFunc(s.strays, func(name string, _ time.Time) bool { return isFileOf(name, wanted) })
 	if left := s.runs.unfinished(s.Versions.Stored(), time.Now()); len(left) < len(s.runs) {
-		return s.setRuns(left)
+		if err := s.setRuns(left); err != nil {
+			return err
+		}
 	}
+	wanted := s.wanted() // An expired run's piece stays spared, since the run may have become a version meanwhile.
+	maps.DeleteFunc(s.strays, func(name string, _ time.Time) bool { return isFileOf(name, wanted) })
 	return nil
 }
 

@@ -96,6 +96,15 @@ func TestFilesGoWithAVersionThatIsRemovedBeforeTheFirstSweep(t *testing.T) {
 	s.sweepLeaves(0, 0)
 }
 
+func TestAHolderThatWasLongAwayKeepsItsPieceUntilItHasHeardTheNews(t *testing.T) {
+	s := newShelf(t)
+	s.savePiece()
+	s.pieces.runs[0].Touched = epoch.AddDate(-10, 0, 0)
+	must(t, s.pieces.setRuns(s.pieces.runs))
+	s.open(s.StoreConfig)
+	s.sweepLeaves(1, 0)
+}
+
 func TestACopyThatComesTooLateIsNotKept(t *testing.T) {
 	s := newShelf(t)
 	s.publish()
