@@ -89,7 +89,9 @@ func (x *exchange) run() error {
 		}
 		select {
 		case result := <-x.outcomes:
-			x.hear(result)
+			if x.hear(result); x.wanted == maxOpinions && result.err == nil && x.judge() { // The other late ones may not be needed.
+				return nil
+			}
 		case <-timer.C:
 			timer.Reset(x.checkTime())
 		case <-changed:
