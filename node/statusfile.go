@@ -25,7 +25,7 @@ const (
 	// A running peer looks at its status every statusPeriod. One that does not answer within statusPatience, which allows for
 	// its wait for silent peers, is taken for hung.
 	statusPeriod   = 500 * time.Millisecond
-	statusPatience = 5 * time.Second
+	statusPatience = 6 * time.Second
 	// While a page shows its status, a peer sounds the others this often.
 	watchedPeriod = 3 * time.Second
 	// The file ends in this many spaces, into which it can grow on a full disk.
@@ -154,7 +154,7 @@ func (n *Node) sound() {
 func (n *Node) Watch() { n.watched.Store(true) }
 
 // ReadStatus describes the peer in a folder, running or not. It never keeps a peer from starting.
-// It asks a running peer for a status made after the call, which takes up to half a second, two more if a neighbour is silent, and five if the peer hangs.
+// It asks a running peer for a status made after the call, which takes up to half a second, two more if a neighbour is silent, and six if the peer hangs.
 func ReadStatus(ctx context.Context, dir string) (Status, error) {
 	self, err := folder.Dir(dir).Membership()
 	if err != nil {

@@ -39,7 +39,8 @@ func TestACopyOfARunningFolderExitsAndItsOriginalServesOn(t *testing.T) {
 		must(t, os.Remove(r.folder(copied).Path(folder.Status)))
 		r.tryServe(copied).fails(rival)
 		// A holder that loses its core for half a second is left for the spare, with or without a copy.
-		if got := r.ask(); got.Failovers > strings.Count(r.peers["s0"].stderr.String(), "the holder is quiet") {
+		moves := func() int { return strings.Count(r.peers["s0"].stderr.String(), "the holder is quiet") }
+		if before, got := moves(), r.ask(); got.Failovers > moves()-before {
 			t.Errorf("a copy of %s cost %d failovers", name, got.Failovers)
 		}
 	}
