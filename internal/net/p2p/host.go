@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
@@ -47,7 +48,9 @@ type Host struct {
 
 	services undo.Stack
 	tasks    tasks
-	searches searches
+	searches retries
+	punches  retries
+	puncher  *holepunch.Service
 	punched  sync.Map // of network.Conn
 	lastUsed sync.Map // from peer.ID to time.Time, until it is idle
 
@@ -98,6 +101,7 @@ func New(c Config) (_ *Host, err error) {
 	c.Book.setInUse(h.IsConnected)
 	h.Network().Notify(&network.NotifyBundle{ConnectedF: func(n network.Network, conn network.Conn) {
 		h.searches.found(conn.RemotePeer(), len(n.Peers()) == 1)
+		h.punches.found(conn.RemotePeer(), false)
 	}})
 	for _, addr := range h.Network().ListenAddresses() {
 		if transport, port := portOf(addr); port != nil {

@@ -67,7 +67,7 @@ func TestDialSearchesForAPeerThatHasMoved(t *testing.T) {
 }
 
 func TestSearchesThinOutWhileAPeerIsAbsent(t *testing.T) {
-	var s searches
+	var s retries
 	began, count := time.Unix(0, 0), 0
 	for at := time.Duration(0); at < 24*time.Hour; at += 15 * time.Second {
 		if s.due("gone", began.Add(at)) {

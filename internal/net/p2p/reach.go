@@ -45,7 +45,7 @@ const (
 
 func (h *Host) reachabilityOptions() libp2p.Option {
 	return libp2p.ChainOptions(
-		libp2p.NATManager(newPortMapper), libp2p.EnableAutoNATv2(), libp2p.EnableHolePunching(),
+		libp2p.NATManager(newPortMapper), libp2p.EnableAutoNATv2(), libp2p.EnableHolePunching(h.keepPuncher),
 		// AutoNAT needs minutes in a small network. So a host takes relays at once, and stops advertising them when an address is confirmed.
 		libp2p.ForceReachabilityPrivate(),
 		// AutoRelay's defaults wait minutes for a choice of relays that a small network never has.
@@ -90,6 +90,7 @@ func (h *Host) ReachOut(model cid.Cid, isMember func(peer.ID) bool) error {
 	err := lan.follow()
 	h.every(tendPeriod, func() {
 		_ = lan.follow() // It is tried again when the addresses next change.
+		h.punchAgain(isMember)
 		h.leaveRelays()
 	})
 	return err
@@ -105,13 +106,6 @@ func (h *Host) startRelay(isMember func(peer.ID) bool) error {
 	}
 	h.services.Push(relaying.Close)
 	return nil
-}
-
-// notePunch marks a connection that followed a relayed one. It does not show that anyone else can reach the peer.
-func (h *Host) notePunch(n network.Network, conn network.Conn) {
-	if slices.ContainsFunc(n.ConnsToPeer(conn.RemotePeer()), wire.IsRelayed) {
-		h.punched.Store(conn, true)
-	}
 }
 
 // relayCandidates offers the members that we reached unaided at a public address.

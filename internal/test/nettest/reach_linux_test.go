@@ -62,6 +62,10 @@ func punchTakesOverFromTheRelay(w *world, blocked string) {
 	home := a.machine("first")
 	first, second := home.serve("stage-1"), b.machine("second").serve("stage-2")
 	w.waitServing(first, second)
+	// Over QUIC, libp2p's own tries fail too. A second punch over TCP needs some delay between the routers, or one SYN may beat the other.
+	if blocked == "tcp" {
+		time.Sleep(20 * time.Second)
+	}
 	for _, router := range []*place{a, b} {
 		router.nft("flush chain ip t rules\n" + block)
 	}
