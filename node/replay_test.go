@@ -83,10 +83,20 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 		unaudited(o)
 		o.Publish.Stages, o.Peer.Rotate = 4, 2*time.Second
 	}).replicate(2)
+	for stage := 1; stage < 4; stage++ { // The tiny model's cache saves less time than two routes differ by chance.
+		r.delay(r.Peer(r.Name(stage, 2)), 25*time.Millisecond)
+	}
 	request := r.request(30)
 	request.Prompt, request.NoSpeculation = slices.Repeat(request.Prompt, 2), true
 	want, prompt := r.ask(request).Tokens, len(request.Prompt)
 	text := prompt + len(want) - 1
+	resumed := 0
+	r.eventually("routes have settled", func() bool { // A link's delay is learnt as it is used.
+		if resumed++; r.ask(request).Cached != prompt-1 {
+			resumed = 0
+		}
+		return resumed == 3
+	})
 	cases := []struct {
 		name    string
 		losses  []loss
@@ -100,6 +110,7 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 	for i, retries := 0, 0; i < len(cases); i++ {
 		c := cases[i]
 		if !c.resumed {
+			r.delays.Clear()
 			request.CacheScope = c.name
 			// The entry forgets its suspects. A strike that ran out during the answer would move a stage that was not lost.
 			r.restart("stage-0", func(folder.Dir) error { return nil })
@@ -109,7 +120,8 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 		if !slices.Equal(got.Tokens, want) || got.Failovers == 0 {
 			t.Errorf("%s: after %d failovers:\n got %v\nwant %v", c.name, got.Failovers, got.Tokens, want)
 		}
-		for stage := 1; stage < 4; stage++ {
+		missed := c.resumed && got.Cached != prompt-1 // Another route seemed faster, so the session may yet move to the one with the cache.
+		for stage := 1; stage < 4 && !missed; stage++ {
 			tokens, most := computed[r.Name(stage, 1)]+computed[r.Name(stage, 2)], text-got.Cached+len(lost) // The token in hand is computed again for each.
 			if slices.ContainsFunc(c.losses, func(l loss) bool { return slices.Contains(l.stages, stage) }) {
 				most += text
@@ -124,7 +136,7 @@ func TestOnlyALostStageIsComputedAgain(t *testing.T) {
 		}
 		must(t, r.WaitServing(t.Context()))
 		r.linked()
-		if c.resumed && got.Cached != prompt-1 { // On a busy machine, another route can seem faster than the one with the cache.
+		if missed {
 			if i, retries = i-1, retries+1; retries > 5 {
 				t.Fatalf("%s: %d tokens were cached", c.name, got.Cached)
 			}
