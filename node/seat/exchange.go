@@ -89,7 +89,7 @@ func (x *exchange) run() error {
 		}
 		select {
 		case result := <-x.outcomes:
-			if x.hear(result); x.wanted == maxOpinions && result.err == nil && x.judge() { // The other late ones may not be needed.
+			if x.hear(result); x.wanted == maxOpinions && result.err == nil && !x.awaitsTimely() && x.judge() { // The other late ones may not be needed.
 				return nil
 			}
 		case <-timer.C:
@@ -197,6 +197,10 @@ func (x *exchange) hear(result outcome) {
 			}
 		}
 	}
+}
+
+func (x *exchange) awaitsTimely() bool {
+	return slices.ContainsFunc(slices.Concat(x.attempts[:]...), func(a attempt) bool { return !a.closed && !a.late })
 }
 
 // checkTime marks the holders that are late, and returns how soon to look again.

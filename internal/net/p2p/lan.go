@@ -37,7 +37,7 @@ func (l *lan) follow() error {
 	if err != nil || slices.EqualFunc(own, l.own, ma.Multiaddr.Equal) {
 		return err
 	}
-	// A connection from an address that has gone is dead, and would take half a minute to seem so.
+	// A TCP connection from an address that has gone is dead, and would take half a minute to seem so.
 	for _, conn := range l.host.Network().Conns() {
 		if from := conn.LocalMultiaddr(); len(from) > 0 && ma.Contains(l.own, from[:1]) && !ma.Contains(own, from[:1]) {
 			_ = conn.Close()

@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	natpmp "github.com/jackpal/go-nat-pmp"
@@ -30,7 +29,13 @@ type portMapper struct {
 	basichost.NATManager
 	stop     context.CancelFunc
 	renewing sync.WaitGroup
-	mapped   atomic.Pointer[map[string]ma.Multiaddr] // by listen address
+	mapped   sync.Map // from a listen address's string to its mapping
+}
+
+// A mapping stands until it expires, even if a renewal fails.
+type mapping struct {
+	public  ma.Multiaddr
+	expires time.Time
 }
 
 func newPortMapper(n network.Network) basichost.NATManager {
@@ -39,11 +44,13 @@ func newPortMapper(n network.Network) basichost.NATManager {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	m := &portMapper{NATManager: basichost.NewNATManager(n), stop: stop}
-	m.mapped.Store(new(map[string]ma.Multiaddr))
 	m.renewing.Go(func() {
 		renew := backoff.Backoff{Min: time.Second, Max: mappingLife / 2}
 		for backoff.Sleep(ctx, renew.Next(), nil) {
-			m.mapped.Store(new(mapPorts(n.ListenAddresses())))
+			expires := time.Now().Add(mappingLife)
+			for addr, public := range mapPorts(n.ListenAddresses()) {
+				m.mapped.Store(addr, mapping{public, expires})
+			}
 		}
 	})
 	return m
@@ -72,8 +79,8 @@ func mapPorts(listening []ma.Multiaddr) map[string]ma.Multiaddr {
 		}
 		transport := port.Protocol().Name
 		number, _ := strconv.Atoi(port.Value()) // A multiaddr's port is a number.
-		if mapping, err := router.AddPortMapping(transport, number, number, int(mappingLife.Seconds())); err == nil {
-			public := "/ip4/" + net.IP(outside.ExternalIPAddress[:]).String() + "/" + transport + "/" + strconv.Itoa(int(mapping.MappedExternalPort))
+		if granted, err := router.AddPortMapping(transport, number, number, int(mappingLife.Seconds())); err == nil {
+			public := "/ip4/" + net.IP(outside.ExternalIPAddress[:]).String() + "/" + transport + "/" + strconv.Itoa(int(granted.MappedExternalPort))
 			mapped[addr.String()] = append(ma.StringCast(public), addr[2:]...)
 		}
 	}
@@ -81,8 +88,8 @@ func mapPorts(listening []ma.Multiaddr) map[string]ma.Multiaddr {
 }
 
 func (m *portMapper) GetMapping(addr ma.Multiaddr) ma.Multiaddr {
-	if public := (*m.mapped.Load())[addr.String()]; public != nil {
-		return public
+	if found, ok := m.mapped.Load(addr.String()); ok && time.Now().Before(found.(mapping).expires) {
+		return found.(mapping).public
 	}
 	return m.NATManager.GetMapping(addr)
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // A peer that has gone for good is redialled by its neighbours for a day, and if it was an entry by everyone.
-// So the wait between tries grows with its absence. One that comes back dials them itself.
+// So the wait between tries grows with its absence. One that comes back dials them itself. Punches thin out in the same way.
 const (
 	absencePerWait = 2
 	maxRetryWait   = 30 * time.Minute

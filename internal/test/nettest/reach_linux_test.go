@@ -91,13 +91,16 @@ func mappedPortIsConfirmed(w *world) {
 	router.serveNATPMP()
 	volunteer := router.machine("volunteer").serve("volunteer", "--join", entry.invite("--stage", "1", "--operator", "ada"))
 	w.waitServing(volunteer)
+	has := func(part string) bool {
+		return slices.ContainsFunc(volunteer.status().Addrs, func(addr string) bool { return strings.Contains(addr, part) })
+	}
 	w.eventually("AutoNAT confirms the mapped port, and the relays are dropped", func() bool {
-		s := volunteer.status()
-		has := func(part string) bool {
-			return slices.ContainsFunc(s.Addrs, func(addr string) bool { return strings.Contains(addr, part) })
-		}
-		return s.Reach == "public" && has("/ip4/"+router.ip+"/") && !has("p2p-circuit")
+		return volunteer.status().Reach == "public" && has("/ip4/"+router.ip+"/") && !has("p2p-circuit")
 	})
+	router.nft("add rule ip t in udp dport 5351 drop")
+	if time.Sleep(20 * time.Second); !has("/ip4/" + router.ip + "/") {
+		w.Error("a failed renewal has withdrawn a mapping that still holds")
+	}
 }
 
 func peersFindEachOtherAtNewAddresses(w *world) {

@@ -159,7 +159,7 @@ func (p *place) serveNATPMP() {
 	p.Cleanup(func() { _ = socket.Close(); <-stopped })
 	go func() {
 		defer close(stopped)
-		request := make([]byte, 12)
+		request, added := make([]byte, 12), map[string]bool{}
 		for {
 			n, from, err := socket.ReadFromUDP(request)
 			if err != nil {
@@ -171,8 +171,11 @@ func (p *place) serveNATPMP() {
 				reply = binary.BigEndian.AppendUint16(append(reply[:8], request[4:6]...), outside)
 				reply = append(reply, request[8:]...)
 				rule := fmt.Sprintf(`add rule ip t mapped iifname "eth0" %s dport %d dnat to %s:%d`, []string{1: "udp", 2: "tcp"}[request[1]], outside, from.IP, inside)
-				if output, err := exec.Command("ip", "netns", "exec", p.name, "nft", rule).CombinedOutput(); err != nil {
-					p.Errorf("%s: %v: %s", rule, err, output)
+				if !added[rule] { // On a busy machine, the client would not wait for a process each time.
+					added[rule] = true
+					if output, err := exec.Command("ip", "netns", "exec", p.name, "nft", rule).CombinedOutput(); err != nil {
+						p.Errorf("%s: %v: %s", rule, err, output)
+					}
 				}
 			}
 			_, _ = socket.WriteToUDP(reply, from) // The client asks again.
