@@ -12,9 +12,13 @@ func TestAMixtureAnswersAlikeWithGuessesACachedPrefixAndFailover(t *testing.T) {
 	r := startRing(t, 2, func(o *swarm.Options) { must(t, testmodel.WriteMixture(o.Publish.Model, 1)) })
 	request := r.request(40)
 	want := r.ask(request)
-	if again := r.ask(request); !slices.Equal(again.Tokens, want.Tokens) || again.Cached == 0 {
-		t.Errorf("with %d tokens cached:\n got %v\nwant %v", again.Cached, again.Tokens, want.Tokens)
-	}
+	r.eventually("a turn is resumed", func() bool { // Routes may change with load.
+		again := r.ask(request)
+		if !slices.Equal(again.Tokens, want.Tokens) {
+			t.Fatalf("with %d tokens cached:\n got %v\nwant %v", again.Cached, again.Tokens, want.Tokens)
+		}
+		return again.Cached > 0
+	})
 	if finding, err := r.Peer("stage-0").Entry().Audit(t.Context()); err != nil || !finding.Agreed {
 		t.Errorf("an audit gave %+v, %v", finding, err)
 	}

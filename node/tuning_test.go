@@ -114,9 +114,9 @@ func TestAVersionIsServedBesideTheBaseModelUntilItIsRemoved(t *testing.T) {
 		t.Errorf("the base model now gives %v, not %v", again.Tokens, base.Tokens)
 	}
 
-	tuned.NoSpeculation = true
+	tuned.NoSpeculation, tuned.CacheScope = true, "cold" // Or the loss could move stage 1 to a holder that has the last turn.
 	if moved, computed, _ := r.lose(tuned, loss{position: len(tuned.Prompt) + 5, stages: []int{2}}); !slices.Equal(moved.Tokens, first.Tokens) ||
-		computed["stage-1"]+computed["stage-1-2"] > len(tuned.Prompt)+len(first.Tokens)-moved.Cached {
+		computed["stage-1"]+computed["stage-1-2"] > len(tuned.Prompt)+len(first.Tokens) {
 		t.Errorf("after a loss the version gives %v, not %v, and the holders computed %v", moved.Tokens, first.Tokens, computed)
 	}
 
